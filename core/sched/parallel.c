@@ -1,8 +1,13 @@
 /* Parallel loops.
  *
- * The caller deals the tiles into one range per worker and opens a gate in its seat. Each worker
- * eats its own range from the front, then the others from the back. A worker gets the same range in
- * every loop of one caller, so its cache stays useful from loop to loop. */
+ * The caller posts a loop in its seat. The tiles fall into one range for each worker, who eats its
+ * own from the front, then the others from the back. A worker gets the same range in every loop of
+ * one caller, so its cache stays useful from loop to loop.
+ *
+ * What a short loop costs is the cache lines that cross between cores, so only two do for each
+ * helper: the post, which helpers just read, and the state of its range. Nobody sets the ranges up:
+ * one whose state bears another loop's number is whole. Whoever holds a bite keeps the loop from
+ * ending, and only then may look at its function and context. */
 #include "sched/scheduler.h"
 
 #include <sched.h>
@@ -10,123 +15,201 @@
 /* How long a helper spins between the loops of a task that is still running, and how long a caller
  * spins for the last tiles. A sleep here would stall the whole task for the time of a wake-up. */
 #define LINGER_TIME (250 * TRP_MICROSECOND)
-#define SPINS_PER_LOOK 32
+/* How long a helper waits for the next task of the same caller. */
+#define GRACE_TIME (2 * TRP_MICROSECOND)
+#define SPINS_PER_LOOK 16
+#define CONTEXT_LINES 3
 
-/* A gate counts the helpers that the loop can still use, and those inside. */
+/* A post is the loop's number above its count of portions, which is 0 once all are taken. A range's
+ * state is that number above the bites being eaten, and the portions gone from each end. */
+#define NUMBER_MASK (~UINT64_C(0) << 32)
 enum {
-    GATE_VACANCIES = 0x7fff,
-    GATE_SLEPT_ON = 0x8000,
-    GATE_HELPER = 0x10000,
+    MOST_PORTIONS = 0x7ff, /* In one range. */
+    FRONT_PORTION = 1,
+    BACK_PORTION = 1 << 11,
+    OPEN_BITE = 1 << 22,
 };
 
-typedef struct trp_tile_range {
-    _Alignas(TRP_CACHE_LINE) _Atomic uint64_t bounds; /* The front is low, the end high. */
-} trp_tile_range;
+/* One worker's part in one loop. */
+typedef struct diner {
+    trp_worker *worker;
+    trp_fork *fork;
+    uint64_t post;
+    uint32_t range_count;
+    uint64_t tiles_eaten;
+    bool is_traced;
+    uint32_t outer_run;
+    trp_event event;
+} diner;
 
-/* Returns how many tiles it ran. */
-static uint64_t eat_range(const trp_tile_loop *loop, trp_tile_range *range, bool own, size_t worker)
+static uint32_t count_ranges(const trp_runtime *runtime, uint64_t post)
 {
-    uint64_t bounds = atomic_load_explicit(&range->bounds, memory_order_relaxed);
-    for (uint64_t eaten = 0;;) {
-        uint64_t front = (uint32_t)bounds, end = bounds >> 32;
-        if (front == end)
-            return eaten;
+    return TRP_MIN((uint32_t)post, runtime->worker_count);
+}
+
+/* The first portion is in no range: the caller starts on it without asking. */
+static uint32_t range_start(const diner *self, uint32_t range)
+{
+    uint32_t portions = (uint32_t)self->post;
+    return TRP_MAX((range * portions + self->range_count - 1) / self->range_count, 1);
+}
+
+static void eat(diner *self, uint32_t first_portion, uint32_t portions)
+{
+    const trp_fork *fork = self->fork;
+    if (!self->tiles_eaten && (self->is_traced = trp_tracing(self->worker->runtime))) {
+        self->event = (trp_event){
+            .run = fork->traced_run, .kind = TRP_EVENT_TILES, .share.other = fork->owner + 1};
+        self->outer_run = trp_begin_slice(&self->event);
+    }
+    void *context = atomic_load_explicit(&fork->context, memory_order_relaxed);
+    size_t first = first_portion * fork->portion_size;
+    size_t count = TRP_MIN(portions * fork->portion_size, fork->tiles - first);
+    bool was_in_tile = self->worker->in_tile;
+    self->worker->in_tile = true;
+    for (size_t tile = first; tile < first + count; tile++)
+        fork->run(context, tile, self->worker->index);
+    self->worker->in_tile = was_in_tile;
+    self->tiles_eaten += count;
+}
+
+static void wake_owner(trp_fork *fork)
+{
+    if (atomic_load(&fork->slept_on) && atomic_exchange(&fork->slept_on, 0))
+        trp_futex_wake(&fork->slept_on, 1);
+}
+
+/* Returns once every portion of the range is taken. */
+static void eat_range(diner *self, uint32_t range, bool own)
+{
+    uint32_t start = range_start(self, range), size = range_start(self, range + 1) - start;
+    if (size == 0)
+        return;
+    _Atomic uint64_t *shared = &self->fork->ranges[range].state;
+    uint64_t number = self->post & NUMBER_MASK, held = 0;
+    for (uint64_t seen = atomic_load(shared);;) {
+        uint64_t state = (seen & NUMBER_MASK) == number ? seen : number;
+        /* That other number may be a later loop's. */
+        if (state != seen && atomic_load(&self->fork->post) != self->post)
+            return;
+        uint32_t front = state / FRONT_PORTION & MOST_PORTIONS;
+        uint32_t left = size - front - (state / BACK_PORTION & MOST_PORTIONS);
+        if (left == 0)
+            break;
         /* Large bites while much is left save atomic operations; small ones balance the end. */
-        uint64_t bite = (end - front) / 16 + 1;
-        uint64_t rest = own ? bounds + bite : bounds - (bite << 32);
-        if (!atomic_compare_exchange_weak_explicit(&range->bounds, &bounds, rest,
-                                                   memory_order_relaxed, memory_order_relaxed))
+        uint32_t bite = left / 16 + 1;
+        state += OPEN_BITE - held + (uint64_t)bite * (own ? FRONT_PORTION : BACK_PORTION);
+        if (!atomic_compare_exchange_weak(shared, &seen, state))
             continue;
-        size_t first = loop->first_tile + (own ? front : end - bite);
-        for (size_t tile = first; tile < first + bite; tile++)
-            loop->run(loop->context, tile, worker);
-        eaten += bite;
-        bounds = atomic_load_explicit(&range->bounds, memory_order_relaxed);
+        held = OPEN_BITE;
+        eat(self, start + front + (own ? 0 : left - bite), bite);
+        seen = state; /* A guess, which spares a fetch of the line just to read it. */
+    }
+    if (held) {
+        atomic_fetch_sub(shared, held);
+        wake_owner(self->fork);
     }
 }
 
 /* `rank` is the worker's distance from the loop's caller. Returns once every tile is taken. */
-static uint64_t eat_ranges(trp_worker *worker, const trp_tile_loop *loop, uint32_t rank)
+static void eat_ranges(diner *self, uint32_t rank)
 {
-    bool was_in_tile = worker->in_tile;
-    worker->in_tile = true;
-    uint64_t eaten = 0;
-    for (uint32_t step = 0; step < loop->range_count; step++) {
-        uint32_t range = (rank + step) % loop->range_count;
-        eaten += eat_range(loop, &loop->ranges[range], range == rank, worker->index);
+    for (uint32_t step = 0; step < self->range_count; step++) {
+        uint32_t range = (rank + step) % self->range_count;
+        eat_range(self, range, range == rank);
     }
-    worker->in_tile = was_in_tile;
-    return eaten;
+    if (self->is_traced) {
+        self->event.share.count = self->tiles_eaten;
+        trp_end_slice(self->worker->runtime, &self->event, self->outer_run);
+    }
 }
 
-/* Closes the gate too, as nothing is left for latecomers. */
-static void leave(trp_fork *fork)
+static void take_part(diner *self, trp_worker *worker, trp_fork *fork, uint64_t post)
 {
-    uint32_t gate = GATE_HELPER; /* A guess, so that the line is fetched for writing at once. */
-    while (
-        !atomic_compare_exchange_weak(&fork->gate, &gate, (gate & ~GATE_VACANCIES) - GATE_HELPER))
-        ;
-    if ((gate & ~GATE_VACANCIES) == GATE_SLEPT_ON + GATE_HELPER)
-        trp_futex_wake(&fork->gate, 1);
+    self->worker = worker;
+    self->fork = fork;
+    self->post = post;
+    self->range_count = count_ranges(worker->runtime, post);
+    self->tiles_eaten = 0;
+    self->is_traced = false;
 }
 
-/* A helper passes the fork that it has entered. It leaves before it records, as the owner waits. */
-static void eat_tiles(trp_worker *worker, const trp_tile_loop *loop, uint32_t owner, uint32_t rank,
-                      trp_fork *entered)
+/* The state of a seat that serves the loops of this fork. */
+static uint32_t helping(const trp_runtime *runtime, const trp_fork *fork)
 {
-    bool traced = trp_tracing(worker->runtime);
-    trp_event event;
-    uint32_t outer_run = 0;
-    if (traced) {
-        event =
-            (trp_event){.run = loop->traced_run, .kind = TRP_EVENT_TILES, .share.other = owner + 1};
-        outer_run = trp_begin_slice(&event);
+    return TRP_SEAT_HELPING + fork->owner * TRP_FORK_LEVELS +
+           (uint32_t)(fork - runtime->workers[fork->owner].forks);
+}
+
+static uint32_t vacancies_of(trp_runtime *runtime, const trp_fork *fork, uint64_t post)
+{
+    uint32_t wanted = count_ranges(runtime, post) - 1, state = helping(runtime, fork);
+    for (uint32_t i = 0; i < runtime->worker_count && wanted > 0; i++)
+        wanted -= atomic_load(&runtime->workers[i].seat) == state;
+    return wanted;
+}
+
+uint32_t trp_vacancies(trp_runtime *runtime)
+{
+    uint32_t total = 0;
+    for (uint32_t i = 0; i < runtime->worker_count; i++) {
+        for (size_t level = 0; level < TRP_FORK_LEVELS; level++) {
+            trp_fork *fork = &runtime->workers[i].forks[level];
+            uint64_t post = atomic_load(&fork->post);
+            total += (uint32_t)post ? vacancies_of(runtime, fork, post) : 0;
+        }
     }
-    event.share.count = eat_ranges(worker, loop, rank);
-    if (entered)
-        leave(entered);
-    if (traced)
-        trp_end_slice(worker->runtime, &event, outer_run);
+    return total;
 }
 
 /* ---- Helpers ---- */
 
-/* The state of a seat that serves the loops of this owner and level. */
-static uint32_t helping(uint32_t owner, uint32_t level)
+/* The loop that a helper joined last. */
+typedef struct service {
+    trp_fork *fork;
+    uint64_t post;
+} service;
+
+static bool help_with(trp_worker *helper, trp_fork *fork, service *last)
 {
-    return TRP_SEAT_HELPING + owner * TRP_FORK_LEVELS + level;
+    uint64_t post = atomic_load(&fork->post);
+    if (!(uint32_t)post || (fork == last->fork && post == last->post))
+        return false;
+    trp_runtime *runtime = helper->runtime;
+    uint32_t rank = helper->index - fork->owner;
+    rank += helper->index < fork->owner ? runtime->worker_count : 0;
+    trp_prefetch_to_write(&fork->ranges[rank]);
+    const char *context = atomic_load_explicit(&fork->context, memory_order_relaxed);
+    for (uintptr_t line = 0; context && line < CONTEXT_LINES; line++)
+        __builtin_prefetch(context + line * TRP_CACHE_LINE);
+    if (fork != last->fork) {
+        atomic_store(&helper->seat, helping(runtime, fork));
+        trp_hand_on(runtime);
+    }
+    *last = (service){fork, post};
+
+    diner self;
+    take_part(&self, helper, fork, post);
+    /* One with no range of its own lets those come first whose caches are warm. */
+    for (int spins = 0; rank >= self.range_count && spins < SPINS_PER_LOOK; spins++)
+        trp_spin_pause();
+    eat_ranges(&self, rank);
+    /* The caller may be in a long tile, and others should not come for nothing meanwhile. */
+    if (!self.tiles_eaten && atomic_load(&fork->post) == post)
+        atomic_compare_exchange_strong(&fork->post, &post, post & NUMBER_MASK);
+    return true;
 }
 
-static bool enter(trp_fork *fork)
-{
-    uint32_t gate = atomic_load(&fork->gate);
-    while (gate & GATE_VACANCIES)
-        if (atomic_compare_exchange_weak(&fork->gate, &gate, gate - 1 + GATE_HELPER))
-            return true;
-    return false;
-}
-
-/* Helps with the first open loop, and returns its caller; or NULL. */
-static trp_worker *help_once(trp_worker *helper)
+static bool help_anyone(trp_worker *helper, service *last)
 {
     trp_runtime *runtime = helper->runtime;
     for (uint32_t rank = 1; rank < runtime->worker_count; rank++) {
         uint32_t owner = helper->index - rank + (rank > helper->index ? runtime->worker_count : 0);
-        for (uint32_t level = 0; level < TRP_FORK_LEVELS; level++) {
-            trp_fork *fork = &runtime->workers[owner].forks[level];
-            if (!enter(fork))
-                continue;
-            trp_tile_loop loop = fork->loop;
-            __builtin_prefetch(loop.context);
-            if (atomic_load(&helper->seat) != helping(owner, level)) {
-                atomic_store(&helper->seat, helping(owner, level));
-                trp_hand_on(runtime);
-            }
-            eat_tiles(helper, &loop, owner, rank, fork);
-            return &runtime->workers[owner];
-        }
+        for (uint32_t level = 0; level < TRP_FORK_LEVELS; level++)
+            if (help_with(helper, &runtime->workers[owner].forks[level], last))
+                return true;
     }
-    return NULL;
+    return false;
 }
 
 static bool has_other_work(trp_worker *helper)
@@ -135,92 +218,114 @@ static bool has_other_work(trp_worker *helper)
            trp_latch_is_open(helper->visit.latch);
 }
 
+static bool help_with_next(trp_worker *helper, service *last)
+{
+    for (int spins = 0; spins < SPINS_PER_LOOK; spins++, trp_spin_pause())
+        if (help_with(helper, last->fork, last))
+            return true;
+    return help_anyone(helper, last);
+}
+
 bool trp_help(trp_worker *worker)
 {
+    trp_runtime *runtime = worker->runtime;
+    service last = {0};
     /* A tile that waits must not start another tile of its own loop under the same index. */
-    trp_worker *owner = worker->in_tile ? NULL : help_once(worker);
-    if (!owner)
+    if (worker->in_tile || !help_anyone(worker, &last))
         return false;
-    uint64_t give_up = 0;
-    for (uint32_t spins = 1; !has_other_work(worker); spins++) {
-        trp_worker *next = help_once(worker);
-        if (next) {
-            owner = next;
-            give_up = 0;
-        } else if (!atomic_load_explicit(&owner->splitting, memory_order_relaxed)) {
-            break;
-        } else if (spins % SPINS_PER_LOOK) {
-            trp_spin_pause();
-            continue;
-        }
+    for (uint64_t idle_since = 0, next_ask = 0; !has_other_work(worker);) {
         /* On a crowded machine the two may share a processor, and spinning would halve it. */
-        if (sched_getcpu() == atomic_load_explicit(&owner->cpu, memory_order_relaxed))
+        if (sched_getcpu() == atomic_load_explicit(&last.fork->cpu, memory_order_relaxed))
             sched_yield();
         uint64_t now = trp_now();
-        trp_keep_time(worker->runtime, now);
-        if (!give_up)
-            give_up = now + LINGER_TIME;
-        if (now >= give_up)
-            break;
+        trp_keep_time(runtime, now);
+        if (!idle_since) {
+            idle_since = now;
+            next_ask = now + GRACE_TIME;
+        } else if (now >= next_ask) {
+            if (now >= idle_since + LINGER_TIME ||
+                !atomic_load_explicit(&runtime->workers[last.fork->owner].splitting,
+                                      memory_order_relaxed))
+                break;
+            next_ask = now + GRACE_TIME;
+        }
+        if (help_with_next(worker, &last))
+            idle_since = 0;
     }
     worker->last_look = 0;
     atomic_store(&worker->seat, TRP_SEAT_BUSY);
     return true;
 }
 
-uint32_t trp_vacancies(trp_runtime *runtime)
-{
-    uint32_t total = 0;
-    for (uint32_t i = 0; i < runtime->worker_count; i++)
-        for (size_t level = 0; level < TRP_FORK_LEVELS; level++)
-            total += atomic_load(&runtime->workers[i].forks[level].gate) & GATE_VACANCIES;
-    return total;
-}
-
 /* ---- The caller ---- */
 
-static void join(trp_fork *fork)
+static bool is_being_eaten(trp_tile_range *range)
 {
-    uint32_t gate = atomic_load(&fork->gate);
-    /* A helper that is inside will close the gate as it leaves. */
-    if (gate && gate < GATE_HELPER && atomic_compare_exchange_strong(&fork->gate, &gate, 0))
-        return;
-    uint64_t give_up = 0;
-    for (uint32_t spins = 1; gate >= GATE_HELPER; spins++, gate = atomic_load(&fork->gate)) {
+    return (uint32_t)atomic_load(&range->state) >= OPEN_BITE;
+}
+
+static void await_range(trp_fork *fork, trp_tile_range *range)
+{
+    uint64_t since = 0;
+    for (uint32_t spins = 1; is_being_eaten(range); spins++) {
         trp_spin_pause();
-        if (spins % SPINS_PER_LOOK)
+        if (spins % (4 * SPINS_PER_LOOK))
             continue;
-        if (!give_up)
-            give_up = trp_now() + LINGER_TIME;
-        else if (trp_now() >= give_up &&
-                 atomic_compare_exchange_strong(&fork->gate, &gate, gate | GATE_SLEPT_ON))
-            trp_futex_wait(&fork->gate, gate | GATE_SLEPT_ON, TRP_FOREVER);
+        uint64_t now = trp_now();
+        since = since ? since : now;
+        if (now < since + LINGER_TIME)
+            continue;
+        atomic_store(&fork->slept_on, 1);
+        if (is_being_eaten(range))
+            trp_futex_wait(&fork->slept_on, 1, TRP_FOREVER);
     }
 }
 
-static void split(trp_worker *worker, size_t first_tile, uint32_t tiles, trp_tile_runner *run,
-                  void *context)
+/* Numbers come round again, so each round begins by clearing the ranges: to a state that no late
+ * helper can have seen, and that has no open bite. */
+static uint64_t next_number(trp_fork *fork, uint32_t range_count)
 {
-    uint32_t count = TRP_MIN(tiles, worker->runtime->worker_count);
-    trp_tile_range ranges[count];
-    for (uint64_t i = 0, front = 0, end; i < count; i++, front = end) {
-        end = front + tiles / count + (i < tiles % count);
-        atomic_init(&ranges[i].bounds, end << 32 | front);
+    if ((uint32_t)fork->loops == 0) {
+        for (uint32_t i = 0; i < range_count; i++)
+            atomic_store(&fork->ranges[i].state, (fork->loops >> 32) % OPEN_BITE);
+        fork->loops++;
     }
-    /* Helpers write to the gate's cache line, so everyone works from a copy. */
-    trp_tile_loop loop = {run, context, first_tile, ranges, count, trp_traced_run()};
-    uint32_t level = worker->fork_level++;
-    trp_fork *fork = &worker->forks[level];
-    fork->loop = loop;
-    if (!atomic_load_explicit(&worker->splitting, memory_order_relaxed))
-        atomic_store_explicit(&worker->splitting, true, memory_order_relaxed);
+    return fork->loops++ << 32;
+}
+
+static void split(trp_worker *worker, size_t tiles, trp_tile_runner *run, void *context)
+{
+    trp_runtime *runtime = worker->runtime;
+    trp_fork *fork = &worker->forks[worker->fork_level++];
+    size_t most = (size_t)runtime->worker_count * MOST_PORTIONS;
+    size_t portion_size = tiles <= most ? 1 : (tiles - 1) / most + 1;
+    uint64_t post = next_number(fork, runtime->worker_count) + (tiles - 1) / portion_size + 1;
     int cpu = sched_getcpu();
-    if (atomic_load_explicit(&worker->cpu, memory_order_relaxed) != cpu)
-        atomic_store_explicit(&worker->cpu, cpu, memory_order_relaxed);
-    atomic_store(&fork->gate, count - 1);
-    trp_recruit(worker->runtime, count - 1, helping(worker->index, level));
-    eat_tiles(worker, &loop, worker->index, 0, NULL);
-    join(fork);
+    uint32_t traced_run = trp_traced_run();
+    /* Nothing comes between these stores, so the line is taken from the helpers just once. */
+    fork->run = run;
+    fork->tiles = tiles;
+    fork->portion_size = portion_size;
+    fork->traced_run = traced_run;
+    atomic_store_explicit(&fork->context, context, memory_order_relaxed);
+    atomic_store_explicit(&fork->cpu, cpu, memory_order_relaxed);
+    atomic_store_explicit(&fork->post, post, memory_order_release);
+    atomic_store_explicit(&worker->splitting, true, memory_order_relaxed);
+
+    diner self;
+    take_part(&self, worker, fork, post);
+    /* A helper that leaves searches before it sleeps. Only with the others is a handshake needed.
+     */
+    if (vacancies_of(runtime, fork, post) > 0) {
+        atomic_fetch_add(&fork->post, 0);
+        trp_recruit(runtime, self.range_count - 1, helping(runtime, fork));
+    }
+    trp_prefetch_to_write(fork->ranges);
+    eat(&self, 0, 1);
+    eat_ranges(&self, 0);
+    atomic_store_explicit(&fork->post, post & NUMBER_MASK, memory_order_release);
+    for (uint32_t i = 0; i < self.range_count; i++)
+        await_range(fork, &fork->ranges[i]);
     worker->fork_level--;
 }
 
@@ -231,10 +336,7 @@ void trp_parallel_for(trp_runtime *runtime, size_t tiles, trp_tile_runner *run, 
     if (divisible && !worker)
         worker = borrowed = trp_borrow_seat(runtime);
     if (divisible && worker && worker->fork_level < TRP_FORK_LEVELS) {
-        for (size_t done = 0, round; done < tiles; done += round) {
-            round = TRP_MIN(tiles - done, UINT32_MAX);
-            split(worker, done, (uint32_t)round, run, context);
-        }
+        split(worker, tiles, run, context);
     } else {
         for (size_t tile = 0; tile < tiles; tile++)
             run(context, tile, worker ? worker->index : 0);

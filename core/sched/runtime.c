@@ -58,11 +58,17 @@ static trp_status start(trp_runtime *runtime, const trp_runtime_options *options
     runtime->threads = trp_calloc(&runtime->heap, count, sizeof *runtime->threads);
     runtime->workers =
         trp_alloc_aligned(&runtime->heap, count * sizeof(trp_worker), _Alignof(trp_worker));
-    if (!runtime->not_forked || !runtime->threads || !runtime->workers)
+    runtime->ranges = trp_alloc_aligned(
+        &runtime->heap, count * TRP_FORK_LEVELS * count * sizeof(trp_tile_range), TRP_CACHE_LINE);
+    if (!runtime->not_forked || !runtime->threads || !runtime->workers || !runtime->ranges)
         return trp_fail_nomem(error);
     runtime->worker_count = (uint32_t)count;
-    for (uint32_t i = 0; i < count; i++)
+    trp_tile_range *ranges = runtime->ranges;
+    for (uint32_t i = 0; i < count; i++) {
         runtime->workers[i] = (trp_worker){.runtime = runtime, .index = i};
+        for (size_t level = 0; level < TRP_FORK_LEVELS; level++, ranges += count)
+            runtime->workers[i].forks[level] = (trp_fork){.ranges = ranges, .owner = i};
+    }
     if (options->no_workers) {
         runtime->host_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
         if (runtime->host_fd < 0)
@@ -98,6 +104,7 @@ static void dismantle(trp_runtime *runtime)
         munmap(runtime->not_forked, sizeof *runtime->not_forked);
     trp_allocator heap = runtime->heap;
     trp_slots_release(&runtime->slots, &heap);
+    trp_free(&heap, runtime->ranges);
     trp_free(&heap, runtime->workers);
     trp_free(&heap, runtime->threads);
     trp_free(&heap, runtime);

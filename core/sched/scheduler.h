@@ -28,18 +28,25 @@ enum {
 
 typedef void trp_tile_runner(void *context, size_t tile, size_t worker);
 
-typedef struct trp_tile_loop {
-    trp_tile_runner *run;
-    void *context;
-    size_t first_tile;
-    struct trp_tile_range *ranges;
-    uint32_t range_count, traced_run;
-} trp_tile_loop;
+typedef struct trp_tile_range {
+    _Alignas(TRP_CACHE_LINE) _Atomic uint64_t state;
+} trp_tile_range;
 
-/* A parallel loop that other workers may join. */
+/* Where a worker posts a parallel loop that others may join: see parallel.c. */
 typedef struct trp_fork {
-    _Alignas(TRP_CACHE_LINE) _Atomic uint32_t gate;
-    trp_tile_loop loop;
+    _Alignas(TRP_CACHE_LINE) _Atomic uint64_t post;
+    trp_tile_runner *run;
+    _Atomic(void *) context;
+    size_t tiles, portion_size;
+    uint32_t traced_run;
+    atomic_int cpu; /* Where the owner ran as it posted. */
+
+    /* Seldom written. */
+    _Alignas(TRP_CACHE_LINE) trp_tile_range *ranges; /* One for each worker. */
+    uint32_t owner;
+    _Atomic uint32_t slept_on;
+
+    _Alignas(TRP_CACHE_LINE) uint64_t loops; /* The owner's alone. */
 } trp_fork;
 
 /* What a thread that sits in a seat for its own ends is waiting for. */
@@ -55,9 +62,8 @@ typedef struct trp_worker {
 
     /* Seldom written, so that idle threads can spin on them without slowing this worker. */
     _Alignas(TRP_CACHE_LINE) atomic_bool offering; /* The deque holds work worth stealing. */
-    atomic_bool splitting;                         /* The running task uses parallel loops. */
-    atomic_int cpu;                                /* Where it ran at the start of its last one. */
     trp_fork forks[TRP_FORK_LEVELS];
+    _Alignas(TRP_CACHE_LINE) atomic_bool splitting; /* The running task uses parallel loops. */
 
     _Alignas(TRP_CACHE_LINE) atomic_bool patrolled; /* Work may get stranded in the deque. */
     _Atomic uint64_t messages_at_patrol;
@@ -89,6 +95,7 @@ struct trp_runtime {
     trp_trace_port trace; /* First: see trp_trace_port_of. */
     trp_allocator heap;
     trp_worker *workers;
+    trp_tile_range *ranges; /* Those of all forks. Each is cleared when its fork is first used. */
     uint32_t worker_count, thread_count;
     pthread_t *threads;
     int host_fd;      /* A timerfd if there are no threads; otherwise -1. */

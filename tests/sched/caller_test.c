@@ -1,4 +1,5 @@
 /* Parallel loops, and blocking calls that work in a worker's place. */
+#include "sched/scheduler.h"
 #include "tests/sched/rig.h"
 #include "tests/support/counting_heap.h"
 
@@ -55,6 +56,31 @@ Test(caller, nested_loops_from_many_threads_run_each_tile_once)
         cr_assert_eq(heap->calls, allocations);
         finish(runtime);
     }
+}
+
+static void tally(void *context, size_t tile, size_t worker)
+{
+    (void)worker;
+    ((uint8_t *)context)[tile]++;
+}
+
+/* Loops of all widths follow each other closely, while their numbers come round. */
+Test(caller, late_helpers_take_no_tile_of_a_later_loop)
+{
+    static uint8_t runs[20000];
+    trp_runtime *runtime = make_runtime(4);
+    unsigned seed = 1;
+    for (int loop = 0; loop < 20000; loop++) {
+        size_t tiles = (size_t)rand_r(&seed) % (loop % 500 ? 12 : sizeof runs);
+        for (size_t i = 0; loop % 100 == 1 && i < runtime->worker_count; i++)
+            if (runtime->workers[i].forks->loops)
+                runtime->workers[i].forks->loops |= UINT32_MAX - 1;
+        trp_parallel_for(runtime, tiles, tally, runs);
+        for (size_t tile = 0; tile < TRP_MAX(tiles, 12); runs[tile++] = 0)
+            if (runs[tile] != (tile < tiles))
+                cr_assert_fail("tile %zu of %zu ran %d times", tile, tiles, runs[tile]);
+    }
+    finish(runtime);
 }
 
 typedef struct meeting {
