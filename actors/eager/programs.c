@@ -248,14 +248,17 @@ static void find_fused(void *context)
     const fusing *work = context;
     const expression *calls = work->calls;
     trp_call_cache *cache = work->form->cache;
-    trp_digest key = {0};
-    trp_digest_add(&key, calls->forms, calls->count * sizeof(void *));
-    trp_digest_add(&key, calls->wires, calls->wire_count * sizeof *calls->wires);
-    trp_program *program = trp_map_get(&cache->fused, &key, sizeof key);
+    /* The forms say how many wires there are, so the key cannot be read in two ways. */
+    char key[sizeof calls->forms + sizeof calls->wires];
+    size_t wires_at = calls->count * sizeof(void *);
+    size_t size = wires_at + calls->wire_count * sizeof *calls->wires;
+    memcpy(key, calls->forms, wires_at);
+    memcpy(key + wires_at, calls->wires, size - wires_at);
+    trp_program *program = trp_map_get(&cache->fused, key, size);
     if (!program) {
         cache->size++;
         program = compile(work->form, work->calls);
-        *trp_map_slot(&cache->region, &cache->fused, &key, sizeof key) = program;
+        *trp_map_slot(&cache->region, &cache->fused, key, size) = program;
     }
     work->job->program = program;
 }

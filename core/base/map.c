@@ -76,3 +76,13 @@ void **trp_map_slot(trp_region *region, trp_map *map, const void *key, size_t si
     }
     return &entry->value;
 }
+
+void trp_key_add(trp_region *region, trp_key *key, const void *bytes, size_t size)
+{
+    while (key->capacity - key->size < sizeof size + size)
+        key->bytes = trp_region_grow(region, key->bytes, &key->capacity, 1);
+    memcpy(key->bytes + key->size, &size, sizeof size);
+    if (size)
+        memcpy(key->bytes + key->size + sizeof size, bytes, size);
+    key->size += sizeof size + size;
+}

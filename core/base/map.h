@@ -15,13 +15,11 @@ void *trp_map_get(const trp_map *map, const void *key, size_t size);
 /* The key's value, added as NULL (and the key copied) if absent. Valid until the next addition. */
 void **trp_map_slot(trp_region *region, trp_map *map, const void *key, size_t size);
 
-/* A hash wide enough to stand for what was hashed. All zeros is the digest of nothing. */
-typedef struct trp_digest {
-    uint64_t low, high;
-} trp_digest;
+/* A key that is put together from parts. Set `size` to 0 to use its memory for another. */
+typedef struct trp_key {
+    char *bytes;
+    size_t size, capacity;
+} trp_key;
 
-static inline void trp_digest_add(trp_digest *digest, const void *bytes, size_t size)
-{
-    digest->low = trp_hash(digest->low, bytes, size);
-    digest->high = trp_hash(digest->high + digest->low + 1, bytes, size);
-}
+/* Adds the size and then the bytes, so that different parts never make the same key. */
+void trp_key_add(trp_region *region, trp_key *key, const void *bytes, size_t size);

@@ -189,9 +189,8 @@ static void free_uploaded(void *object)
 void *trp_upload_weight(trp_weight *weight, const trp_device *device)
 {
     trp_weights *store = weight->store;
-    trp_digest key = weight->key;
-    trp_digest_add(&key, &device, sizeof(const trp_device *));
-    void **slot = trp_map_slot(&store->region, &store->packed, &key, sizeof key);
+    const void *key[] = {weight, device};
+    void **slot = trp_map_slot(&store->region, &store->packed, key, sizeof key);
     if (*slot || weight->size == 0)
         return *slot;
 

@@ -24,15 +24,31 @@ static size_t size_of(const trp_storage *constant)
     return (size_t)constant->count.value * trp_dtype_size(constant->dtype);
 }
 
+/* These keys have one part and two; that of a folded result has more. */
+trp_weight *trp_weight_for_bytes(trp_graph *graph, trp_weights *store, const void *bytes,
+                                 size_t size)
+{
+    graph->constant_key.size = 0;
+    trp_key_add(graph->region, &graph->constant_key, bytes, size);
+    return trp_weights_find(store, &graph->constant_key, size);
+}
+
+static trp_weight *weight_for_literal(trp_graph *graph, const trp_literal *literal, size_t size)
+{
+    graph->constant_key.size = 0;
+    trp_key_add(graph->region, &graph->constant_key, &(uintptr_t){(uintptr_t)literal},
+                sizeof(uintptr_t));
+    trp_key_add(graph->region, &graph->constant_key, &size, sizeof size);
+    return trp_weights_find(graph->model_weights, &graph->constant_key, size);
+}
+
 trp_value trp_constant(trp_graph *graph, trp_dtype dtype, int rank, const int64_t *dims,
                        const void *elements)
 {
     trp_value x = new_constant(graph, dtype, rank, dims);
     trp_storage *storage = x->storage;
     size_t size = size_of(storage);
-    storage->key = (trp_digest){dtype, 0};
-    trp_digest_add(&storage->key, elements, size);
-    storage->weight = trp_weights_find(graph->plan_weights, storage->key, size);
+    storage->weight = trp_weight_for_bytes(graph, graph->plan_weights, elements, size);
     if (!storage->weight->copy) {
         void *copy = trp_weight_allocate(storage->weight);
         if (size)
@@ -47,8 +63,7 @@ trp_value trp_from_literal(trp_graph *graph, const trp_literal *literal)
         return trp_constant(graph, literal->dtype, literal->rank, literal->dims, literal->data);
     trp_value x = new_constant(graph, literal->dtype, literal->rank, literal->dims);
     trp_storage *storage = x->storage;
-    storage->key = (trp_digest){(uintptr_t)literal, 2};
-    storage->weight = trp_weights_find(graph->model_weights, storage->key, size_of(storage));
+    storage->weight = weight_for_literal(graph, literal, size_of(storage));
     storage->weight->literal = (trp_literal *)literal;
     return x;
 }
@@ -79,8 +94,6 @@ trp_value trp_from_syms(trp_graph *graph, const trp_sym *items, size_t count)
     for (size_t i = 0; i < count; i++)
         elements[i] = trp_sym_simplify(items[i]);
     x->storage->elements = elements;
-    x->storage->key = (trp_digest){0, 3};
-    trp_digest_add(&x->storage->key, elements, count * sizeof *elements);
     return x;
 }
 

@@ -77,37 +77,73 @@ static bool writes(const trp_use *use)
     return use->flags & TRP_OPERAND_WRITTEN;
 }
 
-static void digest_syms(trp_digest *digest, const trp_sym *items, int count)
+/* ---- Descriptions: launches that have the same one give the same results ---- */
+
+static void describe(trp_graph *graph, const void *bytes, size_t size)
+{
+    trp_key_add(graph->region, &graph->key, bytes, size);
+}
+
+static void describe_syms(trp_graph *graph, const trp_sym *items, int count)
 {
     trp_sym simple[TRP_MAX_RANK];
     for (int i = 0; i < count; i++)
         simple[i] = trp_sym_simplify(items[i]);
-    trp_digest_add(digest, simple, (size_t)count * sizeof *simple);
+    describe(graph, simple, (size_t)count * sizeof *simple);
 }
 
-static void digest_node(trp_digest *digest, const trp_node *node)
+/* The model's store outlives this plan's, so it knows the plan's constants by their elements. */
+static const void *identity_of(trp_graph *graph, trp_storage *storage, const trp_weights *store)
 {
-    int32_t kind[] = {node->primitive, node->combine, node->row_rank};
-    trp_digest_add(digest, kind, sizeof kind);
-    trp_digest_add(digest, node->code.items, node->code.count * sizeof *node->code.items);
-    if (node->window) {
-        const trp_window *window = &node->window->fixed;
-        size_t size = (size_t)window->rank * sizeof(int64_t);
-        trp_digest_add(digest, &window->groups, sizeof window->groups);
-        trp_digest_add(digest, window->sizes, size);
-        trp_digest_add(digest, window->strides, size);
-        trp_digest_add(digest, window->dilations, size);
-        digest_syms(digest, node->window->pads, window->rank);
-    }
-    TRP_EACH (use, node->uses) {
-        trp_digest contents =
-            writes(use) ? (trp_digest){use->storage->dtype, 1} : use->storage->key;
-        trp_digest_add(digest, &contents, sizeof contents);
-        digest_syms(digest, use->dims, use->rank);
-        digest_syms(digest, use->strides, use->rank);
-        digest_syms(digest, &use->offset, 1);
+    trp_weight *weight = storage->weight;
+    if (!weight)
+        return storage->kind == TRP_STORAGE_SYMBOLS ? NULL : storage;
+    if (store != graph->model_weights || weight->store == store)
+        return weight;
+    return trp_weight_for_bytes(graph, graph->model_weights, trp_weight_borrow(weight),
+                                weight->size);
+}
+
+static void describe_operand(trp_graph *graph, const trp_use *use, const trp_weights *store)
+{
+    trp_storage *storage = use->storage;
+    trp_sym offset = trp_sym_simplify(use->offset);
+    uint64_t head[] = {writes(use) ? 0 : (uintptr_t)identity_of(graph, storage, store),
+                       (uint64_t)use->flags << 32 | storage->dtype, (uintptr_t)offset.node,
+                       (uint64_t)offset.value};
+    describe(graph, head, sizeof head);
+    if (storage->kind == TRP_STORAGE_SYMBOLS)
+        describe(graph, storage->elements, (size_t)storage->count.value * sizeof(trp_sym));
+    describe_syms(graph, use->dims, use->rank);
+    describe_syms(graph, use->strides, use->rank);
+}
+
+/* Leaves in graph->key a description that holds for as long as `store` lives. */
+static void describe_nodes(trp_graph *graph, trp_node *const *nodes, size_t count,
+                           const trp_weights *store)
+{
+    graph->key.size = 0;
+    for (size_t i = 0; i < count; i++) {
+        const trp_node *node = nodes[i];
+        int32_t kind[] = {node->primitive, node->combine, node->row_rank,
+                          (int32_t)node->uses.count};
+        describe(graph, kind, sizeof kind);
+        describe(graph, node->code.items, node->code.count * sizeof *node->code.items);
+        if (node->window) {
+            const trp_window *window = &node->window->fixed;
+            size_t size = (size_t)window->rank * sizeof(int64_t);
+            describe(graph, &window->groups, sizeof window->groups);
+            describe(graph, window->sizes, size);
+            describe(graph, window->strides, size);
+            describe(graph, window->dilations, size);
+            describe_syms(graph, node->window->pads, window->rank);
+        }
+        TRP_EACH (use, node->uses)
+            describe_operand(graph, use, store);
     }
 }
+
+/* ---- Folding ---- */
 
 /* Negative if a size is not known. */
 static double span(const trp_use *use)
@@ -215,7 +251,7 @@ static void compute(void *context)
     }
 }
 
-static void fold(folding *job, trp_digest key)
+static void fold(folding *job)
 {
     trp_graph *graph = job->results[0]->graph;
     trp_weights *store = graph->plan_weights;
@@ -229,15 +265,15 @@ static void fold(folding *job, trp_digest key)
                 store = graph->model_weights;
         }
     }
+    describe_nodes(graph, job->nodes, job->count, store);
     for (size_t i = 0; i < job->result_count; i++) {
         trp_storage *storage = job->results[i]->storage;
-        trp_digest_add(&key, &i, sizeof i);
+        describe(graph, &i, sizeof i);
         storage->kind = TRP_STORAGE_CONSTANT;
         storage->block = graph->root;
-        storage->key = key;
         storage->count = trp_sym_simplify(storage->count);
         storage->weight = trp_weights_find(
-            store, key, (size_t)storage->count.value * trp_dtype_size(storage->dtype));
+            store, &graph->key, (size_t)storage->count.value * trp_dtype_size(storage->dtype));
         known &= storage->weight->copy != NULL;
     }
     /* A variant may find the originals dropped, and still get by on the result's packed form. */
@@ -255,11 +291,9 @@ static void fold(folding *job, trp_digest key)
 void trp_emit(trp_node *const *nodes, size_t count, trp_value *results, size_t result_count)
 {
     trp_graph *graph = results[0]->graph;
-    trp_digest key = {0};
-    for (size_t i = 0; i < count; i++)
-        digest_node(&key, nodes[i]);
-
-    const trp_value *earlier = trp_map_get(&graph->results, &key, sizeof key);
+    describe_nodes(graph, nodes, count, graph->plan_weights);
+    void **slot = trp_map_slot(graph->region, &graph->results, graph->key.bytes, graph->key.size);
+    const trp_value *earlier = *slot;
     if (earlier && earlier[0]->storage->block->open) {
         for (size_t i = 0; i < result_count; i++) {
             struct trp_value_fields *same = TRP_COPY(graph->region, results[i], 1);
@@ -269,10 +303,9 @@ void trp_emit(trp_node *const *nodes, size_t count, trp_value *results, size_t r
         return;
     }
     if (afford_fold(nodes, count, results))
-        fold(&(folding){nodes, count, results, result_count}, key);
+        fold(&(folding){nodes, count, results, result_count});
     else
         for (size_t i = 0; i < count; i++)
             trp_append(graph, nodes[i]);
-    void *kept = TRP_COPY(graph->region, results, result_count);
-    *trp_map_slot(graph->region, &graph->results, &key, sizeof key) = kept;
+    *slot = TRP_COPY(graph->region, results, result_count);
 }

@@ -84,7 +84,6 @@ trp_storage *trp_new_storage(trp_graph *graph, trp_storage_kind kind, trp_dtype 
         .kind = kind,
         .dtype = dtype,
         .id = (uint32_t)graph->storages.count,
-        .key = {graph->storages.count, 0},
         .count = count,
         .block = graph->block,
         .exact = TRP_SYM(1),

@@ -36,7 +36,6 @@ typedef struct trp_storage {
     trp_storage_kind kind;
     trp_dtype dtype;
     uint32_t id;
-    trp_digest key; /* Equal only for equal contents. A constant's is the same in every variant. */
     trp_sym count;
     trp_block *block;
     trp_weight *weight;
@@ -161,7 +160,8 @@ struct trp_graph {
     TRP_LIST(trp_storage *) storages;
     TRP_LIST(trp_binder *) early_variables;
     TRP_LIST(trp_condition) guards; /* Checked in order, before a run starts. */
-    trp_map results;                /* What was built before, by digest. */
+    trp_map results;                /* What was built before, by its description. */
+    trp_key key, constant_key;      /* Scratch, for a launch and for a constant. */
     trp_map changing_axes;          /* What was found out about each Loop, by its node. */
     size_t nodes_built;
     double literal_bytes, folded; /* They bound how much more may be folded. */
@@ -212,6 +212,12 @@ bool trp_is_dense(trp_value x);
 bool trp_is_whole(trp_value x);
 bool trp_all_constant(const trp_sym *items, int count, int64_t *out_values);
 void trp_check_rank(trp_graph *graph, int rank);
+
+/* ---- constants.c ---- */
+
+/* The store's one weight for these bytes, which has no elements until somebody gives it some. */
+trp_weight *trp_weight_for_bytes(trp_graph *graph, trp_weights *store, const void *bytes,
+                                 size_t size);
 
 /* ---- emit.c ---- */
 

@@ -15,12 +15,12 @@ void trp_weights_release(trp_weights *store)
     trp_region_release(&store->region);
 }
 
-trp_weight *trp_weights_find(trp_weights *store, trp_digest key, size_t size)
+trp_weight *trp_weights_find(trp_weights *store, const trp_key *key, size_t size)
 {
-    void **slot = trp_map_slot(&store->region, &store->by_key, &key, sizeof key);
+    void **slot = trp_map_slot(&store->region, &store->by_key, key->bytes, key->size);
     if (!*slot) {
         trp_weight *weight = TRP_NEW(&store->region, trp_weight);
-        *weight = (trp_weight){.store = store, .next = store->newest, .key = key, .size = size};
+        *weight = (trp_weight){.store = store, .next = store->newest, .size = size};
         *slot = store->newest = weight;
     }
     return *slot;
@@ -182,13 +182,17 @@ static void pack(void *context)
     const trp_weight *weight = view->weight;
     trp_weights *store = weight->store;
 
-    trp_digest key = weight->key;
-    trp_digest_add(&key, (uint64_t[]){job->form, job->size, (uint64_t)view->offset}, 24);
-    for (int axis = 0; axis < view->rank; axis++)
-        if (view->strides[axis] != 0 && view->dims[axis] != 1)
-            trp_digest_add(&key, (int64_t[]){view->dims[axis], view->strides[axis]}, 16);
+    uint64_t key[5 + 2 * TRP_MAX_RANK] = {(uintptr_t)weight, view->dtype, job->form, job->size,
+                                          (uint64_t)view->offset};
+    size_t words = 5;
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (view->strides[axis] != 0 && view->dims[axis] != 1) {
+            key[words++] = (uint64_t)view->dims[axis];
+            key[words++] = (uint64_t)view->strides[axis];
+        }
+    }
 
-    void **slot = trp_map_slot(&store->region, &store->packed, &key, sizeof key);
+    void **slot = trp_map_slot(&store->region, &store->packed, key, words * sizeof *key);
     if (!*slot) {
         const char *elements = required_elements(weight);
         *slot = reserve(store, job->size);

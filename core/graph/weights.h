@@ -14,7 +14,6 @@
 typedef struct trp_weight {
     struct trp_weights *store;
     struct trp_weight *next;
-    trp_digest key;
     size_t size;
     trp_literal *literal;
     void *copy;     /* Its own allocation: a folded result, or a literal that had to be aligned. */
@@ -34,8 +33,8 @@ typedef struct trp_weights {
 
 void trp_weights_release(trp_weights *store);
 
-/* Added with no elements if absent. */
-trp_weight *trp_weights_find(trp_weights *store, trp_digest key, size_t size);
+/* Added with no elements if absent. Equal keys must mean equal elements. */
+trp_weight *trp_weights_find(trp_weights *store, const trp_key *key, size_t size);
 
 /* Perhaps unaligned; NULL if they were dropped. */
 const void *trp_weight_elements(const trp_weight *weight);
