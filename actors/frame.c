@@ -39,7 +39,8 @@ trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_frame 
     size_t arrows = actors + plan->actors.count * sizeof(trp_frame_actor);
     size_t blocks = arrows + plan->arrows.count * sizeof(trp_message);
     size_t addresses = blocks + ((size_t)plan->block_count + 2) * sizeof(void *);
-    size_t has_next = addresses + plan->places.count * sizeof(char *);
+    size_t output_of = addresses + plan->places.count * sizeof(char *);
+    size_t has_next = output_of + plan->places.count * sizeof(int32_t);
     size_t size = trp_align_up(has_next + plan->places.count, TRP_CACHE_LINE);
     char *memory = trp_alloc_aligned(engine->heap, size, TRP_CACHE_LINE);
     if (!memory)
@@ -52,6 +53,7 @@ trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_frame 
     frame->arrows = (trp_message *)(memory + arrows);
     frame->blocks = (trp_memory_block **)(memory + blocks);
     frame->addresses = (char **)(memory + addresses);
+    frame->output_of = (int32_t *)(memory + output_of);
     frame->has_next = (bool *)(memory + has_next);
     frame->claim.granted = begin;
     frame->claim.gives_up = gives_up;
@@ -61,6 +63,7 @@ trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_frame 
         frame->arrows[i].kind = plan->arrows.items[i].port;
     for (size_t i = 0; i < plan->places.count; i++)
         frame->addresses[i] = (char *)plan->places.items[i].address;
+    trp_find_output_places(frame);
 
     trp_status status = spawn_actors(frame);
     if (status != TRP_OK) {
@@ -219,7 +222,7 @@ static bool set_up(trp_frame *frame)
     trp_trace_run_admitted(frame);
     if (trp_frame_must_stop(frame))
         return false;
-    if (frame->run->called)
+    if (frame->run->called && (!frame->run->began || frame->claim.waiting_since))
         frame->run->began = trp_now();
     trp_memory_block **arena = &frame->blocks[frame->plan->block_count];
     trp_error error;

@@ -16,6 +16,9 @@ typedef struct trp_run {
     const trp_tensor *const *inputs; /* In the model's order. */
     trp_tensor **outputs;            /* All NULL at the start, and after a failure. */
     size_t output_count;
+    /* The caller's, or NULL. An output that was computed in its buffer is left NULL. */
+    trp_tensor *const *buffers;
+    size_t input_count;         /* Needed only with buffers. */
     uint64_t deadline;          /* By trp_now; 0 for none. */
     trp_launch_report *profile; /* One for each kernel, or NULL. */
     trp_error *error;
@@ -66,6 +69,7 @@ struct trp_frame {
     trp_holding holding;
     trp_memory_block **blocks; /* The plan's, then the arena. */
     char **addresses;          /* For each place, and NULL at index -1. */
+    int32_t *output_of;        /* For each place: 1 + the output that it is handed over as, or 0. */
     bool *has_next; /* For each place that a loop carries: this trip delivered a new value. */
     const char *arena_seen; /* The arena that `addresses` was set for; NULL if the sizes changed. */
 };
@@ -124,6 +128,16 @@ extern const trp_behavior trp_kernel_actor, trp_switch_actor, trp_gather_actor, 
 
 /* Fails the run if the step does. */
 void trp_do_step(trp_frame_actor *actor, const trp_step *step);
+
+/* ---- outputs.c ---- */
+
+/* Fills `output_of`. */
+void trp_find_output_places(trp_frame *frame);
+/* The caller's memory, if what is written is an output of this size that can be computed there. */
+char *trp_callers_buffer(const trp_frame *frame, const trp_access *access, size_t bytes);
+/* For a step that hands an output over. */
+TRP_MUST_USE trp_status trp_deliver_output(trp_frame *frame, const trp_step *step,
+                                           trp_error *error);
 
 /* ---- launch.c ---- */
 

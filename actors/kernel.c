@@ -37,39 +37,6 @@ static trp_status append(trp_frame *frame, const trp_step *step, trp_error *erro
     return TRP_OK;
 }
 
-static void destroy_output(trp_tensor *tensor)
-{
-    trp_memory_give((trp_memory_block *)tensor->owner);
-    trp_memory_give(TRP_CONTAINER_OF(tensor, trp_memory_block, data));
-}
-
-static trp_status deliver_output(trp_frame *frame, const trp_step *step, trp_error *error)
-{
-    size_t index = (size_t)(-1 - step->to), rank = (size_t)step->count, bytes;
-    if (index >= frame->run->output_count)
-        return TRP_OK;
-    const int64_t *dims = rank ? &frame->slots[step->sources] : NULL;
-    if (!trp_dense_bytes(step->dtype, rank, dims, &bytes))
-        return trp_fail(error, TRP_ERR_SHAPE, "output %zu has the impossible shape %s", index,
-                        trp_format_dims(rank, dims).text);
-    trp_memory_block *header = trp_memory_take(frame->engine->memory, sizeof(trp_tensor));
-    if (!header)
-        return trp_fail_nomem(error);
-
-    trp_memory_block **block = block_of(frame, step->from.place);
-    trp_tensor *tensor = frame->run->outputs[index] = (trp_tensor *)header->data;
-    tensor->dtype = step->dtype;
-    tensor->rank = rank;
-    tensor->count = bytes / (size_t)step->from.element_size;
-    tensor->data = (*block ? *block : header)->data;
-    tensor->destroy = destroy_output;
-    tensor->owner = *block;
-    for (size_t axis = 0; axis < rank; axis++)
-        tensor->dims[axis] = dims[axis];
-    *block = NULL;
-    return TRP_OK;
-}
-
 /* The old value is still being read, so the new one waits in the second of the place's blocks. */
 static void deliver_carried(trp_frame *frame, const trp_step *step)
 {
@@ -112,7 +79,7 @@ static trp_status do_step(trp_frame_actor *actor, const trp_step *step, trp_erro
         return append(frame, step, error);
     default:
         if (step->to < 0)
-            return deliver_output(frame, step, error);
+            return trp_deliver_output(frame, step, error);
         deliver_carried(frame, step);
         return TRP_OK;
     }
@@ -161,7 +128,7 @@ static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_messa
         bool yields = step->kind == TRP_NODE_LOOP && taken >= BRIEF_STEPS;
         if (step->kernel && taken - looked >= BRIEF_STEPS) {
             looked = taken;
-            yields = trp_should_yield(runtime);
+            yields = trp_should_yield(runtime, actor->frame->run->urgent);
         }
         if (yields) {
             trp_send(runtime, self, &actor->resume);

@@ -115,8 +115,11 @@ static trp_status allocate_result(trp_frame_actor *actor, const trp_access *acce
         return trp_fail(error, TRP_ERR_LIMIT, "a result of %lld elements is too large",
                         (long long)count);
     const trp_place *place = &frame->plan->places.items[access->place];
-    return reserve(actor, place->on_device, place->index, (size_t)(count * access->element_size),
-                   &frame->addresses[access->place], error);
+    size_t bytes = (size_t)(count * access->element_size);
+    char **address = &frame->addresses[access->place];
+    if (frame->run->buffers && (*address = trp_callers_buffer(frame, access, bytes)))
+        return TRP_OK;
+    return reserve(actor, place->on_device, place->index, bytes, address, error);
 }
 
 void trp_count_work(const trp_launch *launch, trp_launch_report *report)

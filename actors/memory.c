@@ -291,6 +291,25 @@ void trp_memory_give(trp_memory_block *block)
     set_timer(memory);
 }
 
+static void give_tensor(trp_tensor *tensor)
+{
+    trp_memory_give(TRP_CONTAINER_OF(tensor, trp_memory_block, tensor));
+}
+
+trp_tensor *trp_block_as_tensor(trp_memory_block *block, trp_dtype dtype, size_t rank,
+                                const int64_t *dims, size_t count)
+{
+    trp_tensor *tensor = &block->tensor;
+    tensor->dtype = dtype;
+    tensor->rank = rank;
+    tensor->count = count;
+    tensor->data = block->data;
+    tensor->destroy = give_tensor;
+    for (size_t axis = 0; axis < rank; axis++)
+        tensor->dims[axis] = dims[axis];
+    return tensor;
+}
+
 static void give_all(trp_holding *holding)
 {
     for (size_t i = 0; i < holding->count; i++) {

@@ -4,12 +4,17 @@
  * blocks that lie unused to the system. */
 #pragma once
 
-#include "base/common.h"
+#include "tensor/tensor.h"
 
 #include <stdatomic.h>
 #include <troupe/serve.h>
 
 typedef struct trp_memory trp_memory;
+
+static inline size_t trp_tensor_bytes(const trp_tensor *tensor)
+{
+    return tensor->count * trp_dtype_size(tensor->dtype);
+}
 
 typedef struct trp_memory_block {
     trp_memory *memory;
@@ -21,6 +26,7 @@ typedef struct trp_memory_block {
     /* While a trace counts it as in use: its runtime, which recording, and its number there. */
     trp_runtime *traced_by;
     uint32_t recording, traced;
+    trp_tensor tensor; /* See trp_block_as_tensor. */
     _Alignas(TRP_CACHE_LINE) char data[];
 } trp_memory_block;
 
@@ -35,6 +41,9 @@ trp_memory_block *trp_memory_take(trp_memory *memory, size_t size);
 trp_memory_counters trp_memory_read(trp_memory *memory);
 /* Accepts NULL. */
 void trp_memory_give(trp_memory_block *block);
+/* A tensor of the block's data. Releasing it gives the block back. */
+trp_tensor *trp_block_as_tensor(trp_memory_block *block, trp_dtype dtype, size_t rank,
+                                const int64_t *dims, size_t count);
 
 /* A frame's blocks. It keeps them between runs, until the manager wants them back. */
 typedef struct trp_holding {

@@ -36,7 +36,7 @@ struct trp_model {
         size_t most_runs;
     } batching;
     struct {
-        _Atomic uint64_t succeeded, failed, batched;
+        _Atomic uint64_t failed, batched;
         trp_shared_histogram queued, running;
     } counters;
 
@@ -79,14 +79,13 @@ TRP_MUST_USE trp_status trp_order_inputs(const trp_model *model, const trp_input
 
 TRP_MUST_USE trp_status trp_check_caller(trp_model *model, const trp_input *inputs, size_t count,
                                          trp_error *error);
-/* Also fills `options`, and starts the run's clock. */
-TRP_MUST_USE trp_status trp_set_run_options(trp_run *run, const trp_run_options *given,
-                                            trp_run_options *options, trp_error *error);
+/* Also starts the run's clock. */
+TRP_MUST_USE trp_status trp_set_run_options(trp_model *model, trp_run *run,
+                                            const trp_run_options *given, trp_error *error);
 /* Does the run on a borrowed frame, and waits. */
 TRP_MUST_USE trp_status trp_run_blocking(trp_frame *frame, trp_run *run);
 
 /* ---- outcome.c ---- */
 
-/* Fills the caller's buffers, which may be NULL, and counts the run. Returns its final status. */
-trp_status trp_conclude_run(trp_model *model, trp_run *run, trp_tensor *const *buffers,
-                            trp_status status);
+/* Fills the caller's buffers, and counts the run. Returns its final status. */
+trp_status trp_conclude_run(trp_model *model, trp_run *run, trp_status status);

@@ -6,11 +6,12 @@
 
 #include <string.h>
 
-static trp_status fill_buffers(const trp_model *model, trp_run *run, trp_tensor *const *buffers)
+static trp_status fill_buffers(const trp_model *model, trp_run *run)
 {
+    trp_tensor *const *buffers = run->buffers;
     for (size_t i = 0; i < run->output_count; i++) {
         const trp_tensor *output = run->outputs[i], *buffer = buffers[i];
-        if (buffer &&
+        if (buffer && output &&
             (buffer->dtype != output->dtype || buffer->rank != output->rank ||
              memcmp(buffer->dims, output->dims, output->rank * sizeof *output->dims) != 0))
             return trp_fail(
@@ -21,10 +22,10 @@ static trp_status fill_buffers(const trp_model *model, trp_run *run, trp_tensor 
     }
     for (size_t i = 0; i < run->output_count; i++) {
         trp_tensor *output = run->outputs[i];
-        if (!buffers[i])
+        if (!buffers[i] || !output)
             continue;
         if (output->count > 0)
-            memcpy(buffers[i]->data, output->data, output->count * trp_dtype_size(output->dtype));
+            memcpy(buffers[i]->data, output->data, trp_tensor_bytes(output));
         trp_tensor_release(output);
         run->outputs[i] = NULL;
     }
@@ -41,22 +42,24 @@ static void record(trp_shared_histogram *histogram, uint64_t nanoseconds)
     uint64_t microseconds = nanoseconds / 1000;
     int bits = microseconds ? 64 - __builtin_clzll(microseconds) : 0;
     add(&histogram->counts[TRP_MIN(bits, TRP_HISTOGRAM_BUCKETS - 1)], 1);
-    add(&histogram->total_ns, nanoseconds);
+    if (nanoseconds)
+        add(&histogram->total_ns, nanoseconds);
 }
 
-trp_status trp_conclude_run(trp_model *model, trp_run *run, trp_tensor *const *buffers,
-                            trp_status status)
+trp_status trp_conclude_run(trp_model *model, trp_run *run, trp_status status)
 {
-    if (status == TRP_OK && buffers)
-        status = fill_buffers(model, run, buffers);
+    if (status == TRP_OK && run->buffers)
+        status = fill_buffers(model, run);
     if (status != TRP_OK)
         trp_drop_outputs(run);
     uint64_t now = trp_now();
     trp_trace_run_ended(model, run, now, status);
-    add(status == TRP_OK ? &model->counters.succeeded : &model->counters.failed, 1);
     record(&model->counters.queued, (run->began ? run->began : now) - run->called);
     if (run->began)
         record(&model->counters.running, now - run->began);
+    /* Last, so that a reader finds it among the queued runs too. */
+    if (status != TRP_OK)
+        model->counters.failed++;
     return status;
 }
 
@@ -70,11 +73,12 @@ static trp_histogram snapshot(const trp_shared_histogram *shared)
 
 void trp_model_read_counters(const trp_model *model, trp_model_counters *counters)
 {
-    trp_model_counters all = {counters->size,
-                              model->counters.succeeded,
-                              model->counters.failed,
-                              model->counters.batched,
-                              snapshot(&model->counters.queued),
-                              snapshot(&model->counters.running)};
+    trp_model_counters all = {counters->size, .failed = model->counters.failed};
+    all.batched = model->counters.batched;
+    all.queued = snapshot(&model->counters.queued);
+    all.running = snapshot(&model->counters.running);
+    for (size_t i = 0; i < TRP_HISTOGRAM_BUCKETS; i++)
+        all.succeeded += all.queued.counts[i];
+    all.succeeded -= all.failed;
     memcpy(counters, &all, TRP_MIN(counters->size, sizeof all));
 }

@@ -7,11 +7,15 @@ typedef struct blocking_run {
     trp_frame *frame;
     trp_status status;
     trp_latch done;
+    pthread_t caller;
 } blocking_run;
 
 static void start(void *context)
 {
     blocking_run *waiter = context;
+    /* Its caller found a seat at once, which is no wait worth reading the clock for. */
+    if (pthread_equal(pthread_self(), waiter->caller))
+        waiter->run.began = waiter->run.called;
     trp_frame_start(waiter->frame, &waiter->run);
 }
 
@@ -24,9 +28,10 @@ static void wake_caller(trp_run *run, trp_status status)
 
 trp_status trp_run_blocking(trp_frame *frame, trp_run *run)
 {
-    blocking_run waiter = {*run, frame};
+    blocking_run waiter = {*run, frame, .caller = pthread_self()};
     waiter.run.finished = wake_caller;
-    trp_status status = trp_run_until(frame->engine->runtime, start, &waiter, &waiter.done);
+    trp_status status =
+        trp_run_until(frame->engine->runtime, start, &waiter, &waiter.done, run->urgent);
     if (status != TRP_OK)
         return trp_fail(run->error, status, "cannot wait for the run: %s", trp_status_name(status));
     run->began = waiter.run.began;
@@ -43,15 +48,20 @@ trp_status trp_check_caller(trp_model *model, const trp_input *inputs, size_t co
     return trp_engine_of(model->engine->runtime, &(trp_engine *){NULL}, error);
 }
 
-trp_status trp_set_run_options(trp_run *run, const trp_run_options *given, trp_run_options *options,
+trp_status trp_set_run_options(trp_model *model, trp_run *run, const trp_run_options *given,
                                trp_error *error)
 {
-    trp_status status = trp_copy_options(options, sizeof *options, given, error);
-    run->tag = options->tag;
-    run->urgent = options->urgent;
+    trp_run_options options;
+    trp_status status = trp_copy_options(&options, sizeof options, given, error);
+    run->tag = options.tag;
+    run->urgent = options.urgent;
+    run->buffers = options.buffers;
+    run->input_count = trp_model_input_count(model);
     run->called = trp_now();
-    if (!options->timeout_ns ||
-        __builtin_add_overflow(run->called, options->timeout_ns, &run->deadline))
+    if (run->urgent)
+        trp_expect_host(model->engine->runtime, run->called);
+    if (!options.timeout_ns ||
+        __builtin_add_overflow(run->called, options.timeout_ns, &run->deadline))
         run->deadline = 0;
     return status;
 }
@@ -74,8 +84,7 @@ trp_status trp_model_run_with(trp_model *model, const trp_run_options *given,
 
     const trp_tensor *ordered[trp_model_input_count(model) + 1];
     trp_run run = {ordered, outputs, output_count, .error = error};
-    trp_run_options options;
-    if ((status = trp_set_run_options(&run, given, &options, error)) != TRP_OK ||
+    if ((status = trp_set_run_options(model, &run, given, error)) != TRP_OK ||
         (status = trp_order_inputs(model, inputs, input_count, ordered, error)) != TRP_OK)
         return status;
     atomic_fetch_add(&model->references, 1);
@@ -84,7 +93,7 @@ trp_status trp_model_run_with(trp_model *model, const trp_run_options *given,
         status = trp_run_blocking(loan.frame, &run);
         trp_return_frame(model, loan);
     }
-    status = trp_conclude_run(model, &run, options.buffers, status);
+    status = trp_conclude_run(model, &run, status);
     trp_model_release(model);
     return status;
 }

@@ -302,7 +302,8 @@ trp_status trp_await(trp_stream *stream, trp_store *store, trp_error *error)
                       .count = count,
                       .operands = &operand};
     pthread_mutex_unlock(&stream->eager->lock);
-    trp_status status = trp_run_until(stream->eager->engine->runtime, add_fence, &fence, &reached);
+    trp_status status =
+        trp_run_until(stream->eager->engine->runtime, add_fence, &fence, &reached, false);
     pthread_mutex_lock(&stream->eager->lock);
     if (status != TRP_OK)
         return trp_fail(error, status, "cannot wait for the stream: %s", trp_status_name(status));

@@ -50,11 +50,6 @@ trp_status trp_model_enable_batching(trp_model *model, const int *input_axes,
     return TRP_OK;
 }
 
-static size_t bytes_of(const trp_tensor *tensor)
-{
-    return tensor->count * trp_dtype_size(tensor->dtype);
-}
-
 static bool can_join(const trp_tensor *a, const trp_tensor *b, int axis)
 {
     if (!a || !b)
@@ -65,7 +60,8 @@ static bool can_join(const trp_tensor *a, const trp_tensor *b, int axis)
     if (axis >= 0)
         return (size_t)axis < a->rank && a->count > 0;
     return a->data == b->data || a->count == 0 ||
-           (bytes_of(a) <= MAX_SHARED_BYTES && memcmp(a->data, b->data, bytes_of(a)) == 0);
+           (trp_tensor_bytes(a) <= MAX_SHARED_BYTES &&
+            memcmp(a->data, b->data, trp_tensor_bytes(a)) == 0);
 }
 
 bool trp_can_share_batch(const trp_pending *a, const trp_pending *b)
@@ -76,26 +72,19 @@ bool trp_can_share_batch(const trp_pending *a, const trp_pending *b)
     return can;
 }
 
-static void destroy_pooled(trp_tensor *tensor)
-{
-    trp_memory_give(TRP_CONTAINER_OF(tensor, trp_memory_block, data));
-}
-
 /* Like `model`, with another size along one axis. */
 static trp_tensor *resized(trp_memory *memory, const trp_tensor *model, int axis, int64_t size)
 {
-    trp_tensor header = *model;
-    header.dims[axis] = size;
-    size_t bytes, start = trp_align_up(sizeof header, TRP_CACHE_LINE);
-    trp_memory_block *block = trp_dense_bytes(header.dtype, header.rank, header.dims, &bytes)
-                                  ? trp_memory_take(memory, start + bytes)
+    int64_t dims[TRP_MAX_RANK];
+    memcpy(dims, model->dims, model->rank * sizeof *dims);
+    dims[axis] = size;
+    size_t bytes;
+    trp_memory_block *block = trp_dense_bytes(model->dtype, model->rank, dims, &bytes)
+                                  ? trp_memory_take(memory, bytes)
                                   : NULL;
-    if (!block)
-        return NULL;
-    header.count = bytes / trp_dtype_size(header.dtype);
-    header.data = block->data + start;
-    header.destroy = destroy_pooled;
-    return memcpy(block->data, &header, sizeof header);
+    return block ? trp_block_as_tensor(block, model->dtype, model->rank, dims,
+                                       bytes / trp_dtype_size(model->dtype))
+                 : NULL;
 }
 
 static void copy_share(const trp_tensor *whole, const trp_tensor *part, int axis, size_t position,
@@ -105,9 +94,10 @@ static void copy_share(const trp_tensor *whole, const trp_tensor *part, int axis
     for (int outer = 0; outer < axis; outer++)
         rows *= (size_t)part->dims[outer];
     for (size_t row = 0; part->count > 0 && row < rows; row++) {
-        size_t size = bytes_of(part) / rows;
+        size_t size = trp_tensor_bytes(part) / rows;
         char *own = (char *)part->data + row * size;
-        char *shared = (char *)whole->data + row * (bytes_of(whole) / rows) + position * size;
+        char *shared =
+            (char *)whole->data + row * (trp_tensor_bytes(whole) / rows) + position * size;
         memcpy(joins ? shared : own, joins ? own : shared, size);
     }
 }

@@ -121,7 +121,7 @@ static void end(trp_pending *pending, trp_status status)
     pthread_mutex_lock(&dispatcher->lock);
     dispatcher->open[pending->run.urgent]--;
     pthread_mutex_unlock(&dispatcher->lock);
-    pending->status = trp_conclude_run(pending->model, &pending->run, pending->buffers, status);
+    pending->status = trp_conclude_run(pending->model, &pending->run, status);
     trp_model_release(pending->model);
     trp_complete(pending);
 }

@@ -61,8 +61,8 @@ void trp_complete(trp_pending *pending)
 static trp_status describe(trp_pending *pending, const trp_run_options *given,
                            const trp_completion *completion, trp_error *error)
 {
-    trp_run_options options;
-    trp_status status = trp_set_run_options(&pending->run, given, &options, error);
+    trp_run *run = &pending->run;
+    trp_status status = trp_set_run_options(pending->model, run, given, error);
     if (status == TRP_OK)
         status = trp_copy_options(&pending->completion, sizeof *completion, completion, error);
     if (status != TRP_OK)
@@ -71,11 +71,9 @@ static trp_status describe(trp_pending *pending, const trp_run_options *given,
     if (!!completion->callback + !!completion->actor + !!completion->queue != 1)
         return trp_fail(error, TRP_ERR_ARGUMENT,
                         "a completion needs one of a callback, an actor and a queue");
-    if (options.buffers) {
-        pending->buffers = pending->run.outputs + pending->run.output_count;
-        for (size_t i = 0; i < pending->run.output_count; i++)
-            pending->buffers[i] = options.buffers[i];
-    }
+    if (run->buffers)
+        run->buffers = memcpy(run->outputs + run->output_count, run->buffers,
+                              run->output_count * sizeof(trp_tensor *));
     return TRP_OK;
 }
 

@@ -16,7 +16,6 @@ struct trp_pending {
     trp_engine *engine;
     trp_model *model; /* A reference, until the run ends. */
     trp_completion completion;
-    trp_tensor **buffers; /* NULL if there are none. */
     trp_run run;
     trp_status status;
 

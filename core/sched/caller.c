@@ -96,7 +96,7 @@ static void await(trp_runtime *runtime, trp_latch *latch)
 }
 
 trp_status trp_run_until(trp_runtime *runtime, void (*start)(void *), void *context,
-                         trp_latch *latch)
+                         trp_latch *latch, bool urgent)
 {
     if (trp_is_forked(runtime))
         return TRP_ERR_FORKED;
@@ -104,14 +104,16 @@ trp_status trp_run_until(trp_runtime *runtime, void (*start)(void *), void *cont
     if (worker)
         return run_nested(worker, start, context, latch);
     queued_start queued = {{run_queued_start}, start, context};
-    /* Nobody overtakes callers that already wait. */
-    bool first_in_line = trp_has_no_workers(runtime) || !atomic_load(&runtime->shared.size);
+    /* Only an urgent caller overtakes those that already wait. */
+    bool first_in_line =
+        urgent || trp_has_no_workers(runtime) || !atomic_load(&runtime->shared.size);
     worker = first_in_line ? trp_borrow_seat(runtime) : NULL;
     if (worker) {
         start_in_seat(worker, start, context);
         work_and_leave(worker, latch);
     } else {
-        trp_share(runtime, &queued.task);
+        trp_shared_push(&runtime->shared, &queued.task, urgent);
+        trp_call_worker(runtime);
     }
     if (!trp_latch_is_open(latch))
         await(runtime, latch);
@@ -122,7 +124,7 @@ trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void *), void *con
                           trp_latch *latch)
 {
     if (trp_is_forked(runtime) || trp_has_no_workers(runtime) || trp_current_worker(runtime))
-        return trp_run_until(runtime, start, context, latch);
+        return trp_run_until(runtime, start, context, latch, false);
     start(context);
     for (uint64_t give_up = trp_now() + TRP_SPIN_TIME;
          !trp_latch_is_open(latch) && trp_now() < give_up;)

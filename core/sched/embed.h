@@ -28,18 +28,23 @@ void trp_latch_open(trp_runtime *runtime, trp_latch *latch);
 
 /* Calls start(context) as a worker, then runs actors on this thread until the latch opens.
  *
- * The caller takes an idle worker's seat; if there is none, `start` waits its turn for a worker and
- * the caller sleeps. `start` must be short, and only it or what it sets off may open the latch.
- * Work still queued when the latch opens costs a wake-up, so open it last. Handlers may call this.
+ * The caller takes an idle worker's seat; if there is none, `start` waits its turn for a worker, or
+ * if `urgent` goes ahead, and the caller sleeps. `start` must be short, and only it or what it sets
+ * off may open the latch. Work still queued when the latch opens costs a wake-up, so open it last.
+ * Handlers may call this.
  *
  * Errors, before `start` is called: TRP_ERR_FORKED, TRP_ERR_LIMIT (waits nested too deeply). */
 TRP_MUST_USE trp_status trp_run_until(trp_runtime *runtime, void (*start)(void *), void *context,
-                                      trp_latch *latch);
+                                      trp_latch *latch, bool urgent);
 
 /* For a long handler to ask between steps. True if it has had its millisecond and work waits that
- * no idle worker can take, or if the thread's own call is over: it should then send itself a
- * message and return. */
-bool trp_should_yield(trp_runtime *runtime);
+ * no idle worker can take, if an urgent caller waits and this work is not `urgent`, or if the
+ * thread's own call is over: it should then send itself a message and return. */
+bool trp_should_yield(trp_runtime *runtime, bool urgent);
+
+/* Says that the host has threads whose wake-ups are urgent. For a second or so from `now`, busy
+ * workers let those have the processor. */
+void trp_expect_host(trp_runtime *runtime, uint64_t now);
 
 /* Nanoseconds on the monotonic clock. */
 uint64_t trp_now(void);

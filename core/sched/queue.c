@@ -1,5 +1,8 @@
 #include "sched/queue.h"
 
+/* One in this many turns goes to an ordinary task, so that none starves. */
+#define FAIR_TURN 64
+
 size_t trp_deque_steal(trp_deque *deque, trp_task **tasks, size_t limit)
 {
     if (atomic_exchange_explicit(&deque->robbed, true, memory_order_acquire))
@@ -16,12 +19,14 @@ size_t trp_deque_steal(trp_deque *deque, trp_task **tasks, size_t limit)
     return count;
 }
 
-void trp_shared_push(trp_shared_queue *queue, trp_task *task)
+void trp_shared_push(trp_shared_queue *queue, trp_task *task, bool urgent)
 {
+    trp_task_line *line = &queue->lines[urgent];
     task->next = NULL;
     pthread_mutex_lock(&queue->lock);
-    *(queue->first ? &queue->last->next : &queue->first) = task;
-    queue->last = task;
+    *(line->first ? &line->last->next : &line->first) = task;
+    line->last = task;
+    atomic_store_explicit(&queue->has_urgent, queue->lines[true].first, memory_order_relaxed);
     atomic_fetch_add(&queue->size, 1);
     pthread_mutex_unlock(&queue->lock);
 }
@@ -31,9 +36,12 @@ trp_task *trp_shared_pop(trp_shared_queue *queue)
     if (!atomic_load(&queue->size))
         return NULL;
     pthread_mutex_lock(&queue->lock);
-    trp_task *task = queue->first;
+    bool urgent = queue->lines[true].first &&
+                  (!queue->lines[false].first || ++queue->overtakings % FAIR_TURN);
+    trp_task *task = queue->lines[urgent].first;
     if (task) {
-        queue->first = task->next;
+        queue->lines[urgent].first = task->next;
+        atomic_store_explicit(&queue->has_urgent, queue->lines[true].first, memory_order_relaxed);
         atomic_fetch_sub(&queue->size, 1);
     }
     pthread_mutex_unlock(&queue->lock);

@@ -52,12 +52,18 @@ static inline trp_task *trp_deque_pop(trp_deque *deque)
 /* Takes up to `limit` tasks, oldest first; none if another thief is at work. */
 size_t trp_deque_steal(trp_deque *deque, trp_task **tasks, size_t limit);
 
-/* First in, first out. */
+typedef struct trp_task_line {
+    trp_task *first, *last;
+} trp_task_line;
+
+/* First in, first out, except that urgent tasks mostly go ahead. */
 typedef struct trp_shared_queue {
     _Alignas(TRP_CACHE_LINE) atomic_size_t size;
+    atomic_bool has_urgent;
     pthread_mutex_t lock;
-    trp_task *first, *last;
+    trp_task_line lines[2]; /* By urgency. */
+    uint32_t overtakings;
 } trp_shared_queue;
 
-void trp_shared_push(trp_shared_queue *queue, trp_task *task);
+void trp_shared_push(trp_shared_queue *queue, trp_task *task, bool urgent);
 trp_task *trp_shared_pop(trp_shared_queue *queue);

@@ -75,6 +75,7 @@ typedef struct trp_worker {
     uint32_t index, fork_level;
     int32_t countdown, stride;     /* Messages until, and between, looks at the clock. */
     uint64_t last_look, slice_end; /* 0: not yet known. */
+    uint64_t next_courtesy, courtesy_paid_off; /* See courtesy.c. */
     bool needs_no_patrol, shared_first, in_tile;
     _Atomic uint64_t messages, steals;
     trp_free_slots free_slots;
@@ -103,6 +104,7 @@ struct trp_runtime {
     pid_t process;
     atomic_bool closing, exiting;
     _Atomic(void *) attachment;
+    _Atomic uint64_t host_expected_until; /* Or 0. */
     trp_slot_table slots;
     trp_shared_queue shared;
 
@@ -205,6 +207,15 @@ static inline bool trp_must_yield(trp_worker *worker)
 {
     return --worker->countdown <= 0 && trp_check_clock(worker);
 }
+
+/* ---- courtesy.c ---- */
+
+static inline bool trp_host_is_expected(trp_runtime *runtime)
+{
+    return atomic_load_explicit(&runtime->host_expected_until, memory_order_relaxed);
+}
+
+void trp_let_host_run(trp_worker *worker, uint64_t now);
 
 /* ---- parallel.c ---- */
 

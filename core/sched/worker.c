@@ -17,7 +17,7 @@
 
 void trp_share(trp_runtime *runtime, trp_task *task)
 {
-    trp_shared_push(&runtime->shared, task);
+    trp_shared_push(&runtime->shared, task, false);
     trp_call_worker(runtime);
 }
 
@@ -137,6 +137,8 @@ bool trp_check_clock(trp_worker *worker)
     uint64_t now = trp_now();
     adapt_stride(worker, now);
     trp_fire_timers(worker->runtime, now);
+    if (trp_host_is_expected(worker->runtime))
+        trp_let_host_run(worker, now);
     if (trp_latch_is_open(worker->visit.latch) ||
         (worker->visit.deadline && now >= worker->visit.deadline))
         return true;
@@ -148,21 +150,26 @@ bool trp_check_clock(trp_worker *worker)
     /* The oldest local task joins the shared queue, whose head runs next: everyone gets a turn. */
     trp_task *oldest;
     if (trp_deque_steal(&worker->deque, &oldest, 1))
-        trp_shared_push(&worker->runtime->shared, oldest);
+        trp_shared_push(&worker->runtime->shared, oldest, false);
     worker->shared_first = true;
     return true;
 }
 
-bool trp_should_yield(trp_runtime *runtime)
+bool trp_should_yield(trp_runtime *runtime, bool urgent)
 {
     trp_worker *worker = trp_current_worker(runtime);
     if (!worker)
         return false;
-    if (atomic_load(&runtime->next_timer) != TRP_FOREVER)
+    if (atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm))
         trp_fire_timers(runtime, trp_now());
+    if (!urgent && trp_host_is_expected(runtime))
+        trp_let_host_run(worker, trp_now());
     bool yield = trp_latch_is_open(worker->visit.latch) ||
                  (worker->visit.deadline && trp_now() >= worker->visit.deadline);
     if (!yield && holds_up_others(worker)) {
+        if (!urgent && !worker->visit.depth &&
+            atomic_load_explicit(&runtime->shared.has_urgent, memory_order_relaxed))
+            worker->slice_end = 1;
         uint64_t now = trp_now();
         yield = now >= slice_end(worker, now) + LONG_SLICE;
     }

@@ -143,7 +143,7 @@ static const trp_behavior serving = {serve};
 static pthread_t pay_visit(office *place, uint32_t depth, bool delayed)
 {
     visit self = {.office = place, spawn(place->runtime, &serving, NULL), depth, delayed};
-    REQUIRE(trp_run_until(place->runtime, start_visit, &self, &self.done) == TRP_OK);
+    REQUIRE(trp_run_until(place->runtime, start_visit, &self, &self.done, false) == TRP_OK);
     return self.served_on;
 }
 

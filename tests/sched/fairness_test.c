@@ -1,4 +1,5 @@
 /* Each test would wait for ever, and so fails, if the scheduler starved something. */
+#include "sched/queue.h"
 #include "tests/sched/rig.h"
 
 TestSuite(fairness, .timeout = TEST_TIMEOUT);
@@ -91,7 +92,7 @@ Test(fairness, an_idle_worker_takes_what_is_stuck_behind_a_long_handler)
                       .splits = round & 1};
         job.hog = spawn(runtime, &hogging, &job);
         if (round & 2)
-            ASSERT_OK(trp_run_until(runtime, start_errand, &job, &job.done));
+            ASSERT_OK(trp_run_until(runtime, start_errand, &job, &job.done, false));
         else
             start_errand(&job);
         settle(runtime);
@@ -136,9 +137,9 @@ static void send_and_ask(trp_runtime *runtime, trp_actor self, void *state, trp_
         return;
     }
     spin_for(2 * MS);
-    REQUIRE(!trp_should_yield(runtime));
+    REQUIRE(!trp_should_yield(runtime, false));
     REQUIRE(trp_send(runtime, job->bystander, message_of(&job->aside)) == TRP_OK);
-    AWAIT(trp_should_yield(runtime));
+    AWAIT(trp_should_yield(runtime, false));
     REQUIRE(trp_send(runtime, self, message) == TRP_OK);
 }
 
@@ -153,4 +154,17 @@ Test(fairness, a_handler_that_yields_lets_others_go_first)
     settle(runtime);
     cr_assert_eq(job.order.notice.message.kind, 2);
     finish(runtime);
+}
+
+Test(fairness, urgent_tasks_go_ahead_but_starve_nobody)
+{
+    trp_shared_queue queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    trp_task ordinary, urgent[200];
+    trp_shared_push(&queue, &ordinary, false);
+    for (size_t i = 0; i < TRP_COUNTOF(urgent); i++)
+        trp_shared_push(&queue, &urgent[i], true);
+    size_t ahead = 0;
+    for (trp_task *task; (task = trp_shared_pop(&queue)) != &ordinary; ahead++)
+        cr_assert_eq(task, &urgent[ahead]);
+    cr_assert(ahead > 0 && ahead < TRP_COUNTOF(urgent));
 }

@@ -104,6 +104,10 @@ Test(started, an_urgent_run_does_not_wait_out_long_ones)
     for (int i = 0; i < 200; i++) {
         trp_pending_release(count(three, (trp_run_options){.urgent = true}));
         cr_assert_eq(result_of(next_ended(), TRP_OK), 4);
+        trp_run_options options = {sizeof options, .urgent = true};
+        cr_assert_eq(trp_model_run_with(model, &options, (trp_input[]){{NULL, x}, {NULL, three}}, 2,
+                                        NULL, 0, NULL),
+                     TRP_OK);
     }
     for (size_t i = 0; i < 3; i++)
         cancel_and_collect(long_ones[i]);
@@ -141,6 +145,42 @@ Test(started, an_output_may_go_to_an_input_and_is_untouched_by_failure)
     trp_pending_release(count(three, (trp_run_options){.buffers = &three}));
     result_of(next_ended(), TRP_ERR_TYPE);
     cr_assert_eq(state[999], 7);
+}
+
+Test(started, an_output_is_computed_in_a_buffer_that_overlaps_nothing)
+{
+    enum {
+        BATCH = 5000
+    };
+    trp_model *stateful = stateful_model();
+    trp_tensor *index = filled(TRP_I64, 1, (int64_t[]){BATCH}, 1), *gain = scalar(TRP_F32, 2);
+    trp_tensor *state = filled(TRP_F32, 2, (int64_t[]){2, BATCH}, 1), *outputs[2];
+    trp_tensor *y = filled(TRP_F32, 1, (int64_t[]){BATCH}, 0);
+    trp_tensor *next = filled(TRP_F32, 2, (int64_t[]){2, BATCH}, 0);
+    trp_tensor *turned = filled(TRP_F32, 2, (int64_t[]){BATCH, 2}, 0), *half;
+    cr_assert_eq(trp_tensor_wrap(runtime, TRP_F32, 1, (int64_t[]){BATCH},
+                                 (float *)trp_tensor_data(state) + BATCH / 2, &half, NULL),
+                 TRP_OK);
+    trp_input inputs[] = {{NULL, index}, {NULL, state}, {NULL, gain}};
+    trp_run_options options = {sizeof options, .buffers = (trp_tensor *[]){y, next}};
+    cr_assert_eq(trp_model_run_with(stateful, &options, inputs, 3, outputs, 2, NULL), TRP_OK);
+    const float *ys = trp_tensor_data(y), *nexts = trp_tensor_data(next);
+    cr_assert(!outputs[0] && !outputs[1] && ys[BATCH - 1] == 40 && nexts[2 * BATCH - 1] == 41);
+    trp_memory_counters memory = {sizeof memory};
+    cr_assert_eq(trp_runtime_read_memory(runtime, &memory, NULL), TRP_OK);
+    cr_assert_lt(memory.peak, 2 * sizeof(float[BATCH]));
+
+    options.buffers = (trp_tensor *[]){y, turned};
+    cr_assert_eq(trp_model_run_with(stateful, &options, inputs, 3, outputs, 2, NULL),
+                 TRP_ERR_SHAPE);
+    options.buffers = (trp_tensor *[]){half, next};
+    cr_assert_eq(trp_model_run_with(stateful, &options, inputs, 3, outputs, 2, NULL), TRP_OK);
+    cr_assert(nexts[BATCH] == 41 && ((float *)trp_tensor_data(state))[BATCH] == 40);
+
+    trp_tensor *tensors[] = {index, gain, state, y, next, turned, half};
+    for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++)
+        trp_tensor_release(tensors[i]);
+    trp_model_release(stateful);
 }
 
 Test(started, a_run_that_waits_for_memory_sees_its_deadline)

@@ -79,12 +79,11 @@ typedef struct trp_run_options {
     size_t size;         /* sizeof(trp_run_options) */
     uint64_t timeout_ns; /* Seen between launches: the run then fails with TRP_ERR_TIMEOUT. */
     uint64_t tag; /* Yours: it names the run in a trace, and comes back with a started run. */
-    /* An urgent run goes ahead of others in queues. If it was started with trp_model_start, they
-     * also pause for it between launches. */
+    /* An urgent run goes ahead of others in queues, and they pause for it between launches. */
     bool urgent;
-    /* NULL, or for each output a tensor of yours to write it to, or NULL. It must
-     * have the output's type and shape, and may be one of the inputs. That output is then returned
-     * as NULL. After a failure, none of them has been written. */
+    /* NULL, or for each output a tensor of yours to write it to, or NULL. It must have the output's
+     * type and shape, and may be one of the inputs. That output is then returned as NULL. After a
+     * failure, those that overlap an input are untouched, and the others may hold anything. */
     trp_tensor *const *buffers;
 } trp_run_options;
 
