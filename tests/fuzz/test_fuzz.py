@@ -42,7 +42,9 @@ def objects(tmp_path_factory):
 )
 def test_fuzz(objects, target, seeds, trials, tmp_path):
     libraries = ["-lprotobuf-nanopb", "-lcjson", "-lm"]
-    build = [*CLANG, ROOT / f"tests/fuzz/{target}.c", *objects, *libraries, "-o", target]
+    names = [target, "mutate"] if target == "run" else [target]
+    sources = [ROOT / f"tests/fuzz/{name}.c" for name in names]
+    build = [*CLANG, *sources, *objects, *libraries, "-o", target]
     subprocess.run(build, cwd=tmp_path, check=True)
     (tmp_path / "troupe-cpu.so").symlink_to(BUILD / "plugins/cpu/.libs/troupe-cpu.so")
     (tmp_path / "corpus").mkdir()
