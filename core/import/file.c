@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -104,22 +106,40 @@ const char *trp_guess_file_kind(trp_bytes bytes)
     return looks_like_text(bytes) ? "text" : NULL;
 }
 
-void trp_write_file(trp_region *region, const char *path, const trp_bytes *parts, size_t count)
+/* Returns 0 or an errno. */
+static int write_parts(const char *path, const char *mode, const trp_bytes *parts, size_t count)
 {
-    const char *draft = trp_region_printf(region, "%s.%d.part", path, (int)gettid());
-    FILE *file = fopen(draft, "wbxe");
+    FILE *file = fopen(path, mode);
     if (!file)
-        raise_errno(region, "", errno);
+        return errno;
     int failure = 0;
     for (size_t i = 0; i < count && !failure; i++)
         if (parts[i].size && fwrite(parts[i].data, parts[i].size, 1, file) != 1)
             failure = errno;
-    if (fclose(file) != 0 && !failure)
-        failure = errno;
+    return fclose(file) != 0 && !failure ? errno : failure;
+}
+
+static int replace(trp_region *region, const char *path, const trp_bytes *parts, size_t count)
+{
+    const char *draft = trp_region_printf(region, "%s.%d.part", path, (int)gettid());
+    /* A killed process leaves its draft, and in a container the next one has the same number. */
+    unlink(draft);
+    int failure = write_parts(draft, "wbxe", parts, count);
     if (!failure && rename(draft, path) != 0)
         failure = errno;
-    if (failure) {
+    if (failure)
         unlink(draft);
+    return failure;
+}
+
+void trp_write_file(trp_region *region, const char *path, const trp_bytes *parts, size_t count)
+{
+    /* A rename would put a plain file in the place of a pipe, a device or a link. */
+    struct stat about;
+    char target[PATH_MAX];
+    int failure = stat(path, &about) == 0 && !S_ISREG(about.st_mode)
+                      ? write_parts(path, "wbe", parts, count)
+                      : replace(region, realpath(path, target) ? target : path, parts, count);
+    if (failure)
         raise_errno(region, "", failure);
-    }
 }

@@ -24,5 +24,6 @@ const char *trp_parent_dir(trp_region *region, const char *path);
 /* Such as "a Git LFS pointer", for a file that failed to read. NULL if it is nothing known. */
 const char *trp_guess_file_kind(trp_bytes bytes);
 
-/* Replaces the file with the parts, end to end, or leaves it as it was. */
+/* Replaces the file with the parts, end to end, or leaves it as it was. Links are followed, and a
+ * pipe or device is written to. */
 void trp_write_file(trp_region *region, const char *path, const trp_bytes *parts, size_t count);

@@ -4,9 +4,12 @@
 #include "tensor/dtype.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 READER_SUITE(tensor_file);
 
@@ -108,4 +111,33 @@ Test(tensor_file, a_failed_write_leaves_the_old_file_and_nothing_else)
     for (struct dirent *entry; (entry = readdir(folder));)
         cr_expect(*entry->d_name == '.' || strcmp(entry->d_name, "out") == 0, "%s", entry->d_name);
     closedir(folder);
+}
+
+static void write_seven(const char *path)
+{
+    trp_literal literal = {TRP_U8, 0, NULL, "\7", 1};
+    ASSERT_OK(trp_write_tensor_file(&scratch, path, TRP_FORMAT_PB,
+                                    &(trp_initializer){"y", &literal}, &error));
+}
+
+Test(tensor_file, writes_through_a_link_and_over_a_stale_draft)
+{
+    const char *target = save("target", BYTES("old")), *link = scratch_path("link");
+    save(trp_region_printf(&scratch, "target.%d.part", (int)gettid()), BYTES("stale"));
+    cr_assert_eq(symlink(target, link), 0);
+    write_seven(link);
+    ASSERT_OK(trp_read_tensor_file(&scratch, target, &tensor, &error));
+    expect_tensor(TRP_U8, "[]", BYTES("\7"));
+}
+
+Test(tensor_file, writes_into_a_pipe)
+{
+    const char *path = scratch_path("pipe");
+    cr_assert_eq(mkfifo(path, 0600), 0);
+    int reader = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    write_seven(path);
+    char bytes[64];
+    ssize_t size = read(reader, bytes, sizeof bytes);
+    cr_expect(size > 1 && bytes[size - 1] == 7);
+    close(reader);
 }
