@@ -87,6 +87,35 @@ Test(builder, passes_each_kind_of_attribute)
     expect_result((float[]){-4, 9}, ARRAY(float, -2, -2, 50));
 }
 
+Test(builder, copies_a_list_of_strings)
+{
+    char activations[2][8] = {"Relu", "Tanh"};
+    trp_builder *b = begin();
+    trp_builder_constant(b, "axis", TRP_I64, "1", (int64_t[]){0});
+    trp_builder_constant(b, "w", TRP_F32, "2, 1, 2", (float[]){1, 1, 100, 100});
+    trp_builder_constant(b, "r", TRP_F32, "2, 1, 1", (float[]){0, 0});
+    trp_builder_node(b, "Unsqueeze", "x, axis", "steps");
+    trp_builder_node(b, "RNN", "steps, w, r", "y");
+    trp_builder_int(b, "hidden_size", 1);
+    trp_builder_string(b, "direction", "bidirectional");
+    trp_builder_strings(b, "activations", (const char *[]){activations[0], activations[1]}, 2);
+    memset(activations, 0, sizeof activations);
+    ASSERT_OK(finish(b));
+    expect_result((float[]){2, 3}, ARRAY(float, 5, 1));
+}
+
+Test(builder, discarding_frees_everything)
+{
+    size_t before = heap.live;
+    trp_builder *b = begin();
+    trp_builder_constant(b, "w", TRP_F32, "2, 300", (float[600]){0});
+    trp_builder_node(b, "If", "x", "y");
+    trp_builder_begin_graph(b, "then_branch");
+    cr_expect_gt(heap.live, before);
+    trp_builder_discard(b);
+    cr_expect_eq(heap.live, before);
+}
+
 Test(builder, builds_a_loop_body)
 {
     trp_builder *b = begin();

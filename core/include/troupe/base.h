@@ -59,7 +59,8 @@ typedef enum trp_dtype {
 
 #define TRP_MAX_RANK 16
 
-/* Where a runtime gets all of its memory. Both functions are called from any thread. */
+/* Where a runtime gets its memory; docs/limits.md lists what other libraries take for themselves.
+ * Both functions are called from any thread, until trp_runtime_destroy returns. */
 typedef struct trp_allocator {
     /* `alignment` is a power of two and `size` is not 0. Returns NULL on failure. */
     void *(*allocate)(void *context, size_t size, size_t alignment);

@@ -6,7 +6,8 @@
 
 typedef struct trp_model trp_model;
 
-/* Adds a folder to search for plugins, after the install folder. Threads: any. */
+/* Adds a folder to search for plugins, after the install folder. `dir` is copied.
+ * Threads: any. */
 TRP_API TRP_MUST_USE trp_status trp_runtime_add_plugin_dir(trp_runtime *runtime, const char *dir,
                                                            trp_error *error);
 
@@ -33,7 +34,7 @@ typedef struct trp_model_options {
  * memory, is not touched after the call returns.
  *
  * Threads:   any.
- * Ownership: release the model before its runtime is destroyed. */
+ * Ownership: the options are not kept. Release the model before its runtime is destroyed. */
 TRP_API TRP_MUST_USE trp_status trp_model_load(trp_runtime *runtime, const char *path,
                                                const trp_model_options *options, trp_model **out,
                                                trp_error *error);
@@ -41,7 +42,7 @@ TRP_API TRP_MUST_USE trp_status trp_model_load_memory(trp_runtime *runtime, cons
                                                       size_t size, const trp_model_options *options,
                                                       trp_model **out, trp_error *error);
 
-/* Accepts NULL. Runs in flight finish first, and their outputs stay valid. Threads: any. */
+/* Accepts NULL. It does not wait: runs in flight go on, and outputs stay valid. Threads: any. */
 TRP_API void trp_model_release(trp_model *model);
 
 /* An input or output, as the model declares it. Valid until the model is released. */
@@ -69,7 +70,8 @@ typedef struct trp_input {
  *
  * Threads:   any, and any number at once on one model.
  * Ownership: inputs are only read. `outputs` receives the model's first `output_count` outputs,
- *            which you release; after a failure they are all NULL. */
+ *            which you release before the runtime is destroyed. After a failure they are all
+ *            NULL. */
 TRP_API TRP_MUST_USE trp_status trp_model_run(trp_model *model, const trp_input *inputs,
                                               size_t input_count, trp_tensor **outputs,
                                               size_t output_count, trp_error *error);

@@ -40,7 +40,8 @@ TRP_API trp_status trp_runtime_drain(trp_runtime *runtime, uint64_t timeout_ns);
 /* Lets running handlers and offloaded work return, stops every actor with TRP_ERR_CANCELLED and
  * releases every undelivered message. Accepts NULL. In the child of a fork it does nothing.
  *
- * Threads: not a handler or a tile, and no other thread of yours may still be using `runtime`. */
+ * Threads:   not a handler or a tile, and no other thread of yours may still be using `runtime`.
+ * Ownership: first release its models, tensors, builders, streams, queues and ended runs. */
 TRP_API void trp_runtime_destroy(trp_runtime *runtime);
 
 /* The most handlers and tiles that run at once. At least 1. */

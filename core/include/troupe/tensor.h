@@ -7,7 +7,8 @@
 typedef struct trp_runtime trp_runtime;
 typedef struct trp_tensor trp_tensor;
 
-/* "float32", "int64" and so on; NULL and 0 for a number that is no trp_dtype. */
+/* "float32", "int64" and so on; NULL and 0 for a number that is no trp_dtype. The text is static.
+ * Threads: any. */
 TRP_API const char *trp_dtype_name(trp_dtype dtype);
 TRP_API size_t trp_dtype_size(trp_dtype dtype);
 
