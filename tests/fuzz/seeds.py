@@ -1,8 +1,8 @@
 """Valid files that between them use every part of each format."""
 
 import io
+import itertools
 import json
-import re
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -10,7 +10,9 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from tests.compile.random_control import random_control_model
 from tests.compile.random_dataflow import RandomDataflow
+from tests.docs.manual import listings
 from tests.models.troupe import ROOT
+from tests.ops.nodes import MAKERS, Dice
 from tests.tools.traces import branching_request
 
 
@@ -45,7 +47,7 @@ def onnx_seeds() -> list[bytes]:
 
 
 def json_seeds() -> list[bytes]:
-    documented = re.findall("```json\n(.*?)```", (ROOT / "docs/json.md").read_text(), re.DOTALL)
+    documented = listings(ROOT / "docs/json.md", "json")
     tensor = {"type": "int64", "shape": [2], "data": [2**63 - 1, -1e3]}
     attributes = {"a": [1, 2.5], "b": 'é"', "c": True, "d": tensor}
     node = {"op": "Op", "domain": "d", "opset": 2, "outputs": ["y", None], "attributes": attributes}
@@ -69,6 +71,8 @@ def npy_seeds() -> list[bytes]:
 def runnable_seeds() -> list[bytes]:
     models = [random_control_model(seed) for seed in range(60)]
     models += [graph.model(graph.outputs) for graph in map(RandomDataflow, range(60))]
+    for make, seed in itertools.product(MAKERS.values(), range(12)):
+        models.append(make(Dice(seed)).model((0, 1, 9)[seed % 3], symbolic=seed % 4 == 0))
     return [model.SerializeToString() for model in models if model.ByteSize() < 8000]
 
 

@@ -79,6 +79,12 @@ def test_library_never_prints_exits_or_aborts(prefix):
         assert [name for name in needed if forbidden.match(name)] == [], library.name
 
 
+def test_each_command_has_a_man_page_that_formats_cleanly(prefix):
+    for command in (prefix / "bin").iterdir():
+        page = prefix / "share" / "man" / "man1" / f"{command.name}.1"
+        assert output_of("groff", "-man", "-ww", "-z", page, stderr=subprocess.STDOUT) == ""
+
+
 def test_library_has_a_versioned_soname(prefix):
     assert "[libtroupe.so.0]" in output_of("readelf", "-d", prefix / "lib" / "libtroupe.so")
 

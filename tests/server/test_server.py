@@ -13,9 +13,10 @@ import pytest
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+from tests.docs.manual import listings
 from tests.models.inputs import sentences
 from tests.models.reference import assert_agree, reference_session
-from tests.models.troupe import BUILD, DTYPE_NUMBERS
+from tests.models.troupe import BUILD, DTYPE_NUMBERS, ROOT
 from tests.models.zoo import model_path
 
 SERVER = BUILD / "examples" / "server" / "server"
@@ -271,3 +272,11 @@ def test_a_wrong_call_does_not_start(arguments, status):
     result = subprocess.run([SERVER, *arguments], capture_output=True, text=True, timeout=60)
     assert result.returncode == status
     assert ("Usage" if status == 2 else "none") in result.stderr
+
+
+def test_the_client_in_the_manual(capsys):
+    [code] = listings(ROOT / "docs/server.md", "python")
+    assert code.count("localhost:8000") == 1
+    with serving(f"digits={ROOT}/examples/digits.onnx") as started:
+        exec(code.replace("localhost:8000", f"{LOOPBACK}:{started.port}"), {})
+    assert json.loads(capsys.readouterr().out)[0] in range(10)

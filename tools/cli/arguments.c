@@ -116,7 +116,7 @@ static void print_command_help(trp_region *region, const command_row *command)
            command->summary);
     for (const option_row *row = options; row < options + TRP_COUNTOF(options); row++) {
         if (row->commands & command->bit)
-            printf("  %3s --%-20s %s\n",
+            printf("  %3s --%-22s %s\n",
                    row->code < FIRST_LONG_ONLY ? trp_region_printf(region, "-%c,", row->code) : "",
                    trp_region_printf(region, "%s %s", row->name, row->value ? row->value : ""),
                    row->help);
