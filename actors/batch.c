@@ -19,6 +19,7 @@ char *trp_block_address(trp_memory_block *block)
 static void discard(trp_memory_block *block)
 {
     const device_block *held = (device_block *)block->data;
+    trp_trace_block_given(block);
     held->device->table.memory.free(held->device->state, held->address);
     trp_free(held->device->heap, block);
 }
@@ -51,11 +52,12 @@ trp_status trp_reserve_on_device(trp_frame_actor *actor, trp_memory_block **bloc
     device_block *made = (device_block *)larger->data;
     made->device = device;
     status = device->table.memory.allocate(device->state, capacity, NULL, &made->address, error);
-    if (status == TRP_OK)
-        *block = larger;
-    else
+    if (status != TRP_OK) {
         trp_free(device->heap, larger);
-    return status;
+        return status;
+    }
+    trp_trace_block_taken(frame, *block = larger);
+    return TRP_OK;
 }
 
 trp_status trp_open_batch(trp_frame_actor *actor, const trp_step *step, trp_error *error)

@@ -219,11 +219,12 @@ static bool set_up(trp_frame *frame)
 {
     atomic_store_explicit(&frame->status, TRP_OK, memory_order_relaxed);
     trp_memory_resume(frame->engine->memory, &frame->holding, !frame->claim.counted);
-    trp_trace_run_admitted(frame);
-    if (trp_frame_must_stop(frame))
-        return false;
-    if (frame->run->called && (!frame->run->began || frame->claim.waiting_since))
+    bool stops = trp_frame_must_stop(frame);
+    if (!stops && frame->run->called && (!frame->run->began || frame->claim.waiting_since))
         frame->run->began = trp_now();
+    trp_trace_run_admitted(frame);
+    if (stops)
+        return false;
     trp_memory_block **arena = &frame->blocks[frame->plan->block_count];
     trp_error error;
     if (trp_frame_reserve(frame, arena, frame->sizing->arena_bytes, 0, &error) != TRP_OK) {

@@ -46,7 +46,7 @@ void trp_trace_launch(trp_frame *frame, const trp_kernel *kernel, uint64_t began
         return;
     event->launch.label = *label;
     event->launch.device_time = device_time;
-    trp_close_event(runtime);
+    trp_close_event(runtime, event, NULL);
 }
 
 static trp_status call_hook(trp_frame *frame, const trp_kernel *kernel, const trp_call *call)

@@ -13,6 +13,7 @@
 
 #define TICK (50 * TRP_MILLISECOND)
 #define MOST_UNWRITTEN_BYTES ((size_t)64 << 20)
+#define MOST_STOCKED_BYTES ((size_t)64 << 20)
 #define DEFAULT_MOST_SAVES 8
 #define TIME_BETWEEN_SAVES (1000 * TRP_MILLISECOND)
 /* A run ends inside a handler, whose slice is recorded a little later. */
@@ -33,26 +34,33 @@ typedef struct recorder {
     char path[PATH_MAX];
     uint64_t origin;
     trp_history history, outgoing;
-    uint64_t save_due, next_save; /* save_due is 0 unless a slow run is in the history. */
+    trp_page_stock stock;
+    uint64_t next_save;
     size_t saves;
     trp_notice tick, job;
 } recorder;
 
-static void keep(void *context, const trp_event *event)
+static void keep(void *context, const char *events, size_t size)
 {
     recorder *self = context;
-    const trp_trace_options *options = &self->options;
-    bool is_stale = event->began < self->origin ||
-                    (event->kind == TRP_EVENT_LAUNCH &&
-                     event->launch.label.recording != atomic_load(&self->tracer.recording));
-    if (is_stale)
-        return;
-    trp_history_add(&self->history, self->heap, event,
-                    options->keep_bytes ? options->keep_bytes : MOST_UNWRITTEN_BYTES,
-                    options->keep_bytes > 0);
-    if (event->kind == TRP_EVENT_RUN && options->slow_run_ns && !self->save_due &&
-        event->ended - event->began > options->slow_run_ns && self->saves < options->most_saves)
-        self->save_due = TRP_MAX(event->ended + TIME_BEFORE_SAVE, self->next_save);
+    size_t bytes = self->options.keep_bytes;
+    trp_history_add(&self->history, &self->stock, events, size,
+                    bytes ? bytes : MOST_UNWRITTEN_BYTES, bytes > 0);
+}
+
+/* When the history is to be saved, or TRP_FOREVER. */
+static uint64_t save_time(const recorder *self)
+{
+    uint64_t ended = atomic_load(&self->tracer.slow_run_ended);
+    return ended && self->saves < self->options.most_saves
+               ? TRP_MAX(ended + TIME_BEFORE_SAVE, self->next_save)
+               : TRP_FOREVER;
+}
+
+static int open_writer(recorder *self, trp_trace_writer *writer, const char *path, uint64_t origin)
+{
+    return trp_writer_open(writer, path, origin, atomic_load(&self->tracer.recording),
+                           trp_runtime_workers(self->runtime));
 }
 
 static void drain_rings(recorder *self)
@@ -63,14 +71,13 @@ static void drain_rings(recorder *self)
     }
 }
 
-static void save(recorder *self, const trp_history *history, size_t number)
+static void save(recorder *self, trp_history *history, size_t number)
 {
     const char *base = strrchr(self->path, '/'), *dot = strrchr(base ? base : self->path, '.');
     int stem = (int)(dot ? (size_t)(dot - self->path) : strlen(self->path));
     char path[sizeof self->path + 32];
     snprintf(path, sizeof path, "%.*s.%zu%s", stem, self->path, number, self->path + stem);
-    int failure =
-        trp_writer_open(&self->save_writer, path, self->origin, trp_runtime_workers(self->runtime));
+    int failure = open_writer(self, &self->save_writer, path, self->origin);
     if (!failure) {
         trp_writer_add(&self->save_writer, history);
         failure = trp_writer_close(&self->save_writer);
@@ -90,7 +97,9 @@ static void write_outgoing(recorder *self)
         save(self, &history, number);
     else if (history.first)
         trp_writer_add(&self->writer, &history);
-    trp_history_release(&history, self->heap);
+    pthread_mutex_lock(&self->lock);
+    trp_history_clear(&history, &self->stock);
+    pthread_mutex_unlock(&self->lock);
 }
 
 static void write_job(trp_notice *job)
@@ -102,13 +111,13 @@ static void write_job(trp_notice *job)
     pthread_mutex_unlock(&port->lock);
 }
 
-static void hand_over(recorder *self)
+/* The rings hold nothing from before `now`. */
+static void hand_over(recorder *self, uint64_t now)
 {
     if (self->options.keep_bytes) {
-        uint64_t now = trp_now();
-        if (!self->save_due || now < self->save_due)
+        if (now < save_time(self))
             return;
-        self->save_due = 0;
+        atomic_store(&self->tracer.slow_run_ended, 0);
         self->next_save = now + TIME_BETWEEN_SAVES;
         self->saves++;
     }
@@ -130,9 +139,10 @@ static void receive(trp_runtime *runtime, trp_actor actor, void *state, trp_mess
     self->tick_is_out &= message != &self->tick.message;
     self->job_is_out &= message != &self->job.message;
     if (self->is_recording && message != &self->job.message) {
+        uint64_t now = trp_now();
         drain_rings(self);
         if (!self->job_is_out && !self->outgoing.first)
-            hand_over(self);
+            hand_over(self, now);
         if (!self->job_is_out && self->outgoing.first)
             self->job_is_out = trp_offload(runtime, write_job, actor, &self->job) == TRP_OK;
         set_tick(self);
@@ -151,10 +161,11 @@ static trp_status stop(recorder *self, trp_error *error)
     self->is_recording = false;
     pthread_mutex_unlock(&self->lock);
     write_outgoing(self);
-    if (self->save_due)
+    if (save_time(self) != TRP_FOREVER)
         save(self, &self->history, ++self->saves);
     trp_writer_add(&self->writer, &self->history);
-    trp_history_release(&self->history, self->heap);
+    trp_history_clear(&self->history, &self->stock);
+    trp_stock_release(&self->stock);
     trp_labels_reset(&self->tracer.labels, 0);
     int failure = trp_writer_close(&self->writer);
     if (failure || self->save_failure)
@@ -183,7 +194,7 @@ static trp_status create(trp_runtime *runtime, trp_trace_port *port, trp_error *
         return trp_fail_nomem(error);
     memset(self, 0, sizeof *self);
     self->runtime = runtime;
-    self->heap = self->tracer.labels.region.heap = heap;
+    self->heap = self->stock.heap = self->tracer.labels.region.heap = heap;
     pthread_mutex_init(&self->lock, NULL);
     pthread_mutex_init(&self->tracer.outside_lock, NULL);
     pthread_mutex_init(&self->tracer.labels.lock, NULL);
@@ -196,7 +207,7 @@ static trp_status create(trp_runtime *runtime, trp_trace_port *port, trp_error *
         return trp_fail(error, status, "cannot start the recorder: %s", trp_status_name(status));
     }
     for (size_t i = 0; i < count; i++)
-        memset(&rings[i], 0, offsetof(trp_ring_buffer, events));
+        memset(&rings[i], 0, offsetof(trp_ring_buffer, bytes));
     port->tracer = &self->tracer;
     port->destroy = destroy;
     return TRP_OK;
@@ -206,21 +217,26 @@ static trp_status create(trp_runtime *runtime, trp_trace_port *port, trp_error *
 static trp_status start(recorder *self, const trp_trace_options *options, trp_error *error)
 {
     trp_tracer *tracer = &self->tracer;
+    uint32_t recording = atomic_fetch_add(&tracer->recording, 1) + 1;
+    trp_stock_fill(&self->stock, TRP_MIN(options->keep_bytes, MOST_STOCKED_BYTES));
     uint64_t origin = trp_now();
-    int failure =
-        trp_writer_open(&self->writer, options->path, origin, trp_runtime_workers(self->runtime));
-    if (failure)
+    int failure = open_writer(self, &self->writer, options->path, origin);
+    if (failure) {
+        trp_stock_release(&self->stock);
         return trp_fail(error, TRP_ERR_IO, "cannot write the trace '%s': %s", options->path,
                         strerror(failure));
+    }
     self->save_failure = 0;
-    trp_labels_reset(&tracer->labels, atomic_fetch_add(&tracer->recording, 1) + 1);
+    trp_labels_reset(&tracer->labels, recording);
+    atomic_store(&tracer->slow_run_ns, options->slow_run_ns ? options->slow_run_ns : TRP_FOREVER);
+    atomic_store(&tracer->slow_run_ended, 0);
     atomic_store(&tracer->block_bytes, 0);
     pthread_mutex_lock(&self->lock);
     self->is_recording = true;
     self->options = *options;
     trp_copy_text(self->path, sizeof self->path, options->path);
     self->origin = origin;
-    self->save_due = self->next_save = self->saves = 0;
+    self->next_save = self->saves = 0;
     set_tick(self);
     pthread_mutex_unlock(&self->lock);
     atomic_store(&trp_trace_port_of(self->runtime)->active, tracer);

@@ -31,18 +31,45 @@ void trp_trace_run_started(trp_frame *frame)
     frame->run->traced = tracer && frame->model_name ? trp_new_run(tracer) : 0;
 }
 
+static void record_block(trp_runtime *runtime, const trp_memory_block *block, uint64_t total,
+                         const trp_frame *taker, uint64_t now)
+{
+    trp_event *event =
+        trp_open_event(runtime, taker ? TRP_EVENT_BLOCK_TAKEN : TRP_EVENT_BLOCK_GIVEN,
+                       taker ? taker->run->traced : 0, now, now);
+    if (!event)
+        return;
+    event->memory.id = block->traced;
+    event->memory.bytes = block->capacity;
+    event->memory.total = total;
+    trp_close_event(runtime, event, taker ? owner_of(taker) : NULL);
+}
+
+static void record_taking(trp_tracer *tracer, const trp_frame *frame, trp_memory_block *block,
+                          uint64_t now)
+{
+    block->traced_by = frame->engine->runtime;
+    block->recording = atomic_load(&tracer->recording);
+    block->traced = atomic_fetch_add_explicit(&tracer->blocks, 1, memory_order_relaxed);
+    uint64_t total = atomic_fetch_add(&tracer->block_bytes, block->capacity) + block->capacity;
+    record_block(block->traced_by, block, total, frame, now);
+}
+
 void trp_trace_run_admitted(trp_frame *frame)
 {
-    if (!trp_tracing(frame->engine->runtime))
+    trp_tracer *tracer = trp_tracing(frame->engine->runtime);
+    if (!tracer)
         return;
+    uint64_t now = frame->run->began ? frame->run->began : trp_recent_edge();
     if (frame->claim.counted && frame->claim.waiting_since)
         trp_record(frame->engine->runtime,
-                   &(trp_event){frame->claim.waiting_since, trp_now(), .run = frame->run->traced,
-                                .kind = TRP_EVENT_MEMORY_WAIT,
-                                .memory.bytes = frame->claim.reserved});
+                   &(trp_event){TRP_EVENT_MEMORY_WAIT, .run = frame->run->traced,
+                                .began = frame->claim.waiting_since, .ended = trp_now(),
+                                .memory.bytes = frame->claim.reserved},
+                   NULL);
     for (size_t i = 0; i < frame->holding.count; i++)
-        if (frame->blocks[i] && !frame->blocks[i]->discard)
-            trp_trace_block_taken(frame, frame->blocks[i]);
+        if (frame->blocks[i])
+            record_taking(tracer, frame, frame->blocks[i], now);
 }
 
 void trp_trace_frame_resting(trp_frame *frame)
@@ -50,7 +77,7 @@ void trp_trace_frame_resting(trp_frame *frame)
     if (!trp_tracing(frame->engine->runtime))
         return;
     for (size_t i = 0; i < frame->holding.count; i++)
-        if (frame->blocks[i] && !frame->blocks[i]->discard)
+        if (frame->blocks[i])
             trp_trace_block_given(frame->blocks[i]);
 }
 
@@ -60,37 +87,16 @@ void trp_trace_run_ended(const trp_model *model, const trp_run *run, uint64_t no
     trp_tracer *tracer = trp_tracing(model->engine->runtime);
     if (!tracer)
         return;
-    trp_event event = {run->called, now, .run = run->traced ? run->traced : trp_new_run(tracer),
-                       .kind = TRP_EVENT_RUN, .request = {run->tag, status}};
-    trp_copy_text(event.name, sizeof event.name, model->name);
-    trp_record(model->engine->runtime, &event);
-}
-
-static void record_block(trp_runtime *runtime, trp_event_kind kind, const trp_memory_block *block,
-                         uint64_t total, const trp_frame *owner)
-{
-    uint64_t now = trp_recent_edge();
-    trp_event *event = trp_open_event(runtime, kind, owner ? owner->run->traced : 0, now, now);
-    if (!event)
-        return;
-    event->memory.id = block->traced;
-    event->memory.bytes = block->capacity;
-    event->memory.total = total;
-    trp_copy_text(event->name, sizeof event->name, owner ? owner_of(owner) : NULL);
-    trp_close_event(runtime);
+    trp_event event = {TRP_EVENT_RUN, .run = run->traced ? run->traced : trp_new_run(tracer),
+                       .began = run->called, .ended = now, .request = {run->tag, status}};
+    trp_record_run(model->engine->runtime, &event, model->name);
 }
 
 void trp_trace_block_taken(trp_frame *frame, trp_memory_block *block)
 {
-    trp_runtime *runtime = frame->engine->runtime;
-    trp_tracer *tracer = trp_tracing(runtime);
-    if (!tracer)
-        return;
-    block->traced_by = runtime;
-    block->recording = atomic_load(&tracer->recording);
-    block->traced = atomic_fetch_add_explicit(&tracer->blocks, 1, memory_order_relaxed);
-    uint64_t total = atomic_fetch_add(&tracer->block_bytes, block->capacity) + block->capacity;
-    record_block(runtime, TRP_EVENT_BLOCK_TAKEN, block, total, frame);
+    trp_tracer *tracer = trp_tracing(frame->engine->runtime);
+    if (tracer)
+        record_taking(tracer, frame, block, trp_recent_edge());
 }
 
 void trp_trace_block_given(trp_memory_block *block)
@@ -101,7 +107,7 @@ void trp_trace_block_given(trp_memory_block *block)
         return;
     block->traced_by = NULL;
     uint64_t total = atomic_fetch_sub(&tracer->block_bytes, block->capacity) - block->capacity;
-    record_block(runtime, TRP_EVENT_BLOCK_GIVEN, block, total, NULL);
+    record_block(runtime, block, total, NULL, trp_recent_edge());
 }
 
 void trp_trace_branch(trp_frame_actor *actor, bool then)
@@ -111,6 +117,5 @@ void trp_trace_branch(trp_frame_actor *actor, bool then)
         return;
     trp_event event = {.run = actor->frame->run->traced,
                        .kind = then ? TRP_EVENT_THEN : TRP_EVENT_ELSE};
-    trp_copy_text(event.name, sizeof event.name, trp_frame_actor_name(actor));
-    trp_record_moment(runtime, event);
+    trp_record_moment(runtime, event, trp_frame_actor_name(actor));
 }

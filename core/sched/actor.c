@@ -93,11 +93,11 @@ __attribute__((noinline)) static void receive_traced(trp_runtime *runtime, trp_s
     };
     const char *kind = behavior->kind ? behavior->kind : "actor";
     trp_copy_text(event.handler.actor_kind, sizeof event.handler.actor_kind, kind);
-    trp_copy_text(event.name, sizeof event.name,
-                  behavior->name ? behavior->name(slot->state) : kind);
+    char name[TRP_NAME_CAPACITY]; /* The handler may free the original. */
+    trp_copy_text(name, sizeof name, behavior->name ? behavior->name(slot->state) : kind);
     uint32_t outer_run = trp_begin_slice(&event);
     behavior->receive(runtime, slot->name, slot->state, message);
-    trp_end_slice(runtime, &event, outer_run);
+    trp_end_slice(runtime, &event, name, outer_run);
 }
 
 static void receive(trp_worker *worker, trp_slot *slot, trp_message *message)

@@ -186,7 +186,7 @@ void *trp_thread_main(void *context)
         }
         if (trp_tracing(runtime))
             trp_record_moment(runtime,
-                              (trp_event){.tid = worker->index + 1, .kind = TRP_EVENT_SLEEP});
+                              (trp_event){.tid = worker->index + 1, .kind = TRP_EVENT_SLEEP}, NULL);
     }
     return NULL;
 }

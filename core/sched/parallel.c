@@ -120,7 +120,7 @@ static void eat_ranges(diner *self, uint32_t rank)
     }
     if (self->is_traced) {
         self->event.share.count = self->tiles_eaten;
-        trp_end_slice(self->worker->runtime, &self->event, self->outer_run);
+        trp_end_slice(self->worker->runtime, &self->event, NULL, self->outer_run);
     }
 }
 

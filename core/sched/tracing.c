@@ -59,24 +59,27 @@ trp_event *trp_open_event(trp_runtime *runtime, trp_event_kind kind, uint32_t ru
         event->ended = ended;
         event->tid = tid_of(worker);
         event->run = run;
-        event->kind = kind;
+        event->kind = (uint16_t)kind;
     } else if (!worker) {
         pthread_mutex_unlock(&tracer->outside_lock);
     }
     return event;
 }
 
-void trp_close_event(trp_runtime *runtime)
+void trp_close_event(trp_runtime *runtime, trp_event *event, const char *name)
 {
+    size_t size = trp_event_size(event->kind);
+    if (name)
+        size += trp_copy_text((char *)event + size, TRP_NAME_CAPACITY, name) + 1;
     trp_worker *worker = trp_current_worker(runtime);
-    bool filling = trp_ring_publish(ring_of(runtime, worker));
+    bool filling = trp_ring_publish(ring_of(runtime, worker), event, size);
     if (!worker)
         pthread_mutex_unlock(&runtime->trace.tracer->outside_lock);
     if (filling)
         call_recorder(runtime, runtime->trace.tracer);
 }
 
-void trp_record(trp_runtime *runtime, const trp_event *event)
+void trp_record(trp_runtime *runtime, const trp_event *event, const char *name)
 {
     trp_event *place = trp_open_event(runtime, event->kind, event->run, event->began, event->ended);
     if (!place)
@@ -84,13 +87,21 @@ void trp_record(trp_runtime *runtime, const trp_event *event)
     uint32_t tid = event->tid ? event->tid : place->tid;
     *place = *event;
     place->tid = tid;
-    trp_close_event(runtime);
+    trp_close_event(runtime, place, name);
 }
 
-void trp_record_moment(trp_runtime *runtime, trp_event event)
+void trp_record_run(trp_runtime *runtime, const trp_event *event, const char *name)
+{
+    trp_record(runtime, event, name);
+    trp_tracer *tracer = trp_tracing(runtime);
+    if (tracer && event->ended - event->began > atomic_load(&tracer->slow_run_ns))
+        atomic_compare_exchange_strong(&tracer->slow_run_ended, &(uint64_t){0}, event->ended);
+}
+
+void trp_record_moment(trp_runtime *runtime, trp_event event, const char *name)
 {
     event.began = event.ended = trp_recent_edge();
-    trp_record(runtime, &event);
+    trp_record(runtime, &event, name);
 }
 
 uint64_t trp_new_edge(void)
@@ -165,7 +176,7 @@ uint32_t trp_begin_slice(trp_event *event)
     return trp_set_traced_run(event->run);
 }
 
-void trp_end_slice(trp_runtime *runtime, trp_event *event, uint32_t outer_run)
+void trp_end_slice(trp_runtime *runtime, trp_event *event, const char *name, uint32_t outer_run)
 {
     event->ended = trp_new_edge();
     /* Only the outermost slice takes the blame, so that nothing is counted twice. */
@@ -174,7 +185,7 @@ void trp_end_slice(trp_runtime *runtime, trp_event *event, uint32_t outer_run)
         event->off_cpu_us = (uint32_t)(TRP_MIN(absence, length) / TRP_MICROSECOND);
     }
     thread.run = outer_run;
-    trp_record(runtime, event);
+    trp_record(runtime, event, name);
 }
 
 trp_status trp_send_traced(trp_runtime *runtime, trp_actor to, trp_message *message,
@@ -191,8 +202,7 @@ void trp_trace_end_request(trp_runtime *runtime, const trp_traced_request *reque
 {
     if (!request->id)
         return;
-    trp_event event = {request->began, trp_now(), .run = request->id, .kind = TRP_EVENT_RUN,
-                       .request = {tag, status}};
-    trp_copy_text(event.name, sizeof event.name, name ? name : "request");
-    trp_record(runtime, &event);
+    trp_event event = {TRP_EVENT_RUN, .run = request->id, .began = request->began,
+                       .ended = trp_now(), .request = {tag, status}};
+    trp_record_run(runtime, &event, name ? name : "request");
 }

@@ -9,6 +9,8 @@
 typedef struct trp_tracer {
     trp_ring_buffer *rings;     /* One for each worker, then one for all other threads. */
     _Atomic uint32_t recording; /* Counts them, from 1. */
+    _Atomic uint64_t slow_run_ns;
+    _Atomic uint64_t slow_run_ended; /* When the first did since the last save, or 0. */
     atomic_bool recorder_called;
     trp_actor recorder;
     trp_message call;
@@ -40,14 +42,17 @@ static inline trp_tracer *trp_tracing(trp_runtime *runtime)
     return __builtin_expect(tracer != NULL, false) ? tracer : NULL;
 }
 
-/* Sets the event's tid, unless it has one. Does nothing if the recording has ended. */
-void trp_record(trp_runtime *runtime, const trp_event *event);
-void trp_record_moment(trp_runtime *runtime, trp_event event);
+/* Sets the event's tid, unless it has one. Does nothing if the recording has ended. Handlers,
+ * branches, runs and taken blocks have a name; for others it is NULL. */
+void trp_record(trp_runtime *runtime, const trp_event *event, const char *name);
+void trp_record_moment(trp_runtime *runtime, trp_event event, const char *name);
 /* Quicker, for the commonest events: fill in the rest in place, then close it. NULL if there is no
  * recording or no room. */
 trp_event *trp_open_event(trp_runtime *runtime, trp_event_kind kind, uint32_t run, uint64_t began,
                           uint64_t ended);
-void trp_close_event(trp_runtime *runtime);
+void trp_close_event(trp_runtime *runtime, trp_event *event, const char *name);
+/* Records a run, or a request of the user's. */
+void trp_record_run(trp_runtime *runtime, const trp_event *event, const char *name);
 
 /* The clock is most of an event's cost, so inside a slice an event may begin at the last edge: the
  * time at which this thread last began or ended something. */
@@ -71,4 +76,4 @@ uint32_t trp_new_run(trp_tracer *tracer);
 void trp_stamp(trp_runtime *runtime, trp_message *message);
 /* A slice of a worker's time, in `event->run`. Returns what trp_end_slice needs. */
 uint32_t trp_begin_slice(trp_event *event);
-void trp_end_slice(trp_runtime *runtime, trp_event *event, uint32_t outer_run);
+void trp_end_slice(trp_runtime *runtime, trp_event *event, const char *name, uint32_t outer_run);

@@ -53,8 +53,9 @@ static void rob(trp_worker *thief, trp_worker *victim)
         atomic_store(&victim->offering, false);
     trp_count(&thief->steals, count);
     if (count && trp_tracing(thief->runtime))
-        trp_record_moment(thief->runtime, (trp_event){.kind = TRP_EVENT_STEAL,
-                                                      .share = {count, victim->index + 1}});
+        trp_record_moment(thief->runtime,
+                          (trp_event){.kind = TRP_EVENT_STEAL, .share = {count, victim->index + 1}},
+                          NULL);
     while (count > 0)
         trp_schedule(thief, haul[--count]);
 }

@@ -3,8 +3,11 @@
 
 #include "base/common.h"
 
+#include <string.h>
+
 #define TRP_FIRST_OUTSIDE_TID 1000
 #define TRP_NO_DEVICE_TIME UINT64_MAX
+#define TRP_NAME_CAPACITY 56
 
 typedef enum trp_event_kind {
     TRP_EVENT_HANDLER,
@@ -26,12 +29,12 @@ typedef struct trp_label {
     uint32_t length, recording;
 } trp_label;
 
-/* It holds no pointer into an actor or a plan, which may be gone before it is written. */
+/* It holds no pointer into an actor or a plan, which may be gone before it is written. As stored,
+ * it ends with the part of the union that its kind uses, and then its name if it has one. */
 typedef struct trp_event {
+    uint16_t kind, size;
+    uint32_t tid, run, off_cpu_us;
     uint64_t began, ended;
-    uint32_t tid, run;
-    trp_event_kind kind;
-    uint32_t off_cpu_us;
     union {
         struct {
             uint64_t actor, sent;
@@ -55,14 +58,39 @@ typedef struct trp_event {
             uint64_t id, bytes, total;
         } memory;
     };
-    char name[56];
 } trp_event;
 
-/* Cuts the text to fit. NULL is empty. */
-static inline void trp_copy_text(char *to, size_t capacity, const char *text)
+#define TRP_LARGEST_EVENT (sizeof(trp_event) + TRP_NAME_CAPACITY)
+#define TRP_EVENT_UP_TO(member) (offsetof(trp_event, member) + sizeof(trp_event){0}.member)
+
+/* Without its name. */
+static inline size_t trp_event_size(trp_event_kind kind)
 {
-    size_t length = 0;
-    for (; text && length + 1 < capacity && text[length]; length++)
-        to[length] = text[length];
+    switch (kind) {
+    case TRP_EVENT_HANDLER:
+        return TRP_EVENT_UP_TO(handler);
+    case TRP_EVENT_LAUNCH:
+        return TRP_EVENT_UP_TO(launch);
+    case TRP_EVENT_TILES:
+    case TRP_EVENT_STEAL:
+        return TRP_EVENT_UP_TO(share);
+    case TRP_EVENT_RUN:
+        return TRP_EVENT_UP_TO(request);
+    case TRP_EVENT_MEMORY_WAIT:
+    case TRP_EVENT_BLOCK_TAKEN:
+    case TRP_EVENT_BLOCK_GIVEN:
+        return TRP_EVENT_UP_TO(memory);
+    default:
+        return TRP_EVENT_UP_TO(ended);
+    }
+}
+
+/* Cuts the text to fit, and returns its length. NULL is empty. */
+static inline size_t trp_copy_text(char *to, size_t capacity, const char *text)
+{
+    size_t length = text ? strnlen(text, capacity - 1) : 0;
+    if (length)
+        memcpy(to, text, length);
     to[length] = '\0';
+    return length;
 }

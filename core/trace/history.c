@@ -2,36 +2,64 @@
 
 #include "base/heap.h"
 
-static trp_event_chunk *find_chunk(trp_history *history, const trp_allocator *heap, size_t bytes,
-                                   bool forgets)
+static trp_event_page *new_page(const trp_page_stock *stock)
 {
-    /* With fewer than two, making room would forget everything. */
-    if (history->chunks < TRP_MAX(bytes / sizeof(trp_event_chunk), 2))
-        return trp_alloc_aligned(heap, sizeof(trp_event_chunk), _Alignof(trp_event_chunk));
-    if (!forgets)
-        return NULL;
-    trp_event_chunk *oldest = history->first;
-    history->first = oldest->next;
-    history->chunks--;
-    return oldest;
+    return trp_alloc_aligned(stock->heap, sizeof(trp_event_page), _Alignof(trp_event_page));
 }
 
-void trp_history_add(trp_history *history, const trp_allocator *heap, const trp_event *event,
+static trp_event_page *pop(trp_event_page **list)
+{
+    trp_event_page *page = *list;
+    *list = page->next;
+    return page;
+}
+
+void trp_stock_fill(trp_page_stock *stock, size_t bytes)
+{
+    for (trp_event_page *page; bytes >= sizeof *page && (page = new_page(stock));
+         bytes -= sizeof *page) {
+        memset(page, 0, sizeof *page);
+        page->next = stock->spare;
+        stock->spare = page;
+    }
+}
+
+void trp_stock_release(trp_page_stock *stock)
+{
+    while (stock->spare)
+        trp_free(stock->heap, pop(&stock->spare));
+}
+
+static trp_event_page *find_page(trp_history *history, trp_page_stock *stock, size_t bytes,
+                                 bool forgets)
+{
+    /* With fewer than two, making room would forget everything. */
+    if (history->pages < TRP_MAX(bytes / sizeof(trp_event_page), 2))
+        return stock->spare ? pop(&stock->spare) : new_page(stock);
+    if (!forgets)
+        return NULL;
+    history->pages--;
+    return pop(&history->first);
+}
+
+void trp_history_add(trp_history *history, trp_page_stock *stock, const char *events, size_t size,
                      size_t bytes, bool forgets)
 {
-    if (!history->last || history->last->count == TRP_CHUNK_EVENTS) {
-        trp_event_chunk *chunk = find_chunk(history, heap, bytes, forgets);
-        if (!chunk) {
-            history->dropped++;
+    if (!history->last || history->last->used + size > TRP_PAGE_BYTES) {
+        trp_event_page *page = find_page(history, stock, bytes, forgets);
+        if (!page) {
+            for (size_t at = 0; at < size; at += ((const trp_event *)(events + at))->size)
+                history->dropped++;
             return;
         }
-        chunk->next = NULL;
-        chunk->count = 0;
-        *(history->last ? &history->last->next : &history->first) = chunk;
-        history->last = chunk;
-        history->chunks++;
+        page->next = NULL;
+        page->used = 0;
+        *(history->last ? &history->last->next : &history->first) = page;
+        history->last = page;
+        history->pages++;
     }
-    history->last->events[history->last->count++] = *event;
+    memcpy(history->last->events + history->last->used, events, size);
+    history->last->used += size;
 }
 
 trp_history trp_history_take(trp_history *history)
@@ -41,10 +69,11 @@ trp_history trp_history_take(trp_history *history)
     return contents;
 }
 
-void trp_history_release(trp_history *history, const trp_allocator *heap)
+void trp_history_clear(trp_history *history, trp_page_stock *stock)
 {
-    for (trp_event_chunk *chunk = trp_history_take(history).first, *next; chunk; chunk = next) {
-        next = chunk->next;
-        trp_free(heap, chunk);
+    if (history->last) {
+        history->last->next = stock->spare;
+        stock->spare = history->first;
     }
+    *history = (trp_history){0};
 }

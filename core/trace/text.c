@@ -1,20 +1,37 @@
 #include "trace/text.h"
 
+static char *put_pair(char *out, uint64_t number)
+{
+#define TENS(d) d "0" d "1" d "2" d "3" d "4" d "5" d "6" d "7" d "8" d "9"
+    static const char pairs[] = TENS("0") TENS("1") TENS("2") TENS("3") TENS("4") TENS("5")
+        TENS("6") TENS("7") TENS("8") TENS("9");
+    return mempcpy(out, &pairs[2 * number], 2);
+}
+
+static char *put_four_digits(char *out, uint64_t number)
+{
+    return put_pair(put_pair(out, number / 100), number % 100);
+}
+
 char *trp_put_number(char *out, uint64_t number)
 {
-    char digits[20], *end = digits + sizeof digits, *first = end;
-    do
-        *--first = (char)('0' + number % 10);
-    while (number /= 10);
-    return mempcpy(out, first, (size_t)(end - first));
+    if (number >= 10000)
+        return put_four_digits(trp_put_number(out, number / 10000), number % 10000);
+    if (number >= 1000)
+        return put_four_digits(out, number);
+    if (number >= 100)
+        *out++ = (char)('0' + number / 100);
+    if (number >= 10)
+        return put_pair(out, number % 100);
+    *out = (char)('0' + number);
+    return out + 1;
 }
 
 char *trp_put_microseconds(char *out, uint64_t nanoseconds)
 {
-    out = trp_put_number(out, nanoseconds / 1000);
-    *out++ = '.';
-    for (unsigned unit = 100; unit > 0; unit /= 10)
-        *out++ = (char)('0' + nanoseconds % 1000 / unit % 10);
+    char *point = trp_put_number(out, nanoseconds / 1000);
+    out = put_four_digits(point, nanoseconds % 1000);
+    *point = '.';
     return out;
 }
 

@@ -38,6 +38,11 @@ static void commit(trp_trace_writer *writer, const char *end)
 
 /* ---- The parts of a line ---- */
 
+static const char *name_of(const trp_event *event)
+{
+    return (const char *)event + trp_event_size(event->kind);
+}
+
 static inline char *put_key(char *out, const char *key, uint64_t number)
 {
     return trp_put_number(trp_put(out, key), number);
@@ -64,7 +69,7 @@ static inline char *put_slice(char *out, const char *category, const trp_event *
 
 static char *put_name(char *out, const char *name)
 {
-    return trp_put_text(trp_put(out, ",\"name\":"), name, sizeof(trp_event){0}.name);
+    return trp_put_text(trp_put(out, ",\"name\":"), name, TRP_NAME_CAPACITY);
 }
 
 static char *put_run(char *out, const trp_event *event)
@@ -109,15 +114,15 @@ static char *put_depth(trp_trace_writer *writer, char *out, const trp_event *eve
     if (!event->handler.depth && *backlogged != actor)
         return out;
     *backlogged = event->handler.depth ? actor : 0;
-    char name[sizeof "mailbox " + sizeof event->name];
-    memcpy(trp_put(name, "mailbox "), event->name, sizeof event->name);
+    char name[sizeof "mailbox " + TRP_NAME_CAPACITY];
+    trp_copy_text(trp_put(name, "mailbox "), TRP_NAME_CAPACITY, name_of(event));
     out = put_name(put_head(out, "C", "mailbox", event->tid, event->began), name);
     return trp_put(put_key(out, ",\"args\":{\"depth\":", event->handler.depth), END_OF_EVENT);
 }
 
 static char *put_handler(trp_trace_writer *writer, char *out, const trp_event *event)
 {
-    out = put_run(put_name(put_slice(out, "handler", event), event->name), event);
+    out = put_run(put_name(put_slice(out, "handler", event), name_of(event)), event);
     out = trp_put(put_key(out, ",\"actor\":\"", event->handler.actor), "\",\"kind\":");
     out = trp_put_text(out, event->handler.actor_kind, sizeof event->handler.actor_kind);
     out = put_key(out, ",\"depth\":", event->handler.depth);
@@ -150,7 +155,7 @@ static char *put_tiles(char *out, const trp_event *event)
 
 static char *put_branch(char *out, const trp_event *event)
 {
-    out = put_name(put_head(out, "i", "branch", event->tid, event->began), event->name);
+    out = put_name(put_head(out, "i", "branch", event->tid, event->began), name_of(event));
     out = trp_put(put_run(out, event), ",\"taken\":");
     return trp_put(trp_put(out, event->kind == TRP_EVENT_THEN ? "\"then\"" : "\"else\""),
                    END_OF_EVENT);
@@ -158,10 +163,10 @@ static char *put_branch(char *out, const trp_event *event)
 
 static char *put_request(char *out, const trp_event *event)
 {
-    out = put_edge(out, "b", "run", event->name, event->run, event);
+    out = put_edge(out, "b", "run", name_of(event), event->run, event);
     out = trp_put(put_key(out, ",\"tag\":\"", event->request.tag), "\",\"status\":");
-    out = trp_put_text(out, trp_status_name(event->request.status), sizeof event->name);
-    out = put_edge(trp_put(out, END_OF_EVENT), "e", "run", event->name, event->run, event);
+    out = trp_put_text(out, trp_status_name(event->request.status), TRP_NAME_CAPACITY);
+    out = put_edge(trp_put(out, END_OF_EVENT), "e", "run", name_of(event), event->run, event);
     return trp_put(out, END_OF_EVENT);
 }
 
@@ -179,7 +184,7 @@ static char *put_block(char *out, const trp_event *event)
     out = put_edge(out, taken ? "b" : "e", "block", "block", event->memory.id, event);
     if (taken) {
         out = trp_put(put_key(out, ",\"bytes\":", event->memory.bytes), ",\"owner\":");
-        out = trp_put_text(out, event->name, sizeof event->name);
+        out = trp_put_text(out, name_of(event), TRP_NAME_CAPACITY);
     }
     out = put_head(trp_put(out, END_OF_EVENT), "C", "memory", event->tid, event->began);
     out = put_key(out, ",\"name\":\"memory\",\"args\":{\"bytes\":", event->memory.total);
@@ -226,10 +231,12 @@ static void add_dropped(trp_trace_writer *writer, uint64_t count, const char *en
     commit(writer, trp_put(out, ending));
 }
 
-int trp_writer_open(trp_trace_writer *writer, const char *path, uint64_t origin, size_t workers)
+int trp_writer_open(trp_trace_writer *writer, const char *path, uint64_t origin, uint32_t recording,
+                    size_t workers)
 {
     memset(writer, 0, offsetof(trp_trace_writer, buffer));
     writer->origin = origin;
+    writer->recording = recording;
     writer->file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (writer->file < 0)
         return errno;
@@ -247,15 +254,25 @@ int trp_writer_open(trp_trace_writer *writer, const char *path, uint64_t origin,
     return 0;
 }
 
-void trp_writer_add(trp_trace_writer *writer, const trp_history *history)
+/* A thread may finish recording an event long after it began to. */
+static bool is_stale(const trp_trace_writer *writer, const trp_event *event)
 {
-    for (const trp_event_chunk *chunk = history->first; chunk; chunk = chunk->next) {
-        for (size_t i = 0; i < chunk->count; i++) {
-            trp_event event = chunk->events[i];
-            event.began -= writer->origin;
-            event.ended -= writer->origin;
-            writer->latest = TRP_MAX(writer->latest, event.ended);
-            commit(writer, put_event(writer, make_room(writer), &event));
+    return event->began < writer->origin ||
+           (event->kind == TRP_EVENT_LAUNCH && event->launch.label.recording != writer->recording);
+}
+
+void trp_writer_add(trp_trace_writer *writer, trp_history *history)
+{
+    for (trp_event_page *page = history->first; page; page = page->next) {
+        trp_event *event;
+        for (size_t at = 0; at < page->used; at += event->size) {
+            event = (trp_event *)&page->events[at];
+            if (is_stale(writer, event))
+                continue;
+            event->began -= writer->origin;
+            event->ended -= writer->origin;
+            writer->latest = TRP_MAX(writer->latest, event->ended);
+            commit(writer, put_event(writer, make_room(writer), event));
         }
     }
     if (history->dropped)

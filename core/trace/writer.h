@@ -6,6 +6,7 @@
 typedef struct trp_trace_writer {
     int file;
     int failure; /* The errno of the first write that failed. */
+    uint32_t recording;
     uint64_t origin, latest, next_id;
     uint64_t backlogged[1024]; /* By a hash: actors whose depth was last written as above 0. */
     size_t used;
@@ -14,7 +15,7 @@ typedef struct trp_trace_writer {
 
 /* `origin` is the time that becomes 0. Returns 0 or an errno; so does trp_writer_close. */
 TRP_MUST_USE int trp_writer_open(trp_trace_writer *writer, const char *path, uint64_t origin,
-                                 size_t workers);
-/* The file then holds all of it, whatever happens to the process. */
-void trp_writer_add(trp_trace_writer *writer, const trp_history *history);
+                                 uint32_t recording, size_t workers);
+/* The file then holds all of it, whatever happens to the process. Its times are changed. */
+void trp_writer_add(trp_trace_writer *writer, trp_history *history);
 TRP_MUST_USE int trp_writer_close(trp_trace_writer *writer);

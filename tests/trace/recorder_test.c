@@ -208,11 +208,11 @@ Test(trace, every_event_is_written_or_counted_as_dropped)
 {
     trp_runtime *runtime = make_runtime(0);
     start(runtime, (trp_trace_options){0});
-    end_requests(runtime, 20000);
+    end_requests(runtime, 40000);
     finish(runtime);
     cJSON *trace = read_trace(0);
     double dropped = sum(trace, "dropped", "i", "events");
-    cr_assert(dropped > 0 && sum(trace, "filler", "b", NULL) + dropped == 20000);
+    cr_assert(dropped > 0 && sum(trace, "filler", "b", NULL) + dropped == 40000);
     cJSON_Delete(trace);
 }
 
@@ -234,7 +234,7 @@ Test(trace, a_slow_request_saves_the_recent_past)
     cJSON *saved = read_trace(1), *rest = read_trace(0);
     cr_assert(sum(saved, "job", "b", NULL) == 1 && sum(saved, "back", "X", "dur") >= 510000);
     double kept = sum(saved, "filler", "b", NULL);
-    cr_assert(kept > 256 && kept <= 1024, "%g", kept);
+    cr_assert(kept > 512 && kept <= 2400, "%g", kept);
     cr_assert(sum(rest, "job", "b", NULL) == 1 && access(path_of(2), F_OK) != 0);
     cJSON_Delete(saved);
     cJSON_Delete(rest);
