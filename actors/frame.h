@@ -152,5 +152,8 @@ void trp_size_launches(const trp_frame *frame, const trp_kernel *kernel, trp_siz
 /* Adds to the report's flops and bytes. */
 void trp_count_work(const trp_launch *launch, trp_launch_report *report);
 
+/* The most workspace that the actor's launches take, but for those whose sizes data decides. */
+size_t trp_planned_workspace(const trp_frame_actor *actor);
+
 TRP_MUST_USE trp_status trp_launch_kernel(trp_frame_actor *actor, const trp_kernel *kernel,
                                           trp_error *error);

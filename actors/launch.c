@@ -79,6 +79,19 @@ static trp_status bind(trp_frame *frame, const trp_kernel *kernel, trp_kernel_st
     return status;
 }
 
+size_t trp_planned_workspace(const trp_frame_actor *actor)
+{
+    size_t most = 0;
+    TRP_EACH (step, actor->plan->steps[0]) {
+        if (!step->kernel || step->kernel->resizes)
+            continue;
+        trp_kernel_state *state = &actor->frame->sizing->kernels[step->kernel->index];
+        if (state->bound || bind(actor->frame, step->kernel, state, &(trp_error){0}) == TRP_OK)
+            most = TRP_MAX(most, state->workspace);
+    }
+    return most;
+}
+
 static trp_status reserve(trp_frame_actor *actor, bool on_device, int32_t index, size_t size,
                           char **out_address, trp_error *error)
 {

@@ -62,6 +62,8 @@ static void fill_report(void *context)
         const trp_sizing *sizing = job->loan.frame->sizing;
         report->arena_bytes = sizing->arena_bytes;
         report->live_bytes = trp_arena_floor(region, &plan->arena, sizing->spots);
+        for (size_t i = 0; i < plan->actors.count; i++)
+            report->workspace_bytes += trp_planned_workspace(&job->loan.frame->actors[i]);
     }
 }
 

@@ -32,7 +32,7 @@ typedef struct trp_model_report {
     size_t weight_bytes;
     /* Only where the sizes are known. `live_bytes` is the most that is alive at once. */
     bool sized;
-    size_t arena_bytes, live_bytes;
+    size_t arena_bytes, live_bytes, workspace_bytes;
 } trp_model_report;
 
 /* Describes the plan for these inputs; with none, the plan made at load. The report lives in

@@ -160,3 +160,17 @@ def test_timeout_ends_an_endless_loop(fails):
     model = {"troupe": 1, "inputs": inputs, "nodes": [loop], "outputs": ["y"]}
     Path("m.json").write_text(json.dumps(model))
     fails("bench", "m.json", "--timeout", "20", saying=["time"])
+
+
+def test_planned_memory_is_what_a_run_needs(troupe, graph):
+    model = graph("MatMul", a=("float32", ["n", 700]), b=("float32", [700, 64]))
+    plan = report(troupe, "inspect", model, "--dim", "n=64")
+    needed = plan["arena_bytes"] + plan["workspace_bytes"] + 64 * 64 * 4
+    assert plan["workspace_bytes"] > needed / 2
+
+    def status_within(limit):
+        options = ["--dim", "n=64", "--seconds", 0, "--memory-limit", int(limit)]
+        return troupe("bench", model, *options).returncode
+
+    # Blocks come in eight sizes for each doubling.
+    assert (status_within(needed - 1), status_within(needed * 1.125 + 1024)) == (1, 0)

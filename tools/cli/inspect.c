@@ -106,8 +106,9 @@ static void print_inspection(const inspection *subject)
            report->switch_actors, report->gather_actors, report->loop_actors);
     printf("weights  %s\n", format_bytes(region, report->weight_bytes));
     if (report->sized)
-        printf("arena    %s, for at most %s alive at once\n",
-               format_bytes(region, report->arena_bytes), format_bytes(region, report->live_bytes));
+        printf("arena    %s, for at most %s alive at once; and %s of kernels' workspace\n",
+               format_bytes(region, report->arena_bytes), format_bytes(region, report->live_bytes),
+               format_bytes(region, report->workspace_bytes));
     else
         puts("arena    depends on the sizes (give --dim NAME=N or -i to see it)");
     if (report->launch_count) {
@@ -154,6 +155,7 @@ static cJSON *describe_inspection(const inspection *subject)
     if (report->sized) {
         json_add_count(root, "arena_bytes", report->arena_bytes);
         json_add_count(root, "live_bytes", report->live_bytes);
+        json_add_count(root, "workspace_bytes", report->workspace_bytes);
     }
     json_add_launches(region, root, report, 0);
     return root;

@@ -76,7 +76,8 @@ TRP_API trp_array *trp_array_float(trp_stream *stream, double value);
 /* A constant int64 list of at most TRP_MAX_RANK values: for shapes, axes and the like. */
 TRP_API trp_array *trp_array_ints(trp_stream *stream, size_t count, const int64_t *values);
 
-/* These do not wait. An array whose call failed has TRP_NO_DTYPE and rank 0. Threads: any. */
+/* These do not wait. An array whose call failed has TRP_NO_DTYPE and rank 0. The dims last as long
+ * as the array. Threads: any. */
 TRP_API trp_dtype trp_array_dtype(const trp_array *array);
 TRP_API size_t trp_array_rank(const trp_array *array);
 TRP_API const int64_t *trp_array_dims(const trp_array *array);

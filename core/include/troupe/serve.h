@@ -1,6 +1,7 @@
 /* Running models inside a service: runs that do not block, limits, batching and figures.
  *
- * Any thread may call these functions, handlers and callbacks included. */
+ * Any thread may call these functions, handlers and callbacks included. Options, completions, lists
+ * of inputs and axes are copied. */
 #ifndef TROUPE_SERVE_H
 #define TROUPE_SERVE_H
 

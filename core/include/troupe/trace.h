@@ -9,7 +9,7 @@
 /* Zero everything, set `size` to sizeof(trp_trace_options), then set what you need. */
 typedef struct trp_trace_options {
     size_t size;
-    /* The file to write; it is replaced. */
+    /* The file to write; it is replaced. The text is copied. */
     const char *path;
     /* 0: stream every event to `path`. Otherwise keep only the newest events, in this much memory,
      * and write them to `path` at the stop. */
@@ -70,7 +70,7 @@ typedef struct trp_launch_info {
 typedef trp_status trp_launch_hook(void *context, const trp_launch_info *launch, trp_error *error);
 
 /* Calls the hook after each launch whose results are in host memory, on the thread that made it:
- * so possibly on several at once. NULL removes it. No run may be in flight.
+ * so possibly on several at once. NULL removes it. No run may be in flight. `context` is yours.
  *
  * Errors: TRP_ERR_NOMEM. */
 TRP_API TRP_MUST_USE trp_status trp_set_launch_hook(trp_runtime *runtime, trp_launch_hook *hook,
