@@ -66,6 +66,7 @@ def test_a_trace_cut_anywhere_still_opens():
         ('[{"ph": "X"}]', "a trace that troupe wrote"),
         (WrittenTrace().text().replace('"version": 1', '"version": 9'), "version 9"),
         (branching_request().text().replace('"slow"', "slow"), "damaged at event 8"),
+        (branching_request().text().replace('"ts": 25', '"ts": "25"'), "damaged at event 8"),
     ],
 )
 def test_refuses_other_files(text, words):

@@ -304,6 +304,12 @@ static void check_version(const reader *in, trp_bytes file)
                   number_of(args, "version"), FORMAT_VERSION);
 }
 
+static bool has_a_bad_time(const cJSON *event)
+{
+    const cJSON *start = member(event, "ts"), *length = member(event, "dur");
+    return (start && !cJSON_IsNumber(start)) || (length && !cJSON_IsNumber(length));
+}
+
 static const char *skip(const char *at, const char *end, const char *characters)
 {
     while (at < end && *at && strchr(characters, *at))
@@ -332,7 +338,7 @@ static void read_events(reader *in, trp_bytes file, bool is_mapped)
             at = end; /* The last line was cut short. */
             break;
         }
-        if (!in->event)
+        if (!in->event || has_a_bad_time(in->event))
             trp_raise(in->region, TRP_ERR_FORMAT, "the trace is damaged at event %zu (byte %td)",
                       in->trace->event_count + 1, event - text);
         in->trace->event_count++;
