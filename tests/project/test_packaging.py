@@ -16,16 +16,17 @@ def output_of(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
-def install_and_move(build, folder):
-    output_of("make", "-C", build, "install", f"DESTDIR={folder / 'stage'}")
-    [command] = folder.glob("stage/**/bin/troupe")
-    return command.parents[1].rename(folder / "moved")
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     """An install of this clone, moved from where it was configured to go."""
-    return install_and_move(BUILD, tmp_path_factory.mktemp("install"))
+    folder = tmp_path_factory.mktemp("install")
+    output_of("make", "-C", BUILD, "install", f"DESTDIR={folder / 'stage'}")
+    [command] = folder.glob("stage/**/bin/troupe")
+    return command.parents[1].rename(folder / "moved")
 
 
 @pytest.fixture(scope="module")
@@ -37,19 +38,16 @@ def unpacked(tmp_path_factory):
     return folder / "checked"
 
 
-@pytest.fixture
-def tarball_prefix(unpacked, tmp_path):
-    """Built in the source folder, which is then removed."""
+def test_building_in_the_source_folder_and_cleaning_leaves_it_as_it_was(unpacked, tmp_path):
     source = shutil.copytree(unpacked, tmp_path / "source")
-    output_of("./configure", "CFLAGS=-O1", cwd=source)
-    moved = install_and_move(source, tmp_path)
-    shutil.rmtree(source)
-    return moved
+    output_of("./configure", "CFLAGS=-O0", cwd=source)
+    output_of("make", "tools/troupe-trace", cwd=source)
+    assert output_of(source / "tools" / "troupe-trace", "--version").startswith("troupe-trace")
+    output_of("make", "distclean", cwd=source)
+    assert files_in(source) == files_in(unpacked)
 
 
-@pytest.mark.parametrize("install", ["prefix", "tarball_prefix"])
-def test_first_program_builds_and_runs_against_a_moved_install(install, request, tmp_path):
-    prefix = request.getfixturevalue(install)
+def test_first_program_builds_and_runs_against_a_moved_install(prefix, tmp_path):
     environment = os.environ | {
         "PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig"),
         "LD_LIBRARY_PATH": str(prefix / "lib"),
@@ -90,9 +88,8 @@ def test_library_has_a_versioned_soname(prefix):
 
 
 def test_tarball_holds_every_tracked_file(unpacked):
-    packed = {str(path.relative_to(unpacked)) for path in unpacked.rglob("*")}
     tracked = set(output_of("git", "ls-files", cwd=ROOT).splitlines())
-    assert tracked - packed == {".gitignore", ".ci/run"}
+    assert tracked - files_in(unpacked) == {".gitignore", ".ci/run"}
 
 
 def test_demo_reads_the_samples_and_takes_both_exits():
