@@ -6,7 +6,7 @@
 #include <troupe/model.h>
 #include <troupe/runtime.h>
 
-#define LARGEST_ALLOCATION ((size_t)16 << 20)
+#define LARGEST_ALLOCATION ((size_t)2 << 20)
 #define MOST_PORTS 16
 #define TIMEOUT_NS 20000000
 

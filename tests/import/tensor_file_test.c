@@ -64,6 +64,12 @@ Test(tensor_file, refuses_bad_files)
         EXPECT_FAILURE(read_bytes((trp_bytes){good.data, size}), TRP_ERR_FORMAT, "truncated");
     EXPECT_FAILURE(read_bytes(npy(4, "'<f4'", "False", "()", four)), TRP_ERR_UNSUPPORTED,
                    "version 4");
+    const char *const types[][2] = {{"'<c8'", "complex"}, {"'|O'", "objects"},
+                                    {"'<U3'", "strings"}, {"'<M8[s]'", "dates"},
+                                    {"'<f16'", "'<f16'"}, {"[('a', '<f4')]", "records"}};
+    for (size_t i = 0; i < TRP_COUNTOF(types); i++)
+        EXPECT_FAILURE(read_bytes(npy(1, types[i][0], "False", "()", four)), TRP_ERR_UNSUPPORTED,
+                       types[i][1]);
     EXPECT_FAILURE(read_bytes(npy(1, "'<f4'", "False", "(x,)", four)), TRP_ERR_FORMAT, "'shape'");
     EXPECT_FAILURE(read_bytes(npy(1, "'<f4'", "False", "(99999999999999999999,)", four)),
                    TRP_ERR_LIMIT, "past the limit");
