@@ -4,6 +4,8 @@
 
 /* Elements enough to hide the cost of entering a plane. */
 #define LARGE_PLANE 1024
+/* A plane of no more than this is better left for a larger one, even at the price of strides. */
+#define SMALL_PLANE 128
 
 trp_area_axis *trp_axis_read(trp_axis_pool *pool, int index)
 {
@@ -117,16 +119,17 @@ void trp_axis_choose_partner(const trp_axis_pool *pool, const trp_area_axis *acr
 {
     /* Rows shorter than a vector need their neighbours to fill a cache line. */
     const int64_t enough = across->size < pool->lanes ? 2 * pool->lanes : LARGE_PLANE;
-    int best = to;
+    int best = to, crossing = -1;
     for (int i = to; i < list->count; i++) {
-        if (trp_axis_transposes(pool, across, list->axes[i])) {
-            best = i;
-            break;
-        }
+        if (crossing < 0 && trp_axis_transposes(pool, across, list->axes[i]))
+            crossing = i;
         int64_t size = list->axes[best]->size;
         if (size * across->size < enough && list->axes[i]->size > 2 * size)
             best = i;
     }
+    if (crossing >= 0 && (list->axes[crossing]->size * across->size > SMALL_PLANE ||
+                          list->axes[best]->size <= 2 * list->axes[crossing]->size))
+        best = crossing;
     move_axis(list, best, to);
 }
 

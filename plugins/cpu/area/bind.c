@@ -8,9 +8,9 @@
 #define TILE_ELEMENTS 4096
 /* Rows of a tile that is transposed: enough to use whole cache lines. */
 #define TRANSPOSED_ROWS 32
-/* In cycles: the least work worth sharing out, and the size of a share. */
-#define PARALLEL_CYCLES 24000
-#define TASK_CYCLES 12000
+/* The least work worth another worker's coming, and what a block costs for each stream. */
+#define TASK_CYCLES 6000
+#define STREAM_CYCLES 10
 /* The fewest additions in a row into one lane before a sum starts a new chunk. */
 #define CHUNK_ADDITIONS 64
 /* From these sizes on, inputs come from memory, and outputs would be evicted before their next use.
@@ -72,7 +72,7 @@ static void choose_streaming(binder *b, int64_t elements)
 {
     trp_area_binding *out = b->out;
     out->streaming = elements >= STREAMING_ELEMENTS && !out->packed;
-    out->copies &= !out->streaming || b->program->streams[0].size != 4;
+    out->copies &= !out->streaming || b->program->streams[1].size != 4;
     out->streaming &= !out->copies;
     out->prefetch_passes = 1;
     for (int i = 0; out->streaming && i < b->program->stream_count; i++) {
@@ -94,7 +94,8 @@ static void choose_streaming(binder *b, int64_t elements)
 static bool stages_along(const binder *b, const trp_area_axis *along)
 {
     for (int i = 0; i < b->program->stream_count; i++)
-        if (needs_staging(b, i) && (along->strides[i] != 0 || b->out->packed))
+        if (b->program->streams[i].per_element && needs_staging(b, i) &&
+            (along->strides[i] != 0 || b->out->packed))
             return true;
     return false;
 }
@@ -149,7 +150,7 @@ static void choose_tile(binder *b, bool bounded)
     } else if (bounded || stages_along(b, b->down)) {
         columns = TRP_MIN(columns, TILE_ELEMENTS);
         rows = TILE_ELEMENTS / trp_cpu_round_up(columns, b->lanes);
-        if (rows >= TRP_BLOCK_VECTORS / 2 || columns % b->block != 0)
+        if (rows >= TRP_BLOCK_VECTORS * 3 / 4 && columns % b->block != 0)
             rows = round_down(rows, TRP_BLOCK_VECTORS);
     } else if (stages_along(b, b->across)) {
         columns = TILE_ELEMENTS;
@@ -159,26 +160,24 @@ static void choose_tile(binder *b, bool bounded)
 
 /* ---- Tasks ---- */
 
-/* How many elements a task should have. */
-static int64_t task_elements(const binder *b, int64_t elements)
+/* A multiple of the workers if there is work for all, so that they finish together; but few, since
+ * a stolen task's data must move between caches. */
+static int64_t count_tasks(const binder *b, int64_t elements)
 {
-    int64_t cost = b->program->cost + 1;
+    int64_t cost = b->program->cost;
     for (int i = 0; i < b->program->stream_count; i++)
-        cost += b->across->strides[i] == 0 ? 0 : needs_staging(b, i) ? 4 : 1;
-    if (b->workers == 1 || elements < PARALLEL_CYCLES * b->lanes / cost)
-        return elements;
-    /* A multiple of the workers, so that they finish together; but few, since a stolen task's data
-     * must move between caches. */
-    int64_t tasks = elements / TRP_MAX(TASK_CYCLES * b->lanes / cost, b->block);
-    if (tasks > b->workers)
-        tasks = TRP_MIN(trp_cpu_ceil_div(tasks / b->workers, 4), 16) * b->workers;
-    return trp_cpu_ceil_div(elements, TRP_MAX(tasks, 1));
+        cost += b->across->strides[i] == 0 ? 0 : STREAM_CYCLES * (1 + needs_staging(b, i));
+    const int64_t tasks = elements / TRP_MAX(TASK_CYCLES * b->block / (cost + 1), b->block);
+    if (b->workers == 1 || tasks <= b->workers)
+        return TRP_MAX(TRP_MIN(tasks, b->workers), 1);
+    return TRP_MIN(trp_cpu_ceil_div(tasks / b->workers, 16), 16) * b->workers;
 }
 
 static void plan_map_tasks(binder *b, int64_t rows)
 {
     trp_map_plan *map = &b->out->map;
-    int64_t columns = b->across->size, elements = task_elements(b, rows * columns);
+    const int64_t columns = b->across->size;
+    const int64_t elements = trp_cpu_ceil_div(rows * columns, count_tasks(b, rows * columns));
     int64_t least_rows =
         trp_axis_transposes(&b->pool, b->across, b->down) ? b->out->tile[TRP_DOWN] : 1;
     map->rows = rows;
@@ -222,6 +221,10 @@ static void bind_map(binder *b)
     int64_t planes = write_axes(b, &list, 2), columns = b->across->size;
 
     b->out->walk = TRP_WALK_MAP;
+    /* Only the machine's own 32 bits are transposed a vector at a time. */
+    const trp_stream *streams = b->program->streams;
+    b->out->copies &= !trp_axis_transposes(&b->pool, b->across, b->down) || streams[0].width == 8 ||
+                      (streams[0].native && streams[1].native);
     b->out->packed = b->down->size > 1 && columns < 2 * b->lanes && columns % b->lanes != 0;
     choose_streaming(b, planes * b->down->size * columns);
     choose_tile(b, b->out->streaming);
@@ -250,7 +253,7 @@ static void plan_chunks(binder *b, int64_t unit)
     plan->chunks = TRP_MAX(trp_cpu_ceil_div(plan->row_length, plan->chunk_length), 1);
 }
 
-static void plan_groups(binder *b, int64_t row_planes, int64_t kept_planes)
+static void plan_groups(binder *b, int64_t row_planes, int64_t kept_planes, int64_t tasks)
 {
     trp_area_binding *out = b->out;
     trp_reduce_plan *plan = &out->reduce;
@@ -259,12 +262,12 @@ static void plan_groups(binder *b, int64_t row_planes, int64_t kept_planes)
     int64_t kept = (across ? b->down : b->across)->size;
     plan->plane_groups = trp_cpu_ceil_div(kept, group);
     plan->groups = plan->plane_groups * kept_planes;
-    plan->row_lanes = trp_cpu_round_up(across ? group * b->lanes : group, b->block);
+    plan->row_lanes = trp_cpu_round_up(group, b->lanes);
     plan->cache_pitch = trp_cpu_round_up(across ? b->across->size : group, b->lanes);
     plan->cache_lanes = plan->cache_pitch * (across ? group : b->down->size) * row_planes;
 
-    int64_t length = TRP_MAX(plan->row_length, 1), elements = kept * kept_planes * length;
-    int64_t tasks = trp_cpu_ceil_div(elements, task_elements(b, elements));
+    plan->one_tile = plan->chunks == 1 && out->tile[!across] == plan->row_length &&
+                     plan->row_length > 0 && row_planes == 1;
     plan->shares_chunks = tasks > plan->groups && plan->groups < 4 * b->workers &&
                           plan->chunks > 1 && plan->groups % b->workers != 0;
     plan->task_groups = plan->shares_chunks ? plan->groups : trp_cpu_ceil_div(plan->groups, tasks);
@@ -274,6 +277,57 @@ static void plan_groups(binder *b, int64_t row_planes, int64_t kept_planes)
     plan->cache_offset = copies * plan->row_lanes * b->program->row_words * 4;
     plan->group_size = trp_cpu_round_up(
         plan->cache_offset + plan->cache_lanes * b->program->cache_words * 4, TRP_CACHE_LINE);
+}
+
+static int element_passes(const trp_program *program, bool with_steps)
+{
+    int count = 0;
+    for (int i = TRP_MAP_PASS; i < program->pass_count; i += 2)
+        count += program->passes[i].steps || (!with_steps && program->passes[i].reduction_count);
+    return count;
+}
+
+/* A group is one tile's rows or columns. Its size has no bearing on the order of any sum, so it may
+ * depend on `shares`, the number of tasks for each plane. */
+static void choose_group(binder *b, int64_t shares)
+{
+    const bool revisits = element_passes(b->program, false) > 1;
+    const bool bounded = b->program->tile_words || stages_along(b, b->down) ||
+                         (b->out->streaming && element_passes(b->program, true));
+    const int64_t height = b->down->size, width = b->across->size;
+    if (b->out->walk == TRP_WALK_REDUCE_ACROSS) {
+        int64_t columns = TRP_MIN(width, TILE_ELEMENTS), rows = b->block;
+        if (revisits || bounded) {
+            choose_tile(b, true);
+            rows = b->out->tile[TRP_DOWN], columns = b->out->tile[TRP_ACROSS];
+        }
+        const int64_t share = trp_cpu_ceil_div(height, shares);
+        const int64_t even = trp_cpu_ceil_div(share, trp_cpu_ceil_div(share, rows));
+        const int64_t unit =
+            width % b->block && rows % TRP_BLOCK_VECTORS == 0 ? TRP_BLOCK_VECTORS : 1;
+        set_tile(b, trp_cpu_round_up(even, unit), columns);
+        return;
+    }
+    /* One pass streams best in wide strips; more must find the strip still in cache. */
+    const int64_t length = TRP_MAX(b->out->reduce.row_length, 1);
+    int64_t columns = revisits || trp_axis_transposes(&b->pool, b->across, b->down)
+                          ? round_down(TILE_ELEMENTS / length, b->block)
+                          : TILE_ELEMENTS / 2;
+    const int64_t narrowest = b->out->streaming ? TILE_ELEMENTS / 4 : b->block;
+    const int64_t share = trp_cpu_ceil_div(width, TRP_MIN(shares, b->workers));
+    columns = TRP_MIN(columns, trp_cpu_round_up(share, narrowest));
+    const int64_t pitch = trp_cpu_round_up(TRP_MIN(columns, width), b->lanes);
+    set_tile(b, bounded ? round_down(TILE_ELEMENTS / pitch, TRP_BLOCK_VECTORS) : length, columns);
+}
+
+static void reserve_for_rows(binder *b)
+{
+    trp_reduce_plan *plan = &b->out->reduce;
+    const int64_t rows = b->out->tile[TRP_DOWN];
+    plan->tile_pitch = trp_cpu_round_up(b->out->tile[TRP_ACROSS], b->lanes);
+    plan->tile_offset = reserve(b, b->program->tile_words * rows * plan->tile_pitch * 4);
+    if (b->out->walk == TRP_WALK_REDUCE_ACROSS)
+        plan->spread_offset = reserve(b, b->program->row_words * rows * b->lanes * 4);
 }
 
 static void bind_rows(binder *b)
@@ -313,28 +367,16 @@ static void bind_rows(binder *b)
     int64_t kept_planes = write_axes(b, &kept, 1);
 
     out->walk = across ? TRP_WALK_REDUCE_ACROSS : TRP_WALK_REDUCE_DOWN;
-    choose_streaming(b, kept_planes * kept.axes[0]->size * out->reduce.row_length);
-    if (across) {
-        choose_tile(b, true);
-    } else {
-        /* One pass streams best in wide strips; more must find the strip still in cache. */
-        bool revisits = b->program->pass_count > TRP_MAP_PASS + 2;
-        int64_t length = TRP_MAX(out->reduce.row_length, 1);
-        int64_t columns = revisits || trp_axis_transposes(&b->pool, b->across, b->down)
-                              ? round_down(TILE_ELEMENTS / length, b->block)
-                              : TILE_ELEMENTS / 2;
-        int64_t pitch = trp_cpu_round_up(TRP_MIN(columns, b->across->size), b->lanes);
-        set_tile(b,
-                 out->streaming || stages_along(b, b->down)
-                     ? round_down(TILE_ELEMENTS / pitch, TRP_BLOCK_VECTORS)
-                     : length,
-                 columns);
-    }
+    const int64_t elements = kept_planes * kept.axes[0]->size * TRP_MAX(out->reduce.row_length, 1);
+    const int64_t tasks = count_tasks(b, elements);
+    choose_streaming(b, elements);
+    choose_group(b, trp_cpu_ceil_div(tasks, kept_planes));
     reserve_staging(b);
+    reserve_for_rows(b);
     if (across && out->tile[TRP_ACROSS] == out->reduce.row_length)
-        out->prefetch_passes = TRP_MIN(b->program->pass_count / 2, TRP_BLOCK_VECTORS);
+        out->prefetch_passes = TRP_MAX(TRP_MIN(element_passes(b->program, true), 8), 1);
     plan_chunks(b, across ? b->block : 1);
-    plan_groups(b, row_planes, kept_planes);
+    plan_groups(b, row_planes, kept_planes, tasks);
     if (across && out->reduce.row_length > 0 && out->reduce.row_length <= b->lanes &&
         trp_is_tiny(b->program, out, b->down->size, b->across->size, b->lanes))
         out->walk = TRP_WALK_TINY;

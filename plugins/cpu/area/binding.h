@@ -41,7 +41,10 @@ typedef struct trp_reduce_plan {
     int64_t row_lanes;                /* Room for one of the group's row values. */
     int64_t cache_pitch, cache_lanes; /* Room for one row of a plane, and for a whole cache. */
     int64_t cache_offset, group_size; /* In bytes. Row values come first, for each chunk. */
-    int32_t row_rank;                 /* Axes from 2 up to this one go on with the row. */
+    /* In a worker's memory: the tiles, and a vector for each row value of each row. */
+    int64_t tile_offset, tile_pitch, spread_offset;
+    int32_t row_rank; /* Axes from 2 up to this one go on with the row. */
+    bool one_tile;    /* A group is one tile, of one chunk. */
     bool shares_chunks;
 } trp_reduce_plan;
 

@@ -16,10 +16,9 @@ typedef struct compiler {
     trp_pass *passes;
     trp_step *steps;
     trp_use *uses;
-    trp_reduction *reductions;
     trp_slot *slots;
     bool *vacant; /* By place, for temporaries. */
-    int step_count, use_count, reduction_count;
+    int step_count, use_count;
     uint32_t constant_size, edge_size;
 
     trp_pass *pass;
@@ -38,7 +37,9 @@ static int add_place(compiler *c, trp_storage storage, int width)
     } else if (storage == TRP_STORAGE_TEMPORARY) {
         size *= TRP_BLOCK_VECTORS;
     } else if (storage != TRP_STORAGE_UNIFORM) {
-        end = storage == TRP_STORAGE_ROW ? &c->program.row_words : &c->program.cache_words;
+        end = storage == TRP_STORAGE_ROW     ? &c->program.row_words
+              : storage == TRP_STORAGE_CACHE ? &c->program.cache_words
+                                             : &c->program.tile_words;
         size = (uint32_t)width / 4;
     }
     c->slots[c->program.place_count] = (trp_slot){storage, width, *end};
@@ -69,7 +70,7 @@ static void keep_in_outputs(compiler *c)
         if (!value->crosses_passes ||
             (value->level == TRP_LEVEL_ELEMENT && lowered->streams[node->stream].native)) {
             value->place = node->stream + 1;
-            c->lowered.streams[node->stream].reread = value->crosses_passes;
+            c->lowered.streams[node->stream].reread = value->crosses_passes || value->swept;
         }
     }
 }
@@ -98,9 +99,11 @@ static void place_lasting_values(compiler *c)
     }
     keep_in_outputs(c);
     place_across_passes(c, TRP_LEVEL_ROW, TRP_STORAGE_ROW);
-    c->program.end_row_place = c->program.place_count;
     place_across_passes(c, TRP_LEVEL_ELEMENT, TRP_STORAGE_CACHE);
-    c->program.end_cache_place = c->program.place_count;
+    for (trp_node *node = lowered->nodes; node < end; node++)
+        if (node->swept && node->level == TRP_LEVEL_ELEMENT && !node->place)
+            node->place = add_place(c, TRP_STORAGE_TILE, trp_kind_width(node->kind));
+    c->program.first_fixed_place = c->program.place_count;
     place_across_passes(c, TRP_LEVEL_UNIFORM, TRP_STORAGE_UNIFORM);
     c->program.first_constant_place = c->program.place_count;
     for (trp_node *node = lowered->nodes; node < end; node++)
@@ -111,20 +114,17 @@ static void place_lasting_values(compiler *c)
 
 static void note_use(compiler *c, int place, bool written)
 {
-    trp_storage storage = c->slots[place].storage;
-    if (storage != TRP_STORAGE_STREAM && storage != TRP_STORAGE_CACHE &&
-        (storage != TRP_STORAGE_ROW || !written))
+    if (place >= c->program.first_fixed_place)
         return;
     trp_use *use = c->uses + c->use_count - c->pass->use_count;
     while (use < c->uses + c->use_count && use->place != place)
         use++;
     if (use == c->uses + c->use_count) {
-        *use = (trp_use){.place = place, .width = c->slots[place].width, .read = !written};
+        *use = (trp_use){place, c->slots[place].width, c->slots[place].storage, .read = !written};
         c->use_count++;
         c->pass->use_count++;
     }
     use->written |= written;
-    c->pass->has_streams |= storage == TRP_STORAGE_STREAM;
 }
 
 /* Uniform streams are read once, in the uniform pass. */
@@ -143,36 +143,89 @@ static void release(compiler *c, trp_node *node)
 
 /* ---- Steps ---- */
 
+/* Roughly, cycles for each block. */
 static int cost_of(trp_opcode opcode)
 {
     if (opcode == TRP_STEP_LANEWISE)
-        return 8;
+        return 40;
     if (opcode >= TRP_STEP_SQRT && opcode <= TRP_STEP_ERF)
-        return 7;
-    return opcode == TRP_STEP_DIV || opcode == TRP_STEP_DIV_INTO ? 3 : 1;
+        return 50;
+    return opcode == TRP_STEP_DIV || opcode == TRP_STEP_DIV_INTO ? 20 : 6;
 }
 
-static trp_step *append(compiler *c, trp_opcode opcode, int form)
+static void choose_handlers(const compiler *c, trp_step *step)
 {
-    trp_any_handler *const *forms = c->machine->handlers[opcode];
-    c->steps[c->step_count].handler = forms[form] ? forms[form] : forms[0];
-    c->steps[c->step_count].opcode = opcode;
-    return &c->steps[c->step_count++];
+    trp_any_handler *const *forms = c->machine->handlers[step->opcode];
+    for (int way = 0; way < TRP_WAY_COUNT; way++) {
+        const int form = step->forms[way];
+        step->handlers[way] = forms[form] ? forms[form] : forms[0];
+    }
+    if (step->opcode != TRP_STEP_LANEWISE) {
+        const uint32_t size = sizeof(trp_place);
+        step->offsets =
+            (trp_step_offsets){step->in * size, step->a * size, step->b * size, step->out * size};
+    }
+}
+
+static uint16_t take_operand(compiler *c, trp_step *step, const trp_node *node, int form)
+{
+    if (!node)
+        return 0;
+    step->forms[TRP_WAY_ANY] |= node->level == TRP_LEVEL_UNIFORM ? form : 0;
+    step->forms[TRP_WAY_IN_ONE_ROW] |= node->level <= TRP_LEVEL_ROW ? form : 0;
+    return source(c, node);
+}
+
+static trp_step *append(compiler *c, trp_opcode opcode, const trp_node *a, const trp_node *b)
+{
+    trp_step *step = &c->steps[c->step_count++];
+    *step = (trp_step){.opcode = opcode};
+    step->a = take_operand(c, step, a, TRP_FORM_UNIFORM_A);
+    step->b = take_operand(c, step, b, TRP_FORM_UNIFORM_B);
+    if ((c->pass - c->passes) % 2 == 0 && c->pass != c->passes)
+        c->program.cost += cost_of(opcode);
+    return step;
+}
+
+/* Makes the last steps do the work of `next` too, if there is one step for them all. */
+static trp_step *combine(compiler *c, trp_opcode next, const trp_node *operand)
+{
+    static const struct {
+        uint8_t length, before[2], next, all;
+    } runs[] = {
+        {1, {TRP_STEP_MUL}, TRP_STEP_MUL, TRP_STEP_MUL_THEN_MUL},
+        {1, {TRP_STEP_SUB}, TRP_STEP_MUL, TRP_STEP_SUB_THEN_MUL},
+        {2, {TRP_STEP_DIV, TRP_STEP_ROUND}, TRP_STEP_ADD, TRP_STEP_DIV_ROUND_ADD},
+        {1, {TRP_STEP_AT_LEAST}, TRP_STEP_AT_MOST, TRP_STEP_CLAMP},
+    };
+    for (size_t run = 0; run < TRP_COUNTOF(runs) && !c->pending; run++) {
+        const int length = runs[run].length, first = c->step_count - length;
+        bool matches = next == runs[run].next && length <= c->chain;
+        for (int i = 0; matches && i < length; i++) {
+            const trp_step *step = &c->steps[first + i];
+            matches = step->opcode == runs[run].before[i] && !step->out && (i == 0 || !step->in);
+        }
+        if (matches) {
+            trp_step *step = &c->steps[first];
+            c->step_count = first + 1;
+            step->opcode = runs[run].all;
+            step->b = take_operand(c, step, operand, TRP_FORM_UNIFORM_B);
+            return step;
+        }
+    }
+    return NULL;
 }
 
 static trp_step *emit(compiler *c, trp_opcode opcode, const trp_node *a, const trp_node *b)
 {
+    trp_step *step = combine(c, opcode, a);
+    if (step)
+        return step;
     if (++c->chain % MAX_CHAIN == 0)
-        append(c, TRP_STEP_PAUSE, 0);
-    int form = (a && a->level == TRP_LEVEL_UNIFORM ? TRP_FORM_UNIFORM_A : 0) |
-               (b && b->level == TRP_LEVEL_UNIFORM ? TRP_FORM_UNIFORM_B : 0);
-    trp_step *step = append(c, opcode, form);
+        append(c, TRP_STEP_PAUSE, NULL, NULL);
+    step = append(c, opcode, a, b);
     step->in = c->pending;
-    step->a = a ? source(c, a) : 0;
-    step->b = b ? source(c, b) : 0;
     c->pending = 0;
-    if ((c->pass - c->passes) % 2 == 0 && c->pass != c->passes)
-        c->program.cost += cost_of(opcode);
     return step;
 }
 
@@ -247,6 +300,8 @@ static trp_opcode opcode_holding(const trp_node *node, int held)
         return node->opcode;
     if (held == node->arity - 1)
         return with_last[node->opcode];
+    if (node->opcode == TRP_STEP_CLAMP_TO_NARROW)
+        return TRP_STEP_KEEP;
     return node->opcode == TRP_STEP_SELECT ? TRP_STEP_KEEP_IF : node->opcode;
 }
 
@@ -307,22 +362,19 @@ static void emit_store(compiler *c, const trp_node *node)
     release(c, value);
 }
 
-static void emit_reduction(compiler *c, trp_node *node)
+static void append_reduction(compiler *c, trp_node *node)
 {
-    trp_node *value = node->args[0];
-    trp_total_fn *total = NULL;
-    if (node->opcode == TRP_STEP_LANEWISE) {
-        make_ready(c, value);
-        emit_call(c, node->function, (trp_node *[]){node, value, NULL})->out = node->place;
-    } else {
-        hold(c, value);
-        emit(c, node->opcode, node, NULL);
-        total = c->machine->lanewise->totals[node->opcode - TRP_STEP_REDUCE_SUM];
-    }
-    release(c, value);
+    const int which = (int)node->opcode - TRP_STEP_REDUCE_SUM;
+    const trp_reducer *reducer = &c->machine->reducers[node->kind][which];
+    const uint64_t bits = node->constant.bits64;
+    trp_step *step = append(c, node->opcode, node->args[1], node->args[2]);
+    step->in = source(c, node->args[0]);
+    step->out = node->place;
+    step->reducer = reducer->down ? reducer : &c->machine->reducers[TRP_KIND_I64][which];
+    memcpy(step->identity, &bits, sizeof bits);
+    if (trp_kind_width(node->kind) == 4)
+        step->identity[1] = step->identity[0];
     node->ready = true;
-    c->reductions[c->reduction_count++] =
-        (trp_reduction){node->function, total, node->place, node->args[1]->place};
     c->pass->reduction_count++;
 }
 
@@ -332,7 +384,6 @@ static void compile_pass(compiler *c, int index)
     int first_step = c->step_count;
     c->pass = &c->passes[index];
     c->pass->uses = c->uses + c->use_count;
-    c->pass->reductions = c->reductions + c->reduction_count;
     c->held = NULL;
     c->chain = 0;
     for (trp_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++) {
@@ -342,15 +393,19 @@ static void compile_pass(compiler *c, int index)
             note_use(c, node->place, false);
         else if (node->role == TRP_NODE_STORE)
             emit_store(c, node);
-        else if (node->role == TRP_NODE_REDUCE)
-            emit_reduction(c, node);
-        else if (node->place && !node->ready)
+        else if (node->role == TRP_NODE_COMPUTE && node->place && !node->ready)
             evaluate(c, node);
     }
     if (c->step_count > first_step) {
-        append(c, TRP_STEP_END, 0);
+        append(c, TRP_STEP_END, NULL, NULL);
         c->pass->steps = c->steps + first_step;
+        for (int i = first_step; i < c->step_count; i++)
+            choose_handlers(c, &c->steps[i]);
     }
+    c->pass->reductions = c->steps + c->step_count;
+    for (trp_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
+        if (node->live && node->pass == index && node->role == TRP_NODE_REDUCE)
+            append_reduction(c, node);
     uint32_t edge_size = 0;
     for (int i = 0; i < c->pass->use_count; i++)
         edge_size += (uint32_t)(TRP_BLOCK_VECTORS * c->machine->lanes * c->pass->uses[i].width);
@@ -375,7 +430,6 @@ static uintptr_t carve_tables(compiler *c, uintptr_t cursor, int instructions)
     c->passes = carve(&cursor, passes * sizeof *c->passes);
     c->steps = carve(&cursor, (2 * nodes + passes) * sizeof *c->steps);
     c->uses = carve(&cursor, 4 * nodes * sizeof *c->uses);
-    c->reductions = carve(&cursor, (size_t)instructions * sizeof *c->reductions);
     c->slots = carve(&cursor, places * sizeof *c->slots);
     c->vacant = carve(&cursor, places * sizeof *c->vacant);
     return cursor;
@@ -399,18 +453,15 @@ static trp_program *assemble(const compiler *c, const trp_cpu_device *device)
         PASSES,
         STEPS,
         USES,
-        REDUCTIONS,
         SLOTS,
         STREAMS,
         TABLES
     };
     const trp_program *counts = &c->program;
-    const void *tables[] = {c->passes,     c->steps, c->uses,
-                            c->reductions, c->slots, c->lowered.streams};
-    const size_t sizes[] = {
-        counts->pass_count * sizeof(trp_pass),  c->step_count * sizeof(trp_step),
-        c->use_count * sizeof(trp_use),         c->reduction_count * sizeof(trp_reduction),
-        counts->place_count * sizeof(trp_slot), counts->stream_count * sizeof(trp_stream)};
+    const void *tables[] = {c->passes, c->steps, c->uses, c->slots, c->lowered.streams};
+    const size_t sizes[] = {counts->pass_count * sizeof(trp_pass), c->step_count * sizeof(trp_step),
+                            c->use_count * sizeof(trp_use), counts->place_count * sizeof(trp_slot),
+                            counts->stream_count * sizeof(trp_stream)};
     uintptr_t size = sizeof(trp_program);
     for (int i = 0; i < TABLES; i++)
         carve(&size, sizes[i]);
@@ -428,7 +479,7 @@ static trp_program *assemble(const compiler *c, const trp_cpu_device *device)
         if (pass->steps)
             pass->steps = (trp_step *)copies[STEPS] + (pass->steps - c->steps);
         pass->uses = (trp_use *)copies[USES] + (pass->uses - c->uses);
-        pass->reductions = (trp_reduction *)copies[REDUCTIONS] + (pass->reductions - c->reductions);
+        pass->reductions = (trp_step *)copies[STEPS] + (pass->reductions - c->steps);
     }
     write_constants(c, (char *)program + size);
     *program = *counts;
@@ -457,21 +508,24 @@ static void lay_out_worker(compiler *c)
 
 static int tiny_vectors(const compiler *c)
 {
-    for (int i = 0; i < c->reduction_count; i++)
-        if (!c->reductions[i].total)
-            return 0;
-    for (int i = 0; i < c->lowered.node_count; i++)
-        if (c->lowered.nodes[i].role == TRP_NODE_STREAM &&
-            c->lowered.streams[c->lowered.nodes[i].stream].written)
+    const trp_lowered *lowered = &c->lowered;
+    for (trp_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
+        if (node->role == TRP_NODE_REDUCE
+                ? node->kind != TRP_KIND_F32
+                : node->role == TRP_NODE_STREAM && lowered->streams[node->stream].written)
             return 0;
     return c->program.place_count > TRP_MAX_TINY_PLACES ? 0 : c->program.by_rows ? 4 : 2;
 }
 
-static bool only_copies(const trp_lowered *lowered)
+static bool only_copies(const compiler *c)
 {
-    return lowered->node_count == 2 && lowered->stream_count == 2 && !lowered->by_rows &&
-           lowered->streams[0].dtype == lowered->streams[1].dtype && lowered->streams[1].written &&
-           lowered->nodes[0].level == TRP_LEVEL_ELEMENT;
+    const trp_stream *in = c->lowered.streams, *out = in + 1;
+    const trp_step *step = c->passes[TRP_MAP_PASS].steps;
+    if (c->lowered.by_rows || c->lowered.stream_count != 2 || c->step_count != 2 || !step ||
+        step->in != 1 || step->out != 2 || in->source != TRP_STREAM_OPERAND || !in->per_element)
+        return false;
+    return (step->opcode == TRP_STEP_KEEP || step->function == c->machine->lanewise->copy_wide) &&
+           (in->dtype == out->dtype || in->native || out->native);
 }
 
 trp_status trp_area_compile(const trp_cpu_device *device, const trp_launch *launch,
@@ -489,12 +543,12 @@ trp_status trp_area_compile(const trp_cpu_device *device, const trp_launch *laun
         .stream_count = c.lowered.stream_count,
         .max_row_length = c.lowered.ordinals ? TRP_MAX_ORDINAL_ROW : MAX_ROW_LENGTH,
         .by_rows = c.lowered.by_rows,
-        .copies = only_copies(&c.lowered),
         .binding_size = trp_area_binding_size(launch->area.rank, c.lowered.stream_count)};
     place_lasting_values(&c);
     for (int pass = 0; pass < c.program.pass_count; pass++)
         compile_pass(&c, pass);
     lay_out_worker(&c);
+    c.program.copies = only_copies(&c);
     c.program.tiny_vectors = tiny_vectors(&c);
 
     *out = assemble(&c, device);

@@ -21,12 +21,6 @@ typedef struct trp_cursor {
     int32_t staged_rows, staged_columns;
 } trp_cursor;
 
-/* Lane i of vector k is at position k * pitch + i. */
-typedef struct trp_edge {
-    int32_t pitch, first_position, end_position;
-    int32_t first_vector, end_vector;
-} trp_edge;
-
 /* Asks for a stream's next tile, a little with each block. The tile is `runs` of dense bytes. */
 typedef struct trp_prefetch {
     const char *tile;
@@ -40,24 +34,25 @@ typedef struct trp_frame {
     vf paused[TRP_BLOCK_VECTORS];
     const trp_program *program;
     const trp_area_binding *binding;
-    bool ragged; /* Only the part of the block within `edge` counts. */
-    trp_edge edge;
-    char *caches; /* Moved on to the current plane, by `cache_start` lanes. */
-    int64_t cache_start;
-    bool streaming; /* See trp_area_binding. */
+    int vectors; /* Of the block that count. */
+    /* The group's row values, the copy of them that takes this chunk's totals, and its caches. */
+    char *row_values, *totals, *caches;
+    int64_t cache_start; /* The current plane's, in lanes. */
+    bool streaming;      /* See trp_area_binding. */
     trp_prefetch prefetches[TRP_MAX_PREFETCHES];
     trp_cursor cursors[TRP_MAX_STREAMS];
     trp_place places[];
 } trp_frame;
 
-/* Runs steps on the block that starts at column x of row y. Returns where to go on after a pause,
- * or NULL at the end. */
+/* Runs steps on the block that starts at column x of the places. Returns where to go on after a
+ * pause, or NULL at the end. */
 typedef const trp_step *trp_handler(const trp_step *step, trp_frame *frame, ptrdiff_t x,
-                                    ptrdiff_t y, vf v0, vf v1, vf v2, vf v3, vf v4, vf v5, vf v6,
+                                    ptrdiff_t way, vf v0, vf v1, vf v2, vf v3, vf v4, vf v5, vf v6,
                                     vf v7);
 
 extern trp_any_handler *const TRP_ISA(handlers)[TRP_STEP_COUNT][TRP_FORM_COUNT];
 extern const trp_lanewise_table TRP_ISA(lanewise);
+extern const trp_reducer TRP_ISA(reducers)[TRP_KIND_COUNT][TRP_REDUCER_COUNT];
 
 /* Copies and converts elements, and touches no others. */
 typedef void trp_move_fn(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns);
@@ -72,6 +67,8 @@ extern trp_move_fn *const TRP_ISA(copiers)[];
 void TRP_ISA(run_panel)(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns);
 /* The same for one row, whose places have their steps. */
 void TRP_ISA(run_row)(trp_frame *frame, const trp_pass *pass, int64_t columns);
+/* The same a vector at a time, for places that have room for whole vectors. */
+void TRP_ISA(run_vectors)(const trp_place *places, const trp_pass *pass, int64_t columns);
 /* Runs a pass on a tile of the cursors' plane, which starts `row` and `column` into it. */
 void TRP_ISA(run_tile)(trp_frame *frame, const trp_pass *pass, int64_t row, int64_t column,
                        int64_t rows, int64_t columns);
@@ -83,6 +80,18 @@ void TRP_ISA(run_tiny)(const trp_program *program, const trp_area_binding *bindi
 TRP_INLINE trp_vectors trp_block_at(const trp_place *place, ptrdiff_t x, ptrdiff_t y)
 {
     return (trp_vectors){place->base + x * place->across + y * place->down, place->step};
+}
+
+/* In one copy of a group's row values. */
+TRP_INLINE char *trp_row_values(const trp_frame *frame, char *copy, int place)
+{
+    return copy + frame->program->slots[place].offset * frame->binding->reduce.row_lanes * 4;
+}
+
+/* One value of one or two words, repeated to fill a vector. */
+TRP_INLINE vf trp_repeat(uint32_t even, uint32_t odd)
+{
+    return vf_select((vi_iota() & 1) == 0, (vf)((vu){0} + even), (vf)((vu){0} + odd));
 }
 
 /* An address that may stand for a position, and so be no object's. */

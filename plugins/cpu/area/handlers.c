@@ -3,140 +3,107 @@
 #include "area/frame.h"
 #include "area/steps.h"
 
-#define PARAMETERS                                                                                \
-    const trp_step *step, trp_frame *frame, ptrdiff_t x, ptrdiff_t y, vf v0, vf v1, vf v2, vf v3, \
-        vf v4, vf v5, vf v6, vf v7
+#define PARAMETERS                                                                           \
+    const trp_step *step, trp_frame *frame, ptrdiff_t x, ptrdiff_t way, vf v0, vf v1, vf v2, \
+        vf v3, vf v4, vf v5, vf v6, vf v7
 #define ACCUMULATOR                    \
     {                                  \
         v0, v1, v2, v3, v4, v5, v6, v7 \
     }
 #define NEXT(v)                                                                             \
-    ((trp_handler *)step[1].handler)(step + 1, frame, x, y, (v)[0], (v)[1], (v)[2], (v)[3], \
-                                     (v)[4], (v)[5], (v)[6], (v)[7])
+    ((trp_handler *)step[1].handlers[way])(step + 1, frame, x, way, (v)[0], (v)[1], (v)[2], \
+                                           (v)[3], (v)[4], (v)[5], (v)[6], (v)[7])
 
-TRP_INLINE vf load_vector(trp_vectors block, int k)
-{
-    return vf_load(block.first + k * block.step);
-}
+/* From these, each vector of a block is one address calculation away. */
+typedef struct block_address {
+    char *halves[2];
+    ptrdiff_t step, three_steps;
+} block_address;
 
-TRP_INLINE trp_vectors operand(const trp_frame *frame, int place, bool uniform, ptrdiff_t x,
-                               ptrdiff_t y)
+TRP_INLINE block_address locate(const trp_frame *frame, uint32_t offset, bool uniform, ptrdiff_t x)
 {
+    const trp_place *place = (const trp_place *)((const char *)frame->places + offset);
     if (uniform)
-        return (trp_vectors){frame->places[place].base, 0};
-    return trp_block_at(&frame->places[place], x, y);
+        return (block_address){{place->base, place->base}};
+    char *first = place->base + x * place->across;
+    ptrdiff_t step = place->step;
+    /* The compiler would otherwise reach each vector by an addition to the last. */
+    __asm__("" : "+r"(first));
+    char *middle = first + 4 * step;
+    ptrdiff_t three_steps = 3 * step;
+    __asm__("" : "+r"(middle), "+r"(three_steps));
+    return (block_address){{first, middle}, step, three_steps};
 }
 
-TRP_INLINE void load_in(vf *v, const trp_step *step, const trp_frame *frame, ptrdiff_t x,
-                        ptrdiff_t y)
+TRP_INLINE char *vector_of(block_address block, int k)
 {
-    if (!step->in)
+    return block.halves[k / 4] + (k % 4 == 3 ? block.three_steps : k % 4 * block.step);
+}
+
+TRP_INLINE void load_in(vf *v, const trp_step *step, const trp_frame *frame, ptrdiff_t x)
+{
+    if (!step->offsets.in)
         return;
-    trp_vectors block = trp_block_at(&frame->places[step->in], x, y);
+    const block_address block = locate(frame, step->offsets.in, false, x);
     EACH_VECTOR (k)
-        v[k] = load_vector(block, k);
+        v[k] = vf_load(vector_of(block, k));
 }
 
-TRP_INLINE void store_out(const vf *v, const trp_step *step, const trp_frame *frame, ptrdiff_t x,
-                          ptrdiff_t y)
+TRP_INLINE void store_out(const vf *v, const trp_step *step, const trp_frame *frame, ptrdiff_t x)
 {
-    if (!step->out)
+    if (!step->offsets.out)
         return;
-    trp_vectors block = trp_block_at(&frame->places[step->out], x, y);
+    const block_address block = locate(frame, step->offsets.out, false, x);
     EACH_VECTOR (k)
-        vf_store(block.first + k * block.step, v[k]);
+        vf_store(vector_of(block, k), v[k]);
 }
 
-TRP_INLINE vi inside(const trp_frame *frame, int k)
-{
-    const trp_edge *edge = &frame->edge;
-    uint32_t count = k >= edge->first_vector && k < edge->end_vector
-                         ? edge->end_position - edge->first_position
-                         : 0;
-    return (vu)(vi_iota() + (k * edge->pitch - edge->first_position)) < count;
-}
-
-#define INSIDE (frame->ragged ? inside(frame, k) : vi_iota() >= 0)
-
-#define HANDLER(name, arity, form, expression)                                                 \
+#define HANDLER(name, form, expression)                                                        \
     static const trp_step *name(PARAMETERS)                                                    \
     {                                                                                          \
         vf block[] = ACCUMULATOR;                                                              \
-        load_in(block, step, frame, x, y);                                                     \
-        trp_vectors as = operand(frame, step->a, (form)&TRP_FORM_UNIFORM_A, x, y);             \
-        trp_vectors bs = operand(frame, step->b, (form)&TRP_FORM_UNIFORM_B, x, y);             \
+        load_in(block, step, frame, x);                                                        \
+        const block_address as = locate(frame, step->offsets.a, (form)&TRP_FORM_UNIFORM_A, x); \
+        const block_address bs = locate(frame, step->offsets.b, (form)&TRP_FORM_UNIFORM_B, x); \
         EACH_VECTOR (k) {                                                                      \
-            __attribute__((unused)) vf v = block[k], a = (arity) > 1 ? load_vector(as, k) : v, \
-                                       b = (arity) > 2 ? load_vector(bs, k) : v;               \
+            __attribute__((unused)) const vf v = block[k], a = vf_load(vector_of(as, k)),      \
+                                             b = vf_load(vector_of(bs, k));                    \
             block[k] = expression;                                                             \
         }                                                                                      \
-        store_out(block, step, frame, x, y);                                                   \
+        store_out(block, step, frame, x);                                                      \
         return NEXT(block);                                                                    \
     }
 
 /* Unused operands count as uniform, so that no address is worked out for them. */
-#define DEFINE_UNARY(name, expression) HANDLER(step_##name, 1, 3, expression)
-#define DEFINE_BINARY(name, expression)    \
-    HANDLER(step_##name, 2, 2, expression) \
-    HANDLER(step_##name##_a, 2, 3, expression)
-#define DEFINE_TERNARY(name, expression)       \
-    HANDLER(step_##name, 3, 0, expression)     \
-    HANDLER(step_##name##_a, 3, 1, expression) \
-    HANDLER(step_##name##_b, 3, 2, expression) \
-    HANDLER(step_##name##_ab, 3, 3, expression)
+#define DEFINE_UNARY(name, expression) HANDLER(step_##name, 3, expression)
+#define DEFINE_BINARY(name, expression) \
+    HANDLER(step_##name, 2, expression) \
+    HANDLER(step_##name##_a, 3, expression)
+#define DEFINE_TERNARY(name, expression)    \
+    HANDLER(step_##name, 0, expression)     \
+    HANDLER(step_##name##_a, 1, expression) \
+    HANDLER(step_##name##_b, 2, expression) \
+    HANDLER(step_##name##_ab, 3, expression)
 
 UNARY_STEPS(DEFINE_UNARY)
 BINARY_STEPS(DEFINE_BINARY)
 TERNARY_STEPS(DEFINE_TERNARY)
 
-/* If the whole block belongs to one total, its vectors are first combined in pairs. */
-TRP_INLINE void reduce(const vf *v, trp_vectors totals, const trp_frame *frame, vf identity,
-                       vf (*combine)(vf, vf))
-{
-    vf terms[TRP_BLOCK_VECTORS];
-    EACH_VECTOR (k)
-        terms[k] = v[k];
-    if (frame->ragged) {
-        EACH_VECTOR (k)
-            terms[k] = vf_select(inside(frame, k), terms[k], identity);
-    }
-    if (totals.step == 0) {
-        vf first = combine(combine(terms[0], terms[1]), combine(terms[2], terms[3]));
-        vf second = combine(combine(terms[4], terms[5]), combine(terms[6], terms[7]));
-        vf_store(totals.first, combine(combine(first, second), vf_load(totals.first)));
-        return;
-    }
-    EACH_VECTOR (k)
-        vf_store(totals.first + k * totals.step, combine(load_vector(totals, k), terms[k]));
-}
-
-#define DEFINE_REDUCE(name, identity, combine)                                         \
-    static const trp_step *step_##name(PARAMETERS)                                     \
-    {                                                                                  \
-        vf block[] = ACCUMULATOR;                                                      \
-        load_in(block, step, frame, x, y);                                             \
-        reduce(block, operand(frame, step->a, false, x, y), frame, identity, combine); \
-        store_out(block, step, frame, x, y);                                           \
-        return NEXT(block);                                                            \
-    }
-
-REDUCE_STEPS(DEFINE_REDUCE)
-
 __attribute__((noinline)) static void call_lanewise(const trp_step *step, const trp_frame *frame,
-                                                    ptrdiff_t x, ptrdiff_t y)
+                                                    ptrdiff_t x)
 {
-    const trp_vectors from[] = {operand(frame, step->in, false, x, y),
-                                operand(frame, step->a, false, x, y),
-                                operand(frame, step->b, false, x, y)};
-    step->function(operand(frame, step->out, false, x, y), from,
-                   frame->ragged ? frame->edge.end_vector : TRP_BLOCK_VECTORS);
+    const trp_place *places = frame->places;
+    const trp_vectors from[] = {trp_block_at(&places[step->in], x, 0),
+                                trp_block_at(&places[step->a], x, 0),
+                                trp_block_at(&places[step->b], x, 0)};
+    step->function(trp_block_at(&places[step->out], x, 0), from, frame->vectors);
 }
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 static const trp_step *step_LANEWISE(PARAMETERS)
 {
-    call_lanewise(step, frame, x, y);
+    call_lanewise(step, frame, x);
     const vf lost[TRP_BLOCK_VECTORS] = {0};
     return NEXT(lost);
 }
@@ -166,7 +133,6 @@ trp_any_handler *const TRP_ISA(handlers)[TRP_STEP_COUNT][TRP_FORM_COUNT] = {
     UNARY_STEPS(ONE_FORM)
     BINARY_STEPS(TWO_FORMS)
     TERNARY_STEPS(FOUR_FORMS)
-    REDUCE_STEPS(ONE_FORM)
     ONE_FORM(LANEWISE)
     ONE_FORM(PAUSE)
     ONE_FORM(END)

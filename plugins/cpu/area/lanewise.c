@@ -63,12 +63,8 @@ static uint64_t signed_power(int64_t base, int64_t exponent)
 
 /* Whatever may overflow is done in the unsigned type. */
 #define SIGNED_OPS(X, kind, type, wrapping)                                               \
-    ORDER_OPS(X, kind, type)                                                              \
     X(kind, NEG, wrapping, ONE(wrapping), -a)                                             \
     X(kind, ABS, wrapping, ONE(type), a < 0 ? -(wrapping)a : (wrapping)a)                 \
-    X(kind, ADD, wrapping, TWO(wrapping), a + b)                                          \
-    X(kind, SUB, wrapping, TWO(wrapping), a - b)                                          \
-    X(kind, MUL, wrapping, TWO(wrapping), (a * b))                                        \
     X(kind, DIV, wrapping, TWO(type), b == -1 ? -(wrapping)a : (wrapping)(b ? a / b : 0)) \
     X(kind, REM, type, TWO(type), b == -1 || b == 0 ? 0 : a % b)                          \
     X(kind, POW, wrapping, TWO(type), signed_power(a, b))                                 \
@@ -78,6 +74,10 @@ static uint64_t signed_power(int64_t base, int64_t exponent)
 #define INTEGER_OPS(X)                          \
     SIGNED_OPS(X, I32, i32, u32)                \
     SIGNED_OPS(X, I64, i64, u64)                \
+    ORDER_OPS(X, I64, i64)                      \
+    X(I64, ADD, u64, TWO(u64), a + b)           \
+    X(I64, SUB, u64, TWO(u64), a - b)           \
+    X(I64, MUL, u64, TWO(u64), (a * b))         \
     X(I64, AND, u64, TWO(u64), (a & b))         \
     X(I64, OR, u64, TWO(u64), a | b)            \
     X(I64, XOR, u64, TWO(u64), a ^ b)           \
@@ -100,45 +100,44 @@ static double sigmoid(double x)
     return (x < 0 ? small : 1) / (1 + small);
 }
 
-/* The first four combine the partial results of reductions. */
-#define FLOAT_OPS(X, kind, type, suffix)                   \
-    X(kind, ADD, type, TWO(type), a + b)                   \
-    X(kind, MUL, type, TWO(type), (a * b))                 \
-    X(kind, MAX, type, TWO(type), a > b || a != a ? a : b) \
-    X(kind, MIN, type, TWO(type), a < b || a != a ? a : b) \
-    X(kind, REM, type, TWO(type), fmod##suffix(a, b))      \
-    X(kind, POW, type, TWO(type), pow##suffix(a, b))       \
-    X(kind, TAN, type, ONE(type), tan##suffix(a))          \
-    X(kind, ASIN, type, ONE(type), asin##suffix(a))        \
-    X(kind, ACOS, type, ONE(type), acos##suffix(a))        \
-    X(kind, ATAN, type, ONE(type), atan##suffix(a))        \
-    X(kind, SINH, type, ONE(type), sinh##suffix(a))        \
-    X(kind, COSH, type, ONE(type), cosh##suffix(a))        \
-    X(kind, ASINH, type, ONE(type), asinh##suffix(a))      \
-    X(kind, ACOSH, type, ONE(type), acosh##suffix(a))      \
+#define FLOAT_OPS(X, kind, type, suffix)              \
+    X(kind, REM, type, TWO(type), fmod##suffix(a, b)) \
+    X(kind, POW, type, TWO(type), pow##suffix(a, b))  \
+    X(kind, TAN, type, ONE(type), tan##suffix(a))     \
+    X(kind, ASIN, type, ONE(type), asin##suffix(a))   \
+    X(kind, ACOS, type, ONE(type), acos##suffix(a))   \
+    X(kind, ATAN, type, ONE(type), atan##suffix(a))   \
+    X(kind, SINH, type, ONE(type), sinh##suffix(a))   \
+    X(kind, COSH, type, ONE(type), cosh##suffix(a))   \
+    X(kind, ASINH, type, ONE(type), asinh##suffix(a)) \
+    X(kind, ACOSH, type, ONE(type), acosh##suffix(a)) \
     X(kind, ATANH, type, ONE(type), atanh##suffix(a))
 
-#define REAL_OPS(X)                            \
-    FLOAT_OPS(X, F32, f32, f)                  \
-    FLOAT_OPS(X, F64, f64, )                   \
-    X(F64, NEG, f64, ONE(f64), -a)             \
-    X(F64, ABS, f64, ONE(f64), fabs(a))        \
-    X(F64, FLOOR, f64, ONE(f64), floor(a))     \
-    X(F64, CEIL, f64, ONE(f64), ceil(a))       \
-    X(F64, ROUND, f64, ONE(f64), nearbyint(a)) \
-    X(F64, SQRT, f64, ONE(f64), sqrt(a))       \
-    X(F64, EXP, f64, ONE(f64), exp(a))         \
-    X(F64, LOG, f64, ONE(f64), log(a))         \
-    X(F64, LOG1P, f64, ONE(f64), log1p(a))     \
-    X(F64, SIGMOID, f64, ONE(f64), sigmoid(a)) \
-    X(F64, TANH, f64, ONE(f64), tanh(a))       \
-    X(F64, ERF, f64, ONE(f64), erf(a))         \
-    X(F64, SIN, f64, ONE(f64), sin(a))         \
-    X(F64, COS, f64, ONE(f64), cos(a))         \
-    X(F64, SUB, f64, TWO(f64), a - b)          \
-    X(F64, DIV, f64, TWO(f64), a / b)          \
-    X(F64, EQUAL, i32, TWO(f64), a == b)       \
-    X(F64, LESS, i32, TWO(f64), a < b)         \
+#define REAL_OPS(X)                                     \
+    FLOAT_OPS(X, F32, f32, f)                           \
+    FLOAT_OPS(X, F64, f64, )                            \
+    X(F64, NEG, f64, ONE(f64), -a)                      \
+    X(F64, ABS, f64, ONE(f64), fabs(a))                 \
+    X(F64, FLOOR, f64, ONE(f64), floor(a))              \
+    X(F64, CEIL, f64, ONE(f64), ceil(a))                \
+    X(F64, ROUND, f64, ONE(f64), nearbyint(a))          \
+    X(F64, SQRT, f64, ONE(f64), sqrt(a))                \
+    X(F64, EXP, f64, ONE(f64), exp(a))                  \
+    X(F64, LOG, f64, ONE(f64), log(a))                  \
+    X(F64, LOG1P, f64, ONE(f64), log1p(a))              \
+    X(F64, SIGMOID, f64, ONE(f64), sigmoid(a))          \
+    X(F64, TANH, f64, ONE(f64), tanh(a))                \
+    X(F64, ERF, f64, ONE(f64), erf(a))                  \
+    X(F64, SIN, f64, ONE(f64), sin(a))                  \
+    X(F64, COS, f64, ONE(f64), cos(a))                  \
+    X(F64, ADD, f64, TWO(f64), a + b)                   \
+    X(F64, MUL, f64, TWO(f64), (a * b))                 \
+    X(F64, MAX, f64, TWO(f64), a > b || a != a ? a : b) \
+    X(F64, MIN, f64, TWO(f64), a < b || a != a ? a : b) \
+    X(F64, SUB, f64, TWO(f64), a - b)                   \
+    X(F64, DIV, f64, TWO(f64), a / b)                   \
+    X(F64, EQUAL, i32, TWO(f64), a == b)                \
+    X(F64, LESS, i32, TWO(f64), a < b)                  \
     X(F64, LESS_EQUAL, i32, TWO(f64), a <= b)
 
 REAL_OPS(DEFINE)
@@ -165,44 +164,6 @@ TRP_INLINE vf sine(vf x, float phase, float (*exact)(float))
 
 VECTORWISE(F32_SIN, sine(a, 0, sinf))
 VECTORWISE(F32_COS, sine(a, 0.5F, cosf))
-
-/* Takes several vectors at a time, so that their shuffles are shared. Each round halves the lanes
- * of every row. */
-TRP_INLINE void total(trp_vectors totals, int64_t count, vf (*combine)(vf, vf))
-{
-    enum {
-        BATCH = TRP_MIN(TRP_LANES, TRP_BLOCK_VECTORS)
-    };
-    for (char *batch = totals.first; count > 0; count -= BATCH, batch += BATCH * totals.step) {
-        vf v[BATCH];
-        TRP_UNROLL
-        for (int k = 0; k < BATCH; k++)
-            v[k] = vf_load(batch + k * totals.step);
-        TRP_UNROLL
-        for (int halvings = 1; halvings <= __builtin_ctz(TRP_LANES); halvings++) {
-            const int left = BATCH >> halvings;
-            TRP_UNROLL
-            for (int k = 0; k < TRP_MAX(left, 1); k++) {
-                vf a = v[2 * k], b = left ? v[2 * k + 1] : a;
-                v[k] = combine(vf_evens(a, b), vf_odds(a, b));
-            }
-        }
-        TRP_UNROLL
-        for (int k = 0; k < BATCH; k++)
-            vf_store(batch + k * totals.step, vf_permute(v[0], (vi){0} + k));
-    }
-}
-
-#define TOTAL(name, combine)                            \
-    static void name(trp_vectors totals, int64_t count) \
-    {                                                   \
-        total(totals, count, combine);                  \
-    }
-
-TOTAL(total_sum, vf_add)
-TOTAL(total_product, vf_mul)
-TOTAL(total_max, vf_max)
-TOTAL(total_min, vf_min)
 
 /* ---- Casts ---- */
 
@@ -255,6 +216,5 @@ const trp_lanewise_table TRP_ISA(lanewise) = {
     .copy_wide = U64_ABS,
     .round_to_f16 = round_to_f16,
     .round_to_bf16 = round_to_bf16,
-    .totals = {total_sum, total_product, total_max, total_min},
 };
 // clang-format on

@@ -8,8 +8,9 @@ typedef struct lowering {
     const trp_lanewise_table *lanewise;
     const trp_launch *launch;
     trp_lowered *out;
-    bool exact;  /* Every product and quotient is rounded as written. */
-    bool single; /* The area is one element, so hoisting would only add a pass. */
+    bool exact;       /* Every product and quotient is rounded as written. */
+    bool only_scales; /* No user of this instruction can magnify a change in its last bit. */
+    bool single;      /* The area is one element, so hoisting would only add a pass. */
 } lowering;
 
 static trp_kind kind_of(trp_dtype dtype)
@@ -131,10 +132,19 @@ static trp_node *apply(lowering *l, trp_scalar_op op, trp_kind kind, trp_node *a
         [TRP_KIND_I32] = {[TRP_OP_AND] = TRP_STEP_AND,
                           [TRP_OP_OR] = TRP_STEP_OR,
                           [TRP_OP_XOR] = TRP_STEP_XOR,
+                          [TRP_OP_ADD] = TRP_STEP_I32_ADD,
+                          [TRP_OP_SUB] = TRP_STEP_I32_SUB,
+                          [TRP_OP_MUL] = TRP_STEP_I32_MUL,
+                          [TRP_OP_MAX] = TRP_STEP_I32_MAX,
+                          [TRP_OP_MIN] = TRP_STEP_I32_MIN,
+                          [TRP_OP_LESS] = TRP_STEP_I32_LESS,
                           [TRP_OP_EQUAL] = TRP_STEP_SAME_BITS,
                           [TRP_OP_SELECT] = TRP_STEP_SELECT},
     };
     trp_kind result = op >= TRP_OP_EQUAL && op <= TRP_OP_LESS_EQUAL ? TRP_KIND_I32 : kind;
+    if (kind == TRP_KIND_I32 && op == TRP_OP_LESS_EQUAL)
+        return step(l, TRP_STEP_XOR, kind, step(l, TRP_STEP_I32_LESS, kind, b, a, NULL),
+                    bits(l, kind, 1), NULL);
     if (opcodes[kind][op])
         return step(l, opcodes[kind][op], result, a, b, c);
     return call(l, function_for(l, kind, op), result, a, b, c);
@@ -259,6 +269,16 @@ static trp_node *constant(lowering *l, const trp_instruction *instruction)
     return real(l, kind, value);
 }
 
+/* A value that has been clamped to a narrow type need not be saturated again. */
+static trp_node *to_integer(lowering *l, trp_dtype dtype, trp_node *value)
+{
+    if (dtype == TRP_I32 || value->opcode != TRP_STEP_AT_MOST ||
+        value->args[0]->opcode != TRP_STEP_AT_LEAST || value->args[1]->constant.f32 >= 0x1p31F)
+        return step(l, TRP_STEP_TO_I32, TRP_KIND_I32, value, NULL, NULL);
+    trp_node *const *raised = value->args[0]->args;
+    return step(l, TRP_STEP_CLAMP_TO_NARROW, TRP_KIND_I32, raised[0], raised[1], value->args[1]);
+}
+
 static trp_node *cast(lowering *l, trp_dtype to, trp_dtype from, trp_node *value)
 {
     trp_kind source = kind_of(from), target = kind_of(to);
@@ -269,7 +289,7 @@ static trp_node *cast(lowering *l, trp_dtype to, trp_dtype from, trp_node *value
     if (source == TRP_KIND_I32 && target == TRP_KIND_F32)
         value = step(l, TRP_STEP_FROM_I32, target, value, NULL, NULL);
     else if (source == TRP_KIND_F32 && target == TRP_KIND_I32)
-        value = step(l, TRP_STEP_TO_I32, target, value, NULL, NULL);
+        value = to_integer(l, to, value);
     else if (l->lanewise->casts[source][target])
         value = call(l, l->lanewise->casts[source][target], target, value, NULL, NULL);
     if (to == TRP_F16 || to == TRP_BF16) {
@@ -280,9 +300,37 @@ static trp_node *cast(lowering *l, trp_dtype to, trp_dtype from, trp_node *value
     return from == TRP_BOOL ? value : wrap(l, to, value);
 }
 
+static trp_node *sweep(lowering *l, trp_opcode opcode, const trp_node *identity, trp_node *v,
+                       trp_node *a, trp_node *b)
+{
+    trp_node *node = step(l, opcode, identity->kind, v, a, b);
+    node->role = TRP_NODE_REDUCE;
+    node->constant = identity->constant;
+    node->level = TRP_LEVEL_ROW;
+    node->stage++;
+    return node;
+}
+
+static bool takes_a_tile(const trp_node *node)
+{
+    return node->role == TRP_NODE_COMPUTE && node->level == TRP_LEVEL_ELEMENT;
+}
+
+/* The sweep does the last steps of an f32 term, unless more would then be stored for it. */
+static trp_node *sum(lowering *l, trp_node *term, const trp_node *zero)
+{
+    trp_node *a = term->args[0], *b = term->args[1];
+    if (term->opcode == TRP_STEP_SQUARE && a->opcode == TRP_STEP_SUB && !takes_a_tile(a->args[1]))
+        return sweep(l, TRP_STEP_SUM_DEVIATIONS, zero, a->args[0], a->args[1], NULL);
+    if (term->opcode == TRP_STEP_SQUARE)
+        return sweep(l, TRP_STEP_SUM_SQUARES, zero, a, NULL, NULL);
+    if (term->opcode == TRP_STEP_MUL && !(takes_a_tile(a) && takes_a_tile(b)))
+        return sweep(l, TRP_STEP_SUM_PRODUCTS, zero, a, b, NULL);
+    return sweep(l, TRP_STEP_REDUCE_SUM, zero, term, NULL, NULL);
+}
+
 static trp_node *reduce(lowering *l, trp_scalar_op op, trp_dtype dtype, trp_node *value)
 {
-    static const trp_scalar_op combines[] = {TRP_OP_ADD, TRP_OP_MUL, TRP_OP_MAX, TRP_OP_MIN};
     static const double reals[] = {0, 1, -INFINITY, INFINITY};
     const uint64_t largest = largest_integer(dtype);
     const uint64_t integers[] = {0, 1, is_signed(dtype) ? ~largest : 0, largest};
@@ -290,18 +338,10 @@ static trp_node *reduce(lowering *l, trp_scalar_op op, trp_dtype dtype, trp_node
     trp_kind kind = kind_of(dtype);
     trp_node *identity =
         is_float(kind) ? real(l, kind, reals[which]) : bits(l, kind, integers[which]);
-    if (kind != TRP_KIND_F32) {
-        trp_node *valid = step(l, TRP_STEP_VALID, TRP_KIND_I32, NULL, NULL, NULL);
-        valid->level = TRP_LEVEL_ELEMENT;
-        value = apply(l, TRP_OP_SELECT, kind, valid, value, identity);
-    }
-    trp_opcode opcode = kind == TRP_KIND_F32 ? TRP_STEP_REDUCE_SUM + which : TRP_STEP_LANEWISE;
-    trp_node *node = call(l, function_for(l, kind, combines[which]), kind, value, identity, NULL);
-    node->role = TRP_NODE_REDUCE;
-    node->opcode = opcode;
-    node->level = TRP_LEVEL_ROW;
-    node->stage++;
-    return wrap(l, dtype, node);
+    trp_opcode opcode = TRP_STEP_REDUCE_SUM + which;
+    if (opcode == TRP_STEP_REDUCE_SUM && kind == TRP_KIND_F32 && !l->exact)
+        return sum(l, value, identity);
+    return wrap(l, dtype, sweep(l, opcode, identity, value, NULL, NULL));
 }
 
 /* NULL unless `value` is the position along the row, and that axis can have the ordinals. */
@@ -323,6 +363,24 @@ static trp_node *ordinals_of(lowering *l, const trp_node *value)
     return out->streams[out->ordinals->stream].index == stream.index ? out->ordinals : NULL;
 }
 
+/* If the condition is that x is its row's extreme or NaN, which some x always is: the comparison
+ * with the extreme. Otherwise NULL. */
+static const trp_node *as_match(const trp_node *condition)
+{
+    if (condition->opcode != TRP_STEP_OR)
+        return NULL;
+    const trp_node *equal = condition->args[0], *nan = condition->args[1];
+    if (equal->opcode != TRP_STEP_EQUAL || nan->opcode != TRP_STEP_XOR ||
+        nan->args[1]->role != TRP_NODE_CONSTANT || nan->args[1]->constant.bits32 != 1)
+        return NULL;
+    const trp_node *number = nan->args[0], *x = equal->args[0];
+    const trp_node *extreme = equal->args[1];
+    if ((extreme->opcode != TRP_STEP_REDUCE_MAX && extreme->opcode != TRP_STEP_REDUCE_MIN) ||
+        extreme->args[0] != x || number->opcode != TRP_STEP_EQUAL)
+        return NULL;
+    return number->args[0] == x && number->args[1] == x ? equal : NULL;
+}
+
 /* The first or last position at which a condition holds, as in an argmax; or NULL. */
 static trp_node *find_position(lowering *l, trp_scalar_op op, const trp_node *value)
 {
@@ -336,14 +394,20 @@ static trp_node *find_position(lowering *l, trp_scalar_op op, const trp_node *va
     trp_node *ordinals = ordinals_of(l, value->args[1]);
     if (!ordinals)
         return NULL;
-    trp_node *otherwise = first ? real(l, f32, INFINITY) : bits(l, f32, TRP_ORDINAL_BIAS - 1);
-    trp_node *found =
-        reduce(l, op, TRP_F32, apply(l, TRP_OP_SELECT, f32, value->args[0], ordinals, otherwise));
+    trp_node *none = real(l, f32, first ? INFINITY : -INFINITY), *found;
+    trp_node *otherwise = first ? none : bits(l, f32, TRP_ORDINAL_BIAS - 1);
+    const trp_node *match = as_match(value->args[0]);
+    if (match)
+        found = sweep(l, first ? TRP_STEP_FIRST_MATCH : TRP_STEP_LAST_MATCH, none, match->args[0],
+                      match->args[1], ordinals);
+    else
+        found =
+            sweep(l, first ? TRP_STEP_REDUCE_MIN : TRP_STEP_REDUCE_MAX, none,
+                  apply(l, TRP_OP_SELECT, f32, value->args[0], ordinals, otherwise), NULL, NULL);
     trp_node *position = binary(l, TRP_OP_SUB, i64, cast(l, TRP_I64, TRP_I32, found),
                                 bits(l, i64, TRP_ORDINAL_BIAS));
-    trp_node *is_identity = binary(l, TRP_OP_EQUAL, f32, found, found->args[1]);
-    return apply(l, TRP_OP_SELECT, i64, is_identity, bits(l, i64, first ? INT64_MAX : INT64_MIN),
-                 position);
+    return apply(l, TRP_OP_SELECT, i64, binary(l, TRP_OP_EQUAL, f32, found, none),
+                 bits(l, i64, first ? INT64_MAX : INT64_MIN), position);
 }
 
 static trp_node *multiply(lowering *l, trp_node *a, trp_node *b)
@@ -407,27 +471,40 @@ static trp_node *times_reciprocal(lowering *l, trp_node *a, const trp_node *b, b
     return multiply(l, a, real(l, TRP_KIND_F32, 1 / b->constant.f32));
 }
 
+static trp_node *negate(lowering *l, trp_node *a)
+{
+    return step(l, TRP_STEP_XOR, TRP_KIND_F32, a, real(l, TRP_KIND_F32, -0.0), NULL);
+}
+
+static bool is_negation(const trp_node *node)
+{
+    return node->opcode == TRP_STEP_XOR && node->kind == TRP_KIND_F32 &&
+           node->level == TRP_LEVEL_ELEMENT;
+}
+
 /* A cheaper way to do an f32 op, or NULL. */
 static trp_node *shortcut(lowering *l, trp_scalar_op op, trp_node *a, trp_node *b)
 {
     const trp_kind f32 = TRP_KIND_F32;
     switch (op) {
     case TRP_OP_NEG:
-        return step(l, TRP_STEP_XOR, f32, a, real(l, f32, -0.0), NULL);
+        return negate(l, a);
     case TRP_OP_ABS:
         return step(l, TRP_STEP_AND, f32, a, bits(l, f32, INT32_MAX), NULL);
+    case TRP_OP_ADD:
+        if (is_negation(a) || is_negation(b))
+            return binary(l, TRP_OP_SUB, f32, is_negation(b) ? a : b,
+                          (is_negation(b) ? b : a)->args[0]);
+        return NULL;
     case TRP_OP_MUL:
-        return multiply(l, a, b);
+        if (is_negation(a) == is_negation(b))
+            return multiply(l, a, b);
+        /* The sign goes outside, where a sum may take it up. */
+        return negate(l, is_negation(a) ? multiply(l, a->args[0], b) : multiply(l, a, b->args[0]));
     case TRP_OP_DIV:
         if (a->level == TRP_LEVEL_ELEMENT && is_norm(b) && !l->exact)
             return multiply(l, a, binary(l, TRP_OP_DIV, f32, real(l, f32, 1), b));
-        return times_reciprocal(l, a, b, false);
-    case TRP_OP_SIGMOID:
-    case TRP_OP_TANH:
-    case TRP_OP_ERF:
-        /* These are inexact anyway, and flat enough not to magnify an error. */
-        a = a->opcode == TRP_STEP_DIV ? times_reciprocal(l, a->args[0], a->args[1], true) : NULL;
-        return a ? apply(l, op, f32, a, NULL, NULL) : NULL;
+        return times_reciprocal(l, a, b, l->only_scales && a->level == TRP_LEVEL_ELEMENT);
     case TRP_OP_POW:
         return is_number(b) ? constant_power(l, a, b->constant.f32) : NULL;
     case TRP_OP_MAX:
@@ -498,6 +575,14 @@ static bool rounds_to_integer(const trp_area *area, const trp_instruction *instr
     return instruction->op >= TRP_OP_FLOOR && instruction->op <= TRP_OP_ROUND;
 }
 
+/* Whether an op may be given an argument whose last bit is not as written. */
+static bool forgives(const lowering *l, trp_scalar_op op)
+{
+    if (op == TRP_OP_SIGMOID || op == TRP_OP_TANH || op == TRP_OP_ERF)
+        return true;
+    return !l->exact && (op == TRP_OP_MUL || op == TRP_OP_DIV || op == TRP_OP_SQRT);
+}
+
 void trp_area_lower(const trp_lanewise_table *lanewise, const trp_launch *launch, trp_lowered *out)
 {
     const trp_area *area = &launch->area;
@@ -512,8 +597,14 @@ void trp_area_lower(const trp_lanewise_table *lanewise, const trp_launch *launch
     for (int axis = 0; axis < area->rank; axis++)
         l.single &= area->dims[axis] == 1;
     trp_node *values[TRP_MAX_INSTRUCTIONS];
-    for (int i = 0; i < area->length; i++)
+    bool as_written[TRP_MAX_INSTRUCTIONS] = {0};
+    for (const trp_instruction *at = area->code; at < area->code + area->length; at++)
+        for (int i = 0; i < trp_scalar_op_arity(at->op); i++)
+            as_written[at->args[i]] |= !forgives(&l, at->op);
+    for (int i = 0; i < area->length; i++) {
+        l.only_scales = !as_written[i];
         values[i] = lower_instruction(&l, &area->code[i], values);
+    }
     trp_area_assign_passes(out);
     if (!l.exact)
         trp_area_fuse_products(out);

@@ -27,7 +27,7 @@ typedef struct trp_node {
     trp_opcode opcode; /* With the first argument in the accumulator. */
     trp_lanewise_fn *function;
     int arity;
-    struct trp_node *args[3]; /* A reduction's second is its identity. */
+    struct trp_node *args[3];
     int stream;
     /* If the node only narrows a value to a type, as a store of that type would anyway. */
     struct trp_node *before_narrowing;
@@ -37,12 +37,13 @@ typedef struct trp_node {
         uint32_t bits32;
         double f64;
         float f32;
-    } constant;
-    int stage; /* How many reductions, one after another, come before it. */
+    } constant; /* Or a reduction's identity. */
+    int stage;  /* How many reductions, one after another, come before it. */
     int depth;
     int pass; /* 0 for streams and constants, which every pass can read. */
     bool live, crosses_passes, outlasts_rows;
-    int users; /* In its own pass. */
+    bool swept; /* A reduction reads it. */
+    int users;  /* In its own pass. */
 
     /* For the compiler. */
     int place;

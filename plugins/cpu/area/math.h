@@ -60,13 +60,27 @@ TRP_INLINE vf vf_ceil(vf x)
 /* Truncates and saturates; NaN becomes 0. */
 TRP_INLINE vi vf_to_i32(vf x)
 {
-#ifdef TRP_X86
+#if defined __AVX512F__
+    __m512i fits = _mm512_maskz_cvttps_epi32(_mm512_cmp_ps_mask(x, x, _CMP_ORD_Q), x);
+    return (vi)_mm512_mask_mov_epi32(fits, _mm512_cmp_ps_mask(x, vf_splat(0x1p31F), _CMP_GE_OQ),
+                                     _mm512_set1_epi32(INT32_MAX));
+#elif defined TRP_X86
     /* The instruction gives INT32_MIN for whatever does not fit. */
     return ((vi)TRP_X86(cvttps_epi32)(x) ^ (x >= 0x1p31F)) & ~vf_is_nan(x);
 #else
     vi fits = vf_abs(x) < 0x1p31F;
     vi truncated = __builtin_convertvector((vf)((vi)x & fits), vi);
     return truncated | ((x >= 0x1p31F) & INT32_MAX) | ((x <= -0x1p31F) & INT32_MIN);
+#endif
+}
+
+/* The same for x below 2^31, but only the low 16 bits are right. */
+TRP_INLINE vi vf_to_narrow(vf x)
+{
+#ifdef TRP_X86
+    return (vi)TRP_X86(cvttps_epi32)(x);
+#else
+    return vf_to_i32(x);
 #endif
 }
 

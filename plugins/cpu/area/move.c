@@ -6,7 +6,8 @@
 typedef void convert_fn(char *to, const char *from);
 
 TRP_INLINE void move(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns,
-                     int to_size, int from_size, convert_fn *one, convert_fn *many)
+                     int to_size, int from_size, convert_fn *one, convert_fn *many,
+                     convert_fn *four_many)
 {
     trp_view target = *to, source = *from;
     if (target.down == columns * target.across && source.down == columns * source.across) {
@@ -20,11 +21,24 @@ TRP_INLINE void move(const trp_view *to, const trp_view *from, int64_t rows, int
         rows = columns;
         columns = longer;
     }
+    if (to_size == 4 && columns == TRP_LANES && target.across == 4 && source.across == 0) {
+        for (int64_t row = 0; row < rows; row++) {
+            uint32_t value[2];
+            one((char *)value, trp_advance(source.base, row * source.down));
+            vf_store(target.base + row * target.down, (vf)((vu){0} + *value));
+        }
+        return;
+    }
     for (int64_t row = 0; row < rows; row++) {
         char *t = target.base + row * target.down;
         const char *s = trp_advance(source.base, row * source.down);
         int64_t left = columns;
         if (target.across == to_size && source.across == from_size) {
+            for (; four_many && left >= 4 * TRP_LANES; left -= 4 * TRP_LANES) {
+                four_many(t, s);
+                t += 4 * TRP_LANES * to_size;
+                s += 4 * TRP_LANES * from_size;
+            }
             for (; left >= TRP_LANES; left -= TRP_LANES) {
                 many(t, s);
                 t += TRP_LANES * to_size;
@@ -38,15 +52,13 @@ TRP_INLINE void move(const trp_view *to, const trp_view *from, int64_t rows, int
         } else if (target.across == to_size && source.across == 0 && to_size >= 4) {
             uint32_t words[2] = {0};
             one((char *)words, s);
-            vu zero = {0};
-            vf repeated = vf_select((vi_iota() & (to_size / 4 - 1)) == 0, (vf)(zero + words[0]),
-                                    (vf)(zero + words[1]));
+            const vf repeated = trp_repeat(words[0], words[to_size / 8]);
             for (; left * to_size >= TRP_VECTOR_BYTES; left -= TRP_VECTOR_BYTES / to_size) {
                 vf_store(t, repeated);
                 t += TRP_VECTOR_BYTES;
             }
         }
-        for (int64_t i = 0; i < left; i++)
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < left; i++)
             one(t + i * target.across, trp_advance(s, i * source.across));
     }
 }
@@ -70,11 +82,13 @@ TRP_INLINE void move(const trp_view *to, const trp_view *from, int64_t rows, int
             name##_one((char *)&out[lane], (char *)&in[lane]); \
         memcpy(to, out, sizeof out);                           \
     }
-#define MOVE(name, target, source)                                                              \
-    static void name(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns)   \
-    {                                                                                           \
-        move(to, from, rows, columns, sizeof(target), sizeof(source), name##_one, name##_many); \
+#define MOVE_WITH(name, target, source, four_many)                                             \
+    static void name(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns)  \
+    {                                                                                          \
+        move(to, from, rows, columns, sizeof(target), sizeof(source), name##_one, name##_many, \
+             four_many);                                                                       \
     }
+#define MOVE(name, target, source) MOVE_WITH(name, target, source, NULL)
 #define CONVERT(name, target, source, expression) \
     ONE(name, target, source, expression) MANY(name, target, source) MOVE(name, target, source)
 #define COPY(name, type)                                                                   \
@@ -128,7 +142,26 @@ TRP_INLINE void store_8_many(char *to, const char *from)
 #else
 MANY(store_8, uint8_t, uint32_t)
 #endif
+
+#ifdef TRP_X86
+TRP_INLINE void store_8_four_many(char *to, const char *from)
+{
+    typedef long long packed __attribute__((vector_size(TRP_VECTOR_BYTES)));
+    packed low[4];
+    TRP_UNROLL
+    for (int i = 0; i < 4; i++)
+        low[i] = (packed)((vi)vf_load(from + i * TRP_VECTOR_BYTES) & 0xff);
+    const packed bytes = TRP_X86(packus_epi16)(TRP_X86(packs_epi32)(low[0], low[1]),
+                                               TRP_X86(packs_epi32)(low[2], low[3]));
+    /* Packing works on each 128 bits by itself. */
+    vf_store(to,
+             vf_permute((vf)bytes, vi_iota() % (TRP_LANES / 4) * 4 + vi_iota() / (TRP_LANES / 4)));
+}
+
+MOVE_WITH(store_8, uint8_t, uint32_t, store_8_four_many)
+#else
 MOVE(store_8, uint8_t, uint32_t)
+#endif
 
 ONE(load_f16, float, uint16_t, trp_f16_to_float(a))
 ONE(store_f16, uint16_t, float, trp_f16_from_float(a))
@@ -186,28 +219,33 @@ typedef struct lines {
     ptrdiff_t pitch;
 } lines;
 
-TRP_INLINE void transpose_square(char *to, ptrdiff_t to_pitch, const char *from,
-                                 ptrdiff_t from_pitch, int count, int length, bool whole)
+/* Of `count` lines of `length`, both at most a vector's lanes. Unless it is `exact`, it reads and
+ * writes whole vectors. */
+TRP_INLINE void transpose_square(lines to, lines from, int count, int length, bool exact)
 {
     vf square[TRP_LANES];
     TRP_UNROLL
     for (int i = 0; i < TRP_LANES; i++)
-        square[i] = whole ? vf_load(from + i * from_pitch)
-                          : vf_load_part(from + TRP_MIN(i, count - 1) * from_pitch, length);
+        square[i] = i >= count ? (vf){0}
+                    : exact    ? vf_load_part(from.base + i * from.pitch, length)
+                               : vf_load(from.base + i * from.pitch);
     vf_transpose(square);
     TRP_UNROLL
     for (int i = 0; i < TRP_LANES; i++) {
-        if (whole)
-            vf_store(to + i * to_pitch, square[i]);
-        else if (i < length)
-            vf_store_part(to + i * to_pitch, square[i], count);
+        if (i == length)
+            return;
+        if (exact)
+            vf_store_part(to.base + i * to.pitch, square[i], count);
+        else
+            vf_store(to.base + i * to.pitch, square[i]);
     }
 }
 
 /* Deals `ways` adjacent vectors out to as many lines, or gathers them back. */
 TRP_INLINE void deal(lines dealt, char *dense, int64_t length, int ways, bool back)
 {
-    for (int64_t at = 0; at + TRP_LANES <= length; at += TRP_LANES) {
+    for (int64_t next = 0; next < length; next += TRP_LANES) {
+        const int64_t at = TRP_MIN(next, length - TRP_LANES);
         char *mixed = dense + at * ways * 4, *apart = dealt.base + at * 4;
         vf in[4];
         TRP_UNROLL
@@ -227,11 +265,11 @@ TRP_INLINE void deal(lines dealt, char *dense, int64_t length, int ways, bool ba
     }
 }
 
-/* Returns how much of the length it did. */
-TRP_INLINE int64_t deal_few_ways(lines dealt, lines dense, int64_t length, int64_t ways, bool back)
+/* Returns whether it could. */
+TRP_INLINE bool deal_few_ways(lines dealt, lines dense, int64_t length, int64_t ways, bool back)
 {
-    if (dense.pitch != ways * 4)
-        return 0;
+    if (dense.pitch != ways * 4 || length < TRP_LANES)
+        return false;
     if (ways == 2)
         deal(dealt, dense.base, length, 2, back);
     else if (ways == 3)
@@ -239,24 +277,39 @@ TRP_INLINE int64_t deal_few_ways(lines dealt, lines dense, int64_t length, int64
     else if (ways == 4 && TRP_LANES > 4)
         deal(dealt, dense.base, length, 4, back);
     else
-        return 0;
-    return length - length % TRP_LANES;
+        return false;
+    return true;
 }
 
-/* `from` has `count` lines of `length`. */
+/* Whether a whole vector at any of a square's lines, from `first` on, stays within the lines. */
+TRP_INLINE bool has_room(lines all, int64_t length, int64_t first, int64_t count)
+{
+    return length >= TRP_LANES || (all.pitch == length * 4 && first + 2 * TRP_LANES <= count);
+}
+
+/* `from` has `count` lines of `length`. A square that would stick out is moved back. */
 static void transpose(lines to, lines from, int64_t count, int64_t length)
 {
-    int64_t first_line = deal_few_ways(to, from, count, length, false);
-    int64_t first_column = first_line ? 0 : deal_few_ways(from, to, length, count, true);
-    for (int64_t line = first_line; line < count; line += TRP_LANES) {
-        for (int64_t column = first_column; column < length; column += TRP_LANES) {
-            char *t = to.base + column * to.pitch + line * 4;
-            const char *f = from.base + line * from.pitch + column * 4;
-            if (line + TRP_LANES <= count && column + TRP_LANES <= length)
-                transpose_square(t, to.pitch, f, from.pitch, TRP_LANES, TRP_LANES, true);
+    if (deal_few_ways(to, from, count, length, false) ||
+        deal_few_ways(from, to, length, count, true))
+        return;
+    const int height = (int)TRP_MIN(count, TRP_LANES), width = (int)TRP_MIN(length, TRP_LANES);
+    if (height * width <= TRP_LANES * TRP_LANES / 4) {
+        copy_4_by_rows(&(trp_view){to.base, 4, to.pitch}, &(trp_view){from.base, from.pitch, 4},
+                       length, count);
+        return;
+    }
+    for (int64_t x = 0; x < length; x += TRP_LANES) {
+        for (int64_t y = 0; y < count; y += TRP_LANES) {
+            const int64_t line = TRP_MIN(y, count - height), column = TRP_MIN(x, length - width);
+            const lines t = {to.base + column * to.pitch + line * 4, to.pitch};
+            const lines f = {from.base + line * from.pitch + column * 4, from.pitch};
+            if (height * width == TRP_LANES * TRP_LANES)
+                transpose_square(t, f, TRP_LANES, TRP_LANES, false);
+            else if (has_room(from, length, line, count) && has_room(to, count, column, length))
+                transpose_square(t, f, height, width, false);
             else
-                transpose_square(t, to.pitch, f, from.pitch, TRP_MIN(count - line, TRP_LANES),
-                                 TRP_MIN(length - column, TRP_LANES), false);
+                transpose_square(t, f, height, width, true);
         }
     }
 }

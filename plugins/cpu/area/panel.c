@@ -2,37 +2,46 @@
  * or, where that cannot be done, runs on copies. */
 #include "area/frame.h"
 
-TRP_INLINE void run_block(trp_frame *frame, const trp_step *step, ptrdiff_t x, ptrdiff_t y)
+TRP_INLINE void run_block(trp_frame *frame, const trp_step *step, ptrdiff_t x, trp_way way)
 {
     const vf none = {0}, *v = frame->paused;
-    step = ((trp_handler *)step->handler)(step, frame, x, y, none, none, none, none, none, none,
-                                          none, none);
-    while (step)
-        step = ((trp_handler *)step->handler)(step, frame, x, y, v[0], v[1], v[2], v[3], v[4], v[5],
-                                              v[6], v[7]);
+    step = ((trp_handler *)step->handlers[way])(step, frame, x, way, none, none, none, none, none,
+                                                none, none, none);
+    while (__builtin_expect(step != NULL, 0))
+        step = ((trp_handler *)step->handlers[way])(step, frame, x, way, v[0], v[1], v[2], v[3],
+                                                    v[4], v[5], v[6], v[7]);
+}
+
+/* Steps know only of columns, so the places move from row to row. */
+TRP_INLINE void descend(trp_frame *frame, const trp_pass *pass, int64_t rows)
+{
+    for (const trp_use *use = pass->uses, *end = use + pass->use_count; use < end; use++) {
+        trp_place *place = &frame->places[use->place];
+        place->base = trp_advance(place->base, rows * place->down);
+    }
 }
 
 /* ---- Edges ---- */
 
-TRP_INLINE void run_ragged(trp_frame *frame, const trp_pass *pass, ptrdiff_t x, ptrdiff_t y)
-{
-    frame->ragged = true;
-    run_block(frame, pass->steps, x, y);
-    frame->ragged = false;
-}
+/* The part of a block that lies in the panel: so many vectors, of which the last, or each if the
+ * block goes down the rows, has so many lanes. */
+typedef struct edge {
+    int vectors, lanes;
+    bool down;
+} edge;
 
 /* Copies the lanes within the edge, each of so many words. Coming in, the rest of a vector is zero.
  */
-TRP_INLINE void copy_inside(trp_edge edge, char *whole, trp_vectors part, int words, bool in)
+TRP_INLINE void copy_inside(edge inside, char *whole, trp_vectors part, int words, bool in)
 {
-    const int last = edge.end_vector - 1, last_lanes = edge.end_position - last * edge.pitch;
+    const int last = inside.vectors - 1;
     for (int k = 0; k <= last; k++) {
-        const int count = (k < last && edge.pitch ? TRP_LANES : last_lanes) * words;
+        const int count = (k < last && !inside.down ? TRP_LANES : inside.lanes) * words;
         for (int half = 0; half < words; half++, whole += TRP_VECTOR_BYTES) {
             int some =
                 words == 1 ? count : TRP_MIN(TRP_MAX(count - half * TRP_LANES, 0), TRP_LANES);
             char *there = part.first + k * part.step + (some ? half * TRP_VECTOR_BYTES : 0);
-            if (k < last && edge.pitch)
+            if (count == TRP_LANES * words)
                 vf_store(in ? whole : there, vf_load(in ? there : whole));
             else if (in)
                 vf_store(whole, vf_load_part(there, some));
@@ -42,9 +51,7 @@ TRP_INLINE void copy_inside(trp_edge edge, char *whole, trp_vectors part, int wo
     }
 }
 
-/* The edge starts with the block. */
-TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t x, ptrdiff_t y,
-                              trp_edge edge)
+TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t x, edge inside)
 {
     const trp_use *const uses = pass->uses, *const end = uses + pass->use_count;
     trp_place originals[pass->use_count + 1], *original = originals;
@@ -53,30 +60,31 @@ TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t 
         const trp_use u = *use;
         trp_place *place = &frame->places[u.place];
         *original = *place;
-        trp_vectors part = trp_block_at(place, x, y);
+        trp_vectors part = trp_block_at(place, x, 0);
         /* No vector is left as it was found: denormals are slow. */
-        bool repeats = u.read && !u.written && edge.end_vector == 1;
+        bool repeats = u.read && !u.written && inside.vectors == 1;
         if (u.read && !repeats) {
             EACH_VECTOR (k)
                 vf_store(copy + k * TRP_VECTOR_BYTES, (vf){0});
         }
         if (u.read && u.width == 4)
-            copy_inside(edge, copy, part, 1, true);
+            copy_inside(inside, copy, part, 1, true);
         else if (u.read)
-            copy_inside(edge, copy, part, 2, true);
+            copy_inside(inside, copy, part, 2, true);
         *place = (trp_place){copy, 0, 0, repeats ? 0 : TRP_LANES * u.width};
         copy += TRP_BLOCK_LANES * u.width;
     }
-    frame->edge = edge;
-    run_ragged(frame, pass, x, y);
+    frame->vectors = inside.vectors;
+    run_block(frame, pass->steps, x, TRP_WAY_ANY);
+    frame->vectors = TRP_BLOCK_VECTORS;
     original = originals;
     for (const trp_use *use = uses; use < end; use++, original++) {
         const trp_use u = *use;
         trp_place *place = &frame->places[u.place];
         if (u.written && u.width == 4)
-            copy_inside(edge, place->base, trp_block_at(original, x, y), 1, false);
+            copy_inside(inside, place->base, trp_block_at(original, x, 0), 1, false);
         else if (u.written)
-            copy_inside(edge, place->base, trp_block_at(original, x, y), 2, false);
+            copy_inside(inside, place->base, trp_block_at(original, x, 0), 2, false);
         *place = *original;
     }
 }
@@ -113,7 +121,7 @@ static void start_bypass(trp_frame *frame, const trp_pass *pass, bypass *out)
         trp_place *place = &frame->places[use->place];
         if (use->place > frame->program->stream_count ||
             !(frame->binding->bypassed >> use->place & 1) ||
-            ((uintptr_t)place->base | place->down) % TRP_VECTOR_BYTES != 0)
+            ((uintptr_t)place->base | place->step) % TRP_VECTOR_BYTES != 0)
             continue;
         out->outputs[out->count++] = (struct diversion){place, *place};
         *place = (trp_place){copy, 0, 0, TRP_VECTOR_BYTES};
@@ -145,14 +153,14 @@ TRP_INLINE void prefetch_some(trp_prefetch *ahead)
 }
 
 static void run_streaming(trp_frame *frame, const trp_pass *pass, const bypass *active, ptrdiff_t x,
-                          ptrdiff_t y)
+                          trp_way way)
 {
     for (int i = 0; i < frame->binding->prefetch_count; i++)
         prefetch_some(&frame->prefetches[i]);
-    run_block(frame, pass->steps, x, y);
+    run_block(frame, pass->steps, x, way);
     for (int i = 0; i < active->count; i++) {
         const char *made = active->outputs[i].place->base;
-        const trp_vectors to = trp_block_at(&active->outputs[i].original, x, y);
+        const trp_vectors to = trp_block_at(&active->outputs[i].original, x, 0);
         EACH_VECTOR (k)
             vf_stream(to.first + k * to.step, vf_load(made + k * TRP_VECTOR_BYTES));
     }
@@ -160,101 +168,117 @@ static void run_streaming(trp_frame *frame, const trp_pass *pass, const bypass *
 
 /* ---- Panels ---- */
 
+/* Runs whole blocks on the current row, which is row y, from column x up to `end`. */
 TRP_INLINE void run_whole(trp_frame *frame, const trp_pass *pass, const bypass *active, ptrdiff_t x,
-                          ptrdiff_t y)
+                          ptrdiff_t end, int width, trp_way way)
 {
-    if (frame->streaming)
-        run_streaming(frame, pass, active, x, y);
-    else
-        run_block(frame, pass->steps, x, y);
+    const trp_step *steps = pass->steps;
+    if (frame->streaming) {
+        for (; x < end; x += width)
+            run_streaming(frame, pass, active, x, way);
+    } else {
+        for (; x < end; x += width)
+            run_block(frame, steps, x, way);
+    }
 }
 
-/* Does the last `rest` columns, which are less than a block, of each row. */
-static void finish_rows(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns,
-                        int rest)
+/* Does the last `rest` columns of the current row, which are less than a block. */
+static void finish_row(trp_frame *frame, const trp_pass *pass, int64_t columns, int rest)
 {
-    if (columns > rest && can_overlap(frame, pass)) {
-        frame->edge =
-            (trp_edge){TRP_LANES, TRP_BLOCK_LANES - rest, TRP_BLOCK_LANES, 0, TRP_BLOCK_VECTORS};
-        for (int64_t y = 0; y < rows; y++)
-            run_ragged(frame, pass, columns - TRP_BLOCK_LANES, y);
-        return;
-    }
-    const trp_edge edge = {TRP_LANES, 0, rest, 0, (unsigned)(rest + TRP_LANES - 1) / TRP_LANES};
-    for (int64_t y = 0; y < rows; y++)
-        run_on_copies(frame, pass, columns - rest, y, edge);
-}
-
-/* Does the same with blocks that go down the rows. */
-static void finish_columns(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns,
-                           int rest)
-{
-    bool has_edges = rest % TRP_LANES != 0 || rows % TRP_BLOCK_VECTORS != 0;
-    bool overlaps =
-        has_edges && rows >= TRP_BLOCK_VECTORS && columns >= TRP_LANES && can_overlap(frame, pass);
-    bypass active;
-    active.count = 0;
-    if (frame->streaming && !has_edges)
-        start_bypass(frame, pass, &active);
-    for (int64_t y = 0; y < rows; y += TRP_BLOCK_VECTORS) {
-        int vectors = (int)TRP_MIN(rows - y, TRP_BLOCK_VECTORS), up = TRP_BLOCK_VECTORS - vectors;
-        int64_t x = columns - rest;
-        for (; up == 0 && x + TRP_LANES <= columns; x += TRP_LANES)
-            run_whole(frame, pass, &active, x, y);
-        for (; x < columns; x += TRP_LANES) {
-            int lanes = (int)TRP_MIN(columns - x, TRP_LANES), left = TRP_LANES - lanes;
-            if (overlaps) {
-                frame->edge = (trp_edge){0, left, TRP_LANES, up, TRP_BLOCK_VECTORS};
-                run_ragged(frame, pass, x - left, y - up);
-            } else {
-                run_on_copies(frame, pass, x, y, (trp_edge){0, 0, lanes, 0, vectors});
-            }
-        }
-    }
-    end_bypass(&active);
+    const edge inside = {(unsigned)(rest + TRP_LANES - 1) / TRP_LANES, (rest - 1) % TRP_LANES + 1};
+    run_on_copies(frame, pass, columns - rest, inside);
 }
 
 TRP_INLINE void orient(trp_frame *frame, const trp_pass *pass, bool down)
 {
-    for (int i = 0; i < pass->use_count; i++) {
-        trp_place *place = &frame->places[pass->uses[i].place];
+    for (const trp_use *use = pass->uses, *end = use + pass->use_count; use < end; use++) {
+        trp_place *place = &frame->places[use->place];
         place->step = down ? place->down : place->across * TRP_LANES;
     }
-    const trp_program *program = frame->program;
-    for (int i = program->stream_count + 1; i < program->end_row_place; i++)
-        frame->places[i].step = down ? frame->places[i].down : frame->places[i].across * TRP_LANES;
+}
+
+/* With blocks that lie along the rows. If it `returns`, the places end at the first row again. */
+TRP_INLINE void run_along(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns,
+                          bool returns)
+{
+    const int rest = (int)(columns & (TRP_BLOCK_LANES - 1));
+    const bool overlaps = rest && columns > rest && can_overlap(frame, pass);
+    const trp_way way =
+        frame->binding->walk == TRP_WALK_REDUCE_ACROSS ? TRP_WAY_IN_ONE_ROW : TRP_WAY_ANY;
+    bypass active;
+    active.count = 0;
+    orient(frame, pass, false);
+    for (int64_t y = 0;; descend(frame, pass, 1)) {
+        if (frame->streaming)
+            start_bypass(frame, pass, &active);
+        run_whole(frame, pass, &active, 0, columns - rest, TRP_BLOCK_LANES, way);
+        end_bypass(&active);
+        if (overlaps)
+            run_block(frame, pass->steps, columns - TRP_BLOCK_LANES, way);
+        else if (rest)
+            finish_row(frame, pass, columns, rest);
+        if (++y == rows)
+            break;
+    }
+    if (rows > 1 && returns)
+        descend(frame, pass, 1 - rows);
+}
+
+/* With blocks that go down the rows, from column `first` on. */
+static void run_down(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t first,
+                     int64_t columns)
+{
+    const int rest = (int)(columns & (TRP_LANES - 1));
+    const bool overlaps = (rest || rows % TRP_BLOCK_VECTORS) && rows >= TRP_BLOCK_VECTORS &&
+                          columns >= TRP_LANES && can_overlap(frame, pass);
+    bypass active;
+    active.count = 0;
+    orient(frame, pass, true);
+    int64_t y = 0;
+    for (int height = (int)TRP_MIN(rows, TRP_BLOCK_VECTORS); height > 0;) {
+        int64_t x = first;
+        if (height == TRP_BLOCK_VECTORS) {
+            if (frame->streaming)
+                start_bypass(frame, pass, &active);
+            run_whole(frame, pass, &active, first, x = columns - rest, TRP_LANES, TRP_WAY_ANY);
+            end_bypass(&active);
+        }
+        if (rest && overlaps)
+            run_block(frame, pass->steps, columns - TRP_LANES, TRP_WAY_ANY);
+        for (; !overlaps && x < columns; x += TRP_LANES)
+            run_on_copies(frame, pass, x,
+                          (edge){height, (int)TRP_MIN(columns - x, TRP_LANES), true});
+
+        const int left = (int)TRP_MIN(rows - y - height, TRP_BLOCK_VECTORS);
+        const int by = overlaps ? left : left ? height : 0;
+        descend(frame, pass, by);
+        y += by;
+        height = overlaps && left ? TRP_BLOCK_VECTORS : left;
+    }
+    if (pass->reduction_count)
+        descend(frame, pass, -y);
 }
 
 void TRP_ISA(run_row)(trp_frame *frame, const trp_pass *pass, int64_t columns)
 {
     const int rest = (int)(columns & (TRP_BLOCK_LANES - 1));
     for (int64_t x = 0; x < columns - rest; x += TRP_BLOCK_LANES)
-        run_block(frame, pass->steps, x, 0);
-    if (rest)
-        finish_rows(frame, pass, 1, columns, rest);
+        run_block(frame, pass->steps, x, TRP_WAY_ANY);
+    if (rest && columns > rest && can_overlap(frame, pass))
+        run_block(frame, pass->steps, columns - TRP_BLOCK_LANES, TRP_WAY_ANY);
+    else if (rest)
+        finish_row(frame, pass, columns, rest);
 }
 
 /* Blocks lie along the rows as far as they fit, and then whichever way takes fewer. */
 void TRP_ISA(run_panel)(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns)
 {
-    bypass active;
-    active.count = 0;
     const int rest = (int)(columns & (TRP_BLOCK_LANES - 1));
     const int64_t blocks_down = (uint64_t)(rows + TRP_BLOCK_VECTORS - 1) / TRP_BLOCK_VECTORS;
-    const bool down = rest && blocks_down * ((unsigned)(rest + TRP_LANES - 1) / TRP_LANES) <= rows;
-    if (columns > rest || !down) {
-        orient(frame, pass, false);
-        if (frame->streaming)
-            start_bypass(frame, pass, &active);
-        for (int64_t y = 0; y < rows; y++)
-            for (int64_t x = 0; x < columns - rest; x += TRP_BLOCK_LANES)
-                run_whole(frame, pass, &active, x, y);
-        end_bypass(&active);
-    }
-    if (down) {
-        orient(frame, pass, true);
-        finish_columns(frame, pass, rows, columns, rest);
-    } else if (rest) {
-        finish_rows(frame, pass, rows, columns, rest);
-    }
+    const bool down = rest && blocks_down * ((unsigned)(rest + TRP_LANES - 1) / TRP_LANES) < rows;
+    if (!down || columns > rest)
+        run_along(frame, pass, rows, down ? columns - rest : columns,
+                  down || pass->reduction_count);
+    if (down)
+        run_down(frame, pass, rows, columns - rest, columns);
 }

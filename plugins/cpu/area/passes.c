@@ -29,6 +29,7 @@ void trp_area_assign_passes(trp_lowered *out)
     }
     for (trp_node *node = out->nodes; node < out->nodes + out->node_count; node++) {
         for (int i = 0; node->live && i < node->arity; i++) {
+            node->args[i]->swept |= node->role == TRP_NODE_REDUCE;
             node->args[i]->users += node->args[i]->pass == node->pass;
             node->args[i]->crosses_passes |= node->args[i]->pass != node->pass;
         }

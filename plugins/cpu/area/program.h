@@ -50,33 +50,27 @@ typedef enum trp_storage {
     TRP_STORAGE_TEMPORARY, /* One block. */
     TRP_STORAGE_ROW,       /* A value for each row of a group. */
     TRP_STORAGE_CACHE,     /* A value for each element of a group, kept for a later pass. */
+    TRP_STORAGE_TILE,      /* A value for each element of a tile, kept for a reduction. */
 } trp_storage;
 
 typedef struct trp_slot {
     uint8_t storage, width;
-    /* In bytes; for rows and caches, in 32-bit values for each row or element. */
+    /* In bytes; for rows, caches and tiles, in 32-bit values for each row or element. */
     uint32_t offset;
 } trp_slot;
 
-/* A stream or cache that a pass touches, or a row value that it writes. */
+/* A stream, row value, cache or tile that a pass touches. */
 typedef struct trp_use {
     uint16_t place;
-    uint8_t width;
+    uint8_t width, storage;
     bool read, written;
 } trp_use;
-
-typedef struct trp_reduction {
-    trp_lanewise_fn *combine;
-    trp_total_fn *total; /* May be NULL. */
-    uint16_t place, identity;
-} trp_reduction;
 
 typedef struct trp_pass {
     const trp_step *steps; /* NULL if there are none. */
     const trp_use *uses;
-    const trp_reduction *reductions;
+    const trp_step *reductions;
     int16_t use_count, reduction_count;
-    bool has_streams;
 } trp_pass;
 
 /* One block of memory. */
@@ -88,19 +82,20 @@ typedef struct trp_program {
     const trp_stream *streams;
     const char *constants;
     int32_t pass_count, place_count, stream_count;
-    /* The streams' places are followed by those of row values, of caches, and then the rest. */
-    int32_t end_row_place, end_cache_place;
+    /* The streams' places are followed by those of row values, caches and tiles, and then by those
+     * that never move. */
+    int32_t first_fixed_place;
     int32_t first_constant_place, end_constant_place;
     int32_t column_axis; /* Of an epilogue. */
     int32_t cost;        /* Roughly, cycles for each vector. */
     int64_t max_row_length;
     bool by_rows;
     uint8_t tiny_vectors; /* Up to so many are best run one at a time. */
-    bool copies;          /* Only stream 0 to stream 1, unchanged. */
+    bool copies;          /* Only stream 0 to stream 1, converting at most one of them. */
     /* A worker's memory starts with its frame, uniforms and temporaries, and ends at `edge_offset`
      * with a block for each use of one pass. */
     uint32_t edge_offset, worker_size;
-    uint32_t row_words, cache_words;
+    uint32_t row_words, cache_words, tile_words;
     uint32_t binding_size;
 } trp_program;
 

@@ -3,13 +3,28 @@
 #include "area/frame.h"
 #include "families.h"
 
+/* Another worker needs nothing else from the caller's cache, and finds this in few lines. */
 typedef struct job {
-    const trp_program *program;
+    _Alignas(TRP_CACHE_LINE) const trp_program *program;
     const trp_area_binding *binding;
-    const trp_buffer *buffers;
     char *workspace;
     const trp_cpu_tile *results; /* In an epilogue. */
+    char *origins[TRP_MAX_STREAMS];
 } job;
+
+TRP_INLINE void open_job(job *j, const trp_program *program, const trp_area_binding *binding,
+                         const trp_buffer *buffers, void *workspace)
+{
+    j->program = program;
+    j->binding = binding;
+    j->workspace = workspace;
+    j->results = NULL;
+    for (int i = 0; i < program->stream_count; i++) {
+        const trp_stream *stream = &program->streams[i];
+        bool operand = stream->source == TRP_STREAM_OPERAND;
+        j->origins[i] = operand ? trp_cpu_address(buffers[stream->index]) : NULL;
+    }
+}
 
 /* ---- Frames ---- */
 
@@ -21,11 +36,8 @@ TRP_INLINE const int64_t *axis_of(const job *j, int axis)
 /* Points the cursors at the area's first element. */
 TRP_INLINE void rewind_cursors(const job *j, trp_frame *frame)
 {
-    for (int i = 0; i < j->program->stream_count; i++) {
-        const trp_stream *stream = &j->program->streams[i];
-        bool operand = stream->source == TRP_STREAM_OPERAND;
-        frame->cursors[i].plane.base = operand ? trp_cpu_address(j->buffers[stream->index]) : NULL;
-    }
+    for (int i = 0; i < j->program->stream_count; i++)
+        frame->cursors[i].plane.base = j->origins[i];
 }
 
 TRP_INLINE void advance_cursors(const job *j, trp_frame *frame, int axis, int64_t count)
@@ -62,9 +74,10 @@ TRP_INLINE trp_frame *open_bare_frame(const trp_program *program, char *memory)
 {
     trp_frame *frame = (trp_frame *)memory;
     frame->program = program;
-    frame->ragged = frame->streaming = false;
+    frame->streaming = false;
+    frame->vectors = TRP_BLOCK_VECTORS;
     frame->places[0] = (trp_place){memory};
-    for (int i = program->end_cache_place, end = program->place_count; i < end; i++) {
+    for (int i = program->first_fixed_place, end = program->place_count; i < end; i++) {
         const trp_slot slot = program->slots[i];
         char *base = slot.storage == TRP_STORAGE_CONSTANT ? (char *)program->constants : memory;
         int step = slot.storage == TRP_STORAGE_TEMPORARY ? TRP_LANES * slot.width : 0;
@@ -129,10 +142,15 @@ TRP_INLINE void run_map(const job *j, char *memory, int64_t first_row, int64_t r
     trp_frame *frame = open_frame(j, memory);
     const int64_t height = axis_of(j, TRP_DOWN)[0];
     int64_t plane = first_row < height ? 0 : first_row / height, row = first_row - plane * height;
-    for (int64_t done = 0; done < rows; plane++, row = 0) {
-        if (plane > 0) {
+    /* `next` planes follow the current one along the first axis beyond the plane. */
+    for (int64_t done = 0, next = 0; done < rows; plane++, row = 0) {
+        if (next > 0) {
+            advance_cursors(j, frame, 2, 1);
+            next--;
+        } else if (plane > 0) {
             rewind_cursors(j, frame);
             advance_to_plane(j, frame, 2, plane);
+            next = axis_of(j, 2)[0] - 1 - plane % axis_of(j, 2)[0];
         }
         if (j->results)
             point_at_results(j, frame, row, done);
@@ -183,7 +201,9 @@ static void run_epilogue(const trp_program *program, const trp_area_binding *bin
         TRP_ISA(run_tiny)(program, binding, buffers, tile);
         return;
     }
-    const job j = {program, binding, buffers, scratch, tile};
+    job j;
+    open_job(&j, program, binding, buffers, scratch);
+    j.results = tile;
     run_map(&j, scratch, tile->first_row, tile->rows, tile->first_column, tile->columns);
 }
 
@@ -201,30 +221,15 @@ TRP_INLINE bool reduces_across(const job *j)
     return j->binding->walk == TRP_WALK_REDUCE_ACROSS;
 }
 
-/* Across, each row has a whole vector; down, a lane. */
-TRP_INLINE int64_t row_vectors(const group *g)
+/* Each chunk that is under way has its own copy of the row values. */
+TRP_INLINE char *row_values(const group *g, int64_t copy)
 {
-    return reduces_across(g->job) ? g->count : (g->count + TRP_LANES - 1) / TRP_LANES;
-}
-
-/* Each chunk that is under way has its own copy. */
-TRP_INLINE trp_vectors row_values(const group *g, int place, int64_t copy)
-{
-    const trp_program *program = g->job->program;
-    const trp_slot slot = program->slots[place];
-    int64_t words = (copy * program->row_words + slot.offset) * g->job->binding->reduce.row_lanes;
-    return (trp_vectors){g->memory + words * 4, TRP_LANES * slot.width};
+    return g->memory + copy * g->job->program->row_words * g->job->binding->reduce.row_lanes * 4;
 }
 
 static void attach_group(const group *g, trp_frame *frame)
 {
-    const trp_program *program = g->job->program;
-    bool across = reduces_across(g->job);
-    for (int i = program->stream_count + 1; i < program->end_row_place; i++) {
-        trp_vectors values = row_values(g, i, 0);
-        frame->places[i] = (trp_place){values.first, across ? 0 : program->slots[i].width,
-                                       across ? values.step : 0};
-    }
+    frame->row_values = g->memory;
     frame->caches = g->memory + g->job->binding->reduce.cache_offset;
 }
 
@@ -243,19 +248,16 @@ static void enter_plane(const group *g, trp_frame *frame, int64_t row_plane)
     frame->cache_start = row_plane * height * plan->cache_pitch;
 }
 
-static void start_totals(const group *g, trp_frame *frame, int64_t copy)
+TRP_INLINE void start_totals(const group *g, trp_frame *frame, int64_t copy)
 {
-    const int64_t blocks = (row_vectors(g) + TRP_BLOCK_VECTORS - 1) / TRP_BLOCK_VECTORS;
+    frame->totals = row_values(g, copy);
     for (int i = 0; i < g->pass->reduction_count; i++) {
-        const trp_reduction *reduction = &g->pass->reductions[i];
-        trp_vectors totals = row_values(g, reduction->place, copy);
-        vf identity = vf_load(frame->places[reduction->identity].base);
-        char *end = totals.first + blocks * TRP_BLOCK_VECTORS * totals.step;
-        for (char *at = totals.first; at < end; at += TRP_BLOCK_VECTORS * TRP_VECTOR_BYTES) {
-            EACH_VECTOR (k)
-                vf_store(at + k * TRP_VECTOR_BYTES, identity);
-        }
-        frame->places[reduction->place].base = totals.first;
+        const trp_step *step = &g->pass->reductions[i];
+        const vf identity = trp_repeat(step->identity[0], step->identity[1]);
+        char *totals = trp_row_values(frame, frame->totals, step->out);
+        const int64_t size = g->count * frame->program->slots[step->out].width;
+        for (int64_t at = 0; at < size; at += TRP_VECTOR_BYTES)
+            vf_store(totals + at, identity);
     }
 }
 
@@ -293,70 +295,50 @@ static void run_chunk_task(void *context, size_t chunk, size_t worker)
         vf_finish_streaming();
 }
 
-static void add_chunk(const group *g, int64_t copy)
+/* Takes the totals of so many copies, after the first, into the first. */
+static void join_chunks(const group *g, const trp_frame *frame, int64_t copies)
 {
     for (int i = 0; i < g->pass->reduction_count; i++) {
-        int place = g->pass->reductions[i].place;
-        const trp_vectors from[3] = {row_values(g, place, 0), row_values(g, place, copy)};
-        g->pass->reductions[i].combine(from[0], from, row_vectors(g));
-    }
-}
-
-/* Gives every lane of each vector the total of them all, by combining it with itself rotated. */
-static void total_by_rotation(trp_lanewise_fn *combine, trp_vectors totals, int64_t count)
-{
-    for (char *vector = totals.first; count-- > 0; vector += totals.step) {
-        for (ptrdiff_t by = totals.step / 2; by >= totals.step / TRP_LANES; by /= 2) {
-            uint64_t twice[2 * TRP_LANES];
-            memcpy(twice, vector, totals.step);
-            memcpy((char *)twice + totals.step, vector, totals.step);
-            const trp_vectors from[3] = {{vector}, {(char *)twice + by}};
-            combine(from[0], from, 1);
-        }
+        const trp_step *step = &g->pass->reductions[i];
+        char *totals = trp_row_values(frame, g->memory, step->out);
+        const ptrdiff_t apart = row_values(g, 1) - g->memory;
+        const trp_place others = {totals + apart, frame->program->slots[step->out].width, apart};
+        step->reducer->join(totals, &others, &others, &others, copies, g->count);
     }
 }
 
 static void run_elements(group *g, trp_frame *frame)
 {
     const trp_reduce_plan *plan = &g->job->binding->reduce;
-    if (plan->shares_chunks)
+    if (plan->one_tile) {
+        const bool across = reduces_across(g->job);
+        start_totals(g, frame, 0);
+        TRP_ISA(run_tile)
+        (frame, g->pass, 0, 0, across ? g->count : plan->row_length,
+         across ? plan->row_length : g->count);
+        return;
+    }
+    if (plan->shares_chunks) {
         trp_cpu_parallel_for(g->job->program->kernel.device, plan->chunks, run_chunk_task, g);
+        join_chunks(g, frame, plan->chunks - 1);
+        return;
+    }
     for (int64_t chunk = 0; chunk < plan->chunks; chunk++) {
-        if (!plan->shares_chunks)
-            run_chunk(g, frame, chunk, chunk > 0);
+        run_chunk(g, frame, chunk, chunk > 0);
         if (chunk > 0)
-            add_chunk(g, plan->shares_chunks ? chunk : 1);
+            join_chunks(g, frame, 1);
     }
-    for (int i = 0; i < g->pass->reduction_count; i++) {
-        const trp_reduction *reduction = &g->pass->reductions[i];
-        const trp_vectors totals = row_values(g, reduction->place, 0);
-        frame->places[reduction->place].base = totals.first;
-        if (reduces_across(g->job) && reduction->total)
-            reduction->total(totals, g->count);
-        else if (reduces_across(g->job))
-            total_by_rotation(reduction->combine, totals, g->count);
-    }
-}
-
-/* Row values have room for whole blocks, so only a stream needs the exact count. */
-static void run_row_values(const group *g, trp_frame *frame)
-{
-    const bool across = reduces_across(g->job);
-    const int64_t unit = g->pass->has_streams ? 1 : across ? TRP_BLOCK_VECTORS : TRP_BLOCK_LANES;
-    const int64_t count = (g->count + unit - 1) & -unit;
-    TRP_ISA(run_tile)(frame, g->pass, 0, 0, across ? count : 1, across ? TRP_LANES : count);
 }
 
 static void run_group(group *g, trp_frame *frame)
 {
     const trp_program *program = g->job->program;
-    enter_plane(g, frame, 0);
     for (int index = TRP_UNIFORM_PASS + 1; index < program->pass_count; index++) {
         g->pass = &program->passes[index];
-        if (g->pass->steps && index % 2 == 0)
+        if (index % 2 == 0 && (g->pass->steps || g->pass->reduction_count))
             run_elements(g, frame);
         else if (g->pass->steps)
-            run_row_values(g, frame);
+            TRP_ISA(run_tile)(frame, g->pass, 0, 0, 1, g->count);
     }
 }
 
@@ -370,12 +352,24 @@ static void run_groups_task(void *context, size_t task, size_t worker)
     attach_group(&g, frame);
 
     const int axis = reduces_across(j) ? TRP_DOWN : TRP_ACROSS;
-    const int64_t first = (int64_t)task * plan->task_groups;
-    for (int64_t index = first; index < TRP_MIN(first + plan->task_groups, plan->groups); index++) {
-        g.plane = index / plan->plane_groups;
-        g.first = index % plan->plane_groups * binding->tile[axis];
-        g.count = TRP_MIN(axis_of(j, axis)[0] - g.first, binding->tile[axis]);
+    const int64_t first = (int64_t)task * plan->task_groups, size = binding->tile[axis];
+    const int64_t extent = axis_of(j, axis)[0];
+    g.plane = first / plan->plane_groups;
+    g.first = first % plan->plane_groups * size;
+    enter_plane(&g, frame, 0);
+    for (int64_t left = TRP_MIN(plan->groups - first, plan->task_groups);;) {
+        g.count = TRP_MIN(extent - g.first, size);
         run_group(&g, frame);
+        if (--left == 0)
+            break;
+        g.first += size;
+        if (g.first < extent) {
+            advance_cursors(j, frame, axis, size);
+        } else {
+            g.first = 0;
+            g.plane++;
+            enter_plane(&g, frame, 0);
+        }
     }
     if (binding->bypassed)
         vf_finish_streaming();
@@ -427,7 +421,8 @@ static trp_status launch(const trp_call *call)
         run_flat(call->kernel, binding, call);
         return TRP_OK;
     }
-    job j = {call->kernel, binding, call->buffers, trp_cpu_address(call->workspace)};
+    job j;
+    open_job(&j, call->kernel, binding, call->buffers, trp_cpu_address(call->workspace));
     trp_cpu_parallel_for(j.program->kernel.device, binding->tasks,
                          binding->walk == TRP_WALK_MAP ? run_map_task : run_groups_task, &j);
     return TRP_OK;
@@ -440,4 +435,5 @@ const trp_cpu_machine TRP_ISA(machine) = {.lanes = TRP_LANES,
                                           .frame_size = sizeof(trp_frame),
                                           .handlers = TRP_ISA(handlers),
                                           .lanewise = &TRP_ISA(lanewise),
+                                          .reducers = TRP_ISA(reducers),
                                           .run_epilogue = run_epilogue};

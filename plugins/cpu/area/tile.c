@@ -3,13 +3,25 @@
 
 typedef struct tile {
     int64_t row, column, rows, columns;
+    bool turned; /* Its one row goes down the plane. */
 } tile;
 
 TRP_INLINE trp_view view_of(const trp_frame *frame, int stream, const tile *at)
 {
     trp_view view = frame->cursors[stream].plane;
+    if (at->turned)
+        return (trp_view){view.base, view.down, 0};
     view.base = trp_advance(view.base, at->row * view.down + at->column * view.across);
     return view;
+}
+
+TRP_INLINE void set_place(trp_frame *frame, int index, trp_view view)
+{
+    trp_place *place = &frame->places[index];
+    place->base = view.base;
+    place->across = view.across;
+    place->down = view.down;
+    place->step = 0;
 }
 
 /* Converts along the axis where the stream is dense, and transposes as a step of its own. */
@@ -53,8 +65,8 @@ static void stage(trp_frame *frame, trp_use use, const tile *at, bool in)
 
     trp_cursor *cursor = &frame->cursors[index];
     if (in) {
-        frame->places[use.place] =
-            (trp_place){buffer.base, across ? width : 0, down ? buffer.down : 0, 0};
+        set_place(frame, use.place,
+                  (trp_view){buffer.base, across ? width : 0, down ? buffer.down : 0});
         if (!use.read || (cursor->staged_rows == rows && cursor->staged_columns == columns &&
                           cursor->staged == outside.base))
             return;
@@ -98,51 +110,93 @@ static void look_ahead(trp_frame *frame, const tile *at)
     }
 }
 
-TRP_INLINE trp_place cache_place(const trp_frame *frame, trp_use use, const tile *at)
+TRP_INLINE trp_view view_in_group(trp_frame *frame, trp_use use, const tile *at)
 {
-    const trp_reduce_plan *plan = &frame->binding->reduce;
-    int64_t lane = frame->cache_start + at->row * plan->cache_pitch + at->column;
-    char *cache = frame->caches + frame->program->slots[use.place].offset * plan->cache_lanes * 4;
-    return (trp_place){cache + lane * use.width, use.width, plan->cache_pitch * use.width, 0};
+    const trp_area_binding *binding = frame->binding;
+    const trp_reduce_plan *plan = &binding->reduce;
+    const int64_t offset = frame->program->slots[use.place].offset * (int64_t)4, width = use.width;
+    if (use.storage == TRP_STORAGE_CACHE) {
+        int64_t lane = frame->cache_start + at->row * plan->cache_pitch + at->column;
+        return (trp_view){frame->caches + offset * plan->cache_lanes + lane * width, width,
+                          plan->cache_pitch * width};
+    }
+    const int64_t start = offset * binding->tile[TRP_DOWN];
+    if (use.storage == TRP_STORAGE_TILE)
+        return (trp_view){(char *)frame + plan->tile_offset + start * plan->tile_pitch, width,
+                          plan->tile_pitch * width};
+    char *values = trp_row_values(frame, frame->row_values, use.place);
+    if (at->turned || binding->walk == TRP_WALK_REDUCE_DOWN)
+        return (trp_view){values, width};
+
+    /* Lanes run along the row here, so each of them needs its value. */
+    char *spread = (char *)frame + plan->spread_offset + start * TRP_LANES;
+    if (width == 4) {
+        for (int64_t row = 0; row < at->rows; row++)
+            vf_store(spread + row * TRP_VECTOR_BYTES, vf_splat(((float_unaligned *)values)[row]));
+    } else {
+        const trp_view to = {spread, 8, TRP_LANES * 8}, from = {values, 0, 8};
+        TRP_ISA(copiers)[8](&to, &from, at->rows, TRP_LANES);
+    }
+    return (trp_view){spread, 0, TRP_LANES * width};
+}
+
+static void copy_tile(const trp_frame *frame, const tile *at)
+{
+    const trp_stream *in = frame->program->streams, *out = in + 1;
+    const trp_view from = view_of(frame, 0, at), to = view_of(frame, 1, at);
+    trp_move_fn *move = in->size == out->size ? TRP_ISA(copiers)[in->size]
+                        : out->native         ? TRP_ISA(loaders)[in->dtype]
+                                              : TRP_ISA(storers)[out->dtype];
+    move(&to, &from, at->rows, at->columns);
+}
+
+TRP_INLINE void sweep(trp_frame *frame, const trp_step *step, int64_t rows, int64_t columns)
+{
+    const trp_place *places = frame->places;
+    const bool across = frame->binding->walk == TRP_WALK_REDUCE_ACROSS;
+    trp_sweep_fn *take = across ? step->reducer->across : step->reducer->down;
+    take(trp_row_values(frame, frame->totals, step->out), &places[step->in], &places[step->a],
+         &places[step->b], rows, columns);
 }
 
 void TRP_ISA(run_tile)(trp_frame *frame, const trp_pass *pass, int64_t row, int64_t column,
                        int64_t rows, int64_t columns)
 {
-    const trp_program *program = frame->program;
     const trp_area_binding *binding = frame->binding;
-    const tile at = {row, column, rows, columns};
+    const ptrdiff_t index = pass - frame->program->passes;
+    const tile at = {row, column, rows, columns,
+                     index % 2 && binding->walk == TRP_WALK_REDUCE_ACROSS};
     if (binding->copies) {
-        const trp_view from = view_of(frame, 0, &at), to = view_of(frame, 1, &at);
-        TRP_ISA(copiers)[program->streams[0].size](&to, &from, rows, columns);
+        copy_tile(frame, &at);
         return;
     }
 
-    if (frame->streaming && (pass - program->passes) % 2 == 0)
+    if (frame->streaming && index % 2 == 0 && pass->steps)
         look_ahead(frame, &at);
+    const trp_use *const end = pass->uses + pass->use_count;
     bool stages_out = false;
-    for (const trp_use *use = pass->uses; use < pass->uses + pass->use_count; use++) {
-        if (use->place > program->stream_count) {
-            if (use->place >= program->end_row_place)
-                frame->places[use->place] = cache_place(frame, *use, &at);
+    for (const trp_use *use = pass->uses; use < end; use++) {
+        if (use->storage != TRP_STORAGE_STREAM) {
+            set_place(frame, use->place, view_in_group(frame, *use, &at));
         } else if (binding->table[use->place]) {
             stage(frame, *use, &at, true);
             stages_out |= use->written;
         } else {
             const trp_view view = view_of(frame, use->place - 1, &at);
-            frame->places[use->place] = (trp_place){view.base, use->width, view.down, 0};
+            set_place(frame, use->place, (trp_view){view.base, use->width, view.down});
         }
     }
-    if (pass == program->passes) {
-        if (pass->steps)
-            TRP_ISA(run_row)(frame, pass, TRP_BLOCK_LANES);
-        return;
-    }
-    if (binding->packed)
+    if (pass->steps && index == TRP_UNIFORM_PASS)
+        TRP_ISA(run_row)(frame, pass, TRP_BLOCK_LANES);
+    else if (at.turned)
+        TRP_ISA(run_vectors)(frame->places, pass, columns);
+    else if (pass->steps && binding->packed)
         TRP_ISA(run_panel)(frame, pass, 1, rows * columns);
-    else
+    else if (pass->steps)
         TRP_ISA(run_panel)(frame, pass, rows, columns);
-    for (const trp_use *use = pass->uses; stages_out && use < pass->uses + pass->use_count; use++)
-        if (use->written && use->place <= program->stream_count && binding->table[use->place])
+    for (int i = 0; i < pass->reduction_count; i++)
+        sweep(frame, &pass->reductions[i], rows, columns);
+    for (const trp_use *use = pass->uses; stages_out && use < end; use++)
+        if (use->written && use->storage == TRP_STORAGE_STREAM && binding->table[use->place])
             stage(frame, *use, &at, false);
 }

@@ -1,5 +1,5 @@
 /* Runs a tiny area one vector at a time, through all of its passes at once. Each place is a
- * variable here, so there is next to nothing to set up. */
+ * variable here, so there is next to nothing to set up. A few row values are run likewise. */
 #include "area/frame.h"
 #include "area/steps.h"
 
@@ -7,17 +7,18 @@ typedef struct variable {
     vf halves[2]; /* The second is for 64-bit kinds. */
 } variable;
 
-#define INSIDE (vi_iota() < lanes)
 #define CASE(name, expression) \
     case TRP_STEP_##name:      \
         v = expression;        \
         break;
-#define REDUCE_CASE(name, identity, combine)                                         \
-    case TRP_STEP_##name:                                                            \
-        *variables[step->a].halves = total(vf_select(INSIDE, v, identity), combine); \
-        break;
+#define REDUCE_CASE(name, arity, plain, expression)                                 \
+    case TRP_STEP_##name: {                                                         \
+        const vf total = vf_splat(IDENTITY_##plain);                                \
+        v = fold(vf_select(vi_iota() < lanes, expression, total), COMBINE_##plain); \
+        break;                                                                      \
+    }
 
-TRP_INLINE vf total(vf value, vf (*combine)(vf, vf))
+TRP_INLINE vf fold(vf value, vf (*combine)(vf, vf))
 {
     TRP_UNROLL
     for (int apart = TRP_LANES / 2; apart > 0; apart /= 2)
@@ -26,23 +27,34 @@ TRP_INLINE vf total(vf value, vf (*combine)(vf, vf))
     return vf_permute(value, (vi){0});
 }
 
-TRP_INLINE void run_steps(const trp_program *program, variable *variables, int lanes)
+/* Places are variables, or else column x of the frame's. */
+typedef struct scope {
+    variable *variables;
+    const trp_place *places;
+    int64_t x;
+} scope;
+
+TRP_INLINE char *find(scope in, int place)
 {
-    vf v = {0};
-    for (const trp_step *step = program->steps; step < program->last_step; step++) {
+    return in.places ? trp_block_at(&in.places[place], in.x, 0).first
+                     : (char *)&in.variables[place];
+}
+
+TRP_INLINE void run_steps(const trp_step *step, const trp_step *end, scope in, int lanes)
+{
+    for (vf v = {0}; step < end; step++) {
         if (step->in)
-            v = *variables[step->in].halves;
-        const vf a = *variables[step->a].halves, b = *variables[step->b].halves;
+            v = vf_load(find(in, step->in));
+        const vf a = vf_load(find(in, step->a)), b = vf_load(find(in, step->b));
         switch (step->opcode) {
             UNARY_STEPS(CASE)
             BINARY_STEPS(CASE)
             TERNARY_STEPS(CASE)
             REDUCE_STEPS(REDUCE_CASE)
         case TRP_STEP_LANEWISE: {
-            const trp_vectors from[] = {{(char *)&variables[step->in]},
-                                        {(char *)&variables[step->a]},
-                                        {(char *)&variables[step->b]}};
-            step->function((trp_vectors){(char *)&variables[step->out]}, from, 1);
+            const trp_vectors from[] = {
+                {find(in, step->in)}, {find(in, step->a)}, {find(in, step->b)}};
+            step->function((trp_vectors){find(in, step->out)}, from, 1);
             v = (vf){0};
             continue;
         }
@@ -50,8 +62,15 @@ TRP_INLINE void run_steps(const trp_program *program, variable *variables, int l
             continue;
         }
         if (step->out)
-            *variables[step->out].halves = v;
+            vf_store(find(in, step->out), v);
     }
+}
+
+__attribute__((nonnull)) void TRP_ISA(run_vectors)(const trp_place *places, const trp_pass *pass,
+                                                   int64_t columns)
+{
+    for (int64_t x = 0; x < columns; x += TRP_LANES)
+        run_steps(pass->steps, pass->reductions - 1, (scope){NULL, places, x}, TRP_LANES);
 }
 
 __attribute__((noinline)) static void convert(const trp_stream *stream, variable *inside,
@@ -111,7 +130,7 @@ void TRP_ISA(run_tiny)(const trp_program *program, const trp_area_binding *bindi
                 if (!stream->written)
                     transfer(stream, &variables[i + 1], at, stride, lanes);
             }
-            run_steps(program, variables, lanes);
+            run_steps(program->steps, program->last_step, (scope){variables}, lanes);
             for (int i = 0; i < count; i++)
                 if (program->streams[i].written)
                     transfer(&program->streams[i], &variables[i + 1], addresses[i], across[i],
