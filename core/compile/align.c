@@ -213,6 +213,15 @@ bool trp_align(const trp_node *producer, const trp_use *store, const trp_node *c
            lay_out(&match, anchor, out);
 }
 
+void trp_align_alike(const trp_node *node, trp_alignment *out)
+{
+    *out = (trp_alignment){.rank = node->rank, .unchanged = {true, true}};
+    for (int axis = 0; axis < node->rank; axis++) {
+        out->dims[axis] = node->dims[axis];
+        out->axes[TRP_PRODUCER][axis] = out->axes[TRP_CONSUMER][axis] = axis;
+    }
+}
+
 int trp_aligned_index(const trp_alignment *alignment, int side, const trp_node *node, int axis)
 {
     for (int common = 0; common < alignment->rank; common++)

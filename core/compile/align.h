@@ -25,6 +25,9 @@ typedef struct trp_alignment {
 bool trp_align(const trp_node *producer, const trp_use *store, const trp_node *consumer,
                const trp_use *load, trp_alignment *out);
 
+/* For two areas without rows that both have the dims of `node`. */
+void trp_align_alike(const trp_node *node, trp_alignment *out);
+
 /* Where one side's TRP_OP_INDEX of `axis` now points: a common axis, -1 if it is always 0, or -2 if
  * the axis was split. */
 int trp_aligned_index(const trp_alignment *alignment, int side, const trp_node *node, int axis);

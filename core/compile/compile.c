@@ -79,6 +79,8 @@ static void run_passes(void *context)
             trp_prune(graph);
             trp_fuse(graph);
             trp_prune(graph);
+            trp_join_pieces(graph);
+            trp_prune(graph);
         }
         trp_group_matmuls(graph);
     }

@@ -248,6 +248,61 @@ void trp_fuse(trp_graph *graph)
     trp_each_block(graph->root, fuse_block, &pass);
 }
 
+static bool always(const trp_storage *storage, const trp_node *producer, const trp_node *consumer)
+{
+    (void)storage, (void)producer, (void)consumer;
+    return true;
+}
+
+/* Whether both are areas over one space, which write one storage and read one view. */
+static bool are_twins(const trp_node *a, const trp_node *b)
+{
+    bool alike = a->code.count > 0 && b->code.count > 0 && a->primitive == TRP_PRIM_AREA &&
+                 b->primitive == TRP_PRIM_AREA && a->rank == b->rank && a->epoch == b->epoch &&
+                 a->row_rank == 0 && b->row_rank == 0;
+    for (int axis = 0; alike && axis < a->rank; axis++)
+        alike = trp_sym_same(a->dims[axis], b->dims[axis]);
+    if (!alike)
+        return false;
+    bool write = false, read = false;
+    TRP_EACH (mine, a->uses) {
+        TRP_EACH (theirs, b->uses) {
+            if (mine->storage != theirs->storage)
+                continue;
+            if (trp_use_writes(mine) != trp_use_writes(theirs))
+                return false;
+            write |= trp_use_writes(mine);
+            read |= !trp_use_writes(mine) && trp_same_view(mine, theirs);
+        }
+    }
+    return write && read;
+}
+
+static void join_in_block(void *context, trp_block *block)
+{
+    const fusion *pass = context;
+    trp_node *last = NULL;
+    TRP_EACH (node, block->nodes) {
+        if (last && are_twins(last, *node)) {
+            trp_align_alike(last, &pass->draft->alignment);
+            if (trp_draft_merge(pass->draft, last, *node, always)) {
+                add_origins(pass->region, last, *node);
+                trp_adopt_draft(pass->region, last, pass->draft);
+                *node = NULL;
+                continue;
+            }
+        }
+        last = *node;
+    }
+    close_gaps(block);
+}
+
+void trp_join_pieces(trp_graph *graph)
+{
+    fusion pass = {graph->region, .draft = TRP_NEW(graph->region, trp_draft)};
+    trp_each_block(graph->root, join_in_block, &pass);
+}
+
 /* The earlier matmul that reads the same first operand, if `node` could run right after it. */
 static trp_node *leading_sibling(const trp_block *block, const trp_node *node)
 {

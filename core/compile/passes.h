@@ -12,6 +12,8 @@ void trp_prune_area(trp_node *node);
 void trp_fuse(trp_graph *graph);
 /* Returns whether it split any area, so that fusing again may gain. */
 bool trp_split_along_concats(trp_graph *graph);
+/* Merges neighbouring pieces of one size that read the same elements, so those are read once. */
+void trp_join_pieces(trp_graph *graph);
 /* Puts matmuls that share their first operand side by side, for a plugin to merge. */
 void trp_group_matmuls(trp_graph *graph);
 

@@ -86,17 +86,20 @@ trp_node *trp_copy_node(trp_value from, trp_value to)
     return node;
 }
 
-trp_value trp_make_dense(trp_value x)
+trp_value trp_copy_in_order(trp_value x, const int *order)
 {
-    if (trp_is_dense(x))
-        return x;
     trp_value copy =
-        trp_new_tensor(x->graph, TRP_STORAGE_COMPUTED, x->dtype, x->rank, x->dims, NULL);
+        trp_new_tensor(x->graph, TRP_STORAGE_COMPUTED, x->dtype, x->rank, x->dims, order);
     trp_emit((trp_node *[]){trp_copy_node(x, copy)}, 1, &copy, 1);
     trp_elements elements;
     if (trp_known_elements(x, &elements))
         trp_shadow(copy, &elements);
     return copy;
+}
+
+trp_value trp_make_dense(trp_value x)
+{
+    return trp_is_dense(x) ? x : trp_copy_in_order(x, NULL);
 }
 
 /* The operand whose layout a result should follow: the fullest, and data rather than a weight. */

@@ -255,6 +255,8 @@ void trp_shadow(trp_value x, const trp_elements *elements);
 
 /* A launch that copies, not yet added to the graph. */
 trp_node *trp_copy_node(trp_value from, trp_value to);
+/* `order` is as for trp_new_tensor. */
+trp_value trp_copy_in_order(trp_value x, const int *order);
 trp_value trp_make_dense(trp_value x);
 void trp_require_same_type(trp_value a, trp_value b);
 /* op(args...) as a launch, whatever is known of the elements. */

@@ -50,6 +50,27 @@ static bool restride(trp_value x, int rank, const trp_sym *dims, trp_sym *stride
     return true;
 }
 
+/* A copy of x that can be reshaped, and whose innermost axis in memory is still x's; or NULL. That
+ * keeps channels last through an upsampling. */
+static trp_value copy_for_reshape(trp_value x, int rank, const trp_sym *dims, trp_sym *strides)
+{
+    int order[TRP_MAX_RANK];
+    trp_axis_order(x, order);
+    int inner = x->rank - 1;
+    while (inner > 0 &&
+           (trp_sym_is(x->strides[order[inner]], 0) || trp_sym_is(x->dims[order[inner]], 1)))
+        inner--;
+    inner = order[inner];
+    if (!trp_sym_is(x->strides[inner], 1) || x->storage->kind == TRP_STORAGE_CONSTANT)
+        return NULL;
+    for (int axis = 0; axis < x->rank; axis++)
+        order[axis] = axis == x->rank - 1 ? inner : axis + (axis >= inner);
+    trp_dense_strides(x->rank, x->dims, order, strides);
+    if (!restride(trp_view(x, x->rank, x->dims, strides, x->offset), rank, dims, strides))
+        return NULL;
+    return trp_copy_in_order(x, order);
+}
+
 trp_value trp_reshape(trp_value x, int rank, const trp_sym *dims)
 {
     trp_check_rank(x->graph, rank);
@@ -60,11 +81,15 @@ trp_value trp_reshape(trp_value x, int rank, const trp_sym *dims)
     TRP_REQUIRE(x->graph, fits, "cannot reshape {} to {}", TRP_SHAPE_OF(x), {dims, rank});
 
     trp_sym strides[TRP_MAX_RANK];
-    if (trp_is_dense(x) || !restride(x, rank, dims, strides)) {
-        x = trp_make_dense(x);
+    trp_value source = trp_is_dense(x) ? NULL
+                       : restride(x, rank, dims, strides)
+                           ? x
+                           : copy_for_reshape(x, rank, dims, strides);
+    if (!source) {
+        source = trp_make_dense(x);
         trp_dense_strides(rank, dims, NULL, strides);
     }
-    return trp_view(x, rank, dims, strides, x->offset);
+    return trp_view(source, rank, dims, strides, source->offset);
 }
 
 trp_value trp_transpose(trp_value x, const int *order)
