@@ -11,13 +11,26 @@ static int32_t slots_if_unknown(trp_scheduler *scheduler, const trp_sym *items, 
                : trp_slots_of(scheduler, items, (size_t)count, late);
 }
 
-static trp_plan_launch describe(trp_scheduler *scheduler, const trp_node *node)
+static bool reads_as_stored(const trp_use *read, const trp_node *before)
+{
+    TRP_EACH (stored, before->uses)
+        if (stored->storage == read->storage && trp_use_writes(stored) && !trp_use_writes(read))
+            return trp_same_view(stored, read);
+    return false;
+}
+
+/* `before` is NULL for the first launch of a segment. */
+static trp_plan_launch describe(trp_scheduler *scheduler, const trp_node *node,
+                                const trp_node *before)
 {
     trp_plan_launch described = {trp_describe_launch(scheduler->kept, node)};
     trp_operand *operands = (trp_operand *)described.launch.operands;
-    for (size_t i = 0; i < node->uses.count; i++)
+    for (size_t i = 0; i < node->uses.count; i++) {
         if (trp_is_last_use(scheduler, node, &node->uses.items[i]))
             operands[i].flags |= TRP_OPERAND_LAST_USE;
+        if (before && reads_as_stored(&node->uses.items[i], before))
+            operands[i].flags |= TRP_OPERAND_AS_STORED;
+    }
     return described;
 }
 
@@ -130,7 +143,7 @@ void trp_add_kernels(trp_scheduler *scheduler, trp_node *const *nodes, size_t co
     bool *memoised = TRP_NEW_ARRAY(scheduler->scratch, bool, count);
     for (size_t i = 0; i < count; i++) {
         memoised[i] = trp_try_memoise(scheduler, nodes[i]);
-        launches[i] = describe(scheduler, nodes[i]);
+        launches[i] = describe(scheduler, nodes[i], i > 0 ? nodes[i - 1] : NULL);
     }
     for (size_t i = 0; i < count;) {
         uint64_t unused;

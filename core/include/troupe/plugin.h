@@ -160,6 +160,9 @@ enum {
     TRP_OPERAND_PER_ROW = 2,
     TRP_OPERAND_CONSTANT = 4, /* The same elements in every run: see trp_host.pack. */
     TRP_OPERAND_LAST_USE = 8, /* No later launch, and no output, reads this tensor. */
+    /* Whatever the sizes, it is read just as the launch before stored it: with the same offset and
+     * dims, and the same strides wherever the dim is not 1. */
+    TRP_OPERAND_AS_STORED = 16,
 };
 
 typedef struct trp_operand {
