@@ -10,11 +10,15 @@ extern const trp_cpu_isa trp_baseline_isa, trp_avx2_isa, trp_avx512_isa;
 static const struct {
     const char *name, *description;
     const trp_cpu_isa *isa;
+    bool pairs;
 } levels[] = {
-#ifdef __x86_64__
+#ifdef TRP_PORTABLE_LANES
+    {"baseline", "portable vectors", &trp_baseline_isa, true},
+#elif defined __x86_64__
     {"baseline", "x86-64 baseline (SSE2)", &trp_baseline_isa},
     {"avx2", "x86-64 with AVX2 and FMA", &trp_avx2_isa},
     {"avx512", "x86-64 with AVX-512", &trp_avx512_isa},
+    {"avx512-paired", "x86-64 with AVX-512 and paired products", &trp_avx512_isa, true},
 #elif defined __aarch64__
     {"baseline", "arm64 with NEON", &trp_baseline_isa},
 #else
@@ -23,31 +27,45 @@ static const struct {
 };
 
 /* The compiler's checks include the operating system's support for the wider registers. */
-static size_t best_level(void)
+static size_t highest_level(void)
 {
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return 1 + (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"));
+#if defined __x86_64__ && !defined TRP_PORTABLE_LANES
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return 0;
+    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
+        !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
+        return 1;
 #endif
-    return 0;
+    return TRP_COUNTOF(levels) - 1;
+}
+
+static size_t fastest_level(void)
+{
+    const size_t highest = highest_level();
+#ifdef __x86_64__
+    /* AMD's cores have two vector adders beside their two multipliers. Intel's share the ports. */
+    if (highest > 0 && levels[highest].pairs && !__builtin_cpu_is("amd"))
+        return highest - 1;
+#endif
+    return highest;
 }
 
 static trp_status choose_level(size_t *out, trp_error *error)
 {
-    *out = best_level();
+    *out = fastest_level();
     const char *limit = getenv("TROUPE_CPU_ISA");
     if (!limit || !*limit)
         return TRP_OK;
     for (size_t level = 0; level < TRP_COUNTOF(levels); level++) {
         if (strcmp(limit, levels[level].name) == 0) {
-            *out = TRP_MIN(*out, level);
+            *out = TRP_MIN(highest_level(), level);
             return TRP_OK;
         }
     }
-    return trp_cpu_fail(error, TRP_ERR_ARGUMENT,
-                        "TROUPE_CPU_ISA is '%s'; expected baseline or, on x86-64, avx2 or avx512",
-                        limit);
+    return trp_cpu_fail(
+        error, TRP_ERR_ARGUMENT,
+        "TROUPE_CPU_ISA is '%s'; expected baseline or, on x86-64, avx2, avx512 or avx512-paired",
+        limit);
 }
 
 static trp_status open_device(const trp_host *host, void **out_device, trp_error *error)
@@ -59,7 +77,8 @@ static trp_status open_device(const trp_host *host, void **out_device, trp_error
     const trp_cpu_device opened = {.host = host,
                                    .pool.workers = 1,
                                    .isa = levels[level].isa,
-                                   .description = levels[level].description};
+                                   .description = levels[level].description,
+                                   .has_spare_adders = levels[level].pairs};
     trp_cpu_device *device = trp_cpu_alloc(&opened, sizeof *device);
     if (!device)
         return trp_cpu_fail_nomem(error);

@@ -41,7 +41,7 @@ static void add_layer(network *net, uint64_t *seed, layer l)
     trp_operand *operand = net->operands[i];
     *operand = dense_operand(x);
     operand->tensor = (uint32_t)i;
-    operand->flags = TRP_OPERAND_LAST_USE;
+    operand->flags = TRP_OPERAND_LAST_USE | TRP_OPERAND_AS_STORED;
     *net->next_data++ = x->first;
     if (l.primitive == TRP_PRIM_CONV) {
         *++operand = dense_operand(&net->weights[i]);
@@ -72,6 +72,24 @@ static void add_layer(network *net, uint64_t *seed, layer l)
                                     TRP_OP_MAX};
 }
 
+/* The launches are prepared as if the pictures' sizes were unknown. */
+static void run_merged(network *net, test_host *host, const trp_launch *const *launches)
+{
+    const int64_t strides[] = {TRP_UNKNOWN, 1, TRP_UNKNOWN, TRP_UNKNOWN};
+    int64_t dims[STAGES][4];
+    network vague = *net;
+    const trp_launch *declared[STAGES];
+    for (size_t i = 0; i < net->count; i++) {
+        for (int axis = 0; axis < 4; axis++)
+            dims[i][axis] = axis == 1 ? net->tensors[i].dims[1] : TRP_UNKNOWN;
+        vague.operands[i][0].dims = dims[i];
+        vague.operands[i][0].strides = i > 0 ? strides : net->tensors[0].strides;
+        vague.launches[i].operands = vague.operands[i];
+        declared[i] = &vague.launches[i];
+    }
+    cr_assert_eq(test_host_run_all(host, declared, launches, net->count, net->data, NULL), TRP_OK);
+}
+
 static void compare_with_unmerged(network *net, int isa, size_t workers)
 {
     test_host host;
@@ -86,7 +104,7 @@ static void compare_with_unmerged(network *net, int isa, size_t workers)
     dense_tensor *y = &net->tensors[net->count];
     void *expected = memcpy(test_guarded_alloc(y->size), y->memory, y->size);
     memset(y->memory, 0xff, y->size);
-    cr_assert_eq(test_host_run_all(&host, NULL, launches, net->count, net->data, NULL), TRP_OK);
+    run_merged(net, &host, launches);
     cr_assert_eq(memcmp(expected, y->memory, y->size), 0, "instruction set %d", isa);
     test_guarded_free(expected, y->size);
     test_host_close(&host);
@@ -94,10 +112,11 @@ static void compare_with_unmerged(network *net, int isa, size_t workers)
 
 static void check(uint64_t seed, int64_t channels, const layer *layers, size_t count)
 {
-    for (int number = 0; number < 6; number++) {
+    for (int number = 0; number < 9; number++) {
         network net = {.next_data = net.data};
-        const int64_t dims[] = {1 + number % 2, channels, 80 + test_below(&seed, 9),
-                                80 + test_below(&seed, 9)};
+        const int64_t least = number < 6 ? 80 : 7; /* Small pictures are not cut into bands. */
+        const int64_t dims[] = {1 + number % 2, channels, least + test_below(&seed, 9),
+                                least + test_below(&seed, 9)};
         dense_tensor_init(&net.tensors[0], &seed, TRP_F32, 4, dims,
                           number < 3 ? CHANNELS_LAST : ROW_MAJOR);
         for (size_t i = 0; i < count; i++)
@@ -134,4 +153,13 @@ Test(chain, padded_conv_then_pool)
 {
     check(3, 3, (layer[]){{TRP_PRIM_CONV, 96, 1, 3, 2, TRP_OP_STORE}, {TRP_PRIM_POOL, 96, 1, 3, 2}},
           2);
+}
+
+Test(chain, groups_and_fans)
+{
+    check(4, 6,
+          (layer[]){{TRP_PRIM_CONV, 24, 6, 3, 1, TRP_OP_STORE},
+                    {TRP_PRIM_CONV, 24, 6, 3, 2, TRP_OP_ABS},
+                    {TRP_PRIM_CONV, 9, 1, 1, 2, TRP_OP_STORE}},
+          3);
 }

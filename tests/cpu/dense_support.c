@@ -135,7 +135,8 @@ enum {
     RESULT = 2,
     BIAS,
     RESIDUAL,
-    CONSTANT
+    CONSTANT,
+    BIASED /* The running value after the first step. */
 };
 
 /* Each step combines the running value with an operand or a constant. */
@@ -151,6 +152,10 @@ static const struct step {
                              {TRP_OP_MIN, CONSTANT, 12}},
     [HALVE_RESIDUAL] = {{TRP_OP_DIV, CONSTANT, 2}, {TRP_OP_ADD, RESIDUAL}},
     [TIMES_RESIDUAL] = {{TRP_OP_MUL, RESIDUAL}},
+    [BIAS_GATE] = {{TRP_OP_ADD, BIAS},
+                   {TRP_OP_MAX, CONSTANT, -1},
+                   {TRP_OP_MIN, CONSTANT, 1},
+                   {TRP_OP_MUL, BIASED}},
 };
 
 static bool is_integer(trp_dtype dtype)
@@ -163,13 +168,19 @@ static int write_epilogue(const dense_case *c, trp_instruction *code)
     const trp_dtype dtype = c->result.dtype;
     int length = 0;
     code[length++] = (trp_instruction){TRP_OP_RESULT, dtype};
-    for (const struct step *step = epilogues[c->epilogue]; step->with; step++, length += 2) {
+    for (const struct step *step = epilogues[c->epilogue]; step->with; step++) {
+        if (step->with == BIASED) {
+            code[length] = (trp_instruction){step->op, dtype, {length - 1, 2}};
+            length++;
+            continue;
+        }
         code[length] = (trp_instruction){TRP_OP_LOAD, dtype, .index = step->with};
         if (step->with == CONSTANT && is_integer(dtype))
             code[length] = (trp_instruction){TRP_OP_CONSTANT, dtype, .integer = step->constant};
         else if (step->with == CONSTANT)
             code[length] = (trp_instruction){TRP_OP_CONSTANT, dtype, .real = step->constant};
         code[length + 1] = (trp_instruction){step->op, dtype, {length - 1, length}};
+        length += 2;
     }
     code[length] = (trp_instruction){TRP_OP_STORE, dtype, {length - 1}, RESULT};
     return length + 1;
@@ -177,9 +188,11 @@ static int write_epilogue(const dense_case *c, trp_instruction *code)
 
 static double expected_result(const dense_case *c, const int64_t *index, double value)
 {
+    const double biased = value + dense_get(&c->bias, index);
     for (const struct step *step = epilogues[c->epilogue]; step->with; step++) {
-        double other = step->with == CONSTANT
-                           ? step->constant
+        double other = step->with == CONSTANT ? step->constant
+                       : step->with == BIASED
+                           ? biased
                            : dense_get(step->with == BIAS ? &c->bias : &c->residual, index);
         if (step->op == TRP_OP_ADD)
             value += other;
@@ -265,7 +278,7 @@ const char *dense_check(dense_case *c, uint64_t *seed, int number)
 
     const char *method = NULL;
     char *alone = malloc(c->result.size + 1);
-    for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
+    for (int isa = 0; isa < DENSE_ISA_COUNT; isa++) {
         run(c, isa, 1);
         compare(c, expected, bound, number, isa);
         memcpy(alone, c->result.memory, c->result.size);

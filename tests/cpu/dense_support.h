@@ -38,6 +38,7 @@ typedef enum dense_epilogue {
     BIAS_RESIDUAL_CLAMP,
     HALVE_RESIDUAL,
     TIMES_RESIDUAL, /* Has no form in registers. */
+    BIAS_GATE,
     EPILOGUE_COUNT
 } dense_epilogue;
 

@@ -118,13 +118,19 @@ Test(conv, wide_and_long)
 
 Test(conv, depthwise)
 {
-    const limits shapes[] = {{3, 8, 4, 3, 2, 40, -1, -1},
-                             {-2, 20, -3, 2, 1, 70, -1, -1},
-                             {-2, 20, -5, 2, 1, 40, -1, -1},
-                             {2, 20, -7, 1, 1, 40, -1, -1},
-                             {-1, 300, 5, 2, 1, 70, -1, -1}};
+    const limits shapes[] = {{3, 8, 4, 3, 2, 40, -1, -1},    {-2, 20, -3, 2, 1, 70, -1, -1},
+                             {-2, 20, -5, 2, 1, 40, -1, -1}, {2, 20, -7, 1, 1, 40, -1, -1},
+                             {-1, 300, 5, 2, 1, 70, -1, -1}, {-1, 90, 40, 2, 2, 40, -1, -1}};
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)
         cr_assert_gt(check_convs(10 + i, 20, TRP_F32, shapes[i], "depthwise"), 15);
+}
+
+Test(conv, several_filters_for_each_channel)
+{
+    cr_assert_gt(check_convs(60, 30, TRP_F32, (limits){3, 8, 4, 3, 2, 20, -1, -3}, "fanned"), 25);
+    cr_assert_gt(check_convs(61, 30, TRP_F32, (limits){-1, 40, 12, 2, 1, 30, -1, -2}, "fanned"),
+                 25);
+    check_convs(62, 20, TRP_F32, (limits){-2, 12, -3, 1, 1, 9, -1, 18}, "fanned");
 }
 
 Test(conv, narrow_groups)
@@ -193,8 +199,9 @@ static void check_pool(test_host *host, uint64_t *seed, trp_dtype dtype, const l
     const int rank = launch.window.rank + 2;
     x_dims[1] = y_dims[1] = draw(seed, l->channels);
     dense_tensor x, y;
-    dense_tensor_init(&x, seed, dtype, rank, x_dims, draw_layout(seed));
-    dense_tensor_init(&y, seed, dtype, rank, y_dims, draw_layout(seed));
+    const bool planar = test_below(seed, 3) == 0;
+    dense_tensor_init(&x, seed, dtype, rank, x_dims, planar ? ROW_MAJOR : draw_layout(seed));
+    dense_tensor_init(&y, seed, dtype, rank, y_dims, planar ? ROW_MAJOR : draw_layout(seed));
     if (dtype != TRP_I8 && x.size)
         dense_set(&x, index, NAN);
     trp_operand operands[] = {dense_operand(&x), dense_operand(&y)};
@@ -217,12 +224,15 @@ Test(pool, any_window_and_type)
 {
     const trp_dtype dtypes[] = {TRP_F32, TRP_F32, TRP_F32, TRP_F16, TRP_F64, TRP_I8};
     const limits any = {3, 9, 3, 3, 2, 1, 40}, common = {-2, 40, -3, -2, 1, 1, 70};
+    const limits long_lines = {2, 45, 4, 2, 2, 1, 6};
     for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
         test_host host;
         test_host_open(&host, isa, 3);
         uint64_t seed = 9;
         for (int number = 0; number < 180; number++)
             check_pool(&host, &seed, dtypes[number % 6], number < 160 ? &any : &common);
+        for (int number = 0; number < 120; number++)
+            check_pool(&host, &seed, TRP_F32, &long_lines);
         test_host_close(&host);
     }
 }

@@ -1,30 +1,21 @@
-/* Merges a depthwise conv or a pool with the convs on either side of it. They run together, a band
- * of lines at a time, so the large tensors between them only ever exist in part, and in cache. */
+/* Merges a conv in narrow groups, or a pool, with the convs on either side of it. They run
+ * together, a band of lines at a time, so the large tensors between them only ever exist in part,
+ * and in cache. If those turn out small, the stages take turns instead, and pass them on in the
+ * workspace. */
 #include "cost.h"
-#include "dense.h"
+#include "merging.h"
 
 #include <string.h>
 
 #define MAX_STAGES 3
-#define MAX_OPERANDS 64 /* The bits of trp_prepared.unused_operands. */
-
-typedef struct stage {
-    trp_prepared prepared;
-    size_t binding_offset;
-    int first_operand, operand_count;
-    int stored_operand; /* What the next stage reads. */
-} stage;
-
-typedef struct chain {
-    trp_cpu_kernel base;
-    int count;
-    stage stages[MAX_STAGES];
-} chain;
 
 /* The stages' own bindings follow. */
 typedef struct chain_binding {
+    bool takes_turns;
     int64_t image_bands, tasks, shares; /* A task is a band of the last stage's output. */
-    int64_t band_offsets[MAX_STAGES - 1], stage_offset, worker_stride;
+    /* In a worker's scratch; or, when taking turns, of the whole tensors in the workspace. */
+    int64_t band_offsets[MAX_STAGES - 1];
+    int64_t stage_offset, worker_stride;
     int64_t first_workspace; /* Only the first stage may copy its input. */
 } chain_binding;
 
@@ -37,23 +28,13 @@ static const trp_cpu_family *family_of(const trp_launch *launch)
     return launch->primitive == TRP_PRIM_POOL ? &trp_pool_family : &trp_conv_family;
 }
 
-static bool is_channels_last(const trp_operand *operand)
-{
-    return operand->dtype == TRP_F32 && trp_operand_is_known(operand, 1) &&
-           operand->strides[1] == 1 && operand->strides[3] == operand->dims[1] &&
-           operand->strides[2] == operand->dims[3] * operand->dims[1];
-}
-
 static bool supports(const trp_launch *launch)
 {
     if (!family_of(launch)->supports(launch) || launch->window.rank != 2)
         return false;
     const trp_operand *second = &launch->operands[1];
     if (launch->primitive == TRP_PRIM_POOL)
-        return is_channels_last(second) && second->dims[1] * second->dims[2] * second->dims[3] > 0;
-    for (int axis = 1; axis < launch->area.rank; axis++)
-        if (launch->area.dims[axis] <= 0)
-            return false;
+        return second->dtype == TRP_F32;
     return trp_accumulator_of(second->dtype) == TRP_F32 && (second->flags & TRP_OPERAND_CONSTANT) &&
            trp_operand_is_known(second, 0);
 }
@@ -61,95 +42,34 @@ static bool supports(const trp_launch *launch)
 static bool slides(const trp_cpu_device *device, const trp_launch *launch)
 {
     return launch->primitive == TRP_PRIM_POOL ||
-           trp_conv_method_of(device, launch) == TRP_CONV_DEPTHWISE;
+           trp_conv_slides(trp_conv_method_of(device, launch));
 }
 
-/* Then it needs no padded copy of its input. */
-static bool is_pointwise(const trp_launch *launch)
+static bool has_one_tap(const trp_launch *launch)
 {
-    for (int i = 0; i < launch->window.rank; i++)
-        if (launch->window.sizes[i] != 1 || launch->window.strides[i] != 1 ||
-            launch->window.pads[i] != 0 ||
-            launch->area.dims[2 + i] != launch->operands[0].dims[2 + i])
-            return false;
-    return true;
+    return launch->window.sizes[0] == 1 && launch->window.sizes[1] == 1;
 }
 
-/* TRP_NO_OPERAND unless there is just one. */
-static int stored_operand(const trp_launch *launch)
+/* Whether the tensor between two stages is large enough for bands to pay, and has lines enough. */
+static bool is_worth_bands(const trp_cpu_device *device, const trp_operand *between)
 {
-    int stored = TRP_NO_OPERAND;
-    for (int i = 0; i < launch->operand_count; i++) {
-        if (!(launch->operands[i].flags & TRP_OPERAND_WRITTEN))
-            continue;
-        if (stored != TRP_NO_OPERAND)
-            return TRP_NO_OPERAND;
-        stored = i;
-    }
-    return stored;
+    const int64_t workers = (int64_t)device->pool.workers, *dims = between->dims;
+    return dims[1] * dims[2] * dims[3] >= workers * TRP_BLOCK_BYTES / 8 &&
+           (dims[0] == TRP_UNKNOWN || dims[0] * dims[2] >= 4 * workers);
 }
 
-/* Whether all that one launch writes is the input of the next, and is of no other use. */
-static bool feeds(const trp_launch *producer, const trp_launch *consumer)
+static bool can_link(const trp_cpu_device *device, const trp_launch *producer,
+                     const trp_launch *consumer)
 {
-    const int stored = stored_operand(producer);
-    if (stored == TRP_NO_OPERAND)
-        return false;
-    const trp_operand *made = &producer->operands[stored], *read = &consumer->operands[0];
-    for (int i = 1; i < consumer->operand_count; i++)
-        if (consumer->operands[i].tensor == made->tensor)
-            return false;
-    return made->tensor == read->tensor && (read->flags & TRP_OPERAND_LAST_USE) &&
-           made->offset == 0 && read->offset == 0 && is_channels_last(made) &&
-           is_channels_last(read) && memcmp(made->dims, read->dims, 4 * sizeof(int64_t)) == 0 &&
-           made->strides[0] == read->strides[0];
-}
-
-static bool is_worth_linking(const trp_cpu_device *device, const trp_launch *producer,
-                             const trp_launch *consumer)
-{
-    if (!supports(consumer) || !feeds(producer, consumer))
-        return false;
     const trp_operand *between = &consumer->operands[0];
-    if (between->dims[2] * between->strides[2] <
-        (int64_t)device->pool.workers * TRP_BLOCK_BYTES / 8)
+    if (!supports(consumer) || !trp_launch_feeds(producer, consumer, 0) ||
+        between->dtype != TRP_F32 || between->strides[1] != 1 ||
+        (trp_operand_is_known(between, 1) && !is_worth_bands(device, between)))
         return false;
     if (slides(device, consumer))
         return slides(device, producer) ||
                trp_conv_method_of(device, producer) != TRP_CONV_WINOGRAD;
-    return slides(device, producer) && is_pointwise(consumer);
-}
-
-static void release(void *opaque)
-{
-    chain *kernel = opaque;
-    for (int i = 0; i < kernel->count; i++) {
-        trp_dense_release(kernel->stages[i].prepared.kernel);
-        trp_cpu_free(kernel->base.device, kernel->stages[i].prepared.kernel);
-    }
-}
-
-static trp_status add_stage(chain *kernel, const trp_launch *launch, trp_prepared *out,
-                            trp_error *error)
-{
-    stage *added = &kernel->stages[kernel->count];
-    const trp_cpu_device *device = kernel->base.device;
-    trp_status status = family_of(launch)->prepare(device, &launch, 1, &added->prepared, error);
-    if (status != TRP_OK)
-        return status;
-    *(trp_cpu_kernel *)added->prepared.kernel = (trp_cpu_kernel){family_of(launch), device};
-    added->operand_count = launch->operand_count;
-    added->stored_operand = stored_operand(launch);
-    added->binding_offset = (size_t)trp_cpu_round_up((int64_t)out->binding_size, 16);
-    out->binding_size = added->binding_offset + added->prepared.binding_size;
-    if (kernel->count++ > 0) {
-        const stage *before = added - 1;
-        added->first_operand = before->first_operand + before->operand_count;
-        out->unused_operands |= UINT64_C(1) << (before->first_operand + before->stored_operand) |
-                                UINT64_C(1) << added->first_operand;
-    }
-    out->unused_operands |= added->prepared.unused_operands << added->first_operand;
-    return TRP_OK;
+    return slides(device, producer) && has_one_tap(consumer);
 }
 
 static trp_status prepare(const trp_cpu_device *device, const trp_launch *const *launches,
@@ -158,24 +78,26 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     size_t count = 1;
     for (int operands = launches[0]->operand_count; count < TRP_MIN(offered, MAX_STAGES); count++) {
         operands += launches[count]->operand_count;
-        if (operands > MAX_OPERANDS ||
-            !is_worth_linking(device, launches[count - 1], launches[count]))
+        if (operands > TRP_MAX_MERGED_OPERANDS ||
+            !can_link(device, launches[count - 1], launches[count]))
             break;
     }
     if (count == 1)
         return TRP_OK;
-    chain *kernel = trp_cpu_alloc(device, sizeof *kernel);
+    trp_merged *kernel = trp_cpu_alloc(device, sizeof *kernel);
     if (!kernel)
         return trp_cpu_fail_nomem(error);
     kernel->base.device = device;
     out->binding_size = sizeof(chain_binding);
-    for (size_t i = 0; i < count; i++) {
-        trp_status status = add_stage(kernel, launches[i], out, error);
-        if (status != TRP_OK) {
-            release(kernel);
-            trp_cpu_free(device, kernel);
+    for (int i = 0, operand = 0; i < (int)count; operand += launches[i++]->operand_count) {
+        trp_status status =
+            trp_merged_add(kernel, family_of(launches[i]), launches[i], operand, out, error);
+        if (status != TRP_OK)
             return status;
-        }
+        if (i > 0)
+            out->unused_operands |= UINT64_C(1) << operand;
+        if (i < (int)count - 1)
+            out->unused_operands |= UINT64_C(1) << (operand + kernel->members[i].stored_operand);
     }
     out->kernel = kernel;
     out->launch_count = kernel->count;
@@ -183,9 +105,9 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     return TRP_OK;
 }
 
-static trp_dense_binding *binding_of(const chain *kernel, const void *binding, int index)
+static trp_dense_binding *binding_of(const trp_merged *kernel, const void *binding, int index)
 {
-    return trp_offset_by(binding, (int64_t)kernel->stages[index].binding_offset);
+    return trp_member_binding(&kernel->members[index], binding);
 }
 
 /* The input lines that some output lines read, padding included. */
@@ -197,7 +119,7 @@ static trp_range lines_read(const trp_extent *height, trp_range lines)
 }
 
 /* Places the bands in a worker's scratch, for tasks of `lines` lines. Returns where they end. */
-static int64_t place_bands(const chain *kernel, chain_binding *binding, int64_t lines)
+static int64_t place_bands(const trp_merged *kernel, chain_binding *binding, int64_t lines)
 {
     int64_t offset = TRP_CACHE_LINE;
     for (int i = kernel->count - 1; i > 0; i--) {
@@ -209,25 +131,14 @@ static int64_t place_bands(const chain *kernel, chain_binding *binding, int64_t 
     return offset;
 }
 
-static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
-                       size_t *out_workspace, trp_error *error)
+/* Returns the size of the workspace. */
+static int64_t plan_bands(const trp_merged *kernel, chain_binding *binding)
 {
-    const chain *kernel = opaque;
-    chain_binding *binding = memory;
-    *binding = (chain_binding){0};
     int64_t stage_bytes = 0;
     for (int i = 0; i < kernel->count; i++) {
-        trp_dense_binding *own = binding_of(kernel, binding, i);
-        size_t workspace = 0;
-        trp_status status =
-            family_of(launches[i])
-                ->bind(kernel->stages[i].prepared.kernel, launches + i, own, &workspace, error);
-        if (status != TRP_OK || own->tasks == 0)
-            return status;
-        binding->shares = TRP_MAX(binding->shares, own->shares);
-        stage_bytes = TRP_MAX(stage_bytes, own->worker_bytes);
+        binding->shares = TRP_MAX(binding->shares, binding_of(kernel, binding, i)->shares);
+        stage_bytes = TRP_MAX(stage_bytes, binding_of(kernel, binding, i)->worker_bytes);
     }
-
     const trp_geometry *last = &binding_of(kernel, binding, kernel->count - 1)->geometry;
     const int64_t height = last->axes[TRP_HEIGHT].outputs;
     const int64_t workers = (int64_t)kernel->base.device->pool.workers;
@@ -241,12 +152,64 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     binding->worker_stride = trp_scratch_stride(binding->stage_offset + stage_bytes);
     const trp_dense_binding *first = binding_of(kernel, binding, 0);
     binding->first_workspace = workers * binding->worker_stride - first->staged_offset;
-    *out_workspace = (size_t)(workers * binding->worker_stride + first->staging.bytes);
+    return workers * binding->worker_stride + first->staging.bytes;
+}
+
+/* The tensors go after the stages' own workspace, which ends at `offset`. Returns where they end.
+ */
+static int64_t plan_turns(const trp_merged *kernel, const trp_launch *const *launches,
+                          chain_binding *binding, int64_t offset)
+{
+    for (int i = 1; i < kernel->count; i++) {
+        const trp_operand *between = &launches[i]->operands[0];
+        int64_t before = 0, after = 1;
+        for (int axis = 0; axis < between->rank; axis++) {
+            const int64_t reach = TRP_MAX(between->dims[axis] - 1, 0) * between->strides[axis];
+            *(reach < 0 ? &before : &after) += reach < 0 ? -reach : reach;
+        }
+        binding->band_offsets[i - 1] = trp_cpu_round_up(offset + 4 * before, TRP_CACHE_LINE);
+        offset = binding->band_offsets[i - 1] + 4 * after;
+    }
+    return offset;
+}
+
+static bool has_dense_lines(const trp_operand *operand)
+{
+    return operand->strides[3] == operand->dims[1] &&
+           operand->strides[2] == operand->dims[3] * operand->dims[1];
+}
+
+static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
+                       size_t *out_workspace, trp_error *error)
+{
+    const trp_merged *kernel = opaque;
+    chain_binding *binding = memory;
+    *binding = (chain_binding){0};
+    size_t most_workspace = 0;
+    bool pays = false;
+    for (int i = 0; i < kernel->count; i++) {
+        trp_dense_binding *own = binding_of(kernel, binding, i);
+        size_t workspace = 0;
+        trp_status status =
+            family_of(launches[i])
+                ->bind(kernel->members[i].kernel, launches + i, own, &workspace, error);
+        if (status != TRP_OK)
+            return status;
+        most_workspace = TRP_MAX(most_workspace, workspace);
+        const trp_operand *input = &launches[i]->operands[0];
+        binding->takes_turns |=
+            !own->run_pixels || (i > 0 && (own->stages || !has_dense_lines(input)));
+        pays |= i > 0 && is_worth_bands(kernel->base.device, input);
+    }
+    binding->takes_turns |= !pays;
+    *out_workspace = (size_t)(binding->takes_turns
+                                  ? plan_turns(kernel, launches, binding, (int64_t)most_workspace)
+                                  : plan_bands(kernel, binding));
     return TRP_OK;
 }
 
 typedef struct chain_run {
-    const chain *kernel;
+    const trp_merged *kernel;
     const chain_binding *binding;
     trp_dense_run stages[MAX_STAGES];
     char *scratch;
@@ -286,12 +249,10 @@ static void produce(const chain_run *whole, int index, int64_t image, trp_range 
         produce(whole, index - 1, image, missing, tensor, scratch);
         run.input = tensor;
     }
-    const stage *own = &whole->kernel->stages[index];
-    trp_buffer buffers[MAX_OPERANDS];
-    if (target) {
-        run.buffers = memcpy(buffers, run.buffers, (size_t)own->operand_count * sizeof *buffers);
-        buffers[own->stored_operand] = (trp_buffer){target};
-    }
+    trp_buffer buffers[TRP_MAX_OPERANDS];
+    if (target)
+        run.buffers =
+            trp_member_redirect(&whole->kernel->members[index], run.buffers, target, buffers);
     const int64_t width = geometry->axes[TRP_WIDTH].outputs;
     run.binding->run_pixels(
         &run, (trp_range){(image * height->outputs + lines.first) * width, lines.count * width},
@@ -313,18 +274,36 @@ static void run_share(void *context, size_t share, size_t worker)
     }
 }
 
+static void take_turns(const trp_call *call)
+{
+    const trp_merged *kernel = call->kernel;
+    const chain_binding *binding = call->binding;
+    char *workspace = trp_cpu_address(call->workspace);
+    for (int i = 0; i < kernel->count; i++) {
+        const trp_member *member = &kernel->members[i];
+        trp_call own = trp_member_call(member, call, 0);
+        trp_buffer buffers[TRP_MAX_OPERANDS];
+        own.buffers = memcpy(buffers, own.buffers, (size_t)member->operand_count * sizeof *buffers);
+        if (i > 0)
+            buffers[0] = (trp_buffer){workspace, binding->band_offsets[i - 1]};
+        if (i < kernel->count - 1)
+            buffers[member->stored_operand] = (trp_buffer){workspace, binding->band_offsets[i]};
+        trp_dense_launch(&own);
+    }
+}
+
 static trp_status launch(const trp_call *call)
 {
-    const chain *kernel = call->kernel;
+    const trp_merged *kernel = call->kernel;
     const chain_binding *binding = call->binding;
-    if (binding->tasks == 0)
+    if (binding->takes_turns) {
+        take_turns(call);
         return TRP_OK;
+    }
     chain_run run = {kernel, binding};
     run.scratch = (char *)trp_cpu_address(call->workspace);
     for (int i = 0; i < kernel->count; i++) {
-        trp_call part = {kernel->stages[i].prepared.kernel, binding_of(kernel, binding, i),
-                         call->buffers + kernel->stages[i].first_operand, call->workspace};
-        part.workspace.offset += binding->first_workspace;
+        const trp_call part = trp_member_call(&kernel->members[i], call, binding->first_workspace);
         run.stages[i] = trp_dense_start(&part);
     }
     for (size_t worker = 0; worker < kernel->base.device->pool.workers; worker++)
@@ -333,4 +312,4 @@ static trp_status launch(const trp_call *call)
     return TRP_OK;
 }
 
-const trp_cpu_family trp_chain_family = {supports, prepare, release, bind, launch};
+const trp_cpu_family trp_chain_family = {supports, prepare, trp_merged_release, bind, launch};

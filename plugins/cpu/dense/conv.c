@@ -15,6 +15,9 @@ trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launc
         return TRP_CONV_DIRECT;
     if (launch->window.groups > 1 || w->dims[0] * w->dims[1] == 1) {
         const int64_t group = w->dims[1];
+        if (group == 1 && w->dims[0] > launch->window.groups)
+            return w->dims[0] / launch->window.groups < device->isa->dense->lanes ? TRP_CONV_FANNED
+                                                                                  : TRP_CONV_DIRECT;
         if (group == 0 || w->dims[0] != launch->window.groups * group ||
             device->isa->dense->lanes % group != 0)
             return TRP_CONV_DIRECT;
@@ -61,7 +64,7 @@ static bool has_few_pixels(const trp_launch *launch)
 static trp_status prepare_method(const trp_cpu_device *device, const trp_launch *launch,
                                  trp_conv_method chosen, trp_prepared *out, trp_error *error)
 {
-    static const char *const names[] = {"direct", "depthwise", "grouped", "winograd"};
+    static const char *const names[] = {"direct", "depthwise", "fanned", "grouped", "winograd"};
     const bool packs = launch->operands[1].flags & TRP_OPERAND_CONSTANT;
     trp_packing packing = packing_of(device, launch, chosen, packs);
     out->method = names[chosen];
@@ -161,16 +164,18 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
         chosen = TRP_CONV_DIRECT;
     binding->packing = packing_of(device, launch, chosen, kernel->packed);
     binding->packs = !kernel->packed;
-    if (chosen == TRP_CONV_DEPTHWISE || chosen == TRP_CONV_GROUPED) {
+    if (trp_conv_slides(chosen)) {
+        static const trp_window_op ops[] = {[TRP_CONV_DEPTHWISE] = TRP_WINDOW_WEIGH,
+                                            [TRP_CONV_FANNED] = TRP_WINDOW_WEIGH_FANNED,
+                                            [TRP_CONV_GROUPED] = TRP_WINDOW_WEIGH_GROUPS};
         stage_if_needed(binding, x->dtype, false);
-        trp_sliding_plan(device, binding,
-                         chosen == TRP_CONV_GROUPED ? TRP_WINDOW_WEIGH_GROUPS : TRP_WINDOW_WEIGH);
+        trp_sliding_plan(device, binding, ops[chosen]);
     } else if (chosen == TRP_CONV_WINOGRAD) {
         stage_if_needed(binding, x->dtype, false);
         trp_winograd_plan(device, binding);
     } else {
         describe_product(binding, x->dtype);
-        trp_product_plan(device, binding);
+        trp_product_plan(kernel, binding);
     }
     *out_workspace = trp_dense_bind_end(kernel, launch, binding);
     return TRP_OK;

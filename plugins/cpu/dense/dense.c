@@ -91,19 +91,24 @@ void trp_dense_run_share(void *context, size_t share, size_t worker)
         run->binding->run_task(run, task, scratch_of(run, worker));
 }
 
-trp_dense_run trp_dense_start(const trp_call *call)
+trp_dense_run trp_dense_run_of(const trp_call *call)
 {
     const trp_dense_kernel *kernel = call->kernel;
-    const trp_dense_binding *binding = call->binding;
-    const trp_cpu_device *device = kernel->base.device;
-    trp_dense_run run = {.kernel = kernel,
-                         .binding = binding,
-                         .routines = device->isa->dense,
-                         .buffers = call->buffers,
-                         .input = trp_cpu_address(call->buffers[0]),
-                         .weights =
-                             kernel->packed ? kernel->packed : trp_cpu_address(call->buffers[1]),
-                         .scratch = trp_cpu_address(call->workspace)};
+    return (trp_dense_run){.kernel = kernel,
+                           .binding = call->binding,
+                           .routines = kernel->base.device->isa->dense,
+                           .buffers = call->buffers,
+                           .input = trp_cpu_address(call->buffers[0]),
+                           .weights =
+                               kernel->packed ? kernel->packed : trp_cpu_address(call->buffers[1]),
+                           .scratch = trp_cpu_address(call->workspace)};
+}
+
+trp_dense_run trp_dense_start(const trp_call *call)
+{
+    trp_dense_run run = trp_dense_run_of(call);
+    const trp_dense_binding *binding = run.binding;
+    const trp_cpu_device *device = run.kernel->base.device;
     if (binding->stages) {
         void *staged = trp_offset_by(run.scratch, binding->staged_offset);
         trp_stage(device, &binding->staging, run.input, staged);

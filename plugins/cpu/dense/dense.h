@@ -9,15 +9,22 @@
 typedef enum trp_conv_method {
     TRP_CONV_DIRECT,
     TRP_CONV_DEPTHWISE,
+    TRP_CONV_FANNED,
     TRP_CONV_GROUPED,
     TRP_CONV_WINOGRAD
 } trp_conv_method;
+
+static inline bool trp_conv_slides(trp_conv_method method)
+{
+    return method != TRP_CONV_DIRECT && method != TRP_CONV_WINOGRAD;
+}
 
 typedef struct trp_dense_kernel {
     trp_cpu_kernel base;
     trp_cpu_epilogue *epilogue; /* NULL if the launch has none. */
     const void *packed;         /* The weights, if they are constant. */
     trp_conv_method method;     /* Of a conv whose weights are packed. */
+    int siblings; /* Other launches that share its parallel loop, and that loop's cost. */
 } trp_dense_kernel;
 
 /* Results [batch][row][group][column] = A[batch][row][group][k] * B[batch][group][k][column]. */
@@ -50,9 +57,10 @@ typedef struct trp_winograd {
 
 typedef struct trp_sliding {
     trp_window_op op;
-    int64_t task_pixels;
-    trp_dtype dtype; /* These two are for a pool that takes an element at a time. */
-    int64_t target_channel_step;
+    int64_t columns, task_pixels;
+    /* These are for the pools that do not have channels along the lanes. */
+    trp_dtype dtype;
+    int64_t target_channel_step, line_step;
 } trp_sliding;
 
 typedef struct trp_dense_run trp_dense_run;
@@ -92,7 +100,11 @@ struct trp_dense_run {
 };
 
 extern const trp_cpu_family trp_matmul_family, trp_conv_family, trp_pool_family, trp_chain_family,
-    trp_siblings_family;
+    trp_siblings_family, trp_attention_family;
+
+/* Fills in all that trp_product_plan expects. `packs` says whether b is packed on each run. */
+void trp_matmul_describe(const trp_dense_kernel *kernel, const trp_launch *launch, bool packs,
+                         trp_dense_binding *binding);
 
 /* Needs the weights' sizes only. Each method packs the weights in its own way. */
 trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launch *launch);
@@ -107,7 +119,8 @@ bool trp_dense_bind_begin(trp_dense_binding *binding, const int64_t *result_dims
 /* Once a method has planned its tasks, lays out the workspace and returns its size. */
 size_t trp_dense_bind_end(const trp_dense_kernel *kernel, const trp_launch *launch,
                           trp_dense_binding *binding);
-/* The part of a launch that comes before the tasks. */
+trp_dense_run trp_dense_run_of(const trp_call *call);
+/* Likewise, having done the part of a launch that comes before the tasks. */
 trp_dense_run trp_dense_start(const trp_call *call);
 void trp_dense_clear_scratch(const trp_dense_run *run);
 /* A tile of a parallel loop over the binding's shares; the context is the run. */
@@ -117,13 +130,26 @@ trp_status trp_dense_launch(const trp_call *call);
 void trp_dense_apply_epilogue(const trp_dense_run *run, const trp_cpu_tile *tile, char *scratch);
 
 /* The methods. Each expects the binding's geometry, packing and output, and plans its tasks. */
-void trp_product_plan(const trp_cpu_device *device, trp_dense_binding *binding);
+void trp_product_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding);
 void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding);
 void trp_sliding_plan(const trp_cpu_device *device, trp_dense_binding *binding, trp_window_op op);
+
+/* Finds the lines of input that the line of an output pixel reads. */
+void trp_sliding_aim(const trp_dense_run *run, int64_t pixel, trp_slide *slide);
 
 /* Whether Winograd's method applies, and costs less than the direct one. */
 bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,
                        int64_t columns);
+
+/* Completes some of the rows and columns that a finish has stored. */
+static inline void trp_dense_gate(const trp_dense_run *run, const trp_finish *finish,
+                                  trp_range rows, trp_range columns)
+{
+    const trp_gate *gate = &run->binding->output.gate;
+    if (gate->kind != TRP_GATE_NONE)
+        run->routines->gate(gate, finish->target + columns.first, finish->target_rows + rows.first,
+                            rows.count, columns.count);
+}
 
 static inline bool trp_dtype_is_real(trp_dtype dtype)
 {

@@ -67,19 +67,12 @@ static trp_geometry geometry_of(const trp_operand *a)
         .channel_step = a->dims[k] > 1 ? a->strides[k] : 1};
 }
 
-static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
-                       size_t *out_workspace, trp_error *error)
+void trp_matmul_describe(const trp_dense_kernel *kernel, const trp_launch *launch, bool packs,
+                         trp_dense_binding *binding)
 {
-    (void)error;
-    const trp_dense_kernel *kernel = opaque;
-    const trp_launch *launch = launches[0];
     const trp_operand *a = &launch->operands[0], *b = &launch->operands[1];
-    trp_dense_binding *binding = memory;
-    if (!trp_dense_bind_begin(binding, launch->area.dims, launch->area.rank))
-        return TRP_OK;
     trp_output_bind(&binding->output, launch, b->rank - 1);
-    binding->packs = !kernel->packed && varying_batch_rank(b) == 0 &&
-                     a->dims[a->rank - 2] >= ROWS_WORTH_PACKING_WHOLE;
+    binding->packs = packs;
     const bool packed = kernel->packed || binding->packs;
     binding->packing = packing_of(kernel->base.device, b, packed);
     binding->geometry = geometry_of(a);
@@ -97,7 +90,22 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     product->b_batches = trp_axes_of(b, kernel->packed ? 0 : varying_batch_rank(b), -1);
     product->batches = trp_axes_count(&product->b_batches);
     product->rows = trp_axes_count(&product->a_rows) / product->batches;
-    trp_product_plan(kernel->base.device, binding);
+}
+
+static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
+                       size_t *out_workspace, trp_error *error)
+{
+    (void)error;
+    const trp_dense_kernel *kernel = opaque;
+    const trp_launch *launch = launches[0];
+    const trp_operand *a = &launch->operands[0], *b = &launch->operands[1];
+    trp_dense_binding *binding = memory;
+    if (!trp_dense_bind_begin(binding, launch->area.dims, launch->area.rank))
+        return TRP_OK;
+    const bool packs = !kernel->packed && varying_batch_rank(b) == 0 &&
+                       a->dims[a->rank - 2] >= ROWS_WORTH_PACKING_WHOLE;
+    trp_matmul_describe(kernel, launch, packs, binding);
+    trp_product_plan(kernel, binding);
     *out_workspace = trp_dense_bind_end(kernel, launch, binding);
     return TRP_OK;
 }

@@ -1,5 +1,7 @@
 #include "output.h"
 
+#include "gate.h"
+
 #include <math.h>
 
 /* The steps of a trp_finish, in its order. */
@@ -92,6 +94,11 @@ void trp_output_bind(trp_output *output, const trp_launch *launch, int column_ax
             done = next;
         }
         running = i;
+        if (done != STORED && trp_gate_match(&launch->area, running, &output->gate)) {
+            const trp_instruction *store = &launch->area.code[launch->area.length - 1];
+            done = match(output, launch, store, store->args[0], column_axis, done);
+            break;
+        }
     }
     output->in_registers = done == STORED;
 }

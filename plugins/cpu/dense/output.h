@@ -11,6 +11,7 @@ typedef struct trp_output {
     int32_t bias, residual, target;
     trp_axes residual_rows, target_rows;
     trp_finish finish; /* Less its pointers. */
+    trp_gate gate;     /* Applied to what the finish has just stored. */
 } trp_output;
 
 void trp_output_bind(trp_output *output, const trp_launch *launch, int column_axis);

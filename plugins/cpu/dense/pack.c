@@ -30,9 +30,9 @@ void trp_packing_specialise(trp_packing *packing)
     if ((double)packing->columns * trp_dot_cycles(padded_depth, lanes) < 0.5 * (double)depth) {
         packing->is_for_dots = true;
         packing->lanes = packing->panel_columns = 1;
-    } else if (packing->groups == 1 &&
+    } else if (packing->device->has_spare_adders && packing->groups == 1 &&
                trp_pairing_pays(depth, trp_cpu_ceil_div(packing->columns, lanes))) {
-        packing->paired = packing->device->isa->dense->paired();
+        packing->paired = packing->device->isa->dense->paired;
     }
 }
 

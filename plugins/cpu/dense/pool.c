@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#define PLANES_AT_ONCE 4
+
 static bool supports(const trp_launch *launch)
 {
     if (launch->primitive != TRP_PRIM_POOL)
@@ -125,6 +127,52 @@ static void pool_plainly(const trp_dense_run *run, int64_t task, char *scratch)
         pool_pixel(run, pixel);
 }
 
+/* A task is a few channels of one image. */
+static void pool_planes(const trp_dense_run *run, int64_t task, char *scratch)
+{
+    const trp_dense_binding *binding = run->binding;
+    const trp_geometry *geometry = &binding->geometry;
+    const trp_sliding *plan = &binding->sliding;
+    const int64_t blocks = trp_cpu_ceil_div(geometry->channels, PLANES_AT_ONCE);
+    const int64_t channel = task % blocks * PLANES_AT_ONCE;
+    trp_planar planar = {TRP_MIN(geometry->channels - channel, PLANES_AT_ONCE), (float *)scratch,
+                         NULL, plan->line_step, plan->target_channel_step};
+    for (int64_t i = 0; i < planar.channels * plan->line_step; i++)
+        planar.lines[i] = plan->op == TRP_WINDOW_ADD ? 0 : -INFINITY;
+    float *results = (float *)trp_cpu_address(run->buffers[1]) + channel * planar.target_step;
+    const int64_t first = task / blocks * plan->task_pixels;
+    for (int64_t pixel = first; pixel < first + plan->task_pixels;
+         pixel += geometry->axes[TRP_WIDTH].outputs) {
+        trp_slide slide = {plan->op, geometry};
+        trp_sliding_aim(run, pixel, &slide);
+        slide.input = trp_offset_by(slide.input, channel * geometry->channel_step * 4);
+        planar.target = results + trp_axes_offset(&binding->output.target_rows, pixel);
+        run->routines->pool_planar(&slide, &planar);
+    }
+}
+
+/* Whether the planes are better pooled as they lie than copied to channels last and back. */
+static bool suits_planes(const trp_launch *launch, const trp_extent *width, int64_t lanes)
+{
+    const trp_operand *y = &launch->operands[1];
+    return y->dtype == TRP_F32 && y->strides[y->rank - 1] == 1 && width->step == 1 &&
+           width->stride <= 2 && width->pad >= 0 && width->outputs >= lanes / 2 &&
+           trp_extent_span(width) <= 2 * width->inputs;
+}
+
+static void plan_planes(trp_dense_binding *binding, int64_t lanes)
+{
+    const trp_geometry *geometry = &binding->geometry;
+    const int64_t images = trp_axes_count(&geometry->images);
+    binding->sliding.task_pixels = trp_geometry_pixels(geometry) / images;
+    /* The last outputs' vectors are read whole. */
+    binding->sliding.line_step =
+        trp_cpu_round_up(trp_extent_span(&geometry->axes[TRP_WIDTH]), lanes) + 2 * lanes;
+    binding->task_bytes = PLANES_AT_ONCE * binding->sliding.line_step * 4;
+    binding->tasks = images * trp_cpu_ceil_div(geometry->channels, PLANES_AT_ONCE);
+    binding->run_task = pool_planes;
+}
+
 static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
                        size_t *out_workspace, trp_error *error)
 {
@@ -140,13 +188,16 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     binding->geometry = trp_geometry_of(x, &launch->window, y->dims);
     trp_sliding_plan(kernel->base.device, binding,
                      launch->combine == TRP_OP_MAX ? TRP_WINDOW_MAX : TRP_WINDOW_ADD);
-    if (!has_vectors(launch)) {
+    const int64_t lanes = kernel->base.device->isa->dense->lanes;
+    if (!has_vectors(launch) || suits_planes(launch, &binding->geometry.axes[TRP_WIDTH], lanes)) {
         binding->output.target_rows = trp_axes_of(y, y->rank, 1);
         binding->sliding.dtype = x->dtype;
         binding->sliding.target_channel_step = y->strides[1];
         binding->task_bytes = 0;
         binding->run_task = pool_plainly;
         binding->run_pixels = NULL;
+        if (has_vectors(launch))
+            plan_planes(binding, lanes);
     } else if (binding->geometry.channel_step != 1 || x->dtype != TRP_F32) {
         binding->stages = true;
         binding->staging = trp_staging_plan(&binding->geometry, x->dtype, false);

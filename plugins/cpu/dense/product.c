@@ -249,6 +249,9 @@ static void multiply_panels(const trp_dense_run *run, const block *b, trp_strip 
             multiply_paired_panel(run, b, column, strip, finish, scratch);
         else
             multiply_panel(run, b, column, strip, finish, scratch + product->sums_bytes);
+        if (finish)
+            trp_dense_gate(run, finish, (trp_range){0, strip->rows},
+                           (trp_range){strip->first_column, strip->columns});
     }
 }
 
@@ -325,13 +328,13 @@ void trp_product_run_task(const trp_dense_run *run, int64_t task, char *scratch)
     multiply_block(run, &b, scratch);
 }
 
-void trp_product_run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch)
+void trp_product_run_rows(const trp_dense_run *run, trp_range rows, char *scratch)
 {
     const trp_product *product = &run->binding->product;
     const trp_packing *packing = &run->binding->packing;
     *(int64_t *)scratch = 0;
-    for (int64_t row = 0; row < pixels.count; row += product->block_rows) {
-        block b = {.rows = {pixels.first + row, TRP_MIN(pixels.count - row, product->block_rows)}};
+    for (int64_t row = 0; row < rows.count; row += product->block_rows) {
+        block b = {.rows = {rows.first + row, TRP_MIN(rows.count - row, product->block_rows)}};
         for (; b.group < packing->groups; b.group++) {
             for (int64_t column = 0; column < packing->columns; column += product->block_columns) {
                 b.columns =

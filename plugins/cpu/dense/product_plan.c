@@ -6,11 +6,11 @@ enum {
     MIN_BLOCK_ROWS = 9 * TRP_TILE_ROWS,
     /* The area machine likes long rows, from a tile that is still in a near cache. */
     EPILOGUE_COLUMNS = 256,
-    /* Nothing hides the wait for a task's first block of weights, which matters if rows are few.
-     * The paired product reads weights too fast for any but the nearest cache. */
-    PANEL_BLOCK_BYTES = 128 << 10,
-    FEW_ROWS_PANEL_BLOCK_BYTES = 24 << 10,
-    FEW_ROWS = 12 * TRP_TILE_ROWS,
+    /* A deep block of weights saves storing and reloading the sums. But nothing hides the wait for
+     * a task's first block, so its size goes with the rows that will use it. */
+    ROW_PANEL_BYTES = 896,
+    LEAST_PANEL_BYTES = 24 << 10,
+    MOST_PANEL_BYTES = 128 << 10,
     SWEEP_ROWS = 2,
     SWEEP_COLUMNS = 1024,
     ROWS_WORTH_PAIRING = 12,
@@ -72,13 +72,12 @@ static int64_t block_depth(const trp_product *product, const trp_packing *packin
 {
     if (product->takes_dots || product->sweeps)
         return trp_even_part(trp_product_depth(product), TRP_BLOCK_BYTES / 4);
-    bool few_rows =
-        product->rows > (packing->stays_narrow ? 1 : TRP_TILE_ROWS) && product->rows <= FEW_ROWS;
-    int64_t row_bytes = packing->panel_columns * trp_accumulator_size(packing->dtype);
-    return trp_even_part(
-        trp_product_depth(product),
-        (few_rows || product->is_paired ? FEW_ROWS_PANEL_BLOCK_BYTES : PANEL_BLOCK_BYTES) /
-            row_bytes);
+    int64_t bytes = TRP_MIN(TRP_MAX(product->block_rows * ROW_PANEL_BYTES, LEAST_PANEL_BYTES),
+                            MOST_PANEL_BYTES);
+    if (product->rows <= (packing->stays_narrow ? 1 : TRP_TILE_ROWS))
+        bytes = MOST_PANEL_BYTES;
+    const int64_t row_bytes = packing->panel_columns * trp_accumulator_size(packing->dtype);
+    return trp_even_part(trp_product_depth(product), bytes / row_bytes);
 }
 
 /* A raw B can take dot products if k is adjacent in it. Tiles would first have to transpose it. */
@@ -133,8 +132,9 @@ static void size_scratch(trp_dense_binding *binding)
     binding->clears_scratch = product->is_paired;
 }
 
-void trp_product_plan(const trp_cpu_device *device, trp_dense_binding *binding)
+void trp_product_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
 {
+    const trp_cpu_device *device = kernel->base.device;
     trp_product *product = &binding->product;
     const trp_packing *packing = &binding->packing;
     const int64_t depth = trp_product_depth(product);
@@ -150,10 +150,9 @@ void trp_product_plan(const trp_cpu_device *device, trp_dense_binding *binding)
         binding->packing.panel_columns = trp_cpu_round_up(
             trp_even_part(TRP_MAX(shared, packing->panel_columns), SWEEP_COLUMNS), packing->lanes);
     }
-    product->block_depth = block_depth(product, packing);
 
     /* Two multiply-adds a cycle; but no less than the time to stream the weights. */
-    double vectors = (double)(product->batches * packing->groups) *
+    double vectors = (double)(product->batches * packing->groups * (1 + kernel->siblings)) *
                      (double)trp_cpu_ceil_div(packing->columns, packing->lanes);
     int64_t goal = trp_task_goal(device, vectors * (double)(depth + 4) *
                                              (double)TRP_MAX(product->rows, 6) / 2);
@@ -179,7 +178,8 @@ void trp_product_plan(const trp_cpu_device *device, trp_dense_binding *binding)
     product->columns_outermost = weights_are_larger && !product->is_paired && !by_rows;
     product->weights_stay_cached = !weights_are_larger && weight_bytes <= TRP_BLOCK_BYTES;
 
+    product->block_depth = block_depth(product, packing);
     size_scratch(binding);
     binding->run_task = trp_product_run_task;
-    binding->run_pixels = trp_product_run_pixels;
+    binding->run_pixels = trp_product_run_rows;
 }

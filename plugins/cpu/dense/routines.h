@@ -16,6 +16,31 @@ typedef struct trp_finish {
     bool scales, raises, lowers;
 } trp_finish;
 
+typedef struct trp_line {
+    float slope, shift;
+} trp_line;
+
+typedef enum trp_gate_kind {
+    TRP_GATE_NONE,
+    TRP_GATE_SIGMOID,
+    TRP_GATE_ERF,   /* 1 + erf */
+    TRP_GATE_CLAMP, /* Between low and high. */
+    TRP_GATE_STEP,  /* low if negative, else high */
+    TRP_GATE_KINDS
+} trp_gate_kind;
+
+/* An activation: x becomes factor(x) * gate(argument(x)) + shift. */
+typedef struct trp_gate {
+    trp_gate_kind kind;
+    trp_line factor, argument;
+    float shift, low, high;
+} trp_gate;
+
+typedef struct trp_softmax {
+    int64_t columns, stride; /* Rows have room for whole vectors. */
+    bool zeroes_nan;
+} trp_softmax;
+
 /* A stretch of a dot product over which the elements of A are adjacent. */
 typedef struct trp_stretch {
     int64_t a_offset, b_row;
@@ -79,8 +104,8 @@ typedef struct trp_block {
 
 typedef enum trp_window_op {
     TRP_WINDOW_WEIGH,
-    TRP_WINDOW_WEIGH_GROUPS, /* Each output mixes the channels of a group, which divides a vector.
-                              */
+    TRP_WINDOW_WEIGH_GROUPS, /* An output mixes the channels of a group, which divides a vector. */
+    TRP_WINDOW_WEIGH_FANNED, /* Each input channel has several filters. */
     TRP_WINDOW_MAX,
     TRP_WINDOW_ADD
 } trp_window_op;
@@ -94,9 +119,18 @@ typedef struct trp_slide {
     const float *weights; /* In panels one vector wide. */
     int64_t depth_taps, height_taps;
     int32_t group_channels;
+    int64_t columns;   /* Channels of the output. */
     trp_range outputs; /* Along the width. */
     const trp_finish *finish;
 } trp_slide;
+
+/* A whole line of a pool's output, in a few channels that are planes of their own. */
+typedef struct trp_planar {
+    int64_t channels;
+    float *lines; /* One for each channel, whose padding already holds the pool's identity. */
+    float *target;
+    int64_t line_step, target_step;
+} trp_planar;
 
 enum {
     TRP_WINOGRAD_OUTPUTS = 4, /* Along a tile's side. */
@@ -131,10 +165,16 @@ typedef struct trp_dense_routines {
     void (*multiply_dots)(const trp_strip *strip);
     /* As `multiply`, for one stretch and a panel of any width, whose rows it reads in turn. */
     void (*multiply_sweeping)(const trp_strip *strip);
-    const trp_paired_routines *(*paired)(void); /* NULL where it would not be faster. */
+    const trp_paired_routines *paired; /* NULL unless there are 16 lanes. */
     /* Writes dense rows, widening f16 and bf16. */
     void (*copy)(const trp_block *block, void *target, int64_t target_stride);
+    /* Both work in place. `rows` are the offsets of `count` rows. */
+    void (*gate)(const trp_gate *gate, float *results, const int64_t *rows, int64_t count,
+                 int64_t columns);
+    void (*softmax)(const trp_softmax *softmax, float *rows, int64_t count);
     void (*slide)(const trp_slide *slide);
+    /* The stride along the width is 1 or 2. */
+    void (*pool_planar)(const trp_slide *slide, const trp_planar *planar);
     void (*winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile);
     void (*winograd_multiply)(const trp_winograd_block *block);
     /* The finish's rows are the tile's outputs, TRP_WINOGRAD_OUTPUTS to a line. */

@@ -5,8 +5,7 @@
 
 #define PIECE_PIXELS 56
 
-/* Finds the lines of input that the line of an output pixel reads. */
-static void aim(const trp_dense_run *run, int64_t pixel, trp_slide *slide)
+void trp_sliding_aim(const trp_dense_run *run, int64_t pixel, trp_slide *slide)
 {
     const trp_geometry *geometry = slide->geometry;
     const trp_extent *depth = &geometry->axes[TRP_DEPTH], *height = depth + 1, *width = depth + 2;
@@ -32,7 +31,7 @@ static void run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch
     const trp_dense_binding *binding = run->binding;
     const trp_output *output = &binding->output;
     const int64_t width = binding->geometry.axes[TRP_WIDTH].outputs;
-    const int64_t channels = binding->geometry.channels, end = pixels.first + pixels.count;
+    const int64_t channels = binding->sliding.columns, end = pixels.first + pixels.count;
     int64_t target_rows[PIECE_PIXELS], residual_rows[PIECE_PIXELS];
     trp_finish finish = {.target = (float *)scratch, .target_rows = target_rows};
     if (output->in_registers)
@@ -44,16 +43,19 @@ static void run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch
     trp_slide slide = {.op = binding->sliding.op,
                        .geometry = &binding->geometry,
                        .group_channels = (int32_t)binding->packing.channels,
+                       .columns = channels,
                        .finish = &finish};
     for (int64_t pixel = pixels.first; pixel < end; pixel += slide.outputs.count) {
         int64_t x = pixel % width, count = TRP_MIN(TRP_MIN(width - x, end - pixel), PIECE_PIXELS);
         slide.outputs = (trp_range){x, count};
-        aim(run, pixel, &slide);
+        trp_sliding_aim(run, pixel, &slide);
         if (output->in_registers)
             trp_output_find_rows(output, (trp_range){pixel, count}, target_rows, residual_rows);
         if (slide.group_channels) {
             uint64_t flags = trp_denormals_flush();
             run->routines->slide(&slide);
+            if (output->in_registers)
+                trp_dense_gate(run, &finish, (trp_range){0, count}, (trp_range){0, channels});
             trp_denormals_restore(flags);
         } else {
             run->routines->slide(&slide);
@@ -76,15 +78,16 @@ void trp_sliding_plan(const trp_cpu_device *device, trp_dense_binding *binding, 
     const trp_geometry *geometry = &binding->geometry;
     const int64_t pixels = trp_geometry_pixels(geometry);
     const int64_t piece = TRP_MIN(geometry->axes[TRP_WIDTH].outputs, PIECE_PIXELS);
-    double vectors = (double)trp_cpu_ceil_div(geometry->channels, device->isa->dense->lanes);
+    const int64_t columns = TRP_MAX(binding->packing.columns, geometry->channels);
+    double vectors = (double)trp_cpu_ceil_div(columns, device->isa->dense->lanes);
     int64_t goal = trp_task_goal(
         device, (double)pixels * vectors *
                     (double)(trp_geometry_taps(geometry) * TRP_MAX(binding->packing.channels, 1)));
-    binding->sliding = (trp_sliding){op, trp_cpu_round_up(trp_cpu_ceil_div(pixels, goal), piece)};
+    binding->sliding =
+        (trp_sliding){op, columns, trp_cpu_round_up(trp_cpu_ceil_div(pixels, goal), piece)};
     binding->tasks = trp_cpu_ceil_div(pixels, binding->sliding.task_pixels);
     binding->shares = goal;
-    binding->task_bytes =
-        binding->output.in_registers ? 0 : trp_capped_product(piece * 4, geometry->channels);
+    binding->task_bytes = binding->output.in_registers ? 0 : trp_capped_product(piece * 4, columns);
     binding->run_task = run_task;
     binding->run_pixels = run_pixels;
 }

@@ -82,6 +82,9 @@ static void finish_in_registers(const trp_dense_run *run, const trp_winograd_blo
         if (finish.residual)
             find_tile_rows(&output->residual_rows, pixel, width, lines, pixels, residual_rows);
         run->routines->winograd_output(block, &tile, &finish);
+        for (int64_t y = 0; y < lines; y++)
+            trp_dense_gate(run, &finish, (trp_range){y * OUTPUTS, pixels},
+                           (trp_range){block->first_column, block->columns});
     }
 }
 

@@ -39,10 +39,13 @@ TRP_INLINE vi length_exponent(vf squares)
 
 /* ---- Columns, at load ---- */
 
+/* Adding this rounds a weight to 16 bits below the top bit of its column's largest. */
+#define COARSE_ROUNDING 192.0F
+
 /* Sums over a panel's columns, each taken at unit length. */
 typedef struct survey {
     vf columns, magnitudes, totals;
-    vi bits, is_wild;
+    vi is_fine, is_wild;
 } survey;
 
 /* Returns what scales the columns to unit length, or 0 where they are zero. */
@@ -50,9 +53,8 @@ static vf survey_columns(const float *columns, int64_t depth, int64_t width, sur
 {
     vi peak = {0};
     for (int64_t k = 0; k < depth; k++) {
-        vi bits = (vi)vf_abs(vf_load(columns + k * width));
-        peak = (vi)_mm512_max_epi32((__m512i)peak, (__m512i)bits);
-        found->bits |= bits;
+        const vi bits = (vi)vf_abs(vf_load(columns + k * width));
+        peak = (vi)vf_select(bits > peak, (vf)bits, (vf)peak);
     }
     found->is_wild |= ~((vf)peak < 1e30F);
     const vi used = (vf)peak >= FLT_MIN;
@@ -63,6 +65,7 @@ static vf survey_columns(const float *columns, int64_t depth, int64_t width, sur
         squares = vf_fma(weight, weight, squares);
         magnitudes += vf_abs(weight);
         totals += weight;
+        found->is_fine |= weight + COARSE_ROUNDING - COARSE_ROUNDING != weight;
     }
     squares = vf_select(used, squares, vf_splat(1));
     found->columns += vf_select(used, vf_splat(1), (vf){0});
@@ -71,15 +74,14 @@ static vf survey_columns(const float *columns, int64_t depth, int64_t width, sur
     return unit * power_of_two(-length_exponent(squares));
 }
 
-/* A plain product is exact for short weights, such as integers. For sparse weights, or those of one
- * sign, it is accurate in each result, however small. Models rely on both. */
+/* A plain product is exact for coarse weights, such as integers. For sparse weights, or those of
+ * one sign, it is accurate in each result, however small. Models rely on both. */
 static bool suits_pairing(const survey *found, int64_t depth)
 {
     const float magnitudes = vf_sum(found->magnitudes);
-    const bool is_short = !vi_any((found->bits & 0x7f) != 0);
     const bool is_sparse = magnitudes < 0.45F * sqrtf((float)depth) * vf_sum(found->columns);
     const bool has_one_sign = vf_sum(found->totals) > 0.75F * magnitudes;
-    return !vi_any(found->is_wild) && !is_short && !is_sparse && !has_one_sign;
+    return !vi_any(found->is_wild) && vi_any(found->is_fine) && !is_sparse && !has_one_sign;
 }
 
 static void balance_panel(float *panel, int64_t depth, int64_t width, float *factors,
@@ -175,7 +177,7 @@ TRP_INLINE void add_triple(int rows, int vectors, vf *sums, const float *a, cons
         UNROLLED(v, vectors) {
             vf *sum = &sums[r * vectors + v];
             *sum = vf_fma(first + weights[1][v], second + weights[0][v], *sum);
-            __asm__ volatile("" : "+v"(*sum)); /* Or the additions are hoisted, and spill. */
+            SETTLE(*sum); /* Or the additions are hoisted, and spill. */
         }
         UNROLLED(v, vectors)
             sums[r * vectors + v] =
@@ -192,7 +194,10 @@ TRP_INLINE void multiply_part(int rows, int vectors, part *p)
     const char *upcoming = p->upcoming;
     int64_t left = p->depth;
     for (; left >= CHUNK; left -= CHUNK, a += p->chunk_stride, b += CHUNK * b_stride) {
+        const float *next = left >= 2 * CHUNK ? a + p->chunk_stride : p->a + rows * CHUNK;
         for (int64_t k = 0; k < THIRD; k++) {
+            UNROLLED(line, (rows * 3 + THIRD - 1) / THIRD)
+                __builtin_prefetch(trp_offset_by(next, (k + line * THIRD) * TRP_CACHE_LINE));
             add_triple(rows, vectors, sums, a + k, b + k * b_stride, b_stride);
             UNROLLED(line, 2)
                 prefetch(trp_offset_by(upcoming, line * TRP_CACHE_LINE));
@@ -220,17 +225,23 @@ static void multiply_tile(part *p, int64_t rows, int64_t vectors)
     }
 }
 
-__attribute__((noinline)) static void redo_row(const trp_strip *strip, const trp_paired *paired,
-                                               int64_t row, int64_t vectors, vf *sums)
+/* Each third of the chunks has sums of its own, so that none waits for the one before. */
+TRP_INLINE void redo_row(int vectors, const trp_strip *strip, const trp_paired *paired, int64_t row,
+                         vf *sums)
 {
-    for (int64_t v = 0; v < vectors; v++)
-        sums[v] = (vf){0};
-    for (int64_t k = 0; k < paired->depth; k++) {
-        vf a = vf_splat(paired->elements[(k / CHUNK * paired->rows + row) * CHUNK + k % CHUNK]);
-        const float *b = (const float *)strip->b + k * strip->b_stride;
-        for (int64_t v = 0; v < vectors; v++)
-            sums[v] = vf_fma(a, vf_load(b + v * TRP_LANES), sums[v]);
-    }
+    vf thirds[3][PANEL_VECTORS] = {0};
+    const float *a = paired->elements + row * CHUNK, *b = strip->b;
+    const int64_t width = (int64_t)vectors * TRP_LANES;
+    int64_t left = paired->depth;
+    for (; left >= CHUNK; left -= CHUNK, a += paired->rows * CHUNK, b += CHUNK * width)
+        for (int64_t k = 0; k < CHUNK; k += 3)
+            UNROLLED(i, 3)
+                tile_step(1, vectors, thirds[i], &a, k + i, b + (k + i) * width, TRP_F32,
+                          TRP_LANES);
+    for (int64_t k = 0; k < left; k++)
+        tile_step(1, vectors, thirds[0], &a, k, b + k * width, TRP_F32, TRP_LANES);
+    UNROLLED(v, vectors)
+        sums[v] = thirds[0][v] + thirds[1][v] + thirds[2][v];
 }
 
 /* Unrelated vectors of unit length have a product of about 1 / sqrt(depth), and the rounding error
@@ -247,17 +258,14 @@ TRP_INLINE void finish_rows(int vectors, const trp_strip *strip, const trp_paire
     }
     for (; row < end; row++) {
         float *spilled = (float *)strip->sums + row * strip->sums_stride;
-        vf sums[PANEL_VECTORS], redone[PANEL_VECTORS], largest = {0};
+        vf sums[PANEL_VECTORS], largest = {0};
         UNROLLED(v, vectors) {
             sums[v] =
                 vf_load(spilled + v * TRP_LANES) - paired->row_corrections[row] - corrections[v];
             largest = vf_above(largest, vf_abs(sums[v]));
         }
-        if (__builtin_expect(!_mm512_cmp_ps_mask(largest, vf_splat(least), _CMP_GT_OQ), 0)) {
-            redo_row(strip, paired, row, vectors, redone);
-            UNROLLED(v, vectors)
-                sums[v] = redone[v];
-        }
+        if (__builtin_expect(!vi_any(largest > least), 0))
+            redo_row(vectors, strip, paired, row, sums);
         UNROLLED(v, vectors)
             sums[v] = sums[v] * paired->row_factors[row] * factors[v];
         if (strip->finish)
@@ -316,19 +324,6 @@ static void multiply_paired(const trp_strip *strip, const trp_paired *paired)
         multiply_block(strip, paired, k, TRP_MIN(paired->depth - k, paired->block_depth));
 }
 
-/* AMD's cores have two vector adders beside their two multipliers. Intel's share the ports. */
-const trp_paired_routines *TRP_ISA(paired_routines)(void)
-{
-    static const trp_paired_routines routines = {balance_panel, pair_rows, multiply_paired};
-    return __builtin_cpu_is("amd") ? &routines : NULL;
-}
-
-#else
-
-/* Written and measured for AVX-512 alone. */
-const trp_paired_routines *TRP_ISA(paired_routines)(void)
-{
-    return NULL;
-}
+const trp_paired_routines TRP_ISA(paired_routines) = {balance_panel, pair_rows, multiply_paired};
 
 #endif

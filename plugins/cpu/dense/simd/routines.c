@@ -110,11 +110,16 @@ const trp_dense_routines TRP_ISA(dense_routines) = {
     .lanes = TRP_LANES,
     .panel_vectors = PANEL_VECTORS,
     .multiply = TRP_ISA(multiply),
-    .paired = TRP_ISA(paired_routines),
+#if TRP_LANES == 16
+    .paired = &TRP_ISA(paired_routines),
+#endif
     .multiply_dots = TRP_ISA(multiply_dots),
     .multiply_sweeping = TRP_ISA(multiply_sweeping),
     .copy = copy,
+    .gate = TRP_ISA(gate),
+    .softmax = TRP_ISA(softmax),
     .slide = TRP_ISA(slide),
+    .pool_planar = TRP_ISA(pool_planar),
     .winograd_input = TRP_ISA(winograd_input),
     .winograd_multiply = TRP_ISA(winograd_multiply),
     .winograd_output = TRP_ISA(winograd_output),

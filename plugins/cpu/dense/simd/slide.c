@@ -9,7 +9,10 @@
 #define MAX_TAPS 7
 #define MAX_VECTORS (TRP_VECTOR_REGISTERS / 16)
 
-/* What an instance is compiled for. With `taps` 0, it takes any window. */
+/* A window of any other length goes in segments of this many taps, and then a tap at a time. */
+#define SEGMENT 4
+
+/* What an instance is compiled for. With `taps` or `stride` 0, it takes any. */
 typedef struct form {
     trp_window_op op;
     int taps, stride, vectors;
@@ -20,26 +23,26 @@ typedef struct line {
     const float *input; /* At position 0. */
     int64_t start;      /* The position of the first output's first tap. */
     uint32_t inside;    /* Bit i is clear if position start + i is padding. */
-    int64_t lanes;
+    int64_t lanes;      /* Of the input. */
     const float *weights;
     int64_t vector_weights;
-    vi sources; /* For groups: the lane whose input each lane takes. */
+    vi sources; /* For groups and fans: the lane whose input each lane takes. */
 } line;
 
 TRP_INLINE bool has_weights(form f)
 {
-    return f.op == TRP_WINDOW_WEIGH || f.op == TRP_WINDOW_WEIGH_GROUPS;
+    return f.op != TRP_WINDOW_MAX && f.op != TRP_WINDOW_ADD;
 }
 
 TRP_INLINE bool takes_only_whole_vectors(form f)
 {
-    return f.vectors > 1 || (f.taps && TRP_LANES < 16);
+    return f.vectors > 1 || (f.stride && TRP_LANES < 16 && f.op != TRP_WINDOW_WEIGH_FANNED);
 }
 
 TRP_INLINE vf load_input(form f, const line *l, const float *from)
 {
     vf value = load_lanes(from, l->lanes);
-    if (f.op == TRP_WINDOW_WEIGH_GROUPS)
+    if (has_weights(f) && f.op != TRP_WINDOW_WEIGH)
         value = vf_permute(value, l->sources);
     LOAD_ONCE(value);
     return value;
@@ -62,7 +65,7 @@ TRP_INLINE void combine_known_line(form f, vf *sums, line l, int64_t step)
     const float *input = trp_offset_by(l.input, l.start * step * 4);
     KEEP_IN_REGISTER(l.inside);
     UNROLLED(i, (PIXELS - 1) * f.stride + f.taps) {
-        if (__builtin_expect(l.inside >> i & 1, 1)) {
+        if (i % f.stride < f.taps && __builtin_expect(l.inside >> i & 1, 1)) {
             UNROLLED(v, f.vectors) {
                 vf value = load_input(f, &l, input + v * TRP_LANES);
                 UNROLLED(k, f.taps) {
@@ -75,6 +78,35 @@ TRP_INLINE void combine_known_line(form f, vf *sums, line l, int64_t step)
         input = trp_offset_by(input, step * 4);
         KEEP_IN_REGISTER(input);
     }
+}
+
+/* The bits from `first` up to `end`, of 32. */
+TRP_INLINE uint32_t bits_between(int64_t first, int64_t end)
+{
+    first = TRP_MIN(TRP_MAX(first, 0), 32);
+    end = TRP_MIN(TRP_MAX(end, first), 32);
+    return (uint32_t)((UINT64_C(1) << end) - (UINT64_C(1) << first));
+}
+
+/* Takes as many whole segments of `f.taps` as there are from tap k on. Returns the next tap. */
+TRP_INLINE int64_t combine_segments(form f, vf *sums, line l, const trp_extent *width, int64_t k)
+{
+    for (; k + f.taps <= width->taps; k += f.taps) {
+        line segment = l;
+        segment.start += k * width->dilation;
+        segment.inside = bits_between(-segment.start, width->inputs - segment.start);
+        segment.weights = trp_offset_by(l.weights, k * TRP_VECTOR_BYTES);
+        combine_known_line(f, sums, segment, width->step);
+    }
+    return k;
+}
+
+TRP_INLINE void combine_long_line(form f, vf *sums, line l, const trp_extent *width)
+{
+    int64_t k = 0;
+    if (has_weights(f) && width->dilation == 1)
+        k = combine_segments((form){f.op, SEGMENT, f.stride, f.vectors}, sums, l, width, k);
+    combine_segments((form){f.op, 1, f.stride, f.vectors}, sums, l, width, k);
 }
 
 TRP_INLINE void combine_any_line(form f, vf *sums, line l, const trp_extent *width)
@@ -104,6 +136,8 @@ TRP_INLINE void combine_lines(form f, vf *sums, const trp_slide *slide, line fir
             for (int32_t i = 0; i < group; i++) {
                 if (f.taps)
                     combine_known_line(f, sums, member, width->step);
+                else if (f.stride)
+                    combine_long_line(f, sums, member, width);
                 else
                     combine_any_line(f, sums, member, width);
                 member.weights = trp_offset_by(member.weights, taps * TRP_VECTOR_BYTES);
@@ -115,12 +149,14 @@ TRP_INLINE void combine_lines(form f, vf *sums, const trp_slide *slide, line fir
     }
 }
 
-/* The bits from `first` up to `end`, of 32. */
-TRP_INLINE uint32_t bits_between(int64_t first, int64_t end)
+/* Aims a line at the few input channels that the outputs from `column` on read. */
+TRP_INLINE void fan_out(line *l, const trp_slide *slide, int64_t column)
 {
-    first = TRP_MIN(TRP_MAX(first, 0), 32);
-    end = TRP_MIN(TRP_MAX(end, first), 32);
-    return (uint32_t)((UINT64_C(1) << end) - (UINT64_C(1) << first));
+    const int64_t fan = slide->columns / slide->geometry->channels, first = column / fan;
+    const vf positions = __builtin_convertvector(vi_iota(), vf) + (float)(column % fan) + 0.5F;
+    l->sources = __builtin_convertvector(positions / (float)fan, vi);
+    l->lanes = l->sources[l->lanes - 1] + 1;
+    l->input = trp_offset_by(slide->input, first * 4);
 }
 
 TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_range channels)
@@ -135,15 +171,17 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_
     l.inside = bits_between(-l.start, width->inputs - l.start);
 
     for (int64_t c = channels.first; c < end; c += f.vectors * TRP_LANES) {
-        l.lanes = takes_only_whole_vectors(f) ? TRP_LANES : TRP_MIN(end - c, TRP_LANES);
+        const int64_t lanes = takes_only_whole_vectors(f) ? TRP_LANES : TRP_MIN(end - c, TRP_LANES);
+        l.lanes = lanes;
         l.input = trp_offset_by(slide->input, c * 4);
+        if (f.op == TRP_WINDOW_WEIGH_FANNED)
+            fan_out(&l, slide, c);
         vf sums[PIXELS * MAX_VECTORS];
         UNROLLED(i, PIXELS * f.vectors)
             sums[i] = vf_splat(f.op == TRP_WINDOW_MAX ? -INFINITY : 0);
         l.weights = trp_offset_by(slide->weights, c * group * taps * 4);
         combine_lines(f, sums, slide, l, group, taps);
-        tile_finish(PIXELS, f.vectors, sums, slide->finish,
-                    (tile_place){pixel, pixels, c, l.lanes});
+        tile_finish(PIXELS, f.vectors, sums, slide->finish, (tile_place){pixel, pixels, c, lanes});
     }
 }
 
@@ -151,7 +189,8 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_
 /* clang-format off */
 #if MAX_VECTORS > 1
 #define EACH_WIDE_FORM(X) \
-    X(WEIGH, 3, 1, 2) X(WEIGH, 3, 2, 2) X(WEIGH, 5, 1, 2) X(WEIGH_GROUPS, 3, 1, 2)
+    X(WEIGH, 3, 1, 2) X(WEIGH, 3, 2, 2) X(WEIGH, 5, 1, 2) X(WEIGH_GROUPS, 3, 1, 2) \
+    X(WEIGH_GROUPS, 3, 2, 2)
 #else
 #define EACH_WIDE_FORM(X)
 #endif
@@ -159,7 +198,9 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_
     EACH_WIDE_FORM(X) \
     X(WEIGH, 3, 1, 1) X(WEIGH, 3, 2, 1) X(WEIGH, 5, 1, 1) X(WEIGH, 5, 2, 1) X(WEIGH, 7, 1, 1) \
     X(WEIGH_GROUPS, 3, 1, 1) X(WEIGH_GROUPS, 3, 2, 1) X(MAX, 3, 2, 1) \
-    X(WEIGH, 0, 0, 1) X(WEIGH_GROUPS, 0, 0, 1) X(MAX, 0, 0, 1) X(ADD, 0, 0, 1)
+    X(WEIGH_FANNED, 3, 1, 1) X(WEIGH, 0, 1, 1) X(WEIGH, 0, 2, 1) X(WEIGH_FANNED, 0, 1, 1) \
+    X(WEIGH_FANNED, 0, 2, 1) X(WEIGH, 0, 0, 1) X(WEIGH_GROUPS, 0, 0, 1) X(WEIGH_FANNED, 0, 0, 1) \
+    X(MAX, 0, 0, 1) X(ADD, 0, 0, 1)
 /* clang-format on */
 
 #define DEFINE_FORM(op, taps, stride, vectors)                                                    \
@@ -181,11 +222,11 @@ static const struct {
 void TRP_ISA(slide)(const trp_slide *slide)
 {
     const trp_extent *width = &slide->geometry->axes[TRP_WIDTH];
-    trp_range left = {0, slide->geometry->channels};
+    trp_range left = {0, slide->columns};
     for (size_t i = 0; left.count > 0; i++) {
         const form *f = &instances[i].form;
-        bool fits = f->taps == width->taps && f->stride == width->stride && width->dilation == 1;
-        if (f->op != slide->op || (f->taps && !fits))
+        if (f->op != slide->op || (f->stride && f->stride != width->stride) ||
+            (f->taps && (f->taps != width->taps || width->dilation != 1)))
             continue;
         int64_t count =
             takes_only_whole_vectors(*f) ? left.count & -(f->vectors * TRP_LANES) : left.count;

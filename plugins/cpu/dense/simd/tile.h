@@ -25,18 +25,25 @@
 /* Stops the compiler from deriving many more values from this one, which would then spill. */
 #define KEEP_IN_REGISTER(value) __asm__("" : "+r"(value))
 
-/* Stops it from loading a vector again at each use. */
+/* LOAD_ONCE stops it from loading a vector again at each use. SETTLE keeps the order of the work.
+ */
 #ifdef TRP_X86
 #define LOAD_ONCE(vector) __asm__("" : "+v"(vector))
+#define SETTLE(vector) __asm__ volatile("" : "+v"(vector))
 #else
 #define LOAD_ONCE(vector) (void)0
+#define SETTLE(vector) (void)0
 #endif
 
 void TRP_ISA(multiply)(const trp_strip *strip);
-const trp_paired_routines *TRP_ISA(paired_routines)(void);
+extern const trp_paired_routines TRP_ISA(paired_routines);
 void TRP_ISA(multiply_dots)(const trp_strip *strip);
 void TRP_ISA(multiply_sweeping)(const trp_strip *strip);
+void TRP_ISA(gate)(const trp_gate *gate, float *results, const int64_t *rows, int64_t count,
+                   int64_t columns);
+void TRP_ISA(softmax)(const trp_softmax *softmax, float *rows, int64_t count);
 void TRP_ISA(slide)(const trp_slide *slide);
+void TRP_ISA(pool_planar)(const trp_slide *slide, const trp_planar *planar);
 void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile);
 void TRP_ISA(winograd_multiply)(const trp_winograd_block *block);
 void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
