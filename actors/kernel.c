@@ -68,6 +68,9 @@ static trp_status do_step(trp_frame_actor *actor, const trp_step *step, trp_erro
             slots[step->targets[i]] =
                 trp_get_integer(step->dtype, address_of(frame, &step->from), i);
         return TRP_OK;
+    case TRP_NODE_DRAW:
+        slots[step->targets[0]] = trp_next_draw(step->stream);
+        return TRP_OK;
     case TRP_NODE_ASSIGN:
         for (int32_t i = 0; i < step->count; i++)
             slots[step->targets[i]] = slots[step->sources + i];

@@ -220,7 +220,7 @@ const char *trp_primitive_name(trp_primitive primitive)
         [TRP_PRIM_GATHER] = "gather",     [TRP_PRIM_SCATTER] = "scatter",
         [TRP_PRIM_SORT] = "sort",         [TRP_PRIM_SCAN] = "scan",
         [TRP_PRIM_CUSTOM] = "custom",     [TRP_PRIM_UPLOAD] = "upload",
-        [TRP_PRIM_DOWNLOAD] = "download",
+        [TRP_PRIM_DOWNLOAD] = "download", [TRP_PRIM_SUPPRESS] = "suppression",
     };
     return names[primitive];
 }

@@ -78,6 +78,7 @@ typedef struct trp_step {
     trp_shape_program symbols; /* Runs first. */
     const trp_kernel *kernel;
     const trp_check *check;
+    trp_random_stream *stream;
     trp_access from;
     int32_t to;      /* A place; for delivery to an output, -1 - its number. */
     int32_t sources; /* First slot: of assigned values, of dims, or of a position and count. */

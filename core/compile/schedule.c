@@ -39,7 +39,7 @@ static trp_check make_check(trp_scheduler *scheduler, const trp_condition *condi
 static trp_step make_step(trp_scheduler *scheduler, const trp_node *node)
 {
     scheduler->clock++;
-    trp_step step = {node->kind, .count = (int32_t)node->targets.count};
+    trp_step step = {node->kind, .stream = node->stream, .count = (int32_t)node->targets.count};
     int32_t *targets = TRP_NEW_ARRAY(scheduler->kept, int32_t, node->targets.count);
     for (size_t i = 0; i < node->targets.count; i++)
         targets[i] = trp_assemble(scheduler->assembler, node->targets.items[i]->variable, NULL);

@@ -13,8 +13,8 @@ typedef struct trp_graph trp_graph;
 
 typedef enum trp_value_kind {
     TRP_VALUE_TENSOR,
-    /* Sequences and optionals are taken apart while lowering, so their length is fixed. An optional
-     * that has a value is that value. */
+    /* Sequences and optionals are taken apart while lowering. An optional that has a value is that
+     * value. */
     TRP_VALUE_SEQUENCE,
     TRP_VALUE_NOTHING,
     /* From branches that disagree on rank. It can only be a result of a graph or branch. */
@@ -27,8 +27,10 @@ typedef const struct trp_value_fields {
     trp_dtype dtype;
     int rank;
     const trp_sym *dims;
-    const struct trp_value_fields *const *items; /* Of a sequence. */
+    /* A sequence is its items; then, if it has a stack, that tensor's slices along axis 0. */
+    const struct trp_value_fields *const *items;
     size_t item_count;
+    const struct trp_value_fields *stack;
 
     /* The rest is private to this folder and the compiler. */
     struct trp_storage *storage;
@@ -37,6 +39,7 @@ typedef const struct trp_value_fields {
 } * trp_value;
 
 trp_region *trp_graph_region(trp_graph *graph);
+bool trp_runs_on_cpu(const trp_graph *graph);
 /* Primitives built from now on are reported under this node's name. Returns the previous one. */
 const trp_op_node *trp_graph_set_origin(trp_graph *graph, const trp_op_node *node);
 
@@ -76,9 +79,15 @@ trp_value trp_integer(trp_graph *graph, trp_dtype dtype, int64_t value);
 /* i64, of rank 0 and of rank 1. */
 trp_value trp_from_sym(trp_graph *graph, trp_sym a);
 trp_value trp_from_syms(trp_graph *graph, const trp_sym *items, size_t count);
+/* Random bits, as a u64 of rank 0, that are new each time a run gets here. They follow from the
+ * seed and from how often the model has drawn for this node; with no seed, from chance. */
+trp_value trp_draw(trp_graph *graph, const double *seed);
 /* 0, 1, 2, ... as i64 [length]. */
 trp_value trp_iota(trp_graph *graph, trp_sym length);
 trp_value trp_sequence(trp_graph *graph, trp_dtype dtype, const trp_value *items, size_t count);
+trp_value trp_with_stack(trp_value sequence, trp_value stack);
+/* The sequence as items alone. That fixes its length, as trp_pin does. */
+trp_value trp_itemized(trp_value sequence);
 trp_value trp_nothing(trp_graph *graph);
 
 bool trp_is_constant(trp_value x);
@@ -110,6 +119,9 @@ trp_value trp_diagonal(trp_value x, int first, int second);
 trp_value trp_windows(trp_value x, int axis, trp_sym count, trp_sym step, trp_sym size,
                       trp_sym dilation);
 
+/* Whether several of x's elements are one in memory, as after trp_expand. */
+bool trp_repeats(trp_value x);
+
 /* The dims that two shapes broadcast to, as in NumPy. Returns the rank. */
 int trp_broadcast_dims(trp_graph *graph, int a_rank, const trp_sym *a, int b_rank, const trp_sym *b,
                        trp_sym out[TRP_MAX_RANK]);
@@ -120,6 +132,10 @@ trp_value trp_unary(trp_scalar_op op, trp_value x);
 trp_value trp_binary(trp_scalar_op op, trp_value a, trp_value b);
 trp_value trp_select(trp_value condition, trp_value yes, trp_value no);
 trp_value trp_cast(trp_value x, trp_dtype dtype);
+/* The same elements, copied if need be so that those along `axis` are adjacent in memory. */
+trp_value trp_innermost(trp_value x, int axis);
+/* The same bits, as another type of the same size. */
+trp_value trp_reinterpret(trp_value x, trp_dtype dtype);
 /* `op` is a TRP_OP_REDUCE_*, and bit i of `axes` selects axis i. Reduced axes stay, with size 1. */
 trp_value trp_reduce(trp_scalar_op op, trp_value x, uint32_t axes);
 trp_value trp_concat(const trp_value *parts, size_t count, int axis);
@@ -128,8 +144,9 @@ trp_value trp_concat(const trp_value *parts, size_t count, int axis);
 
 /* Both of rank 2 or more, and of one type; batch axes broadcast. The result has that type. */
 trp_value trp_matmul(trp_value a, trp_value b);
-/* u8 by a constant i8 matrix that is not empty, as i32. */
-trp_value trp_byte_matmul(trp_value a, trp_value b);
+/* Bytes less a zero point of rank 0, by constant i8 weights that are not empty and do not repeat,
+ * as i32. Likewise trp_byte_conv. */
+trp_value trp_byte_matmul(trp_value a, trp_value b, trp_value zero_point);
 
 typedef struct trp_sym_window {
     trp_window fixed; /* Its pads are ignored. */
@@ -138,6 +155,8 @@ typedef struct trp_sym_window {
 } trp_sym_window;
 
 trp_value trp_conv(trp_value x, trp_value weights, const trp_sym_window *window);
+trp_value trp_byte_conv(trp_value x, trp_value weights, trp_value zero_point,
+                        const trp_sym_window *window);
 trp_value trp_pool(trp_scalar_op combine, trp_value x, const trp_sym_window *window);
 
 /* `table` is [dims..., extents...], with one extent for each index. The table's leading dims and
@@ -152,6 +171,8 @@ trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_value (*view)(void
 void trp_sort(trp_scalar_op order, trp_value x, trp_sym k, trp_value *out_values,
               trp_value *out_positions);
 trp_value trp_scan(trp_scalar_op combine, trp_value x);
+/* The boxes' leading dims broadcast to the scores'. `limits` has the overlap's and the score's. */
+trp_value trp_suppress(trp_value boxes, trp_value scores, const trp_value limits[2], trp_sym k);
 
 /* Offers an operator to the model's device. If it is claimed, fills `outputs` and returns true. */
 bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *inputs,

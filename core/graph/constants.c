@@ -2,10 +2,12 @@
 #include "graph/graph.h"
 
 #include <string.h>
+#include <sys/random.h>
 
 /* Literals up to this size are known by their contents, so that equal ones are shared. */
 #define SMALL_LITERAL 512
 #define MAX_NUMBERS 65536
+#define MAX_ITEMS 65536
 #define MAX_PINNED_REALS 64
 
 static trp_value new_constant(trp_graph *graph, trp_dtype dtype, int rank, const int64_t *dims)
@@ -102,6 +104,31 @@ trp_value trp_from_sym(trp_graph *graph, trp_sym a)
     return trp_remove_axis(trp_from_syms(graph, &a, 1), 0);
 }
 
+static trp_random_stream *stream_for(trp_graph *graph, const double *seed)
+{
+    trp_weights *store = graph->model_weights;
+    uint64_t start = seed ? trp_hash(0, seed, sizeof *seed) : 0;
+    uint64_t key[] = {(uintptr_t)graph->origin, start};
+    void **slot = trp_map_slot(&store->region, &store->streams, key, sizeof key);
+    if (*slot)
+        return *slot;
+    if (!seed && getentropy(&start, sizeof start) != 0)
+        trp_raise(graph->region, TRP_ERR_IO, "the system gives no random seed");
+    trp_random_stream *stream = TRP_NEW(&store->region, trp_random_stream);
+    atomic_init(stream, start);
+    return *slot = (void *)stream;
+}
+
+trp_value trp_draw(trp_graph *graph, const double *seed)
+{
+    trp_node *node = trp_new_node(graph, TRP_NODE_DRAW);
+    trp_binder *drawn = trp_late_variable(graph, "draw", 0, INT64_MAX);
+    node->stream = stream_for(graph, seed);
+    TRP_PUSH(graph->region, node->targets, drawn);
+    trp_append(graph, node);
+    return trp_map_area(TRP_OP_CAST, TRP_U64, (trp_value[]){trp_from_sym(graph, drawn->variable)});
+}
+
 trp_value trp_sequence(trp_graph *graph, trp_dtype dtype, const trp_value *items, size_t count)
 {
     struct trp_value_fields *sequence = TRP_NEW(graph->region, struct trp_value_fields);
@@ -109,6 +136,38 @@ trp_value trp_sequence(trp_graph *graph, trp_dtype dtype, const trp_value *items
                                           .items = TRP_COPY(graph->region, items, count),
                                           .item_count = count};
     return sequence;
+}
+
+trp_value trp_with_stack(trp_value sequence, trp_value stack)
+{
+    struct trp_value_fields *longer = TRP_COPY(stack->graph->region, sequence, 1);
+    longer->dtype = stack->dtype;
+    longer->stack = stack;
+    return longer;
+}
+
+trp_value trp_itemized(trp_value sequence)
+{
+    trp_graph *graph = sequence->graph;
+    trp_value stack = sequence->stack;
+    if (!stack)
+        return sequence;
+    if (trp_sym_is_late(stack->dims[0]))
+        trp_raise(graph->region, TRP_ERR_UNSUPPORTED,
+                  "cannot do this with a sequence whose length depends on computed data");
+    int64_t slices = trp_pin(graph, stack->dims[0]);
+    if (slices > MAX_ITEMS)
+        trp_raise(graph->region, TRP_ERR_UNSUPPORTED, "a sequence has over %d tensors", MAX_ITEMS);
+    size_t count = sequence->item_count + (size_t)slices;
+    trp_value *items = TRP_NEW_ARRAY(graph->region, trp_value, count);
+    for (size_t i = 0; i < count; i++) {
+        int64_t slice = (int64_t)i - (int64_t)sequence->item_count;
+        items[i] =
+            slice < 0
+                ? sequence->items[i]
+                : trp_remove_axis(trp_slice(stack, 0, TRP_SYM(slice), TRP_SYM(1), TRP_SYM(1)), 0);
+    }
+    return trp_sequence(graph, sequence->dtype, items, count);
 }
 
 trp_value trp_nothing(trp_graph *graph)

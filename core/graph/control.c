@@ -59,6 +59,15 @@ static trp_node *forward(trp_value from, trp_value to)
     return node;
 }
 
+trp_value trp_reinterpret(trp_value x, trp_dtype dtype)
+{
+    if (x->dtype == dtype || (!trp_dtype_is_float(x->dtype) && !trp_dtype_is_float(dtype)))
+        return trp_cast(x, dtype);
+    trp_value same = trp_new_tensor(x->graph, TRP_STORAGE_FORWARDED, dtype, x->rank, x->dims, NULL);
+    trp_append(x->graph, forward(trp_make_dense(x), same));
+    return same;
+}
+
 /* ---- If ---- */
 
 typedef struct branch_job {
@@ -73,6 +82,7 @@ static trp_value dense_result(trp_value x)
 {
     if (!x || x->kind != TRP_VALUE_SEQUENCE)
         return x && x->kind == TRP_VALUE_TENSOR ? trp_make_dense(x) : x;
+    x = trp_itemized(x);
     trp_value *items = TRP_COPY(x->graph->region, x->items, x->item_count);
     for (size_t i = 0; i < x->item_count; i++)
         items[i] = dense_result(items[i]);
@@ -297,7 +307,8 @@ static void unroll(const loop_job *job)
         trp_sym goes = trp_sym_and(trp_sym_less(TRP_SYM(trip), job->limit), continues);
         if (trp_sym_is_late(goes) || trip > MAX_UNROLLED_TRIPS)
             trp_raise(graph->region, TRP_ERR_UNSUPPORTED,
-                      "a loop that carries a sequence, or changes a rank, needs a trip count of at "
+                      "a loop that changes a rank, or does more to a sequence than append to it, "
+                      "needs a trip count of at "
                       "most %d that computed data does not decide",
                       MAX_UNROLLED_TRIPS);
         if (!trp_pin(graph, goes))
@@ -338,6 +349,7 @@ static attempt compare_carried(const loop_job *job, const trp_value *before, con
 /* The assignments before the first trip and after each one. */
 typedef struct loop_edges {
     trp_node *entry, *back;
+    bool may_stop_early;
 } loop_edges;
 
 typedef struct scan {
@@ -354,7 +366,7 @@ static scan append_to_scan(const loop_job *job, trp_sym trip, loop_edges edges, 
     scan stack = {trp_new_node(graph, TRP_NODE_APPEND),
                   element->dtype,
                   element->rank + 1,
-                  {job->spec->condition ? trip : job->limit}};
+                  {edges.may_stop_early ? trip : job->limit}};
     for (int axis = 0; axis < element->rank; axis++) {
         stack.dims[1 + axis] = element->dims[axis];
         if (!trp_sym_is_late(element->dims[axis]))
@@ -432,6 +444,7 @@ static attempt build_loop(const loop_job *job)
     trp_sym goes_on = spec->condition ? single_number(made[0], "condition") : TRP_SYM(1);
     if (!trp_sym_is(goes_on, 1))
         assign(graph, edges.back, continues, goes_on);
+    edges.may_stop_early = !trp_sym_is(goes_on, 1) || !trp_sym_is(job->enters, 1);
     scan *scans = TRP_NEW_ARRAY(graph->region, scan, spec->scan_count);
     for (size_t i = 0; i < spec->scan_count; i++)
         scans[i] = append_to_scan(job, trip->variable, edges, made[1 + spec->carried_count + i]);

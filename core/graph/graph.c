@@ -11,6 +11,11 @@ trp_region *trp_graph_region(trp_graph *graph)
     return graph->region;
 }
 
+bool trp_runs_on_cpu(const trp_graph *graph)
+{
+    return graph->device == graph->cpu;
+}
+
 const trp_op_node *trp_graph_set_origin(trp_graph *graph, const trp_op_node *node)
 {
     const trp_op_node *previous = graph->origin;

@@ -8,6 +8,7 @@
 #include "graph/build.h"
 #include "graph/weights.h"
 
+#include <stdatomic.h>
 #include <troupe/tensor.h>
 
 /* Integer tensors up to this size are followed as symbols. */
@@ -99,10 +100,21 @@ typedef struct trp_binder {
     bool needed; /* Late variables: a live node uses it. */
 } trp_binder;
 
+/* The model's, and shared by all its runs. */
+typedef _Atomic(uint64_t) trp_random_stream;
+
+static inline int64_t trp_next_draw(trp_random_stream *stream)
+{
+    /* Relaxed: it orders nothing else. */
+    uint64_t position = atomic_fetch_add_explicit(stream, 1, memory_order_relaxed);
+    return (int64_t)(trp_hash(0, &position, sizeof position) >> 1);
+}
+
 typedef enum trp_node_kind {
     TRP_NODE_LAUNCH,
     TRP_NODE_CHECK,
     TRP_NODE_READ,    /* Sets `targets` to the elements of its dense use. */
+    TRP_NODE_DRAW,    /* Sets targets[0] to the next number of `stream`. */
     TRP_NODE_ASSIGN,  /* Sets `targets` to `sources`, all at once. */
     TRP_NODE_FORWARD, /* Points its second use at its first. */
     TRP_NODE_APPEND,  /* Copies its first use to position sources[0] of its second. */
@@ -129,6 +141,7 @@ struct trp_node {
     const trp_operator *custom;
 
     const trp_condition *condition;
+    trp_random_stream *stream;
     TRP_LIST(trp_binder *) targets;
     TRP_LIST(trp_sym) sources;
     TRP_LIST(trp_block *) blocks;

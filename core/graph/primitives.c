@@ -1,6 +1,8 @@
 /* Shape rules for the primitives that are not areas. */
 #include "graph/graph.h"
 
+#define SHORTEST_RUN 8
+
 static trp_node *new_launch(trp_graph *graph, trp_primitive primitive, trp_scalar_op combine)
 {
     trp_node *node = trp_new_node(graph, TRP_NODE_LAUNCH);
@@ -63,7 +65,7 @@ static trp_value with_batch(trp_value matrix, int batch_rank, trp_sym *dims)
     return trp_expand(matrix, batch_rank + 2, dims);
 }
 
-static trp_value multiply_matrices(trp_value a, trp_value b, trp_dtype dtype)
+static trp_value multiply_matrices(trp_value a, trp_value b, trp_value zero_point)
 {
     trp_graph *graph = a->graph;
     TRP_REQUIRE(graph, trp_sym_equal(a->dims[a->rank - 1], b->dims[b->rank - 2]),
@@ -73,7 +75,10 @@ static trp_value multiply_matrices(trp_value a, trp_value b, trp_dtype dtype)
     trp_node *node = new_launch(graph, TRP_PRIM_MATMUL, 0);
     add_operand(node, with_batch(a, batch_rank, dims), 0);
     add_operand(node, with_batch(narrowed(b), batch_rank, dims), 0);
+    if (zero_point)
+        add_operand(node, zero_point, 0);
     dims[batch_rank] = a->dims[a->rank - 2];
+    trp_dtype dtype = zero_point ? TRP_I32 : a->dtype;
     return emit_product(
         node, trp_new_tensor(graph, TRP_STORAGE_COMPUTED, dtype, batch_rank + 2, dims, NULL));
 }
@@ -86,28 +91,48 @@ trp_value trp_matmul(trp_value a, trp_value b)
         trp_dtype wide = trp_dtype_size(a->dtype) == 8 ? TRP_I64 : TRP_I32;
         return trp_cast(trp_matmul(trp_cast(a, wide), trp_cast(b, wide)), a->dtype);
     }
-    return multiply_matrices(a, b, a->dtype);
+    return multiply_matrices(a, b, NULL);
 }
 
-trp_value trp_byte_matmul(trp_value a, trp_value b)
+trp_value trp_byte_matmul(trp_value a, trp_value b, trp_value zero_point)
 {
-    return multiply_matrices(a, b, TRP_I32);
+    return multiply_matrices(a, b, zero_point);
 }
 
-static trp_value new_windowed(trp_node *node, trp_value x, trp_sym channels,
+static trp_value new_windowed(trp_node *node, trp_value x, trp_dtype dtype, trp_sym channels,
                               const trp_sym_window *window, const int *order)
 {
     trp_sym dims[2 + TRP_MAX_WINDOW_RANK] = {x->dims[0], channels};
     for (int axis = 0; axis < window->fixed.rank; axis++)
         dims[2 + axis] = window->output_dims[axis];
     node->window = TRP_COPY(x->graph->region, window, 1);
-    return new_result(x, x->rank, dims, order);
+    return trp_new_tensor(x->graph, TRP_STORAGE_COMPUTED, dtype, x->rank, dims, order);
 }
 
-trp_value trp_conv(trp_value x, trp_value weights, const trp_sym_window *window)
+bool trp_repeats(trp_value x)
+{
+    for (int axis = 0; axis < x->rank; axis++)
+        if (trp_sym_is(x->strides[axis], 0) && !trp_sym_is(x->dims[axis], 1))
+            return true;
+    return false;
+}
+
+trp_value trp_innermost(trp_value x, int axis)
+{
+    if (trp_sym_is(x->strides[axis], 1) || trp_sym_is(x->dims[axis], 1))
+        return x;
+    int order[TRP_MAX_RANK];
+    for (int i = 0; i < x->rank; i++)
+        order[i] = i + 1 == x->rank ? axis : i + (i >= axis);
+    trp_value copy = new_result(x, x->rank, x->dims, order);
+    trp_emit((trp_node *[]){trp_copy_node(x, copy)}, 1, &copy, 1);
+    return copy;
+}
+
+static trp_value convolve(trp_value x, trp_value weights, trp_value zero_point,
+                          const trp_sym_window *window)
 {
     static const char message[] = "weights {} do not fit an input {} with {} groups";
-    trp_require_same_type(x, weights);
     trp_sym groups = TRP_SYM(window->fixed.groups);
     trp_sym fits = TRP_SYM(x->rank == weights->rank && x->rank == 2 + window->fixed.rank);
     if (fits.value) {
@@ -126,7 +151,24 @@ trp_value trp_conv(trp_value x, trp_value weights, const trp_sym_window *window)
     trp_node *node = new_launch(x->graph, TRP_PRIM_CONV, 0);
     add_operand(node, x, 0);
     add_operand(node, narrowed(weights), 0);
-    return emit_product(node, new_windowed(node, x, weights->dims[0], window, channels_last));
+    if (zero_point)
+        add_operand(node, zero_point, 0);
+    trp_dtype dtype = zero_point ? TRP_I32 : x->dtype;
+    return emit_product(node,
+                        new_windowed(node, x, dtype, weights->dims[0], window, channels_last));
+}
+
+trp_value trp_conv(trp_value x, trp_value weights, const trp_sym_window *window)
+{
+    trp_require_same_type(x, weights);
+    /* Packed forms are not told apart by how often their leading axes repeat. */
+    return convolve(x, trp_repeats(weights) ? trp_make_dense(weights) : weights, NULL, window);
+}
+
+trp_value trp_byte_conv(trp_value x, trp_value weights, trp_value zero_point,
+                        const trp_sym_window *window)
+{
+    return convolve(trp_innermost(x, 1), weights, zero_point, window);
 }
 
 static trp_value emit_unary(trp_node *node, trp_value x, trp_value result)
@@ -142,7 +184,7 @@ trp_value trp_pool(trp_scalar_op combine, trp_value x, const trp_sym_window *win
     int order[TRP_MAX_RANK];
     trp_axis_order(x, order);
     trp_node *node = new_launch(x->graph, TRP_PRIM_POOL, combine);
-    return emit_unary(node, x, new_windowed(node, x, x->dims[1], window, order));
+    return emit_unary(node, x, new_windowed(node, x, x->dtype, x->dims[1], window, order));
 }
 
 trp_value trp_scan(trp_scalar_op combine, trp_value x)
@@ -174,6 +216,26 @@ void trp_sort(trp_scalar_op order, trp_value x, trp_sym k, trp_value *out_values
     trp_emit(&node, 1, results, 2);
     *out_values = results[0];
     *out_positions = results[1];
+}
+
+trp_value trp_suppress(trp_value boxes, trp_value scores, const trp_value limits[2], trp_sym k)
+{
+    trp_sym dims[TRP_MAX_RANK];
+    for (int axis = 0; axis < scores->rank; axis++)
+        dims[axis] = scores->dims[axis];
+    dims[scores->rank] = TRP_SYM(4);
+    boxes = trp_expand(boxes, scores->rank + 1, dims);
+    dims[scores->rank - 1] = k;
+    trp_value chosen =
+        trp_new_tensor(scores->graph, TRP_STORAGE_COMPUTED, TRP_I64, scores->rank, dims, NULL);
+    trp_node *node = new_launch(scores->graph, TRP_PRIM_SUPPRESS, 0);
+    add_operand(node, scores, 0);
+    add_operand(node, chosen, TRP_OPERAND_WRITTEN);
+    add_operand(node, boxes, 0);
+    for (int i = 0; i < 2; i++)
+        add_operand(node, trp_expand(limits[i], scores->rank - 1, dims), 0);
+    trp_emit(&node, 1, &chosen, 1);
+    return chosen;
 }
 
 /* ---- Gather and scatter ---- */
@@ -275,6 +337,24 @@ static bool gather_elements(trp_value table, trp_value index, trp_elements *out)
     return true;
 }
 
+/* Makes innermost an axis along which whole runs of the table can be copied, if there is one. */
+static void choose_gather_order(trp_value table, const trp_value *indices, size_t count, int *order)
+{
+    int rank = table->rank - (int)count, run = rank - 1;
+    for (int axis = 0; axis < rank; axis++) {
+        bool is_run = trp_sym_is(table->strides[axis], 1) &&
+                      trp_sym_estimate(table->dims[axis], SHORTEST_RUN) >= SHORTEST_RUN;
+        for (size_t i = 0; is_run && i < count; i++) {
+            int own = axis + indices[i]->rank - rank;
+            is_run = own < 0 || trp_sym_is(indices[i]->dims[own], 1) ||
+                     trp_sym_is(indices[i]->strides[own], 0);
+        }
+        run = is_run ? axis : run;
+    }
+    for (int i = 0; i < rank; i++)
+        order[i] = i + 1 == rank ? run : i + (i >= run);
+}
+
 trp_value trp_gather(trp_value table, const trp_value *indices, size_t count)
 {
     trp_sym dims[TRP_MAX_RANK];
@@ -290,7 +370,9 @@ trp_value trp_gather(trp_value table, const trp_value *indices, size_t count)
 
     trp_dtype dtype = table->dtype;
     table = narrowed(table);
-    result = new_result(table, rank, dims, NULL);
+    int order[TRP_MAX_RANK];
+    choose_gather_order(table, indices, count, order);
+    result = new_result(table, rank, dims, followed ? NULL : order);
     trp_node *node = indexed_launch(TRP_PRIM_GATHER, 0, table, result, indices, count);
     trp_emit(&node, 1, &result, 1);
     if (followed)

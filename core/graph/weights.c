@@ -182,11 +182,13 @@ static void pack(void *context)
     const trp_weight *weight = view->weight;
     trp_weights *store = weight->store;
 
-    uint64_t key[5 + 2 * TRP_MAX_RANK] = {(uintptr_t)weight, view->dtype, job->form, job->size,
+    /* A batch that repeats one matrix shares its form, whatever its size. */
+    uint64_t key[5 + 3 * TRP_MAX_RANK] = {(uintptr_t)weight, view->dtype, job->form, job->size,
                                           (uint64_t)view->offset};
     size_t words = 5;
     for (int axis = 0; axis < view->rank; axis++) {
-        if (view->strides[axis] != 0 && view->dims[axis] != 1) {
+        if (view->dims[axis] != 1 && (view->strides[axis] != 0 || axis >= view->rank - 2)) {
+            key[words++] = (uint64_t)(view->rank - axis);
             key[words++] = (uint64_t)view->dims[axis];
             key[words++] = (uint64_t)view->strides[axis];
         }

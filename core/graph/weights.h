@@ -27,6 +27,7 @@ typedef struct trp_weights {
     size_t slab_size; /* Large blocks are cut from slabs, so that they share huge pages. */
     char *slab_next, *slab_end;
     trp_map by_key, packed;
+    trp_map streams; /* Of random numbers: where each has got to. */
     trp_weight *newest;
     size_t held_bytes;
 } trp_weights;

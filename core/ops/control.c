@@ -38,6 +38,102 @@ static void loop_body(void *context, trp_value trip, const trp_value *carried, t
     expect_tensor(site, results[0]);
 }
 
+/* ---- Sequences that a Loop only appends to: each trip starts them empty, and what it adds is
+ * stacked as a scan output is ---- */
+
+typedef struct appending {
+    loop loop;
+    const trp_loop_spec *plain;
+    const size_t *appends; /* For each carried value; 0 for one that is truly carried. */
+} appending;
+
+static void appending_body(void *context, trp_value trip, const trp_value *carried,
+                           trp_value *results)
+{
+    const appending *self = context;
+    const trp_site *site = self->loop.site;
+    size_t count = self->plain->carried_count, scans = self->plain->scan_count;
+    trp_value *inputs = new_values(site, count), *made = new_values(site, 1 + count + scans);
+    for (size_t i = 0; i < count; i++)
+        inputs[i] = self->appends[i]
+                        ? trp_sequence(site->graph, self->plain->initial[i]->dtype, inputs, 0)
+                        : *carried++;
+    loop_body((void *)&self->loop, trip, inputs, made);
+    *results++ = *made++;
+    for (size_t i = 0; i < count + scans; i++)
+        if (i >= count || !self->appends[i])
+            *results++ = made[i];
+    for (size_t i = 0; i < count; i++)
+        for (size_t item = 0; item < self->appends[i]; item++)
+            *results++ = made[i]->items[item];
+}
+
+static bool has_late_slices(trp_value stack)
+{
+    for (int axis = 1; axis < stack->rank; axis++)
+        if (trp_sym_is_late(stack->dims[axis]))
+            return true;
+    return false;
+}
+
+/* The sequence, then the stacks' slices in turn. NULL if their shapes may differ, and the loop can
+ * be unrolled instead. */
+static trp_value extended(trp_value sequence, const trp_value *stacks, size_t count)
+{
+    if (trp_sym_is(stacks[0]->dims[0], 0))
+        return sequence;
+    for (size_t i = 0; i < count; i++) {
+        bool is_even = stacks[i]->rank == stacks[0]->rank;
+        for (int axis = 1; is_even && axis < stacks[0]->rank; axis++)
+            is_even = trp_sym_same(stacks[i]->dims[axis], stacks[0]->dims[axis]);
+        if (stacks[i]->rank != stacks[0]->rank ||
+            ((!is_even || has_late_slices(stacks[i])) && !trp_sym_is_late(stacks[i]->dims[0])))
+            return NULL;
+    }
+    trp_value stack = trp_merge_axes(trp_stack(stacks, count, 1), 0, 2);
+    if (sequence->item_count > 0 && sequence->dtype != stack->dtype)
+        return NULL;
+    return trp_with_stack(trp_itemized(sequence), stack);
+}
+
+static bool try_appending(const loop *self, const trp_loop_spec *plain)
+{
+    const trp_site *site = self->site;
+    size_t *appends = TRP_NEW_ARRAY(site->region, size_t, plain->carried_count), stacks = 0;
+    trp_value *initial = new_values(site, plain->carried_count);
+    trp_loop_spec spec = {plain->trip_count,
+                          plain->condition,
+                          initial,
+                          0,
+                          plain->scan_count,
+                          appending_body,
+                          &(appending){*self, plain, appends}};
+    for (size_t i = 0; i < plain->carried_count; i++) {
+        if (plain->initial[i]->kind == TRP_VALUE_SEQUENCE)
+            appends[i] = trp_count_appends(site, self->body, self->body->inputs.items[2 + i].name,
+                                           self->body->outputs.items[1 + i].name);
+        if (!appends[i] && plain->initial[i]->kind != TRP_VALUE_TENSOR)
+            return false;
+        if (!appends[i])
+            initial[spec.carried_count++] = plain->initial[i];
+        stacks += appends[i];
+    }
+    if (stacks == 0)
+        return false;
+    size_t others = spec.carried_count + spec.scan_count;
+    spec.scan_count += stacks;
+    trp_value *results = new_values(site, others + stacks), *next_stack = results + others;
+    trp_loop(site->graph, &spec, results);
+    for (size_t i = 0; i < plain->carried_count + plain->scan_count; i++) {
+        size_t count = i < plain->carried_count ? appends[i] : 0;
+        site->out[i] = count ? extended(plain->initial[i], next_stack, count) : *results++;
+        next_stack += count;
+        if (!site->out[i])
+            return false;
+    }
+    return true;
+}
+
 static void loop_op(const trp_site *site)
 {
     size_t carried = TRP_MAX(site->op.input_count, 2) - 2, outputs = site->op.output_count;
@@ -52,7 +148,8 @@ static void loop_op(const trp_site *site)
     for (size_t i = 0; i < carried; i++)
         if (!spec.initial[i])
             TRP_REJECT(site, "input %zu is missing", 2 + i);
-    trp_loop(site->graph, &spec, site->out);
+    if (!try_appending(&self, &spec))
+        trp_loop(site->graph, &spec, site->out);
 }
 
 typedef struct scan {
@@ -151,7 +248,7 @@ static void scan_op(const trp_site *site)
 static const trp_op_def rows[] = {
     {"If", 1, 1, 1, TRP_MANY, TRP_BOOLS, trp_lower_if},
     {"Loop", 1, 0, TRP_MANY, TRP_MANY, TRP_INDICES, loop_op, TRP_ANY_KIND,
-     .limits = "One that carries a sequence needs a trip count that shapes or inputs decide."},
+     .limits = "Where data decides the trips, a sequence can only be appended to, in one shape."},
     {"Scan", 8, 0, TRP_MANY, TRP_MANY, TRP_ALL_TYPES, scan_op, TRP_ANY_KIND,
      .limits = "No sequence_lens in opset 8."},
 };

@@ -1,8 +1,5 @@
 /* Operators that make a tensor from a few numbers: constants, ranges and random draws. */
-#include "base/map.h"
 #include "ops/kit.h"
-
-#include <string.h>
 
 static void constant(const trp_site *site)
 {
@@ -91,7 +88,7 @@ static void range(const trp_site *site)
     site->out[0] = add(multiply(counts, delta), start);
 }
 
-/* ---- Random draws: a hash of the seed and each element's position ---- */
+/* ---- Random draws: a hash of one draw and each element's position ---- */
 
 static trp_value xor_shift(trp_value bits, int shift)
 {
@@ -104,16 +101,13 @@ static trp_value wide_constant(trp_graph *graph, uint64_t value)
 }
 
 /* f64, strictly between 0 and 1 even as f32. The hash is SplitMix64's (Steele, Lea and Flood). */
-static trp_value uniform(const trp_site *site, int rank, const trp_sym *dims, uint64_t stream)
+static trp_value uniform(const trp_site *site, int rank, const trp_sym *dims)
 {
     trp_graph *graph = site->graph;
     double seed = trp_attr_real(site, "seed", 0);
-    const char *name = site->node->name;
-    uint64_t key = trp_has_attr(site, "seed") ? trp_hash(stream, &seed, sizeof seed)
-                                              : trp_hash(stream, name, strlen(name));
+    trp_value key = trp_draw(graph, trp_has_attr(site, "seed") ? &seed : NULL);
     trp_value bits = trp_positions(graph, TRP_U64, trp_sym_product(dims, (size_t)rank), 0);
-    bits =
-        add(multiply(bits, wide_constant(graph, 0x9e3779b97f4a7c15u)), wide_constant(graph, key));
+    bits = add(multiply(bits, wide_constant(graph, 0x9e3779b97f4a7c15u)), key);
     bits = multiply(xor_shift(bits, 30), wide_constant(graph, 0xbf58476d1ce4e5b9u));
     bits = multiply(xor_shift(bits, 27), wide_constant(graph, 0x94d049bb133111ebu));
     trp_value top = trp_binary(TRP_OP_SHIFT_RIGHT, bits, number(bits, 64 - 23));
@@ -139,7 +133,7 @@ static void random_uniform(const trp_site *site)
 {
     trp_value like = draw_template(site);
     double low = trp_attr_real(site, "low", 0), high = trp_attr_real(site, "high", 1);
-    trp_value draws = uniform(site, like->rank, like->dims, 0);
+    trp_value draws = uniform(site, like->rank, like->dims);
     site->out[0] = trp_cast(plus(times(draws, high - low), low), like->dtype);
 }
 
@@ -147,8 +141,8 @@ static void random_uniform(const trp_site *site)
 static void random_normal(const trp_site *site)
 {
     trp_value like = draw_template(site);
-    trp_value first = uniform(site, like->rank, like->dims, 0);
-    trp_value second = uniform(site, like->rank, like->dims, 1);
+    trp_value first = uniform(site, like->rank, like->dims);
+    trp_value second = uniform(site, like->rank, like->dims);
     trp_value radius = trp_unary(TRP_OP_SQRT, times(trp_unary(TRP_OP_LOG, first), -2));
     trp_value draws = multiply(radius, trp_unary(TRP_OP_COS, times(second, 2 * M_PI)));
     draws = plus(times(draws, trp_attr_real(site, "scale", 1)), trp_attr_real(site, "mean", 0));
@@ -158,7 +152,7 @@ static void random_normal(const trp_site *site)
 static void bernoulli(const trp_site *site)
 {
     trp_value p = site->in[0];
-    trp_value hit = less(uniform(site, p->rank, p->dims, 0), trp_cast(p, TRP_F64));
+    trp_value hit = less(uniform(site, p->rank, p->dims), trp_cast(p, TRP_F64));
     site->out[0] = trp_cast(hit, trp_attr_dtype(site, "dtype", p->dtype));
 }
 
@@ -167,7 +161,7 @@ static void multinomial(const trp_site *site)
     trp_value logits = trp_cast(trp_expect_rank(site, 0, 2, 2), TRP_F64);
     trp_sym samples = TRP_SYM(trp_attr_count(site, "sample_size", 1));
     trp_value bounds = trp_scan(TRP_OP_ADD, trp_softmax(logits, axis_bit(1)));
-    trp_value draws = uniform(site, TRP_DIMS(logits->dims[0], samples, TRP_SYM(1)), 0);
+    trp_value draws = uniform(site, TRP_DIMS(logits->dims[0], samples, TRP_SYM(1)));
     trp_value passed = trp_cast(at_most(trp_insert_axis(bounds, 1), draws), TRP_I64);
     site->out[0] = trp_cast(trp_remove_axis(sum(passed, axis_bit(2)), 2),
                             trp_attr_dtype(site, "dtype", TRP_I32));
@@ -180,7 +174,7 @@ static void dropout(const trp_site *site)
         trp_decide(site->graph, trp_only_sym(trp_expect_type(site, 2, TRP_BOOLS)), false)) {
         trp_value ratio = site->in[1] ? trp_cast(trp_scalar_input(site, 1), TRP_F64)
                                       : trp_real(site->graph, TRP_F64, 0.5);
-        trp_value kept = at_most(ratio, uniform(site, x->rank, x->dims, 0));
+        trp_value kept = at_most(ratio, uniform(site, x->rank, x->dims));
         trp_value share = trp_cast(subtract(number(ratio, 1), ratio), x->dtype);
         site->out[0] = zero_unless(kept, divide(x, share));
         site->out[1] = kept;
@@ -192,20 +186,18 @@ static void dropout(const trp_site *site)
             expand_like(trp_integer(site->graph, site->op.opset < 10 ? x->dtype : TRP_BOOL, 1), x);
 }
 
-#define SAME_DRAWS .limits = "Every run and loop trip draws the same numbers."
-
 static const trp_op_def rows[] = {
-    {"Bernoulli", 15, 1, 1, 1, TRP_FLOATS, bernoulli, SAME_DRAWS},
+    {"Bernoulli", 15, 1, 1, 1, TRP_FLOATS, bernoulli},
     {"Constant", 1, 0, 0, 1, TRP_ALL_TYPES, constant, .limits = "No sparse values."},
     {"ConstantOfShape", 9, 1, 1, 1, TRP_INDICES, constant_of_shape},
-    {"Dropout", 1, 1, 3, 2, TRP_FLOATS, dropout, SAME_DRAWS},
+    {"Dropout", 1, 1, 3, 2, TRP_FLOATS, dropout},
     {"EyeLike", 9, 1, 1, 1, TRP_ALL_TYPES, eye_like},
-    {"Multinomial", 7, 1, 1, 1, TRP_FLOATS, multinomial, SAME_DRAWS},
+    {"Multinomial", 7, 1, 1, 1, TRP_FLOATS, multinomial},
     {"OneHot", 9, 3, 3, 1, TRP_NUMBERS, one_hot},
-    {"RandomNormal", 1, 0, 0, 1, TRP_FLOATS, random_normal, SAME_DRAWS},
-    {"RandomNormalLike", 1, 1, 1, 1, TRP_ALL_TYPES, random_normal, SAME_DRAWS},
-    {"RandomUniform", 1, 0, 0, 1, TRP_FLOATS, random_uniform, SAME_DRAWS},
-    {"RandomUniformLike", 1, 1, 1, 1, TRP_ALL_TYPES, random_uniform, SAME_DRAWS},
+    {"RandomNormal", 1, 0, 0, 1, TRP_FLOATS, random_normal},
+    {"RandomNormalLike", 1, 1, 1, 1, TRP_ALL_TYPES, random_normal},
+    {"RandomUniform", 1, 0, 0, 1, TRP_FLOATS, random_uniform},
+    {"RandomUniformLike", 1, 1, 1, 1, TRP_ALL_TYPES, random_uniform},
     {"Range", 11, 3, 3, 1, TRP_NUMBERS, range, TRP_IN_F32},
     {"Trilu", 14, 1, 2, 1, TRP_ALL_TYPES, trilu},
 };

@@ -213,16 +213,13 @@ trp_value trp_put_along(trp_scalar_op combine, trp_value x, int axis, trp_value 
 
 trp_value trp_true_positions(trp_value mask)
 {
-    trp_graph *graph = mask->graph;
-    trp_value ones = trp_cast(mask, TRP_I64);
-    trp_sym count = trp_only_sym(sum(ones, axis_bit(0)));
-    TRP_REQUIRE(graph, sym_between(count, TRP_SYM(0), mask->dims[0]), "{} of {} elements are true",
-                TRP_NUMBER(count), TRP_SHAPE_OF(mask));
-    /* Slot 0 takes every position that is false. */
-    trp_value slots = multiply(trp_scan(TRP_OP_ADD, ones), ones);
-    trp_value blank = trp_filled_like(ones, 0, sym_plus(count, 1), number(ones, 0));
-    trp_value found = trp_put_along(TRP_OP_STORE, blank, 0, slots, trp_iota(graph, mask->dims[0]));
-    return part(found, 0, TRP_SYM(1), count);
+    int64_t least, most;
+    trp_sym_range(mask->dims[0], &least, &most);
+    trp_sym count =
+        trp_only_sym(sum(trp_cast(mask, most <= INT32_MAX ? TRP_I32 : TRP_I64), axis_bit(0)));
+    trp_value trues, positions;
+    trp_sort(TRP_OP_MAX, mask, count, &trues, &positions);
+    return positions;
 }
 
 trp_value trp_mean(trp_value x, uint32_t axes)

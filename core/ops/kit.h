@@ -250,6 +250,8 @@ trp_value trp_checked_concat(const trp_site *site, const trp_value *parts, size_
                              bool stack);
 /* As NumPy's matmul: an operand may be a vector, and of any numeric type. */
 trp_value trp_product(const trp_site *site, trp_value a, trp_value b);
+/* Applies a Gemm's alpha, beta and third input. */
+trp_value trp_finish_gemm(const trp_site *site, trp_value product);
 /* The weight of a sample at this distance, for linear or for Keys' cubic interpolation. */
 trp_value trp_linear_weight(trp_value distance);
 trp_value trp_cubic_weight(trp_value distance, double a);

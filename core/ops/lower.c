@@ -2,7 +2,7 @@
 
 #include "base/map.h"
 #include "ops/functions.h"
-#include "ops/kit.h"
+#include "ops/integer.h"
 #include "ops/scope.h"
 
 #include <string.h>
@@ -31,8 +31,10 @@ typedef struct trp_scope {
 } trp_scope;
 
 typedef struct binding {
-    trp_value value; /* NULL for a function's input that the caller leaves out. */
-    const trp_site *producer;
+    /* NULL for a function's input that the caller leaves out, and for a producer that is lowered
+     * only where it is read. */
+    trp_value value;
+    trp_site *producer;
 } binding;
 
 /* The nodes after an If, to be lowered at the end of each of its branches. */
@@ -52,25 +54,36 @@ static trp_scope inner_scope(const trp_scope *outer)
     return (trp_scope){outer->sweep, outer, outer->function, outer->call, outer->depth + 1};
 }
 
-static void bind(trp_scope *scope, const char *name, trp_value value, const trp_site *producer)
+static void bind(trp_scope *scope, const char *name, trp_value value, trp_site *producer)
 {
     trp_region *region = scope->sweep->region;
     *trp_map_slot(region, &scope->bindings, name, strlen(name)) =
         TRP_COPY(region, (&(binding){value, producer}), 1);
 }
 
-static trp_value look_up(const trp_scope *scope, const char *name)
+static binding find_binding(const trp_scope *scope, const char *name)
 {
     size_t length = strlen(name);
     if (length == 0)
-        return NULL;
+        return (binding){0};
     trp_region *region = scope->sweep->region;
     for (; scope; scope = scope->outer) {
         const binding *found = trp_map_get(&scope->bindings, name, length);
         if (found)
-            return found->value;
+            return *found;
     }
     trp_raise(region, TRP_ERR_FORMAT, "'%s' is used, but nothing before that defines it", name);
+}
+
+static trp_value look_up(const trp_scope *scope, const char *name)
+{
+    binding found = find_binding(scope, name);
+    if (found.value || !found.producer)
+        return found.value;
+    const trp_op_node *reader = trp_graph_set_origin(scope->sweep->graph, found.producer->node);
+    trp_apply_op(found.producer);
+    trp_graph_set_origin(scope->sweep->graph, reader);
+    return found.producer->out[0];
 }
 
 static size_t *reads_of(trp_scope *scope, const char *name)
@@ -102,6 +115,11 @@ static size_t times_read(trp_scope *scope, const char *name)
     return *reads_of(scope, name);
 }
 
+const trp_site *trp_producer(const trp_site *site, size_t index)
+{
+    return find_binding(site->scope, site->node->inputs[index]).producer;
+}
+
 const trp_site *trp_private_producer(const trp_site *site, size_t index)
 {
     const char *name = site->node->inputs[index];
@@ -109,13 +127,33 @@ const trp_site *trp_private_producer(const trp_site *site, size_t index)
     return found && times_read(site->scope, name) == 1 ? found->producer : NULL;
 }
 
+size_t trp_count_appends(const trp_site *site, const trp_op_graph *graph, const char *input,
+                         const char *output)
+{
+    trp_scope scope = {site->scope->sweep, .graph = graph};
+    size_t appends = 0;
+    TRP_EACH (node, graph->nodes) {
+        const trp_operator *op = &node->op;
+        if (op->input_count == 0 || strcmp(node->inputs[0], input) != 0)
+            continue;
+        bool inserts =
+            strcmp(op->type, "SequenceInsert") == 0 && (op->input_count < 3 || !*node->inputs[2]);
+        if (*op->domain || op->output_count != 1 || times_read(&scope, input) != 1 ||
+            (!inserts && strcmp(op->type, "Identity") != 0))
+            return 0;
+        appends += inserts;
+        input = node->outputs[0];
+    }
+    return strcmp(input, output) == 0 && times_read(&scope, input) == 1 ? appends : 0;
+}
+
 static void bind_outputs(trp_scope *scope, const trp_op_node *node, const trp_value *values,
-                         const trp_site *producer)
+                         trp_site *producer)
 {
     for (size_t i = 0; i < node->op.output_count; i++) {
         if (!*node->outputs[i])
             continue;
-        if (!values[i])
+        if (!values[i] && !trp_may_stay_coded(producer))
             trp_raise(scope->sweep->region, TRP_ERR_FORMAT,
                       "%s has no output %zu with these attributes", node->op.type, i);
         bind(scope, node->outputs[i], values[i], producer);
@@ -274,8 +312,12 @@ static trp_site *make_site(trp_scope *scope, const trp_op_node *node)
         .out = TRP_NEW_ARRAY(state->region, trp_value, node->op.output_count),
         .scope = scope,
     };
+    /* Another device is better off with its own floats than with the CPU's bytes. */
+    if (trp_runs_on_cpu(state->graph) && !trp_find_function(&state->functions, &site.op))
+        site.def = trp_coded_form(&site);
     for (size_t i = 0; i < node->op.input_count; i++)
-        site.in[i] = look_up(scope, node->inputs[i]);
+        site.in[i] =
+            site.def && i < 2 ? trp_producer(&site, i)->in[0] : look_up(scope, node->inputs[i]);
     return TRP_COPY(state->region, &site, 1);
 }
 
@@ -288,11 +330,14 @@ static void lower_site(trp_site *site)
         call_function(site, function);
         return;
     }
-    site->def = trp_find_op(site->op.domain, site->op.type);
+    if (!site->def)
+        site->def = trp_find_op(site->op.domain, site->op.type);
     if (!site->def)
         TRP_REFUSE(site, "operator %s%s%s is not supported", site->op.domain,
                    *site->op.domain ? "." : "", site->op.type);
-    trp_apply_op(site);
+    trp_check_op(site);
+    if (!trp_may_stay_coded(site))
+        trp_apply_op(site);
 }
 
 static void finish(const trp_scope *scope, const sequel *after, trp_value *results)

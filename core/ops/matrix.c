@@ -24,16 +24,21 @@ static trp_value scaled(trp_value x, double factor)
     return factor == 1 ? x : trp_cast(times(widen(as_real(x)), factor), x->dtype);
 }
 
+trp_value trp_finish_gemm(const trp_site *site, trp_value product)
+{
+    trp_value y = scaled(product, trp_attr_real(site, "alpha", 1));
+    double beta = trp_attr_real(site, "beta", 1);
+    if (site->in[2] && beta != 0)
+        y = add(y, expand_like(scaled(trp_expect_rank(site, 2, 0, 2), beta), y));
+    return y;
+}
+
 static void gemm(const trp_site *site)
 {
     trp_value a = trp_expect_rank(site, 0, 2, 2), b = trp_expect_rank(site, 1, 2, 2);
     trp_value y = trp_product(site, trp_attr_flag(site, "transA", false) ? trp_flip_matrix(a) : a,
                               trp_attr_flag(site, "transB", false) ? trp_flip_matrix(b) : b);
-    y = scaled(y, trp_attr_real(site, "alpha", 1));
-    double beta = trp_attr_real(site, "beta", 1);
-    if (site->in[2] && beta != 0)
-        y = add(y, expand_like(scaled(trp_expect_rank(site, 2, 0, 2), beta), y));
-    site->out[0] = y;
+    site->out[0] = trp_finish_gemm(site, y);
 }
 
 /* ---- Einsum ---- */

@@ -20,6 +20,12 @@ typedef struct sampler {
     trp_value image_index; /* If set, the first extent of the table is the images of a batch. */
 } sampler;
 
+/* With its channels adjacent, a pixel is gathered as one run. */
+static trp_value for_sampling(trp_value image)
+{
+    return trp_sym_estimate(image->dims[1], 0) >= 8 ? trp_innermost(image, 1) : image;
+}
+
 /* Mirrors about the centres of the outer pixels, or about their outer edges. */
 static trp_value reflect(trp_value at, trp_sym length, bool align_corners)
 {
@@ -28,6 +34,13 @@ static trp_value reflect(trp_value at, trp_sym length, bool align_corners)
     trp_value phase = trp_binary(TRP_OP_REM, trp_unary(TRP_OP_ABS, plus(at, margin)), period);
     return zero_unless(less(number(at, 0), period),
                        plus(minimum(phase, subtract(period, phase)), -margin));
+}
+
+/* A position from 0 to `last`, even for a NaN. */
+static trp_value nearest_index(trp_value at, trp_sym last)
+{
+    at = trp_cast(clamp(at, number(at, 0), sym_number(at, last)), TRP_I64);
+    return maximum(at, number(at, 0));
 }
 
 /* One element of x's first `count` axes, whose sizes are constants. */
@@ -64,10 +77,7 @@ static trp_value sample(const sampler *how, trp_value table, const trp_value *at
             inside = both(inside, trp_within(pixel, length));
         else if (how->edge == REFLECTION)
             pixel = reflect(pixel, length, how->align_corners);
-        pixel = trp_cast(clamp(pixel, number(pixel, 0), sym_number(pixel, sym_plus(length, -1))),
-                         TRP_I64);
-        /* A NaN gets past the clamp. */
-        indices[first + i] = maximum(pixel, number(pixel, 0));
+        indices[first + i] = nearest_index(pixel, sym_plus(length, -1));
     }
     trp_value pixels =
         trp_gather(trp_insert_axes(table, 0, count), indices, (size_t)first + (size_t)count);
@@ -107,7 +117,7 @@ static void grid_sample(const trp_site *site)
         trp_value twice = multiply(unit, sym_number(unit, sym_plus(length, -how.align_corners)));
         at[i] = times(plus(twice, how.align_corners ? 0 : -1), 0.5);
     }
-    trp_value y = sample(&how, trp_insert_axes(as_real(x), 2, count), at, count);
+    trp_value y = sample(&how, trp_insert_axes(for_sampling(as_real(x)), 2, count), at, count);
     site->out[0] = trp_cast(y, x->dtype);
 }
 
@@ -168,13 +178,51 @@ static void roi_align(const trp_site *site)
         at[i] = clamp(at[i], number(x, 0), plus(length, -1));
         samples = multiply(samples, maximum(count, one));
     }
-    trp_value table = trp_insert_axes(trp_insert_axes(trp_move_axis(x, 1, 0), 1, 2), 0, 3);
+    trp_value table =
+        trp_insert_axes(trp_insert_axes(trp_move_axis(for_sampling(x), 1, 0), 1, 2), 0, 3);
     trp_value values = zero_unless(inside, sample(&how, table, at, 2));
     uint32_t axes = axis_span(0, 2);
     trp_value y = trp_reduce(takes_max ? TRP_OP_REDUCE_MAX : TRP_OP_REDUCE_SUM,
                              trp_select(used, values, number(x, takes_max ? -INFINITY : 0)), axes);
     site->out[0] =
         trp_remove_axes(takes_max ? zero_unless(trp_any(used, axes), y) : divide(y, samples), axes);
+}
+
+static trp_value round_half_away(trp_value x)
+{
+    trp_value size = trp_unary(TRP_OP_FLOOR, plus(trp_unary(TRP_OP_ABS, x), 0.5));
+    return trp_select(less(x, number(x, 0)), trp_unary(TRP_OP_NEG, size), size);
+}
+
+/* Over the same axes as roi_align. A bin smaller than the largest reads its last pixel again. */
+static void max_roi_pool(const trp_site *site)
+{
+    trp_value x = trp_expect_rank(site, 0, 4, 4), regions = trp_expect_rank(site, 1, 2, 2);
+    TRP_EXPECT_DIMS(site, 1, regions->dims[0], TRP_SYM(5));
+    trp_required_attr(site, "pooled_shape", TRP_ATTRIBUTE_INTS);
+    const int64_t *bins = trp_attr_counts(site, "pooled_shape", 2, 1);
+    trp_value corners = round_half_away(times(regions, trp_attr_real(site, "spatial_scale", 1)));
+    trp_value at[3] = {trp_append_axes(trp_cast(pick(regions, 1, 0), TRP_I64), 3)};
+    trp_value filled = trp_integer(site->graph, TRP_BOOL, 1);
+    for (int i = 0; i < 2; i++) {
+        trp_value start = trp_append_axes(pick(corners, 1, 2 - i), 3);
+        trp_value extent = plus(subtract(trp_append_axes(pick(corners, 1, 4 - i), 3), start), 1);
+        trp_value size = divide(maximum(extent, number(x, 1)), number(x, (double)bins[i]));
+        trp_value bin = trp_positions(site->graph, x->dtype, TRP_SYM(bins[i]), 1 - i);
+        trp_sym length = x->dims[2 + i];
+        trp_value first =
+            nearest_index(add(trp_unary(TRP_OP_FLOOR, multiply(bin, size)), start), length);
+        trp_value end =
+            nearest_index(add(trp_unary(TRP_OP_CEIL, multiply(plus(bin, 1), size)), start), length);
+        filled = both(filled, less(first, end));
+        trp_sym most =
+            trp_only_sym(trp_reduce(TRP_OP_REDUCE_MAX, subtract(end, first), axis_span(0, 4)));
+        trp_value step = trp_positions(site->graph, TRP_I64, trp_sym_max(most, TRP_SYM(1)), 5 - i);
+        at[1 + i] = minimum(add(first, step), plus(end, -1));
+    }
+    trp_value table = trp_insert_axes(trp_move_axis(for_sampling(x), 1, 0), 1, 2);
+    trp_value largest = trp_reduce(TRP_OP_REDUCE_MAX, trp_gather(table, at, 3), axis_span(0, 2));
+    site->out[0] = zero_unless(filled, trp_remove_axes(largest, axis_span(0, 2)));
 }
 
 /* Samples over [N, offset group, channel of the group, window element, output position], which a
@@ -226,6 +274,7 @@ static const trp_op_def rows[] = {
     {"AffineGrid", 20, 2, 2, 1, TRP_FLOATS, affine_grid, TRP_IN_F32},
     {"DeformConv", 19, 3, 5, 1, TRP_FLOATS, deform_conv, TRP_IN_F32, TRP_WINDOW_LIMITS},
     {"GridSample", 16, 2, 2, 1, TRP_NUMBERS, grid_sample, TRP_IN_F32, TRP_WINDOW_LIMITS},
+    {"MaxRoiPool", 1, 2, 2, 1, TRP_FLOATS, max_roi_pool, TRP_IN_F32},
     {"RoiAlign", 10, 3, 3, 1, TRP_FLOATS, roi_align, TRP_IN_F32},
 };
 TRP_FAMILY(trp_sampling_ops, "Sampling", rows);

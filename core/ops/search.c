@@ -102,86 +102,41 @@ static void unique(const trp_site *site)
                                  expand_like(number(groups, 1), groups));
 }
 
-/* Each trip takes the best remaining box of every batch and class at once. */
-typedef struct suppression {
-    trp_value scores;          /* [batch, class, box] */
-    trp_value low[2], high[2]; /* [batch, 1, box] */
-    trp_value overlap_limit;
-} suppression;
-
-static trp_value overlap_with(const suppression *boxes, trp_value chosen)
+/* From [..., 4] centres and sizes. A negative size covers nothing. */
+static trp_value corners_of(trp_value boxes)
 {
-    trp_value one = number(boxes->scores, 1), shared = one, area = one, chosen_area = one;
-    for (int i = 0; i < 2; i++) {
-        trp_value low = trp_take_along(boxes->low[i], 2, chosen);
-        trp_value high = trp_take_along(boxes->high[i], 2, chosen);
-        trp_value common = subtract(minimum(high, boxes->high[i]), maximum(low, boxes->low[i]));
-        shared = multiply(shared, maximum(common, number(common, 0)));
-        area = multiply(area, subtract(boxes->high[i], boxes->low[i]));
-        chosen_area = multiply(chosen_area, subtract(high, low));
-    }
-    return divide(shared, subtract(add(area, chosen_area), shared));
-}
-
-static trp_value any_at_all(trp_value mask)
-{
-    return trp_as_scalar(trp_any(mask, axis_span(0, mask->rank)));
-}
-
-static void choose_box(void *context, trp_value trip, const trp_value *carried, trp_value *results)
-{
-    const suppression *boxes = context;
-    trp_value alive = carried[0], scores = boxes->scores;
-    trp_value ranking = trp_select(alive, scores, number(scores, -INFINITY));
-    trp_value chosen = trp_position_of(TRP_OP_REDUCE_MAX, ranking, 2, false);
-    trp_value beaten = either(less(boxes->overlap_limit, overlap_with(boxes, chosen)),
-                              equal(chosen, trp_iota(trip->graph, scores->dims[2])));
-    results[1] = both(alive, trp_unary(TRP_OP_NOT, beaten));
-    results[0] = any_at_all(results[1]);
-    results[2] = trp_select(trp_any(alive, axis_bit(2)), chosen, number(chosen, -1));
+    trp_value centres = part(boxes, 2, TRP_SYM(0), TRP_SYM(2));
+    trp_value reach = maximum(times(part(boxes, 2, TRP_SYM(2), TRP_SYM(2)), 0.5), number(boxes, 0));
+    return trp_join(subtract(centres, reach), add(centres, reach), 2);
 }
 
 static void non_max_suppression(const trp_site *site)
 {
-    trp_value scores = trp_expect_rank(site, 1, 3, 3);
-    trp_value corners = TRP_EXPECT_DIMS(site, 0, scores->dims[0], scores->dims[2], TRP_SYM(4));
-    trp_value threshold = site->in[4] ? trp_scalar_input(site, 4) : number(scores, -INFINITY);
-    /* A threshold leaves few of a detector's boxes, and each trip reads all that are left. */
-    trp_value candidates = trp_iota(site->graph, scores->dims[2]);
-    if (site->in[4]) {
-        candidates = trp_true_positions(flatten(trp_any(less(threshold, scores), axis_span(0, 2))));
-        scores = trp_take(scores, 2, candidates);
-        corners = trp_take(corners, 1, candidates);
-    }
-    suppression boxes = {scores, .overlap_limit =
-                                     site->in[3] ? trp_scalar_input(site, 3) : number(scores, 0)};
-    bool centered = trp_attr_flag(site, "center_point_box", false);
-    for (int i = 0; i < 2; i++) {
-        trp_value a = trp_insert_axis(pick(corners, 2, i), 1);
-        trp_value b = trp_insert_axis(pick(corners, 2, i + 2), 1);
-        boxes.low[i] = centered ? subtract(a, times(b, 0.5)) : minimum(a, b);
-        boxes.high[i] = centered ? add(a, times(b, 0.5)) : maximum(a, b);
-    }
-    trp_value alive = less(threshold, scores);
+    trp_expect_type(site, 1, TRP_FLOATS);
+    trp_value scores = trp_cast(trp_expect_rank(site, 1, 3, 3), TRP_F32);
+    trp_value boxes =
+        trp_cast(TRP_EXPECT_DIMS(site, 0, scores->dims[0], scores->dims[2], TRP_SYM(4)), TRP_F32);
+    if (trp_attr_flag(site, "center_point_box", false))
+        boxes = corners_of(boxes);
+    /* No score is at most NaN. */
+    trp_value limits[] = {number(scores, 0), number(scores, NAN)};
+    for (size_t i = 0; i < 2; i++)
+        if (site->in[3 + i])
+            limits[i] = trp_cast(trp_scalar_input(site, 3 + i), TRP_F32);
     trp_sym most = site->in[2] ? trp_sym_input(site, 2) : TRP_SYM(0);
     most = trp_sym_min(trp_sym_max(most, TRP_SYM(0)), scores->dims[2]);
-    trp_value results[2];
-    trp_loop(site->graph,
-             &(trp_loop_spec){trp_from_sym(site->graph, most), any_at_all(alive), &alive, 1, 1,
-                              choose_box, &boxes},
-             results);
 
-    trp_value chosen = trp_move_axis(trp_remove_axis(results[1], 3), 0, 2);
+    trp_value chosen = trp_suppress(trp_insert_axis(boxes, 1), scores, limits, most);
     trp_value found = trp_true_positions(flatten(at_most(number(chosen, 0), chosen)));
     trp_value columns[3];
     unravel(found, chosen, columns);
-    columns[2] = trp_take(candidates, 0, trp_gather(trp_insert_axis(chosen, 0), columns, 3));
+    columns[2] = trp_take(flatten(chosen), 0, found);
     site->out[0] = trp_stack(columns, 3, 1);
 }
 
 static const trp_op_def rows[] = {
     {"Compress", 9, 2, 2, 1, TRP_ALL_TYPES, compress},
-    {"NonMaxSuppression", 10, 2, 5, 1, TRP_FLOATS, non_max_suppression, TRP_IN_F32},
+    {"NonMaxSuppression", 10, 2, 5, 1, TRP_FLOATS, non_max_suppression},
     {"NonZero", 9, 1, 1, 1, TRP_ALL_TYPES, non_zero},
     {"TopK", 1, 1, 2, 2, TRP_NUMBERS, top_k},
     {"Unique", 11, 1, 1, 4, TRP_ALL_TYPES, unique},

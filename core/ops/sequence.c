@@ -1,4 +1,4 @@
-/* Sequences and optionals, which are taken apart while lowering and launch nothing. */
+/* Sequences and optionals, which are taken apart while lowering. */
 #include "ops/kit.h"
 #include "ops/scope.h"
 
@@ -12,6 +12,11 @@ static trp_value sequence_input(const trp_site *site, size_t index)
     return list;
 }
 
+static trp_value items_input(const trp_site *site, size_t index)
+{
+    return trp_itemized(sequence_input(site, index));
+}
+
 static trp_value make_sequence(const trp_site *site, trp_dtype dtype, const trp_value *items,
                                size_t count)
 {
@@ -22,9 +27,9 @@ static trp_value make_sequence(const trp_site *site, trp_dtype dtype, const trp_
 }
 
 /* A position from 0 up to, but not including, `end`: the last if the input is left out. */
-static size_t position_input(const trp_site *site, size_t index, size_t end)
+static size_t position_input(const trp_site *site, size_t index, trp_value list, size_t end)
 {
-    int64_t length = (int64_t)site->in[0]->item_count;
+    int64_t length = (int64_t)list->item_count;
     int64_t given =
         site->in[index] ? trp_pin(site->graph, trp_sym_input(site, index)) : (int64_t)end - 1;
     if (given < -length || given >= (int64_t)end)
@@ -45,19 +50,60 @@ static void construct(const trp_site *site)
 
 static void length(const trp_site *site)
 {
-    site->out[0] = trp_integer(site->graph, TRP_I64, (int64_t)sequence_input(site, 0)->item_count);
+    trp_value list = sequence_input(site, 0);
+    trp_sym slices = list->stack ? list->stack->dims[0] : TRP_SYM(0);
+    site->out[0] = trp_from_sym(site->graph, sym_plus(slices, (int64_t)list->item_count));
+}
+
+/* The whole sequence, which is not just an empty list of items, along a new first axis. */
+static trp_value stacked(const trp_site *site, trp_value list)
+{
+    size_t count = 0;
+    trp_value *parts = TRP_NEW_ARRAY(site->region, trp_value, list->item_count + 1);
+    for (; count < list->item_count; count++)
+        parts[count] = trp_insert_axis(list->items[count], 0);
+    if (list->stack)
+        parts[count++] = list->stack;
+    return trp_concat(parts, count, 0);
+}
+
+static bool has_one_shape(trp_value list)
+{
+    if (!list->stack && list->item_count == 0)
+        return false;
+    trp_value model = list->stack ? list->stack : trp_insert_axis(list->items[0], 0);
+    for (size_t i = 0; i < list->item_count; i++) {
+        if (list->items[i]->rank + 1 != model->rank)
+            return false;
+        for (int axis = 1; axis < model->rank; axis++)
+            if (!trp_sym_same(list->items[i]->dims[axis - 1], model->dims[axis]))
+                return false;
+    }
+    return true;
 }
 
 static void at(const trp_site *site)
 {
     trp_value list = sequence_input(site, 0);
-    site->out[0] = list->items[position_input(site, 1, list->item_count)];
+    trp_expect_type(site, 1, TRP_INDICES);
+    if ((list->stack || trp_sym_is_late(trp_sym_input(site, 1))) && has_one_shape(list)) {
+        site->out[0] = trp_take(stacked(site, list), 0, trp_scalar_input(site, 1));
+        return;
+    }
+    list = trp_itemized(list);
+    site->out[0] = list->items[position_input(site, 1, list, list->item_count)];
 }
 
 static void insert(const trp_site *site)
 {
-    trp_value list = sequence_input(site, 0);
-    size_t count = list->item_count + 1, position = position_input(site, 2, count);
+    trp_value list = sequence_input(site, 0), item = trp_tensor_input(site, 1);
+    if (list->stack && !site->in[2] &&
+        has_one_shape(trp_with_stack(make_sequence(site, item->dtype, &item, 1), list->stack))) {
+        site->out[0] = trp_with_stack(list, trp_join(list->stack, trp_insert_axis(item, 0), 0));
+        return;
+    }
+    list = trp_itemized(list);
+    size_t count = list->item_count + 1, position = position_input(site, 2, list, count);
     trp_value *items = TRP_NEW_ARRAY(site->region, trp_value, count);
     for (size_t i = 0; i < count; i++)
         items[i] = i == position ? site->in[1] : list->items[i - (i > position)];
@@ -66,8 +112,8 @@ static void insert(const trp_site *site)
 
 static void erase(const trp_site *site)
 {
-    trp_value list = sequence_input(site, 0);
-    size_t position = position_input(site, 1, list->item_count), count = list->item_count - 1;
+    trp_value list = items_input(site, 0);
+    size_t position = position_input(site, 1, list, list->item_count), count = list->item_count - 1;
     trp_value *items = TRP_NEW_ARRAY(site->region, trp_value, count);
     for (size_t i = 0; i < count; i++)
         items[i] = list->items[i + (i >= position)];
@@ -76,20 +122,39 @@ static void erase(const trp_site *site)
 
 static void concat_from_sequence(const trp_site *site)
 {
-    trp_value list = sequence_input(site, 0);
-    if (list->item_count == 0)
+    trp_value list = sequence_input(site, 0), stack = list->stack;
+    if (list->item_count == 0 && !stack)
         TRP_MISFIT(site, "the sequence is empty");
-    site->out[0] = trp_checked_concat(site, list->items, list->item_count,
-                                      trp_attr_flag(site, "new_axis", false));
+    bool new_axis = trp_attr_flag(site, "new_axis", false);
+    trp_value parts[2];
+    size_t count = 0;
+    if (list->item_count > 0)
+        parts[count++] = trp_checked_concat(site, list->items, list->item_count, new_axis);
+    if (!stack) {
+        site->out[0] = parts[0];
+        return;
+    }
+    int axis = trp_axis(site, trp_required_int(site, "axis"), stack->rank - !new_axis);
+    stack = trp_move_axis(stack, 0, axis);
+    parts[count++] = new_axis ? stack : trp_merge_axes(stack, axis, axis + 2);
+    if (parts[0]->rank != parts[count - 1]->rank)
+        TRP_MISFIT(site, "cannot join tensors of rank %d and %d", parts[0]->rank, parts[1]->rank);
+    site->out[0] = trp_concat(parts, count, axis);
 }
 
 static void split_to_sequence(const trp_site *site)
 {
     trp_value x = site->in[0];
     int axis = trp_attr_axis(site, 0, x->rank);
+    if (!site->in[1]) {
+        trp_value slices = trp_attr_flag(site, "keepdims", true) ? trp_insert_axis(x, axis + 1) : x;
+        site->out[0] = trp_with_stack(make_sequence(site, x->dtype, site->in, 0),
+                                      trp_move_axis(slices, axis, 0));
+        return;
+    }
     trp_syms sizes = trp_argument_syms(site, "split", 1);
-    if (!site->in[1] || site->in[1]->rank == 0) {
-        trp_sym each = site->in[1] ? sizes.items[0] : TRP_SYM(1);
+    if (site->in[1]->rank == 0) {
+        trp_sym each = sizes.items[0];
         TRP_REQUIRE(site->graph, trp_sym_less(TRP_SYM(0), each), "pieces cannot have size {}",
                     TRP_NUMBER(each));
         int64_t count = trp_pin(site->graph, trp_sym_ceil_div(x->dims[axis], each));
@@ -99,16 +164,16 @@ static void split_to_sequence(const trp_site *site)
     }
     trp_value *items = TRP_NEW_ARRAY(site->region, trp_value, sizes.count);
     trp_cut(site, x, axis, sizes, items);
-    if (!site->in[1] && !trp_attr_flag(site, "keepdims", true))
-        for (size_t i = 0; i < sizes.count; i++)
-            items[i] = trp_remove_axis(items[i], axis);
     site->out[0] = make_sequence(site, x->dtype, items, sizes.count);
 }
 
 static void map(const trp_site *site)
 {
-    size_t count = sequence_input(site, 0)->item_count;
+    size_t count = items_input(site, 0)->item_count;
     size_t input_count = site->op.input_count, output_count = site->op.output_count;
+    for (size_t i = 0; i < input_count; i++)
+        if (site->in[i] && site->in[i]->kind == TRP_VALUE_SEQUENCE)
+            site->in[i] = items_input(site, i);
     const trp_op_graph *body = trp_attr_graph(site, "body", input_count, output_count);
     trp_value *inputs = TRP_NEW_ARRAY(site->region, trp_value, input_count);
     trp_value *items = TRP_NEW_ARRAY(site->region, trp_value, output_count * count);
@@ -151,20 +216,22 @@ static void get_element(const trp_site *site)
     site->out[0] = site->in[0];
 }
 
-#define KNOWN_POSITION .limits = "The position cannot be computed from data."
-
 static const trp_op_def rows[] = {
     {"ConcatFromSequence", 11, 1, 1, 1, TRP_ALL_TYPES, concat_from_sequence, TRP_ANY_KIND},
     {"Optional", 15, 0, 1, 1, TRP_ALL_TYPES, optional, TRP_ANY_KIND},
     {"OptionalGetElement", 15, 1, 1, 1, TRP_ALL_TYPES, get_element, TRP_ANY_KIND},
     {"OptionalHasElement", 15, 0, 1, 1, TRP_ALL_TYPES, has_element, TRP_ANY_KIND},
-    {"SequenceAt", 11, 2, 2, 1, TRP_ALL_TYPES, at, TRP_ANY_KIND, KNOWN_POSITION},
+    {"SequenceAt", 11, 2, 2, 1, TRP_ALL_TYPES, at, TRP_ANY_KIND,
+     .limits = "A position computed from data needs tensors of one shape."},
     {"SequenceConstruct", 11, 1, TRP_MANY, 1, TRP_ALL_TYPES, construct},
     {"SequenceEmpty", 11, 0, 0, 1, TRP_ALL_TYPES, empty},
-    {"SequenceErase", 11, 1, 2, 1, TRP_ALL_TYPES, erase, TRP_ANY_KIND, KNOWN_POSITION},
-    {"SequenceInsert", 11, 2, 3, 1, TRP_ALL_TYPES, insert, TRP_ANY_KIND, KNOWN_POSITION},
+    {"SequenceErase", 11, 1, 2, 1, TRP_ALL_TYPES, erase, TRP_ANY_KIND,
+     .limits = "The position and the length cannot be computed from data."},
+    {"SequenceInsert", 11, 2, 3, 1, TRP_ALL_TYPES, insert, TRP_ANY_KIND,
+     .limits = "Where data decides the length, only at the end and of one shape."},
     {"SequenceLength", 11, 1, 1, 1, TRP_ALL_TYPES, length, TRP_ANY_KIND},
-    {"SequenceMap", 17, 1, TRP_MANY, TRP_MANY, TRP_ALL_TYPES, map, TRP_ANY_KIND},
+    {"SequenceMap", 17, 1, TRP_MANY, TRP_MANY, TRP_ALL_TYPES, map, TRP_ANY_KIND,
+     .limits = "The length cannot be computed from data."},
     {"SplitToSequence", 11, 1, 2, 1, TRP_ALL_TYPES, split_to_sequence},
 };
 TRP_FAMILY(trp_sequence_ops, "Sequences and optionals", rows);

@@ -6,6 +6,15 @@ static void identity(const trp_site *site)
     site->out[0] = site->in[0];
 }
 
+static void bit_cast(const trp_site *site)
+{
+    trp_dtype from = site->in[0]->dtype, to = trp_attr_dtype(site, "to", TRP_NO_DTYPE);
+    if (trp_dtype_size(to) != trp_dtype_size(from))
+        trp_raise(site->region, TRP_ERR_TYPE, "%s and %s differ in size", trp_dtype_name(from),
+                  trp_dtype_name(to));
+    site->out[0] = trp_reinterpret(site->in[0], to);
+}
+
 static int64_t clamped_axis(int64_t axis, int rank)
 {
     return axis < 0 ? TRP_MAX(axis + rank, 0) : TRP_MIN(axis, rank);
@@ -163,6 +172,7 @@ static void space_to_depth(const trp_site *site)
 }
 
 static const trp_op_def rows[] = {
+    {"BitCast", 26, 1, 1, 1, TRP_ALL_TYPES, bit_cast},
     {"DepthToSpace", 1, 1, 1, 1, TRP_ALL_TYPES, depth_to_space},
     {"Expand", 8, 2, 2, 1, TRP_ALL_TYPES, expand},
     {"Flatten", 1, 1, 1, 1, TRP_ALL_TYPES, flatten_op},

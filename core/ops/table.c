@@ -68,14 +68,19 @@ static trp_value *with_room(trp_region *region, const trp_value *values, size_t 
     return memcpy(copy, values, count * sizeof(trp_value));
 }
 
-void trp_apply_op(trp_site *site)
+void trp_check_op(trp_site *site)
 {
     const trp_op_def *def = site->def;
     check_signature(def, site);
     check_inputs(def, site);
+    site->in = with_room(site->region, site->in, site->op.input_count, def->max_inputs);
+    site->out = with_room(site->region, site->out, site->op.output_count, def->max_outputs);
+}
+
+void trp_apply_op(trp_site *site)
+{
+    const trp_op_def *def = site->def;
     size_t inputs = site->op.input_count, outputs = site->op.output_count;
-    site->in = with_room(site->region, site->in, inputs, def->max_inputs);
-    site->out = with_room(site->region, site->out, outputs, def->max_outputs);
     if (!(def->flags & TRP_IN_F32)) {
         def->lower(site);
         return;

@@ -69,5 +69,7 @@ extern const trp_op_family *const trp_op_families[];
 /* NULL if there is no such row. */
 const trp_op_def *trp_find_op(const char *domain, const char *type);
 
-/* Checks the site against its row, and lowers it. */
+/* Checks the site against its row, and gives `in` and `out` their room. */
+void trp_check_op(trp_site *site);
+/* Lowers a site that has been checked. */
 void trp_apply_op(trp_site *site);

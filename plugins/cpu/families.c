@@ -3,10 +3,19 @@
 #include "dense/dense.h"
 
 static const trp_cpu_family *const families[] = {
-    &TRP_ISA(area_family), &TRP_ISA(lookup_family),      &TRP_ISA(scan_family),
-    &TRP_ISA(sort_family), &trp_attention_family,        &trp_chain_family,
-    &trp_siblings_family,  &trp_matmul_family,           &trp_conv_family,
-    &trp_pool_family,      &TRP_ISA(byte_matmul_family), NULL,
+    &TRP_ISA(area_family),
+    &TRP_ISA(lookup_family),
+    &TRP_ISA(scan_family),
+    &TRP_ISA(sort_family),
+    &TRP_ISA(suppress_family),
+    &trp_attention_family,
+    &trp_chain_family,
+    &trp_siblings_family,
+    &trp_matmul_family,
+    &trp_conv_family,
+    &trp_pool_family,
+    &TRP_ISA(byte_matmul_family),
+    NULL,
 };
 
 const trp_cpu_isa TRP_ISA(isa) = {

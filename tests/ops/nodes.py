@@ -17,6 +17,7 @@ class Node:
     attributes: dict[str, Any]
     outputs: int = 1
     opset: int = 21
+    domain: str = ""
 
     def feeds(self, fed: int) -> dict[str, Array]:
         return {f"in{i}": x for i, x in enumerate(self.inputs[:fed]) if x is not None}
@@ -27,7 +28,7 @@ class Node:
         names = ["" if x is None else f"in{i}" for i, x in enumerate(self.inputs)]
         outputs = [f"out{i}" for i in range(self.outputs)]
         graph = helper.make_graph(
-            [helper.make_node(self.op, names, outputs, **self.attributes)],
+            [helper.make_node(self.op, names, outputs, domain=self.domain, **self.attributes)],
             self.op,
             [
                 helper.make_tensor_value_info(
@@ -40,7 +41,7 @@ class Node:
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             [numpy_helper.from_array(x, n) for n, x in self.feeds(99).items() if n not in feeds],
         )
-        opsets = [helper.make_opsetid("", self.opset)]
+        opsets = [helper.make_opsetid(self.domain, self.opset)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
@@ -263,7 +264,8 @@ def grid_samples(d: Dice) -> Node:
     mode = d.one_of("linear", "nearest", "cubic")
     padding = "zeros" if mode == "cubic" else d.one_of("zeros", "border", "reflection")
     attributes = {"mode": mode, "padding_mode": padding, "align_corners": d.int(0, 1)}
-    return Node("GridSample", [d.floats(2, 3, 4, 5), d.floats(2, 3, 6, 2)], attributes, 1, 20)
+    image = d.floats(2, d.one_of(3, 9), 4, 5)
+    return Node("GridSample", [image, d.floats(2, 3, 6, 2)], attributes, 1, 20)
 
 
 @maker
@@ -299,12 +301,25 @@ def recurrent_layers(d: Dice) -> Node:
 
 @maker
 def suppressions(d: Dice) -> Node:
-    count = d.int(1, 30)
-    limits = [i64([d.int(0, 12)]), f32([d.one_of(0.1, 0.4)]), f32([d.one_of(-1, 0.5, 9)])]
+    count = d.one_of(d.int(1, 30), d.int(31, 400))
+    limits = [
+        i64([d.one_of(d.int(0, 12), 2**62)]),
+        f32([d.one_of(0.1, 0.4)]),
+        f32([d.one_of(-1, 0.5, 9)]),
+    ]
     boxes = np.abs(d.floats(2, count, 4))
     attributes = {"center_point_box": d.int(0, 1)}
     inputs = [boxes, d.floats(2, 3, count), *limits[: d.int(2, 3)]]
     return Node("NonMaxSuppression", inputs, attributes)
+
+
+@maker
+def region_pools(d: Dice) -> Node:
+    x = d.floats(2, d.one_of(3, 9), 9, 11)
+    corners = d.indices(-8, 52, d.int(1, 4), 4) / 4
+    regions = f32(np.hstack([d.indices(0, 1, len(corners), 1), corners]))
+    attributes = {"pooled_shape": d.ints(1, 4, 2), "spatial_scale": d.one_of(1.0, 0.5)}
+    return Node("MaxRoiPool", [x, regions], attributes)
 
 
 @maker

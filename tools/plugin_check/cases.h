@@ -21,6 +21,7 @@ enum {
     FLOATS = F32 | 1 << TRP_F16 | 1 << TRP_BF16 | 1 << TRP_F64,
     SIGNED = 1 << TRP_I8 | 1 << TRP_I16 | 1 << TRP_I32 | 1 << TRP_I64,
     UNSIGNED = 1 << TRP_U8 | 1 << TRP_U16 | 1 << TRP_U32 | 1 << TRP_U64,
+    BYTES = 1 << TRP_I8 | 1 << TRP_U8,
     BOOL = 1 << TRP_BOOL,
     NUMBERS = FLOATS | SIGNED | UNSIGNED,
     ALL_TYPES = NUMBERS | BOOL,

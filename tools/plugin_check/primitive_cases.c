@@ -49,6 +49,19 @@ static void finish_product(sample *made, int form, uint32_t open_axes)
         made->open_axes[i] = i == 1 ? 0 : open_axes;
 }
 
+/* Adds x and weights of the case's type; or, for bytes, with constant i8 weights and a zero point.
+ * Returns the type of the result. */
+static trp_dtype add_factors(sample *made, trp_dtype dtype, dim_list x, dim_list weights,
+                             uint32_t repeated)
+{
+    bool is_byte = BYTES >> dtype & 1;
+    add_operand(made, dtype, x, 0, is_byte ? AWKWARD : SMALL);
+    add_operand(made, is_byte ? TRP_I8 : dtype, weights, repeated, is_byte ? AWKWARD : SMALL);
+    if (is_byte)
+        add_operand(made, dtype, (dim_list){0}, 0, AWKWARD);
+    return is_byte ? TRP_I32 : dtype;
+}
+
 static const struct {
     const char *name;
     int64_t batch, m, k, n;
@@ -64,10 +77,10 @@ static void make_matmul(sample *made, const check_case *own)
     const __typeof__(*matmuls) *size = &matmuls[own->variant / FORMS];
     made->launch.primitive = TRP_PRIM_MATMUL;
     made->is_dense = !(form & STRIDED);
-    add_operand(made, own->dtype, DIMS(size->batch, size->m, size->k), 0, SMALL);
-    add_operand(made, own->dtype, DIMS(size->batch, size->k, size->n),
-                form & CONSTANT_WEIGHTS ? 1 : 0, SMALL);
-    add_epilogue(made, own->dtype, DIMS(size->batch, size->m, size->n), 2, form == 0);
+    trp_dtype dtype =
+        add_factors(made, own->dtype, DIMS(size->batch, size->m, size->k),
+                    DIMS(size->batch, size->k, size->n), form & CONSTANT_WEIGHTS ? 1 : 0);
+    add_epilogue(made, dtype, DIMS(size->batch, size->m, size->n), 2, form == 0);
     finish_product(made, form, 2);
 }
 
@@ -118,9 +131,8 @@ static void make_conv(sample *made, const check_case *own)
     dim_list weights = {
         result.rank,
         {row->channels, row->input.dims[1] / row->groups, row->size, row->size, row->size}};
-    add_operand(made, own->dtype, row->input, 0, SMALL);
-    add_operand(made, own->dtype, weights, 0, SMALL);
-    add_epilogue(made, own->dtype, result, 1, form == 0);
+    made->needs_adjacent_channels = BYTES >> own->dtype & 1;
+    add_epilogue(made, add_factors(made, own->dtype, row->input, weights, 0), result, 1, form == 0);
     finish_product(made, form, ~2u);
     /* Winograd's method rounds where direct sums of these numbers would not. */
     made->absolute_tolerance = 1e-3;
@@ -225,6 +237,32 @@ static void make_scan(sample *made, const check_case *own)
     add_operand(made, own->dtype, DIMS(row->rows, row->length), 0, UNWRITTEN);
 }
 
+static const struct {
+    const char *name;
+    int64_t rows, boxes, kept;
+} crowds[] = {{"few", 3, 9, 9}, {"many", 2, 400, 40}, {"no_boxes", 2, 0, 0}, {"no_rows", 0, 5, 2}};
+
+static void make_suppression(sample *made, const check_case *own)
+{
+    const __typeof__(*crowds) *row = &crowds[own->variant];
+    made->launch.primitive = TRP_PRIM_SUPPRESS;
+    add_operand(made, TRP_F32, DIMS(row->rows, row->boxes), 0, AWKWARD);
+    add_operand(made, TRP_I64, DIMS(row->rows, row->kept), 0, UNWRITTEN);
+    add_operand(made, TRP_F32, DIMS(row->rows, row->boxes, 4), 0, SMALL);
+    int overlap = add_operand(made, TRP_F32, DIMS(row->rows), 0, SMALL);
+    add_operand(made, TRP_F32, DIMS(row->rows), 0, SMALL);
+    for (int64_t i = 0; i < row->rows; i++)
+        store(made, overlap, (int64_t[TRP_MAX_RANK]){i}, (scalar){0.125 * (double)(1 + 3 * i)});
+}
+
+static void add_byte_forms(case_list *list, const char *family, const char *shape, int row,
+                           void (*make)(sample *, const check_case *))
+{
+    for (int form = CONSTANT_WEIGHTS; form < FORMS; form++)
+        add_cases(list, family, trp_region_printf(list->region, "%s_%s", shape, form_names[form]),
+                  BYTES, make, row * FORMS + form);
+}
+
 static void add_forms(case_list *list, const char *family, const char *shape, int row,
                       uint32_t dtypes, void (*make)(sample *, const check_case *))
 {
@@ -254,13 +292,16 @@ void list_primitive_cases(case_list *list)
         MIN = 8,
         STORE = 16
     };
-    for (int i = 0; i < (int)TRP_COUNTOF(matmuls); i++)
+    for (int i = 0; i < (int)TRP_COUNTOF(matmuls); i++) {
+        if (matmuls[i].k > 0)
+            add_byte_forms(list, "matmul", matmuls[i].name, i, make_matmul);
         add_forms(list, "matmul", matmuls[i].name, i, FLOATS | 1 << TRP_I32 | 1 << TRP_I64,
                   make_matmul);
+    }
     for (int i = 0; i < (int)TRP_COUNTOF(windows); i++) {
         add_forms(list, "conv", windows[i].name, i, FLOATS, make_conv);
-        add_combines(list, "pool", windows[i].name, i, FLOATS | 1 << TRP_I8 | 1 << TRP_U8,
-                     make_pool, MAX);
+        add_byte_forms(list, "conv", windows[i].name, i, make_conv);
+        add_combines(list, "pool", windows[i].name, i, FLOATS | BYTES, make_pool, MAX);
         add_combines(list, "pool", windows[i].name, i, FLOATS, make_pool, ADD);
     }
     for (int i = 0; i < (int)TRP_COUNTOF(lookups); i++) {
@@ -271,6 +312,10 @@ void list_primitive_cases(case_list *list)
     }
     for (int i = 0; i < (int)TRP_COUNTOF(lines); i++) {
         add_combines(list, "sort", lines[i].name, i, NUMBERS, make_sort, MAX | MIN);
+        add_cases(list, "sort", trp_region_printf(list->region, "%s_max", lines[i].name), BOOL,
+                  make_sort, i * COMBINES);
         add_combines(list, "scan", lines[i].name, i, NUMBERS, make_scan, ADD | MUL);
     }
+    for (int i = 0; i < (int)TRP_COUNTOF(crowds); i++)
+        add_cases(list, "suppression", crowds[i].name, F32, make_suppression, i);
 }

@@ -200,8 +200,10 @@ static void run_area(const sample *made)
 
 /* ---- The other primitives ---- */
 
-static void add_product(scalar *sum, scalar a, scalar b)
+static void add_product(const sample *made, scalar *sum, scalar a, scalar b)
 {
+    if (made->operands[1].dtype == TRP_I8)
+        a.integer -= load(made, 2, NULL).integer;
     sum->real += a.real * b.real;
     sum->integer += a.integer * b.integer;
 }
@@ -215,7 +217,7 @@ static scalar matmul_at(const sample *made, const int64_t *at)
     scalar sum = {0};
     for (int64_t k = 0; k < made->operands[0].dims[last]; k++) {
         in_a[last] = in_b[last - 1] = k;
-        add_product(&sum, load(made, 0, in_a), load(made, 1, in_b));
+        add_product(made, &sum, load(made, 0, in_a), load(made, 1, in_b));
     }
     return sum;
 }
@@ -242,7 +244,7 @@ static scalar conv_at(const sample *made, const int64_t *at)
         int64_t in_x[TRP_MAX_RANK] = {at[0], group * weights->dims[1] + within[0]};
         int64_t in_w[TRP_MAX_RANK] = {at[1], within[0], within[1], within[2], within[3]};
         if (slide(made, at, within + 1, in_x))
-            add_product(&sum, load(made, 0, in_x), load(made, 1, in_w));
+            add_product(made, &sum, load(made, 0, in_x), load(made, 1, in_w));
     }
     return sum;
 }
@@ -335,11 +337,55 @@ static void run_scan(const sample *made)
     }
 }
 
+static double overlap(const sample *made, int64_t row, int64_t a, int64_t b)
+{
+    double areas[2] = {1, 1}, shared = 1;
+    for (int64_t axis = 0; axis < 2; axis++) {
+        double low = -INFINITY, high = INFINITY;
+        for (int i = 0; i < 2; i++) {
+            double one = load(made, 2, (int64_t[]){row, i ? b : a, axis}).real;
+            double other = load(made, 2, (int64_t[]){row, i ? b : a, axis + 2}).real;
+            areas[i] *= fabs(one - other);
+            low = fmax(low, fmin(one, other));
+            high = fmin(high, fmax(one, other));
+        }
+        shared *= fmax(high - low, 0);
+    }
+    return shared / (areas[0] + areas[1] - shared);
+}
+
+/* Each place goes to the best box that no earlier one rules out. The cases have one leading axis.
+ */
+static void run_suppression(const sample *made)
+{
+    EACH_POINT (at, 2, made->operands[1].dims) {
+        int64_t row = at[0], best = -1;
+        double best_score = load(made, 4, at).real;
+        for (int64_t box = 0; box < made->operands[0].dims[1]; box++) {
+            double score = load(made, 0, (int64_t[]){row, box}).real;
+            bool wins = score > best_score;
+            for (int64_t place = 0; wins && place < at[1]; place++) {
+                int64_t earlier = load(made, 1, (int64_t[]){row, place}).integer;
+                wins = earlier >= 0 && earlier != box &&
+                       !(overlap(made, row, box, earlier) > load(made, 3, at).real);
+            }
+            best = wins ? box : best;
+            best_score = wins ? score : best_score;
+        }
+        store(made, 1, at, (scalar){.integer = best});
+    }
+}
+
 trp_status run_reference(const sample *made)
 {
     static void (*const runners[])(const sample *) = {
-        [TRP_PRIM_AREA] = run_area, [TRP_PRIM_MATMUL] = run_product, [TRP_PRIM_CONV] = run_product,
-        [TRP_PRIM_POOL] = run_pool, [TRP_PRIM_SORT] = run_sort,      [TRP_PRIM_SCAN] = run_scan,
+        [TRP_PRIM_AREA] = run_area,
+        [TRP_PRIM_MATMUL] = run_product,
+        [TRP_PRIM_CONV] = run_product,
+        [TRP_PRIM_POOL] = run_pool,
+        [TRP_PRIM_SORT] = run_sort,
+        [TRP_PRIM_SCAN] = run_scan,
+        [TRP_PRIM_SUPPRESS] = run_suppression,
     };
     if (!runners[made->launch.primitive])
         return run_indexed(made);

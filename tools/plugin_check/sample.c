@@ -112,14 +112,21 @@ static int64_t lay_out(sample *made, dim_list shape, uint32_t repeated, int64_t 
         order[i] = order[other];
         order[other] = i;
     }
-    int64_t span = has_gaps ? 1 + draw(made, 2) : 1;
+    bool is_pinned = made->needs_adjacent_channels && made->launch.operand_count == 1;
+    for (int i = 0; is_pinned && i + 1 < shape.rank; i++) {
+        if (order[i] == 1) {
+            order[i] = order[i + 1];
+            order[i + 1] = 1;
+        }
+    }
+    int64_t span = has_gaps && !is_pinned ? 1 + draw(made, 2) : 1;
     *out_first = 0;
     for (int i = shape.rank; i-- > 0;) {
         int axis = order[i];
         int64_t size = TRP_MAX(shape.dims[axis], 1);
         if (repeated >> axis & 1)
             continue;
-        bool runs_back = has_gaps && draw(made, 4) == 0;
+        bool runs_back = has_gaps && draw(made, 4) == 0 && !(is_pinned && axis == 1);
         strides[axis] = runs_back ? -span : span;
         *out_first += runs_back ? (size - 1) * span : 0;
         span = span * size + (has_gaps ? draw(made, 3) : 0);

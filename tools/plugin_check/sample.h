@@ -47,7 +47,8 @@ typedef struct sample {
     uint32_t open_axes[TRP_MAX_OPERANDS];
     trp_instruction code[MAX_SAMPLE_CODE];
     double absolute_tolerance;
-    bool is_dense; /* New operands get no gaps and no negative strides. */
+    bool is_dense;                /* New operands get no gaps and no negative strides. */
+    bool needs_adjacent_channels; /* The first operand gets stride 1 along axis 1. */
 } sample;
 
 /* From 0 up to, but not including, `bound`. */

@@ -126,11 +126,14 @@ typedef enum trp_primitive {
     /* Operands a [batch..., M, K] and b [batch..., K, N], then those of the epilogue `area`, which
      * runs over [batch..., M, N], has no reduction, and does all of the storing. The type of its
      * TRP_OP_RESULT is the accumulator's: f32 for f32, f16 and bf16 operands, f64 for f64, and i32
-     * or i64 for operands of that type. It is also i32 for a of u8 with b of i8, which is then one
-     * constant matrix, not empty, for the whole batch. */
+     * or i64 for operands of that type.
+     *
+     * If b is i8, it is one constant matrix, not empty, and a is u8 or i8. A third operand, of a's
+     * type and rank 0, is then taken from each element of a, and the accumulator is i32. */
     TRP_PRIM_MATMUL,
     /* Operands x [N, C, spatial...] and w [M, C / groups, window...], then those of an epilogue
-     * over [N, M, spatial...], as for matmul. Floats only. */
+     * over [N, M, spatial...], as for matmul. Floats; or bytes as for matmul, where padding
+     * adds nothing and x has stride 1 along C. */
     TRP_PRIM_CONV,
     /* Operands x and y, both [N, C, spatial...]. `combine` is MAX or ADD, and ignores padding. */
     TRP_PRIM_POOL,
@@ -153,6 +156,12 @@ typedef enum trp_primitive {
      */
     TRP_PRIM_UPLOAD,
     TRP_PRIM_DOWNLOAD,
+    /* Non-maximum suppression. Operands scores [..., n], i64 chosen [..., k], boxes [..., n, 4],
+     * overlap limit [...] and score limit [...]; f32 unless stated. A box is two opposite corners.
+     * Each row takes its boxes in the order of a descending sort, and leaves out one whose score is
+     * NaN or at most the limit, or whose intersection over union with one taken before is above
+     * the limit. `chosen` gets the positions of the first k, then -1. */
+    TRP_PRIM_SUPPRESS,
 } trp_primitive;
 
 enum {

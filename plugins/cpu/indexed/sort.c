@@ -1,5 +1,7 @@
 /* The first k of each row. Elements become 32-bit keys that ascend in the wanted order. A quick
  * bound on the kth key discards most of a long row, and the rest are sorted without branches. */
+#include "indexed/sort.h"
+
 #include "families.h"
 #include "indexed/element.h"
 #include "indexed/nest.h"
@@ -266,19 +268,70 @@ static int select_candidates(const sort *plan, items list, items spare)
     return count;
 }
 
-static void sort_row(const sort *plan, char *const at[3], int32_t *workspace)
+static const int32_t *rank_row(const sort *plan, const char *row, int32_t *workspace)
 {
     items list = {workspace, workspace + plan->room};
     items spare = {workspace + 2 * plan->room, workspace + 3 * plan->room};
-    load_row(plan, at[X], list.keys);
+    load_row(plan, row, list.keys);
     int count = select_candidates(plan, list, spare), size = trp_cpu_dtype_size(plan->dtype);
     for (key_part part = size == 8 ? LOW_HALF : HIGH_HALF; count > 1 && part <= HIGH_HALF; part++) {
         if (size == 8)
-            load_keys(plan, at[X], list.positions, count, part, list.keys);
+            load_keys(plan, row, list.positions, count, part, list.keys);
         sort_items(&list, &spare, count);
     }
+    return list.positions;
+}
+
+const int32_t *TRP_ISA(largest_first)(const char *row, int64_t step, int64_t n, int64_t k,
+                                      int32_t *workspace)
+{
+    return rank_row(&(sort){TRP_F32, -1, n, k, trp_sort_room(n), {step}}, row, workspace);
+}
+
+/* Bit i says whether bool i of up to 64 is true. */
+TRP_INLINE uint64_t true_bits(const char *from, int64_t step, int64_t count)
+{
+    uint64_t bits = 0;
+    if (step != 1 || count < 64) {
+        for (int i = 0; i < TRP_MIN(count, 64); i++)
+            bits |= (uint64_t)(from[i * step] != 0) << i;
+        return bits;
+    }
+    TRP_UNROLL
+    for (int i = 0; i < 64; i += 8) {
+        const uint64_t low_bits = 0x7f7f7f7f7f7f7f7f, eight = trp_load_bits(8, from + i);
+        const uint64_t top_bits = (((eight & low_bits) + low_bits) | eight) & ~low_bits;
+        bits |= top_bits * 0x0002040810204081 >> 56 << i;
+    }
+    return bits;
+}
+
+/* Bools need no sorting: those of one value are listed, then those of the other. */
+static void sort_bools(const sort *given, char *const at[3])
+{
+    const sort plan = *given;
+    char *values = at[VALUES], *positions = at[POSITIONS];
+    int64_t left = plan.k;
+    for (bool wanted = plan.flip; left > 0; wanted = !wanted) {
+        for (int64_t first = 0; first < plan.n && left > 0; first += 64) {
+            uint64_t bits = true_bits(at[X] + first * plan.steps[X], plan.steps[X], plan.n - first);
+            bits = wanted ? bits : ~bits & UINT64_MAX >> (64 - TRP_MIN(plan.n - first, 64));
+            for (; bits && left > 0; bits &= bits - 1, left--) {
+                const int64_t position = first + __builtin_ctzll(bits);
+                memcpy(positions + (plan.k - left) * plan.steps[POSITIONS], &position,
+                       sizeof position);
+                values[(plan.k - left) * plan.steps[VALUES]] = (char)wanted;
+            }
+        }
+    }
+}
+
+static void sort_row(const sort *plan, char *const at[3], int32_t *workspace)
+{
+    const int32_t *positions = rank_row(plan, at[X], workspace);
+    const int size = trp_cpu_dtype_size(plan->dtype);
     for (int64_t i = 0; i < plan->k; i++) {
-        int64_t position = list.positions[i];
+        int64_t position = positions[i];
         char *to = at[VALUES] + i * plan->steps[VALUES];
         const char *from = at[X] + position * plan->steps[X];
         size == 4 ? memcpy(to, from, 4) : memcpy(to, from, (size_t)size);
@@ -296,7 +349,10 @@ static void run_box(void *context, const trp_nest_box *box)
     const trp_call *call = context;
     const sort *plan = call->binding;
     int32_t *workspace = trp_cpu_address(call->workspace);
-    sort_row(plan, box->at, workspace + (int64_t)box->worker * 4 * plan->room);
+    if (plan->dtype == TRP_BOOL)
+        sort_bools(plan, box->at);
+    else
+        sort_row(plan, box->at, workspace + (int64_t)box->worker * TRP_SORT_ARRAYS * plan->room);
 }
 
 static trp_status launch(const trp_call *call)
@@ -317,15 +373,17 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
     trp_nest_init(nest, launches[0], last, true);
     if (nest->tiles == 0)
         return TRP_OK;
-    if (plan->n > INT32_MAX - 4 * TRP_LANES)
-        return trp_cpu_fail(error, TRP_ERR_LIMIT, "cannot sort rows of 2^31 elements or more");
     for (int i = 0; i < 3; i++)
         plan->steps[i] = operands[i].strides[last] * trp_cpu_dtype_size(operands[i].dtype);
     trp_nest_split(nest, 8 * plan->n + 512 * plan->k, UINT32_MAX);
+    if (plan->dtype == TRP_BOOL)
+        return TRP_OK;
+    if (plan->n > TRP_LONGEST_SORT)
+        return trp_cpu_fail(error, TRP_ERR_LIMIT, "cannot sort rows of 2^31 elements or more");
 
     size_t workers = nest->tiles > 1 ? ((trp_cpu_kernel *)kernel)->device->pool.workers : 1;
-    plan->room = trp_cpu_round_up(plan->n, TRP_CACHE_LINE / sizeof(int32_t));
-    *out_workspace = workers * 4 * (size_t)plan->room * sizeof(int32_t);
+    plan->room = trp_sort_room(plan->n);
+    *out_workspace = workers * TRP_SORT_ARRAYS * (size_t)plan->room * sizeof(int32_t);
     return TRP_OK;
 }
 

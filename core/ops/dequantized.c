@@ -1,0 +1,123 @@
+/* A Conv, Gemm or MatMul whose operands come from DequantizeLinear multiplies the bytes, and scales
+ * the sums. */
+#include "ops/integer.h"
+#include "ops/scope.h"
+
+#include <string.h>
+
+/* So many products of differences between bytes cannot overflow an i32. */
+#define MOST_TERMS (INT32_MAX / (UINT8_MAX * UINT8_MAX))
+
+enum {
+    BYTES,
+    SCALE,
+    ZERO_POINT
+};
+
+static bool is_constant_or_absent(trp_value x)
+{
+    return !x || trp_is_constant(x);
+}
+
+static bool dequantizes_bytes(const trp_site *site)
+{
+    return site && strcmp(site->def->name, "DequantizeLinear") == 0 &&
+           1 << site->in[BYTES]->dtype & TRP_BYTES && site->in[SCALE]->dtype == TRP_F32 &&
+           trp_attr_dtype(site, "output_dtype", TRP_F32) == TRP_F32 &&
+           trp_attr_int(site, "block_size", 0) <= 0 &&
+           (!site->in[ZERO_POINT] || site->in[ZERO_POINT]->dtype == site->in[BYTES]->dtype);
+}
+
+bool trp_may_stay_coded(const trp_site *site)
+{
+    return dequantizes_bytes(site) && trp_is_constant(site->in[BYTES]) &&
+           trp_is_constant(site->in[SCALE]) && is_constant_or_absent(site->in[ZERO_POINT]);
+}
+
+static bool is_uniform(const trp_site *source)
+{
+    trp_value zero_point = source->in[ZERO_POINT];
+    return trp_sym_is(size_of(source->in[SCALE]), 1) &&
+           (!zero_point || trp_sym_is(size_of(zero_point), 1));
+}
+
+typedef struct operands {
+    trp_coded x, weights;
+    trp_value scale; /* Of the sums: one number, or a vector over the output channels. */
+} operands;
+
+static trp_coded coded_source(const trp_site *source, trp_value *out_scale)
+{
+    int64_t axis = trp_attr_int(source, "axis", 1);
+    *out_scale = trp_spread(source, SCALE, source->in[BYTES], axis);
+    return trp_code(source, source->in[BYTES],
+                    trp_spread(source, ZERO_POINT, source->in[BYTES], axis));
+}
+
+static operands operands_of(const trp_site *site)
+{
+    trp_value scales[2];
+    operands made = {coded_source(trp_producer(site, 0), &scales[0]),
+                     coded_source(trp_producer(site, 1), &scales[1])};
+    made.scale = multiply(scales[0], scales[1]->rank ? flatten(scales[1]) : scales[1]);
+    return made;
+}
+
+static void conv(const trp_site *site)
+{
+    operands given = operands_of(site);
+    trp_value y = trp_cast(trp_integer_conv(site, given.x, given.weights), TRP_F32);
+    site->out[0] = trp_add_bias(site, multiply(y, trp_append_axes(given.scale, y->rank - 2)), 2);
+}
+
+static trp_value scaled_product(const trp_site *site, operands given)
+{
+    return multiply(trp_cast(trp_integer_product(site, given.x, given.weights), TRP_F32),
+                    given.scale);
+}
+
+static void matmul(const trp_site *site)
+{
+    site->out[0] = scaled_product(site, operands_of(site));
+}
+
+static void gemm(const trp_site *site)
+{
+    operands given = operands_of(site);
+    trp_expect_rank(site, 0, 2, 2);
+    if (trp_attr_flag(site, "transA", false))
+        given.x.bytes = trp_flip_matrix(given.x.bytes);
+    if (trp_attr_flag(site, "transB", false))
+        given.weights.bytes = trp_flip_matrix(given.weights.bytes);
+    if (given.weights.zero_point)
+        given.weights.zero_point = flatten(given.weights.zero_point);
+    site->out[0] = trp_finish_gemm(site, scaled_product(site, given));
+}
+
+static const trp_op_def rows[] = {
+    {"Conv", 1, 2, 3, 1, TRP_BYTES, conv},
+    {"Gemm", 1, 2, 3, 1, TRP_BYTES, gemm},
+    {"MatMul", 1, 2, 2, 1, TRP_BYTES, matmul},
+};
+
+const trp_op_def *trp_coded_form(const trp_site *site)
+{
+    const trp_op_def *def = rows;
+    while (def < rows + TRP_COUNTOF(rows) && strcmp(def->name, site->op.type) != 0)
+        def++;
+    if (def == rows + TRP_COUNTOF(rows) || *site->op.domain || site->op.input_count < 2)
+        return NULL;
+    const trp_site *x = trp_producer(site, 0), *weights = trp_producer(site, 1);
+    if (!dequantizes_bytes(x) || !is_uniform(x) || !trp_may_stay_coded(weights))
+        return NULL;
+    trp_value w = weights->in[BYTES];
+    if (def->lower == conv ? w->rank < 3 : w->rank != 2)
+        return NULL;
+    int channel_axis =
+        def->lower == matmul || (def->lower == gemm && !trp_attr_flag(site, "transB", false));
+    int64_t axis = trp_attr_int(weights, "axis", 1);
+    trp_sym terms = trp_extent(w, ~axis_bit(channel_axis));
+    bool by_channel = axis == channel_axis || axis == channel_axis - w->rank;
+    return (by_channel || is_uniform(weights)) && trp_pin(site->graph, terms) <= MOST_TERMS ? def
+                                                                                            : NULL;
+}

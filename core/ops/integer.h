@@ -1,0 +1,28 @@
+/* Exact products of quantised tensors, for the operators that have them. */
+#pragma once
+
+#include "ops/window.h"
+
+/* Bytes, and a zero point that broadcasts with them: NULL for 0. */
+typedef struct trp_coded {
+    trp_value bytes, zero_point;
+} trp_coded;
+
+/* Checks the types, and drops a zero point that is all zeros. */
+trp_coded trp_code(const trp_site *site, trp_value bytes, trp_value zero_point);
+trp_value trp_less_zero_point(trp_value x, trp_value zero_point, trp_dtype dtype);
+/* `steps` is a real value over its scale. */
+trp_value trp_quantize(trp_value steps, trp_value zero_point, trp_dtype dtype);
+/* The site's input `index`: a scale or zero point that is one number, one for each index along an
+ * axis, or one for each block of indices; ready to broadcast with x. NULL if it is left out. */
+trp_value trp_spread(const trp_site *site, size_t index, trp_value x, int64_t axis);
+
+/* As trp_product and trp_convolve, in i32. The image's zero point has rank 0. */
+trp_value trp_integer_product(const trp_site *site, trp_coded a, trp_coded b);
+trp_value trp_integer_conv(const trp_site *site, trp_coded image, trp_coded weights);
+
+/* Whether the node is a DequantizeLinear that may prove needless, and is best lowered when used. */
+bool trp_may_stay_coded(const trp_site *site);
+/* For a Conv, Gemm or MatMul of dequantised bytes, the row that takes the bytes themselves as its
+ * first two inputs; else NULL. It does not read site->in. */
+const trp_op_def *trp_coded_form(const trp_site *site);

@@ -1,0 +1,118 @@
+/* Depthwise convs, with a lane for each channel. Weights are their channels' totals, then
+ * [tap][channel], each in the low half of a lane. A task lists where each of its taps reads. */
+#include "bytes/bytes.h"
+
+size_t TRP_ISA(byte_taps_size)(const trp_byte_kernel *kernel)
+{
+    return (size_t)((kernel->taps + 1) * kernel->columns) * sizeof(int32_t);
+}
+
+void TRP_ISA(pack_byte_taps)(const trp_byte_kernel *kernel, const int8_t *elements,
+                             const trp_axes *columns, const trp_axes *depth, int32_t *packed)
+{
+    for (int64_t column = 0; column < kernel->columns; column++) {
+        uint32_t total = 0;
+        for (int64_t tap = 0; tap < kernel->taps; tap++) {
+            int8_t weight =
+                elements[trp_axes_offset(columns, column) + trp_axes_offset(depth, tap)];
+            packed[(tap + 1) * kernel->columns + column] = (uint16_t)weight;
+            total += (uint32_t)weight;
+        }
+        packed[column] = (int32_t)total;
+    }
+}
+
+static int64_t listed_rows(const trp_byte_task *task)
+{
+    return trp_cpu_round_up(task->tile.rows, TRP_BYTE_ROW_UNIT);
+}
+
+static void list_sources(const trp_extent *given, const trp_byte_line *line, int64_t tap,
+                         const uint8_t *source, const uint8_t *padding, const uint8_t **list)
+{
+    const trp_extent width = *given;
+    int64_t position = trp_input_position(&width, line->at[TRP_WIDTH], tap);
+    for (int64_t i = 0, count = line->count; i < count; i++, position += width.stride)
+        list[i] =
+            source && trp_is_input(&width, position) ? source + position * width.step : padding;
+}
+
+/* The list is [tap][row], and a position's worth of padding follows it. */
+void TRP_ISA(begin_byte_taps)(const trp_byte_task *task)
+{
+    const trp_geometry *geometry = &task->sizes->geometry;
+    const trp_extent *axes = geometry->axes;
+    const int64_t rows = listed_rows(task), taps = task->kernel->taps;
+    const uint8_t **list = task->staged;
+    const uint8_t *padding =
+        memset(list + taps * rows, task->zero_point, (size_t)task->kernel->columns);
+    for (int64_t row = 0; row < task->tile.rows;) {
+        const trp_byte_line line = trp_byte_line_at(task, row);
+        const uint8_t **next = list + row;
+        for (int64_t d = 0; d < axes[TRP_DEPTH].taps; d++) {
+            for (int64_t h = 0; h < axes[TRP_HEIGHT].taps; h++) {
+                const uint8_t *source = trp_byte_line_source(geometry, &line, d, h);
+                for (int64_t w = 0; w < axes[TRP_WIDTH].taps; w++, next += rows)
+                    list_sources(&axes[TRP_WIDTH], &line, w, source, padding, next);
+            }
+        }
+        row += line.count;
+    }
+    for (int64_t tap = 0; tap < taps; tap++)
+        for (int64_t row = task->tile.rows; row < rows; row++)
+            list[tap * rows + row] = padding;
+}
+
+TRP_INLINE vi load_widened(const uint8_t *from, bool is_signed)
+{
+#ifdef __AVX2__
+    __m128i bytes =
+        TRP_LANES == 16 ? _mm_loadu_si128((const void *)from) : _mm_loadl_epi64((const void *)from);
+    return (vi)(is_signed ? TRP_X86(cvtepi8_epi32)(bytes) : TRP_X86(cvtepu8_epi32)(bytes));
+#else
+    int32_t four;
+    memcpy(&four, from, sizeof four);
+    vu raised = (vu)((vi){0} + four) * (vu){1 << 24, 1 << 16, 1 << 8, 1};
+    return is_signed ? (vi)raised >> 24 : (vi)(raised >> 24);
+#endif
+}
+
+TRP_INLINE void multiply_taps(const trp_byte_task *task, bool is_signed)
+{
+    const int64_t rows = listed_rows(task), taps = task->kernel->taps;
+    const int64_t channels = task->kernel->columns, stride = task->tile.row_stride;
+    const uint32_t minus_zero = (uint32_t)-task->zero_point;
+    for (int64_t done = 0; done < task->tile.columns; done += TRP_LANES) {
+        /* The last vector may overlap the one before. */
+        const int64_t column = TRP_MIN(done, task->tile.columns - TRP_LANES);
+        const int64_t channel = task->tile.first_column + column;
+        const int32_t *weights = task->kernel->weights + channel;
+        const vu start = (vu)vf_load(weights) * minus_zero;
+        for (int64_t row = 0; row < rows; row += TRP_BYTE_ROW_UNIT) {
+            const uint8_t *const *list = (const uint8_t *const *)task->staged + row;
+            vu sums[TRP_BYTE_ROW_UNIT];
+            TRP_UNROLL
+            for (int i = 0; i < TRP_BYTE_ROW_UNIT; i++)
+                sums[i] = start;
+            for (int64_t tap = 1; tap <= taps; tap++, list += rows) {
+                const vi weight = (vi)vf_load(weights + tap * channels);
+                TRP_UNROLL
+                for (int i = 0; i < TRP_BYTE_ROW_UNIT; i++)
+                    sums[i] +=
+                        trp_multiply_halves(load_widened(list[i] + channel, is_signed), weight);
+            }
+            int32_t *to = task->sums + row * stride + column;
+            TRP_UNROLL
+            for (int i = 0; i < TRP_BYTE_ROW_UNIT; i++)
+                vf_store(to + i * stride, (vf)sums[i]);
+        }
+    }
+}
+
+void TRP_ISA(multiply_byte_taps)(const trp_byte_task *task)
+{
+    if (task->kernel->is_signed)
+        multiply_taps(task, true);
+    else
+        multiply_taps(task, false);
+}

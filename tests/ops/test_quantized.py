@@ -1,0 +1,170 @@
+"""Products of bytes are exact on every instruction set, and quantised graphs use them."""
+
+import json
+import platform
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from tests.models.reference import assert_agree, reference_session
+from tests.models.troupe import Runtime
+from tests.ops.nodes import Dice, Node, f32, window
+
+
+def random_bytes(d, dtype, *shape):
+    return d.indices(0, 255, *shape, dtype=np.uint8).view(dtype)
+
+
+@pytest.fixture(params=["baseline", "avx2", "avx512"])
+def each_isa(request, monkeypatch):
+    """Each is an upper limit, so a processor that lacks one runs the one below again."""
+    if request.param != "baseline" and platform.machine() != "x86_64":
+        pytest.skip("not an x86-64 processor")
+    monkeypatch.setenv("TROUPE_CPU_ISA", request.param)
+    with Runtime(workers=2) as created:
+        yield created
+
+
+def random_conv(d):
+    """x, weights and attributes, with sizes on both sides of the kernels' tiles."""
+    rank = d.one_of(1, 2, 2, 2, 3)
+    attributes = d.one_of(
+        window(d, rank), {"kernel_shape": [1] * rank, "strides": d.ints(1, 2, rank)}
+    )
+    groups, inputs, outputs = d.one_of(
+        (1, d.int(1, 70), d.int(1, 70)),
+        (1, d.int(1, 9), d.int(190, 420)),
+        (d.int(2, 3), d.int(1, 20), d.int(1, 20)),
+        (d.one_of(d.int(1, 40), d.int(190, 230)), 1, 1),
+    )
+    sides = d.ints(5, (40, 14, 6)[rank - 1], rank)
+    x = random_bytes(d, d.one_of("u1", "i1"), d.int(1, 2), groups * inputs, *sides)
+    shape = (groups * outputs, inputs, *attributes["kernel_shape"])
+    return x, random_bytes(d, d.one_of("u1", "i1", "i1"), *shape), {**attributes, "group": groups}
+
+
+def centred(x, zero_point):
+    return x.astype(np.float64) - zero_point
+
+
+def test_convolutions_of_bytes_are_exact(each_isa):
+    for seed in range(60):
+        d = Dice(seed)
+        x, w, attributes = random_conv(d)
+        x_zero = random_bytes(d, x.dtype)
+        w_zero = d.one_of(np.zeros((), w.dtype), random_bytes(d, w.dtype, len(w)))
+        node = Node("ConvInteger", [x, w, x_zero, w_zero], attributes)
+        wide = [centred(x, x_zero), centred(w.T, w_zero).T]
+        expected = each_isa.load(Node("Conv", wide, attributes).model(0).SerializeToString())
+        with expected, each_isa.load(node.model(1, symbolic=seed % 2).SerializeToString()) as model:
+            np.testing.assert_array_equal(model.run({"in0": x}), expected.run({}), f"seed {seed}")
+
+
+def test_the_largest_bytes_do_not_saturate(each_isa):
+    a, b = np.full((7, 300), 255, np.uint8), np.full((300, 70), -128, np.int8)
+    with each_isa.load(Node("MatMulInteger", [a, b], {}).model(1).SerializeToString()) as model:
+        assert (model.run({"in0": a})[0] == 255 * -128 * 300).all()
+
+
+def between_dequantizers(d, op, x, w, axis, attributes):
+    """`axis` has a scale for each index; None for one scale."""
+    each = () if axis is None else (w.shape[axis],)
+    constants = {
+        "x_scale": f32(0.03),
+        "x_zero": random_bytes(d, x.dtype),
+        "w": w,
+        "w_scale": f32(np.abs(d.floats(*each)) / 90),
+        "w_zero": d.one_of(np.zeros(each, w.dtype), random_bytes(d, w.dtype, *each)),
+    }
+    if op != "MatMul":
+        constants["bias"] = d.floats(
+            w.shape[op == "Gemm" and not attributes["transB"]] if op == "Gemm" else len(w)
+        )
+    nodes = [
+        helper.make_node("DequantizeLinear", ["x", "x_scale", "x_zero"], ["a"]),
+        helper.make_node("DequantizeLinear", ["w", "w_scale", "w_zero"], ["b"], axis=axis or 0),
+        helper.make_node(op, ["a", "b", *constants.keys() & {"bias"}], ["y"], **attributes),
+    ]
+    port = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+    results = [helper.make_empty_tensor_value_info(name) for name in d.one_of("y", "y", "yb")]
+    weights = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    graph = helper.make_graph(nodes, op, [port], results, weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+
+
+def random_dequantized(d):
+    """A model, its input, and whether its scales can move to after the product."""
+    op = d.one_of("Conv", "Gemm", "MatMul")
+    if op == "Conv":
+        x, w, attributes = random_conv(d)
+        channel_axis = 0
+    else:
+        rows, depth, columns = d.ints(2, 70, 3)
+        attributes = (
+            {"transA": d.int(0, 1), "transB": d.int(0, 1), "alpha": 0.5} if op == "Gemm" else {}
+        )
+        x = random_bytes(d, d.one_of("u1", "i1"), *[2] * (op == "MatMul"), rows, depth)
+        w = random_bytes(d, d.one_of("u1", "i1"), depth, columns)
+        x, w = (m.T.copy() if attributes.get(t) else m for m, t in ((x, "transA"), (w, "transB")))
+        channel_axis = 1 - attributes.get("transB", 0)
+    axis = d.one_of(None, channel_axis, channel_axis - w.ndim, 1 - channel_axis)
+    moves = axis != 1 - channel_axis or w.shape[axis] == 1
+    return between_dequantizers(d, op, x, w, axis, attributes), x, moves
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_products_of_dequantized_tensors_run_on_bytes(runtime, troupe, tmp_path, seed):
+    model, x, moves = random_dequantized(Dice(seed))
+    onnx.save(model, path := tmp_path / "model.onnx")
+    with runtime.load(path) as loaded:
+        assert_agree(loaded.run({"x": x}), reference_session(path).run(None, {"x": x}))
+    launches = json.loads(troupe("inspect", "--json", path).stdout)["launches"]
+    assert any("bytes" in (launch["method"] or "") for launch in launches) == moves
+
+
+def microsoft_node(d):
+    dtype = d.one_of("u1", "i1")
+
+    def coded(*shape):
+        return [random_bytes(d, dtype, *shape), f32(d.int(1, 9) / 97), random_bytes(d, dtype)]
+
+    image, result = coded(2, 5, 6, 7), coded()[1:]
+    weights = [random_bytes(d, "i1", 9, 30), f32(np.arange(1, 10) / 4001), np.zeros(9, "i1")]
+    bias = d.indices(-999, 999, 9, dtype=np.int32)
+    op, inputs, attributes = d.one_of(
+        (d.one_of("QLinearAdd", "QLinearMul"), [*image, *coded(7), *result], {}),
+        ("QLinearAveragePool", [*image, *result], {"kernel_shape": [2, 3]}),
+        ("QLinearGlobalAveragePool", [*image, *result], {}),
+        ("QLinearLeakyRelu", [*image, *result], {"alpha": 0.2}),
+        ("QLinearSigmoid", [*image, *result], {}),
+        (
+            "QLinearSoftmax",
+            [*image, f32(1 / 256), np.array(np.iinfo(dtype).min, dtype)],
+            {"axis": 1, "opset": 13},
+        ),
+        ("QLinearConcat", [*result, *image, *coded(2, 3, 6, 7)], {"axis": 1}),
+        (
+            "QGemm",
+            [*coded(4, 30), *weights, bias, *result * d.int(0, 1)],
+            {"transB": 1, "alpha": 2.0},
+        ),
+    )
+    return Node(op, inputs, attributes, opset=1, domain="com.microsoft")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_quantisers_own_operators_are_within_one_step(runtime, seed):
+    """Which way a value that is all but halfway rounds depends on the order of the arithmetic."""
+    node = microsoft_node(Dice(seed))
+    model, feeds = node.model(1).SerializeToString(), node.feeds(1)
+    (expected,) = reference_session(model).run(None, feeds)
+    with runtime.load(model) as loaded:
+        (actual,) = loaded.run(feeds)
+    assert actual.dtype == expected.dtype
+    if expected.dtype == np.float32:
+        assert_agree([actual], [expected])
+    else:
+        np.testing.assert_allclose(actual.astype(int), expected, atol=1, rtol=0)
+        assert np.mean(actual != expected) < 0.1
