@@ -1,29 +1,49 @@
 /* Arrays, the stores that they share, and the scopes that own them. */
 #include "actors/eager/eager.h"
 
-#include <string.h>
-
 #define MAX_SPARES 256
 
-trp_store *trp_new_store(trp_eager *eager, size_t size)
+trp_store *trp_new_store(trp_stream *stream, size_t size)
 {
-    trp_store *store = eager->spare_stores;
+    trp_store *store = stream->spare_stores;
     if (store) {
-        eager->spare_stores = store->next;
-        eager->spare_store_count--;
-    } else if (!(store = trp_calloc(eager->engine->heap, 1, sizeof *store))) {
+        stream->spare_stores = store->next;
+        stream->spare_store_count--;
+    } else if (!(store = trp_calloc(stream->eager->engine->heap, 1, sizeof *store))) {
         return NULL;
     }
     /* A spare's tickets are all served, and its other fields were cleared as it was dropped. */
-    store->references = 1;
+    atomic_store_explicit(&store->references, 1, memory_order_relaxed);
+    trp_set_settled(store, false);
     store->size = size;
     store->data = size <= sizeof store->small ? store->small : NULL;
     return store;
 }
 
-bool trp_allocate_store(trp_eager *eager, trp_store *store)
+static trp_memory_block *take_spare_block(trp_stream *stream, size_t capacity)
 {
-    if (!store->data && (store->block = trp_memory_take(eager->engine->memory, store->size)))
+    for (size_t i = stream->spare_block_count; i-- > 0;) {
+        trp_memory_block *block = stream->spare_blocks[i];
+        if (block->capacity == capacity) {
+            stream->spare_blocks[i] = stream->spare_blocks[--stream->spare_block_count];
+            return block;
+        }
+    }
+    /* Makes room for one of the size that is wanted now. */
+    if (stream->spare_block_count == TRP_SPARE_BLOCKS) {
+        trp_memory_give(stream->spare_blocks[0]);
+        stream->spare_blocks[0] = stream->spare_blocks[--stream->spare_block_count];
+    }
+    return NULL;
+}
+
+bool trp_allocate_store(trp_eager *eager, trp_stream *own, trp_store *store)
+{
+    if (store->data)
+        return true;
+    if (own)
+        store->block = take_spare_block(own, trp_memory_capacity(store->size));
+    if (store->block || (store->block = trp_memory_take(eager->engine->memory, store->size)))
         store->data = store->block->data;
     return store->data != NULL;
 }
@@ -59,24 +79,46 @@ void trp_end_deferral(trp_eager *eager, trp_store *store)
     for (size_t i = 0; i < form->input_count; i++) {
         if (store->inputs[i].store) {
             store->inputs[i].store->deferred_readers--;
-            trp_drop_store(eager, store->inputs[i].store);
+            trp_drop_store(eager, NULL, store->inputs[i].store);
         }
     }
     trp_drop_cache(form->cache);
 }
 
-void trp_drop_store(trp_eager *eager, trp_store *store)
+/* True for the last one. Its only holder needs no atomic operation to know that. */
+static bool drop_reference(atomic_size_t *references)
 {
-    if (!store || --store->references > 0)
-        return;
-    if (store->form)
+    return atomic_load_explicit(references, memory_order_acquire) == 1 ||
+           atomic_fetch_sub(references, 1) == 1;
+}
+
+static bool drop_store_reference(trp_eager *eager, trp_store *store)
+{
+    if (trp_is_settled(store))
+        return drop_reference(&store->references);
+    /* Other threads can reach a deferred store with no reference to it. */
+    pthread_mutex_lock(&eager->lock);
+    bool is_last = drop_reference(&store->references);
+    if (is_last && store->form)
         trp_end_deferral(eager, store);
+    pthread_mutex_unlock(&eager->lock);
+    return is_last;
+}
+
+void trp_drop_store(trp_eager *eager, trp_stream *own, trp_store *store)
+{
+    if (!store || !drop_store_reference(eager, store))
+        return;
     if (store->release)
         store->release(store->owner);
     if (store->failure && store->failure != &eager->no_memory_error)
         trp_free(eager->engine->heap, store->failure);
-    trp_memory_give(store->block);
-    if (eager->spare_store_count == MAX_SPARES) {
+    if (store->block && own && store->size <= TRP_TINY_BYTES &&
+        own->spare_block_count < TRP_SPARE_BLOCKS)
+        own->spare_blocks[own->spare_block_count++] = store->block;
+    else if (store->block)
+        trp_memory_give(store->block);
+    if (!own || own->spare_store_count == MAX_SPARES) {
         trp_free(eager->engine->heap, store);
         return;
     }
@@ -84,15 +126,16 @@ void trp_drop_store(trp_eager *eager, trp_store *store)
     store->failure = NULL;
     store->block = NULL;
     store->is_external = false;
-    store->next = eager->spare_stores;
-    eager->spare_stores = store;
-    eager->spare_store_count++;
+    store->next = own->spare_stores;
+    own->spare_stores = store;
+    own->spare_store_count++;
 }
 
 void trp_fail_store(trp_eager *eager, trp_store *store, const trp_error *error)
 {
     if (store->failure)
         return;
+    trp_set_settled(store, false);
     store->failure = trp_calloc(eager->engine->heap, 1, sizeof *error);
     if (store->failure)
         *store->failure = *error;
@@ -100,46 +143,79 @@ void trp_fail_store(trp_eager *eager, trp_store *store, const trp_error *error)
         store->failure = &eager->no_memory_error;
 }
 
-trp_array *trp_new_array(trp_eager *eager, trp_ref ref, const trp_layout *layout)
+trp_array *trp_new_array(trp_stream *stream, trp_ref ref, const trp_layout *layout)
 {
     if (!ref.store)
         return NULL;
-    trp_array *array = eager->spare_arrays;
+    trp_array *array = stream->spare_arrays;
     if (array) {
-        eager->spare_arrays = array->older;
-        eager->spare_array_count--;
-    } else if (!(array = trp_calloc(eager->engine->heap, 1, sizeof *array))) {
-        trp_drop_store(eager, ref.store);
+        stream->spare_arrays = array->older;
+        stream->spare_array_count--;
+    } else if (!(array = trp_calloc(stream->eager->engine->heap, 1, sizeof *array))) {
+        trp_drop_store(stream->eager, stream, ref.store);
         return NULL;
     }
-    array->eager = eager;
-    array->references = 1;
+    array->eager = stream->eager;
+    atomic_store_explicit(&array->references, 1, memory_order_relaxed);
     array->kind = TRP_ARRAY_TENSOR;
     array->ref = ref;
-    array->layout = *layout;
+    array->layout.dtype = layout->dtype;
+    array->layout.rank = layout->rank;
+    for (int axis = 0; axis < layout->rank; axis++) {
+        array->layout.dims[axis] = layout->dims[axis];
+        array->layout.strides[axis] = layout->strides[axis];
+    }
     return array;
 }
 
-void trp_drop_array(trp_array *array)
+bool trp_make_results(trp_stream *stream, const trp_form *form, trp_ref viewed, trp_array **outputs)
 {
-    if (!array || array == &array->eager->no_memory || --array->references > 0)
-        return;
-    trp_eager *eager = array->eager;
-    trp_drop_store(eager, array->ref.store);
-    if (eager->spare_array_count == MAX_SPARES) {
-        trp_free(eager->engine->heap, array);
-        return;
+    for (size_t i = 0; i < form->output_count; i++) {
+        const trp_form_output *output = &form->outputs[i];
+        trp_ref ref = {viewed.store, viewed.offset + output->offset};
+        if (output->view_of < 0)
+            ref = (trp_ref){trp_new_store(stream, output->size)};
+        else
+            ref.store->references++;
+        if (!(outputs[i] = trp_new_array(stream, ref, &output->layout))) {
+            while (i-- > 0)
+                trp_drop_array(stream, outputs[i]);
+            return false;
+        }
     }
-    array->older = eager->spare_arrays;
-    eager->spare_arrays = array;
-    eager->spare_array_count++;
+    return true;
 }
 
-trp_array *trp_failed_array(trp_eager *eager, const trp_error *error)
+void trp_drop_array(trp_stream *own, trp_array *array)
 {
-    trp_array *array = trp_new_array(eager, (trp_ref){trp_new_store(eager, 0)}, &(trp_layout){0});
+    if (!array || array == &array->eager->no_memory || !drop_reference(&array->references))
+        return;
+    trp_drop_store(array->eager, own, array->ref.store);
+    if (!own || own->spare_array_count == MAX_SPARES) {
+        trp_free(array->eager->engine->heap, array);
+        return;
+    }
+    array->older = own->spare_arrays;
+    own->spare_arrays = array;
+    own->spare_array_count++;
+}
+
+void trp_drop_spares(trp_stream *stream)
+{
+    const trp_allocator *heap = stream->eager->engine->heap;
+    for (trp_store *store; (store = stream->spare_stores); trp_free(heap, store))
+        stream->spare_stores = store->next;
+    for (trp_array *array; (array = stream->spare_arrays); trp_free(heap, array))
+        stream->spare_arrays = array->older;
+    while (stream->spare_block_count > 0)
+        trp_memory_give(stream->spare_blocks[--stream->spare_block_count]);
+}
+
+trp_array *trp_failed_array(trp_stream *stream, const trp_error *error)
+{
+    trp_array *array = trp_new_array(stream, (trp_ref){trp_new_store(stream, 0)}, &(trp_layout){0});
     if (array)
-        trp_fail_store(eager, array->ref.store, error);
+        trp_fail_store(stream->eager, array->ref.store, error);
     return array;
 }
 
@@ -151,13 +227,6 @@ bool trp_is_row_major(const trp_layout *layout)
         if (layout->dims[axis] != 1 && layout->strides[axis] != strides[axis])
             return false;
     return true;
-}
-
-bool trp_same_layout(const trp_layout *a, const trp_layout *b)
-{
-    size_t size = (size_t)a->rank * sizeof(int64_t);
-    return a->dtype == b->dtype && a->rank == b->rank && memcmp(a->dims, b->dims, size) == 0 &&
-           memcmp(a->strides, b->strides, size) == 0;
 }
 
 trp_array *trp_scoped(trp_stream *stream, trp_array *array)
@@ -177,13 +246,11 @@ trp_scope trp_scope_begin(trp_stream *stream)
 
 void trp_scope_end(trp_stream *stream, trp_scope scope)
 {
-    pthread_mutex_lock(&stream->eager->lock);
     for (; stream->array_count > scope >> 8; stream->array_count--) {
         trp_array *array = stream->newest;
         stream->newest = array->older;
-        trp_drop_array(array);
+        trp_drop_array(stream, array);
     }
-    pthread_mutex_unlock(&stream->eager->lock);
     stream->precision = (trp_dtype)(scope & 0xff);
 }
 
@@ -197,20 +264,13 @@ trp_status trp_scope_set_precision(trp_stream *stream, trp_dtype precision)
 
 trp_array *trp_array_keep(trp_array *array)
 {
-    pthread_mutex_lock(&array->eager->lock);
     array->references++;
-    pthread_mutex_unlock(&array->eager->lock);
     return array;
 }
 
 void trp_array_release(trp_array *array)
 {
-    if (!array)
-        return;
-    trp_eager *eager = array->eager;
-    pthread_mutex_lock(&eager->lock);
-    trp_drop_array(array);
-    pthread_mutex_unlock(&eager->lock);
+    trp_drop_array(NULL, array);
 }
 
 trp_dtype trp_array_dtype(const trp_array *array)

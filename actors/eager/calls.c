@@ -1,10 +1,9 @@
 /* Carrying out a call: as a view, at once, deferred, or on the stream. */
 #include "actors/eager/eager.h"
 #include "actors/model.h"
-#include "tensor/promote.h"
 #include "tensor/tensor.h"
 
-#include <inttypes.h>
+#include <string.h>
 
 /* A call with its form found and its scalars converted. Each store in `inputs` is a reference. */
 typedef struct ready_call {
@@ -12,30 +11,25 @@ typedef struct ready_call {
     trp_ref inputs[TRP_MAX_CALL_OPERANDS];
 } ready_call;
 
-static void drop_inputs(trp_eager *eager, ready_call *ready, size_t count)
+static void drop_inputs(trp_stream *stream, ready_call *ready, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        trp_drop_store(eager, ready->inputs[i].store);
+        trp_drop_store(stream->eager, stream, ready->inputs[i].store);
     trp_drop_cache(ready->form->cache);
 }
 
-static trp_status convert_scalar(trp_eager *eager, const trp_array *scalar, trp_dtype dtype,
-                                 trp_ref *out, trp_error *error)
+/* A constant is only checked: it is in the plan. */
+static trp_status store_scalar(trp_stream *stream, const trp_array *scalar,
+                               const trp_form_input *input, trp_ref *out, trp_error *error)
 {
-    trp_dtype own = scalar->layout.dtype;
-    const char *value = scalar->ref.store->data;
-    if (own == TRP_I64 && trp_dtype_is_integer(dtype) &&
-        !trp_integer_fits(dtype, trp_get_integer(own, value, 0)))
-        return trp_fail(error, TRP_ERR_RANGE, "the scalar %" PRId64 " does not fit in %s",
-                        trp_get_integer(own, value, 0), trp_dtype_name(dtype));
-    if (!out)
-        return TRP_OK;
-    if (!(out->store = trp_new_store(eager, trp_dtype_size(dtype))))
+    int64_t value = 0;
+    trp_status status = trp_convert_scalar(scalar, input->promoted, &value, error);
+    if (status != TRP_OK || input->constant)
+        return status;
+    if (!(out->store = trp_new_store(stream, trp_dtype_size(input->promoted))))
         return trp_fail_nomem(error);
-    if (own == TRP_F64)
-        trp_set_real(dtype, out->store->data, 0, trp_get_real(own, value, 0));
-    else
-        trp_set_integer(dtype, out->store->data, 0, trp_get_integer(own, value, 0));
+    memcpy(out->store->data, &value, sizeof value);
+    trp_set_settled(out->store, true);
     return TRP_OK;
 }
 
@@ -61,11 +55,10 @@ static trp_status get_ready(trp_stream *stream, const trp_eager_call *call, read
             *ref = call->inputs[i]->ref;
             ref->store->references++;
         } else if (call->inputs[i] && call->inputs[i]->kind == TRP_ARRAY_SCALAR) {
-            status = convert_scalar(stream->eager, call->inputs[i], input->promoted,
-                                    input->constant ? NULL : ref, error);
+            status = store_scalar(stream, call->inputs[i], input, ref, error);
         }
         if (status != TRP_OK) {
-            drop_inputs(stream->eager, ready, i);
+            drop_inputs(stream, ready, i);
             return trp_add_context(error, status, "%s", call->op ? call->op : "assign");
         }
     }
@@ -147,7 +140,7 @@ static trp_status run_late(trp_stream *stream, const ready_call *ready, trp_arra
     pthread_mutex_lock(&eager->lock);
     trp_put_frame(job.program, frame);
     for (size_t i = 0; status == TRP_OK && i < form->output_count; i++)
-        outputs[i] = trp_array_of_tensor(eager, results[i]);
+        outputs[i] = trp_array_of_tensor(stream, results[i]);
     return status;
 }
 
@@ -160,24 +153,13 @@ static trp_status run(trp_stream *stream, const ready_call *ready, trp_array **o
     if (form->is_late)
         return run_late(stream, ready, outputs, error);
 
+    if (!trp_make_results(stream, form, form->may_view ? ready->inputs[0] : (trp_ref){0}, outputs))
+        return trp_fail_nomem(error);
     trp_ref results[TRP_MAX_CALL_OPERANDS];
-    for (size_t i = 0; i < form->output_count; i++) {
-        const trp_form_output *output = &form->outputs[i];
-        if (output->view_of < 0) {
-            results[i] = (trp_ref){trp_new_store(stream->eager, output->size)};
-        } else {
-            results[i] = ready->inputs[output->view_of];
-            results[i].offset += output->offset;
-            results[i].store->references++;
-        }
-        if (!(outputs[i] = trp_new_array(stream->eager, results[i], &output->layout))) {
-            while (i-- > 0)
-                trp_drop_array(outputs[i]);
-            return trp_fail_nomem(error);
-        }
-    }
+    for (size_t i = 0; i < form->output_count; i++)
+        results[i] = outputs[i]->ref;
     if (form->is_elementwise && !form->is_tiny)
-        trp_defer(stream, results[0].store, form, ready->inputs);
+        trp_defer(stream, outputs[0]->ref.store, form, ready->inputs);
     else if (!form->only_views)
         submit(stream, form, ready->inputs, results);
     return TRP_OK;
@@ -195,21 +177,23 @@ void trp_apply(trp_stream *stream, const trp_eager_call *call, trp_array **outpu
                           TRP_MAX_CALL_OPERANDS);
     } else if ((status = get_ready(stream, call, &ready, &error)) == TRP_OK) {
         status = run(stream, &ready, outputs, &error);
-        drop_inputs(stream->eager, &ready, call->input_count);
+        drop_inputs(stream, &ready, call->input_count);
     }
     for (size_t i = 0; status != TRP_OK && i < call->output_count; i++)
-        outputs[i] = trp_failed_array(stream->eager, &error);
+        outputs[i] = trp_failed_array(stream, &error);
 }
 
 void trp_array_op_multi(trp_stream *stream, const char *op, size_t input_count,
                         trp_array *const *inputs, size_t output_count, trp_array **outputs)
 {
-    pthread_mutex_lock(&stream->eager->lock);
-    trp_apply(stream, &(trp_eager_call){op, input_count, output_count, inputs, stream->precision},
-              outputs);
+    trp_eager_call call = {op, input_count, output_count, inputs, stream->precision};
+    if (!trp_take_shortcut(stream, &call, outputs)) {
+        pthread_mutex_lock(&stream->eager->lock);
+        trp_apply(stream, &call, outputs);
+        trp_leave_stream(stream);
+    }
     for (size_t i = 0; i < output_count; i++)
         outputs[i] = trp_scoped(stream, outputs[i]);
-    trp_leave_stream(stream);
 }
 
 trp_array *trp_array_op(trp_stream *stream, const char *op, size_t input_count,
@@ -304,9 +288,9 @@ static trp_status assign(trp_stream *stream, trp_array *target, trp_array *value
     if (status == TRP_OK) {
         force_unfit(stream, ready.form, ready.inputs);
         submit(stream, ready.form, ready.inputs, &target->ref);
-        drop_inputs(stream->eager, &ready, 1);
+        drop_inputs(stream, &ready, 1);
     }
-    trp_drop_array(copy);
+    trp_drop_array(stream, copy);
     return status;
 }
 
@@ -318,10 +302,9 @@ trp_array *trp_copy_array(trp_stream *stream, trp_array *array)
     trp_error error;
     if (layout.dtype && !trp_dense_bytes(layout.dtype, (size_t)layout.rank, layout.dims, &size)) {
         trp_fail(&error, TRP_ERR_LIMIT, "the array is too large to copy");
-        return trp_failed_array(stream->eager, &error);
+        return trp_failed_array(stream, &error);
     }
-    trp_array *copy =
-        trp_new_array(stream->eager, (trp_ref){trp_new_store(stream->eager, size)}, &layout);
+    trp_array *copy = trp_new_array(stream, (trp_ref){trp_new_store(stream, size)}, &layout);
     if (copy && assign(stream, copy, array, false, &error) != TRP_OK)
         trp_fail_store(stream->eager, copy->ref.store, &error);
     return copy;
@@ -360,7 +343,7 @@ trp_status trp_array_update(trp_stream *stream, const char *op, trp_array *targe
             trp_dtype_name(target->layout.dtype), trp_dtype_name(result->layout.dtype));
     else
         status = assign(stream, target, result, result->ref.store->references == 1, error);
-    trp_drop_array(result);
+    trp_drop_array(stream, result);
     trp_leave_stream(stream);
     return status;
 }

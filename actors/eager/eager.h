@@ -3,7 +3,10 @@
  * A call is looked up by its operator and its operands' layouts, which gives a form: its results'
  * layouts and a compiled plan. A view needs no more. A tiny call runs at once. An elementwise one
  * is deferred, so that whatever uses it can take it into its own plan. The rest become tasks of the
- * stream actor. One lock for each runtime guards all that is here; tasks run outside it. */
+ * stream actor.
+ *
+ * One lock for each runtime guards all that streams share, and tasks run outside it. Making and
+ * dropping arrays needs none, nor does a tiny call that is repeated: see shortcuts.c. */
 #pragma once
 
 #include "actors/frame.h"
@@ -17,6 +20,12 @@
 #define TRP_MAX_CALL_OPERANDS 64
 #define TRP_MAX_DEFERRED_INPUTS 3
 #define TRP_MAX_DEFERRED_CALLS 32
+#define TRP_MAX_WIRES (TRP_MAX_CALL_OPERANDS + TRP_MAX_DEFERRED_CALLS * TRP_MAX_DEFERRED_INPUTS)
+#define TRP_SHORTCUT_BITS 7
+#define TRP_MAX_SHORTCUT_OPERANDS 8
+#define TRP_SPARE_BLOCKS 8
+/* Handing less work than this to another core costs more than doing it. */
+#define TRP_TINY_BYTES ((size_t)32 << 10)
 
 typedef struct trp_layout {
     trp_dtype dtype;
@@ -32,7 +41,9 @@ typedef struct trp_ref {
 
 /* Elements that arrays share. */
 typedef struct trp_store {
-    size_t references;
+    atomic_size_t references;
+    /* It has its elements and has not failed, and no write is queued. Read without the lock. */
+    atomic_bool is_settled;
     char *data; /* NULL until its first writer starts. */
     size_t size;
     trp_error *failure;
@@ -58,7 +69,7 @@ typedef struct trp_store {
 
 struct trp_array {
     struct trp_eager *eager;
-    size_t references;
+    atomic_size_t references;
     enum {
         TRP_ARRAY_TENSOR,
         TRP_ARRAY_SCALAR,
@@ -69,11 +80,27 @@ struct trp_array {
     trp_layout layout;
 };
 
-/* Its plan's inputs are the leaves, then the results. */
-typedef struct trp_program {
-    trp_plan *plan;
+/* A plan for all sizes of one pattern: see pattern.h. Its inputs are the leaves, then the results.
+ */
+typedef struct trp_recipe {
+    trp_plan *plan; /* NULL if it gives only views. */
     trp_frame *idle;
-    struct trp_program *next;
+    struct trp_recipe *next;  /* In its cache. */
+    struct trp_recipe *older; /* Of the same pattern, under other assumptions. */
+
+    /* If it is of one call: how to work out the results' sizes. */
+    bool is_late;
+    trp_shape_program sizes;
+    int64_t *slots;
+    int32_t *variables; /* Their slots. */
+    struct trp_recipe_output *outputs;
+} trp_recipe;
+
+/* A recipe, and the values of its variables. */
+typedef struct trp_program {
+    trp_recipe *recipe;
+    const int64_t *sizes;
+    size_t size_count;
 } trp_program;
 
 /* When full it is replaced whole, and lives on until the last user of one of its forms is done. */
@@ -81,8 +108,9 @@ typedef struct trp_call_cache {
     size_t references;
     trp_region region;
     trp_weights weights;
-    trp_map forms, fused;
-    trp_program *programs;
+    trp_engine *engine;
+    trp_map forms, prototypes, fused, patterns;
+    trp_recipe *recipes;
     size_t size;
 } trp_call_cache;
 
@@ -95,7 +123,8 @@ typedef struct trp_form_input {
     } kind;
     trp_layout layout;
     int64_t lowest;       /* See trp_reach. */
-    trp_dtype scoped;     /* Its type under the scope's precision, */
+    trp_dtype given;      /* The type that it comes with, */
+    trp_dtype scoped;     /* that under the scope's precision, */
     trp_dtype promoted;   /* and then among its group. */
     const void *constant; /* Of the layout's type. */
 } trp_form_input;
@@ -111,6 +140,9 @@ typedef struct trp_form_output {
 typedef struct trp_form {
     trp_call_cache *cache;
     const trp_device *cpu, *device;
+    const struct trp_form *prototype; /* The first that differed from it in sizes alone. */
+    const char *op;
+    trp_dtype precision;
     const trp_source *source; /* One node; NULL for an assignment. */
     size_t input_count, output_count;
     trp_form_input *inputs;
@@ -133,26 +165,35 @@ typedef struct trp_eager {
     trp_actor starter;
     trp_notice start;
     bool start_is_due;
-    trp_store *spare_stores;
-    trp_array *spare_arrays;
-    size_t spare_store_count, spare_array_count;
     /* What a call gives when there is no memory for an array of its own. */
     trp_array no_memory;
     trp_store no_memory_store;
     trp_error no_memory_error;
 } trp_eager;
 
+typedef struct trp_shortcut {
+    const trp_form *form;
+    trp_frame *frame; /* NULL for a view. */
+} trp_shortcut;
+
 struct trp_stream {
+    /* These are for the stream's own thread. */
     trp_eager *eager;
     const trp_device *cpu, *device;
     trp_array *newest;
     size_t array_count;
     trp_dtype precision;
+    trp_store *spare_stores;
+    trp_array *spare_arrays;
+    trp_memory_block *spare_blocks[TRP_SPARE_BLOCKS];
+    size_t spare_store_count, spare_array_count, spare_block_count;
+    trp_call_cache *cache; /* That of its shortcuts. */
+    trp_shortcut shortcuts[1 << TRP_SHORTCUT_BITS];
 
     trp_actor actor;
     trp_message kick;
     struct trp_task *first, **end;
-    size_t task_count;
+    atomic_size_t task_count;
     bool is_kicked, is_running, is_blocked, is_lingering;
     trp_stream *next_blocked, *next_lingering;
     trp_error failure;
@@ -176,37 +217,73 @@ typedef struct trp_job {
     trp_call_cache *cache;
     trp_program *program;
     size_t read_count, count; /* The others are written. */
-    trp_binding
-        operands[2 * TRP_MAX_CALL_OPERANDS + TRP_MAX_DEFERRED_CALLS * TRP_MAX_DEFERRED_INPUTS];
+    trp_binding operands[TRP_MAX_WIRES + TRP_MAX_CALL_OPERANDS];
 } trp_job;
 
-/* All of these need the lock. */
+static inline bool trp_is_settled(const trp_store *store)
+{
+    return atomic_load_explicit(&store->is_settled, memory_order_acquire);
+}
 
-/* ---- arrays.c ---- */
+static inline void trp_set_settled(trp_store *store, bool is_settled)
+{
+    atomic_store_explicit(&store->is_settled, is_settled, memory_order_release);
+}
+
+static inline bool trp_same_layout(const trp_layout *a, const trp_layout *b)
+{
+    bool same = a->dtype == b->dtype && a->rank == b->rank;
+    for (int axis = 0; same && axis < a->rank; axis++)
+        same = a->dims[axis] == b->dims[axis] && a->strides[axis] == b->strides[axis];
+    return same;
+}
+
+static inline trp_binding trp_bind_input(const trp_form_input *input, trp_ref ref)
+{
+    return (trp_binding){ref.store, (ref.offset + input->lowest) *
+                                        (int64_t)trp_dtype_size(input->layout.dtype)};
+}
+
+/* ---- arrays.c ----
+ *
+ * These need no lock. `own` is the calling thread's stream, whose spares they use, or NULL. */
 
 /* Both have one reference; NULL if memory ran out. The array takes that of `ref`, even then. */
-trp_store *trp_new_store(trp_eager *eager, size_t size);
-trp_array *trp_new_array(trp_eager *eager, trp_ref ref, const trp_layout *layout);
-bool trp_allocate_store(trp_eager *eager, trp_store *store);
-void trp_drop_store(trp_eager *eager, trp_store *store);
-void trp_drop_array(trp_array *array);
-void trp_fail_store(trp_eager *eager, trp_store *store, const trp_error *error);
-trp_array *trp_failed_array(trp_eager *eager, const trp_error *error);
+trp_store *trp_new_store(trp_stream *stream, size_t size);
+trp_array *trp_new_array(trp_stream *stream, trp_ref ref, const trp_layout *layout);
+/* The arrays for a form's outputs, each new or a view of `viewed`. False if memory ran out. */
+bool trp_make_results(trp_stream *stream, const trp_form *form, trp_ref viewed,
+                      trp_array **outputs);
+bool trp_allocate_store(trp_eager *eager, trp_stream *own, trp_store *store);
+void trp_drop_store(trp_eager *eager, trp_stream *own, trp_store *store);
+void trp_drop_array(trp_stream *own, trp_array *array);
+void trp_drop_spares(trp_stream *stream);
+trp_array *trp_failed_array(trp_stream *stream, const trp_error *error);
 /* Gives the reference to the stream's scope. NULL stands for running out of memory. */
 trp_array *trp_scoped(trp_stream *stream, trp_array *array);
 bool trp_is_row_major(const trp_layout *layout);
-bool trp_same_layout(const trp_layout *a, const trp_layout *b);
 
+/* These do, unless the store is still the caller's alone. */
+void trp_fail_store(trp_eager *eager, trp_store *store, const trp_error *error);
 void trp_defer(trp_stream *stream, trp_store *store, const trp_form *form, const trp_ref *inputs);
 void trp_end_deferral(trp_eager *eager, trp_store *store);
 
-/* ---- exchange.c ---- */
+/* ---- exchange.c: with no lock ---- */
 
-/* An array over memory from outside. `release(owner)` is called in time, even on failure. */
-trp_array *trp_external_array(trp_eager *eager, trp_dtype dtype, size_t rank, const int64_t *dims,
-                              const int64_t *strides, void *data, void (*release)(void *),
-                              void *owner);
-trp_array *trp_array_of_tensor(trp_eager *eager, trp_tensor *tensor);
+trp_array *trp_array_of_tensor(trp_stream *stream, trp_tensor *tensor);
+TRP_MUST_USE trp_status trp_convert_scalar(const trp_array *scalar, trp_dtype dtype, void *out,
+                                           trp_error *error);
+
+/* ---- shortcuts.c ---- */
+
+/* With no lock. If true, it has done the call, and each output is a new reference. */
+bool trp_take_shortcut(trp_stream *stream, const trp_eager_call *call, trp_array **outputs);
+
+/* All the rest need the lock. */
+
+/* Makes a shortcut for the call, if it is of a kind that can have one. */
+void trp_note_shortcut(trp_stream *stream, const trp_eager_call *call, const trp_form *form);
+void trp_forget_shortcuts(trp_stream *stream);
 
 /* ---- forms.c ---- */
 
@@ -224,8 +301,8 @@ bool trp_is_elementwise_op(const trp_form *form);
 
 /* ---- programs.c ---- */
 
-/* Compiles a new form by itself, and fills in its outputs. Raises in its cache's region. */
-void trp_compile_form(trp_form *form);
+/* Gives a new form its program, and fills in its outputs. Raises in its cache's region. */
+void trp_plan_form(trp_form *form);
 
 /* The job for a call, with its deferred inputs taken in. Its results are still to be added. */
 TRP_MUST_USE trp_status trp_plan_job(const trp_form *form, const trp_ref *inputs, trp_job *job,
@@ -243,8 +320,13 @@ void trp_leave_stream(trp_stream *stream);
 /* Waits for the stream's tasks, and for the writers of `store` if there is one. It lets go of the
  * lock meanwhile. */
 TRP_MUST_USE trp_status trp_await(trp_stream *stream, trp_store *store, trp_error *error);
-trp_frame *trp_take_frame(trp_eager *eager, trp_program *program, trp_error *error);
-void trp_put_frame(trp_program *program, trp_frame *frame);
+
+/* ---- recipes.c ---- */
+
+/* A frame that is fitted to the program's sizes. */
+trp_frame *trp_take_frame(trp_eager *eager, const trp_program *program, trp_error *error);
+void trp_put_frame(const trp_program *program, trp_frame *frame);
+void trp_destroy_recipes(trp_call_cache *cache);
 
 /* ---- calls.c ---- */
 

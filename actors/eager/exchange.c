@@ -1,8 +1,10 @@
 /* Arrays from and to the world outside: memory, numbers, tensors and DLPack. */
 #include "actors/eager/eager.h"
+#include "tensor/promote.h"
 #include "tensor/tensor.h"
 
 #include <dlpack/dlpack.h>
+#include <inttypes.h>
 #include <string.h>
 
 static trp_status check_layout(trp_layout *layout, trp_dtype dtype, size_t rank,
@@ -27,18 +29,19 @@ static trp_status check_layout(trp_layout *layout, trp_dtype dtype, size_t rank,
     return TRP_OK;
 }
 
-trp_array *trp_external_array(trp_eager *eager, trp_dtype dtype, size_t rank, const int64_t *dims,
-                              const int64_t *strides, void *data, void (*release)(void *),
-                              void *owner)
+/* `release(owner)` is called in time, even on failure. */
+static trp_array *external_array(trp_stream *stream, trp_dtype dtype, size_t rank,
+                                 const int64_t *dims, const int64_t *strides, void *data,
+                                 void (*release)(void *), void *owner)
 {
     trp_layout layout;
     trp_error error;
     trp_status status = check_layout(&layout, dtype, rank, dims, strides, data, &error);
-    trp_store *store = status == TRP_OK ? trp_new_store(eager, 0) : NULL;
+    trp_store *store = status == TRP_OK ? trp_new_store(stream, 0) : NULL;
     if (!store) {
         if (release)
             release(owner);
-        return status == TRP_OK ? NULL : trp_failed_array(eager, &error);
+        return status == TRP_OK ? NULL : trp_failed_array(stream, &error);
     }
     trp_reach reach = trp_reach_of(layout.rank, layout.dims, layout.strides);
     if (data)
@@ -47,30 +50,21 @@ trp_array *trp_external_array(trp_eager *eager, trp_dtype dtype, size_t rank, co
     store->release = release;
     store->owner = owner;
     store->is_external = true;
-    return trp_new_array(eager, (trp_ref){store, -reach.lowest}, &layout);
-}
-
-static trp_array *leave_with(trp_stream *stream, trp_array *array)
-{
-    array = trp_scoped(stream, array);
-    pthread_mutex_unlock(&stream->eager->lock);
-    return array;
+    trp_set_settled(store, true);
+    return trp_new_array(stream, (trp_ref){store, -reach.lowest}, &layout);
 }
 
 static trp_array *refusal(trp_stream *stream, trp_status status, const char *message)
 {
     trp_error error;
     trp_fail(&error, status, "%s", message);
-    pthread_mutex_lock(&stream->eager->lock);
-    return leave_with(stream, trp_failed_array(stream->eager, &error));
+    return trp_scoped(stream, trp_failed_array(stream, &error));
 }
 
 trp_array *trp_array_wrap(trp_stream *stream, trp_dtype dtype, size_t rank, const int64_t *dims,
                           const int64_t *strides, void *data)
 {
-    pthread_mutex_lock(&stream->eager->lock);
-    return leave_with(
-        stream, trp_external_array(stream->eager, dtype, rank, dims, strides, data, NULL, NULL));
+    return trp_scoped(stream, external_array(stream, dtype, rank, dims, strides, data, NULL, NULL));
 }
 
 static void release_tensor(void *tensor)
@@ -80,45 +74,43 @@ static void release_tensor(void *tensor)
 
 static void destroy_read_tensor(trp_tensor *tensor);
 
-trp_array *trp_array_of_tensor(trp_eager *eager, trp_tensor *tensor)
+trp_array *trp_array_of_tensor(trp_stream *stream, trp_tensor *tensor)
 {
     /* One that was read from an array joins its store again, so that their uses stay in order. */
     const trp_array *source = tensor->destroy == destroy_read_tensor ? tensor->owner : NULL;
-    if (source && source->eager == eager) {
+    if (source && source->eager == stream->eager) {
         source->ref.store->references++;
-        trp_array *array = trp_new_array(eager, source->ref, &source->layout);
+        trp_array *array = trp_new_array(stream, source->ref, &source->layout);
         trp_tensor_release(tensor);
         return array;
     }
-    return trp_external_array(eager, tensor->dtype, tensor->rank, tensor->dims, NULL, tensor->data,
-                              release_tensor, tensor);
+    return external_array(stream, tensor->dtype, tensor->rank, tensor->dims, NULL, tensor->data,
+                          release_tensor, tensor);
 }
 
 trp_array *trp_array_from_tensor(trp_stream *stream, trp_tensor *tensor)
 {
     if (!tensor)
         return refusal(stream, TRP_ERR_ARGUMENT, "the tensor is NULL");
-    pthread_mutex_lock(&stream->eager->lock);
-    return leave_with(stream, trp_array_of_tensor(stream->eager, tensor));
+    return trp_scoped(stream, trp_array_of_tensor(stream, tensor));
 }
 
 static trp_array *constant(trp_stream *stream, trp_dtype dtype, int32_t rank, size_t count,
                            const void *elements)
 {
-    trp_eager *eager = stream->eager;
-    pthread_mutex_lock(&eager->lock);
-    trp_store *store = trp_new_store(eager, count * trp_dtype_size(dtype));
+    trp_store *store = trp_new_store(stream, count * trp_dtype_size(dtype));
     trp_layout layout = {dtype, rank, {(int64_t)count}, {1}};
-    trp_array *array = trp_new_array(eager, (trp_ref){store}, &layout);
-    if (array && !trp_allocate_store(eager, store)) {
-        trp_drop_array(array);
+    trp_array *array = trp_new_array(stream, (trp_ref){store}, &layout);
+    if (array && !trp_allocate_store(stream->eager, stream, store)) {
+        trp_drop_array(stream, array);
         array = NULL;
     } else if (array) {
         array->kind = rank ? TRP_ARRAY_LIST : TRP_ARRAY_SCALAR;
         if (count)
             memcpy(store->data, elements, store->size);
+        trp_set_settled(store, true);
     }
-    return leave_with(stream, array);
+    return trp_scoped(stream, array);
 }
 
 trp_array *trp_array_bool(trp_stream *stream, bool value)
@@ -143,6 +135,22 @@ trp_array *trp_array_ints(trp_stream *stream, size_t count, const int64_t *value
     return constant(stream, TRP_I64, 1, count, values);
 }
 
+trp_status trp_convert_scalar(const trp_array *scalar, trp_dtype dtype, void *out, trp_error *error)
+{
+    trp_dtype own = scalar->layout.dtype;
+    const char *value = scalar->ref.store->data;
+    if (own == TRP_F64) {
+        trp_set_real(dtype, out, 0, trp_get_real(own, value, 0));
+        return TRP_OK;
+    }
+    int64_t integer = trp_get_integer(own, value, 0);
+    if (own == TRP_I64 && trp_dtype_is_integer(dtype) && !trp_integer_fits(dtype, integer))
+        return trp_fail(error, TRP_ERR_RANGE, "the scalar %" PRId64 " does not fit in %s", integer,
+                        trp_dtype_name(dtype));
+    trp_set_integer(dtype, out, 0, integer);
+    return TRP_OK;
+}
+
 /* ---- Out ---- */
 
 static char *first_element(const trp_array *array)
@@ -158,8 +166,14 @@ static trp_status finished(trp_stream *stream, trp_array *array, bool must_be_de
     *out = NULL;
     if (!array)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the array is NULL");
+    bool copies =
+        array->kind != TRP_ARRAY_TENSOR || (must_be_dense && !trp_is_row_major(&array->layout));
+    if (!copies && trp_is_settled(array->ref.store)) {
+        *out = trp_array_keep(array);
+        return TRP_OK;
+    }
     pthread_mutex_lock(&stream->eager->lock);
-    if (array->kind != TRP_ARRAY_TENSOR || (must_be_dense && !trp_is_row_major(&array->layout)))
+    if (copies)
         array = trp_copy_array(stream, array);
     else
         array->references++;
@@ -167,7 +181,7 @@ static trp_status finished(trp_stream *stream, trp_array *array, bool must_be_de
     if (status == TRP_OK && (status = trp_array_status(array, error)) == TRP_OK)
         *out = array;
     else
-        trp_drop_array(array);
+        trp_drop_array(stream, array);
     pthread_mutex_unlock(&stream->eager->lock);
     return status;
 }
@@ -248,10 +262,8 @@ trp_array *trp_array_from_dlpack(trp_stream *stream, DLManagedTensor *managed)
                              : "the DLPack tensor's element type is none of troupe's");
     }
     char *data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
-    pthread_mutex_lock(&stream->eager->lock);
-    return leave_with(stream,
-                      trp_external_array(stream->eager, dtype, (size_t)tensor->ndim, tensor->shape,
-                                         tensor->strides, data, release_dlpack, managed));
+    return trp_scoped(stream, external_array(stream, dtype, (size_t)tensor->ndim, tensor->shape,
+                                             tensor->strides, data, release_dlpack, managed));
 }
 
 static void delete_exported(DLManagedTensor *managed)

@@ -21,14 +21,6 @@ void trp_eager_destroy(trp_eager *eager)
         return;
     const trp_allocator *heap = eager->engine->heap;
     trp_drop_cache(eager->cache);
-    for (trp_store *store = eager->spare_stores, *next; store; store = next) {
-        next = store->next;
-        trp_free(heap, store);
-    }
-    for (trp_array *array = eager->spare_arrays, *next; array; array = next) {
-        next = array->older;
-        trp_free(heap, array);
-    }
     pthread_mutex_destroy(&eager->lock);
     trp_free(heap, eager);
 }

@@ -27,28 +27,6 @@ typedef struct trp_task {
     const trp_tensor **inputs;
 } trp_task;
 
-trp_frame *trp_take_frame(trp_eager *eager, trp_program *program, trp_error *error)
-{
-    trp_frame *frame = program->idle;
-    if (frame) {
-        program->idle = frame->next;
-        return frame;
-    }
-    if (trp_frame_create(eager->engine, program->plan, &frame, error) != TRP_OK)
-        return NULL;
-    /* Every size is a constant of the plan, so one fit serves all of its runs. */
-    if (trp_frame_fit(frame, NULL, &(bool){false}, error) == TRP_OK)
-        return frame;
-    trp_frame_destroy(frame);
-    return NULL;
-}
-
-void trp_put_frame(trp_program *program, trp_frame *frame)
-{
-    frame->next = program->idle;
-    program->idle = frame;
-}
-
 static void fail_result(trp_stream *stream, trp_store *store, const trp_error *error)
 {
     trp_fail_store(stream->eager, store, error);
@@ -63,12 +41,12 @@ void trp_fail_job(trp_stream *stream, const trp_job *job, const trp_error *error
 }
 
 /* False, with the error, if the store has failed or gets no memory. */
-static bool find_elements(trp_eager *eager, trp_binding binding, trp_tensor *tensor,
-                          trp_error *error)
+static bool find_elements(trp_eager *eager, trp_stream *own, trp_binding binding,
+                          trp_tensor *tensor, trp_error *error)
 {
     if (binding.store->failure)
         *error = *binding.store->failure;
-    else if (!trp_allocate_store(eager, binding.store))
+    else if (!trp_allocate_store(eager, own, binding.store))
         trp_fail(error, TRP_ERR_NOMEM, "out of memory for an array of %zu bytes",
                  binding.store->size);
     else
@@ -88,12 +66,14 @@ bool trp_try_job_here(trp_stream *stream, const trp_job *job)
     trp_error error;
     bool found = true;
     for (size_t i = 0; found && i < job->count; i++) {
-        found = find_elements(stream->eager, job->operands[i], &tensors[i], &error);
+        found = find_elements(stream->eager, stream, job->operands[i], &tensors[i], &error);
         inputs[i] = &tensors[i];
     }
     trp_frame *frame = found ? trp_take_frame(stream->eager, job->program, &error) : NULL;
     if (!frame || trp_frame_run_here(frame, &(trp_run){inputs, .error = &error}) != TRP_OK)
         trp_fail_job(stream, job, &error);
+    for (size_t i = job->read_count; i < job->count; i++)
+        trp_set_settled(job->operands[i].store, !job->operands[i].store->failure);
     if (frame)
         trp_put_frame(job->program, frame);
     return true;
@@ -112,7 +92,10 @@ static void add_task(trp_stream *stream, trp_task *task)
         trp_store *store = task->operands[i].binding.store;
         store->references++;
         store->uses++;
-        store->writes += i >= task->read_count;
+        if (i >= task->read_count) {
+            store->writes++;
+            trp_set_settled(store, false);
+        }
     }
     *stream->end = task;
     stream->end = &task->next;
@@ -210,7 +193,9 @@ static void retire(trp_stream *stream, trp_status status)
         store->writes_done += i >= task->read_count;
         if (status != TRP_OK && i >= task->read_count)
             fail_result(stream, store, &task->error);
-        trp_drop_store(eager, store);
+        if (i >= task->read_count && store->writes == store->writes_done && !store->failure)
+            trp_set_settled(store, true);
+        trp_drop_store(eager, NULL, store);
     }
     if (task->frame)
         trp_put_frame(task->program, task->frame);
@@ -238,7 +223,7 @@ static void finished(trp_run *run, trp_status status)
 static bool set_up(trp_eager *eager, trp_task *task)
 {
     for (task_operand *each = task->operands; each < task->operands + task->count; each++)
-        if (!find_elements(eager, each->binding, &each->tensor, &task->error))
+        if (!find_elements(eager, NULL, each->binding, &each->tensor, &task->error))
             return false;
     task->run = (trp_run){task->inputs, .error = &task->error, .finished = finished};
     task->frame = trp_take_frame(eager, task->program, &task->error);
@@ -381,6 +366,8 @@ void trp_stream_destroy(trp_stream *stream)
     /* Tasks are left only if the wait itself was refused, and then they still need the stream. */
     pthread_mutex_lock(&stream->eager->lock);
     kick_lingering(stream->eager);
+    trp_forget_shortcuts(stream);
+    trp_drop_spares(stream);
     bool is_idle = !stream->first;
     pthread_mutex_unlock(&stream->eager->lock);
     if (is_idle) {

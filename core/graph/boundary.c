@@ -1,6 +1,5 @@
 /* Where tensors enter a graph, and where they leave it or a loop's body. */
 #include "graph/graph.h"
-#include "tensor/strides.h"
 
 #include <string.h>
 
@@ -124,20 +123,6 @@ void trp_hand_over(trp_value x, const trp_destination *destination)
     trp_node *node = trp_new_node(graph, TRP_NODE_DELIVER);
     trp_add_use(node, x, 0);
     trp_append(graph, node);
-}
-
-trp_value trp_callers_view(trp_graph *graph, size_t input, trp_dtype dtype, int rank,
-                           const int64_t *dims, const int64_t *strides)
-{
-    trp_sym sizes[TRP_MAX_RANK], steps[TRP_MAX_RANK];
-    for (int axis = 0; axis < rank; axis++) {
-        sizes[axis] = TRP_SYM(dims[axis]);
-        steps[axis] = TRP_SYM(strides[axis]);
-    }
-    trp_reach reach = trp_reach_of(rank, dims, strides);
-    trp_value all = trp_new_tensor(graph, TRP_STORAGE_INPUT, dtype, 1, &TRP_SYM(reach.count), NULL);
-    all->storage->input = input;
-    return trp_view(all, rank, sizes, steps, TRP_SYM(-reach.lowest));
 }
 
 void trp_write_to_caller(trp_value x, trp_value view)

@@ -281,10 +281,7 @@ void trp_add_store(trp_node *node, int32_t instruction, trp_value to, uint32_t f
 
 /* One value for each declared input: NULL for one that takes its default. */
 trp_value *trp_declare_inputs(trp_graph *graph, const trp_op_graph *source, const bool *defaulted);
-/* A view of the caller's memory, which starts at the lowest element that the view reaches. */
-trp_value trp_callers_view(trp_graph *graph, size_t input, trp_dtype dtype, int rank,
-                           const int64_t *dims, const int64_t *strides);
-/* Has x written to such a view, with no copy if it can be made there. */
+/* Has x written to a view of an input's memory, with no copy if it can be made there. */
 void trp_write_to_caller(trp_value x, trp_value view);
 
 static inline bool trp_is_written_for_caller(const trp_storage *storage)

@@ -106,6 +106,53 @@ Test(calls, arrays_outlive_the_cache_that_planned_them)
     cr_assert_eq(element(s, trp_array_add(s, pending, x), 5), 15);
 }
 
+Test(calls, new_sizes_compile_nothing)
+{
+    static float data[4000 * 8];
+    for (size_t i = 0; i < sizeof data / sizeof *data; i++)
+        data[i] = (float)(i % 8);
+    size_t calls = 0;
+    for (int64_t rows = 3000; rows < 3100; rows++) {
+        calls = rows == 3001 ? heap.calls : calls;
+        trp_scope scope = trp_scope_begin(s);
+        trp_array *x = trp_array_wrap(s, TRP_F32, 2, (int64_t[]){rows, 8}, NULL, data);
+        trp_array *sums = trp_array_sum(s, trp_array_mul(s, x, x), 0);
+        cr_assert_eq(element(s, sums, 3), 9.0 * (double)rows);
+        trp_scope_end(s, scope);
+    }
+    cr_assert_lt(heap.calls - calls, 100 * 8, "one compilation takes dozens of allocations");
+}
+
+Test(calls, a_shared_plan_still_checks_each_size)
+{
+    for (int64_t count = 300; count >= 297; count--) {
+        trp_array *results[2], *k = trp_array_ints(s, 1, (int64_t[]){298});
+        trp_array_op_multi(s, "TopK", 2, (trp_array *[]){counting(s, TRP_F32, count), k}, 2,
+                           results);
+        if (count < 298)
+            expect_failure(results[1], TRP_ERR_SHAPE, "297");
+        else
+            cr_assert(element(s, results[0], 1) == count - 2 &&
+                      element(s, results[1], 0) == count - 1);
+    }
+}
+
+Test(calls, a_repeated_call_sees_new_values_and_new_errors)
+{
+    trp_array *x = counting(s, TRP_I8, 100);
+    for (int64_t i = 0; i < 130; i++) {
+        trp_array *least = trp_array_min(s, x, trp_array_int(s, i));
+        trp_array *at = trp_array_add(s, counting(s, TRP_I64, 1), trp_array_int(s, i));
+        trp_array *picked = TRP_ARRAY_OP(s, "Gather", x, at);
+        if (i < 100)
+            cr_assert(element(s, picked, 0) == i && element(s, least, 99) == i);
+        else
+            expect_failure(picked, TRP_ERR_RANGE, "Gather");
+        if (i > 127)
+            expect_failure(least, TRP_ERR_RANGE, "does not fit");
+    }
+}
+
 Test(calls, dlpack_goes_out_and_in_with_no_copy)
 {
     float data[] = {0, 1, 2, 3, 4, 5};

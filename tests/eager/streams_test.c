@@ -78,6 +78,36 @@ Test(streams, threads_share_a_pending_array)
         pthread_join(threads[i], NULL);
 }
 
+static void *repeat_tiny_calls(void *shared)
+{
+    trp_stream *stream;
+    cr_assert_eq(trp_stream_create(runtime, NULL, &stream, NULL), TRP_OK);
+    for (int i = 0; i < 2000; i++) {
+        trp_scope scope = trp_scope_begin(stream);
+        trp_array *head = trp_array_slice(stream, shared, 0, 0, 100 + i % 3, 1);
+        trp_array *sum = trp_array_add(stream, head, trp_array_int(stream, i));
+        if (element(stream, sum, 99) != 2 * 99 + i)
+            cr_assert_fail("round %d", i);
+        trp_scope_end(stream, scope);
+    }
+    trp_array_release(shared);
+    trp_stream_destroy(stream);
+    return NULL;
+}
+
+Test(streams, threads_repeat_tiny_calls_on_an_array_that_the_last_one_frees)
+{
+    trp_scope scope = trp_scope_begin(s);
+    trp_array *x = counting(s, TRP_I64, LARGE), *doubled = trp_array_add(s, x, x);
+    pthread_t threads[4];
+    for (size_t i = 0; i < 4; i++)
+        cr_assert_eq(pthread_create(&threads[i], NULL, repeat_tiny_calls, trp_array_keep(doubled)),
+                     0);
+    trp_scope_end(s, scope);
+    for (size_t i = 0; i < 4; i++)
+        pthread_join(threads[i], NULL);
+}
+
 Test(streams, a_caller_cannot_run_far_ahead)
 {
     trp_array *x = counting(s, TRP_I64, LARGE);

@@ -37,7 +37,7 @@ class Program:
     def __init__(self, lib, streams, seed):
         self.lib, self.streams, self.random = lib, streams, random.Random(seed)
         # Small ones run at once; large ones are deferred and fused.
-        self.size = self.random.choice([4, 6, 130, 200])
+        self.size = self.random.choice([4, 6, 130, 200]) + self.random.randrange(3)
         self.memory, self.pairs = [], []
         numbers = np.random.default_rng(seed)
         for dtype in ("i4", "i4", self.random.choice(["i4", "i8", "i2"])):
@@ -135,3 +135,67 @@ def test_a_random_program_matches_numpy(lib, runtime, seed):
     finally:
         for stream in streams:
             lib.trp_stream_destroy(stream)
+
+
+def softmax(a, axis):
+    powers = np.exp(a - a.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+ON_TWO_MATRICES = {
+    "MatMul": lambda a, b: a @ b,
+    "Gemm transA=1 transB=1": lambda a, b: a.T @ b.T,
+    "Einsum equation=ij,kl->jl": lambda a, b: np.outer(a.sum(0), b.sum(0)),
+    "Concat axis=0": lambda a, b: np.concatenate((a, b)),
+    "Concat axis=1": lambda a, b: np.concatenate((a, b), 1),
+    "Div": np.divide,
+}
+ON_ONE_MATRIX = {
+    "Softmax axis=0": lambda a: softmax(a, 0),
+    "Softmax axis=1": lambda a: softmax(a, 1),
+    "ArgMax axis=0 keepdims=0": lambda a: a.argmax(0),
+    "ReduceMean": lambda a: a.mean(keepdims=True),
+    "Trilu": np.triu,
+    "Shape": lambda a: np.array(a.shape),
+    "Flatten axis=0": lambda a: a.reshape(1, -1),
+    "NonZero": lambda a: np.array(a.nonzero()),
+}
+
+
+@pytest.mark.parametrize("name", [*ON_TWO_MATRICES, *ON_ONE_MATRIX])
+def test_plans_shared_between_sizes_and_strides_match_numpy(lib, runtime, name):
+    """Few sizes and layouts, so that most calls find a plan that other sizes compiled."""
+    stream = create(lib.trp_stream_create, runtime.handle, None)
+    choices = random.Random(name)
+    memory = np.random.default_rng(0).uniform(1, 2, (48, 50)).astype("f4")
+
+    def matrix(rows, columns):
+        dense = memory.ravel()[: rows * columns].reshape(rows, columns)
+        window = choices.choice([memory, memory.T, memory[::-2, ::2]])[:rows, :columns]
+        return choices.choice([dense, window, dense[:, ::-1]])
+
+    def wrap(a):
+        strides = (c_int64 * 2)(*(stride // a.itemsize for stride in a.strides))
+        dims = (c_int64 * 2)(*a.shape)
+        return lib.trp_array_wrap(stream, DTYPE_NUMBERS[a.dtype], 2, dims, strides, a.ctypes.data)
+
+    try:
+        for _ in range(300):
+            m, n, k = (choices.choice([1, 2, 3, 5, 6, 17]) for _ in range(3))
+            inputs = [matrix(m, n)]
+            if name in ON_TWO_MATRICES:
+                inputs.append(matrix(*choices.choice([(m, n), (n, k), (k, m), (k, n), (m, k)])))
+            arrays = (c_void_p * len(inputs))(*map(wrap, inputs))
+            result = lib.trp_array_op(stream, name.encode(), len(inputs), arrays)
+            try:
+                expected = (ON_TWO_MATRICES | ON_ONE_MATRIX)[name](*inputs)
+            except ValueError:
+                assert lib.trp_array_dtype(c_void_p(result)) == 0
+                continue
+            tensor = create(lib.trp_array_read, stream, result)
+            got = copy_to_array(tensor)
+            lib.trp_tensor_release(tensor)
+            assert got.shape == expected.shape
+            np.testing.assert_allclose(got, expected, rtol=1e-5)
+    finally:
+        lib.trp_stream_destroy(stream)

@@ -11,7 +11,8 @@
  *            once, where you read.
  * Ownership: each array belongs to the stream's current scope, unless you keep it.
  * Threads:   one at a time for each stream. Arrays may be used on any stream of their runtime;
- *            work on shared elements happens in the order of the calls. */
+ *            work on shared elements happens in the order of the calls. So a call that writes them
+ *            must not overlap another thread's call that uses them. */
 #ifndef TROUPE_EAGER_H
 #define TROUPE_EAGER_H
 
