@@ -143,6 +143,9 @@ TRP_INLINE vf vf_select(vi mask, vf yes, vf no)
 {
 #if defined __AVX2__ && !defined __AVX512F__
     return _mm256_blendv_ps(no, yes, (vf)mask);
+#elif defined __AVX512F__
+    /* GCC sees a blend in the sum, but often not in the same with `|`. */
+    return (vf)((mask & (vi)yes) + (~mask & (vi)no));
 #else
     return (vf)((mask & (vi)yes) | (~mask & (vi)no));
 #endif

@@ -1,8 +1,8 @@
-/* An area with its operands in guarded memory, and a scalar reference that shares no code with the
- * plugin. */
+/* An area with its operands in guarded memory. */
 #pragma once
 
 #include "host.h"
+#include "tensor/dtype.h"
 
 /* Floats are in `real`, and all else in `integer`. */
 typedef union case_value {
@@ -22,8 +22,11 @@ typedef struct area_case {
     void *data[TRP_MAX_OPERANDS];
 } area_case;
 
-bool case_is_float(trp_dtype dtype);
-int case_dtype_size(trp_dtype dtype);
+static inline int case_dtype_size(trp_dtype dtype)
+{
+    return (int)trp_dtype_size(dtype);
+}
+
 /* Rounds or wraps a value to a type. */
 case_value case_fit(trp_dtype dtype, case_value value);
 case_value case_read(trp_dtype dtype, const void *element);
@@ -39,6 +42,6 @@ int case_store(area_case *c, int operand, int value);
 
 /* With `hide_sizes`, prepare knows no size and no stride but 0. */
 void case_run(area_case *c, test_host *host, bool hide_sizes);
-/* Writes the outputs as the specification says. */
+/* Writes the outputs as the reference of `troupe plugin-check` does. */
 void case_run_reference(area_case *c);
 void case_free(area_case *c);

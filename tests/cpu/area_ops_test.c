@@ -62,7 +62,7 @@ static void expect_reference(area_case *c, double ulps, bool signed_zeros)
             case_value got = case_read(dtype, c->memory[out] + at),
                        want = case_read(dtype, wanted + at);
             bool right = got.integer == want.integer;
-            if (!right && case_is_float(dtype))
+            if (!right && trp_dtype_is_float(dtype))
                 right = error_of(dtype, got.real, want.real) <= ulps &&
                         !(signed_zeros && got.real == 0 && want.real == 0);
             if (!right)
@@ -77,8 +77,8 @@ static void expect_reference(area_case *c, double ulps, bool signed_zeros)
 
 static case_value awkward(trp_dtype dtype, int index)
 {
-    return case_fit(dtype, case_is_float(dtype) ? (case_value){.real = reals[index]}
-                                                : (case_value){.integer = integers[index]});
+    return case_fit(dtype, trp_dtype_is_float(dtype) ? (case_value){.real = reals[index]}
+                                                     : (case_value){.integer = integers[index]});
 }
 
 /* Loads all the awkward values along one axis of a square. */
@@ -96,8 +96,8 @@ static bool applies(trp_scalar_op op, trp_dtype dtype)
     if (trp_scalar_op_reduces(op))
         return false;
     if (op == TRP_OP_NOT || (op >= TRP_OP_AND && op <= TRP_OP_XOR) || shifts)
-        return !case_is_float(dtype) && !(shifts && dtype == TRP_BOOL);
-    return case_is_float(dtype) || op < TRP_OP_FLOOR || op > TRP_OP_ATANH;
+        return !trp_dtype_is_float(dtype) && !(shifts && dtype == TRP_BOOL);
+    return trp_dtype_is_float(dtype) || op < TRP_OP_FLOOR || op > TRP_OP_ATANH;
 }
 
 /* `constant` picks the second argument, or is -1 for all of them from memory. */
@@ -137,7 +137,8 @@ Test(cpu_ops, every_cast)
             area_case c = {.rank = 2, .dims = {1, VALUES}};
             int value = load_awkward(&c, dtypes[from], 1);
             /* The result is unspecified for floats that do not fit. */
-            if (case_is_float(dtypes[from]) && !case_is_float(dtypes[to]) && dtypes[to] != TRP_BOOL)
+            if (trp_dtype_is_float(dtypes[from]) && !trp_dtype_is_float(dtypes[to]) &&
+                dtypes[to] != TRP_BOOL)
                 for (int i = 0; i < VALUES; i++)
                     if (!(fabs(reals[i]) < 1000))
                         memset(c.memory[0] + i * case_dtype_size(dtypes[from]), 0,
@@ -193,6 +194,16 @@ Test(cpu_ops, a_nan_in_any_lane_survives_max_and_min)
     }
 }
 
+static void store_position(area_case *c, int matches, bool first)
+{
+    int position = case_emit(c, (trp_instruction){TRP_OP_INDEX, TRP_I64, .index = 1});
+    int none = case_emit(
+        c, (trp_instruction){TRP_OP_CONSTANT, TRP_I64, .integer = first ? INT64_MAX : -1});
+    int chosen = case_emit(c, (trp_instruction){TRP_OP_SELECT, TRP_I64, {matches, position, none}});
+    int found = case_op(c, first ? TRP_OP_REDUCE_MIN : TRP_OP_REDUCE_MAX, TRP_I64, chosen, 0);
+    case_store(c, case_operand(c, TRP_I64, NULL, TRP_OPERAND_PER_ROW), found);
+}
+
 /* Row i matches at two places if i is even, and at none if it is odd. */
 Test(cpu_ops, the_first_and_last_matching_positions_are_found)
 {
@@ -205,14 +216,7 @@ Test(cpu_ops, the_first_and_last_matching_positions_are_found)
         memset(c.memory[x], 0, c.sizes[x]);
         for (int64_t i = 0; length > 0 && i < 2 * rows; i += 2)
             c.memory[x][i % rows * c.strides[x][0] + i * 251 % length * c.strides[x][1]] = 1;
-        int matches = case_load(&c, x);
-        int position = case_emit(&c, (trp_instruction){TRP_OP_INDEX, TRP_I64, .index = 1});
-        int none = case_emit(
-            &c, (trp_instruction){TRP_OP_CONSTANT, TRP_I64, .integer = first ? INT64_MAX : -1});
-        int chosen =
-            case_emit(&c, (trp_instruction){TRP_OP_SELECT, TRP_I64, {matches, position, none}});
-        int found = case_op(&c, first ? TRP_OP_REDUCE_MIN : TRP_OP_REDUCE_MAX, TRP_I64, chosen, 0);
-        case_store(&c, case_operand(&c, TRP_I64, NULL, TRP_OPERAND_PER_ROW), found);
+        store_position(&c, case_load(&c, x), first);
         expect_reference(&c, 0, false);
     }
 }
@@ -267,6 +271,128 @@ Test(cpu_ops, functions_keep_their_stated_errors)
     expect_error_within(TRP_OP_ROUND, nearbyint, 0);
     expect_error_within(TRP_OP_FLOOR, floor, 0);
     expect_error_within(TRP_OP_CEIL, ceil, 0);
+}
+
+static long double long_sigmoid(long double x)
+{
+    return 1 / (1 + expl(-x));
+}
+
+/* Arguments of every size up to `most`, the logarithm's without a sign. */
+static void expect_f64_error_within(trp_scalar_op op, long double (*exact)(long double),
+                                    double most, double ulps)
+{
+    area_case c = {.rank = 1, .dims = {20000}};
+    int x = case_load(&c, case_operand(&c, TRP_F64, NULL, 0));
+    case_store(&c, case_operand(&c, TRP_F64, NULL, 0), case_op(&c, op, TRP_F64, x, 0));
+    double *in = c.data[0], *out = c.data[1];
+    uint64_t seed = 1;
+    for (int i = 0; i < c.dims[0]; i++) {
+        const double size = exp2(test_uniform(&seed, i % 4 ? -3 : -1074, i % 2 ? 3 : log2(most)));
+        in[i] = op != TRP_OP_LOG && i % 3 == 0 ? -size : size;
+    }
+    for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
+        case_run(&c, &hosts[isa], false);
+        for (int i = 0; i < c.dims[0]; i++) {
+            const long double want = exact(in[i]);
+            const long double unit = ldexpl(1, TRP_MAX(ilogbl(want), -1022) - 52);
+            if (out[i] != (double)want && !(fabsl(out[i] - want) <= ulps * unit))
+                cr_assert_fail("isa %d, op %d of %a: %a, not %La", isa, op, in[i], out[i], want);
+        }
+    }
+    case_free(&c);
+}
+
+Test(cpu_ops, f64_functions_keep_their_stated_errors)
+{
+    expect_f64_error_within(TRP_OP_EXP, expl, 800, 1.5);
+    expect_f64_error_within(TRP_OP_LOG, logl, 1e308, 1.5);
+    expect_f64_error_within(TRP_OP_SIGMOID, long_sigmoid, 800, 3);
+    expect_f64_error_within(TRP_OP_TANH, tanhl, 800, 3);
+}
+
+/* The results range from denormals to infinity. */
+Test(cpu_ops, powers_keep_their_stated_error)
+{
+    area_case c = {.rank = 1, .dims = {50000}};
+    int base = case_load(&c, case_operand(&c, TRP_F32, NULL, 0));
+    int exponent = case_load(&c, case_operand(&c, TRP_F32, NULL, 0));
+    case_store(&c, case_operand(&c, TRP_F32, NULL, 0),
+               case_op(&c, TRP_OP_POW, TRP_F32, base, exponent));
+    uint64_t seed = 1;
+    for (int i = 0; i < c.dims[0]; i++) {
+        const double log = test_uniform(&seed, -1, 1) * (i % 2 ? 149 : 0.6);
+        ((float *)c.data[0])[i] = (float)exp2(log);
+        ((float *)c.data[1])[i] = (float)(test_uniform(&seed, -155, 130) / log);
+    }
+    expect_reference(&c, 1, true);
+}
+
+/* Each row has its extreme twice, and every third has two NaN as well. */
+Test(cpu_ops, the_position_of_an_extreme_is_found)
+{
+    static const int64_t lengths[] = {1, 5, 150, 9000};
+    for (size_t variant = 0; variant < 8 * TRP_COUNTOF(lengths); variant++) {
+        const int64_t rows = variant & 4 ? 21 : 3, length = lengths[variant / 8];
+        const bool first = variant & 1;
+        area_case c = {.rank = 2, .row_rank = 1, .dims = {rows, length}};
+        int x = case_operand(&c, TRP_F32, variant & 2 ? (int64_t[]){1, rows} : NULL, 0);
+        for (int64_t i = 0; i < 4 * rows; i++)
+            if (i < 2 * rows || i % rows % 3 == 0)
+                ((float *)
+                     c.data[x])[i % rows * c.strides[x][0] + i * 251 % length * c.strides[x][1]] =
+                    i < 2 * rows ? 1 : NAN;
+        x = case_load(&c, x);
+        int equal =
+            case_op(&c, TRP_OP_EQUAL, TRP_BOOL, x, case_op(&c, TRP_OP_REDUCE_MAX, TRP_F32, x, 0));
+        int nan = case_op(&c, TRP_OP_NOT, TRP_BOOL, case_op(&c, TRP_OP_EQUAL, TRP_BOOL, x, x), 0);
+        store_position(&c, case_op(&c, TRP_OP_OR, TRP_BOOL, equal, nan), first);
+        expect_reference(&c, 0, false);
+    }
+}
+
+Test(cpu_ops, quantising_rounds_clamps_and_makes_nan_zero)
+{
+    for (int variant = 0; variant < 2; variant++) {
+        const trp_dtype dtype = variant ? TRP_I8 : TRP_U8;
+        static const trp_scalar_op ops[] = {TRP_OP_DIV, TRP_OP_ROUND, TRP_OP_ADD, TRP_OP_MAX,
+                                            TRP_OP_MIN};
+        const double constants[] = {0.2F, 0, 3, variant ? -128 : 0, variant ? 127 : 255};
+        area_case c = {.rank = 2, .dims = {20, VALUES}};
+        int x = load_awkward(&c, TRP_F32, 1);
+        for (size_t i = 0; i < TRP_COUNTOF(ops); i++)
+            x = case_op(
+                &c, ops[i], TRP_F32, x,
+                case_emit(&c, (trp_instruction){TRP_OP_CONSTANT, TRP_F32, .real = constants[i]}));
+        case_store(&c, case_operand(&c, dtype, NULL, 0), case_op(&c, TRP_OP_CAST, dtype, x, 0));
+        for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
+            case_run(&c, &hosts[isa], false);
+            for (int i = 0; i < 20 * VALUES; i++) {
+                const float steps = nearbyintf((float)reals[i % VALUES] / 0.2F) + 3;
+                const double want =
+                    isnan(steps) ? 0 : fmin(fmax(steps, constants[3]), constants[4]);
+                cr_assert_eq(case_read(dtype, c.memory[1] + i).integer, (int64_t)want, "isa %d, %d",
+                             isa, i);
+            }
+        }
+        case_free(&c);
+    }
+}
+
+Test(cpu_ops, transposing_halves_keeps_every_bit)
+{
+    area_case c = {.rank = 2, .dims = {256, 256}};
+    int x = case_load(&c, case_operand(&c, TRP_F16, (int64_t[]){1, 256}, 0));
+    case_store(&c, case_operand(&c, TRP_F16, NULL, 0), x);
+    for (int i = 0; i <= UINT16_MAX; i++)
+        ((uint16_t *)c.data[0])[i % 256 * 256 + i / 256] = (uint16_t)i;
+    for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
+        case_run(&c, &hosts[isa], false);
+        for (int i = 0; i <= UINT16_MAX; i++)
+            if (((uint16_t *)c.data[1])[i] != i)
+                cr_assert_fail("isa %d changed %x", isa, i);
+    }
+    case_free(&c);
 }
 
 /* GELU multiplies what is left of 1 + erf(x) by x. */

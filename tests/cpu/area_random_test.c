@@ -33,8 +33,8 @@ static trp_dtype any_dtype(generator *g)
 static case_value small_value(generator *g, trp_dtype dtype)
 {
     int value = below(g, 9) - 4;
-    return case_is_float(dtype) ? (case_value){.real = value}
-                                : case_fit(dtype, (case_value){.integer = value});
+    return trp_dtype_is_float(dtype) ? (case_value){.real = value}
+                                     : case_fit(dtype, (case_value){.integer = value});
 }
 
 static void choose_shape(generator *g, int64_t most)
@@ -86,7 +86,7 @@ static void add_source(generator *g)
     area_case *c = &g->c;
     trp_dtype dtype = any_dtype(g);
     int choice = below(g, 8), at = c->length;
-    g->bounds[at] = case_is_float(dtype) ? 4 : INFINITY;
+    g->bounds[at] = trp_dtype_is_float(dtype) ? 4 : INFINITY;
     if (choice == 0 && c->rank > 0 && g->mixed) {
         int axis = below(g, c->rank);
         case_emit(c, (trp_instruction){TRP_OP_INDEX, TRP_I64, .index = axis});
@@ -122,7 +122,7 @@ static double bound_of(const generator *g, const trp_instruction *op)
     switch (op->op) {
     case TRP_OP_CAST: {
         trp_dtype from = g->c.code[op->args[0]].dtype;
-        return case_is_float(from) ? a : fmin(a, ldexp(1, 8 * case_dtype_size(from)));
+        return trp_dtype_is_float(from) ? a : fmin(a, ldexp(1, 8 * case_dtype_size(from)));
     }
     case TRP_OP_ADD:
     case TRP_OP_SUB:
@@ -165,8 +165,10 @@ static void add_op(generator *g)
     else if (op.op >= TRP_OP_EQUAL && op.op <= TRP_OP_LESS_EQUAL)
         op.dtype = TRP_BOOL;
 
-    double bound = op.dtype == TRP_BOOL ? 1 : case_is_float(op.dtype) ? bound_of(g, &op) : INFINITY;
-    if (case_is_float(op.dtype) && !(bound <= (case_dtype_size(op.dtype) == 2 ? 256 : 1e7)))
+    double bound = op.dtype == TRP_BOOL           ? 1
+                   : trp_dtype_is_float(op.dtype) ? bound_of(g, &op)
+                                                  : INFINITY;
+    if (trp_dtype_is_float(op.dtype) && !(bound <= (case_dtype_size(op.dtype) == 2 ? 256 : 1e7)))
         return;
     g->bounds[c->length] = bound;
     g->per_row[c->length] = trp_scalar_op_reduces(op.op) ||
@@ -205,7 +207,7 @@ static void expect_same(const area_case *got, const area_case *want, uint64_t se
         for (size_t at = 0; at < got->sizes[i]; at += case_dtype_size(dtype)) {
             case_value a = case_read(dtype, got->memory[i] + at);
             case_value b = case_read(dtype, want->memory[i] + at);
-            if (case_is_float(dtype) ? a.real != b.real : a.integer != b.integer)
+            if (trp_dtype_is_float(dtype) ? a.real != b.real : a.integer != b.integer)
                 cr_assert_fail("seed %lu, isa %d: operand %d differs at byte %zu", seed, isa, i,
                                at);
         }

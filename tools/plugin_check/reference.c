@@ -63,6 +63,12 @@ static uint64_t quotient(bool is_signed, uint64_t a, uint64_t b)
     return !is_signed ? a / b : b == UINT64_MAX ? -a : (uint64_t)((int64_t)a / (int64_t)b);
 }
 
+static uint64_t power(uint64_t base, uint64_t exponent)
+{
+    uint64_t root = exponent ? power(base, exponent / 2) : 1;
+    return root * root * (exponent % 2 ? base : 1);
+}
+
 static uint64_t integer_op(trp_scalar_op op, trp_dtype dtype, scalar first, scalar second)
 {
     uint64_t a = (uint64_t)first.integer, b = (uint64_t)second.integer;
@@ -76,13 +82,15 @@ static uint64_t integer_op(trp_scalar_op op, trp_dtype dtype, scalar first, scal
     case TRP_OP_MUL: return a * b;
     case TRP_OP_DIV: return quotient(is_signed, a, b);
     case TRP_OP_REM: return b ? a - quotient(is_signed, a, b) * b : 0;
+    case TRP_OP_POW:
+        return is_signed && second.integer < 0 && a != 1 && a != UINT64_MAX ? 0 : power(a, b);
     case TRP_OP_MAX: return is_less(dtype, first, second) ? b : a;
     case TRP_OP_MIN: return is_less(dtype, first, second) ? a : b;
     case TRP_OP_AND: return a & b;
     case TRP_OP_OR: return a | b;
     case TRP_OP_XOR: return a ^ b;
     case TRP_OP_SHIFT_LEFT: return b < 64 ? a << b : 0;
-    default: return b < 64 ? a >> b : 0;
+    default: return is_signed ? (uint64_t)(first.integer >> TRP_MIN(b, 63)) : b < 64 ? a >> b : 0;
     }
 }
 
@@ -121,16 +129,28 @@ typedef struct machine {
     const sample *made;
     int64_t at[TRP_MAX_RANK];
     scalar result;
-    scalar values[MAX_SAMPLE_CODE];
+    scalar values[TRP_MAX_INSTRUCTIONS];
 } machine;
+
+/* An empty row still has its own values, which may be all that exists. */
+static bool has_elements(const trp_operand *view)
+{
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->dims[axis] == 0 && view->strides[axis] != 0)
+            return false;
+    return true;
+}
 
 static scalar evaluate(const machine *state, int position)
 {
-    const trp_instruction *code = state->made->code, *own = &code[position];
+    const trp_instruction *code = state->made->launch.area.code, *own = &code[position];
     scalar a = state->values[own->args[0]], b = state->values[own->args[1]];
     trp_dtype given = code[own->args[0]].dtype;
     switch (own->op) {
-    case TRP_OP_LOAD: return load(state->made, own->index, state->at);
+    case TRP_OP_LOAD:
+        return has_elements(&state->made->operands[own->index])
+                   ? load(state->made, own->index, state->at)
+                   : (scalar){0};
     case TRP_OP_CONSTANT:
         return trp_dtype_is_float(own->dtype) ? (scalar){own->real}
                                               : (scalar){.integer = own->integer};
@@ -157,11 +177,12 @@ static void evaluate_up_to(machine *state, int end)
 static void do_stores(machine *state, uint32_t per_row)
 {
     const sample *made = state->made;
+    const trp_instruction *code = made->launch.area.code;
     evaluate_up_to(state, made->launch.area.length);
     for (int i = 0; i < made->launch.area.length; i++)
-        if (made->code[i].op == TRP_OP_STORE &&
-            (made->operands[made->code[i].index].flags & TRP_OPERAND_PER_ROW) == per_row)
-            store(made, made->code[i].index, state->at, state->values[i]);
+        if (code[i].op == TRP_OP_STORE &&
+            (made->operands[code[i].index].flags & TRP_OPERAND_PER_ROW) == per_row)
+            store(made, code[i].index, state->at, state->values[i]);
 }
 
 static void run_row(machine *state)

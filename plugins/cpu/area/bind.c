@@ -9,8 +9,8 @@
 /* Rows of a tile that is transposed: enough to use whole cache lines. */
 #define TRANSPOSED_ROWS 32
 /* The least work worth another worker's coming, and what a block costs for each stream. */
-#define TASK_CYCLES 6000
-#define STREAM_CYCLES 10
+#define TASK_CYCLES 3500
+#define STREAM_CYCLES 12
 /* The fewest additions in a row into one lane before a sum starts a new chunk. */
 #define CHUNK_ADDITIONS 64
 /* From these sizes on, inputs come from memory, and outputs would be evicted before their next use.
@@ -145,7 +145,9 @@ static void choose_tile(binder *b, bool bounded)
     if (b->out->packed) {
         rows = round_down(TILE_ELEMENTS / columns, b->block);
     } else if (trp_axis_transposes(&b->pool, b->across, b->down) && columns > b->block) {
-        rows = TRP_MIN(rows, TRANSPOSED_ROWS);
+        /* Whole rows are written in order, which is worth a lower tile. */
+        const bool whole = columns * (TRANSPOSED_ROWS / 2) <= TILE_ELEMENTS;
+        rows = TRP_MIN(rows, whole ? TRANSPOSED_ROWS / 2 : TRANSPOSED_ROWS);
         columns = round_down(TILE_ELEMENTS / rows, b->block);
     } else if (bounded || stages_along(b, b->down)) {
         columns = TRP_MIN(columns, TILE_ELEMENTS);
@@ -165,8 +167,11 @@ static void choose_tile(binder *b, bool bounded)
 static int64_t count_tasks(const binder *b, int64_t elements)
 {
     int64_t cost = b->program->cost;
-    for (int i = 0; i < b->program->stream_count; i++)
-        cost += b->across->strides[i] == 0 ? 0 : STREAM_CYCLES * (1 + needs_staging(b, i));
+    for (int i = 0; i < b->program->stream_count; i++) {
+        const int64_t across = b->across->strides[i];
+        const bool dense = across == b->program->streams[i].size;
+        cost += STREAM_CYCLES * (across == 0 ? 0 : !dense ? 4 : 1 + needs_staging(b, i));
+    }
     const int64_t tasks = elements / TRP_MAX(TASK_CYCLES * b->block / (cost + 1), b->block);
     if (b->workers == 1 || tasks <= b->workers)
         return TRP_MAX(TRP_MIN(tasks, b->workers), 1);
@@ -317,7 +322,8 @@ static void choose_group(binder *b, int64_t shares)
     const int64_t share = trp_cpu_ceil_div(width, TRP_MIN(shares, b->workers));
     columns = TRP_MIN(columns, trp_cpu_round_up(share, narrowest));
     const int64_t pitch = trp_cpu_round_up(TRP_MIN(columns, width), b->lanes);
-    set_tile(b, bounded ? round_down(TILE_ELEMENTS / pitch, TRP_BLOCK_VECTORS) : length, columns);
+    const int64_t rows = TILE_ELEMENTS / pitch;
+    set_tile(b, bounded && rows < height ? round_down(rows, TRP_BLOCK_VECTORS) : height, columns);
 }
 
 static void reserve_for_rows(binder *b)

@@ -1,8 +1,10 @@
 /* The operations that work from memory to memory: plain loops, which the compiler vectorises. */
 #include "area/frame.h"
 #include "area/math.h"
+#include "area/wide.h"
 #include "half.h"
 
+#include <float.h>
 #include <math.h>
 
 typedef float f32 __attribute__((may_alias));
@@ -55,11 +57,9 @@ static uint64_t signed_power(int64_t base, int64_t exponent)
     return exponent < 0 && base != 1 && base != -1 ? 0 : power(base, exponent);
 }
 
-#define ORDER_OPS(X, kind, type)                 \
-    X(kind, LESS, i32, TWO(type), a < b)         \
-    X(kind, LESS_EQUAL, i32, TWO(type), a <= b)  \
-    X(kind, MAX, type, TWO(type), a > b ? a : b) \
-    X(kind, MIN, type, TWO(type), a < b ? a : b)
+#define ORDER_OPS(X, kind, type)         \
+    X(kind, LESS, i32, TWO(type), a < b) \
+    X(kind, LESS_EQUAL, i32, TWO(type), a <= b)
 
 /* Whatever may overflow is done in the unsigned type. */
 #define SIGNED_OPS(X, kind, type, wrapping)                                               \
@@ -77,7 +77,6 @@ static uint64_t signed_power(int64_t base, int64_t exponent)
     ORDER_OPS(X, I64, i64)                      \
     X(I64, ADD, u64, TWO(u64), a + b)           \
     X(I64, SUB, u64, TWO(u64), a - b)           \
-    X(I64, MUL, u64, TWO(u64), (a * b))         \
     X(I64, AND, u64, TWO(u64), (a & b))         \
     X(I64, OR, u64, TWO(u64), a | b)            \
     X(I64, XOR, u64, TWO(u64), a ^ b)           \
@@ -102,7 +101,6 @@ static double sigmoid(double x)
 
 #define FLOAT_OPS(X, kind, type, suffix)              \
     X(kind, REM, type, TWO(type), fmod##suffix(a, b)) \
-    X(kind, POW, type, TWO(type), pow##suffix(a, b))  \
     X(kind, TAN, type, ONE(type), tan##suffix(a))     \
     X(kind, ASIN, type, ONE(type), asin##suffix(a))   \
     X(kind, ACOS, type, ONE(type), acos##suffix(a))   \
@@ -116,17 +114,14 @@ static double sigmoid(double x)
 #define REAL_OPS(X)                                     \
     FLOAT_OPS(X, F32, f32, f)                           \
     FLOAT_OPS(X, F64, f64, )                            \
+    X(F64, POW, f64, TWO(f64), pow(a, b))               \
     X(F64, NEG, f64, ONE(f64), -a)                      \
     X(F64, ABS, f64, ONE(f64), fabs(a))                 \
     X(F64, FLOOR, f64, ONE(f64), floor(a))              \
     X(F64, CEIL, f64, ONE(f64), ceil(a))                \
     X(F64, ROUND, f64, ONE(f64), nearbyint(a))          \
     X(F64, SQRT, f64, ONE(f64), sqrt(a))                \
-    X(F64, EXP, f64, ONE(f64), exp(a))                  \
-    X(F64, LOG, f64, ONE(f64), log(a))                  \
     X(F64, LOG1P, f64, ONE(f64), log1p(a))              \
-    X(F64, SIGMOID, f64, ONE(f64), sigmoid(a))          \
-    X(F64, TANH, f64, ONE(f64), tanh(a))                \
     X(F64, ERF, f64, ONE(f64), erf(a))                  \
     X(F64, SIN, f64, ONE(f64), sin(a))                  \
     X(F64, COS, f64, ONE(f64), cos(a))                  \
@@ -164,6 +159,79 @@ TRP_INLINE vf sine(vf x, float phase, float (*exact)(float))
 
 VECTORWISE(F32_SIN, sine(a, 0, sinf))
 VECTORWISE(F32_COS, sine(a, 0.5F, cosf))
+
+/* Operations on whole vectors of 64-bit values, where compilers would go lane by lane. */
+#define WIDE(name, type, expression)                                                 \
+    static void name(trp_vectors to, const trp_vectors from[3], int64_t count)       \
+    {                                                                                \
+        for (int64_t k = 0; k < count; k++) {                                        \
+            for (int at = 0; at < 2 * TRP_VECTOR_BYTES; at += TRP_VECTOR_BYTES) {    \
+                __attribute__((unused))                                              \
+                const type a = (type)vf_load(from[0].first + k * from[0].step + at), \
+                           b = (type)vf_load(from[1].first + k * from[1].step + at); \
+                vf_store(to.first + k * to.step + at, (vf)(expression));             \
+            }                                                                        \
+        }                                                                            \
+    }
+
+/* The C library takes the lanes that are not `usual`. */
+TRP_INLINE vd unless_unusual(vd x, vl usual, vd result, double (*exact)(double))
+{
+    if (vi_any((vi)~usual))
+        for (int lane = 0; lane < TRP_LANES / 2; lane++)
+            if (!usual[lane])
+                result[lane] = exact(x[lane]);
+    return result;
+}
+
+/* Masked softmaxes are full of results that round to zero. */
+TRP_INLINE vd wide_exp(vd x)
+{
+    const vl vanishes = x < -746;
+    const vd result = vd_exp((vd)((vl)x & ~vanishes), EXP_TERMS_FOR_F64);
+    return unless_unusual(x, vanishes | (vd_abs(x) <= VD_EXP_LIMIT), (vd)((vl)result & ~vanishes),
+                          exp);
+}
+
+WIDE(F64_EXP, vd, wide_exp(a))
+WIDE(F64_LOG, vd,
+     unless_unusual(a, (a >= DBL_MIN) & (a <= DBL_MAX), vd_log(a, LOG_TERMS_FOR_F64), log))
+WIDE(F64_SIGMOID, vd, unless_unusual(a, vd_abs(a) <= VD_EXP_LIMIT, vd_sigmoid(a), sigmoid))
+WIDE(F64_TANH, vd, unless_unusual(a, vd_abs(a) >= 0, vd_tanh(a), tanh))
+WIDE(I64_MUL, vul, (a * b))
+WIDE(I64_MAX, vl, vd_select(a > b, (vd)a, (vd)b))
+WIDE(I64_MIN, vl, vd_select(a < b, (vd)a, (vd)b))
+WIDE(U64_MAX, vul, vd_select(a > b, (vd)a, (vd)b))
+WIDE(U64_MIN, vul, vd_select(a < b, (vd)a, (vd)b))
+
+/* e^(b log a), in doubles. */
+static void F32_POW(trp_vectors to, const trp_vectors from[3], int64_t count)
+{
+    typedef double doubles __attribute__((vector_size(2 * TRP_VECTOR_BYTES)));
+    for (int64_t k = 0; k < count; k++) {
+        const vf a = vf_load(from[0].first + k * from[0].step),
+                 b = vf_load(from[1].first + k * from[1].step);
+        union {
+            doubles all;
+            vd halves[2];
+        } x = {__builtin_convertvector(a, doubles)}, y = {__builtin_convertvector(b, doubles)};
+        TRP_UNROLL
+        for (int i = 0; i < 2; i++) {
+            const vd log = y.halves[i] * vd_log(x.halves[i], LOG_TERMS_FOR_F32),
+                     most = vd_splat(VD_EXP_LIMIT);
+            x.halves[i] = vd_exp(vd_select(log > most, most, vd_select(log < -most, -most, log)),
+                                 EXP_TERMS_FOR_F32);
+        }
+        const vi zero = ((vi)a == 0) & (b > 0);
+        const vi usual = zero | ((a > 0) & (a <= FLT_MAX) & (vf_abs(b) <= FLT_MAX));
+        vf result = vf_select(zero, a, __builtin_convertvector(x.all, vf));
+        if (vi_any(~usual))
+            for (int lane = 0; lane < TRP_LANES; lane++)
+                if (!usual[lane])
+                    result[lane] = powf(a[lane], b[lane]);
+        vf_store(to.first + k * to.step, result);
+    }
+}
 
 /* ---- Casts ---- */
 
@@ -211,6 +279,16 @@ const trp_lanewise_table TRP_ISA(lanewise) = {
         REAL_OPS(ENTRY)
         ENTRY(F32, SIN)
         ENTRY(F32, COS)
+        ENTRY(F32, POW)
+        ENTRY(F64, EXP)
+        ENTRY(F64, LOG)
+        ENTRY(F64, SIGMOID)
+        ENTRY(F64, TANH)
+        ENTRY(I64, MUL)
+        ENTRY(I64, MAX)
+        ENTRY(I64, MIN)
+        ENTRY(U64, MAX)
+        ENTRY(U64, MIN)
     },
     .casts = {CASTS(CAST_ENTRY)},
     .copy_wide = U64_ABS,

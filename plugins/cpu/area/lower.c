@@ -1,17 +1,8 @@
-#include "area/lower.h"
-
+/* Turns an area's instructions into nodes. */
+#include "area/nodes.h"
 #include "half.h"
 
 #include <math.h>
-
-typedef struct lowering {
-    const trp_lanewise_table *lanewise;
-    const trp_launch *launch;
-    trp_lowered *out;
-    bool exact;       /* Every product and quotient is rounded as written. */
-    bool only_scales; /* No user of this instruction can magnify a change in its last bit. */
-    bool single;      /* The area is one element, so hoisting would only add a pass. */
-} lowering;
 
 static trp_kind kind_of(trp_dtype dtype)
 {
@@ -46,113 +37,6 @@ static uint64_t largest_integer(trp_dtype dtype)
 {
     int unused_bits = 64 - 8 * trp_cpu_dtype_size(dtype) + is_signed(dtype);
     return dtype == TRP_BOOL ? 1 : UINT64_MAX >> unused_bits;
-}
-
-/* ---- Nodes ---- */
-
-static trp_node *add_node(lowering *l, trp_node node)
-{
-    for (; node.arity < 3 && node.args[node.arity]; node.arity++) {
-        const trp_node *arg = node.args[node.arity];
-        node.level = TRP_MAX(node.level, arg->level);
-        node.stage = TRP_MAX(node.stage, arg->stage);
-        node.depth = TRP_MAX(node.depth, arg->depth + 1);
-    }
-    trp_node *added = &l->out->nodes[l->out->node_count++];
-    *added = node;
-    return added;
-}
-
-static trp_node *bits(lowering *l, trp_kind kind, uint64_t value)
-{
-    trp_node *node = add_node(l, (trp_node){.role = TRP_NODE_CONSTANT, .kind = kind});
-    if (trp_kind_width(kind) == 8)
-        node->constant.bits64 = value;
-    else
-        node->constant.bits32 = (uint32_t)value;
-    return node;
-}
-
-static trp_node *real(lowering *l, trp_kind kind, double value)
-{
-    trp_node *node = bits(l, kind, 0);
-    if (kind == TRP_KIND_F64)
-        node->constant.f64 = value;
-    else
-        node->constant.f32 = (float)value;
-    return node;
-}
-
-static trp_node *step(lowering *l, trp_opcode opcode, trp_kind kind, trp_node *a, trp_node *b,
-                      trp_node *c)
-{
-    return add_node(
-        l, (trp_node){.role = TRP_NODE_COMPUTE, .kind = kind, .opcode = opcode, .args = {a, b, c}});
-}
-
-static trp_node *call(lowering *l, trp_lanewise_fn *function, trp_kind kind, trp_node *a,
-                      trp_node *b, trp_node *c)
-{
-    trp_node *node = step(l, TRP_STEP_LANEWISE, kind, a, b, c);
-    node->function = function;
-    return node;
-}
-
-static trp_lanewise_fn *function_for(const lowering *l, trp_kind kind, trp_scalar_op op)
-{
-    trp_lanewise_fn *function = l->lanewise->ops[kind][op];
-    return function ? function : l->lanewise->ops[TRP_KIND_I64][op];
-}
-
-/* Applies an op to arguments of one kind, in the accumulator if the machine can. */
-static trp_node *apply(lowering *l, trp_scalar_op op, trp_kind kind, trp_node *a, trp_node *b,
-                       trp_node *c)
-{
-    static const uint8_t opcodes[TRP_KIND_COUNT][TRP_OP_COUNT] = {
-        [TRP_KIND_F32] = {[TRP_OP_FLOOR] = TRP_STEP_FLOOR,
-                          [TRP_OP_CEIL] = TRP_STEP_CEIL,
-                          [TRP_OP_ROUND] = TRP_STEP_ROUND,
-                          [TRP_OP_SQRT] = TRP_STEP_SQRT,
-                          [TRP_OP_EXP] = TRP_STEP_EXP,
-                          [TRP_OP_LOG] = TRP_STEP_LOG,
-                          [TRP_OP_LOG1P] = TRP_STEP_LOG1P,
-                          [TRP_OP_SIGMOID] = TRP_STEP_SIGMOID,
-                          [TRP_OP_TANH] = TRP_STEP_TANH,
-                          [TRP_OP_ERF] = TRP_STEP_ERF,
-                          [TRP_OP_ADD] = TRP_STEP_ADD,
-                          [TRP_OP_SUB] = TRP_STEP_SUB,
-                          [TRP_OP_MUL] = TRP_STEP_MUL,
-                          [TRP_OP_DIV] = TRP_STEP_DIV,
-                          [TRP_OP_MAX] = TRP_STEP_MAX,
-                          [TRP_OP_MIN] = TRP_STEP_MIN,
-                          [TRP_OP_EQUAL] = TRP_STEP_EQUAL,
-                          [TRP_OP_LESS] = TRP_STEP_LESS,
-                          [TRP_OP_LESS_EQUAL] = TRP_STEP_LESS_EQUAL,
-                          [TRP_OP_SELECT] = TRP_STEP_SELECT},
-        [TRP_KIND_I32] = {[TRP_OP_AND] = TRP_STEP_AND,
-                          [TRP_OP_OR] = TRP_STEP_OR,
-                          [TRP_OP_XOR] = TRP_STEP_XOR,
-                          [TRP_OP_ADD] = TRP_STEP_I32_ADD,
-                          [TRP_OP_SUB] = TRP_STEP_I32_SUB,
-                          [TRP_OP_MUL] = TRP_STEP_I32_MUL,
-                          [TRP_OP_MAX] = TRP_STEP_I32_MAX,
-                          [TRP_OP_MIN] = TRP_STEP_I32_MIN,
-                          [TRP_OP_LESS] = TRP_STEP_I32_LESS,
-                          [TRP_OP_EQUAL] = TRP_STEP_SAME_BITS,
-                          [TRP_OP_SELECT] = TRP_STEP_SELECT},
-    };
-    trp_kind result = op >= TRP_OP_EQUAL && op <= TRP_OP_LESS_EQUAL ? TRP_KIND_I32 : kind;
-    if (kind == TRP_KIND_I32 && op == TRP_OP_LESS_EQUAL)
-        return step(l, TRP_STEP_XOR, kind, step(l, TRP_STEP_I32_LESS, kind, b, a, NULL),
-                    bits(l, kind, 1), NULL);
-    if (opcodes[kind][op])
-        return step(l, opcodes[kind][op], result, a, b, c);
-    return call(l, function_for(l, kind, op), result, a, b, c);
-}
-
-static trp_node *binary(lowering *l, trp_scalar_op op, trp_kind kind, trp_node *a, trp_node *b)
-{
-    return apply(l, op, kind, a, b, NULL);
 }
 
 /* ---- Streams ---- */
@@ -224,7 +108,7 @@ static trp_node *store(lowering *l, int operand, trp_node *value)
     return node;
 }
 
-/* ---- Instructions ---- */
+/* ---- Casts ---- */
 
 static trp_node *is_nonzero(lowering *l, trp_kind kind, trp_node *value)
 {
@@ -299,6 +183,8 @@ static trp_node *cast(lowering *l, trp_dtype to, trp_dtype from, trp_node *value
     }
     return from == TRP_BOOL ? value : wrap(l, to, value);
 }
+
+/* ---- Reductions ---- */
 
 static trp_node *sweep(lowering *l, trp_opcode opcode, const trp_node *identity, trp_node *v,
                        trp_node *a, trp_node *b)
@@ -410,113 +296,7 @@ static trp_node *find_position(lowering *l, trp_scalar_op op, const trp_node *va
                  bits(l, i64, first ? INT64_MAX : INT64_MIN), position);
 }
 
-static trp_node *multiply(lowering *l, trp_node *a, trp_node *b)
-{
-    if (a == b)
-        return step(l, TRP_STEP_SQUARE, TRP_KIND_F32, a, NULL, NULL);
-    return binary(l, TRP_OP_MUL, TRP_KIND_F32, a, b);
-}
-
-/* x^0.5 differs from the square root at minus zero and minus infinity. */
-static trp_node *half_power(lowering *l, trp_node *x)
-{
-    const trp_kind f32 = TRP_KIND_F32;
-    trp_node *root =
-        apply(l, TRP_OP_SQRT, f32, binary(l, TRP_OP_ADD, f32, x, real(l, f32, 0)), NULL, NULL);
-    trp_node *lowest = binary(l, TRP_OP_EQUAL, f32, x, real(l, f32, -INFINITY));
-    return apply(l, TRP_OP_SELECT, f32, lowest, real(l, f32, INFINITY), root);
-}
-
-/* NULL unless the exponent is a common one. */
-static trp_node *constant_power(lowering *l, trp_node *x, float exponent)
-{
-    if (exponent == -1 || exponent == -0.5F)
-        return binary(l, TRP_OP_DIV, TRP_KIND_F32, real(l, TRP_KIND_F32, 1),
-                      exponent == -1 ? x : half_power(l, x));
-    if (exponent == 0.5F)
-        return half_power(l, x);
-    if (exponent == 1)
-        return x;
-    if (exponent != 2 && exponent != 3 && exponent != 4)
-        return NULL;
-    trp_node *square = multiply(l, x, x);
-    return exponent == 2 ? square : multiply(l, square, exponent == 3 ? x : square);
-}
-
-static bool is_number(const trp_node *node)
-{
-    return node->role == TRP_NODE_CONSTANT && !isnan(node->constant.f32);
-}
-
-/* Whether a row's divisor has a reciprocal that neither overflows nor underflows: a square root, or
- * a sum of exponentials of which the largest is 1. */
-static bool is_norm(const trp_node *node)
-{
-    if (node->level != TRP_LEVEL_ROW || node->stage == 0)
-        return false;
-    if (node->opcode != TRP_STEP_REDUCE_SUM || node->args[0]->opcode != TRP_STEP_EXP)
-        return node->opcode == TRP_STEP_SQRT;
-    const trp_node *exponent = node->args[0]->args[0];
-    return exponent->opcode == TRP_STEP_SUB && exponent->args[1]->opcode == TRP_STEP_REDUCE_MAX &&
-           exponent->args[1]->args[0] == exponent->args[0];
-}
-
-/* Dividing by a constant as a product may change the last bit, which is allowed if `inexact`. */
-static trp_node *times_reciprocal(lowering *l, trp_node *a, const trp_node *b, bool inexact)
-{
-    int exponent;
-    if (!is_number(b) || !isnormal(b->constant.f32) || !isnormal(1 / b->constant.f32) ||
-        (!inexact && fabsf(frexpf(b->constant.f32, &exponent)) != 0.5F))
-        return NULL;
-    return multiply(l, a, real(l, TRP_KIND_F32, 1 / b->constant.f32));
-}
-
-static trp_node *negate(lowering *l, trp_node *a)
-{
-    return step(l, TRP_STEP_XOR, TRP_KIND_F32, a, real(l, TRP_KIND_F32, -0.0), NULL);
-}
-
-static bool is_negation(const trp_node *node)
-{
-    return node->opcode == TRP_STEP_XOR && node->kind == TRP_KIND_F32 &&
-           node->level == TRP_LEVEL_ELEMENT;
-}
-
-/* A cheaper way to do an f32 op, or NULL. */
-static trp_node *shortcut(lowering *l, trp_scalar_op op, trp_node *a, trp_node *b)
-{
-    const trp_kind f32 = TRP_KIND_F32;
-    switch (op) {
-    case TRP_OP_NEG:
-        return negate(l, a);
-    case TRP_OP_ABS:
-        return step(l, TRP_STEP_AND, f32, a, bits(l, f32, INT32_MAX), NULL);
-    case TRP_OP_ADD:
-        if (is_negation(a) || is_negation(b))
-            return binary(l, TRP_OP_SUB, f32, is_negation(b) ? a : b,
-                          (is_negation(b) ? b : a)->args[0]);
-        return NULL;
-    case TRP_OP_MUL:
-        if (is_negation(a) == is_negation(b))
-            return multiply(l, a, b);
-        /* The sign goes outside, where a sum may take it up. */
-        return negate(l, is_negation(a) ? multiply(l, a->args[0], b) : multiply(l, a, b->args[0]));
-    case TRP_OP_DIV:
-        if (a->level == TRP_LEVEL_ELEMENT && is_norm(b) && !l->exact)
-            return multiply(l, a, binary(l, TRP_OP_DIV, f32, real(l, f32, 1), b));
-        return times_reciprocal(l, a, b, l->only_scales && a->level == TRP_LEVEL_ELEMENT);
-    case TRP_OP_POW:
-        return is_number(b) ? constant_power(l, a, b->constant.f32) : NULL;
-    case TRP_OP_MAX:
-    case TRP_OP_MIN:
-        if (!is_number(a) && !is_number(b))
-            return NULL;
-        return step(l, op == TRP_OP_MAX ? TRP_STEP_AT_LEAST : TRP_STEP_AT_MOST, f32,
-                    is_number(b) ? a : b, is_number(b) ? b : a, NULL);
-    default:
-        return NULL;
-    }
-}
+/* ---- Instructions ---- */
 
 static trp_node *compute(lowering *l, trp_scalar_op op, trp_dtype dtype, trp_node *const args[3])
 {
@@ -524,7 +304,7 @@ static trp_node *compute(lowering *l, trp_scalar_op op, trp_dtype dtype, trp_nod
     if (op == TRP_OP_NOT)
         return binary(l, TRP_OP_XOR, kind, args[0],
                       bits(l, kind, is_signed(dtype) ? UINT64_MAX : largest_integer(dtype)));
-    trp_node *node = kind == TRP_KIND_F32 ? shortcut(l, op, args[0], args[1]) : NULL;
+    trp_node *node = kind == TRP_KIND_F32 ? trp_area_shortcut(l, op, args[0], args[1]) : NULL;
     if (!node)
         node = apply(l, op, kind, args[0], args[1], args[2]);
     bool may_overflow = op < TRP_OP_MAX || op == TRP_OP_SHIFT_LEFT;

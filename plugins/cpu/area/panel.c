@@ -270,9 +270,22 @@ void TRP_ISA(run_row)(trp_frame *frame, const trp_pass *pass, int64_t columns)
         finish_row(frame, pass, columns, rest);
 }
 
+/* Whether the rows follow one another in every place, as one long row. */
+TRP_INLINE bool is_seamless(const trp_frame *frame, const trp_pass *pass, int64_t columns)
+{
+    for (const trp_use *use = pass->uses, *end = use + pass->use_count; use < end; use++)
+        if (frame->places[use->place].down != columns * frame->places[use->place].across)
+            return false;
+    return true;
+}
+
 /* Blocks lie along the rows as far as they fit, and then whichever way takes fewer. */
 void TRP_ISA(run_panel)(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns)
 {
+    if (rows > 1 && is_seamless(frame, pass, columns)) {
+        columns *= rows;
+        rows = 1;
+    }
     const int rest = (int)(columns & (TRP_BLOCK_LANES - 1));
     const int64_t blocks_down = (uint64_t)(rows + TRP_BLOCK_VECTORS - 1) / TRP_BLOCK_VECTORS;
     const bool down = rest && blocks_down * ((unsigned)(rest + TRP_LANES - 1) / TRP_LANES) < rows;

@@ -2,6 +2,7 @@
  * a vf, in which a 64-bit value takes two words. */
 #include "area/frame.h"
 #include "area/steps.h"
+#include "area/wide.h"
 
 /* Independent totals, enough to hide the latency of one operation. */
 #define CHAINS 4
@@ -26,7 +27,9 @@ TRP_INLINE vf take(rule r, vf total, operands from, int64_t x, int64_t y, int wo
     TRP_UNROLL
     for (int i = 0; i < r.arity; i++) {
         const char *at = trp_block_at(&from.of[i], x, y).first;
-        in[i] = words == TRP_LANES ? vf_load(at) : vf_load_part(at, words);
+        /* Unless it is volatile, the compiler loads a vector again for each use. */
+        in[i] =
+            words == TRP_LANES ? (vf) * (const volatile vf_unaligned *)at : vf_load_part(at, words);
     }
     const vf taken = r.take(total, in[0], in[1], in[2]);
     return words == TRP_LANES ? taken : vf_select(vi_iota() < words, taken, total);
@@ -164,10 +167,6 @@ TRP_INLINE void sweep_down(rule r, char *totals, operands from, int64_t rows, in
                                                              REDUCE_##plain##_down},
 
 REDUCE_STEPS(DEFINE_F32)
-
-typedef double vd __attribute__((vector_size(TRP_VECTOR_BYTES)));
-typedef int64_t vl __attribute__((vector_size(TRP_VECTOR_BYTES)));
-typedef uint64_t vul __attribute__((vector_size(TRP_VECTOR_BYTES)));
 
 #define FIRST_IF(condition) vf_select((vi)(condition), (vf)a, (vf)b)
 #define OTHER_KINDS(X)                                       \

@@ -10,9 +10,9 @@ TRP_INLINE vf truth(vi mask)
     return (vf)(mask & 1);
 }
 
-TRP_INLINE vi matches(vf value, vf extreme)
+TRP_INLINE vf if_matches(vf value, vf extreme, vf yes, vf no)
 {
-    return (value == extreme) | vf_is_nan(value);
+    return vf_select(value == extreme, yes, vf_select(vf_is_nan(value), yes, no));
 }
 
 #define UNARY_STEPS(X)                              \
@@ -86,13 +86,13 @@ TRP_INLINE vi matches(vf value, vf extreme)
 #define COMBINE_MIN vf_min
 
 /* These give the number of operands, how totals combine, and the next `total`. */
-#define REDUCE_STEPS(X)                                                         \
-    X(REDUCE_SUM, 1, SUM, total + v)                                            \
-    X(REDUCE_PRODUCT, 1, PRODUCT, (total * v))                                  \
-    X(REDUCE_MAX, 1, MAX, vf_max(v, total))                                     \
-    X(REDUCE_MIN, 1, MIN, vf_min(v, total))                                     \
-    X(SUM_SQUARES, 1, SUM, vf_fma(v, v, total))                                 \
-    X(SUM_PRODUCTS, 2, SUM, vf_fma(v, a, total))                                \
-    X(SUM_DEVIATIONS, 2, SUM, vf_fma(v - a, v - a, total))                      \
-    X(FIRST_MATCH, 3, MIN, vf_select(matches(v, a), vf_below(b, total), total)) \
-    X(LAST_MATCH, 3, MAX, vf_select(matches(v, a), vf_above(b, total), total))
+#define REDUCE_STEPS(X)                                                 \
+    X(REDUCE_SUM, 1, SUM, total + v)                                    \
+    X(REDUCE_PRODUCT, 1, PRODUCT, (total * v))                          \
+    X(REDUCE_MAX, 1, MAX, vf_max(v, total))                             \
+    X(REDUCE_MIN, 1, MIN, vf_min(v, total))                             \
+    X(SUM_SQUARES, 1, SUM, vf_fma(v, v, total))                         \
+    X(SUM_PRODUCTS, 2, SUM, vf_fma(v, a, total))                        \
+    X(SUM_DEVIATIONS, 2, SUM, vf_fma(v - a, v - a, total))              \
+    X(FIRST_MATCH, 3, MIN, if_matches(v, a, vf_below(b, total), total)) \
+    X(LAST_MATCH, 3, MAX, if_matches(v, a, vf_above(b, total), total))
