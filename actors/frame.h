@@ -26,6 +26,7 @@ typedef struct trp_run {
     void (*finished)(struct trp_run *run, trp_status status);
     uint64_t tag;
     uint32_t traced;        /* Its number in a trace, or 0. */
+    uint32_t traced_batch;  /* That of the batch that it was done in. */
     uint64_t called, began; /* By trp_now. With no `called`, the run reads no clock. */
     bool urgent;
     atomic_bool cancelled;

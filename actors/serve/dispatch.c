@@ -154,6 +154,7 @@ static void end_batch(trp_pending *batch, trp_status status)
         batch->members->run.traced = batch->run.traced;
         for (trp_pending *member = batch->members, *next; member; member = next) {
             next = member->next;
+            member->run.traced_batch = batch->run.traced;
             member->run.began = batch->run.began;
             atomic_fetch_add_explicit(&member->model->counters.batched, 1, memory_order_relaxed);
             end(member, trp_run_interruption(&member->run, &member->error));

@@ -88,7 +88,8 @@ void trp_trace_run_ended(const trp_model *model, const trp_run *run, uint64_t no
     if (!tracer)
         return;
     trp_event event = {TRP_EVENT_RUN, .run = run->traced ? run->traced : trp_new_run(tracer),
-                       .began = run->called, .ended = now, .request = {run->tag, status}};
+                       .began = run->called, .ended = now,
+                       .request = {run->tag, status, run->traced_batch}};
     trp_record_run(model->engine->runtime, &event, model->name);
 }
 

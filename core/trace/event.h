@@ -53,6 +53,7 @@ typedef struct trp_event {
         struct {
             uint64_t tag;
             trp_status status;
+            uint32_t batch; /* The run whose events it shares, or 0. */
         } request;
         struct {
             uint64_t id, bytes, total;

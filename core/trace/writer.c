@@ -166,6 +166,8 @@ static char *put_request(char *out, const trp_event *event)
     out = put_edge(out, "b", "run", name_of(event), event->run, event);
     out = trp_put(put_key(out, ",\"tag\":\"", event->request.tag), "\",\"status\":");
     out = trp_put_text(out, trp_status_name(event->request.status), TRP_NAME_CAPACITY);
+    if (event->request.batch)
+        out = put_key(out, ",\"batch\":", event->request.batch);
     out = put_edge(trp_put(out, END_OF_EVENT), "e", "run", name_of(event), event->run, event);
     return trp_put(out, END_OF_EVENT);
 }

@@ -1,5 +1,10 @@
 #include "fixture.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
 SERVE_SUITE(batching);
 
 enum {
@@ -62,6 +67,27 @@ Test(batching, queued_runs_of_one_shape_go_together_and_fail_apart)
     run_streams(model, true);
     trp_model_read_counters(model, &counters);
     cr_assert(counters.succeeded == 2 * STREAMS - 1 && counters.failed == 1);
+    trp_model_release(model);
+}
+
+Test(batching, a_trace_names_the_batch_of_each_run)
+{
+    trp_model *model = stateful_model();
+    cr_assert_eq(
+        trp_model_enable_batching(model, (int[]){0, 1, TRP_NO_BATCH_AXIS}, (int[]){0, 1}, 16, NULL),
+        TRP_OK);
+    char path[] = "/tmp/troupe-batch-XXXXXX", line[1024];
+    FILE *file = fdopen(mkstemp(path), "r");
+    trp_trace_options options = {sizeof options, path, .keep_bytes = 1 << 20};
+    cr_assert_eq(trp_trace_start(runtime, &options, NULL), TRP_OK);
+    run_streams(model, false);
+    cr_assert_eq(trp_trace_stop(runtime, NULL), TRP_OK);
+    unlink(path);
+    int batched = 0;
+    while (fgets(line, sizeof line, file))
+        batched += strstr(line, ",\"batch\":") != NULL;
+    fclose(file);
+    cr_assert_eq(batched, STREAMS);
     trp_model_release(model);
 }
 
