@@ -74,7 +74,9 @@ static trp_kernel *prepare(trp_scheduler *scheduler, const trp_node *first,
     trp_prepared prepared = {0};
     trp_error error = {.message = "the device gave no reason"};
     const trp_device *device = kernel->device;
+    scheduler->graph->model_weights->packer = scheduler->graph->plan_weights->packer = device;
     trp_status status = device->table.prepare(device->state, offer, offered, &prepared, &error);
+    scheduler->graph->model_weights->packer = scheduler->graph->plan_weights->packer = NULL;
     scheduler->graph->origin = kernel->origin;
     if (status != TRP_OK)
         trp_raise(scheduler->scratch, status, "%s", error.message);

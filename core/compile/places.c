@@ -1,6 +1,5 @@
 /* Where each storage lives, for how long, and with which others it can share memory. */
 #include "compile/schedule.h"
-#include "compile/transfers.h"
 
 /* Past this many tensors alive at once, more get memory of their own: pairs would be too many. */
 #define MAX_ALIVE 128
@@ -48,7 +47,7 @@ static void give_place(trp_scheduler *scheduler, trp_storage *storage)
     trp_place place = {TRP_PLACE_FORWARDED};
     if (storage->kind == TRP_STORAGE_CONSTANT && storage->on_device)
         place = (trp_place){TRP_PLACE_CONSTANT,
-                            .address = trp_upload_weight(storage->weight, plan->device)};
+                            .address = trp_weight_upload(storage->weight, plan->device)};
     else if (storage->kind == TRP_STORAGE_CONSTANT)
         place = (trp_place){TRP_PLACE_CONSTANT, .address = trp_weight_keep(storage->weight)};
     else if (storage->kind == TRP_STORAGE_INPUT)

@@ -172,38 +172,3 @@ void trp_add_transfers(trp_graph *graph)
     cross_block(&pass, graph->root);
     graph->origin = NULL;
 }
-
-/* ---- Constants ---- */
-
-typedef struct uploaded {
-    const trp_device *device;
-    void *address;
-} uploaded;
-
-static void free_uploaded(void *object)
-{
-    const uploaded *weight = object;
-    weight->device->table.memory.free(weight->device->state, weight->address);
-}
-
-void *trp_upload_weight(trp_weight *weight, const trp_device *device)
-{
-    trp_weights *store = weight->store;
-    const void *key[] = {weight, device};
-    void **slot = trp_map_slot(&store->region, &store->packed, key, sizeof key);
-    if (*slot || weight->size == 0)
-        return *slot;
-
-    /* Borrowing would copy an unaligned one, but it also reports one that was dropped. */
-    const void *elements = trp_weight_elements(weight);
-    elements = elements ? elements : trp_weight_borrow(weight);
-    uploaded *copy = TRP_COPY(&store->region, &(uploaded){device}, 1);
-    trp_error error = {.message = "the device gave no reason"};
-    trp_status status = device->table.memory.allocate(device->state, weight->size, elements,
-                                                      &copy->address, &error);
-    if (status != TRP_OK)
-        trp_raise(&store->region, status, "%s", error.message);
-    trp_region_defer(&store->region, free_uploaded, copy);
-    store->held_bytes += weight->size;
-    return *slot = copy->address;
-}

@@ -5,5 +5,3 @@
 
 /* Marks the storages that live on the device, and adds the uploads and downloads. */
 void trp_add_transfers(trp_graph *graph);
-/* The address of a constant on the device. It is uploaded once, and freed with its store. */
-void *trp_upload_weight(trp_weight *weight, const trp_device *device);

@@ -166,6 +166,51 @@ void trp_weights_detach(trp_weights *store, trp_source *source, bool keep_large)
     }
 }
 
+typedef struct uploaded {
+    const trp_device *device;
+    void *address;
+} uploaded;
+
+static void free_uploaded(void *object)
+{
+    const uploaded *copy = object;
+    if (copy->address)
+        copy->device->table.memory.free(copy->device->state, copy->address);
+}
+
+/* Room for an address that the store will free. */
+static uploaded *new_upload(trp_weights *store, const trp_device *device)
+{
+    uploaded *copy = TRP_COPY(&store->region, &(uploaded){device}, 1);
+    trp_region_defer(&store->region, free_uploaded, copy);
+    return copy;
+}
+
+/* Frees `spent`, which may be NULL, whether or not it raises. */
+static void *upload(trp_weights *store, uploaded *copy, const void *bytes, size_t size, void *spent)
+{
+    trp_error error = {.message = "the device gave no reason"};
+    void *address;
+    trp_status status =
+        copy->device->table.memory.allocate(copy->device->state, size, bytes, &address, &error);
+    trp_free(store->region.heap, spent);
+    if (status != TRP_OK)
+        trp_raise(&store->region, status, "%s", error.message);
+    store->held_bytes += size;
+    return copy->address = address;
+}
+
+void *trp_weight_upload(trp_weight *weight, const trp_device *device)
+{
+    trp_weights *store = weight->store;
+    const void *key[] = {weight, device};
+    void **slot = trp_map_slot(&store->region, &store->packed, key, sizeof key);
+    if (!*slot && weight->size > 0)
+        *slot =
+            upload(store, new_upload(store, device), required_elements(weight), weight->size, NULL);
+    return *slot;
+}
+
 typedef struct pack_job {
     const trp_operand *constant;
     uint64_t form;
@@ -175,6 +220,22 @@ typedef struct pack_job {
     const void *packed;
 } pack_job;
 
+static void *fill_packed(trp_weights *store, const pack_job *job, const char *first)
+{
+    if (!store->packer || !trp_has_own_memory(store->packer)) {
+        void *packed = reserve(store, job->size);
+        job->fill(job->context, first, packed);
+        return packed;
+    }
+    uploaded *copy = new_upload(store, store->packer);
+    void *draft = trp_alloc_bulk(store->region.heap, job->size);
+    if (!draft)
+        trp_raise(&store->region, TRP_ERR_NOMEM, "out of memory for a %zu-byte constant",
+                  job->size);
+    job->fill(job->context, first, draft);
+    return upload(store, copy, draft, TRP_MAX(job->size, 1), draft);
+}
+
 static void pack(void *context)
 {
     pack_job *job = context;
@@ -183,9 +244,10 @@ static void pack(void *context)
     trp_weights *store = weight->store;
 
     /* A batch that repeats one matrix shares its form, whatever its size. */
-    uint64_t key[5 + 3 * TRP_MAX_RANK] = {(uintptr_t)weight, view->dtype, job->form, job->size,
-                                          (uint64_t)view->offset};
-    size_t words = 5;
+    uint64_t key[6 + 3 * TRP_MAX_RANK] = {(uintptr_t)weight, (uintptr_t)store->packer,
+                                          view->dtype,       job->form,
+                                          job->size,         (uint64_t)view->offset};
+    size_t words = 6;
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->dims[axis] != 1 && (view->strides[axis] != 0 || axis >= view->rank - 2)) {
             key[words++] = (uint64_t)(view->rank - axis);
@@ -197,9 +259,8 @@ static void pack(void *context)
     void **slot = trp_map_slot(&store->region, &store->packed, key, words * sizeof *key);
     if (!*slot) {
         const char *elements = required_elements(weight);
-        *slot = reserve(store, job->size);
-        job->fill(job->context, elements + view->offset * (int64_t)trp_dtype_size(view->dtype),
-                  *slot);
+        *slot =
+            fill_packed(store, job, elements + view->offset * (int64_t)trp_dtype_size(view->dtype));
         evict(weight->literal, 0, weight->size);
     }
     job->packed = *slot;

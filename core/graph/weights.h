@@ -5,6 +5,7 @@
  * compiler's. */
 #pragma once
 
+#include "backend/registry.h"
 #include "base/map.h"
 #include "graph/source.h"
 
@@ -24,7 +25,8 @@ typedef struct trp_weight {
 typedef struct trp_weights {
     trp_region region;
     const trp_thread_pool *pool;
-    size_t slab_size; /* Large blocks are cut from slabs, so that they share huge pages. */
+    const trp_device *packer; /* The device that is preparing one of a plan's kernels. */
+    size_t slab_size;         /* Large blocks are cut from slabs, so that they share huge pages. */
     char *slab_next, *slab_end;
     trp_map by_key, packed;
     trp_map streams; /* Of random numbers: where each has got to. */
@@ -43,6 +45,8 @@ const void *trp_weight_elements(const trp_weight *weight);
 const void *trp_weight_borrow(trp_weight *weight);
 /* Aligned, and valid from when the store is settled until it is released. */
 const void *trp_weight_keep(trp_weight *weight);
+/* Its address in a device's own memory. It is uploaded once, and freed with its store. */
+void *trp_weight_upload(trp_weight *weight, const trp_device *device);
 /* The compiler has read some of its elements as numbers, and so will each variant. */
 void trp_weight_note_peek(trp_weight *weight);
 /* Room for the elements of a weight that has none. */

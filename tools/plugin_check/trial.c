@@ -6,39 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-/* In place of the model's store of weights. */
-typedef struct constant_source {
-    trp_region *region;
-    const char *first;
-} constant_source;
-
-typedef struct packing {
-    trp_region *region;
-    size_t size;
-    void *packed;
-} packing;
-
-static void reserve_packed(void *context)
-{
-    packing *job = context;
-    job->packed = trp_region_alloc_bulk(job->region, job->size);
-}
-
-trp_status pack_sample(const trp_operand *constant, uint64_t form, size_t size, trp_pack_fn *fill,
-                       void *context, const void **out_packed, trp_error *error)
-{
-    (void)form;
-    const constant_source *source = (const void *)constant->weight;
-    if (!source)
-        return trp_fail(error, TRP_ERR_ARGUMENT, "only a constant operand can be packed");
-    packing job = {source->region, size};
-    trp_status status = trp_region_try(source->region, reserve_packed, &job, error);
-    if (status == TRP_OK)
-        fill(context, source->first, job.packed);
-    *out_packed = job.packed;
-    return status;
-}
-
 typedef struct trial {
     const trp_device *device;
     trp_region *region;
@@ -83,6 +50,54 @@ static void free_on_device(void *context)
 {
     const held *memory = context;
     memory->device->table.memory.free(memory->device->state, memory->object);
+}
+
+/* Holds `bytes` unless that is NULL, until the trial ends. */
+static void *allocate_on_device(trial *test, size_t size, const void *bytes)
+{
+    const trp_device *device = test->device;
+    held *memory = TRP_COPY(test->region, &(held){device}, 1);
+    require(
+        test,
+        device->table.memory.allocate(device->state, size, bytes, &memory->object, &test->error),
+        "allocate");
+    trp_region_defer(test->region, free_on_device, memory);
+    return memory->object;
+}
+
+/* In place of the model's store of weights. */
+typedef struct constant_source {
+    trial *test;
+    const char *first;
+} constant_source;
+
+typedef struct packing {
+    const constant_source *source;
+    size_t size;
+    trp_pack_fn *fill;
+    void *context, *packed;
+} packing;
+
+static void pack(void *context)
+{
+    packing *job = context;
+    trial *test = job->source->test;
+    job->packed = trp_region_alloc_bulk(test->region, job->size);
+    job->fill(job->context, job->source->first, job->packed);
+    if (trp_has_own_memory(test->device))
+        job->packed = allocate_on_device(test, TRP_MAX(job->size, 1), job->packed);
+}
+
+trp_status pack_sample(const trp_operand *constant, uint64_t form, size_t size, trp_pack_fn *fill,
+                       void *context, const void **out_packed, trp_error *error)
+{
+    (void)form;
+    packing job = {(const void *)constant->weight, size, fill, context};
+    if (!job.source)
+        return trp_fail(error, TRP_ERR_ARGUMENT, "only a constant operand can be packed");
+    trp_status status = trp_region_try(job.source->test->region, pack, &job, error);
+    *out_packed = job.packed;
+    return status;
 }
 
 typedef struct bound_kernel {
@@ -144,18 +159,12 @@ static bound_kernel prepare_transfer(trial *test, trp_primitive primitive, size_
 /* Contents arrive either with the allocation or by an upload, so that both are tried. */
 static mirrored mirror(trial *test, guarded host, bool by_upload)
 {
-    const trp_device *device = test->device;
-    if (!trp_has_own_memory(device))
+    if (!trp_has_own_memory(test->device))
         return (mirrored){host, host.bytes};
-    held *memory = TRP_COPY(test->region, &(held){device}, 1);
-    require(test,
-            device->table.memory.allocate(device->state, host.size, by_upload ? NULL : host.bytes,
-                                          &memory->object, &test->error),
-            "allocate");
-    trp_region_defer(test->region, free_on_device, memory);
+    void *address = allocate_on_device(test, host.size, by_upload ? NULL : host.bytes);
     bound_kernel upload = prepare_transfer(test, TRP_PRIM_UPLOAD, host.size);
-    return (mirrored){host, memory->object, upload,
-                      prepare_transfer(test, TRP_PRIM_DOWNLOAD, host.size), by_upload};
+    return (mirrored){host, address, upload, prepare_transfer(test, TRP_PRIM_DOWNLOAD, host.size),
+                      by_upload};
 }
 
 static trp_status launch_in_batch(trial *test, const bound_kernel *bound, const trp_buffer *buffers,
@@ -269,10 +278,10 @@ static trp_launch hide_sizes(const sample *made)
     return offered;
 }
 
-static void note_constants(sample *made)
+static void note_constants(trial *test, sample *made)
 {
     for (int i = 0; i < made->launch.operand_count; i++) {
-        constant_source source = {made->region, made->memory[i].bytes + made->memory[i].first};
+        constant_source source = {test, made->memory[i].bytes + made->memory[i].first};
         if (made->operands[i].flags & TRP_OPERAND_CONSTANT)
             made->operands[i].weight = TRP_COPY(made->region, &source, 1);
     }
@@ -281,11 +290,12 @@ static void note_constants(sample *made)
 bool try_sample(const trp_device *device, sample *made)
 {
     trp_region *region = made->region;
-    note_constants(made);
+    trial test = {device, region, {.message = "no reason given"}};
+    note_constants(&test, made);
     trp_launch offered = hide_sizes(made);
     if (!device->table.extra.is_kernel_registered(device->state, &offered))
         return false;
-    trial test = {device, region, {.message = "no reason given"}};
+
     bound_kernel bound = prepare_and_bind(&test, &offered, &made->launch);
 
     int count = made->launch.operand_count;

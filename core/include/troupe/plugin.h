@@ -284,9 +284,10 @@ typedef struct trp_host {
     size_t size; /* Of this table. */
     const trp_allocator *allocator;
     /* In prepare only: gives the packed form of a constant operand, aligned to 64 bytes, owned by
-     * the model and shared by its kernels. Calls `fill` unless the same elements were already
-     * packed under the same `form`, a number of the plugin's choosing that stands for the layout.
-     * The form must follow from the weight and window alone, or from sizes that are not
+     * the model and shared by its kernels. `fill` writes host memory, and the result is moved to
+     * the device's own if it has trp_memory_funcs. Calls `fill` unless the same elements were
+     * already packed under the same `form`, a number of the plugin's choosing that stands for the
+     * layout. The form must follow from the weight and window alone, or from sizes that are not
      * TRP_UNKNOWN: the host may have dropped the original by the time it prepares a variant. */
     trp_status (*pack)(const trp_operand *constant, uint64_t form, size_t size, trp_pack_fn *fill,
                        void *context, const void **out_packed, trp_error *error);
