@@ -193,7 +193,7 @@ static bool has_dense_rows(const trp_launch *launch)
     return false;
 }
 
-static trp_vk_plan plan(const trp_launch *launch, int variant, const trp_vk_options *limits)
+static trp_vk_plan plan(const trp_launch *launch, int64_t variant, const trp_vk_options *limits)
 {
     (void)variant;
     const trp_area *area = &launch->area;

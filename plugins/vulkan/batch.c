@@ -6,7 +6,9 @@
 
 /* Past this many ranges in use at once, a barrier costs less than comparing them. */
 #define MAX_OPEN_RANGES 512
-#define WRITE_CHUNK ((size_t)8 << 20)
+/* Staging comes in pieces of at most this size, so that any slab serves any transfer. */
+#define STAGING_PIECE ((size_t)8 << 20)
+#define COPY_TILE ((size_t)128 << 10)
 
 typedef struct staged {
     trp_vk_span span;
@@ -101,29 +103,57 @@ static trp_status stage(batch *queued, void *target, size_t size, trp_vk_span *o
     return TRP_OK;
 }
 
-static trp_status upload(batch *queued, VkDeviceAddress address, const void *from, size_t size,
+typedef struct host_copy {
+    char *to;
+    const char *from;
+    size_t size;
+} host_copy;
+
+static void copy_tile(void *context, size_t tile, size_t worker)
+{
+    (void)worker;
+    const host_copy *copy = context;
+    size_t start = tile * COPY_TILE;
+    memcpy(copy->to + start, copy->from + start, MIN(COPY_TILE, copy->size - start));
+}
+
+static void copy_on_host(const trp_vk_device *device, host_copy copy)
+{
+    size_t tiles = (copy.size + COPY_TILE - 1) / COPY_TILE;
+    device->pool->parallel_for(device->pool->runtime, tiles, copy_tile, &copy);
+}
+
+static trp_status upload(batch *queued, VkDeviceAddress address, const char *from, size_t size,
                          trp_error *error)
 {
-    trp_vk_span to = trp_vk_locate(queued->device, address), staging;
+    trp_vk_device *device = queued->device;
     trp_vk_range range = {address, address + size, true};
-    if (to.mapped && !conflicts(queued, 0, range)) {
-        memcpy(to.mapped, from, size);
+    char *mapped = trp_vk_locate(device, address).mapped;
+    if (mapped && !conflicts(queued, 0, range)) {
+        copy_on_host(device, (host_copy){mapped, from, size});
         return TRP_OK;
     }
-    TRY(stage(queued, NULL, size, &staging, error));
-    memcpy(staging.mapped, from, size);
     claim(queued, &range, 1);
-    add_copy(queued, staging, to, size);
+    for (size_t done = 0; done < size; done += STAGING_PIECE) {
+        size_t piece = MIN(size - done, STAGING_PIECE);
+        trp_vk_span staging;
+        TRY(stage(queued, NULL, piece, &staging, error));
+        copy_on_host(device, (host_copy){staging.mapped, from + done, piece});
+        add_copy(queued, staging, trp_vk_locate(device, address + done), piece);
+    }
     return TRP_OK;
 }
 
-static trp_status download(batch *queued, void *to, VkDeviceAddress address, size_t size,
+static trp_status download(batch *queued, char *to, VkDeviceAddress address, size_t size,
                            trp_error *error)
 {
-    trp_vk_span staging;
-    TRY(stage(queued, to, size, &staging, error));
     claim(queued, &(trp_vk_range){address, address + size, false}, 1);
-    add_copy(queued, trp_vk_locate(queued->device, address), staging, size);
+    for (size_t done = 0; done < size; done += STAGING_PIECE) {
+        size_t piece = MIN(size - done, STAGING_PIECE);
+        trp_vk_span staging;
+        TRY(stage(queued, to + done, piece, &staging, error));
+        add_copy(queued, trp_vk_locate(queued->device, address + done), staging, piece);
+    }
     return TRP_OK;
 }
 
@@ -185,6 +215,8 @@ static void add_shader(batch *queued, const trp_call *call)
     size_t range_count = 0;
     for (size_t i = 0; i <= kernel->operand_count; i++) {
         addresses[i] = address_of(i < kernel->operand_count ? call->buffers[i] : call->workspace);
+        if (i == PACKED_OPERAND && kernel->packed_weights)
+            addresses[i] = kernel->packed_weights;
         trp_vk_range reach = binding->reaches[i];
         if (reach.begin != reach.end)
             ranges[range_count++] = (trp_vk_range){addresses[i] + reach.begin,
@@ -242,7 +274,7 @@ trp_status trp_vk_finish_batch(void *opaque, trp_time_fn *report, void *context,
     for (size_t i = 0; i < queued->stagings.count; i++) {
         const staged *each = &queued->stagings.items[i];
         if (status == TRP_OK && each->target)
-            memcpy(each->target, each->span.mapped, each->size);
+            copy_on_host(device, (host_copy){each->target, each->span.mapped, each->size});
         trp_vk_free(device, each->span.address);
     }
     queued->script.commands.count = queued->script.table.count = queued->script.launch_count = 0;
@@ -272,11 +304,11 @@ void trp_vk_free_batches(trp_vk_device *device)
 trp_status trp_vk_write(trp_vk_device *device, VkDeviceAddress to, const char *from, size_t size,
                         trp_error *error)
 {
-    for (size_t done = 0; done < size; done += WRITE_CHUNK) {
+    for (size_t done = 0; done < size; done += STAGING_PIECE) {
         void *queued;
         TRY(trp_vk_begin_batch(device, &queued, error));
         trp_status status =
-            upload(queued, to + done, from + done, MIN(size - done, WRITE_CHUNK), error);
+            upload(queued, to + done, from + done, MIN(size - done, STAGING_PIECE), error);
         TRY(trp_vk_finish_batch(queued, NULL, NULL, error));
         TRY(status);
     }

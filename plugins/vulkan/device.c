@@ -4,6 +4,9 @@
 
 #define MAX_DEVICES 64
 #define MAX_QUEUE_FAMILIES 32
+/* Mesa's software device ends a thread's loops after 65,535 trips in all, and a thread may have 64
+ * sums to make. */
+#define SOFTWARE_TRIPS 512
 
 static const struct {
     const char *name;
@@ -71,6 +74,27 @@ static const char *examine(trp_vk_device *device, VkPhysicalDevice physical)
     return find_queue(device) ? NULL : "a compute queue";
 }
 
+/* A discrete card has it if its whole memory is open to the host, and not just a small window. */
+static bool has_mappable_memory(const trp_vk_device *device)
+{
+    VkPhysicalDeviceType type = device->properties.deviceType;
+    if (type == VK_PHYSICAL_DEVICE_TYPE_CPU || type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU)
+        return true;
+    VkPhysicalDeviceMemoryProperties memory;
+    vkGetPhysicalDeviceMemoryProperties(device->physical, &memory);
+    VkDeviceSize largest = 0, largest_mappable = 0;
+    for (uint32_t i = 0; i < memory.memoryTypeCount; i++) {
+        VkMemoryPropertyFlags flags = memory.memoryTypes[i].propertyFlags;
+        VkDeviceSize size = memory.memoryHeaps[memory.memoryTypes[i].heapIndex].size;
+        if (!(flags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT))
+            continue;
+        largest = MAX(largest, size);
+        if ((flags & MAPPABLE) == MAPPABLE)
+            largest_mappable = MAX(largest_mappable, size);
+    }
+    return largest_mappable == largest;
+}
+
 static trp_status choose_physical(trp_vk_device *device, trp_error *error)
 {
     VkPhysicalDevice all[MAX_DEVICES];
@@ -98,9 +122,9 @@ static trp_status choose_physical(trp_vk_device *device, trp_error *error)
         (void)snprintf(device->warning, sizeof device->warning,
                        "Vulkan found no GPU, only the software device %s; the cpu device is faster",
                        name);
-    device->is_unified =
-        !device->options.staging &&
-        (type == VK_PHYSICAL_DEVICE_TYPE_CPU || type == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU);
+    device->is_mappable = !device->options.staging && has_mappable_memory(device);
+    if (type == VK_PHYSICAL_DEVICE_TYPE_CPU)
+        device->options.max_trips = MIN(device->options.max_trips, SOFTWARE_TRIPS);
     device->options.max_groups =
         MIN(device->options.max_groups, device->properties.limits.maxComputeWorkGroupCount[0]);
     return TRP_OK;

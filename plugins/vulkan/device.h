@@ -9,6 +9,7 @@
 #define GROUP_SIZE 128
 /* A launch's addresses and sizes reach its shader as a uniform block of at most this many bytes. */
 #define TABLE_RANGE 4096
+#define MAPPABLE (VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT)
 
 /* As in common.glsl. */
 typedef struct trp_vk_push {
@@ -26,6 +27,8 @@ typedef enum trp_vk_side {
 
 typedef struct trp_vk_device {
     const trp_allocator *heap;
+    const trp_host *host;
+    const trp_thread_pool *pool;
     trp_vk_options options;
     char description[VK_MAX_PHYSICAL_DEVICE_NAME_SIZE + 64];
     char warning[VK_MAX_PHYSICAL_DEVICE_NAME_SIZE + 128];
@@ -35,7 +38,7 @@ typedef struct trp_vk_device {
     VkPhysicalDeviceProperties properties;
     VkDeviceSize max_allocation;
     bool has_8_bit, has_16_bit;
-    bool is_unified; /* The host can write the device's memory, at full speed. */
+    bool is_mappable; /* The host can write the device's memory. It may be slow to read. */
     uint32_t queue_family, timestamp_bits;
     VkDevice logical;
     VkDescriptorSetLayout set_layout;
@@ -54,6 +57,6 @@ typedef struct trp_vk_device {
     struct trp_vk_batch *idle_batches;
 } trp_vk_device;
 
-/* Set `heap` and `options`, and zero the rest. Disconnect it even if this fails. */
+/* Set `heap`, `host` and `options`, and zero the rest. Disconnect it even if this fails. */
 trp_status trp_vk_connect(trp_vk_device *device, trp_error *error);
 void trp_vk_disconnect(trp_vk_device *device);

@@ -82,8 +82,8 @@ bool trp_vk_supports(void *opaque, const trp_launch *launch)
     return supported && has_countable_sizes(launch);
 }
 
-static trp_status make_kernel(trp_vk_device *device, const trp_vk_shader *shader, trp_prepared *out,
-                              trp_error *error)
+static trp_status make_kernel(trp_vk_device *device, const trp_vk_shader *shader,
+                              VkDeviceAddress packed_weights, trp_prepared *out, trp_error *error)
 {
     const trp_launch *launch = shader->launch;
     size_t numbers_size = shader->number_count * sizeof *shader->numbers;
@@ -95,6 +95,7 @@ static trp_status make_kernel(trp_vk_device *device, const trp_vk_shader *shader
                               launch->primitive,
                               family_of(launch->primitive),
                               shader->variant,
+                              .packed_weights = packed_weights,
                               .operand_count = (size_t)launch->operand_count,
                               .number_count = shader->number_count};
     (void)snprintf(kernel->name, sizeof kernel->name, "%s", launch->name);
@@ -107,7 +108,8 @@ static trp_status make_kernel(trp_vk_device *device, const trp_vk_shader *shader
         return status;
     }
     size_t words_size = (PLANNED_WORDS + kernel->number_count) * sizeof(int32_t);
-    *out = (trp_prepared){kernel, 1, sizeof(trp_vk_binding) + words_size, .method = shader->method};
+    *out = (trp_prepared){kernel, 1, sizeof(trp_vk_binding) + words_size,
+                          packed_weights ? 1u << PACKED_OPERAND : 0, shader->method};
     return TRP_OK;
 }
 
@@ -117,12 +119,18 @@ trp_status trp_vk_prepare(void *opaque, const trp_launch *const *launches, size_
     (void)count;
     trp_vk_device *device = opaque;
     trp_vk_shader shader = {device->heap, launches[0]};
+    trp_vk_packed_launch room;
+    VkDeviceAddress packed_weights = 0;
+    if (trp_vk_should_pack(shader.launch)) {
+        TRY(trp_vk_pack(device->host, shader.launch, &packed_weights, error));
+        shader.launch = trp_vk_as_packed(shader.launch, &room);
+    }
     const trp_vk_family *family = family_of(launches[0]->primitive);
     if (family) {
         trp_vk_write_preamble(&shader);
         family->write(&shader);
     }
-    trp_status status = make_kernel(device, &shader, out, error);
+    trp_status status = make_kernel(device, &shader, packed_weights, out, error);
     trp_vk_delete(device->heap, shader.text.items);
     return status;
 }
@@ -153,7 +161,9 @@ trp_status trp_vk_bind(void *opaque, const trp_launch *const *launches, void *me
                        size_t *out_workspace, trp_error *error)
 {
     const trp_vk_kernel *kernel = opaque;
-    const trp_launch *launch = launches[0];
+    trp_vk_packed_launch room;
+    const trp_launch *launch =
+        kernel->packed_weights ? trp_vk_as_packed(launches[0], &room) : launches[0];
     if (kernel->family && !has_countable_sizes(launch))
         return trp_vk_fail(error, TRP_ERR_LIMIT,
                            "the Vulkan device takes tensors of up to %d elements", MAX_COUNT);

@@ -1,6 +1,7 @@
 /* A kernel is one launch's shader. Each family of primitives writes its own, and plans its work. */
 #pragma once
 
+#include "packing.h"
 #include "pipeline.h"
 #include "shader.h"
 
@@ -19,7 +20,7 @@ typedef struct trp_vk_family {
     /* May set shader->method and shader->variant. */
     void (*write)(trp_vk_shader *shader);
     /* Every size is known, and the workspace is counted in bytes. */
-    trp_vk_plan (*plan)(const trp_launch *launch, int variant, const trp_vk_options *limits);
+    trp_vk_plan (*plan)(const trp_launch *launch, int64_t variant, const trp_vk_options *limits);
 } trp_vk_family;
 
 extern const trp_vk_family trp_vk_areas, trp_vk_products, trp_vk_pools, trp_vk_gathers;
@@ -28,8 +29,9 @@ typedef struct trp_vk_kernel {
     trp_vk_device *device;
     trp_primitive primitive;
     const trp_vk_family *family; /* NULL for an upload or download. */
-    int variant;
+    int64_t variant;
     trp_vk_pipeline *pipeline;
+    VkDeviceAddress packed_weights; /* If not 0, stands for PACKED_OPERAND. */
     char name[96];
     size_t operand_count, number_count;
     trp_vk_number numbers[]; /* Those that the shader reads from its table. */

@@ -4,7 +4,6 @@
 
 #define SLAB_SIZE ((size_t)32 << 20)
 #define TABLE_SLAB_SIZE ((size_t)1 << 20)
-#define MAPPABLE (VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT)
 
 typedef struct piece {
     size_t begin, end;
@@ -65,9 +64,10 @@ static trp_status back_slab(trp_vk_device *device, slab *made, trp_error *error)
     VkMemoryRequirements needs;
     vkGetBufferMemoryRequirements(device->logical, made->start.buffer, &needs);
 
-    bool is_mapped = made->side != ON_DEVICE || device->is_unified;
-    VkMemoryPropertyFlags preferred = made->side != ON_DEVICE ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT
-                                                              : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+    bool is_mapped = made->side != ON_DEVICE || device->is_mappable;
+    bool is_local = made->side == ON_DEVICE || (made->side == FOR_TABLES && device->is_mappable);
+    VkMemoryPropertyFlags preferred =
+        is_local ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT : VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
     const VkMemoryAllocateFlagsInfo flags = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                              .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
     const VkMemoryAllocateInfo memory = {
@@ -177,9 +177,18 @@ void trp_vk_free(trp_vk_device *device, VkDeviceAddress address)
     while (within->start.address + at->begin != address)
         at--;
     memmove(at, at + 1, (size_t)(end - at) * sizeof *at);
-    /* One empty slab stays on each side, or every run might allocate its staging anew. */
-    if (within->taken.count == 0)
-        drop_empty_slabs(device, within->side, within);
+    pthread_mutex_unlock(&device->memory_lock);
+}
+
+void trp_vk_trim(trp_vk_device *device)
+{
+    pthread_mutex_lock(&device->memory_lock);
+    for (trp_vk_side side = 0; side < SIDES; side++) {
+        const slab *spared = device->slabs;
+        while (spared && (spared->side != side || spared->taken.count || spared->size > SLAB_SIZE))
+            spared = spared->next;
+        drop_empty_slabs(device, side, spared);
+    }
     pthread_mutex_unlock(&device->memory_lock);
 }
 

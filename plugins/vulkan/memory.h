@@ -20,4 +20,6 @@ trp_status trp_vk_allocate(trp_vk_device *device, trp_vk_side side, size_t size,
 void trp_vk_free(trp_vk_device *device, VkDeviceAddress address);
 /* The span that starts anywhere within an allocation. */
 trp_vk_span trp_vk_locate(trp_vk_device *device, VkDeviceAddress address);
+/* Releases the empty slabs, except an ordinary one of each side. */
+void trp_vk_trim(trp_vk_device *device);
 void trp_vk_free_slabs(trp_vk_device *device);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Mesa's software device ends a shader's loops after 65,535 trips in all. */
+/* Longer sums would lose precision. */
 #define MAX_TRIPS 8192
 /* Well under a second on a small integrated card, so that no watchdog ends it. */
 #define MAX_WORK ((int64_t)1 << 35)

@@ -25,7 +25,7 @@ static trp_status open_with_options(const trp_host *host, const char *text, void
     trp_vk_device *device = trp_vk_new(host->allocator, sizeof *device);
     if (!device)
         return trp_vk_fail_nomem(error);
-    *device = (trp_vk_device){host->allocator, options};
+    *device = (trp_vk_device){host->allocator, host, .options = options};
     glslang_initialize_process();
     trp_status status = trp_vk_connect(device, error);
     if (status == TRP_OK)
@@ -68,6 +68,13 @@ static trp_status allocate(void *device, size_t size, const void *contents, void
 static void free_memory(void *device, void *address)
 {
     trp_vk_free(device, (uintptr_t)address);
+    /* The host gives back the memory of models that have been idle; their staging goes with it. */
+    trp_vk_trim(device);
+}
+
+static void set_thread_pool(void *device, const trp_thread_pool *pool)
+{
+    ((trp_vk_device *)device)->pool = pool;
 }
 
 const trp_plugin *trp_plugin_query(uint32_t host_abi_version)
@@ -83,7 +90,7 @@ const trp_plugin *trp_plugin_query(uint32_t host_abi_version)
         .release = trp_vk_release,
         .bind = trp_vk_bind,
         .launch = trp_vk_launch,
-        .extra = {.is_kernel_registered = trp_vk_supports},
+        .extra = {set_thread_pool, trp_vk_supports},
         .memory = {allocate, free_memory, trp_vk_begin_batch, trp_vk_finish_batch},
         .open_with_options = open_with_options,
         .warning = warning,

@@ -41,6 +41,7 @@ static void write_pool(trp_vk_shader *shader)
     trp_vk_put(shader, "%s total = %s;\n", trp_vk_type_of(dtype)->computed,
                trp_vk_identity(op, dtype));
     trp_vk_put(shader, "for (int tap = 0; tap < %d; tap++) {\n", (int)count_taps(launch));
+    trp_vk_put_taps(shader);
     trp_vk_put_window(shader);
     trp_vk_put(shader, "int at = ");
     trp_vk_put_position(shader, 0, axes_between(0, 2));
@@ -52,7 +53,8 @@ static void write_pool(trp_vk_shader *shader)
     put_store(shader, "total");
 }
 
-static trp_vk_plan plan_pool(const trp_launch *launch, int variant, const trp_vk_options *limits)
+static trp_vk_plan plan_pool(const trp_launch *launch, int64_t variant,
+                             const trp_vk_options *limits)
 {
     (void)variant, (void)limits;
     return trp_vk_plan_points(count_results(launch), (double)count_taps(launch));
@@ -82,7 +84,8 @@ static void write_gather(trp_vk_shader *shader)
     put_store(shader, "load0(at)");
 }
 
-static trp_vk_plan plan_gather(const trp_launch *launch, int variant, const trp_vk_options *limits)
+static trp_vk_plan plan_gather(const trp_launch *launch, int64_t variant,
+                               const trp_vk_options *limits)
 {
     (void)variant, (void)limits;
     return trp_vk_plan_points(count_results(launch), launch->operand_count);

@@ -6,32 +6,55 @@
 #include "kernel.h"
 #include "scalar.h"
 
-/* As in tiled.glsl. */
+/* Measured on a card with 132 multiprocessors. */
+#define ENOUGH_GROUPS 396
+#define SHALLOWEST_PART 64
 #define TILE_DEPTH 16
-#define THREADS_DOWN 8
-#define THREADS_ACROSS 16
-
-#define ENOUGH_GROUPS 256
-#define SHALLOWEST_PART 256
 
 enum {
     DIRECT,
+    NARROW_TILES,
     SMALL_TILES,
-    MEDIUM_TILES,
     LARGE_TILES
 };
 
-/* How many sums each thread keeps. */
-static const struct {
-    int rows, columns;
-} blocks[] = {[SMALL_TILES] = {4, 4}, [MEDIUM_TILES] = {8, 4}, [LARGE_TILES] = {8, 8}};
+/* As tiled.glsl describes them. */
+typedef struct tiling {
+    int own_rows, own_columns, threads_across;
+} tiling;
+
+static const tiling tilings[] = {
+    [NARROW_TILES] = {4, 4, 8},
+    [SMALL_TILES] = {4, 4, 16},
+    [LARGE_TILES] = {8, 8, 16},
+};
+
+/* What was settled when the shader was written. */
+typedef union choice {
+    int64_t variant;
+    struct {
+        uint16_t shared_axes, tiles;
+        int16_t run_axes[2];
+    };
+} choice;
 
 typedef struct product {
     bool is_conv;
+    bool has_even_depth; /* A conv's weights lie at even steps along the whole depth. */
     trp_vk_axes batch_axes, row_axes; /* Of the result. */
     int column_axis;
     int64_t batches, rows, columns, depth; /* Each may be TRP_UNKNOWN. */
 } product;
+
+static bool lies_in_depth_order(const trp_operand *weights)
+{
+    for (int axis = weights->rank, inner = 1; axis-- > 2; inner = axis) {
+        int64_t stride = weights->strides[inner], size = weights->dims[inner];
+        if (stride == TRP_UNKNOWN || size == TRP_UNKNOWN || weights->strides[axis] != stride * size)
+            return false;
+    }
+    return true;
+}
 
 /* `shared_axes` are the batch axes along which the second factor repeats: they count as rows. */
 static product view_as_product(const trp_launch *launch, trp_vk_axes shared_axes)
@@ -46,6 +69,7 @@ static product view_as_product(const trp_launch *launch, trp_vk_axes shared_axes
         view.batches = launch->window.groups;
         view.columns = area->dims[1] == TRP_UNKNOWN ? TRP_UNKNOWN : area->dims[1] / view.batches;
         view.depth = trp_vk_count(b_dims, axes_between(1, rank));
+        view.has_even_depth = lies_in_depth_order(&launch->operands[1]);
     } else {
         view.batch_axes = axes_between(0, rank - 2) & ~shared_axes;
         view.row_axes = shared_axes | 1u << (rank - 2);
@@ -63,28 +87,43 @@ static bool is_below(int64_t size, int64_t bound)
     return size != TRP_UNKNOWN && size < bound;
 }
 
+static int64_t count_tiles(const product *view, tiling tiles)
+{
+    return view->batches *
+           ceil_div(view->rows, tiles.own_rows * GROUP_SIZE / tiles.threads_across) *
+           ceil_div(view->columns, (int64_t)tiles.own_columns * tiles.threads_across);
+}
+
+/* Large tiles are a little faster if they fill the card, and much slower if they do not. */
 static int choose_tiles(const product *view)
 {
     if (is_below(view->columns, 8) || is_below(view->rows, 4))
         return DIRECT;
-    if (is_below(view->rows, 256))
-        return SMALL_TILES;
-    return view->rows >= 1024 && view->columns >= 1024 ? LARGE_TILES : MEDIUM_TILES;
+    if (is_below(view->columns, 33))
+        return NARROW_TILES;
+    bool is_large = view->batches > 0 && view->rows >= 256 && view->columns >= 256 &&
+                    count_tiles(view, tilings[LARGE_TILES]) >= ENOUGH_GROUPS;
+    return is_large ? LARGE_TILES : SMALL_TILES;
 }
 
-/* Opens one of the three functions that the multiplying shader calls. */
-static void begin_function(trp_vk_shader *shader, const product *view, const char *head)
+/* Declares the positions of the result that follow from `batch`, and from `row` and `column` if the
+ * function has them. */
+static void begin_function(trp_vk_shader *shader, const product *view, const char *head,
+                           bool has_row, bool has_column)
 {
     int guide = trp_vk_first_result(&shader->launch->area);
     trp_vk_put(shader, "%s {\n", head);
     trp_vk_put_coordinates(shader, "batch", AREA, view->batch_axes, guide);
-    trp_vk_put_coordinates(shader, "row", AREA, view->row_axes, guide);
-    trp_vk_put(shader, "int i%d = %scolumn;\n", view->column_axis,
-               view->is_conv ? "batch * COLUMNS + " : "");
+    if (has_row)
+        trp_vk_put_coordinates(shader, "row", AREA, view->row_axes, guide);
+    if (has_column)
+        trp_vk_put(shader, "int i%d = %scolumn;\n", view->column_axis,
+                   view->is_conv ? "batch * COLUMNS + " : "");
 }
 
-#define FIRST_FACTOR "float first_factor(int batch, int row, int column, int k)"
-#define SECOND_FACTOR "float second_factor(int batch, int row, int column, int k)"
+/* Each gives an element's position, and whether it is there at all: padding is not. */
+#define LOCATE_FIRST "bool locate_first(int batch, int row, int k, out int at)", true, false
+#define LOCATE_SECOND "bool locate_second(int batch, int column, int k, out int at)", false, true
 
 static void write_matmul(trp_vk_shader *shader, const product *view)
 {
@@ -93,27 +132,22 @@ static void write_matmul(trp_vk_shader *shader, const product *view)
     trp_vk_define_count(shader, "COLUMNS", AREA, 1u << (rank - 1));
     trp_vk_define_count(shader, "DEPTH", 1, 1u << (rank - 2));
 
-    begin_function(shader, view, FIRST_FACTOR);
-    trp_vk_put(shader, "return load0(k * %s + ", NUMBER(shader, STRIDE, 0, rank - 1));
+    begin_function(shader, view, LOCATE_FIRST);
+    trp_vk_put(shader, "at = k * %s + ", NUMBER(shader, STRIDE, 0, rank - 1));
     trp_vk_put_position(shader, 0, axes_between(0, rank - 1));
-    trp_vk_put(shader, ");\n}\n");
-    begin_function(shader, view, SECOND_FACTOR);
-    trp_vk_put(shader, "return load1(k * %s + ", NUMBER(shader, STRIDE, 1, rank - 2));
+    trp_vk_put(shader, ";\nreturn true;\n}\n");
+    begin_function(shader, view, LOCATE_SECOND);
+    trp_vk_put(shader, "at = k * %s + ", NUMBER(shader, STRIDE, 1, rank - 2));
     trp_vk_put_position(shader, 1, view->batch_axes | 1u << (rank - 1));
-    trp_vk_put(shader, ");\n}\n");
+    trp_vk_put(shader, ";\nreturn true;\n}\n");
 }
 
-/* The depth runs over a block of channels, then the window, then the blocks. A tile so reads
- * neighbouring channels of the input, and the next few tiles the same stretch of the weights. */
+/* The depth runs over the channels, then the window. */
 static void put_channel_and_window(trp_vk_shader *shader)
 {
-    int64_t channels = shader->launch->operands[1].dims[1];
-    int block = channels > 0 && channels % TILE_DEPTH == 0 ? TILE_DEPTH : 1;
-    trp_vk_put(
-        shader,
-        "rest = uint(k);\nint channel = peel(%d), tap = peel(TAPS);\nchannel += int(rest) * %d;\n",
-        block, block);
-    trp_vk_put_window(shader);
+    trp_vk_put(shader, "rest = uint(k);\nint channel = peel(%s), tap = int(rest);\n",
+               NUMBER(shader, DIM, 1, 1));
+    trp_vk_put_taps(shader);
 }
 
 static void write_conv(trp_vk_shader *shader, const product *view)
@@ -122,81 +156,141 @@ static void write_conv(trp_vk_shader *shader, const product *view)
     trp_vk_put(shader, "#define BATCHES %d\n#define COLUMNS (%s / BATCHES)\n", (int)view->batches,
                NUMBER(shader, DIM, AREA, 1));
     trp_vk_define_count(shader, "DEPTH", 1, axes_between(1, rank));
-    trp_vk_define_count(shader, "TAPS", 1, axes_between(2, rank));
 
-    begin_function(shader, view, FIRST_FACTOR);
+    begin_function(shader, view, LOCATE_FIRST);
     put_channel_and_window(shader);
+    trp_vk_put_window(shader);
     trp_vk_put(shader, "channel += batch * %s;\n", NUMBER(shader, DIM, 1, 1));
-    trp_vk_put(shader, "return !inside ? 0.0 : load0(channel * %s + ",
-               NUMBER(shader, STRIDE, 0, 1));
+    trp_vk_put(shader, "at = channel * %s + ", NUMBER(shader, STRIDE, 0, 1));
     trp_vk_put_position(shader, 0, 1);
     for (int axis = 2; axis < rank; axis++)
         trp_vk_put(shader, " + x%d * %s", axis, NUMBER(shader, STRIDE, 0, axis));
-    trp_vk_put(shader, ");\n}\n");
+    trp_vk_put(shader, ";\nreturn inside;\n}\n");
 
-    begin_function(shader, view, SECOND_FACTOR);
-    put_channel_and_window(shader);
-    trp_vk_put(shader, "return load1(i1 * %s", NUMBER(shader, STRIDE, 1, 0));
-    trp_vk_put(shader, " + channel * %s", NUMBER(shader, STRIDE, 1, 1));
-    for (int axis = 2; axis < rank; axis++)
-        trp_vk_put(shader, " + w%d * %s", axis, NUMBER(shader, STRIDE, 1, axis));
-    trp_vk_put(shader, ");\n}\n");
+    begin_function(shader, view, LOCATE_SECOND);
+    trp_vk_put(shader, "at = i1 * %s", NUMBER(shader, STRIDE, 1, 0));
+    if (view->has_even_depth) {
+        trp_vk_put(shader, " + k * %s", NUMBER(shader, STRIDE, 1, 1));
+    } else {
+        trp_vk_put(shader, ";\n");
+        put_channel_and_window(shader);
+        trp_vk_put(shader, "at += channel * %s", NUMBER(shader, STRIDE, 1, 1));
+        for (int axis = 2; axis < rank; axis++)
+            trp_vk_put(shader, " + w%d * %s", axis, NUMBER(shader, STRIDE, 1, axis));
+    }
+    trp_vk_put(shader, ";\nreturn true;\n}\n");
 }
 
-/* A variant is the choice of tiles, above the set of shared axes. */
+static int depth_axis(const trp_launch *launch, int factor)
+{
+    return launch->primitive == TRP_PRIM_CONV ? 1 : launch->area.rank - 1 - factor;
+}
+
+static bool runs_deep(const trp_launch *launch, int factor)
+{
+    return launch->operands[factor].strides[depth_axis(launch, factor)] == 1;
+}
+
+/* Whether every run is aligned if the first is. TRP_UNKNOWN is a multiple of 4. */
+static bool has_even_runs(const trp_operand *factor, int run_axis)
+{
+    for (int axis = 0; run_axis >= 0 && axis < factor->rank; axis++)
+        if (axis != run_axis && factor->dims[axis] != 1 && factor->strides[axis] % 4 != 0)
+            return false;
+    return true;
+}
+
+/* The axis along which the four elements of each of a factor's runs are sure to be neighbours in
+ * memory, and likely to be aligned; or -1. */
+static int find_run_axis(const trp_launch *launch, const product *view, int factor)
+{
+    const trp_operand *operand = &launch->operands[factor];
+    int axis = depth_axis(launch, factor);
+    int64_t length = launch->operands[1].dims[depth_axis(launch, 1)];
+    if (!runs_deep(launch, factor) && factor == 1) {
+        axis = view->is_conv ? 0 : operand->rank - 1;
+        length = view->columns;
+    } else if (!runs_deep(launch, factor)) {
+        axis = operand->rank - 2;
+        length = !view->is_conv && view->row_axes == 1u << axis ? view->rows : TRP_UNKNOWN;
+    }
+    bool is_whole = operand->strides[axis] == 1 && length != TRP_UNKNOWN && length % 4 == 0;
+    return is_whole && operand->offset % 4 == 0 && has_even_runs(operand, axis) ? axis : -1;
+}
+
+static void write_tiles(trp_vk_shader *shader, choice chosen)
+{
+    const trp_launch *launch = shader->launch;
+    int masks[2];
+    for (int factor = 0; factor < 2; factor++) {
+        const trp_vk_type *type = trp_vk_type_of(launch->operands[factor].dtype);
+        trp_vk_put(shader, "RUNS(Run%d, load_run%d, %d, %s, %d, %s)\n", factor, factor, factor,
+                   type->size == 4 ? "vec4, vec4" : "u16vec4, uvec4", type->size, type->widen);
+        masks[factor] = chosen.run_axes[factor] >= 0 ? 4 * type->size - 1 : 0;
+    }
+    tiling tiles = tilings[chosen.tiles];
+    trp_vk_put(shader, "#define OWN_ROWS %d\n#define OWN_COLUMNS %d\n", tiles.own_rows,
+               tiles.own_columns);
+    trp_vk_put(shader, "#define THREADS_ACROSS %d\n#define TILE_DEPTH %d\n", tiles.threads_across,
+               TILE_DEPTH);
+    trp_vk_put(shader, "#define RUNS_DEEP bvec2(%d, %d)\n#define RUN_MASKS ivec2(%d, %d)\n%s",
+               runs_deep(launch, 0), runs_deep(launch, 1), masks[0], masks[1], trp_vk_tiled_glsl);
+}
+
 static void write_product(trp_vk_shader *shader)
 {
     const trp_launch *launch = shader->launch;
-    int rank = launch->area.rank;
-    trp_vk_axes shared_axes = 0;
-    for (int axis = 0; axis < rank - 2; axis++)
-        shared_axes |= (trp_vk_axes)(launch->operands[1].strides[axis] == 0) << axis;
-    product view = view_as_product(launch, shared_axes);
-    int tiles = choose_tiles(&view);
-    shader->variant = tiles << TRP_MAX_RANK | (int)shared_axes;
-    shader->method = tiles == DIRECT ? "direct" : "tiled";
+    choice chosen = {0};
+    for (int axis = 0; axis < launch->area.rank - 2; axis++)
+        chosen.shared_axes |= (launch->operands[1].strides[axis] == 0) << axis;
+    product view = view_as_product(launch, chosen.shared_axes);
+    chosen.tiles = choose_tiles(&view);
+    for (int factor = 0; factor < 2; factor++)
+        chosen.run_axes[factor] = (int16_t)find_run_axis(launch, &view, factor);
+    shader->variant = chosen.variant;
+    shader->method = chosen.tiles == DIRECT ? "direct" : "tiled";
 
     trp_vk_define_count(shader, "ROWS", AREA, view.row_axes);
     (view.is_conv ? write_conv : write_matmul)(shader, &view);
-    begin_function(shader, &view, "void epilogue(int batch, int row, int column, float result)");
+    begin_function(shader, &view, "void epilogue(int batch, int row, int column, float result)",
+                   true, true);
     trp_vk_put_stores(shader);
-    trp_vk_put(shader, "}\n%s", trp_vk_product_glsl);
-    if (tiles == DIRECT) {
+    trp_vk_put(shader, "}\n#define PADDED_COLUMNS %s\n%s",
+               chosen.tiles == DIRECT ? "COLUMNS" : "((COLUMNS + 3) & ~3)", trp_vk_product_glsl);
+    if (chosen.tiles == DIRECT)
         trp_vk_put(shader, "%s", trp_vk_direct_glsl);
-        return;
-    }
-    const int64_t *a_strides = launch->operands[0].strides,
-                  *b_strides = launch->operands[1].strides;
-    trp_vk_put(shader, "#define OWN_ROWS %d\n#define OWN_COLUMNS %d\n", blocks[tiles].rows,
-               blocks[tiles].columns);
-    trp_vk_put(shader, "#define FIRST_RUNS_DEEP %d\n#define SECOND_RUNS_DEEP %d\n%s",
-               a_strides[view.is_conv ? 1 : rank - 1] == 1,
-               view.is_conv || b_strides[rank - 2] == 1, trp_vk_tiled_glsl);
+    else
+        write_tiles(shader, chosen);
 }
 
-static trp_vk_plan plan(const trp_launch *launch, int variant, const trp_vk_options *limits)
+static trp_vk_plan plan(const trp_launch *launch, int64_t variant, const trp_vk_options *limits)
 {
-    int tiles = variant >> TRP_MAX_RANK;
-    product view = view_as_product(launch, (trp_vk_axes)variant & axes_between(0, TRP_MAX_RANK));
+    choice chosen = {variant};
+    tiling tiles = tilings[chosen.tiles];
+    product view = view_as_product(launch, chosen.shared_axes);
     int64_t results = view.batches * view.rows * view.columns;
     int64_t groups = ceil_div(results, GROUP_SIZE), own_sums = 1;
-    if (tiles != DIRECT) {
-        int64_t rows = blocks[tiles].rows, columns = blocks[tiles].columns;
-        groups = view.batches * ceil_div(view.rows, rows * THREADS_DOWN) *
-                 ceil_div(view.columns, columns * THREADS_ACROSS);
-        own_sums = rows * columns;
+    if (chosen.tiles != DIRECT) {
+        groups = count_tiles(&view, tiles);
+        own_sums = (int64_t)tiles.own_rows * tiles.own_columns;
     }
-    int64_t part_depth = MAX(view.depth * groups / ENOUGH_GROUPS, SHALLOWEST_PART);
-    part_depth = ceil_div(MIN(part_depth, limits->max_trips), TILE_DEPTH) * TILE_DEPTH;
-    int64_t parts = MAX(ceil_div(view.depth, part_depth), 1);
+    int64_t parts = MAX(MIN(ENOUGH_GROUPS / MAX(groups, 1), view.depth / SHALLOWEST_PART), 1);
+    int64_t part_depth = MAX(MIN(ceil_div(view.depth, parts), limits->max_trips), 1);
+    part_depth = ceil_div(part_depth, TILE_DEPTH) * TILE_DEPTH;
+    parts = MAX(ceil_div(view.depth, part_depth), 1);
+    int64_t padded_columns = chosen.tiles == DIRECT ? view.columns : ceil_div(view.columns, 4) * 4;
     double work_each = 2.0 * (double)MIN(view.depth, part_depth) + launch->area.length;
     return (trp_vk_plan){
         .groups = groups * parts,
         .phases = 1,
         .closing_groups = parts > 1 ? ceil_div(results, GROUP_SIZE) : 0,
         .group_work = work_each * (double)(own_sums * GROUP_SIZE),
-        .workspace = parts > 1 ? parts * results * (int64_t)sizeof(float) : 0,
-        .words = {(int32_t)parts, (int32_t)part_depth},
+        .workspace =
+            parts > 1 ? parts * view.batches * view.rows * padded_columns * (int64_t)sizeof(float)
+                      : 0,
+        .words = {(int32_t)parts, (int32_t)part_depth,
+                  has_even_runs(&launch->operands[0], chosen.run_axes[0]) &&
+                      has_even_runs(&launch->operands[1], chosen.run_axes[1])},
     };
 }
 

@@ -10,7 +10,7 @@
 typedef struct trp_vk_recording {
     struct trp_vk_recording *next;
     size_t command_count, table_size;
-    trp_vk_span mapped_table, device_table; /* The second only where memory is not unified. */
+    trp_vk_span mapped_table, device_table; /* The second only where memory is not mappable. */
     VkCommandPool command_pool;
     LIST(VkCommandBuffer) buffers; /* One for each submission. */
     VkDescriptorPool descriptor_pool;
@@ -38,7 +38,7 @@ static trp_status create_table(trp_vk_device *device, recording *made, trp_error
 {
     size_t size = TABLE_START + made->table_size + TABLE_RANGE;
     TRY(trp_vk_allocate(device, FOR_TABLES, size, &made->mapped_table, error));
-    if (!device->is_unified)
+    if (!device->is_mappable)
         TRY(trp_vk_allocate(device, ON_DEVICE, size, &made->device_table, error));
 
     const VkDescriptorPoolSize room = {VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC, 1};
@@ -48,7 +48,7 @@ static trp_status create_table(trp_vk_device *device, recording *made, trp_error
     const VkDescriptorSetAllocateInfo set = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, NULL,
                                              made->descriptor_pool, 1, &device->set_layout};
     TRY(CALL(error, vkAllocateDescriptorSets, device->logical, &set, &made->table_set));
-    trp_vk_span table = device->is_unified ? made->mapped_table : made->device_table;
+    trp_vk_span table = device->is_mappable ? made->mapped_table : made->device_table;
     const VkWriteDescriptorSet write = {
         VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
         .dstSet = made->table_set,

@@ -127,15 +127,23 @@ void trp_vk_begin_points(trp_vk_shader *shader, int shape, int guide)
     trp_vk_put_coordinates(shader, "THREAD", shape, all, guide);
 }
 
+void trp_vk_put_taps(trp_vk_shader *shader)
+{
+    const trp_window *window = &shader->launch->window;
+    trp_vk_put(shader, "rest = uint(tap);\n");
+    for (int axis = window->rank; axis-- > 0;)
+        trp_vk_put(shader, "int w%d = peel(%d);\n", 2 + axis, (int)window->sizes[axis]);
+}
+
 void trp_vk_put_window(trp_vk_shader *shader)
 {
     const trp_window *window = &shader->launch->window;
-    trp_vk_put(shader, "rest = uint(tap);\nbool inside = true;\n");
+    trp_vk_put(shader, "bool inside = true;\n");
     for (int axis = window->rank; axis-- > 0;) {
         int own = 2 + axis;
-        trp_vk_put(shader, "int w%d = peel(%d), x%d = i%d * %d + w%d * %d - (%s);\n", own,
-                   (int)window->sizes[axis], own, own, (int)window->strides[axis], own,
-                   (int)window->dilations[axis], NUMBER(shader, PAD, 0, axis));
+        trp_vk_put(shader, "int x%d = i%d * %d + w%d * %d - (%s);\n", own, own,
+                   (int)window->strides[axis], own, (int)window->dilations[axis],
+                   NUMBER(shader, PAD, 0, axis));
         trp_vk_put(shader, "inside = inside && uint(x%d) < uint(%s);\n", own,
                    NUMBER(shader, DIM, 0, own));
     }

@@ -39,7 +39,7 @@ typedef struct trp_vk_shader {
     LIST(char) text;
     bool ran_out; /* Of memory: the text is incomplete. */
     const char *method;
-    int variant;
+    int64_t variant;
     size_t number_count;
     trp_vk_number numbers[MAX_NUMBERS];
 } trp_vk_shader;
@@ -67,6 +67,8 @@ void trp_vk_put_coordinates(trp_vk_shader *shader, const char *point, int shape,
 void trp_vk_put_position(trp_vk_shader *shader, int operand, trp_vk_axes axes);
 /* Opens `main` for one thread at each point of `shape`. */
 void trp_vk_begin_points(trp_vk_shader *shader, int shape, int guide);
-/* Declares wN and xN: where the window's element `tap` lies in the window, and in operand 0 (if
- * `inside`). The positions of the result must be declared. */
+/* Declares wN: where the element `tap` lies in the window. */
+void trp_vk_put_taps(trp_vk_shader *shader);
+/* Declares xN: where that element lies in operand 0, if `inside`. The positions of the result must
+ * be declared. */
 void trp_vk_put_window(trp_vk_shader *shader);

@@ -29,6 +29,9 @@ from tests.models.troupe import COMMAND, Array, Call
 from tests.models.zoo import model_path
 from tests.plugins.devices import DeviceRuntime, parse
 
+# A card that has been idle takes this long to raise its clock.
+WARM_UP_SECONDS = 0.4
+
 
 class Ncnn:
     run: Callable[[], object]
@@ -54,8 +57,7 @@ class Ncnn:
         if any(array.dtype != np.float32 for array in inputs.values()):
             raise EngineError("ncnn takes float inputs only")
         shapes = ",".join(str(list(array.shape)).replace(" ", "") for array in inputs.values())
-        pnnx = Path(sys.executable).with_name("pnnx")
-        subprocess.run([pnnx, model, f"inputshape={shapes}", "fp16=0"], capture_output=True)
+        subprocess.run(["pnnx", model, f"inputshape={shapes}", "fp16=0"], capture_output=True)
         files = [str(model.with_suffix(f".ncnn.{suffix}")) for suffix in ("param", "bin")]
         if self.net.load_param(files[0]) or self.net.load_model(files[1]):
             raise EngineError("pnnx did not convert the model")
@@ -109,13 +111,14 @@ def compare(
         figures: dict[str, list[float]] = {who: [] for who in runs}
         for _ in range(bench.rounds):
             for who, once in runs.items():
-                figures[who].append(median_microseconds(once))
+                median_microseconds(once, WARM_UP_SECONDS)
+                figures[who].append(median_microseconds(once, ROUND_SECONDS))
         bench.report_medians(name, figures, "us")
 
 
-def median_microseconds(once: Callable[[], object]) -> float:
+def median_microseconds(once: Callable[[], object], seconds: float) -> float:
     samples: list[float] = []
-    deadline = time.perf_counter() + ROUND_SECONDS
+    deadline = time.perf_counter() + seconds
     while not samples or time.perf_counter() < deadline:
         samples.append(timeit.timeit(once, number=1))
     return statistics.median(samples) * 1e6

@@ -58,11 +58,21 @@ def test_a_warm_run_is_one_submission_and_a_new_shape_compiles_nothing(spy, devi
         assert spy.take(*counters) == [0, 0, 1, 1]
 
 
-def test_a_weight_is_uploaded_once_and_only_a_discrete_card_stages_it(spy):
+def test_a_weight_is_uploaded_once_and_staged_only_if_it_must_be(spy):
     for device, expected in (("vulkan", 0), ("vulkan:staging=1", 1)):
         spy.take("submissions")
         with DeviceRuntime(device) as runtime, runtime.load(CHAIN):
             assert spy["submissions"] == expected
+
+
+def test_transfers_larger_than_a_slab_keep_their_staging(spy):
+    graph = parse("(float[n] x) => (float[n] y) { y = Neg(x) }")
+    x = np.arange(10_000_001, dtype=np.float32)
+    with DeviceRuntime("vulkan:staging=1") as runtime, runtime.load(graph) as model:
+        model.run({"x": x})
+        spy.take("allocations")
+        assert np.array_equal(model.run({"x": x})[0], -x)
+        assert spy["allocations"] == 0
 
 
 def test_independent_launches_share_a_barrier(spy):
@@ -80,7 +90,7 @@ def test_independent_launches_share_a_barrier(spy):
 
 def test_lowered_limits_split_dispatches_and_submissions(spy):
     with (
-        DeviceRuntime("vulkan:max_groups=3,max_work=2000000") as runtime,
+        DeviceRuntime("vulkan:max_groups=3,max_work=1000000") as runtime,
         runtime.load(CHAIN) as model,
     ):
         spy.take("most_groups", "submissions")

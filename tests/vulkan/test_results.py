@@ -52,12 +52,27 @@ def test_silero_vad_carries_its_state_at_both_rates(device):
             assert_agree(follow_speech(model.run, chunks), expected)
 
 
-def test_large_tiles():
-    graph = parse("(float[1030, 24] a, float[24, 1031] b) => (float[m, n] y) { y = MatMul(a, b) }")
+@pytest.mark.parametrize("columns", [1800, 1801])
+def test_large_tiles(columns):
+    graph = parse(f"""(float[1790, 20] a, float[20, {columns}] b) => (float[m, n] y) {{
+        y = MatMul(a, b) }}""")
     random = np.random.default_rng(0)
-    a, b = (random.standard_normal(shape, np.float32) for shape in ((1030, 24), (24, 1031)))
+    a, b = (random.standard_normal(shape, np.float32) for shape in ((1790, 20), (20, columns)))
     with DeviceRuntime("vulkan", strict=True) as runtime, runtime.load(graph) as model:
         assert_agree(model.run({"a": a, "b": b}), [a @ b])
+
+
+@pytest.mark.parametrize("depth", [8, 2400])
+def test_a_factor_whose_alignment_the_inputs_decide(depth):
+    graph = parse(f"""(float[40, n] x, float[{depth}, 36] w) => (float[40, 36] y)
+        <int64[1] start = {{{-depth}}}, int64[1] end = {{9999999}}, int64[1] across = {{1}}> {{
+        part = Slice(x, start, end, across)    y = MatMul(part, w) }}""")
+    random = np.random.default_rng(0)
+    w = random.standard_normal((depth, 36), np.float32)
+    with DeviceRuntime("vulkan", strict=True) as runtime, runtime.load(graph) as model:
+        for extra in range(5):
+            x = random.standard_normal((40, depth + extra), np.float32)
+            assert_agree(model.run({"x": x, "w": w}), [x[:, extra:] @ w])
 
 
 def test_a_reduction_longer_than_a_shader_may_loop():

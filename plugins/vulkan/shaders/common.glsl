@@ -27,6 +27,15 @@ layout(binding = 0) uniform Table { ivec4 words[256]; };
     Computed load(int at) { return Computed(widen(ELEMENT(Cell, ADDRESS(operand), at, size))); } \
     void store(int at, Computed x) { ELEMENT(Cell, ADDRESS(operand), at, size) = Stored(narrow(x)); }
 
+// Four neighbouring floats in one load. They must be aligned to their whole size.
+#define RUNS(Cell, load_run, operand, Stored, Loaded, size, widen) \
+    CELL(Cell, Stored, 4 * size) \
+    vec4 load_run(int at) \
+    { \
+        Loaded run = Loaded(ELEMENT(Cell, ADDRESS(operand), at, size)); \
+        return vec4(widen(run.x), widen(run.y), widen(run.z), widen(run.w)); \
+    }
+
 // Takes a flat position apart, innermost axis first.
 uint rest;
 int peel(int size)

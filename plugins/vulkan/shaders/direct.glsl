@@ -3,10 +3,6 @@ void multiply(int group)
 {
     rest = uint(group * GROUP_SIZE + LOCAL);
     int column = peel(COLUMNS), batch = peel(BATCHES), row = int(rest);
-    if (row >= ROWS)
-        return;
-    float sum = 0.0;
-    for (int k = depth_begin; k < depth_end; k++)
-        sum += first_factor(batch, row, 0, k) * second_factor(batch, 0, column, k);
-    finish(batch, row, column, sum);
+    if (row < ROWS)
+        finish(batch, row, column, sum_alone(batch, row, column));
 }

@@ -4,8 +4,8 @@
 #define PART_DEPTH PLANNED(1)
 
 CELL(Sum, float, 4)
-#define PARTIAL(part, batch, row, column) \
-    ELEMENT(Sum, WORKSPACE, (int64_t(part * BATCHES + batch) * ROWS + row) * COLUMNS + column, 4)
+#define PARTIAL(Cell, part, batch, row, column) \
+    ELEMENT(Cell, WORKSPACE, (int64_t((part) * BATCHES + batch) * ROWS + row) * PADDED_COLUMNS + column, 4)
 
 int part, depth_begin, depth_end;
 
@@ -19,10 +19,21 @@ int find_part()
     return int(rest);
 }
 
+float sum_alone(int batch, int row, int column)
+{
+    float sum = 0.0;
+    for (int k = depth_begin, first, second; k < depth_end; k++) {
+        float term = locate_first(batch, row, k, first) ? load0(first) : 0.0;
+        locate_second(batch, column, k, second);
+        sum += term * load1(second);
+    }
+    return sum;
+}
+
 void finish(int batch, int row, int column, float sum)
 {
     if (PARTS > 1)
-        PARTIAL(part, batch, row, column) = sum;
+        PARTIAL(Sum, part, batch, row, column) = sum;
     else
         epilogue(batch, row, column, sum);
 }
@@ -40,7 +51,12 @@ void main()
     if (row >= ROWS)
         return;
     float sum = 0.0;
-    for (int each = 0; each < PARTS; each++)
-        sum += PARTIAL(each, batch, row, column);
+    [[dont_unroll]] for (int first = 0; first < PARTS; first += 8) {
+        float partials[8]; // Loaded together, so that their waits overlap.
+        [[unroll]] for (int i = 0; i < 8; i++)
+            partials[i] = first + i < PARTS ? PARTIAL(Sum, first + i, batch, row, column) : 0.0;
+        [[unroll]] for (int i = 0; i < 8; i++)
+            sum += partials[i];
+    }
     epilogue(batch, row, column, sum);
 }

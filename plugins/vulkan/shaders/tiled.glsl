@@ -1,80 +1,157 @@
 // A group multiplies one tile of the result. It passes slices of both factors through shared
-// memory, and each thread keeps a block of OWN_ROWS by OWN_COLUMNS sums in registers.
-#define TILE_DEPTH 16
-#define THREADS_DOWN 8
-#define THREADS_ACROSS 16
+// memory, and each thread keeps OWN_ROWS by OWN_COLUMNS sums in registers. Everything moves in runs
+// of four, and the next slices are fetched while the present ones are multiplied.
+#define THREADS_DOWN (GROUP_SIZE / THREADS_ACROSS)
 #define TILE_ROWS (THREADS_DOWN * OWN_ROWS)
 #define TILE_COLUMNS (THREADS_ACROSS * OWN_COLUMNS)
-
-// In runs of four rows or columns. The spare one spreads writes over the memory's banks.
-shared vec4 firsts[TILE_DEPTH][TILE_ROWS / 4 + 1];
-shared vec4 seconds[TILE_DEPTH][TILE_COLUMNS / 4 + 1];
-
-int batch, top, left;
-
-// Neighbouring threads take the runs that are neighbours in memory. Gives (depth, run).
-ivec2 place_in_slice(int turn, int runs, int runs_deep)
-{
-    uint at = turn * GROUP_SIZE + gl_LocalInvocationIndex;
-    return ivec2(runs_deep != 0 ? uvec2(at % TILE_DEPTH, at / TILE_DEPTH) : uvec2(at / runs, at % runs));
-}
-
-// Past the edge, a factor's last row or column repeats: those sums are dropped.
-void fetch(int depth)
-{
-    for (int turn = 0; turn < TILE_DEPTH * TILE_ROWS / 4 / GROUP_SIZE; turn++) {
-        ivec2 at = place_in_slice(turn, TILE_ROWS / 4, FIRST_RUNS_DEEP);
-        vec4 run = vec4(0.0);
-        if (depth + at.x < DEPTH)
-            [[unroll]] for (int i = 0; i < 4; i++)
-                run[i] = first_factor(batch, min(top + at.y * 4 + i, ROWS - 1), 0, depth + at.x);
-        firsts[at.x][at.y] = run;
-    }
-    for (int turn = 0; turn < TILE_DEPTH * TILE_COLUMNS / 4 / GROUP_SIZE; turn++) {
-        ivec2 at = place_in_slice(turn, TILE_COLUMNS / 4, SECOND_RUNS_DEEP);
-        vec4 run = vec4(0.0);
-        if (depth + at.x < DEPTH)
-            [[unroll]] for (int i = 0; i < 4; i++)
-                run[i] = second_factor(batch, 0, min(left + at.y * 4 + i, COLUMNS - 1), depth + at.x);
-        seconds[at.x][at.y] = run;
-    }
-}
-
-#define DOWN int(gl_LocalInvocationIndex / THREADS_ACROSS)
-#define ACROSS int(gl_LocalInvocationIndex % THREADS_ACROSS)
 #define OWN_RUNS (OWN_COLUMNS / 4)
 
+// These are by factor, as are RUNS_DEEP and RUN_MASKS.
+const ivec2 WIDTH = ivec2(TILE_ROWS, TILE_COLUMNS);
+const ivec2 TURNS = WIDTH * TILE_DEPTH / 4 / GROUP_SIZE;
+ivec2 corner;
+
+// A factor whose runs are not loaded whole, but gathered element by element, has no mask.
+#define RUNS_ARE_WHOLE bvec2(RUN_MASKS)
+#define RUNS_ARE_ALIGNED (PLANNED(2) != 0 && (ivec2(WORD(0), WORD(2)) & RUN_MASKS) == ivec2(0))
+
+// A line holds both factors at one depth. Its spare run spreads writes over the memory's banks.
+#define LINE ((TILE_ROWS + TILE_COLUMNS) / 4 + 1)
+shared vec4 pool[max(TILE_DEPTH * LINE, THREADS_DOWN * TILE_COLUMNS)];
+
+int batch;
+
+// Neighbouring threads take the runs that are neighbours in memory. Gives (row or column, depth).
+ivec2 start_of_run(int factor, int turn)
+{
+    uint at = turn * GROUP_SIZE + gl_LocalInvocationIndex;
+    uint runs = (RUNS_DEEP[factor] ? TILE_DEPTH : WIDTH[factor]) / 4;
+    return RUNS_DEEP[factor] ? ivec2(at / runs, at % runs * 4) : ivec2(at % runs * 4, at / runs);
+}
+
+bool locate(int factor, int row_or_column, int k, out int at)
+{
+    bool is_there = factor == 0 ? locate_first(batch, row_or_column, k, at) : locate_second(batch, row_or_column, k, at);
+    return is_there && k < depth_end;
+}
+
+// Past the edge, a factor's last rows or columns repeat: those sums are dropped.
+vec4 fetch_run(int factor, int turn, int depth)
+{
+    ivec2 start = start_of_run(factor, turn) + ivec2(corner[factor], depth);
+    ivec2 along = RUNS_DEEP[factor] ? ivec2(0, 1) : ivec2(1, 0);
+    int last = (factor == 0 ? ROWS : COLUMNS) - 1, at;
+    vec4 run = vec4(0.0);
+    if (!RUNS_ARE_WHOLE[factor]) {
+        [[unroll]] for (int i = 0; i < 4; i++)
+            if (locate(factor, min(start.x + i * along.x, last), start.y + i * along.y, at))
+                run[i] = factor == 0 ? load0(at) : load1(at);
+    } else if (locate(factor, min(start.x, last - 3 * along.x), start.y, at)) {
+        run = factor == 0 ? load_run0(at) : load_run1(at);
+    }
+    return run;
+}
+
+void share_run(int factor, int turn, vec4 run)
+{
+    uvec2 start = uvec2(start_of_run(factor, turn) + ivec2(factor * TILE_ROWS, 0));
+    uint at = start.y * LINE + start.x / 4;
+    if (!RUNS_DEEP[factor])
+        pool[at] = run;
+    else
+        [[unroll]] for (int i = 0; i < 4; i++)
+            pool[at + i * LINE][start.x % 4] = run[i];
+}
+
+vec4 fetched[TURNS[0] + TURNS[1]];
+#define EACH_TURN(factor) [[unroll]] for (int turn = 0; turn < TURNS[factor]; turn++)
+
+void fetch(int depth)
+{
+    EACH_TURN(0) fetched[turn] = fetch_run(0, turn, depth);
+    EACH_TURN(1) fetched[TURNS[0] + turn] = fetch_run(1, turn, depth);
+}
+
+void share()
+{
+    EACH_TURN(0) share_run(0, turn, fetched[turn]);
+    EACH_TURN(1) share_run(1, turn, fetched[TURNS[0] + turn]);
+}
+
+// Four neighbouring threads form a square, so that pairs of them read the same runs.
+#define DOWN int(gl_LocalInvocationIndex / (2 * THREADS_ACROSS) * 2 + (gl_LocalInvocationIndex >> 1 & 1))
+#define ACROSS int(gl_LocalInvocationIndex % (2 * THREADS_ACROSS) / 4 * 2 + (gl_LocalInvocationIndex & 1))
+
+vec4 sums[OWN_ROWS][OWN_RUNS];
+#define EACH_OWN_RUN [[unroll]] for (int i = 0; i < OWN_ROWS; i++) [[unroll]] for (int j = 0; j < OWN_RUNS; j++)
+
+void accumulate(int k)
+{
+    vec4 down[OWN_ROWS / 4], across[OWN_RUNS];
+    [[unroll]] for (int i = 0; i < down.length(); i++)
+        down[i] = pool[DOWN + (k * LINE + i * THREADS_DOWN)];
+    [[unroll]] for (int j = 0; j < across.length(); j++)
+        across[j] = pool[ACROSS + (k * LINE + TILE_ROWS / 4 + j * THREADS_ACROSS)];
+    EACH_OWN_RUN sums[i][j] += down[i / 4][i % 4] * across[j];
+}
+
+// The loop has no branch, and carries no load from one trip to the next. Either would make a
+// compiler wait for the loads before it multiplies.
+void sum_tile()
+{
+    EACH_OWN_RUN sums[i][j] = vec4(0.0);
+    fetch(depth_begin);
+    share();
+    [[dont_unroll]] for (int depth = depth_begin; depth < depth_end; depth += TILE_DEPTH) {
+        fetch(depth + TILE_DEPTH);
+        barrier();
+        [[unroll]] for (int k = 0; k < TILE_DEPTH; k++)
+            accumulate(k);
+        barrier();
+        share();
+    }
+}
+
+CELL(Sums, vec4, 16)
+
+void store_partials()
+{
+    EACH_OWN_RUN {
+        ivec2 place = corner + 4 * ivec2(i / 4 * THREADS_DOWN + DOWN, j * THREADS_ACROSS + ACROSS) + ivec2(i % 4, 0);
+        if (place.x < ROWS && place.y < COLUMNS)
+            PARTIAL(Sums, part, batch, place.x, place.y) = sums[i][j];
+    }
+}
+
+// The sums leave through shared memory, a band of rows at a time. So neighbouring threads store
+// neighbouring results, and the epilogue is compiled once.
+void finish_tile(bool is_summed)
+{
+    [[dont_unroll]] for (int band = 0; band < OWN_ROWS / 4; band++) {
+        barrier();
+        EACH_OWN_RUN
+            if (i / 4 == band)
+                pool[(DOWN * 4 + i % 4) * (TILE_COLUMNS / 4) + j * THREADS_ACROSS + ACROSS] = sums[i][j];
+        barrier();
+        [[dont_unroll]] for (uint at = LOCAL; at < 4 * THREADS_DOWN * TILE_COLUMNS; at += GROUP_SIZE) {
+            ivec2 place = corner + ivec2(band * 4 * THREADS_DOWN + at / TILE_COLUMNS, at % TILE_COLUMNS);
+            if (place.x < ROWS && place.y < COLUMNS)
+                finish(batch, place.x, place.y, is_summed ? pool[at / 4][at % 4] : sum_alone(batch, place.x, place.y));
+        }
+    }
+}
+
+// Only an odd slice at a place that the inputs decide has runs that turn out not to be aligned.
 void multiply(int group)
 {
     rest = uint(group);
-    left = peel((COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS) * TILE_COLUMNS;
-    top = peel((ROWS + TILE_ROWS - 1) / TILE_ROWS) * TILE_ROWS;
+    corner[1] = peel((COLUMNS + TILE_COLUMNS - 1) / TILE_COLUMNS) * TILE_COLUMNS;
+    corner[0] = peel((ROWS + TILE_ROWS - 1) / TILE_ROWS) * TILE_ROWS;
     batch = int(rest);
-
-    vec4 sums[OWN_ROWS * OWN_RUNS];
-    [[unroll]] for (int i = 0; i < sums.length(); i++)
-        sums[i] = vec4(0.0);
-    for (int depth = depth_begin; depth < depth_end; depth += TILE_DEPTH) {
-        fetch(depth);
-        barrier();
-        for (int k = 0; k < TILE_DEPTH; k++) {
-            vec4 across[OWN_RUNS], down[OWN_ROWS / 4];
-            [[unroll]] for (int j = 0; j < across.length(); j++)
-                across[j] = seconds[k][j * THREADS_ACROSS + ACROSS];
-            [[unroll]] for (int i = 0; i < down.length(); i++)
-                down[i] = firsts[k][DOWN * down.length() + i];
-            [[unroll]] for (int i = 0; i < sums.length(); i++)
-                sums[i] += down[i / OWN_RUNS / 4][i / OWN_RUNS % 4] * across[i % OWN_RUNS];
-        }
-        barrier();
-    }
-
-    // Indexing a copy leaves the sums in registers, and the epilogue compiled once.
-    vec4 results[sums.length()] = sums;
-    [[dont_unroll]] for (uint i = 0; i < 4 * results.length(); i++) {
-        int row = top + DOWN * OWN_ROWS + int(i / OWN_COLUMNS);
-        int column = left + (int(i / 4 % OWN_RUNS) * THREADS_ACROSS + ACROSS) * 4 + int(i % 4);
-        if (row < ROWS && column < COLUMNS)
-            finish(batch, row, column, results[i / 4][i % 4]);
-    }
+    if (RUNS_ARE_ALIGNED)
+        sum_tile();
+    if (RUNS_ARE_ALIGNED && PARTS > 1)
+        store_partials();
+    else
+        finish_tile(RUNS_ARE_ALIGNED);
 }

@@ -1,0 +1,77 @@
+#include "packing.h"
+
+#include "scalar.h"
+
+#include <string.h>
+
+#define FILTERS_INNERMOST 1
+
+/* Returns the number of elements, or 0 if a size is not known or the elements repeat. */
+static int64_t packed_strides(const trp_operand *weights, int64_t *strides)
+{
+    int64_t count = 1;
+    for (int turn = 0; turn < weights->rank; turn++) {
+        int axis = turn < 2 ? turn : weights->rank + 1 - turn;
+        strides[axis] = count;
+        int64_t size = weights->dims[axis], stride = weights->strides[axis];
+        bool is_packable = size != TRP_UNKNOWN && stride != TRP_UNKNOWN && (stride || size == 1);
+        count *= is_packable ? size : 0;
+    }
+    return count;
+}
+
+bool trp_vk_should_pack(const trp_launch *launch)
+{
+    const trp_operand *weights = &launch->operands[PACKED_OPERAND];
+    return launch->primitive == TRP_PRIM_CONV && weights->flags & TRP_OPERAND_CONSTANT &&
+           weights->offset != TRP_UNKNOWN &&
+           packed_strides(weights, (int64_t[TRP_MAX_RANK]){0}) > 0;
+}
+
+const trp_launch *trp_vk_as_packed(const trp_launch *launch, trp_vk_packed_launch *room)
+{
+    memcpy(room->operands, launch->operands,
+           (size_t)launch->operand_count * sizeof *room->operands);
+    packed_strides(&launch->operands[PACKED_OPERAND], room->strides);
+    room->operands[PACKED_OPERAND].strides = room->strides;
+    room->launch = *launch;
+    room->launch.operands = room->operands;
+    return &room->launch;
+}
+
+/* Takes a few filters at a time, so that reads and writes both use whole cache lines. */
+static void fill(void *context, const void *elements, void *packed)
+{
+    const trp_operand *weights = context;
+    const int64_t filters = weights->dims[0], block = 16;
+    int64_t size = trp_vk_type_of(weights->dtype)->size, strides[TRP_MAX_RANK];
+    int64_t depth = packed_strides(weights, strides) / filters;
+    for (int64_t first = 0; first < filters; first += block) {
+        for (int64_t k = 0; k < depth; k++) {
+            int64_t from = 0, to = 0, rest = k;
+            for (int axis = weights->rank - 1; axis > 0; rest /= weights->dims[axis--]) {
+                from += rest % weights->dims[axis] * weights->strides[axis];
+                to += rest % weights->dims[axis] * strides[axis];
+            }
+            for (int64_t filter = first; filter < MIN(first + block, filters); filter++) {
+                const char *source =
+                    (const char *)elements + (from + filter * weights->strides[0]) * size;
+                char *target = (char *)packed + (to + filter) * size;
+                /* Fixed sizes, so that neither is a call. */
+                size == 4 ? memcpy(target, source, 4) : memcpy(target, source, 2);
+            }
+        }
+    }
+}
+
+trp_status trp_vk_pack(const trp_host *host, const trp_launch *launch, VkDeviceAddress *out_address,
+                       trp_error *error)
+{
+    trp_operand weights = launch->operands[PACKED_OPERAND];
+    int64_t count = packed_strides(&weights, (int64_t[TRP_MAX_RANK]){0});
+    size_t size = (size_t)(count * trp_vk_type_of(weights.dtype)->size);
+    const void *packed;
+    TRY(host->pack(&weights, FILTERS_INNERMOST, size, fill, &weights, &packed, error));
+    *out_address = (uintptr_t)packed;
+    return TRP_OK;
+}
