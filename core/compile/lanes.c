@@ -72,7 +72,7 @@ static bool fills_shared_block(const trp_node *node)
 {
     TRP_EACH (use, node->uses)
         if (trp_use_writes(use) && use->storage->writers.count > 1 &&
-            (use->storage->destination || trp_sym_is_late(use->storage->count)))
+            (use->storage->destination || trp_is_placed_late(use->storage)))
             return true;
     return false;
 }

@@ -40,5 +40,7 @@ static inline bool trp_is_product(const trp_node *node)
 bool trp_same_view(const trp_use *a, const trp_use *b);
 /* Whether anything about a launch's sizes is known only in the middle of a run. */
 bool trp_has_late_sizes(const trp_node *node);
+/* Whether it gets memory only when it is written: data decides its size, or if it is needed. */
+bool trp_is_placed_late(const trp_storage *storage);
 /* Calls `visit` for the block and each block within it. */
 void trp_each_block(trp_block *block, void (*visit)(void *, trp_block *), void *context);

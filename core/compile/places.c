@@ -3,6 +3,8 @@
 
 /* Past this many tensors alive at once, more get memory of their own: pairs would be too many. */
 #define MAX_ALIVE 128
+/* Elements too few to be worth saving when their branch is not taken. */
+#define SMALL_TENSOR 16384
 
 static int32_t add_place(trp_scheduler *scheduler, trp_place place)
 {
@@ -21,6 +23,17 @@ static bool is_late(trp_sym a)
     return trp_sym_is_late(trp_sym_simplify(a));
 }
 
+bool trp_is_placed_late(const trp_storage *storage)
+{
+    int64_t count;
+    if (trp_sym_constant(storage->count, &count) && count <= SMALL_TENSOR)
+        return false;
+    for (const trp_block *block = storage->block; block && block->owner; block = block->parent)
+        if (block->owner->kind == TRP_NODE_IF)
+            return true;
+    return is_late(storage->count);
+}
+
 static bool has_own_block(const trp_storage *storage)
 {
     return storage->destination || storage->grows;
@@ -35,7 +48,7 @@ static void begin_lifetime(trp_scheduler *scheduler, const trp_storage *storage)
         .first = now,
         .outer_first = scheduler->lane ? scheduler->fork_start : now,
         .lane = scheduler->lane,
-        .is_late = is_late(storage->count),
+        .is_late = trp_is_placed_late(storage),
     };
     TRP_PUSH(scheduler->scratch, scheduler->lifetimes, lifetime);
     scheduler->lifetime_of[storage->id] = (int32_t)scheduler->lifetimes.count;
@@ -54,7 +67,7 @@ static void give_place(trp_scheduler *scheduler, trp_storage *storage)
         place = (trp_place){TRP_PLACE_INPUT, (int32_t)storage->input};
     else if (storage->kind == TRP_STORAGE_COMPUTED && has_own_block(storage))
         place = (trp_place){TRP_PLACE_BLOCK, plan->block_count++};
-    else if (storage->kind == TRP_STORAGE_COMPUTED && is_late(storage->count))
+    else if (storage->kind == TRP_STORAGE_COMPUTED && trp_is_placed_late(storage))
         place.kind = TRP_PLACE_BLOCK;
     else if (storage->kind == TRP_STORAGE_COMPUTED)
         place.kind = storage->on_device ? TRP_PLACE_DEVICE_ARENA : TRP_PLACE_ARENA;

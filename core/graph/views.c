@@ -1,6 +1,8 @@
 /* Views and broadcasting: new dims and strides over the same storage. */
 #include "graph/graph.h"
 
+#define MAX_LATE_VARIABLES 16
+
 typedef struct axes {
     int rank;
     trp_sym dims[TRP_MAX_RANK + 1], strides[TRP_MAX_RANK + 1];
@@ -191,6 +193,29 @@ trp_value trp_expand(trp_value x, int rank, const trp_sym *dims)
     return unchanged ? x : view_of(x, &layout, TRP_SYM(0));
 }
 
+static void count_variable(void *count, const trp_variable *variable)
+{
+    *(int *)count += variable->late;
+}
+
+/* Each link in a chain of broadcasts would make the size longer, so a long one becomes a variable.
+ */
+static trp_sym shorten(trp_graph *graph, trp_sym size)
+{
+    int count = 0;
+    trp_sym_each_variable(size, count_variable, &count);
+    if (count <= MAX_LATE_VARIABLES)
+        return size;
+    int64_t least, most;
+    trp_sym_range(size, &least, &most);
+    trp_binder *name = trp_late_variable(graph, "size", least, most);
+    trp_node *assignment = trp_new_node(graph, TRP_NODE_ASSIGN);
+    TRP_PUSH(graph->region, assignment->targets, name);
+    TRP_PUSH(graph->region, assignment->sources, size);
+    trp_append(graph, assignment);
+    return name->variable;
+}
+
 int trp_broadcast_dims(trp_graph *graph, int a_rank, const trp_sym *a, int b_rank, const trp_sym *b,
                        trp_sym out[TRP_MAX_RANK])
 {
@@ -209,7 +234,7 @@ int trp_broadcast_dims(trp_graph *graph, int a_rank, const trp_sym *a, int b_ran
                         "shapes {} and {} do not broadcast", {a, a_rank}, {b, b_rank});
             bool late = trp_sym_is_late(p) || trp_sym_is_late(q);
             trp_sym takes_q = late ? is_one(p) : TRP_SYM(trp_decide(graph, is_one(p), false));
-            dims[axis] = q.node ? trp_sym_select(takes_q, q, p) : q;
+            dims[axis] = q.node ? shorten(graph, trp_sym_select(takes_q, q, p)) : q;
         }
     }
     for (int axis = 0; axis < rank; axis++)
