@@ -55,7 +55,7 @@ static const struct {
     [TRP_OP_ADD] = {"ADD", "ADD"},
     [TRP_OP_SUB] = {"SUB", "SUB"},
     [TRP_OP_MUL] = {"MUL", "MUL"},
-    [TRP_OP_DIV] = {"DIV", "quotient"},
+    [TRP_OP_DIV] = {"real_div", "quotient"},
     [TRP_OP_REM] = {NULL, "rest_of"},
     [TRP_OP_POW] = {"real_pow"},
     [TRP_OP_MAX] = {"real_max", "max", "EITHER"},

@@ -75,6 +75,15 @@ def test_a_factor_whose_alignment_the_inputs_decide(depth):
             assert_agree(model.run({"x": x, "w": w}), [x[:, extra:] @ w])
 
 
+def test_exact_quotients_and_roots_come_out_exact():
+    graph = parse("""(float[n] product, float[n] b, float[n] square) => (float[n] a, float[n] root)
+        { a = Div(product, b)    root = Sqrt(square) }""")
+    a, b = (np.float32(grid.ravel()) for grid in np.mgrid[-500:500, 1:1000:7])
+    with DeviceRuntime("vulkan", strict=True) as runtime, runtime.load(graph) as model:
+        results = model.run({"product": a * b, "b": b, "square": a * a})
+    assert np.array_equal(results, [a, abs(a)])
+
+
 def test_a_reduction_longer_than_a_shader_may_loop():
     graph = parse("(int32[n] x) => (int32 y) { y = ReduceSum<keepdims = 0>(x) }")
     x = np.arange(9_000_001, dtype=np.int32) % 3

@@ -8,7 +8,6 @@
 #define ADD(a, b) ((a) + (b))
 #define SUB(a, b) ((a) - (b))
 #define MUL(a, b) ((a) * (b))
-#define DIV(a, b) ((a) / (b))
 #define AND(a, b) ((a) & (b))
 #define OR(a, b) ((a) | (b))
 #define XOR(a, b) ((a) ^ (b))
@@ -77,7 +76,31 @@ uint to_f16(float x)
 
 float real_max(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : max(a, b); }
 float real_min(float a, float b) { return is_nan(a) ? a : is_nan(b) ? b : min(a, b); }
-float real_sqrt(float x) { return x < 0.0 ? NAN : sqrt(x); }
+
+// whole - a * b, for a product that is near it. Halves of 12 bits multiply exactly, fused or not.
+float shortfall(float whole, float a, float b)
+{
+    vec2 high = uintBitsToFloat(floatBitsToUint(vec2(a, b)) & 0xfffff000u);
+    precise vec2 low = vec2(a, b) - high;
+    precise float left = whole - high.x * high.y - high.x * low.y - low.x * high.y - low.x * low.y;
+    return left;
+}
+
+// A card's quotients and roots may be a few steps off, so that 6 / 3 could round down to 1. Zeros,
+// infinities and NaN fail the comparison, and stay as they are.
+float corrected(float rough, float error)
+{
+    precise float fine = rough + error;
+    return abs(error) < abs(rough) * exp2(-21.0) ? fine : rough;
+}
+
+float real_div(float a, float b) { return corrected(a / b, shortfall(a, a / b, b) / b); }
+
+float real_sqrt(float x)
+{
+    float root = sqrt(x);
+    return x < 0.0 ? NAN : corrected(root, shortfall(x, root, root) / (root + root));
+}
 
 float real_exp(float x)
 {
