@@ -226,7 +226,7 @@ def test_bad_options_are_refused(troupe, chain_file, options, saying):
 
 
 def test_without_a_driver_only_the_vulkan_device_is_missing(troupe, chain_file):
-    bare = os.environ | {"VK_ICD_FILENAMES": str(chain_file.with_name("none.json"))}
+    bare = os.environ | {"VK_DRIVER_FILES": str(chain_file.with_name("none.json"))}
     assert troupe("inspect", chain_file, env=bare).returncode == 0
     result = troupe("inspect", chain_file, "--device", "vulkan", env=bare)
     assert result.returncode == 1
