@@ -24,6 +24,14 @@ def causes(path):
     return {found["cause"]: found["subject"] for found in report("summary", path)["causes"]}
 
 
+def test_a_batched_request_has_its_batchs_path():
+    trace = branching_request()
+    trace.span("run", "model", 0, 110, run=8, batch=7, tag="43", status="ok")
+    slowest = report("summary", trace.save("t.json"))["slowest"]
+    assert (slowest["run"], slowest["memory_wait_us"], slowest["off_cpu_us"]) == (8, 10, 13)
+    assert slowest["path"][0] == {"name": "dense", "state": "running", "time_us": 40}
+
+
 def test_critical_path_follows_the_slower_branch():
     summary = report("summary", branching_request().save("t.json", dropped=3))
     slowest = summary["slowest"]

@@ -118,7 +118,7 @@ static void follow_request(path_builder *path, int32_t *chain)
     const trace_slice *slices = path->trace->slices.items;
     size_t length = 0;
     for (int32_t handler = final_handler(path->trace, path->request);
-         handler != NONE && slices[handler].run == path->request->run;
+         handler != NONE && slices[handler].run == path->request->done_in;
          handler = slices[handler].sender)
         chain[length++] = handler;
 
@@ -157,9 +157,10 @@ void find_critical_paths(trace_data *trace)
         trp_region_alloc_bulk(trace->region, trace->steps.capacity * sizeof(path_step));
     TRP_EACH (request, trace->requests) {
         path_builder path = {trace, request, request->start, request->first_slice};
-        path.wait = path.waits_end = trp_map_get(&first_waits, &request->run, sizeof request->run);
+        path.wait = path.waits_end =
+            trp_map_get(&first_waits, &request->done_in, sizeof request->done_in);
         while (path.wait && path.waits_end < trace->waits.items + trace->waits.count &&
-               path.waits_end->run == request->run)
+               path.waits_end->run == request->done_in)
             path.waits_end++;
         request->first_step = (int32_t)trace->steps.count;
         follow_request(&path, chain);

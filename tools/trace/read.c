@@ -191,8 +191,10 @@ static void read_run(reader *in, bool begins)
 {
     trace_data *trace = in->trace;
     if (begins) {
+        uint32_t batch = (uint32_t)(uint64_t)number_of(in->args, "batch");
         in->run = (trace_request){.start = in->time,
                                   .run = run_of(in),
+                                  .done_in = batch ? batch : run_of(in),
                                   .name = keep(in, text_of(in->event, "name")),
                                   .tag = keep(in, text_of(in->args, "tag")),
                                   .status = keep(in, text_of(in->args, "status"))};

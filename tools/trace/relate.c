@@ -113,6 +113,11 @@ static void find_requests(trace_data *trace)
             request->first_slice = index;
         }
     }
+    TRP_EACH (request, trace->requests) {
+        const trace_request *first = trp_map_get(&by_run, &request->done_in, sizeof request->run);
+        if (first)
+            request->first_slice = first->first_slice;
+    }
 }
 
 void relate_slices(trace_data *trace)

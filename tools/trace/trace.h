@@ -69,6 +69,7 @@ typedef struct path_step {
 typedef struct trace_request {
     double start, end;
     uint32_t run;
+    uint32_t done_in; /* The run whose events are its own: itself, or its batch. */
     const char *name, *tag, *status;
     /* From relate_slices and find_critical_paths. */
     int32_t first_slice;
