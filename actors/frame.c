@@ -266,10 +266,13 @@ trp_status trp_frame_run_here(trp_frame *frame, trp_run *run)
 {
     frame->run = run;
     frame->claim.counted = false;
-    if (set_up(frame))
+    if (set_up(frame)) {
+        trp_follow_habit(frame->engine->runtime, frame->sizing->habits);
         TRP_EACH (step, frame->actors->plan->steps[0])
             if (!trp_frame_must_stop(frame))
                 trp_do_step(frame->actors, step);
+        trp_leave_habit(frame->status == TRP_OK);
+    }
     trp_trace_frame_resting(frame);
     trp_memory_rest(frame->engine->memory, &frame->holding, true);
     return atomic_load_explicit(&frame->status, memory_order_relaxed);

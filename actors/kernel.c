@@ -109,16 +109,10 @@ static size_t take_step(trp_frame_actor *actor, const trp_step *step)
     return !step->kernel || frame->sizing->kernels[step->kernel->index].is_brief ? 1 : BRIEF_STEPS;
 }
 
-static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+/* False if the actor is to be resumed later. */
+static bool take_steps(trp_runtime *runtime, trp_frame_actor *actor, bool resumes)
 {
-    trp_frame_actor *actor = state;
-    const trp_plan_actor *plan = actor->plan;
-    bool resumes = message == &actor->resume || message == &actor->batch.done.message;
-    if (!resumes && ++actor->arrived < plan->arrivals)
-        return;
-    actor->arrived = 0;
-
-    const trp_steps *steps = &plan->steps[0];
+    const trp_steps *steps = &actor->plan->steps[0];
     size_t taken = 0, looked = 0;
     for (bool may_give_way = !resumes; actor->next_step < steps->count; may_give_way = true) {
         const trp_step *step = &steps->items[actor->next_step];
@@ -126,7 +120,7 @@ static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_messa
             (actor->batch.state && trp_ends_batch(actor->frame, step)))
             break;
         if (may_give_way && !actor->batch.state && trp_frame_gives_way(actor))
-            return;
+            return false;
         /* A loop may be endless, so it goes through the scheduler even if no other work waits. */
         bool yields = step->kind == TRP_NODE_LOOP && taken >= BRIEF_STEPS;
         if (step->kernel && taken - looked >= BRIEF_STEPS) {
@@ -134,11 +128,30 @@ static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_messa
             yields = trp_should_yield(runtime, actor->frame->run->urgent);
         }
         if (yields) {
-            trp_send(runtime, self, &actor->resume);
-            return;
+            trp_send(runtime, actor->name, &actor->resume);
+            return false;
         }
         taken += take_step(actor, step);
     }
+    return true;
+}
+
+static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+{
+    (void)self;
+    trp_frame_actor *actor = state;
+    const trp_plan_actor *plan = actor->plan;
+    bool resumes = message == &actor->resume || message == &actor->batch.done.message;
+    if (!resumes && ++actor->arrived < plan->arrivals)
+        return;
+    actor->arrived = 0;
+
+    trp_frame *frame = actor->frame;
+    trp_follow_habit(runtime, &frame->sizing->habits[actor - frame->actors]);
+    bool finished = take_steps(runtime, actor, resumes);
+    trp_leave_habit(finished && frame->status == TRP_OK);
+    if (!finished)
+        return;
     if (actor->batch.state) {
         trp_run_batch(actor);
         return;

@@ -75,6 +75,8 @@ static trp_status bind(trp_frame *frame, const trp_kernel *kernel, trp_kernel_st
     trp_status status = kernel->device->table.bind(kernel->state, sized.list,
                                                    frame->sizing->bindings + kernel->binding_offset,
                                                    &state->workspace, error);
+    if (kernel->resizes)
+        trp_distrust_habit();
     state->bound = status == TRP_OK && !kernel->resizes;
     return status;
 }

@@ -18,8 +18,8 @@ static trp_sizing *new_sizing(const trp_plan *plan)
     size_t spots = slots + plan->slot_count * sizeof(int64_t);
     size_t kernels =
         spots + (plan->arena.count + plan->device_arena.count) * sizeof(trp_arena_spot);
-    size_t bindings =
-        trp_align_up(kernels + plan->kernels.count * sizeof(trp_kernel_state), TRP_CACHE_LINE);
+    size_t habits = kernels + plan->kernels.count * sizeof(trp_kernel_state);
+    size_t bindings = trp_align_up(habits + plan->actors.count * sizeof(trp_habit), TRP_CACHE_LINE);
     char *memory = trp_alloc_aligned(heap_of(plan), bindings + plan->binding_bytes, TRP_CACHE_LINE);
     if (!memory)
         return NULL;
@@ -28,6 +28,7 @@ static trp_sizing *new_sizing(const trp_plan *plan)
     sizing->spots = (trp_arena_spot *)(memory + spots);
     sizing->device_spots = sizing->spots + plan->arena.count;
     sizing->kernels = (trp_kernel_state *)(memory + kernels);
+    sizing->habits = (trp_habit *)(memory + habits);
     sizing->bindings = memory + bindings;
     return sizing;
 }
@@ -123,6 +124,7 @@ trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
         return trp_fail_nomem(error);
 
     memset(sizing->kernels, 0, plan->kernels.count * sizeof *sizing->kernels);
+    memset(sizing->habits, 0, plan->actors.count * sizeof *sizing->habits);
     sizing->arena_bytes = trp_arena_solve(&plan->arena, sizing->slots, sizing->spots);
     sizing->run_bytes = trp_memory_capacity(sizing->arena_bytes);
     if (plan->device) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compile/plan.h"
+#include "sched/embed.h"
 #include "trace/event.h"
 
 #define TRP_SIZINGS 8
@@ -19,6 +20,7 @@ typedef struct trp_sizing {
     int64_t *slots;
     trp_arena_spot *spots, *device_spots;
     trp_kernel_state *kernels;
+    trp_habit *habits; /* For each actor. */
     char *bindings;
     size_t arena_bytes, device_arena_bytes;
     size_t run_bytes; /* What the last run held at its peak. */

@@ -46,5 +46,17 @@ bool trp_should_yield(trp_runtime *runtime, bool urgent);
  * workers let those have the processor. */
 void trp_expect_host(trp_runtime *runtime, uint64_t now);
 
+/* What the parallel loops of some recurring work are like. All zeros is not yet known. */
+typedef struct trp_habit {
+    uint64_t work, work_so_far; /* In nanoseconds of one worker. */
+    uint32_t helpers, lessons;
+} trp_habit;
+
+/* Between these two, this thread's loops are that work's. It may go on later unless `finished`. */
+void trp_follow_habit(trp_runtime *runtime, trp_habit *habit);
+void trp_leave_habit(bool finished);
+/* Says that the work under way is not the same each time. */
+void trp_distrust_habit(void);
+
 /* Nanoseconds on the monotonic clock. */
 uint64_t trp_now(void);

@@ -5,6 +5,7 @@
  * handler. With neither duty, nothing wakes. */
 #include "sched/scheduler.h"
 
+#include <sched.h>
 #include <sys/timerfd.h>
 
 /* A stuck task is found by the second patrol at the latest, and so waits less than a millisecond.
@@ -149,18 +150,22 @@ void trp_let_messages_gather(trp_worker *worker)
     worker->last_look = 0;
 }
 
-/* True if the seat is now busy and this thread's; false if it is freed or a caller has taken it. */
+/* True if the seat is now busy and this thread's; false if it is freed or a caller has taken it.
+ * It waits longer for loops that a running task has yet to open. */
 static bool search(trp_worker *worker)
 {
     trp_runtime *runtime = worker->runtime;
     uint32_t expected = TRP_SEAT_SEARCHING;
-    uint64_t give_up = trp_now() + TRP_SPIN_TIME;
+    uint64_t began = trp_now(), give_up = began + TRP_SPIN_TIME;
     while (!work_visible(runtime)) {
         if (atomic_load_explicit(&worker->seat, memory_order_relaxed) != TRP_SEAT_SEARCHING)
             return false;
         uint64_t now = trp_now();
         trp_keep_time(runtime, now);
-        if (now >= give_up) {
+        if (now >= give_up && now < began + TRP_LINGER_TIME && trp_expected_helpers(runtime)) {
+            give_up = now + TRP_SPIN_TIME;
+            sched_yield(); /* It may have been woken on that task's own processor. */
+        } else if (now >= give_up) {
             /* The recheck: work shared since the last look counted on this seat's search. */
             if (!atomic_compare_exchange_strong(&worker->seat, &expected, TRP_SEAT_FREE) ||
                 !work_visible(runtime))
@@ -177,6 +182,7 @@ void *trp_thread_main(void *context)
 {
     trp_runtime *runtime = context;
     for (trp_worker *worker; (worker = sleep_until_called(runtime));) {
+        trp_call_expected_helpers(runtime);
         while (search(worker)) {
             trp_request_patrol(runtime);
             trp_sit(worker);

@@ -12,9 +12,6 @@
 
 #include <sched.h>
 
-/* How long a helper spins between the loops of a task that is still running, and how long a caller
- * spins for the last tiles. A sleep here would stall the whole task for the time of a wake-up. */
-#define LINGER_TIME (250 * TRP_MICROSECOND)
 /* How long a helper waits for the next task of the same caller. */
 #define GRACE_TIME (2 * TRP_MICROSECOND)
 #define SPINS_PER_LOOK 16
@@ -243,8 +240,8 @@ bool trp_help(trp_worker *worker)
             idle_since = now;
             next_ask = now + GRACE_TIME;
         } else if (now >= next_ask) {
-            if (now >= idle_since + LINGER_TIME ||
-                !atomic_load_explicit(&runtime->workers[last.fork->owner].splitting,
+            if (now >= idle_since + TRP_LINGER_TIME ||
+                !atomic_load_explicit(&runtime->workers[last.fork->owner].helpers_wanted,
                                       memory_order_relaxed))
                 break;
             next_ask = now + GRACE_TIME;
@@ -273,7 +270,7 @@ static void await_range(trp_fork *fork, trp_tile_range *range)
             continue;
         uint64_t now = trp_now();
         since = since ? since : now;
-        if (now < since + LINGER_TIME)
+        if (now < since + TRP_LINGER_TIME)
             continue;
         atomic_store(&fork->slept_on, 1);
         if (is_being_eaten(range))
@@ -293,9 +290,37 @@ static uint64_t next_number(trp_fork *fork, uint32_t range_count)
     return fork->loops++ << 32;
 }
 
+static bool has_free_seat(trp_runtime *runtime)
+{
+    for (uint32_t i = 0; i < runtime->worker_count; i++)
+        if (atomic_load(&runtime->workers[i].seat) == TRP_SEAT_FREE)
+            return true;
+    return false;
+}
+
+static void summon_helpers(trp_worker *worker, trp_fork *fork, uint64_t post,
+                           const trp_habit *habit)
+{
+    trp_runtime *runtime = worker->runtime;
+    uint32_t helpers = count_ranges(runtime, post) - 1;
+    bool wakes = false;
+    /* A helper that leaves searches before it sleeps. Only with the others is a handshake needed.
+     */
+    if (vacancies_of(runtime, fork, post) > 0) {
+        atomic_fetch_add(&fork->post, 0);
+        if ((wakes = has_free_seat(runtime)) && !trp_is_worth_waking(worker, habit))
+            return;
+    }
+    if (atomic_load_explicit(&worker->helpers_wanted, memory_order_relaxed) < helpers)
+        atomic_store_explicit(&worker->helpers_wanted, helpers, memory_order_relaxed);
+    if (wakes)
+        trp_recruit(runtime, helpers, helping(runtime, fork));
+}
+
 static void split(trp_worker *worker, size_t tiles, trp_tile_runner *run, void *context)
 {
     trp_runtime *runtime = worker->runtime;
+    trp_habit *habit = worker->in_tile ? NULL : trp_current_habit;
     trp_fork *fork = &worker->forks[worker->fork_level++];
     size_t most = (size_t)runtime->worker_count * MOST_PORTIONS;
     size_t portion_size = tiles <= most ? 1 : (tiles - 1) / most + 1;
@@ -310,19 +335,20 @@ static void split(trp_worker *worker, size_t tiles, trp_tile_runner *run, void *
     atomic_store_explicit(&fork->context, context, memory_order_relaxed);
     atomic_store_explicit(&fork->cpu, cpu, memory_order_relaxed);
     atomic_store_explicit(&fork->post, post, memory_order_release);
-    atomic_store_explicit(&worker->splitting, true, memory_order_relaxed);
 
     diner self;
     take_part(&self, worker, fork, post);
-    /* A helper that leaves searches before it sleeps. Only with the others is a handshake needed.
-     */
-    if (vacancies_of(runtime, fork, post) > 0) {
-        atomic_fetch_add(&fork->post, 0);
-        trp_recruit(runtime, self.range_count - 1, helping(runtime, fork));
-    }
+    uint32_t helpers = self.range_count - 1;
+    summon_helpers(worker, fork, post, habit);
     trp_prefetch_to_write(fork->ranges);
+    uint64_t began = trp_is_learning(habit) ? trp_now() : 0;
     eat(&self, 0, 1);
     eat_ranges(&self, 0);
+    if (began) {
+        habit->work_so_far +=
+            (uint64_t)((double)(trp_now() - began) * (double)tiles / (double)self.tiles_eaten);
+        habit->helpers = TRP_MAX(habit->helpers, helpers);
+    }
     atomic_store_explicit(&fork->post, post & NUMBER_MASK, memory_order_release);
     for (uint32_t i = 0; i < self.range_count; i++)
         await_range(fork, &fork->ranges[i]);

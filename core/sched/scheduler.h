@@ -15,6 +15,9 @@
 
 /* How long a thread looks for work before it sleeps: about the cost of sleeping and waking. */
 #define TRP_SPIN_TIME (20 * TRP_MICROSECOND)
+/* How long a helper spins between the loops of a task that is still running, and how long a caller
+ * spins for the last tiles. A sleep here would stall the whole task for the time of a wake-up. */
+#define TRP_LINGER_TIME (250 * TRP_MICROSECOND)
 /* Parallel loops nested deeper than this on one worker run on that worker alone. */
 #define TRP_FORK_LEVELS 3
 
@@ -63,7 +66,8 @@ typedef struct trp_worker {
     /* Seldom written, so that idle threads can spin on them without slowing this worker. */
     _Alignas(TRP_CACHE_LINE) atomic_bool offering; /* The deque holds work worth stealing. */
     trp_fork forks[TRP_FORK_LEVELS];
-    _Alignas(TRP_CACHE_LINE) atomic_bool splitting; /* The running task uses parallel loops. */
+    /* By the running task, for its parallel loops. */
+    _Alignas(TRP_CACHE_LINE) _Atomic uint32_t helpers_wanted;
 
     _Alignas(TRP_CACHE_LINE) atomic_bool patrolled; /* Work may get stranded in the deque. */
     _Atomic uint64_t messages_at_patrol;
@@ -76,6 +80,7 @@ typedef struct trp_worker {
     int32_t countdown, stride;     /* Messages until, and between, looks at the clock. */
     uint64_t last_look, slice_end; /* 0: not yet known. */
     uint64_t next_courtesy, courtesy_paid_off; /* See courtesy.c. */
+    uint64_t unhelped_since, last_unhelped;    /* See habit.c. */
     bool needs_no_patrol, shared_first, in_tile;
     _Atomic uint64_t messages, steals;
     trp_free_slots free_slots;
@@ -139,6 +144,12 @@ static inline void trp_count(_Atomic uint64_t *counter, uint64_t amount)
 {
     atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
                           memory_order_relaxed);
+}
+
+static inline void trp_want_no_helpers(trp_worker *worker)
+{
+    if (atomic_load_explicit(&worker->helpers_wanted, memory_order_relaxed))
+        atomic_store_explicit(&worker->helpers_wanted, 0, memory_order_relaxed);
 }
 
 /* ---- seat.c: taking seats, and waking threads for them ---- */
@@ -223,6 +234,17 @@ void trp_let_host_run(trp_worker *worker, uint64_t now);
 uint32_t trp_vacancies(trp_runtime *runtime);
 /* Helps with other workers' parallel loops until they stop coming. False if none was open. */
 bool trp_help(trp_worker *worker);
+
+/* ---- habit.c ---- */
+
+extern _Thread_local trp_habit *trp_current_habit __attribute__((tls_model("initial-exec")));
+
+/* Both accept NULL. */
+bool trp_is_learning(const trp_habit *habit);
+bool trp_is_worth_waking(trp_worker *worker, const trp_habit *habit);
+/* How many more helpers the running tasks will want, whether or not a loop is open. */
+uint32_t trp_expected_helpers(trp_runtime *runtime);
+void trp_call_expected_helpers(trp_runtime *runtime);
 
 /* ---- caller.c ---- */
 

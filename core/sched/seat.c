@@ -36,7 +36,7 @@ void trp_stand(trp_worker *worker, uint32_t state)
     for (trp_task *task; (task = trp_deque_pop(&worker->deque));)
         trp_share(worker->runtime, task);
     clear_flag(&worker->offering);
-    clear_flag(&worker->splitting);
+    trp_want_no_helpers(worker);
     clear_flag(&worker->patrolled);
     trp_seated = worker->outer;
     trp_count(&worker->departures, 1);

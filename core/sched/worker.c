@@ -100,8 +100,7 @@ bool trp_work(trp_worker *worker)
     if (!task)
         return trp_help(worker);
     task->run(worker, task);
-    if (atomic_load_explicit(&worker->splitting, memory_order_relaxed))
-        atomic_store_explicit(&worker->splitting, false, memory_order_relaxed);
+    trp_want_no_helpers(worker);
     return true;
 }
 

@@ -114,6 +114,31 @@ Test(caller, every_worker_joins_a_loop_nested_or_not)
     finish(runtime);
 }
 
+static void note_help(void *context, size_t tile, size_t worker)
+{
+    (void)tile;
+    atomic_fetch_or((atomic_uint *)context, 1u << worker);
+    spin_for(2 * TRP_MICROSECOND);
+}
+
+Test(caller, brief_work_wakes_a_helper_only_if_it_keeps_coming)
+{
+    trp_runtime *runtime = make_runtime(2);
+    AWAIT(atomic_load(&runtime->sleepers) == 2);
+    trp_habit habit = {.work = TRP_MICROSECOND, .helpers = 1, .lessons = 100};
+    atomic_uint workers = 0;
+    trp_follow_habit(runtime, &habit);
+    for (int i = 0; i < 20; i++, sleep_for(MS))
+        trp_parallel_for(runtime, 2, note_help, &workers);
+    cr_assert(atomic_load(&runtime->bell) == 0 && workers == 1);
+    for (uint64_t since = trp_now(); workers != 3;) {
+        REQUIRE(trp_now() - since < PATIENCE);
+        trp_parallel_for(runtime, 2, note_help, &workers);
+    }
+    trp_leave_habit(true);
+    finish(runtime);
+}
+
 typedef struct office {
     trp_runtime *runtime, *inner_runtime;
     atomic_size_t busy;
