@@ -120,7 +120,7 @@ static void start_bypass(trp_frame *frame, const trp_pass *pass, bypass *out)
     for (const trp_use *use = pass->uses; use < pass->uses + pass->use_count; use++) {
         trp_place *place = &frame->places[use->place];
         if (use->place > frame->program->stream_count ||
-            !(frame->binding->bypassed >> use->place & 1) ||
+            !(frame->binding->bypassed >> use->place & 1) || frame->binding->table[use->place] ||
             ((uintptr_t)place->base | place->step) % TRP_VECTOR_BYTES != 0)
             continue;
         out->outputs[out->count++] = (struct diversion){place, *place};

@@ -49,6 +49,13 @@ static void convert(const trp_frame *frame, const trp_stream *stream, const trp_
     }
 }
 
+static void stream_out(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns)
+{
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t at = 0; at < columns * 4; at += TRP_VECTOR_BYTES)
+            vf_stream(to->base + row * to->down + at, vf_load(from->base + row * from->down + at));
+}
+
 /* Points the place at the stream's buffer and fills that, or empties it. What does not vary across
  * is one vector wide there, and what does not vary down is one row high. */
 static void stage(trp_frame *frame, trp_use use, const tile *at, bool in)
@@ -74,7 +81,11 @@ static void stage(trp_frame *frame, trp_use use, const tile *at, bool in)
     cursor->staged = outside.base;
     cursor->staged_rows = (int32_t)rows;
     cursor->staged_columns = (int32_t)columns;
-    convert(frame, &frame->program->streams[index], &outside, &buffer, rows, columns, in);
+    const bool aligned = ((uintptr_t)outside.base | outside.down | columns * 4) % TRP_VECTOR_BYTES == 0;
+    if (!in && binding->bypassed >> use.place & 1 && aligned)
+        stream_out(&outside, &buffer, rows, columns);
+    else
+        convert(frame, &frame->program->streams[index], &outside, &buffer, rows, columns, in);
 }
 
 /* Aims the prefetches at the tile after this one. A later pass over the same tile carries on. */
