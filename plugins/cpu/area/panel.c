@@ -114,8 +114,6 @@ typedef struct bypass {
 /* Only aligned vectors can go past the caches, and those just read are better left there. */
 static void start_bypass(trp_frame *frame, const trp_pass *pass, bypass *out)
 {
-    if (!can_overlap(frame, pass))
-        return;
     char *copy = (char *)frame + frame->program->edge_offset;
     for (const trp_use *use = pass->uses; use < pass->uses + pass->use_count; use++) {
         trp_place *place = &frame->places[use->place];
@@ -123,6 +121,8 @@ static void start_bypass(trp_frame *frame, const trp_pass *pass, bypass *out)
             !(frame->binding->bypassed >> use->place & 1) || frame->binding->table[use->place] ||
             ((uintptr_t)place->base | place->step) % TRP_VECTOR_BYTES != 0)
             continue;
+        if (out->count == 0 && !can_overlap(frame, pass))
+            return;
         out->outputs[out->count++] = (struct diversion){place, *place};
         *place = (trp_place){copy, 0, 0, TRP_VECTOR_BYTES};
         copy += TRP_BLOCK_LANES * 4;
@@ -209,7 +209,7 @@ TRP_INLINE void run_along(trp_frame *frame, const trp_pass *pass, int64_t rows, 
     active.count = 0;
     orient(frame, pass, false);
     for (int64_t y = 0;; descend(frame, pass, 1)) {
-        if (frame->streaming)
+        if (frame->streaming && frame->binding->bypassed)
             start_bypass(frame, pass, &active);
         run_whole(frame, pass, &active, 0, columns - rest, TRP_BLOCK_LANES, way);
         end_bypass(&active);
@@ -238,7 +238,7 @@ static void run_down(trp_frame *frame, const trp_pass *pass, int64_t rows, int64
     for (int height = (int)TRP_MIN(rows, TRP_BLOCK_VECTORS); height > 0;) {
         int64_t x = first;
         if (height == TRP_BLOCK_VECTORS) {
-            if (frame->streaming)
+            if (frame->streaming && frame->binding->bypassed)
                 start_bypass(frame, pass, &active);
             run_whole(frame, pass, &active, first, x = columns - rest, TRP_LANES, TRP_WAY_ANY);
             end_bypass(&active);
