@@ -63,7 +63,8 @@ static bool needs_staging(const binder *b, int index)
     if (b->out->copies || stream->source == TRP_STREAM_RESULT)
         return false;
 
-    return !stream->native || (stream->reread && b->out->bypassed >> (index + 1) & 1) || b->across->strides[index] != stream->size ||
+    return !stream->native || (stream->reread && b->out->bypassed >> (index + 1) & 1) ||
+           b->across->strides[index] != stream->size ||
            (b->out->packed && b->down->strides[index] != b->across->size * stream->size);
 }
 
@@ -77,13 +78,15 @@ static void choose_streaming(binder *b, int64_t elements)
     out->prefetch_passes = 1;
     /* An output that is read again can be staged, if its tile stays from pass to pass. */
     const bool whole_rows = out->walk == TRP_WALK_REDUCE_ACROSS &&
-                            out->reduce.row_length == b->across->size && b->across->size <= TILE_ELEMENTS;
+                            out->reduce.row_length == b->across->size &&
+                            b->across->size <= TILE_ELEMENTS;
     for (int i = 0; out->streaming && i < b->program->stream_count; i++) {
         const trp_stream *stream = &b->program->streams[i];
         int64_t across = b->across->strides[i], down = b->down->strides[i];
         if (stream->source != TRP_STREAM_OPERAND || !across || (!down && b->down->size > 1))
             continue;
-        if (stream->written && (!stream->reread || whole_rows) && stream->size == 4 && !needs_staging(b, i))
+        if (stream->written && (!stream->reread || whole_rows) && stream->size == 4 &&
+            !needs_staging(b, i))
             out->bypassed |= (uint64_t)1 << (i + 1);
         else if ((across == stream->size || down == stream->size) &&
                  out->prefetch_count < TRP_MAX_PREFETCHES)

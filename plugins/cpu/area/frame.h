@@ -44,9 +44,9 @@ typedef struct trp_frame {
     trp_place places[];
 } trp_frame;
 
-/* Runs steps on the block that starts at column x of the places. Returns where to go on after a
- * pause, or NULL at the end. */
-typedef const trp_step *trp_handler(const trp_step *step, trp_frame *frame, ptrdiff_t x,
+/* Runs steps on the block that starts at column x of a frame's places. Returns where to go on after
+ * a pause, or NULL at the end. */
+typedef const trp_step *trp_handler(const trp_step *step, trp_place *places, ptrdiff_t x,
                                     ptrdiff_t way, vf v0, vf v1, vf v2, vf v3, vf v4, vf v5, vf v6,
                                     vf v7);
 

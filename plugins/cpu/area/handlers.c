@@ -3,75 +3,60 @@
 #include "area/frame.h"
 #include "area/steps.h"
 
-#define PARAMETERS                                                                           \
-    const trp_step *step, trp_frame *frame, ptrdiff_t x, ptrdiff_t way, vf v0, vf v1, vf v2, \
+#define PARAMETERS                                                                            \
+    const trp_step *step, trp_place *places, ptrdiff_t x, ptrdiff_t way, vf v0, vf v1, vf v2, \
         vf v3, vf v4, vf v5, vf v6, vf v7
 #define ACCUMULATOR                    \
     {                                  \
         v0, v1, v2, v3, v4, v5, v6, v7 \
     }
-#define NEXT(v)                                                                             \
-    ((trp_handler *)step[1].handlers[way])(step + 1, frame, x, way, (v)[0], (v)[1], (v)[2], \
+#define NEXT(v)                                                                              \
+    ((trp_handler *)step[1].handlers[way])(step + 1, places, x, way, (v)[0], (v)[1], (v)[2], \
                                            (v)[3], (v)[4], (v)[5], (v)[6], (v)[7])
 
-/* From these, each vector of a block is one address calculation away. */
-typedef struct block_address {
-    char *halves[2];
-    ptrdiff_t step, three_steps;
-} block_address;
-
-TRP_INLINE block_address locate(const trp_frame *frame, uint32_t offset, bool uniform, ptrdiff_t x)
+TRP_INLINE trp_vectors locate(const trp_place *places, uint32_t offset, bool uniform, ptrdiff_t x)
 {
-    const trp_place *place = (const trp_place *)((const char *)frame->places + offset);
-    if (uniform)
-        return (block_address){{place->base, place->base}};
-    char *first = place->base + x * place->across;
-    ptrdiff_t step = place->step;
-    /* The compiler would otherwise reach each vector by an addition to the last. */
-    __asm__("" : "+r"(first));
-    char *middle = first + 4 * step;
-    ptrdiff_t three_steps = 3 * step;
-    __asm__("" : "+r"(middle), "+r"(three_steps));
-    return (block_address){{first, middle}, step, three_steps};
+    const trp_place *place = (const trp_place *)((const char *)places + offset);
+    return uniform ? (trp_vectors){place->base, 0} : trp_block_at(place, x, 0);
 }
 
-TRP_INLINE char *vector_of(block_address block, int k)
+TRP_INLINE char *vector_of(trp_vectors block, int k)
 {
-    return block.halves[k / 4] + (k % 4 == 3 ? block.three_steps : k % 4 * block.step);
+    return block.first + k * block.step;
 }
 
-TRP_INLINE void load_in(vf *v, const trp_step *step, const trp_frame *frame, ptrdiff_t x)
+TRP_INLINE void load_in(vf *v, const trp_step *step, const trp_place *places, ptrdiff_t x)
 {
     if (!step->offsets.in)
         return;
-    const block_address block = locate(frame, step->offsets.in, false, x);
+    const trp_vectors block = locate(places, step->offsets.in, false, x);
     EACH_VECTOR (k)
         v[k] = vf_load(vector_of(block, k));
 }
 
-TRP_INLINE void store_out(const vf *v, const trp_step *step, const trp_frame *frame, ptrdiff_t x)
+TRP_INLINE void store_out(const vf *v, const trp_step *step, const trp_place *places, ptrdiff_t x)
 {
     if (!step->offsets.out)
         return;
-    const block_address block = locate(frame, step->offsets.out, false, x);
+    const trp_vectors block = locate(places, step->offsets.out, false, x);
     EACH_VECTOR (k)
         vf_store(vector_of(block, k), v[k]);
 }
 
-#define HANDLER(name, form, expression)                                                        \
-    static const trp_step *name(PARAMETERS)                                                    \
-    {                                                                                          \
-        vf block[] = ACCUMULATOR;                                                              \
-        load_in(block, step, frame, x);                                                        \
-        const block_address as = locate(frame, step->offsets.a, (form)&TRP_FORM_UNIFORM_A, x); \
-        const block_address bs = locate(frame, step->offsets.b, (form)&TRP_FORM_UNIFORM_B, x); \
-        EACH_VECTOR (k) {                                                                      \
-            __attribute__((unused)) const vf v = block[k], a = vf_load(vector_of(as, k)),      \
-                                             b = vf_load(vector_of(bs, k));                    \
-            block[k] = expression;                                                             \
-        }                                                                                      \
-        store_out(block, step, frame, x);                                                      \
-        return NEXT(block);                                                                    \
+#define HANDLER(name, form, expression)                                                       \
+    static const trp_step *name(PARAMETERS)                                                   \
+    {                                                                                         \
+        vf block[] = ACCUMULATOR;                                                             \
+        load_in(block, step, places, x);                                                      \
+        const trp_vectors as = locate(places, step->offsets.a, (form)&TRP_FORM_UNIFORM_A, x); \
+        const trp_vectors bs = locate(places, step->offsets.b, (form)&TRP_FORM_UNIFORM_B, x); \
+        EACH_VECTOR (k) {                                                                     \
+            __attribute__((unused)) const vf v = block[k], a = vf_load(vector_of(as, k)),     \
+                                             b = vf_load(vector_of(bs, k));                   \
+            block[k] = expression;                                                            \
+        }                                                                                     \
+        store_out(block, step, places, x);                                                    \
+        return NEXT(block);                                                                   \
     }
 
 /* Unused operands count as uniform, so that no address is worked out for them. */
@@ -89,6 +74,11 @@ UNARY_STEPS(DEFINE_UNARY)
 BINARY_STEPS(DEFINE_BINARY)
 TERNARY_STEPS(DEFINE_TERNARY)
 
+static trp_frame *frame_of(trp_place *places)
+{
+    return (trp_frame *)((char *)places - offsetof(trp_frame, places));
+}
+
 __attribute__((noinline)) static void call_lanewise(const trp_step *step, const trp_frame *frame,
                                                     ptrdiff_t x)
 {
@@ -103,7 +93,7 @@ __attribute__((noinline)) static void call_lanewise(const trp_step *step, const 
 
 static const trp_step *step_LANEWISE(PARAMETERS)
 {
-    call_lanewise(step, frame, x);
+    call_lanewise(step, frame_of(places), x);
     const vf lost[TRP_BLOCK_VECTORS] = {0};
     return NEXT(lost);
 }
@@ -112,7 +102,7 @@ static const trp_step *step_PAUSE(PARAMETERS)
 {
     const vf block[] = ACCUMULATOR;
     EACH_VECTOR (k)
-        frame->paused[k] = block[k];
+        frame_of(places)->paused[k] = block[k];
     return step + 1;
 }
 

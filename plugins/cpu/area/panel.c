@@ -5,11 +5,11 @@
 TRP_INLINE void run_block(trp_frame *frame, const trp_step *step, ptrdiff_t x, trp_way way)
 {
     const vf none = {0}, *v = frame->paused;
-    step = ((trp_handler *)step->handlers[way])(step, frame, x, way, none, none, none, none, none,
-                                                none, none, none);
+    step = ((trp_handler *)step->handlers[way])(step, frame->places, x, way, none, none, none, none,
+                                                none, none, none, none);
     while (__builtin_expect(step != NULL, 0))
-        step = ((trp_handler *)step->handlers[way])(step, frame, x, way, v[0], v[1], v[2], v[3],
-                                                    v[4], v[5], v[6], v[7]);
+        step = ((trp_handler *)step->handlers[way])(step, frame->places, x, way, v[0], v[1], v[2],
+                                                    v[3], v[4], v[5], v[6], v[7]);
 }
 
 /* Steps know only of columns, so the places move from row to row. */

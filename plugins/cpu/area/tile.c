@@ -81,7 +81,8 @@ static void stage(trp_frame *frame, trp_use use, const tile *at, bool in)
     cursor->staged = outside.base;
     cursor->staged_rows = (int32_t)rows;
     cursor->staged_columns = (int32_t)columns;
-    const bool aligned = ((uintptr_t)outside.base | outside.down | columns * 4) % TRP_VECTOR_BYTES == 0;
+    const bool aligned =
+        ((uintptr_t)outside.base | outside.down | columns * 4) % TRP_VECTOR_BYTES == 0;
     if (!in && binding->bypassed >> use.place & 1 && aligned)
         stream_out(&outside, &buffer, rows, columns);
     else
