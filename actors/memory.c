@@ -1,5 +1,6 @@
 #include "actors/memory.h"
 
+#include "actors/shelf.h"
 #include "actors/trace/hooks.h"
 #include "base/error.h"
 #include "base/heap.h"
@@ -9,10 +10,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Eight classes to each doubling, from the smallest block up. */
-#define SMALLEST_BITS 9
-#define STEP_BITS 3
-#define CLASS_COUNT ((64 - SMALLEST_BITS) << STEP_BITS)
+/* Each worker has a shelf for blocks up to this size, so that short runs share no lock. */
+#define SMALL_BLOCK ((size_t)32 << 10)
 #define TRIM_PERIOD_NS 2000000000u
 #define PATROL_PERIOD_NS 2000000u
 #define WORTH_UNMAPPING ((size_t)128 << 10)
@@ -22,35 +21,27 @@ struct trp_memory {
     const trp_allocator *heap;
     trp_actor self;
     atomic_size_t limit;
-
-    pthread_mutex_t lock;
-    size_t cached, reserved, peak_reserved;
-    atomic_size_t allocated, peak;
     _Atomic uint64_t tick;
     atomic_bool timer_is_set;
+    size_t workers;
+
+    _Alignas(TRP_CACHE_LINE) pthread_mutex_t lock; /* It comes before a shelf's. */
+    size_t reserved, peak_reserved;
+    atomic_size_t allocated, peak;
     bool admission_is_due, patrol_is_due;
     trp_holding *holdings;
     trp_claim *waiting;
     trp_notice timer, patrol;
     trp_message admit;
-    trp_memory_block *unused[CLASS_COUNT];
+    trp_shelf shelves[]; /* One for each worker, then one for large blocks and other threads. */
 };
 
-static size_t class_step(size_t size)
+static size_t shelved_bytes(const trp_memory *memory)
 {
-    return (size_t)1 << (63 - __builtin_clzll(size) - STEP_BITS);
-}
-
-size_t trp_memory_capacity(size_t size)
-{
-    size = TRP_MAX(size, (size_t)1 << SMALLEST_BITS);
-    return trp_align_up(size, class_step(size));
-}
-
-static size_t class_of(size_t capacity)
-{
-    size_t doublings = (size_t)(63 - __builtin_clzll(capacity) - SMALLEST_BITS);
-    return (doublings << STEP_BITS) + capacity / class_step(capacity) - (1u << STEP_BITS);
+    size_t bytes = 0;
+    for (size_t i = 0; i <= memory->workers; i++)
+        bytes += memory->shelves[i].bytes;
+    return bytes;
 }
 
 static bool try_take(trp_holding *holding)
@@ -85,19 +76,9 @@ static trp_memory_block *collect(trp_memory *memory, uint64_t tick, bool *out_mo
         *out_more |= !holding->is_empty;
         let_go(holding);
     }
-    for (size_t i = 0; i < CLASS_COUNT; i++) {
-        trp_memory_block **link = &memory->unused[i];
-        while (*link && (*link)->idle_since >= tick)
-            link = &(*link)->next;
-        while (*link) {
-            trp_memory_block *block = *link;
-            *link = block->next;
-            memory->cached -= block->capacity;
-            block->next = stale;
-            stale = block;
-        }
-    }
-    *out_more |= memory->cached > 0;
+    for (size_t i = 0; i <= memory->workers; i++)
+        trp_shelf_collect(&memory->shelves[i], tick, &stale);
+    *out_more |= shelved_bytes(memory) > 0;
     return stale;
 }
 
@@ -196,13 +177,14 @@ trp_status trp_memory_create(trp_runtime *runtime, trp_memory **out)
 {
     static const trp_behavior behavior = {receive, .kind = "memory"};
     const trp_allocator *heap = trp_runtime_heap(runtime);
-    trp_memory *memory = trp_calloc(heap, 1, sizeof *memory);
+    size_t workers = trp_runtime_workers(runtime);
+    trp_memory *memory = trp_alloc_aligned(heap, sizeof *memory + (workers + 1) * sizeof(trp_shelf),
+                                           _Alignof(trp_memory));
     if (!memory)
         return TRP_ERR_NOMEM;
-    memory->runtime = runtime;
-    memory->heap = heap;
-
-    pthread_mutex_init(&memory->lock, NULL);
+    *memory = (trp_memory){runtime, heap, .workers = workers, .lock = TRP_BRIEF_LOCK};
+    for (size_t i = 0; i <= workers; i++)
+        memory->shelves[i] = (trp_shelf){TRP_BRIEF_LOCK};
     trp_status status = trp_spawn(runtime, &behavior, memory, &memory->self);
     if (status == TRP_OK)
         *out = memory;
@@ -225,26 +207,23 @@ trp_memory_block *trp_memory_take(trp_memory *memory, size_t size)
     if (size > PTRDIFF_MAX / 2)
         return NULL;
     size_t capacity = trp_memory_capacity(size);
-    trp_memory_block **unused = &memory->unused[class_of(capacity)];
-    trp_memory_block *stale = NULL;
-
-    pthread_mutex_lock(&memory->lock);
-    trp_memory_block *block = *unused;
-    if (block) {
-        *unused = block->next;
-        memory->cached -= capacity;
-    } else if (memory->limit && memory->reserved + memory->cached > memory->limit) {
-        stale = collect(memory, UINT64_MAX, &(bool){false});
-    }
-    pthread_mutex_unlock(&memory->lock);
+    trp_shelf *shelf = &memory->shelves[capacity <= SMALL_BLOCK ? trp_worker_index(memory->runtime)
+                                                                : memory->workers];
+    trp_memory_block *block = trp_shelf_take(shelf, capacity);
     if (block)
         return block;
 
-    free_blocks(memory, stale);
+    if (memory->limit) {
+        pthread_mutex_lock(&memory->lock);
+        bool is_over = memory->reserved + shelved_bytes(memory) > memory->limit;
+        trp_memory_block *stale = is_over ? collect(memory, UINT64_MAX, &(bool){false}) : NULL;
+        pthread_mutex_unlock(&memory->lock);
+        free_blocks(memory, stale);
+    }
     block = trp_alloc_bulk(memory->heap, sizeof *block + capacity);
     if (!block)
         return NULL;
-    *block = (trp_memory_block){.memory = memory, .capacity = capacity};
+    *block = (trp_memory_block){.memory = memory, .shelf = shelf, .capacity = capacity};
     size_t allocated = atomic_fetch_add(&memory->allocated, capacity) + capacity,
            peak = memory->peak;
     while (peak < allocated && !atomic_compare_exchange_weak(&memory->peak, &peak, allocated))
@@ -255,7 +234,7 @@ trp_memory_block *trp_memory_take(trp_memory *memory, size_t size)
 trp_memory_counters trp_memory_read(trp_memory *memory)
 {
     pthread_mutex_lock(&memory->lock);
-    trp_memory_counters counters = {.cached = memory->cached,
+    trp_memory_counters counters = {.cached = shelved_bytes(memory),
                                     .peak_in_runs = memory->peak_reserved};
     for (trp_holding *holding = memory->holdings; holding; holding = holding->next) {
         if (!try_take(holding))
@@ -265,7 +244,9 @@ trp_memory_counters trp_memory_read(trp_memory *memory)
                 counters.cached += holding->blocks[i]->capacity;
         let_go(holding);
     }
-    counters.live = memory->allocated - counters.cached;
+    /* Blocks come and go meanwhile. */
+    size_t allocated = memory->allocated;
+    counters.live = allocated - TRP_MIN(counters.cached, allocated);
     counters.peak = memory->peak;
     pthread_mutex_unlock(&memory->lock);
     return counters;
@@ -281,13 +262,8 @@ void trp_memory_give(trp_memory_block *block)
     }
     trp_trace_block_given(block);
     trp_memory *memory = block->memory;
-    trp_memory_block **unused = &memory->unused[class_of(block->capacity)];
-    pthread_mutex_lock(&memory->lock);
     block->idle_since = memory->tick;
-    block->next = *unused;
-    *unused = block;
-    memory->cached += block->capacity;
-    pthread_mutex_unlock(&memory->lock);
+    trp_shelf_put(block->shelf, block);
     set_timer(memory);
 }
 

@@ -18,6 +18,7 @@ static inline size_t trp_tensor_bytes(const trp_tensor *tensor)
 
 typedef struct trp_memory_block {
     trp_memory *memory;
+    struct trp_shelf *shelf; /* Where it goes back to, whoever gives it. */
     struct trp_memory_block *next;
     size_t capacity;
     uint64_t idle_since; /* In ticks of the trimming timer. */

@@ -97,7 +97,8 @@ trp_status trp_model_from_source(trp_runtime *runtime,
     trp_status status = trp_copy_options(&options, sizeof options, given, error);
     if (status != TRP_OK || (status = trp_engine_of(runtime, &engine, error)) != TRP_OK)
         return status;
-    trp_model *model = trp_calloc(engine->heap, 1, sizeof *model);
+    trp_model *model =
+        trp_calloc(engine->heap, 1, sizeof *model + (engine->pool.workers + 1) * sizeof(trp_tally));
     if (!model)
         return trp_fail_nomem(error);
     model->engine = engine;
@@ -107,7 +108,7 @@ trp_status trp_model_from_source(trp_runtime *runtime,
         engine->heap;
     model->weights.pool = &engine->pool;
     pthread_mutex_init(&model->compile_lock, NULL);
-    pthread_mutex_init(&model->lock, NULL);
+    model->lock = (pthread_mutex_t)TRP_BRIEF_LOCK;
 
     status = fill(context, &model->source, error);
     if (status == TRP_OK)

@@ -22,6 +22,12 @@ typedef struct trp_shared_histogram {
     _Atomic uint64_t counts[TRP_HISTOGRAM_BUCKETS], total_ns;
 } trp_shared_histogram;
 
+typedef struct trp_tally {
+    char gap[TRP_CACHE_LINE]; /* From what other workers write. */
+    _Atomic uint64_t failed, batched;
+    trp_shared_histogram queued, running;
+} trp_tally;
+
 struct trp_model {
     trp_engine *engine;
     atomic_size_t references; /* The user's, and each run's. */
@@ -35,10 +41,6 @@ struct trp_model {
         int *axes; /* For each input, then each output. */
         size_t most_runs;
     } batching;
-    struct {
-        _Atomic uint64_t failed, batched;
-        trp_shared_histogram queued, running;
-    } counters;
 
     pthread_mutex_t compile_lock; /* Guards the next two. */
     trp_weights weights;
@@ -47,6 +49,8 @@ struct trp_model {
     pthread_mutex_t lock; /* Guards the rest, and the variants' fields. */
     trp_variant *variants[TRP_MAX_VARIANTS];
     uint64_t clock;
+
+    trp_tally tallies[]; /* By trp_worker_index. */
 };
 
 /* A frame on loan, fitted to some inputs. */
@@ -88,4 +92,4 @@ TRP_MUST_USE trp_status trp_run_blocking(trp_frame *frame, trp_run *run);
 /* ---- outcome.c ---- */
 
 /* Fills the caller's buffers, and counts the run. Returns its final status. */
-trp_status trp_conclude_run(trp_model *model, trp_run *run, trp_status status);
+trp_status trp_conclude_run(trp_model *model, trp_run *run, bool batched, trp_status status);

@@ -46,7 +46,7 @@ static void record(trp_shared_histogram *histogram, uint64_t nanoseconds)
         add(&histogram->total_ns, nanoseconds);
 }
 
-trp_status trp_conclude_run(trp_model *model, trp_run *run, trp_status status)
+trp_status trp_conclude_run(trp_model *model, trp_run *run, bool batched, trp_status status)
 {
     if (status == TRP_OK && run->buffers)
         status = fill_buffers(model, run);
@@ -54,29 +54,35 @@ trp_status trp_conclude_run(trp_model *model, trp_run *run, trp_status status)
         trp_drop_outputs(run);
     uint64_t now = trp_now();
     trp_trace_run_ended(model, run, now, status);
-    record(&model->counters.queued, (run->began ? run->began : now) - run->called);
+    trp_tally *tally = &model->tallies[trp_worker_index(model->engine->runtime)];
+    if (batched)
+        add(&tally->batched, 1);
+    record(&tally->queued, (run->began ? run->began : now) - run->called);
     if (run->began)
-        record(&model->counters.running, now - run->began);
+        record(&tally->running, now - run->began);
     /* Last, so that a reader finds it among the queued runs too. */
     if (status != TRP_OK)
-        model->counters.failed++;
+        tally->failed++;
     return status;
 }
 
-static trp_histogram snapshot(const trp_shared_histogram *shared)
+static void sum_up(trp_histogram *sum, const trp_shared_histogram *part)
 {
-    trp_histogram histogram = {.total_ns = shared->total_ns};
+    sum->total_ns += part->total_ns;
     for (size_t i = 0; i < TRP_HISTOGRAM_BUCKETS; i++)
-        histogram.counts[i] = shared->counts[i];
-    return histogram;
+        sum->counts[i] += part->counts[i];
 }
 
 void trp_model_read_counters(const trp_model *model, trp_model_counters *counters)
 {
-    trp_model_counters all = {counters->size, .failed = model->counters.failed};
-    all.batched = model->counters.batched;
-    all.queued = snapshot(&model->counters.queued);
-    all.running = snapshot(&model->counters.running);
+    trp_model_counters all = {counters->size};
+    for (size_t i = 0; i <= model->engine->pool.workers; i++) {
+        const trp_tally *tally = &model->tallies[i];
+        all.failed += tally->failed;
+        all.batched += tally->batched;
+        sum_up(&all.queued, &tally->queued);
+        sum_up(&all.running, &tally->running);
+    }
     for (size_t i = 0; i < TRP_HISTOGRAM_BUCKETS; i++)
         all.succeeded += all.queued.counts[i];
     all.succeeded -= all.failed;

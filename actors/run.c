@@ -93,7 +93,7 @@ trp_status trp_model_run_with(trp_model *model, const trp_run_options *given,
         status = trp_run_blocking(loan.frame, &run);
         trp_return_frame(model, loan);
     }
-    status = trp_conclude_run(model, &run, status);
+    status = trp_conclude_run(model, &run, false, status);
     trp_model_release(model);
     return status;
 }

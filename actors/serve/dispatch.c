@@ -53,7 +53,8 @@ static void dequeue(trp_dispatcher *dispatcher, trp_pending *pending)
         dispatcher->engine->urgent_runs--;
 }
 
-/* The queue's first run, and linked to it by `next` those that can share its batch. */
+/* The queue's first run, and linked to it by `next` those that can share its batch. One that
+ * is alone counts as running at once. */
 static trp_pending *take(trp_dispatcher *dispatcher, bool urgent)
 {
     trp_pending *first = dispatcher->queues[urgent].first;
@@ -72,6 +73,9 @@ static trp_pending *take(trp_dispatcher *dispatcher, bool urgent)
         other = next;
     }
     last->next = NULL;
+    first->has_company = last != first;
+    if (!first->has_company)
+        trp_list_append(&dispatcher->running, first);
     return first;
 }
 
@@ -114,6 +118,14 @@ trp_status trp_submit(trp_pending *pending, trp_error *error)
     return TRP_OK;
 }
 
+/* Of a run that no longer counts as open. */
+static void conclude(trp_pending *pending, trp_status status)
+{
+    pending->status = trp_conclude_run(pending->model, &pending->run, pending->was_batched, status);
+    trp_model_release(pending->model);
+    trp_complete(pending);
+}
+
 /* Of a run that is in no list. */
 static void end(trp_pending *pending, trp_status status)
 {
@@ -121,9 +133,7 @@ static void end(trp_pending *pending, trp_status status)
     pthread_mutex_lock(&dispatcher->lock);
     dispatcher->open[pending->run.urgent]--;
     pthread_mutex_unlock(&dispatcher->lock);
-    pending->status = trp_conclude_run(pending->model, &pending->run, status);
-    trp_model_release(pending->model);
-    trp_complete(pending);
+    conclude(pending, status);
 }
 
 static void end_unstarted(trp_pending *chain)
@@ -156,7 +166,7 @@ static void end_batch(trp_pending *batch, trp_status status)
             next = member->next;
             member->run.traced_batch = batch->run.traced;
             member->run.began = batch->run.began;
-            atomic_fetch_add_explicit(&member->model->counters.batched, 1, memory_order_relaxed);
+            member->was_batched = true;
             end(member, trp_run_interruption(&member->run, &member->error));
         }
     }
@@ -197,31 +207,37 @@ static void finished(trp_run *run, trp_status status)
         trp_return_frame(pending->model, pending->loan);
     pthread_mutex_lock(&dispatcher->lock);
     trp_list_remove(&dispatcher->running, pending);
+    dispatcher->open[run->urgent] -= !pending->members;
     pthread_mutex_unlock(&dispatcher->lock);
     if (pending->members)
         end_batch(pending, status);
     else
-        end(pending, status);
+        conclude(pending, status);
     go_on(dispatcher, runner, paused, turns);
 }
 
-static void begin(trp_pending *chain, trp_runner *runner, trp_frame_actor *paused, size_t turns)
+static trp_pending *form_batch(trp_pending *chain)
 {
     trp_dispatcher *dispatcher = chain->engine->dispatcher;
-    trp_pending *pending = chain->next ? trp_join_batch(chain) : chain;
+    trp_pending *pending = trp_join_batch(chain);
     if (!pending) {
         requeue_alone(dispatcher, chain->next);
         pending = chain;
     }
-    pending->runner = runner;
-    pending->paused = paused;
-    pending->turns = turns;
-    pending->run.finished = finished;
     pthread_mutex_lock(&dispatcher->lock);
     trp_list_append(&dispatcher->running, pending);
     cancel_if_unwanted(pending);
     pthread_mutex_unlock(&dispatcher->lock);
+    return pending;
+}
 
+static void begin(trp_pending *chain, trp_runner *runner, trp_frame_actor *paused, size_t turns)
+{
+    trp_pending *pending = chain->has_company ? form_batch(chain) : chain;
+    pending->runner = runner;
+    pending->paused = paused;
+    pending->turns = turns;
+    pending->run.finished = finished;
     trp_status status = trp_run_interruption(&pending->run, &pending->error);
     if (status == TRP_OK)
         status =
@@ -331,7 +347,7 @@ trp_status trp_dispatcher_create(trp_engine *engine, trp_dispatcher **out)
         return TRP_ERR_NOMEM;
     dispatcher->engine = engine;
     dispatcher->limit = DEFAULT_RUN_LIMIT;
-    pthread_mutex_init(&dispatcher->lock, NULL);
+    dispatcher->lock = (pthread_mutex_t)TRP_BRIEF_LOCK;
     dispatcher->running.end = &dispatcher->running.first;
     for (int urgent = 0; urgent < 2; urgent++)
         dispatcher->queues[urgent].end = &dispatcher->queues[urgent].first;

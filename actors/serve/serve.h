@@ -30,7 +30,9 @@ struct trp_pending {
     size_t turns; /* How many urgent runs that actor has waited for. */
 
     trp_pending *members; /* If it is a batch: the runs that it stands for, linked by `next`. */
-    bool goes_alone;      /* Its batch failed. */
+    bool has_company;     /* As it was taken from its queue. */
+    bool was_batched;
+    bool goes_alone; /* Its batch failed. */
     trp_error error;
 };
 

@@ -5,7 +5,13 @@
 
 #include <stdatomic.h>
 
+/* A mutex that is held for less time than it takes to sleep, so that waiters spin first. */
+#define TRP_BRIEF_LOCK PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP
+
 const trp_allocator *trp_runtime_heap(trp_runtime *runtime);
+
+/* That of the worker whose place this thread has; or else the number of workers. */
+size_t trp_worker_index(const trp_runtime *runtime);
 
 TRP_MUST_USE trp_status trp_check_not_forked(trp_runtime *runtime, trp_error *error);
 

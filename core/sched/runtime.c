@@ -128,7 +128,7 @@ trp_status trp_runtime_create(const trp_runtime_options *options, trp_runtime **
         .host_fd = -1,
         .process = getpid(),
         .slots.lock = PTHREAD_MUTEX_INITIALIZER,
-        .shared.lock = PTHREAD_MUTEX_INITIALIZER,
+        .shared.lock = TRP_BRIEF_LOCK,
         .alarm = TRP_FOREVER,
         .next_timer = TRP_FOREVER,
         .notice_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -172,6 +172,12 @@ void trp_runtime_destroy(trp_runtime *runtime)
 size_t trp_runtime_workers(const trp_runtime *runtime)
 {
     return runtime->worker_count;
+}
+
+size_t trp_worker_index(const trp_runtime *runtime)
+{
+    const trp_worker *worker = trp_current_worker(runtime);
+    return worker ? worker->index : runtime->worker_count;
 }
 
 const trp_allocator *trp_runtime_heap(trp_runtime *runtime)

@@ -169,8 +169,8 @@ def run(bench: Bench) -> None:
         in_each_setup(peer_p99),
     )
 
-    def quiet_cpu() -> float:
-        return troupe(paced="minilm", period_us=QUIET_PERIOD_US).paced_cpu_ms
+    def quiet_cpu(workers: int = WORKERS) -> float:
+        return troupe(paced="minilm", period_us=QUIET_PERIOD_US, workers=workers).paced_cpu_ms
 
     name = "CPU time of MiniLM at 20 requests/s"
     peers = {f"ONNX Runtime, {n} thread{'s' * (n > 1)}": partial(peer_cpu, n) for n in (1, WORKERS)}
@@ -179,3 +179,6 @@ def run(bench: Bench) -> None:
         "troupe, 1 worker, back to back": lambda: troupe(paced="minilm", workers=1).paced_cpu_ms
     }
     race(bench, f"{name}, against the work", "ms", quiet_cpu, work_itself)
+    # Weights leave the caches between requests, so one worker too needs more than back to back.
+    same_pace = {"troupe, 1 worker, at the same pace": partial(quiet_cpu, workers=1)}
+    race(bench, f"{name}, against one worker", "ms", quiet_cpu, same_pace)
