@@ -251,7 +251,9 @@ static void compute(void *context)
     }
 }
 
-static void fold(folding *job)
+/* A variant may find the originals dropped. It gets by on the packed form of a result that the
+ * first plan folded too; for any other, this is false. */
+static bool fold(folding *job)
 {
     trp_graph *graph = job->results[0]->graph;
     trp_weights *store = graph->plan_weights;
@@ -269,6 +271,8 @@ static void fold(folding *job)
     for (size_t i = 0; i < job->result_count; i++) {
         trp_storage *storage = job->results[i]->storage;
         describe(graph, &i, sizeof i);
+        if (!computable && !trp_map_get(&store->by_key, graph->key.bytes, graph->key.size))
+            return false;
         storage->kind = TRP_STORAGE_CONSTANT;
         storage->block = graph->root;
         storage->count = trp_sym_simplify(storage->count);
@@ -276,9 +280,8 @@ static void fold(folding *job)
             store, &graph->key, (size_t)storage->count.value * trp_dtype_size(storage->dtype));
         known &= storage->weight->copy != NULL;
     }
-    /* A variant may find the originals dropped, and still get by on the result's packed form. */
     if (known || !computable)
-        return;
+        return true;
     trp_error error;
     if (trp_region_try(graph->region, compute, job, &error) != TRP_OK) {
         for (size_t i = 0; i < job->result_count; i++)
@@ -286,6 +289,7 @@ static void fold(folding *job)
                 trp_weight_drop(job->results[i]->storage->weight);
         trp_raise(graph->region, error.status, "%s", error.message);
     }
+    return true;
 }
 
 void trp_emit(trp_node *const *nodes, size_t count, trp_value *results, size_t result_count)
@@ -302,9 +306,8 @@ void trp_emit(trp_node *const *nodes, size_t count, trp_value *results, size_t r
         }
         return;
     }
-    if (afford_fold(nodes, count, results))
-        fold(&(folding){nodes, count, results, result_count});
-    else
+    if (!afford_fold(nodes, count, results) ||
+        !fold(&(folding){nodes, count, results, result_count}))
         for (size_t i = 0; i < count; i++)
             trp_append(graph, nodes[i]);
     *slot = TRP_COPY(graph->region, results, result_count);
