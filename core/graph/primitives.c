@@ -124,9 +124,7 @@ trp_value trp_innermost(trp_value x, int axis)
     int order[TRP_MAX_RANK];
     for (int i = 0; i < x->rank; i++)
         order[i] = i + 1 == x->rank ? axis : i + (i >= axis);
-    trp_value copy = new_result(x, x->rank, x->dims, order);
-    trp_emit((trp_node *[]){trp_copy_node(x, copy)}, 1, &copy, 1);
-    return copy;
+    return trp_copy_in_order(x, order);
 }
 
 static trp_value convolve(trp_value x, trp_value weights, trp_value zero_point,

@@ -56,7 +56,8 @@ static int64_t phase_taps(const trp_window *window, int axis)
     return (window_span(window, axis) - 1) / window->strides[axis] + 1;
 }
 
-/* From [C, M / groups, kernel...] to [M * phases, C / groups, taps...]. */
+/* From [C, M / groups, kernel...] to [groups * phases * M / groups, C / groups, taps...]. With the
+ * channels inside the phases, the result is put in order by copying runs. */
 static trp_value phase_weights(trp_value w, const trp_window *window)
 {
     trp_value zero = number(w, 0);
@@ -73,7 +74,8 @@ static trp_value phase_weights(trp_value w, const trp_window *window)
         w = trp_move_axis(w, 3 + 2 * i, 2 + i);
     trp_sym groups = TRP_SYM(window->groups);
     w = trp_split_axis(w, 0, groups, trp_exact_quotient(w->graph, w->dims[0], groups));
-    return trp_merge_axes(trp_move_axis(w, 1, 2 + window->rank), 0, 2 + window->rank);
+    w = trp_move_axis(trp_move_axis(w, 2, 2 + window->rank), 1, 2 + window->rank);
+    return trp_merge_axes(w, 0, 2 + window->rank);
 }
 
 /* Sets the pads, which here crop the full result, and the output's dims. */
@@ -113,19 +115,21 @@ static void conv_transpose(const trp_site *site)
     const trp_sym_window *target = &geometry.window;
     int rank = target->fixed.rank;
     trp_sym_window phases = {.fixed = {rank, target->fixed.groups}};
-    trp_sym dims[TRP_MAX_RANK] = {x->dims[0], sym_times(weights->dims[1], target->fixed.groups)};
+    trp_sym dims[TRP_MAX_RANK] = {x->dims[0], TRP_SYM(target->fixed.groups)};
+    dims[2 + rank] = weights->dims[1];
     for (int i = 0; i < rank; i++) {
         phases.fixed.sizes[i] = phase_taps(&target->fixed, i);
         phases.fixed.strides[i] = phases.fixed.dilations[i] = 1;
         phases.pads[i] = TRP_SYM(phases.fixed.sizes[i] - 1);
         dims[2 + i] = TRP_SYM(target->fixed.strides[i]);
-        dims[2 + rank + i] = phases.output_dims[i] =
+        dims[3 + rank + i] = phases.output_dims[i] =
             trp_sym_ceil_div(trp_sym_add(target->pads[i], target->output_dims[i]), dims[2 + i]);
     }
     trp_value y = trp_conv(x, phase_weights(weights, &target->fixed), &phases);
-    y = trp_reshape(y, 2 + 2 * rank, dims);
+    y = trp_move_axis(trp_reshape(y, 3 + 2 * rank, dims), 2 + rank, 2);
     for (int i = 0; i < rank; i++)
-        y = trp_move_axis(y, 2 + rank + i, 2 + 2 * i);
+        y = trp_move_axis(y, 3 + rank + i, 3 + 2 * i);
+    dims[1] = sym_times(weights->dims[1], target->fixed.groups);
     for (int i = 0; i < rank; i++)
         dims[2 + i] = trp_sym_mul(dims[2 + i], phases.output_dims[i]);
     y = trp_reshape(y, 2 + rank, dims);

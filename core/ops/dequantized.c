@@ -63,25 +63,30 @@ static operands operands_of(const trp_site *site)
     return made;
 }
 
-static void conv(const trp_site *site)
+static trp_value over(trp_value x, trp_value unit)
+{
+    return unit ? divide(x, unit) : x;
+}
+
+/* These give the result in multiples of `unit`, unless that is NULL. */
+
+static trp_value conv(const trp_site *site, trp_value unit)
 {
     operands given = operands_of(site);
     trp_value y = trp_cast(trp_integer_conv(site, given.x, given.weights), TRP_F32);
-    site->out[0] = trp_add_bias(site, multiply(y, trp_append_axes(given.scale, y->rank - 2)), 2);
+    y = multiply(y, trp_append_axes(over(given.scale, unit), y->rank - 2));
+    if (!site->in[2])
+        return y;
+    return add(y, trp_append_axes(over(TRP_EXPECT_DIMS(site, 2, y->dims[1]), unit), y->rank - 2));
 }
 
-static trp_value scaled_product(const trp_site *site, operands given)
+static trp_value scaled_product(const trp_site *site, operands given, trp_value unit)
 {
     return multiply(trp_cast(trp_integer_product(site, given.x, given.weights), TRP_F32),
-                    given.scale);
+                    over(given.scale, unit));
 }
 
-static void matmul(const trp_site *site)
-{
-    site->out[0] = scaled_product(site, operands_of(site));
-}
-
-static void gemm(const trp_site *site)
+static trp_value gemm(const trp_site *site)
 {
     operands given = operands_of(site);
     trp_expect_rank(site, 0, 2, 2);
@@ -91,13 +96,41 @@ static void gemm(const trp_site *site)
         given.weights.bytes = trp_flip_matrix(given.weights.bytes);
     if (given.weights.zero_point)
         given.weights.zero_point = flatten(given.weights.zero_point);
-    site->out[0] = trp_finish_gemm(site, scaled_product(site, given));
+    return trp_finish_gemm(site, scaled_product(site, given, NULL));
+}
+
+enum {
+    CONV,
+    GEMM,
+    MATMUL
+};
+
+static trp_value result_of(const trp_site *site, trp_value unit)
+{
+    if (site->def->variant == GEMM)
+        return over(gemm(site), unit);
+    return site->def->variant == CONV ? conv(site, unit)
+                                      : scaled_product(site, operands_of(site), unit);
+}
+
+static void product(const trp_site *site)
+{
+    site->out[0] = result_of(site, NULL);
+}
+
+trp_value trp_product_in_steps(const trp_site *site, trp_value scale)
+{
+    const trp_site *producer = trp_private_producer(site, 0);
+    if (!producer || producer->def->lower != product || scale->rank > 0 ||
+        scale->dtype != TRP_F32 || !trp_is_constant(scale))
+        return NULL;
+    return result_of(producer, scale);
 }
 
 static const trp_op_def rows[] = {
-    {"Conv", 1, 2, 3, 1, TRP_BYTES, conv},
-    {"Gemm", 1, 2, 3, 1, TRP_BYTES, gemm},
-    {"MatMul", 1, 2, 2, 1, TRP_BYTES, matmul},
+    {"Conv", 1, 2, 3, 1, TRP_BYTES, product, 0, CONV},
+    {"Gemm", 1, 2, 3, 1, TRP_BYTES, product, 0, GEMM},
+    {"MatMul", 1, 2, 2, 1, TRP_BYTES, product, 0, MATMUL},
 };
 
 const trp_op_def *trp_coded_form(const trp_site *site)
@@ -111,10 +144,10 @@ const trp_op_def *trp_coded_form(const trp_site *site)
     if (!dequantizes_bytes(x) || !is_uniform(x) || !trp_may_stay_coded(weights))
         return NULL;
     trp_value w = weights->in[BYTES];
-    if (def->lower == conv ? w->rank < 3 : w->rank != 2)
+    if (def->variant == CONV ? w->rank < 3 : w->rank != 2)
         return NULL;
     int channel_axis =
-        def->lower == matmul || (def->lower == gemm && !trp_attr_flag(site, "transB", false));
+        def->variant == MATMUL || (def->variant == GEMM && !trp_attr_flag(site, "transB", false));
     int64_t axis = trp_attr_int(weights, "axis", 1);
     trp_sym terms = trp_extent(w, ~axis_bit(channel_axis));
     bool by_channel = axis == channel_axis || axis == channel_axis - w->rank;

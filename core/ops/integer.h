@@ -26,3 +26,6 @@ bool trp_may_stay_coded(const trp_site *site);
 /* For a Conv, Gemm or MatMul of dequantised bytes, the row that takes the bytes themselves as its
  * first two inputs; else NULL. It does not read site->in. */
 const trp_op_def *trp_coded_form(const trp_site *site);
+/* The site's first input over `scale`, if such a product makes it and can take that into its own
+ * scales; else NULL. */
+trp_value trp_product_in_steps(const trp_site *site, trp_value scale);

@@ -16,7 +16,10 @@ static void quantize_linear(const trp_site *site)
         TRP_REFUSE(site, "cannot quantize to %s", trp_dtype_name(dtype));
     trp_value scale = as_real(axis_parameter(site, 1));
     trp_dtype precision = trp_attr_dtype(site, "precision", scale->dtype);
-    trp_value steps = divide(trp_cast(site->in[0], precision), trp_cast(scale, precision));
+    scale = trp_cast(scale, precision);
+    trp_value steps = trp_product_in_steps(site, scale);
+    if (!steps)
+        steps = divide(trp_cast(site->in[0], precision), scale);
     site->out[0] = trp_quantize(widen(steps), axis_parameter(site, 2), dtype);
 }
 

@@ -8,11 +8,12 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 from tests.models.troupe import Array
-from tests.models.zoo import CACHE
+from tests.models.zoo import CACHE, model_path
 from tests.ops.nodes import Dice, f32, i64
 
 Inputs = dict[str, Array]
@@ -52,6 +53,25 @@ def exported(repo: str, kind: str, exporter: str) -> Maker:
     return make
 
 
+def quantized(name: str, form: str, activations: str) -> Maker:
+    """One of the zoo's image models, after ONNX Runtime's static quantiser."""
+
+    def make(target: Path, inputs: Inputs) -> None:
+        from onnxruntime import quantization
+
+        batches = iter([inputs])
+        quantization.quantize_static(
+            model_path(name),
+            target,
+            SimpleNamespace(get_next=lambda: next(batches, None)),
+            quantization.QuantFormat[form],
+            per_channel=True,
+            activation_type=quantization.QuantType[activations],
+        )
+
+    return make
+
+
 def tokens(d: Dice, length: int) -> Array:
     return d.indices(1000, 20000, 1, length)
 
@@ -66,6 +86,10 @@ def typed_sentence(d: Dice, n: int) -> Inputs:
 
 def picture(d: Dice, _: int) -> Inputs:
     return {"pixel_values": d.floats(1, 3, 224, 224)}
+
+
+def image(d: Dice, n: int) -> Inputs:
+    return {"image": d.floats(n, 3, 224, 224)}
 
 
 def page(d: Dice, n: int) -> Inputs:
@@ -99,6 +123,9 @@ NETWORKS = {
         phonemes,
         True,
     ),
+    "resnet18_int8": Network(quantized("resnet18", "QDQ", "QUInt8"), image, True),
+    "mobilenetv2_int8": Network(quantized("mobilenetv2", "QDQ", "QInt8"), image, True),
+    "mobilenetv2_qlinear": Network(quantized("mobilenetv2", "QOperator", "QUInt8"), image, True),
     # From TensorFlow, by tf2onnx.
     "magika": Network(
         packaged("magika==0.6.2", "magika/models/standard_v3_3/model.onnx"),

@@ -168,3 +168,52 @@ def test_the_quantisers_own_operators_are_within_one_step(runtime, seed):
     else:
         np.testing.assert_allclose(actual.astype(int), expected, atol=1, rtol=0)
         assert np.mean(actual != expected) < 0.1
+
+
+def residual_block(d):
+    """Convs between quantisers, in the forms that the kernels finish by themselves."""
+    dtype, channels = d.one_of("u1", "i1"), d.one_of(3, 16, 21, 200)
+    constants, nodes = {"six": f32(6), "none": f32(0)}, []
+
+    def node(op, *inputs, **attributes):
+        nodes.append(helper.make_node(op, inputs, [f"v{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    def constant(value):
+        constants[name := f"c{len(constants)}"] = value
+        return name
+
+    def rounded(x):
+        how = constant(f32(d.one_of(1 / 16, 0.07))), constant(random_bytes(d, dtype))
+        return node("DequantizeLinear", node("QuantizeLinear", x, *how), *how)
+
+    def conv(x):
+        groups = d.one_of(1, channels)
+        w = constant(random_bytes(d, "i1", channels, channels // groups, 3, 3))
+        scale = f32(np.full(d.one_of((), channels), 0.003 * (groups / channels) ** 0.5))
+        w = node("DequantizeLinear", w, constant(scale), axis=0)
+        bias = [constant(d.floats(channels))] * d.int(0, 1)
+        return node("Conv", x, w, *bias, group=groups, pads=[1] * 4)
+
+    def activated(x):
+        return d.one_of(x, node("Relu", x), node("Clip", x, "none", "six"))
+
+    skip = rounded(activated(conv(rounded("x"))))
+    y = conv(rounded(activated(conv(skip))))
+    y = rounded(conv(rounded(activated(node("Add", d.one_of(y, rounded(y)), skip)))))
+    x = d.floats(2, channels, 5, 7)
+    graph = helper.make_graph(
+        nodes,
+        "block",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, x.shape)],
+        [helper.make_empty_tensor_value_info(y)],
+        [numpy_helper.from_array(value, name) for name, value in constants.items()],
+    )
+    return helper.make_model(graph).SerializeToString(), {"x": x}
+
+
+def test_fusing_changes_no_byte(each_isa):
+    for seed in range(25):
+        model, feeds = residual_block(Dice(seed))
+        with each_isa.load(model) as fused, each_isa.load(model, fuse=False) as plain:
+            np.testing.assert_array_equal(fused.run(feeds), plain.run(feeds), f"seed {seed}")

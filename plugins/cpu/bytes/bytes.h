@@ -5,7 +5,7 @@
  * inner loops see only bytes. */
 #pragma once
 
-#include "area/epilogue.h"
+#include "bytes/requantize.h"
 #include "dense/geometry.h"
 #include "vector.h"
 
@@ -35,6 +35,7 @@ typedef struct trp_byte_binding {
     int64_t rows, task_rows, row_blocks;
     int64_t task_columns, column_blocks, sums_stride;
     size_t sums_bytes, staged_bytes, worker_bytes;
+    trp_requantizer requantizer;
     _Alignas(16) char epilogue[];
 } trp_byte_binding;
 
@@ -65,6 +66,16 @@ void TRP_ISA(pack_byte_taps)(const trp_byte_kernel *kernel, const int8_t *elemen
                              const trp_axes *columns, const trp_axes *depth, int32_t *packed);
 void TRP_ISA(begin_byte_taps)(const trp_byte_task *task);
 void TRP_ISA(multiply_byte_taps)(const trp_byte_task *task);
+
+/* In assembly, because no file is compiled for an extension that only some processors have. */
+#if defined __AVX512F__
+#define TRP_DOT_PRODUCT(name, sums, a, b) __asm__(name " %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
+#elif defined __AVX2__
+#define TRP_DOT_PRODUCT(name, sums, a, b) \
+    __asm__("%{vex%} " name " %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b))
+#else
+#define TRP_DOT_PRODUCT(name, sums, a, b) ((void)(a), (void)(b))
+#endif
 
 /* In each lane, the sum of the two products of a's and b's signed halves. */
 TRP_INLINE vu trp_multiply_halves(vi a, vi b)

@@ -22,19 +22,31 @@ void TRP_ISA(pack_byte_taps)(const trp_byte_kernel *kernel, const int8_t *elemen
     }
 }
 
+/* Each tap's list has room for a vector too many. */
 static int64_t listed_rows(const trp_byte_task *task)
 {
-    return trp_cpu_round_up(task->tile.rows, TRP_BYTE_ROW_UNIT);
+    return trp_cpu_round_up(task->tile.rows, TRP_BYTE_ROW_UNIT) + TRP_BYTE_ROW_UNIT;
 }
 
-static void list_sources(const trp_extent *given, const trp_byte_line *line, int64_t tap,
-                         const uint8_t *source, const uint8_t *padding, const uint8_t **list)
+TRP_INLINE void list_sources(trp_extent width, const trp_byte_line *line, int64_t tap,
+                             const uint8_t *source, const uint8_t *padding, const uint8_t **list)
 {
-    const trp_extent width = *given;
-    int64_t position = trp_input_position(&width, line->at[TRP_WIDTH], tap);
-    for (int64_t i = 0, count = line->count; i < count; i++, position += width.stride)
-        list[i] =
-            source && trp_is_input(&width, position) ? source + position * width.step : padding;
+    typedef uintptr_t addresses __attribute__((vector_size(TRP_VECTOR_BYTES)));
+    const int64_t lanes = sizeof(addresses) / sizeof(uintptr_t), count = line->count;
+    const uintptr_t inputs = source ? (uintptr_t)width.inputs : 0;
+    addresses positions;
+    TRP_UNROLL
+    for (int lane = 0; lane < lanes; lane++)
+        positions[lane] = (uintptr_t)lane;
+    positions = positions * (uintptr_t)width.stride +
+                (uintptr_t)trp_input_position(&width, line->at[TRP_WIDTH], tap);
+    const uintptr_t advance = (uintptr_t)(lanes * width.stride);
+    addresses places = positions * (uintptr_t)width.step + (uintptr_t)source;
+    for (int64_t i = 0; i < count;
+         i += lanes, positions += advance, places += advance * (uintptr_t)width.step) {
+        addresses inside = (addresses)(positions < inputs);
+        vf_store(list + i, (vf)((places & inside) | ((uintptr_t)padding & ~inside)));
+    }
 }
 
 /* The list is [tap][row], and a position's worth of padding follows it. */
@@ -53,13 +65,13 @@ void TRP_ISA(begin_byte_taps)(const trp_byte_task *task)
             for (int64_t h = 0; h < axes[TRP_HEIGHT].taps; h++) {
                 const uint8_t *source = trp_byte_line_source(geometry, &line, d, h);
                 for (int64_t w = 0; w < axes[TRP_WIDTH].taps; w++, next += rows)
-                    list_sources(&axes[TRP_WIDTH], &line, w, source, padding, next);
+                    list_sources(axes[TRP_WIDTH], &line, w, source, padding, next);
             }
         }
         row += line.count;
     }
     for (int64_t tap = 0; tap < taps; tap++)
-        for (int64_t row = task->tile.rows; row < rows; row++)
+        for (int64_t row = task->tile.rows; row % TRP_BYTE_ROW_UNIT != 0; row++)
             list[tap * rows + row] = padding;
 }
 
@@ -77,7 +89,15 @@ TRP_INLINE vi load_widened(const uint8_t *from, bool is_signed)
 #endif
 }
 
-TRP_INLINE void multiply_taps(const trp_byte_task *task, bool is_signed)
+TRP_INLINE vu add_product(vu sums, vi a, vi b, bool has_dot_product)
+{
+    if (!has_dot_product)
+        return sums + trp_multiply_halves(a, b);
+    TRP_DOT_PRODUCT("vpdpwssd", sums, a, b);
+    return sums;
+}
+
+TRP_INLINE void multiply_taps(const trp_byte_task *task, bool is_signed, bool has_dot_product)
 {
     const int64_t rows = listed_rows(task), taps = task->kernel->taps;
     const int64_t channels = task->kernel->columns, stride = task->tile.row_stride;
@@ -88,7 +108,7 @@ TRP_INLINE void multiply_taps(const trp_byte_task *task, bool is_signed)
         const int64_t channel = task->tile.first_column + column;
         const int32_t *weights = task->kernel->weights + channel;
         const vu start = (vu)vf_load(weights) * minus_zero;
-        for (int64_t row = 0; row < rows; row += TRP_BYTE_ROW_UNIT) {
+        for (int64_t row = 0; row < task->tile.rows; row += TRP_BYTE_ROW_UNIT) {
             const uint8_t *const *list = (const uint8_t *const *)task->staged + row;
             vu sums[TRP_BYTE_ROW_UNIT];
             TRP_UNROLL
@@ -98,8 +118,8 @@ TRP_INLINE void multiply_taps(const trp_byte_task *task, bool is_signed)
                 const vi weight = (vi)vf_load(weights + tap * channels);
                 TRP_UNROLL
                 for (int i = 0; i < TRP_BYTE_ROW_UNIT; i++)
-                    sums[i] +=
-                        trp_multiply_halves(load_widened(list[i] + channel, is_signed), weight);
+                    sums[i] = add_product(sums[i], load_widened(list[i] + channel, is_signed),
+                                          weight, has_dot_product);
             }
             int32_t *to = task->sums + row * stride + column;
             TRP_UNROLL
@@ -111,8 +131,9 @@ TRP_INLINE void multiply_taps(const trp_byte_task *task, bool is_signed)
 
 void TRP_ISA(multiply_byte_taps)(const trp_byte_task *task)
 {
-    if (task->kernel->is_signed)
-        multiply_taps(task, true);
+    const bool is_signed = task->kernel->is_signed;
+    if (TRP_LANES > 4 && task->kernel->has_dot_product)
+        is_signed ? multiply_taps(task, true, true) : multiply_taps(task, false, true);
     else
-        multiply_taps(task, false);
+        is_signed ? multiply_taps(task, true, false) : multiply_taps(task, false, false);
 }

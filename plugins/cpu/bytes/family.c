@@ -19,6 +19,8 @@ enum {
     STAGED_BYTES = 32 << 10,
 };
 
+_Static_assert(TILE_COLUMNS + TRP_LANES <= TRP_WIDEST_REQUANTIZED, "a tile is too wide");
+
 /* The forms of packed weights, which no other family's have. A conv's groups are added to the
  * first. */
 #define PANELS (0x6279000000000000u + ((uint64_t)TRP_BYTE_PANEL << 40))
@@ -58,14 +60,17 @@ static void run_task(void *context, size_t number, size_t worker)
         task.tile.first_column = group * self->columns + column;
         task.tile.columns = next_stretch(end - column, TILE_COLUMNS);
         (self->is_depthwise ? TRP_ISA(multiply_byte_taps) : TRP_ISA(multiply_byte_panels))(&task);
-        trp_cpu_epilogue_apply(self->epilogue, sizes->epilogue, call->buffers, &task.tile,
-                               own + sizes->sums_bytes + sizes->staged_bytes);
+        if (sizes->requantizer.count > 0)
+            TRP_ISA(requantize)(&sizes->requantizer, call->buffers, &task.tile);
+        else
+            trp_cpu_epilogue_apply(self->epilogue, sizes->epilogue, call->buffers, &task.tile,
+                                   own + sizes->sums_bytes + sizes->staged_bytes);
     }
 }
 
 static int64_t task_goal(const trp_byte_kernel *self, int64_t rows)
 {
-    const double epilogue_cycles = 8, vectors = (double)(self->groups * self->columns) / TRP_LANES;
+    const double epilogue_cycles = 4, vectors = (double)(self->groups * self->columns) / TRP_LANES;
     const double cycles = self->is_depthwise ? (double)self->taps : (double)self->quads / 2;
     return trp_task_goal(self->base.device, (double)rows * vectors * (cycles + epilogue_cycles));
 }
@@ -81,6 +86,11 @@ static trp_status launch(const trp_call *call)
         for (size_t task = 0; task < tasks; task++)
             run_task((void *)call, task, 0);
     return TRP_OK;
+}
+
+static int column_axis_of(const trp_launch *given)
+{
+    return given->primitive == TRP_PRIM_CONV ? 1 : given->area.rank - 1;
 }
 
 static void describe_rows(const trp_byte_kernel *self, const trp_launch *given,
@@ -137,9 +147,13 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
                                   ? self->taps * (int64_t)sizeof(void *)
                                   : self->quads * TRP_QUAD * (self->has_dot_product ? 1 : 2);
     choose_tasks(self, sizes, row_bytes);
+    if (self->columns >= TRP_LANES)
+        trp_match_requantizer(launches[0], column_axis_of(launches[0]), &sizes->requantizer);
 
     const int64_t rows = trp_cpu_round_up(sizes->task_rows, TRP_BYTE_ROW_UNIT);
-    const int64_t staged = rows * row_bytes + (self->is_depthwise ? self->columns : 0);
+    const int64_t staged = self->is_depthwise
+                               ? (rows + TRP_BYTE_ROW_UNIT) * row_bytes + self->columns
+                               : rows * row_bytes;
     sizes->sums_bytes = (size_t)(rows * sizes->sums_stride) * sizeof(int32_t);
     sizes->staged_bytes = (size_t)trp_cpu_round_up(staged, 2 * (int64_t)TRP_CACHE_LINE);
     sizes->worker_bytes = sizes->sums_bytes + sizes->staged_bytes +
@@ -213,10 +227,10 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     const trp_launch *given = launches[0];
     trp_byte_kernel made = {.is_signed = given->operands[INPUT].dtype == TRP_I8,
                             .has_dot_product = has_dot_product()};
-    const int column_axis = given->primitive == TRP_PRIM_CONV ? 1 : given->area.rank - 1;
     trp_status status = pack_weights(device, given, &made, error);
     if (status == TRP_OK)
-        status = trp_cpu_epilogue_prepare(device, given, column_axis, &made.epilogue, error);
+        status =
+            trp_cpu_epilogue_prepare(device, given, column_axis_of(given), &made.epilogue, error);
     if (status != TRP_OK)
         return status;
     out->kernel = trp_cpu_alloc(device, sizeof made);

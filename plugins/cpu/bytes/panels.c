@@ -71,17 +71,10 @@ void TRP_ISA(begin_byte_panels)(const trp_byte_task *task)
     }
 }
 
-/* Adds to each lane the products of its four unsigned bytes in a and signed bytes in b. In
- * assembly, because this file is not compiled for an extension that only some processors have. */
+/* Adds to each lane the products of its four unsigned bytes in a and signed bytes in b. */
 TRP_INLINE vu add_dot_product(vu sums, vi a, vi b)
 {
-#if defined __AVX512F__
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-#elif defined __AVX2__
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
-#else
-    (void)a, (void)b;
-#endif
+    TRP_DOT_PRODUCT("vpdpbusd", sums, a, b);
     return sums;
 }
 

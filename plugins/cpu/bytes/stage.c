@@ -18,12 +18,19 @@ TRP_INLINE void copy_run(uint8_t *to, const uint8_t *from, int64_t count, uint32
 {
     if (count >= TRP_VECTOR_BYTES)
         COPY_IN_PIECES(vu, flip)
+#ifdef __AVX512BW__
+    else
+        _mm512_mask_storeu_epi8(
+            to, ((uint64_t)1 << count) - 1,
+            (__m512i)((vu)_mm512_maskz_loadu_epi8(((uint64_t)1 << count) - 1, from) ^ flip));
+#else
     else if (TRP_VECTOR_BYTES > 16 && count >= 16)
         COPY_IN_PIECES(sixteen_bytes, flip)
     else if (count >= 4)
         COPY_IN_PIECES(uint32_t, flip)
     else
         COPY_IN_PIECES(uint8_t, (uint8_t)flip)
+#endif
 }
 
 TRP_INLINE void copy_channels(uint8_t *to, const uint8_t *from, int64_t count, int64_t step,
