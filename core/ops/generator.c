@@ -100,8 +100,8 @@ static trp_value wide_constant(trp_graph *graph, uint64_t value)
     return trp_integer(graph, TRP_U64, (int64_t)value);
 }
 
-/* f64, strictly between 0 and 1 even as f32. The hash is SplitMix64's (Steele, Lea and Flood). */
-static trp_value uniform(const trp_site *site, int rank, const trp_sym *dims)
+/* A u64 for each element. The hash is SplitMix64's (Steele, Lea and Flood). */
+static trp_value random_bits(const trp_site *site, int rank, const trp_sym *dims)
 {
     trp_graph *graph = site->graph;
     double seed = trp_attr_real(site, "seed", 0);
@@ -110,8 +110,21 @@ static trp_value uniform(const trp_site *site, int rank, const trp_sym *dims)
     bits = add(multiply(bits, wide_constant(graph, 0x9e3779b97f4a7c15u)), key);
     bits = multiply(xor_shift(bits, 30), wide_constant(graph, 0xbf58476d1ce4e5b9u));
     bits = multiply(xor_shift(bits, 27), wide_constant(graph, 0x94d049bb133111ebu));
-    trp_value top = trp_binary(TRP_OP_SHIFT_RIGHT, bits, number(bits, 64 - 23));
-    return trp_reshape(times(plus(trp_cast(top, TRP_F64), 0.5), 0x1p-23), rank, dims);
+    return trp_reshape(bits, rank, dims);
+}
+
+/* Strictly between 0 and 1, from the highest 23 bits (`field` 1) or the next (2). It is an f64 if
+ * `like` is, and else an f32. */
+static trp_value fraction_of(trp_value bits, int field, trp_dtype like)
+{
+    bits = trp_cast(trp_binary(TRP_OP_SHIFT_RIGHT, bits, number(bits, 64 - 23 * field)), TRP_I32);
+    bits = trp_binary(TRP_OP_AND, bits, number(bits, 0x1p23 - 1));
+    return times(plus(trp_cast(bits, like == TRP_F64 ? like : TRP_F32), 0.5), 0x1p-23);
+}
+
+static trp_value uniform_like(const trp_site *site, trp_value like)
+{
+    return fraction_of(random_bits(site, like->rank, like->dims), 1, like->dtype);
 }
 
 /* A value with the type and dims that the draws are to have. */
@@ -133,7 +146,7 @@ static void random_uniform(const trp_site *site)
 {
     trp_value like = draw_template(site);
     double low = trp_attr_real(site, "low", 0), high = trp_attr_real(site, "high", 1);
-    trp_value draws = uniform(site, like->rank, like->dims);
+    trp_value draws = uniform_like(site, like);
     site->out[0] = trp_cast(plus(times(draws, high - low), low), like->dtype);
 }
 
@@ -141,8 +154,8 @@ static void random_uniform(const trp_site *site)
 static void random_normal(const trp_site *site)
 {
     trp_value like = draw_template(site);
-    trp_value first = uniform(site, like->rank, like->dims);
-    trp_value second = uniform(site, like->rank, like->dims);
+    trp_value bits = random_bits(site, like->rank, like->dims);
+    trp_value first = fraction_of(bits, 1, like->dtype), second = fraction_of(bits, 2, like->dtype);
     trp_value radius = trp_unary(TRP_OP_SQRT, times(trp_unary(TRP_OP_LOG, first), -2));
     trp_value draws = multiply(radius, trp_unary(TRP_OP_COS, times(second, 2 * M_PI)));
     draws = plus(times(draws, trp_attr_real(site, "scale", 1)), trp_attr_real(site, "mean", 0));
@@ -152,7 +165,7 @@ static void random_normal(const trp_site *site)
 static void bernoulli(const trp_site *site)
 {
     trp_value p = site->in[0];
-    trp_value hit = less(uniform(site, p->rank, p->dims), trp_cast(p, TRP_F64));
+    trp_value hit = less(uniform_like(site, p), widen(p));
     site->out[0] = trp_cast(hit, trp_attr_dtype(site, "dtype", p->dtype));
 }
 
@@ -161,7 +174,7 @@ static void multinomial(const trp_site *site)
     trp_value logits = trp_cast(trp_expect_rank(site, 0, 2, 2), TRP_F64);
     trp_sym samples = TRP_SYM(trp_attr_count(site, "sample_size", 1));
     trp_value bounds = trp_scan(TRP_OP_ADD, trp_softmax(logits, axis_bit(1)));
-    trp_value draws = uniform(site, TRP_DIMS(logits->dims[0], samples, TRP_SYM(1)));
+    trp_value draws = fraction_of(random_bits(site, TRP_DIMS(logits->dims[0], samples, TRP_SYM(1))), 1, TRP_F64);
     trp_value passed = trp_cast(at_most(trp_insert_axis(bounds, 1), draws), TRP_I64);
     site->out[0] = trp_cast(trp_remove_axis(sum(passed, axis_bit(2)), 2),
                             trp_attr_dtype(site, "dtype", TRP_I32));
@@ -174,7 +187,7 @@ static void dropout(const trp_site *site)
         trp_decide(site->graph, trp_only_sym(trp_expect_type(site, 2, TRP_BOOLS)), false)) {
         trp_value ratio = site->in[1] ? trp_cast(trp_scalar_input(site, 1), TRP_F64)
                                       : trp_real(site->graph, TRP_F64, 0.5);
-        trp_value kept = at_most(ratio, uniform(site, x->rank, x->dims));
+        trp_value kept = at_most(trp_cast(ratio, TRP_F32), fraction_of(random_bits(site, x->rank, x->dims), 1, TRP_F32));
         trp_value share = trp_cast(subtract(number(ratio, 1), ratio), x->dtype);
         site->out[0] = zero_unless(kept, divide(x, share));
         site->out[1] = kept;

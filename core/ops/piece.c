@@ -112,30 +112,49 @@ enum pad_mode {
 
 /* From this many elements on, three copies of slices are faster than one gather. */
 #define LARGE_PAD 16384
+/* Each one triples the copies. */
+#define MOST_SLICED_AXES 3
 
-/* Both amounts are less than the axis' length. */
-static trp_value pad_with_slices(trp_value x, int axis, trp_sym before, trp_sym after,
-                                 enum pad_mode mode)
+typedef struct padding {
+    enum pad_mode mode;
+    trp_value value;
+    trp_sym before[TRP_MAX_RANK], after[TRP_MAX_RANK];
+} padding;
+
+/* Each of these axes' amounts is from 0 to less than its length. The borders of an outer axis are
+ * padded by themselves, so that no copy reads another's result. */
+static trp_value pad_with_slices(trp_value x, const padding *how, uint32_t axes)
 {
-    trp_sym length = x->dims[axis], last = sym_plus(length, -1);
+    if (!axes)
+        return x;
+    int axis = __builtin_ctz(axes);
+    enum pad_mode mode = how->mode;
+    trp_sym before = how->before[axis], length = x->dims[axis], last = sym_plus(length, -1);
     trp_sym step = TRP_SYM(mode == REFLECT ? -1 : mode == WRAP);
     trp_sym head = mode == REFLECT ? before
                    : mode == WRAP  ? trp_sym_sub(length, before)
                                    : TRP_SYM(0);
     trp_sym tail = mode == REFLECT ? sym_plus(last, -1) : mode == WRAP ? TRP_SYM(0) : last;
     trp_value parts[] = {trp_slice(x, axis, head, before, step), x,
-                         trp_slice(x, axis, tail, after, step)};
+                         trp_slice(x, axis, tail, how->after[axis], step)};
+    for (size_t i = 0; i < TRP_COUNTOF(parts); i++)
+        parts[i] = pad_with_slices(parts[i], how, axes & (axes - 1));
     return trp_concat(parts, TRP_COUNTOF(parts), axis);
+}
+
+static bool suits_slices(trp_value x, const padding *how, int axis)
+{
+    trp_sym last = sym_plus(x->dims[axis], -1);
+    trp_sym fits = trp_sym_and(sym_between(how->before[axis], TRP_SYM(0), last),
+                               sym_between(how->after[axis], TRP_SYM(0), last));
+    return how->mode != CONSTANT && trp_sym_estimate(size_of(x), 16) >= LARGE_PAD &&
+           !trp_sym_is_late(fits) && trp_decide(x->graph, fits, true);
 }
 
 static trp_value pad_from_itself(trp_value x, int axis, trp_sym before, trp_sym after,
                                  enum pad_mode mode)
 {
     trp_sym length = x->dims[axis], last = sym_plus(length, -1);
-    trp_sym fits = trp_sym_less(trp_sym_max(before, after), length);
-    if (trp_sym_estimate(size_of(x), 16) >= LARGE_PAD && !trp_sym_is_late(fits) &&
-        trp_decide(x->graph, fits, true))
-        return pad_with_slices(x, axis, before, after, mode);
     trp_value at = trp_iota(x->graph, trp_sym_add(length, trp_sym_add(before, after)));
     at = subtract(at, sym_number(at, before));
     if (mode == EDGE) {
@@ -168,12 +187,6 @@ static trp_value pad_axis(trp_value x, int axis, trp_sym before, trp_sym after, 
     return pad_from_itself(x, axis, before, after, mode);
 }
 
-typedef struct padding {
-    enum pad_mode mode;
-    trp_value value;
-    trp_sym before[TRP_MAX_RANK], after[TRP_MAX_RANK];
-} padding;
-
 static padding read_padding(const trp_site *site)
 {
     trp_value x = site->in[0];
@@ -196,15 +209,20 @@ static void pad(const trp_site *site)
 {
     trp_value x = site->in[0];
     padding how = read_padding(site);
+    uint32_t sliced = 0;
     for (int axis = x->rank; axis-- > 0;) {
         trp_sym before = how.before[axis], after = how.after[axis];
         /* Pads that come as an input are mostly 0, and each that is not costs a copy. */
         trp_sym none =
             trp_sym_and(trp_sym_equal(before, TRP_SYM(0)), trp_sym_equal(after, TRP_SYM(0)));
-        if (trp_sym_is_late(none) || !trp_decide(site->graph, none, false))
+        if (!trp_sym_is_late(none) && trp_decide(site->graph, none, false))
+            continue;
+        if (__builtin_popcount(sliced) < MOST_SLICED_AXES && suits_slices(x, &how, axis))
+            sliced |= axis_bit(axis);
+        else
             x = pad_axis(x, axis, before, after, how.mode, how.value);
     }
-    site->out[0] = x;
+    site->out[0] = pad_with_slices(x, &how, sliced);
 }
 
 bool trp_pads_image_with_zeros(const trp_site *site, trp_sym *before, trp_sym *after)

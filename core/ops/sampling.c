@@ -16,7 +16,6 @@ typedef struct sampler {
     enum mode mode;
     enum edge edge;
     bool align_corners;
-    trp_scalar_op combine; /* How the weighted pixels make one value. */
     trp_value image_index; /* If set, the first extent of the table is the images of a batch. */
 } sampler;
 
@@ -39,8 +38,12 @@ static trp_value reflect(trp_value at, trp_sym length, bool align_corners)
 /* A position from 0 to `last`, even for a NaN. */
 static trp_value nearest_index(trp_value at, trp_sym last)
 {
-    at = trp_cast(clamp(at, number(at, 0), sym_number(at, last)), TRP_I64);
-    return maximum(at, number(at, 0));
+    /* Up to here an f32 holds every position, and narrow integers are faster. */
+    trp_sym is_short = trp_sym_less(last, TRP_SYM(1 << 24));
+    bool fits = !trp_sym_is_late(is_short) && trp_decide(at->graph, is_short, true);
+    at = fits ? at : trp_cast(at, TRP_F64);
+    at = zero_unless(less(number(at, 0), at), minimum(at, sym_number(at, last)));
+    return trp_cast(at, fits ? TRP_I32 : TRP_I64);
 }
 
 /* One element of x's first `count` axes, whose sizes are constants. */
@@ -54,8 +57,13 @@ static trp_value at_corner(trp_value x, int count, int64_t corner)
     return x;
 }
 
+/* The pixels around each position, along one leading axis for each extent. */
+typedef struct corners {
+    trp_value pixels, weights, inside;
+} corners;
+
 /* `table` is [dims..., extents...] as for trp_gather, and `at` has a position for each extent. */
-static trp_value sample(const sampler *how, trp_value table, const trp_value *at, int count)
+static corners find_corners(const sampler *how, trp_value table, const trp_value *at, int count)
 {
     trp_graph *graph = table->graph;
     int first = how->image_index != NULL, rank = table->rank - count - first;
@@ -79,17 +87,22 @@ static trp_value sample(const sampler *how, trp_value table, const trp_value *at
             pixel = reflect(pixel, length, how->align_corners);
         indices[first + i] = nearest_index(pixel, sym_plus(length, -1));
     }
-    trp_value pixels =
-        trp_gather(trp_insert_axes(table, 0, count), indices, (size_t)first + (size_t)count);
-    weight = expand_like(weight, pixels);
-    inside = expand_like(inside, pixels);
-    trp_value total = NULL;
-    for (int64_t corner = 0; corner < trp_extent(pixels, axis_span(0, count)).value; corner++) {
+    return (corners){
+        trp_gather(trp_insert_axes(table, 0, count), indices, (size_t)first + (size_t)count),
+        weight, inside};
+}
+
+static trp_value sample(const sampler *how, trp_value table, const trp_value *at, int count)
+{
+    corners around = find_corners(how, table, at, count);
+    trp_value weights = expand_like(around.weights, around.pixels), total = NULL;
+    trp_value inside = expand_like(around.inside, around.pixels);
+    for (int64_t corner = 0; corner < trp_extent(weights, axis_span(0, count)).value; corner++) {
         trp_value term =
-            multiply(at_corner(pixels, count, corner), at_corner(weight, count, corner));
+            multiply(at_corner(around.pixels, count, corner), at_corner(weights, count, corner));
         if (how->edge == ZEROS)
             term = zero_unless(at_corner(inside, count, corner), term);
-        total = total ? trp_binary(how->combine, total, term) : term;
+        total = total ? add(total, term) : term;
     }
     return total;
 }
@@ -100,7 +113,7 @@ static void grid_sample(const trp_site *site)
     sampler how = {
         modes[TRP_CHOICE(site, "mode", "linear", "bilinear", "nearest", "cubic", "bicubic")],
         TRP_CHOICE(site, "padding_mode", "zeros", "border", "reflection"),
-        trp_attr_flag(site, "align_corners", false), TRP_OP_ADD};
+        trp_attr_flag(site, "align_corners", false)};
     trp_value x = trp_expect_rank(site, 0, 3, 2 + TRP_MAX_WINDOW_RANK);
     trp_expect_type(site, 1, TRP_FLOATS);
     trp_value grid = trp_expect_rank(site, 1, x->rank, x->rank);
@@ -141,7 +154,20 @@ static void affine_grid(const trp_site *site)
     site->out[0] = grid;
 }
 
-/* Everything here is over [sample row, sample column, region, channel, row, column]. */
+/* From [..., region, 1, row, column] to [..., 1, bin], so that loops are long. */
+static trp_value by_bin(trp_value x, const trp_sym bins[3])
+{
+    trp_sym dims[TRP_MAX_RANK];
+    int rank = x->rank;
+    for (int axis = 0; axis < rank; axis++)
+        dims[axis] = axis < rank - 4    ? x->dims[axis]
+                     : axis == rank - 4 ? TRP_SYM(1)
+                                        : bins[axis + 3 - rank];
+    return trp_merge_axes(trp_expand(trp_move_axis(x, rank - 3, rank - 4), rank, dims), rank - 3,
+                          rank);
+}
+
+/* Positions are over [sample row, sample column, region, channel, row, column]. */
 static void roi_align(const trp_site *site)
 {
     trp_graph *graph = site->graph;
@@ -151,41 +177,48 @@ static void roi_align(const trp_site *site)
     bool takes_max = TRP_CHOICE(site, "mode", "avg", "max");
     bool half_pixel = site->op.opset >= 16 && !TRP_CHOICE(site, "coordinate_transformation_mode",
                                                           "half_pixel", "output_half_pixel");
-    sampler how = {
-        LINEAR, BORDER, false, takes_max ? TRP_OP_MAX : TRP_OP_ADD,
-        trp_append_axes(trp_cast(TRP_EXPECT_DIMS(site, 2, regions->dims[0]), TRP_I64), 3)};
+    trp_sym bins[] = {regions->dims[0], TRP_SYM(trp_attr_count(site, "output_height", 1)),
+                      TRP_SYM(trp_attr_count(site, "output_width", 1))};
+    sampler how = {LINEAR, BORDER, false,
+                   by_bin(trp_append_axes(TRP_EXPECT_DIMS(site, 2, bins[0]), 3), bins)};
     regions = plus(times(regions, trp_attr_real(site, "spatial_scale", 1)), half_pixel ? -0.5 : 0);
     int64_t ratio = trp_attr_int(site, "sampling_ratio", 0);
 
-    trp_value at[2], one = number(x, 1), samples = one;
-    trp_value used = trp_integer(graph, TRP_BOOL, 1), inside = used;
+    trp_value at[2], one = number(x, 1), share = one, used = trp_integer(graph, TRP_BOOL, 1);
     for (int i = 0; i < 2; i++) {
-        int64_t bins = trp_attr_count(site, i ? "output_width" : "output_height", 1);
         trp_value start = trp_append_axes(pick(regions, 1, 1 - i), 3);
         trp_value extent = subtract(trp_append_axes(pick(regions, 1, 3 - i), 3), start);
-        trp_value bin = divide(half_pixel ? extent : maximum(extent, one), number(x, (double)bins));
+        trp_value bin =
+            divide(half_pixel ? extent : maximum(extent, one), sym_number(x, bins[1 + i]));
         trp_value count = ratio > 0 ? number(x, (double)ratio) : trp_unary(TRP_OP_CEIL, bin);
         trp_sym most = TRP_SYM(ratio);
         if (ratio <= 0)
             most = trp_only_sym(
                 trp_reduce(TRP_OP_REDUCE_MAX, trp_cast(count, TRP_I64), axis_span(0, 4)));
         trp_value step = trp_positions(graph, x->dtype, trp_sym_max(most, TRP_SYM(1)), 5 - i);
-        at[i] = add(add(start, multiply(trp_positions(graph, x->dtype, TRP_SYM(bins), 1 - i), bin)),
+        at[i] = add(add(start, multiply(trp_positions(graph, x->dtype, bins[1 + i], 1 - i), bin)),
                     divide(multiply(plus(step, 0.5), bin), count));
         trp_value length = sym_number(x, x->dims[2 + i]);
-        used = both(used, less(step, count));
-        inside = both(inside, both(at_most(number(x, -1), at[i]), at_most(at[i], length)));
-        at[i] = clamp(at[i], number(x, 0), plus(length, -1));
-        samples = multiply(samples, maximum(count, one));
+        trp_value counts = less(step, count);
+        trp_value inside = both(at_most(number(x, -1), at[i]), at_most(at[i], length));
+        used = both(used, by_bin(counts, bins));
+        share = multiply(
+            share,
+            by_bin(zero_unless(both(counts, inside), takes_max ? one : reciprocal(count)), bins));
+        at[i] = by_bin(clamp(at[i], number(x, 0), plus(length, -1)), bins);
     }
     trp_value table =
-        trp_insert_axes(trp_insert_axes(trp_move_axis(for_sampling(x), 1, 0), 1, 2), 0, 3);
-    trp_value values = zero_unless(inside, sample(&how, table, at, 2));
-    uint32_t axes = axis_span(0, 2);
-    trp_value y = trp_reduce(takes_max ? TRP_OP_REDUCE_MAX : TRP_OP_REDUCE_SUM,
-                             trp_select(used, values, number(x, takes_max ? -INFINITY : 0)), axes);
-    site->out[0] =
-        trp_remove_axes(takes_max ? zero_unless(trp_any(used, axes), y) : divide(y, samples), axes);
+        trp_insert_axes(trp_insert_axis(trp_move_axis(for_sampling(x), 1, 0), 1), 0, 2);
+    corners around = find_corners(&how, table, at, 2);
+    trp_value terms = multiply(around.pixels, multiply(around.weights, share)), y;
+    uint32_t axes = axis_span(0, 4);
+    if (takes_max)
+        y = zero_unless(
+            trp_any(used, axis_span(0, 2)),
+            trp_reduce(TRP_OP_REDUCE_MAX, trp_select(used, terms, number(x, -INFINITY)), axes));
+    else
+        y = sum(terms, axes);
+    site->out[0] = trp_move_axis(TRP_RESHAPE(y, x->dims[1], bins[0], bins[1], bins[2]), 1, 0);
 }
 
 static trp_value round_half_away(trp_value x)
@@ -201,12 +234,12 @@ static void max_roi_pool(const trp_site *site)
     TRP_EXPECT_DIMS(site, 1, regions->dims[0], TRP_SYM(5));
     trp_required_attr(site, "pooled_shape", TRP_ATTRIBUTE_INTS);
     const int64_t *bins = trp_attr_counts(site, "pooled_shape", 2, 1);
-    trp_value corners = round_half_away(times(regions, trp_attr_real(site, "spatial_scale", 1)));
+    trp_value ends = round_half_away(times(regions, trp_attr_real(site, "spatial_scale", 1)));
     trp_value at[3] = {trp_append_axes(trp_cast(pick(regions, 1, 0), TRP_I64), 3)};
     trp_value filled = trp_integer(site->graph, TRP_BOOL, 1);
     for (int i = 0; i < 2; i++) {
-        trp_value start = trp_append_axes(pick(corners, 1, 2 - i), 3);
-        trp_value extent = plus(subtract(trp_append_axes(pick(corners, 1, 4 - i), 3), start), 1);
+        trp_value start = trp_append_axes(pick(ends, 1, 2 - i), 3);
+        trp_value extent = plus(subtract(trp_append_axes(pick(ends, 1, 4 - i), 3), start), 1);
         trp_value size = divide(maximum(extent, number(x, 1)), number(x, (double)bins[i]));
         trp_value bin = trp_positions(site->graph, x->dtype, TRP_SYM(bins[i]), 1 - i);
         trp_sym length = x->dims[2 + i];
@@ -217,7 +250,8 @@ static void max_roi_pool(const trp_site *site)
         filled = both(filled, less(first, end));
         trp_sym most =
             trp_only_sym(trp_reduce(TRP_OP_REDUCE_MAX, subtract(end, first), axis_span(0, 4)));
-        trp_value step = trp_positions(site->graph, TRP_I64, trp_sym_max(most, TRP_SYM(1)), 5 - i);
+        trp_value step =
+            trp_positions(site->graph, end->dtype, trp_sym_max(most, TRP_SYM(1)), 5 - i);
         at[1 + i] = minimum(add(first, step), plus(end, -1));
     }
     trp_value table = trp_insert_axes(trp_move_axis(for_sampling(x), 1, 0), 1, 2);
@@ -257,8 +291,8 @@ static void deform_conv(const trp_site *site)
     }
     trp_value table =
         trp_split_axis(x, 1, offset_groups, trp_exact_quotient(graph, x->dims[1], offset_groups));
-    trp_value columns = sample(&(sampler){LINEAR, ZEROS, false, TRP_OP_ADD},
-                               trp_insert_axes(table, 3, 2), at, count);
+    trp_value columns =
+        sample(&(sampler){LINEAR, ZEROS, false}, trp_insert_axes(table, 3, 2), at, count);
     if (site->in[4])
         columns = multiply(columns, TRP_RESHAPE(site->in[4], batch, offset_groups, TRP_SYM(1),
                                                 elements, positions));

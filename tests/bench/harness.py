@@ -60,7 +60,9 @@ def make_task(model: Path | onnx.ModelProto, inputs: Inputs) -> Iterator[Task]:
 
 
 @contextmanager
-def contestants(name: str, task: Task) -> Iterator[dict[Contestant, FirstRun]]:
+def contestants(
+    name: str, task: Task, within: float = 1e-4
+) -> Iterator[dict[Contestant, FirstRun]]:
     """troupe, then each peer that can run the task. troupe must agree with the first peer."""
     with ExitStack() as stack:
         started = {}
@@ -73,7 +75,7 @@ def contestants(name: str, task: Task) -> Iterator[dict[Contestant, FirstRun]]:
                     raise
                 print(f"{name}: left out {error}", file=sys.stderr)
         ours, theirs, *_ = started.values()
-        assert_agree(ours.outputs, theirs.outputs)
+        assert_agree(ours.outputs, theirs.outputs, within)
         yield started
 
 
@@ -92,11 +94,13 @@ class Bench:
         self.report(row)
         return row
 
-    def compare(self, name: str, model: Path | onnx.ModelProto, inputs: Inputs) -> Row | None:
+    def compare(
+        self, name: str, model: Path | onnx.ModelProto, inputs: Inputs, within: float = 1e-4
+    ) -> Row | None:
         """Reports the microseconds that one warm run takes. None if the row was not asked for."""
         if not self.wants(name):
             return None
-        with make_task(model, inputs) as task, contestants(name, task) as started:
+        with make_task(model, inputs) as task, contestants(name, task, within) as started:
             figures: dict[str, list[float]] = {contestant.name: [] for contestant in started}
             for _ in range(self.rounds):
                 for contestant in started:

@@ -1,4 +1,4 @@
-"""One operator at a time, from every family, at a small and a large size; and a quantised model.
+"""One operator at a time, from every family, at a small and a large size; and quantised models.
 
 The operators' rows compare one thread with one of ONNX Runtime. Then nothing spins, so both can
 share this process, and the many rows take seconds instead of minutes.
@@ -7,15 +7,32 @@ share this process, and the many rows take seconds instead of minutes.
 from collections.abc import Iterator
 
 import numpy as np
+import onnx
 
 from tests.bench.contestant import aligned_copy, median_seconds
-from tests.bench.engines import Engine, OnnxRuntime, Troupe
+from tests.bench.engines import Engine, Inputs, OnnxRuntime, Troupe
 from tests.bench.harness import Bench, make_task
 from tests.models.reference import assert_agree
-from tests.ops.networks import network_path, typed_sentence
+from tests.ops.networks import NETWORKS, network_path, typed_sentence
 from tests.ops.nodes import Dice, Node, f32, i64
 
 ROUND_SECONDS = 0.02
+
+
+def running_sum() -> onnx.GraphProto:
+    return onnx.parser.parse_graph("""step (float[N] sum, float[N] row) => (float[N] next, float[N] y) {
+        next = Add (sum, row)
+        y = Relu (next)
+    }""")
+
+
+def through_a_sequence(n: int) -> tuple[onnx.ModelProto, Inputs]:
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+        g (float[{4 * n},{8 * n}] x) => (float[?,?] y) {{
+            rows = SplitToSequence <keepdims = 0> (x)
+            y = ConcatFromSequence <axis = 1, new_axis = 1> (rows)
+        }}""")
+    return model, {"x": Dice(0).floats(4 * n, 8 * n)}
 
 
 def cases(n: int) -> Iterator[tuple[str, Node, int]]:
@@ -30,6 +47,10 @@ def cases(n: int) -> Iterator[tuple[str, Node, int]]:
     recurrent = [d.floats(n, 1, 128), *(d.floats(1, 512, 128) / 10 for _ in range(2))]
     boxes = np.abs(d.floats(1, 16 * n, 4))
     bytes_ = [d.indices(0, 127, *shape, dtype=np.uint8) for shape in ((n, 384), (384, 384))]
+    pixels, zero = d.indices(0, 127, *image.shape, dtype=np.uint8), np.array(64, np.uint8)
+    filters = d.indices(0, 127, 32, 32, 3, 3, dtype=np.uint8)
+    regions = f32(np.sort(d.indices(0, n - 1, n, 2, 2), axis=1).reshape(n, 4))
+    bins = {"output_height": 7, "output_width": 7, "sampling_ratio": 2}
     for node, fed in (
         (Node("Add", [image, image], {}), 2),
         (Node("Where", [rows > 0, rows, rows], {}), 3),
@@ -37,6 +58,7 @@ def cases(n: int) -> Iterator[tuple[str, Node, int]]:
         (Node("Gelu", [rows], {}), 1),
         (Node("Softmax", [rows], {}), 1),
         (Node("Trilu", [rows], {}), 1),
+        (Node("RandomNormalLike", [rows], {}), 1),
         (Node("Transpose", [image], {"perm": [0, 2, 3, 1]}), 1),
         (Node("DepthToSpace", [image], {"blocksize": 2}), 1),
         (Node("Tile", [rows, i64([2, 2])], {}), 1),
@@ -50,6 +72,7 @@ def cases(n: int) -> Iterator[tuple[str, Node, int]]:
         (Node("TopK", [rows, i64([5])], {}, 2), 1),
         (Node("NonZero", [rows > 1], {}), 1),
         (Node("NonMaxSuppression", [boxes, d.floats(1, 4, 16 * n), i64([50]), f32([0.5])], {}), 2),
+        (Node("Unique", [np.round(row * n)], {}, 4), 1),
         (Node("ReduceMean", [rows, i64([0])], {}), 1),
         (Node("ArgMax", [rows], {"axis": 1}), 1),
         (Node("CumSum", [rows, i64(1)], {}), 1),
@@ -64,26 +87,34 @@ def cases(n: int) -> Iterator[tuple[str, Node, int]]:
         (Node("Resize", doubled, {}), 1),
         (Node("Resize", doubled, {"mode": "linear"}), 1),
         (Node("GridSample", [image, d.floats(1, n, n, 2) / 2], {}), 2),
+        (Node("RoiAlign", [image, regions, np.zeros(n, np.int64)], bins), 3),
         (Node("Attention", heads, {"is_causal": 1}, opset=23), 3),
         (Node("QuantizeLinear", [rows, f32(0.05), np.array(128, np.uint8)], {}), 1),
         (Node("MatMulInteger", [bytes_[0], bytes_[1].view(np.int8)], {}), 1),
+        (Node("DequantizeLinear", [pixels, f32(0.05), zero], {}), 1),
+        (Node("DynamicQuantizeLinear", [rows], {}, 3), 1),
+        (Node("ConvInteger", [pixels, filters, zero], {"pads": [1] * 4}), 1),
         (Node("STFT", [d.floats(1, 512 * n, 1), i64(160), d.floats(512)], {}), 1),
         (Node("LSTM", recurrent, {"hidden_size": 128}), 1),
+        (Node("Scan", [row, rows], {"body": running_sum(), "num_scan_inputs": 1}, 2), 2),
     ):
         yield f"{node.op} {node.attributes.get('mode', '')}".strip(), node, fed
 
 
-def compare(bench: Bench, name: str, node: Node, fed: int) -> None:
+def compare(
+    bench: Bench, name: str, model: onnx.ModelProto, feeds: Inputs, is_random: bool = False
+) -> None:
     if not bench.wants(name):
         return
     engines: dict[str, Engine] = {"troupe": Troupe(1), "ONNX Runtime, 1 thread": OnnxRuntime(1)}
-    inputs = {port: aligned_copy(x) for port, x in node.feeds(fed).items()}
-    with make_task(node.model(fed), inputs) as task:
+    inputs = {port: aligned_copy(x) for port, x in feeds.items()}
+    with make_task(model, inputs) as task:
         for engine in engines.values():
             engine.load(task.model, inputs, task.sizes)
             engine.run()
     ours, theirs = engines.values()
-    assert_agree(ours.results(), theirs.results())
+    if not is_random:
+        assert_agree(ours.results(), theirs.results())
     figures: dict[str, list[float]] = {who: [] for who in engines}
     for _ in range(bench.rounds):
         for who, engine in engines.items():
@@ -94,7 +125,12 @@ def compare(bench: Bench, name: str, node: Node, fed: int) -> None:
 def run(bench: Bench) -> None:
     for size, n in (("small", 8), ("large", 96)):
         for name, node, fed in cases(n):
-            compare(bench, f"{name}, {size}", node, fed)
+            compare(bench, f"{name}, {size}", node.model(fed), node.feeds(fed), "Random" in name)
+        compare(bench, f"SplitToSequence and ConcatFromSequence, {size}", *through_a_sequence(n))
     name = "MiniLM in int8, 18 tokens"
     if bench.wants(name):
         bench.compare(name, network_path("minilm_int8"), typed_sentence(Dice(2), 2))
+    for network in ("resnet18_int8", "mobilenetv2_int8"):
+        if bench.wants(name := f"{network}, one image"):
+            # Outputs have 256 levels, and engines differ by a few. The tests look more closely.
+            bench.compare(name, network_path(network), NETWORKS[network].inputs(Dice(1), 1), 0.1)

@@ -53,7 +53,7 @@ def exported(repo: str, kind: str, exporter: str) -> Maker:
     return make
 
 
-def quantized(name: str, form: str, activations: str) -> Maker:
+def quantized(name: str, activations: str) -> Maker:
     """One of the zoo's image models, after ONNX Runtime's static quantiser."""
 
     def make(target: Path, inputs: Inputs) -> None:
@@ -64,7 +64,6 @@ def quantized(name: str, form: str, activations: str) -> Maker:
             model_path(name),
             target,
             SimpleNamespace(get_next=lambda: next(batches, None)),
-            quantization.QuantFormat[form],
             per_channel=True,
             activation_type=quantization.QuantType[activations],
         )
@@ -123,9 +122,8 @@ NETWORKS = {
         phonemes,
         True,
     ),
-    "resnet18_int8": Network(quantized("resnet18", "QDQ", "QUInt8"), image, True),
-    "mobilenetv2_int8": Network(quantized("mobilenetv2", "QDQ", "QInt8"), image, True),
-    "mobilenetv2_qlinear": Network(quantized("mobilenetv2", "QOperator", "QUInt8"), image, True),
+    "resnet18_int8": Network(quantized("resnet18", "QUInt8"), image, True),
+    "mobilenetv2_int8": Network(quantized("mobilenetv2", "QInt8"), image, True),
     # From TensorFlow, by tf2onnx.
     "magika": Network(
         packaged("magika==0.6.2", "magika/models/standard_v3_3/model.onnx"),

@@ -318,6 +318,16 @@ def region_pools(d: Dice) -> Node:
     x = d.floats(2, d.one_of(3, 9), 9, 11)
     corners = d.indices(-8, 52, d.int(1, 4), 4) / 4
     regions = f32(np.hstack([d.indices(0, 1, len(corners), 1), corners]))
+    if d.int(0, 2):
+        attributes = {
+            "output_height": d.int(1, 4),
+            "output_width": d.int(1, 4),
+            "sampling_ratio": d.int(0, 3),
+            "mode": d.one_of("avg", "avg", "max"),
+            "coordinate_transformation_mode": d.one_of("half_pixel", "output_half_pixel"),
+        }
+        boxes = np.sort(regions[:, 1:].reshape(-1, 2, 2) + f32(0.01), axis=1).reshape(-1, 4)
+        return Node("RoiAlign", [x, boxes, i64(regions[:, 0])], attributes)
     attributes = {"pooled_shape": d.ints(1, 4, 2), "spatial_scale": d.one_of(1.0, 0.5)}
     return Node("MaxRoiPool", [x, regions], attributes)
 

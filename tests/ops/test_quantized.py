@@ -131,7 +131,8 @@ def microsoft_node(d):
         return [random_bytes(d, dtype, *shape), f32(d.int(1, 9) / 97), random_bytes(d, dtype)]
 
     image, result = coded(2, 5, 6, 7), coded()[1:]
-    weights = [random_bytes(d, "i1", 9, 30), f32(np.arange(1, 10) / 4001), np.zeros(9, "i1")]
+    # With all 8 bits, the reference saturates on processors that have no dot product.
+    weights = [random_bytes(d, "i1", 9, 30) // 2, f32(np.arange(1, 10) / 4001), np.zeros(9, "i1")]
     bias = d.indices(-999, 999, 9, dtype=np.int32)
     op, inputs, attributes = d.one_of(
         (d.one_of("QLinearAdd", "QLinearMul"), [*image, *coded(7), *result], {}),

@@ -82,10 +82,11 @@ TRP_INLINE vi load_widened(const uint8_t *from, bool is_signed)
         TRP_LANES == 16 ? _mm_loadu_si128((const void *)from) : _mm_loadl_epi64((const void *)from);
     return (vi)(is_signed ? TRP_X86(cvtepi8_epi32)(bytes) : TRP_X86(cvtepu8_epi32)(bytes));
 #else
-    int32_t four;
-    memcpy(&four, from, sizeof four);
-    vu raised = (vu)((vi){0} + four) * (vu){1 << 24, 1 << 16, 1 << 8, 1};
-    return is_signed ? (vi)raised >> 24 : (vi)(raised >> 24);
+    vi lanes;
+    TRP_UNROLL
+    for (int lane = 0; lane < TRP_LANES; lane++)
+        lanes[lane] = is_signed ? (int8_t)from[lane] : from[lane];
+    return lanes;
 #endif
 }
 
