@@ -89,7 +89,8 @@ static inline size_t trp_event_size(trp_event_kind kind)
 /* Cuts the text to fit, and returns its length. NULL is empty. */
 static inline size_t trp_copy_text(char *to, size_t capacity, const char *text)
 {
-    size_t length = text ? strnlen(text, capacity - 1) : 0;
+    size_t length = text ? strlen(text) : 0;
+    length = TRP_MIN(length, capacity - 1);
     if (length)
         memcpy(to, text, length);
     to[length] = '\0';
