@@ -38,7 +38,7 @@ void trp_trace_launch(trp_frame *frame, const trp_kernel *kernel, uint64_t began
     trp_label *label = &frame->sizing->kernels[kernel->index].label;
     if (label->recording != atomic_load(&tracer->recording)) {
         *label = make_label(tracer, frame, kernel);
-        trp_new_edge();
+        trp_new_edge(frame->engine->runtime);
     }
     trp_runtime *runtime = frame->engine->runtime;
     trp_event *event = trp_open_event(runtime, TRP_EVENT_LAUNCH, frame->run->traced, began, ended);
@@ -72,7 +72,7 @@ static trp_status call_hook(trp_frame *frame, const trp_kernel *kernel, const tr
                             results,
                             count};
     trp_status status = frame->engine->launch_hook(frame->engine->hook_context, &info, call->error);
-    trp_new_edge();
+    trp_new_edge(frame->engine->runtime);
     return status;
 }
 
@@ -83,7 +83,7 @@ trp_status trp_launch_observed(trp_frame *frame, const trp_kernel *kernel, const
     trp_status status = table->extra.is_profiler_enabled(kernel->device->state)
                             ? table->extra.launch_with_profiler(call, &device_time)
                             : table->launch(call);
-    trp_trace_launch(frame, kernel, began, trp_new_edge(), device_time);
+    trp_trace_launch(frame, kernel, began, trp_new_edge(frame->engine->runtime), device_time);
     return status == TRP_OK && frame->engine->launch_hook ? call_hook(frame, kernel, call) : status;
 }
 

@@ -3,6 +3,7 @@
 #include "actors/engine.h"
 #include "base/error.h"
 #include "base/heap.h"
+#include "sched/stopwatch.h"
 #include "sched/tracing.h"
 #include "trace/writer.h"
 
@@ -208,6 +209,7 @@ static trp_status create(trp_runtime *runtime, trp_trace_port *port, trp_error *
     }
     for (size_t i = 0; i < count; i++)
         memset(&rings[i], 0, offsetof(trp_ring_buffer, bytes));
+    port->stopwatch_rate = trp_stopwatch_rate();
     port->tracer = &self->tracer;
     port->destroy = destroy;
     return TRP_OK;

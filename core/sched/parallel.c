@@ -57,7 +57,7 @@ static void eat(diner *self, uint32_t first_portion, uint32_t portions)
     if (!self->tiles_eaten && (self->is_traced = trp_tracing(self->worker->runtime))) {
         self->event = (trp_event){
             .run = fork->traced_run, .kind = TRP_EVENT_TILES, .share.other = fork->owner + 1};
-        self->outer_run = trp_begin_slice(&self->event);
+        self->outer_run = trp_begin_slice(self->worker->runtime, &self->event);
     }
     void *context = atomic_load_explicit(&fork->context, memory_order_relaxed);
     size_t first = first_portion * fork->portion_size;

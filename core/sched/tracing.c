@@ -1,4 +1,5 @@
 #include "sched/scheduler.h"
+#include "sched/stopwatch.h"
 
 #include <sys/resource.h>
 #include <troupe/trace.h>
@@ -17,6 +18,7 @@ typedef struct usage {
 static _Thread_local struct {
     uint32_t run, open_slices, outside_tid;
     uint64_t last_edge; /* Of a slice. */
+    trp_stopwatch watch;
     usage sample;
 } thread __attribute__((tls_model("initial-exec")));
 
@@ -104,9 +106,20 @@ void trp_record_moment(trp_runtime *runtime, trp_event event, const char *name)
     trp_record(runtime, &event, name);
 }
 
-uint64_t trp_new_edge(void)
+static uint64_t set_edge(uint64_t now)
 {
-    return thread.last_edge = trp_now();
+    return thread.last_edge = TRP_MAX(now, thread.last_edge);
+}
+
+uint64_t trp_new_edge(trp_runtime *runtime)
+{
+    return set_edge(trp_stopwatch_read(&thread.watch, runtime->trace.stopwatch_rate));
+}
+
+/* Other threads' times are compared with those of a handler, so it gets the true ones. */
+static uint64_t slice_edge(trp_runtime *runtime, const trp_event *event)
+{
+    return event->kind == TRP_EVENT_HANDLER ? set_edge(trp_now()) : trp_new_edge(runtime);
 }
 
 uint64_t trp_recent_edge(void)
@@ -166,10 +179,10 @@ static uint64_t measure_absence(void)
     return by_choice || passed < ran + SHORTEST_ABSENCE ? 0 : passed - ran;
 }
 
-uint32_t trp_begin_slice(trp_event *event)
+uint32_t trp_begin_slice(trp_runtime *runtime, trp_event *event)
 {
     uint64_t previous = thread.last_edge;
-    event->began = trp_new_edge();
+    event->began = slice_edge(runtime, event);
     if (!thread.open_slices++ && event->began - previous > LONGEST_GAP &&
         event->began >= thread.sample.time + SAMPLE_PERIOD)
         thread.sample = take_sample();
@@ -178,7 +191,7 @@ uint32_t trp_begin_slice(trp_event *event)
 
 void trp_end_slice(trp_runtime *runtime, trp_event *event, const char *name, uint32_t outer_run)
 {
-    event->ended = trp_new_edge();
+    event->ended = slice_edge(runtime, event);
     /* Only the outermost slice takes the blame, so that nothing is counted twice. */
     if (!--thread.open_slices && event->ended >= thread.sample.time + SAMPLE_PERIOD) {
         uint64_t absence = measure_absence(), length = event->ended - event->began;

@@ -25,6 +25,7 @@ typedef struct trp_tracer {
 typedef struct trp_trace_port {
     _Atomic(trp_tracer *) active; /* NULL unless it is recording. */
     trp_tracer *tracer;
+    _Atomic uint64_t stopwatch_rate;
     void (*destroy)(trp_tracer *tracer); /* Called when no other thread is left. */
     pthread_mutex_t lock;
 } trp_trace_port;
@@ -57,7 +58,7 @@ void trp_record_run(trp_runtime *runtime, const trp_event *event, const char *na
 /* The clock is most of an event's cost, so inside a slice an event may begin at the last edge: the
  * time at which this thread last began or ended something. */
 uint64_t trp_recent_edge(void);
-uint64_t trp_new_edge(void);
+uint64_t trp_new_edge(trp_runtime *runtime);
 
 /* The run that this thread's messages belong to. A handler begins with that of its message. */
 uint32_t trp_traced_run(void);
@@ -75,5 +76,5 @@ uint32_t trp_new_run(trp_tracer *tracer);
 /* Notes when, and on which thread, a message was sent. */
 void trp_stamp(trp_runtime *runtime, trp_message *message);
 /* A slice of a worker's time, in `event->run`. Returns what trp_end_slice needs. */
-uint32_t trp_begin_slice(trp_event *event);
+uint32_t trp_begin_slice(trp_runtime *runtime, trp_event *event);
 void trp_end_slice(trp_runtime *runtime, trp_event *event, const char *name, uint32_t outer_run);
