@@ -2,14 +2,13 @@
 #include "ops/kit.h"
 #include "ops/scope.h"
 
-/* From [batch, time, heads * size] to [batch, heads, time, size]. */
-static trp_value split_heads(trp_value x, int64_t heads)
+trp_value trp_split_heads(trp_value x, int64_t heads)
 {
     trp_sym size = trp_exact_quotient(x->graph, x->dims[2], TRP_SYM(heads));
     return trp_move_axis(trp_split_axis(x, 2, TRP_SYM(heads), size), 2, 1);
 }
 
-static trp_value merge_heads(trp_value x)
+trp_value trp_merge_heads(trp_value x)
 {
     return trp_merge_axes(trp_move_axis(x, 1, 2), 2, 4);
 }
@@ -19,7 +18,7 @@ static trp_value headed_input(const trp_site *site, size_t index, const char *he
 {
     int rank = trp_expect_rank(site, 0, 3, 4)->rank;
     trp_value x = trp_expect_rank(site, index, rank, rank);
-    return rank == 4 ? x : split_heads(x, trp_attr_count(site, heads, 0));
+    return rank == 4 ? x : trp_split_heads(x, trp_attr_count(site, heads, 0));
 }
 
 /* A product by heads, where each of b's serves a run of a's. */
@@ -119,7 +118,7 @@ static void attention(const trp_site *site)
     int64_t shown = trp_attr_int(site, "qk_matmul_output_mode", 0);
     if (shown < 0 || shown >= STAGE_COUNT)
         TRP_REJECT(site, "qk_matmul_output_mode must be from 0 to 3, not %" PRId64, shown);
-    site->out[0] = site->in[0]->rank == 3 ? merge_heads(y) : y;
+    site->out[0] = site->in[0]->rank == 3 ? trp_merge_heads(y) : y;
     site->out[1] = key;
     site->out[2] = value;
     site->out[3] = stages[shown];
@@ -185,9 +184,9 @@ static void linear_attention(const trp_site *site)
                                               last_dim(trp_expect_rank(site, i, 3, 3))));
     }
     int64_t heads = trp_attr_count(site, "kv_num_heads", 0);
-    linear_inputs all = {split_heads(inputs[0], trp_attr_count(site, "q_num_heads", 0)),
-                         split_heads(inputs[1], heads), split_heads(inputs[2], heads),
-                         inputs[4] ? split_heads(inputs[4], heads) : NULL,
+    linear_inputs all = {trp_split_heads(inputs[0], trp_attr_count(site, "q_num_heads", 0)),
+                         trp_split_heads(inputs[1], heads), trp_split_heads(inputs[2], heads),
+                         inputs[4] ? trp_split_heads(inputs[4], heads) : NULL,
                          inputs[5] ? trp_insert_axis(trp_flip_matrix(inputs[5]), 3) : NULL};
     trp_sym dims[] = {x->dims[0], TRP_SYM(heads), last_dim(all.key), last_dim(all.value)};
     trp_value past =
@@ -199,7 +198,7 @@ static void linear_attention(const trp_site *site)
              results);
     double scale = trp_attr_real(site, "scale", 0);
     trp_value y = scaled(trp_move_axis(results[1], 0, 2), scale ? scale : NAN, last_dim(all.query));
-    site->out[0] = merge_heads(trp_cast(y, x->dtype));
+    site->out[0] = trp_merge_heads(trp_cast(y, x->dtype));
     site->out[1] = trp_cast(results[0], past->dtype);
 }
 
@@ -240,7 +239,7 @@ static void rotary_embedding(const trp_site *site)
     y = trp_merge_axes(expand_like(y, pairs), 3, 5);
     if (!trp_sym_same(rotated, size))
         y = trp_join(y, part(x, 3, rotated, trp_sym_sub(size, rotated)), 3);
-    site->out[0] = site->in[0]->rank == 3 ? merge_heads(y) : y;
+    site->out[0] = site->in[0]->rank == 3 ? trp_merge_heads(y) : y;
 }
 
 static const trp_op_def rows[] = {

@@ -250,6 +250,9 @@ trp_value trp_checked_concat(const trp_site *site, const trp_value *parts, size_
                              bool stack);
 /* As NumPy's matmul: an operand may be a vector, and of any numeric type. */
 trp_value trp_product(const trp_site *site, trp_value a, trp_value b);
+/* From [batch, time, heads * size] to [batch, heads, time, size], and back. */
+trp_value trp_split_heads(trp_value x, int64_t heads);
+trp_value trp_merge_heads(trp_value x);
 /* Applies a Gemm's alpha, beta and third input. */
 trp_value trp_finish_gemm(const trp_site *site, trp_value product);
 /* The weight of a sample at this distance, for linear or for Keys' cubic interpolation. */

@@ -1,5 +1,6 @@
 /* Operators on quantised tensors: ONNX's, and those that ONNX Runtime's quantiser writes. */
 #include "ops/integer.h"
+#include "ops/microsoft.h"
 
 #include <string.h>
 
@@ -164,24 +165,18 @@ static void around_standard(const trp_site *site)
     size_t count = (size_t)site->def->variant, first = count ? 0 : 2, scale = 3 * count;
     if (!count && (site->op.input_count - first) % 3 != 0)
         TRP_REJECT(site, "each input needs a scale and a zero point");
-    if (trp_attr_flag(site, "channels_last", false))
-        TRP_REFUSE(site, "channels_last is not supported");
-    trp_site plain = *site;
-    plain.def = trp_find_op("", site->def->name + strlen("QLinear"));
-    plain.op.opset = trp_attr_int(site, "opset", TRP_NEWEST_OPSET);
-    plain.op.input_count = count ? count : (site->op.input_count - first) / 3;
-    plain.in = TRP_NEW_ARRAY(site->region, trp_value, plain.op.input_count);
-    for (size_t i = 0, at = first; i < plain.op.input_count; i++, at += 3) {
+    trp_refuse_unless(site, "channels_last", 0);
+    count = count ? count : (site->op.input_count - first) / 3;
+    trp_value *reals = TRP_NEW_ARRAY(site->region, trp_value, count);
+    for (size_t i = 0, at = first; i < count; i++, at += 3) {
         trp_value x = trp_expect_type(site, at, TRP_BYTES);
-        plain.in[i] = multiply(trp_less_zero_point(x, optional_scalar(site, at + 2), TRP_F32),
-                               real_input(site, at + 1));
+        reals[i] = multiply(trp_less_zero_point(x, optional_scalar(site, at + 2), TRP_F32),
+                            real_input(site, at + 1));
     }
-    trp_check_op(&plain);
-    trp_apply_op(&plain);
-    site->out[0] = quantize_result(site, plain.out[0], scale, site->in[first]->dtype);
+    trp_value y = *TRP_STANDARD(site, site->def->name + strlen("QLinear"), reals, count,
+                                .opset = trp_attr_int(site, "opset", 0));
+    site->out[0] = quantize_result(site, y, scale, site->in[first]->dtype);
 }
-
-#define MICROSOFT .domain = "com.microsoft"
 
 static const trp_op_def rows[] = {
     {"ConvInteger", 10, 2, 4, 1, TRP_BYTES, conv_integer, TRP_WINDOW_LIMITS},
@@ -191,16 +186,16 @@ static const trp_op_def rows[] = {
     {"QLinearConv", 10, 8, 9, 1, TRP_BYTES, qlinear_conv, TRP_WINDOW_LIMITS},
     {"QLinearMatMul", 10, 8, 8, 1, TRP_BYTES, qlinear_matmul},
     {"QuantizeLinear", 10, 2, 3, 1, TRP_FLOATS | 1 << TRP_I32, quantize_linear},
-    {"QGemm", 1, 6, 9, 1, TRP_BYTES, quantized_gemm, MICROSOFT},
-    {"QLinearAdd", 1, 2, 8, 1, TRP_BYTES, around_standard, 0, 2, MICROSOFT},
+    {"QGemm", 1, 6, 9, 1, TRP_BYTES, quantized_gemm, TRP_MICROSOFT},
+    {"QLinearAdd", 1, 2, 8, 1, TRP_BYTES, around_standard, 0, 2, TRP_MICROSOFT},
     {"QLinearAveragePool", 1, 2, 5, 1, TRP_BYTES, around_standard, 0, 1, "No channels_last.",
-     MICROSOFT},
-    {"QLinearConcat", 1, 5, TRP_MANY, 1, TRP_FLOATS, around_standard, 0, 0, MICROSOFT},
+     TRP_MICROSOFT},
+    {"QLinearConcat", 1, 5, TRP_MANY, 1, TRP_FLOATS, around_standard, 0, 0, TRP_MICROSOFT},
     {"QLinearGlobalAveragePool", 1, 2, 5, 1, TRP_BYTES, around_standard, 0, 1, "No channels_last.",
-     MICROSOFT},
-    {"QLinearLeakyRelu", 1, 2, 5, 1, TRP_BYTES, around_standard, 0, 1, MICROSOFT},
-    {"QLinearMul", 1, 2, 8, 1, TRP_BYTES, around_standard, 0, 2, MICROSOFT},
-    {"QLinearSigmoid", 1, 2, 5, 1, TRP_BYTES, around_standard, 0, 1, MICROSOFT},
-    {"QLinearSoftmax", 1, 2, 5, 1, TRP_BYTES, around_standard, 0, 1, MICROSOFT},
+     TRP_MICROSOFT},
+    {"QLinearLeakyRelu", 1, 2, 5, 1, TRP_BYTES, around_standard, 0, 1, TRP_MICROSOFT},
+    {"QLinearMul", 1, 2, 8, 1, TRP_BYTES, around_standard, 0, 2, TRP_MICROSOFT},
+    {"QLinearSigmoid", 1, 2, 5, 1, TRP_BYTES, around_standard, 0, 1, TRP_MICROSOFT},
+    {"QLinearSoftmax", 1, 2, 5, 1, TRP_BYTES, around_standard, 0, 1, TRP_MICROSOFT},
 };
 TRP_FAMILY(trp_quantization_ops, "Quantization", rows);

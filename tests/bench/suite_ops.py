@@ -20,7 +20,8 @@ ROUND_SECONDS = 0.02
 
 
 def running_sum() -> onnx.GraphProto:
-    return onnx.parser.parse_graph("""step (float[N] sum, float[N] row) => (float[N] next, float[N] y) {
+    return onnx.parser.parse_graph("""
+        step (float[N] sum, float[N] row) => (float[N] next, float[N] y) {
         next = Add (sum, row)
         y = Relu (next)
     }""")

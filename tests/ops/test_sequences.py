@@ -19,7 +19,8 @@ def halving(start, append, afterwards):
     return parse(f"""g (float[2,N] x) => (y, int64 length) {{
         first = {start}
         yes = Constant <value = bool {{1}}> ()
-        last, all = Loop ("", yes, x, first) <body = b (int64 i, bool c, float[2,N] now, seq(float[2,N]) list)
+        last, all = Loop ("", yes, x, first) <body =
+            b (int64 i, bool c, float[2,N] now, seq(float[2,N]) list)
                 => (bool more, float[2,N] next, seq(float[2,N]) longer) {{
             half = Constant <value = float {{0.5}}> ()
             next = Mul (now, half)

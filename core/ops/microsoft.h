@@ -1,0 +1,33 @@
+/* What the operators of ONNX Runtime's own domain share. Its optimiser and quantisers write them
+ * into many published models, and most are a few standard operators in one. */
+#pragma once
+
+#include "ops/kit.h"
+
+#define TRP_MICROSOFT .domain = "com.microsoft"
+
+#define TRP_INT_ATTR(name, value) \
+    ((trp_attribute){name, TRP_ATTRIBUTE_INTS, 1, .ints = &(int64_t){value}})
+#define TRP_REAL_ATTR(name, value) \
+    ((trp_attribute){name, TRP_ATTRIBUTE_FLOATS, 1, .floats = &(double){value}})
+
+/* One use of a standard operator within another. */
+typedef struct trp_inner_op {
+    const char *type;
+    const trp_value *inputs;
+    size_t input_count;
+    const trp_attribute *attributes; /* NULL for the site's own. */
+    size_t attribute_count;
+    size_t output_count; /* 0 stands for 1. */
+    int64_t opset;       /* 0 stands for the newest. */
+} trp_inner_op;
+
+#define TRP_INPUTS(...) (trp_value[]){__VA_ARGS__}, TRP_COUNTOF(((trp_value[]){__VA_ARGS__}))
+#define TRP_ATTRS(...) (trp_attribute[]){__VA_ARGS__}, TRP_COUNTOF(((trp_attribute[]){__VA_ARGS__}))
+#define TRP_STANDARD(site, ...) trp_apply_standard(site, &(trp_inner_op){__VA_ARGS__})
+
+/* Returns the operator's outputs. */
+const trp_value *trp_apply_standard(const trp_site *site, const trp_inner_op *inner);
+/* These refuse a node that has any of these inputs, or another value for this attribute. */
+void trp_refuse_inputs(const trp_site *site, size_t first, size_t end);
+void trp_refuse_unless(const trp_site *site, const char *name, int64_t only);

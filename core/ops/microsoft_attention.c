@@ -1,0 +1,237 @@
+/* ONNX Runtime's forms of attention, as the standard one. */
+#include "ops/microsoft.h"
+
+typedef struct heads {
+    trp_value query, key, value; /* [batch, heads, time, size] */
+} heads;
+
+/* `mask` is bool or additive, or NULL. */
+static trp_value attend(const trp_site *site, heads given, trp_value mask)
+{
+    double scale = trp_attr_real(site, "scale", 0);
+    trp_attribute attributes[] = {TRP_REAL_ATTR("softcap", trp_attr_real(site, "softcap", 0)),
+                                  TRP_REAL_ATTR("scale", scale)};
+    return trp_merge_heads(*TRP_STANDARD(site, "Attention",
+                                         TRP_INPUTS(given.query, given.key, given.value, mask),
+                                         attributes, scale != 0 ? 2 : 1));
+}
+
+static trp_value add_to(trp_value total, trp_value term)
+{
+    return total ? add(total, term) : term;
+}
+
+/* Inputs `padding` and `bias` as one additive mask, or NULL. Padding is given by each sequence's
+ * length, or by zeros for each key, or for each query and key. */
+static trp_value additive_mask(const trp_site *site, heads given, size_t padding, size_t bias)
+{
+    trp_value mask = NULL, zero = number(given.query, 0),
+              keys = trp_iota(site->graph, given.key->dims[2]);
+    if (site->in[padding]) {
+        trp_value shown = trp_cast(trp_expect_rank(site, padding, 1, 3), TRP_I64);
+        if (shown->rank == 1) {
+            TRP_EXPECT_DIMS(site, padding, given.query->dims[0]);
+            shown = less(keys, trp_append_axes(shown, 3));
+        } else {
+            shown = less(number(shown, 0), trp_insert_axes(shown, 1, 4 - shown->rank));
+        }
+        mask =
+            trp_select(shown, zero, number(zero, trp_attr_real(site, "mask_filter_value", -10000)));
+    }
+    if (trp_attr_flag(site, "unidirectional", false)) {
+        trp_sym past = trp_sym_sub(given.key->dims[2], given.query->dims[2]);
+        trp_value queries = trp_positions(site->graph, TRP_I64, given.query->dims[2], 1);
+        mask = add_to(mask, trp_select(at_most(keys, add(queries, sym_number(keys, past))), zero,
+                                       number(zero, -INFINITY)));
+    }
+    return site->in[bias] ? add_to(mask, trp_expect_rank(site, bias, 4, 4)) : mask;
+}
+
+static void projected_attention(const trp_site *site)
+{
+    enum {
+        X,
+        WEIGHTS,
+        BIAS,
+        PADDING,
+        PAST,
+        SCORE_BIAS,
+        UNSUPPORTED
+    };
+    trp_refuse_inputs(site, UNSUPPORTED, TRP_MANY);
+    trp_refuse_unless(site, "do_rotary", 0);
+    trp_refuse_unless(site, "past_present_share_buffer", 0);
+    trp_value x = trp_expect_rank(site, X, 3, 3), w = trp_expect_rank(site, WEIGHTS, 2, 2);
+    bool is_uneven = trp_attr_ints(site, "qkv_hidden_sizes").count > 0;
+    const int64_t *stated = trp_attr_counts(site, "qkv_hidden_sizes", 3, 1);
+    trp_sym sizes[3];
+    for (int i = 0; i < 3; i++)
+        sizes[i] = is_uneven ? TRP_SYM(stated[i])
+                             : trp_exact_quotient(site->graph, w->dims[1], TRP_SYM(3));
+    trp_value made[3], biases[3];
+    trp_cut(site, w, 1, (trp_syms){sizes, 3}, made);
+    if (site->in[BIAS])
+        trp_cut(site, trp_expect_rank(site, BIAS, 1, 1), 0, (trp_syms){sizes, 3}, biases);
+    for (int i = 0; i < 3; i++) {
+        made[i] = trp_matmul(x, made[i]);
+        made[i] = trp_split_heads(site->in[BIAS] ? add(made[i], biases[i]) : made[i],
+                                  trp_attr_count(site, "num_heads", 0));
+    }
+    if (site->in[PAST]) {
+        trp_value past = trp_expect_rank(site, PAST, 5, 5);
+        TRP_REQUIRE(site->graph, trp_sym_equal(past->dims[0], TRP_SYM(2)), "the past has shape {}",
+                    TRP_SHAPE_OF(past));
+        for (int i = 0; i < 2; i++)
+            made[1 + i] = trp_join(pick(past, 0, i), made[1 + i], 2);
+    }
+    heads given = {made[0], made[1], made[2]};
+    site->out[0] = attend(site, given, additive_mask(site, given, PADDING, SCORE_BIAS));
+    site->out[1] = trp_wants(site, 1) ? trp_stack(made + 1, 2, 0) : NULL;
+}
+
+static void multi_head_attention(const trp_site *site)
+{
+    enum {
+        BIAS = 3,
+        PADDING,
+        SCORE_BIAS,
+        PAST_KEY,
+        UNSUPPORTED = PAST_KEY + 2
+    };
+    trp_refuse_inputs(site, UNSUPPORTED, TRP_MANY);
+    trp_value made[3], biases[3];
+    trp_sym sizes[3];
+    for (size_t i = 0; i < 3; i++) {
+        made[i] = trp_expect_rank(site, i, 3, i ? 4 : 3);
+        sizes[i] =
+            trp_extent(made[i], made[i]->rank == 3 ? axis_bit(2) : axis_bit(1) | axis_bit(3));
+    }
+    if (site->in[BIAS])
+        trp_cut(site, trp_expect_rank(site, BIAS, 1, 1), 0, (trp_syms){sizes, 3}, biases);
+    for (size_t i = 0; i < 3; i++) {
+        /* Keys and values that are in heads already have had their bias. */
+        if (made[i]->rank == 3)
+            made[i] = trp_split_heads(site->in[BIAS] ? add(made[i], biases[i]) : made[i],
+                                      trp_attr_count(site, "num_heads", 0));
+        if (i > 0 && site->in[PAST_KEY + i - 1])
+            made[i] = trp_join(trp_expect_rank(site, PAST_KEY + i - 1, 4, 4), made[i], 2);
+        site->out[i] = made[i];
+    }
+    heads given = {made[0], made[1], made[2]};
+    site->out[0] = attend(site, given, additive_mask(site, given, PADDING, SCORE_BIAS));
+}
+
+/* x has rank 4, and the caches are inputs `cosines` and the next. */
+static trp_value rotated(const trp_site *site, trp_value x, trp_value positions, size_t cosines,
+                         const char *interleaved)
+{
+    trp_value cache = trp_expect_rank(site, cosines, 2, 2);
+    return *TRP_STANDARD(
+        site, "RotaryEmbedding",
+        TRP_INPUTS(x, cache, trp_tensor_input(site, cosines + 1), positions),
+        TRP_ATTRS(TRP_INT_ATTR("interleaved", trp_attr_flag(site, interleaved, false)),
+                  TRP_INT_ATTR("rotary_embedding_dim",
+                               trp_pin(site->graph, sym_times(cache->dims[1], 2)))));
+}
+
+static void rotary_embedding(const trp_site *site)
+{
+    trp_refuse_unless(site, "is_packed_batching", 0);
+    trp_value x = trp_expect_rank(site, 0, 3, 4), positions = trp_expect_type(site, 1, TRP_INDICES);
+    bool is_flat = x->rank == 3;
+    if (is_flat) {
+        trp_sym size = sym_times(trp_expect_rank(site, 2, 2, 2)->dims[1], 2);
+        int64_t count =
+            trp_attr_int(site, "rotary_embedding_dim", 0)
+                ? trp_attr_count(site, "num_heads", 0)
+                : trp_pin(site->graph, trp_exact_quotient(site->graph, x->dims[2], size));
+        x = trp_split_heads(x, TRP_MAX(count, 1));
+    }
+    /* One number is the first position. */
+    if (positions->rank < 2)
+        positions = trp_insert_axis(add(trp_positions(site->graph, positions->dtype, x->dims[2], 0),
+                                        trp_scalar_input(site, 1)),
+                                    0);
+    x = rotated(site, x, positions, 2, "interleaved");
+    site->out[0] = is_flat ? trp_merge_heads(x) : x;
+}
+
+enum {
+    PAST_KEY = 3,
+    LAST_POSITIONS = PAST_KEY + 2,
+    TOTAL_LENGTH,
+    COSINES,
+    POSITIONS = COSINES + 2,
+    FIRST_UNSUPPORTED
+};
+
+static heads grouped_heads(const trp_site *site)
+{
+    int64_t queries = trp_attr_count(site, "num_heads", 0),
+            keys = trp_attr_count(site, "kv_num_heads", 0);
+    trp_value x = trp_expect_rank(site, 0, 3, 3);
+    if (site->in[1])
+        return (heads){trp_split_heads(x, queries),
+                       trp_split_heads(trp_expect_rank(site, 1, 3, 3), keys),
+                       trp_split_heads(trp_expect_rank(site, 2, 3, 3), keys)};
+    trp_value packed[3];
+    trp_cut(site, trp_split_heads(x, queries + 2 * keys), 1,
+            (trp_syms){(trp_sym[]){TRP_SYM(queries), TRP_SYM(keys), TRP_SYM(keys)}, 3}, packed);
+    return (heads){packed[0], packed[1], packed[2]};
+}
+
+/* The past, made long enough, with the new steps at `places`. */
+static trp_value cached(const trp_site *site, size_t index, trp_value steps, trp_value places)
+{
+    trp_value zero = number(steps, 0), past = trp_filled_like(steps, 2, TRP_SYM(0), zero);
+    if (site->in[index])
+        past = TRP_EXPECT_DIMS(site, index, steps->dims[0], steps->dims[1],
+                               trp_expect_rank(site, index, 4, 4)->dims[2], steps->dims[3]);
+    trp_sym missing =
+        trp_sym_max(trp_sym_sub(trp_sym_input(site, TOTAL_LENGTH), past->dims[2]), TRP_SYM(0));
+    return trp_put_along(TRP_OP_STORE, trp_pad_axis(past, 2, TRP_SYM(0), missing, zero), 2,
+                         expand_like(places, steps), steps);
+}
+
+static void group_query_attention(const trp_site *site)
+{
+    trp_refuse_inputs(site, FIRST_UNSUPPORTED, TRP_MANY);
+    trp_refuse_unless(site, "causal", 1);
+    trp_refuse_unless(site, "sliding_window_cache", 0);
+    if (trp_attr_int(site, "smooth_softmax", 0) == 1)
+        TRP_REFUSE(site, "smooth_softmax is not supported");
+    heads given = grouped_heads(site);
+    trp_sym batch = given.query->dims[0], steps = given.query->dims[2];
+    /* A first prompt may be padded at its end, and still starts at 0. */
+    trp_value last = TRP_RESHAPE(
+        trp_cast(trp_expect_type(site, LAST_POSITIONS, TRP_INDICES), TRP_I64), batch, TRP_SYM(1));
+    trp_value first =
+        maximum(subtract(last, sym_number(last, sym_plus(steps, -1))), number(last, 0));
+    trp_value places = add(first, trp_iota(site->graph, steps));
+    if (trp_attr_flag(site, "do_rotary", false)) {
+        trp_value positions = site->in[POSITIONS] ? site->in[POSITIONS] : places;
+        given.query = rotated(site, given.query, positions, COSINES, "rotary_interleaved");
+        given.key = rotated(site, given.key, positions, COSINES, "rotary_interleaved");
+    }
+    places = TRP_RESHAPE(places, batch, TRP_SYM(1), steps, TRP_SYM(1));
+    site->out[1] = given.key = cached(site, PAST_KEY, given.key, places);
+    site->out[2] = given.value = cached(site, PAST_KEY + 1, given.value, places);
+
+    trp_value ages = subtract(places, trp_iota(site->graph, given.key->dims[2]));
+    trp_value shown = at_most(number(ages, 0), ages);
+    int64_t window = trp_attr_int(site, "local_window_size", -1);
+    if (window > 0)
+        shown = both(shown, less(ages, trp_integer(site->graph, TRP_I64, window)));
+    site->out[0] = attend(site, given, shown);
+}
+
+static const trp_op_def rows[] = {
+    {"Attention", 1, 2, 7, 2, TRP_FLOATS, projected_attention, TRP_IN_F32, TRP_MICROSOFT,
+     .limits = "No rotation, shared buffer or left padding."},
+    {"GroupQueryAttention", 1, 1, 17, 3, TRP_FLOATS, group_query_attention, TRP_IN_F32,
+     TRP_MICROSOFT, .limits = "No inputs after position_ids, and no smooth softmax."},
+    {"MultiHeadAttention", 1, 3, 10, 3, TRP_FLOATS, multi_head_attention, TRP_IN_F32, TRP_MICROSOFT,
+     .limits = "No packed inputs, shared buffer or left padding."},
+    {"RotaryEmbedding", 1, 4, 4, 1, TRP_FLOATS, rotary_embedding, TRP_IN_F32, TRP_MICROSOFT},
+};
+TRP_FAMILY(trp_microsoft_attention_ops, "ONNX Runtime's attention", rows);
