@@ -115,7 +115,7 @@ trp_status trp_compile(const trp_compile_request *request, trp_plan **out, bool 
         .pool = request->weights->pool,
         .slab_size = PLAN_SLAB,
     };
-    request->weights->region.parent = &scratch;
+    trp_weights_begin(request->weights, &plan->weights);
 
     compilation job = {
         .request = request,

@@ -7,6 +7,13 @@
 #include <unistd.h>
 
 #define COPY_TILE ((size_t)2 << 20)
+#define MOST_GROWTHS 16
+
+void trp_weights_begin(trp_weights *model_store, trp_weights *plan_store)
+{
+    model_store->region.parent = plan_store->region.parent;
+    model_store->overflow = model_store->growths < MOST_GROWTHS ? NULL : plan_store;
+}
 
 void trp_weights_release(trp_weights *store)
 {
@@ -17,6 +24,8 @@ void trp_weights_release(trp_weights *store)
 
 trp_weight *trp_weights_find(trp_weights *store, const trp_key *key, size_t size)
 {
+    if (store->overflow && !trp_map_get(&store->by_key, key->bytes, key->size))
+        store = store->overflow;
     void **slot = trp_map_slot(&store->region, &store->by_key, key->bytes, key->size);
     if (!*slot) {
         trp_weight *weight = TRP_NEW(&store->region, trp_weight);
@@ -142,6 +151,10 @@ void trp_weight_note_peek(trp_weight *weight)
 
 void trp_weights_settle(trp_weights *store)
 {
+    size_t entries = store->by_key.count + store->packed.count;
+    store->growths += entries > store->settled_entries;
+    store->settled_entries = entries;
+    store->overflow = NULL;
     for (trp_weight *weight = store->newest; weight; weight = weight->next)
         if (!weight->kept && weight->size >= TRP_LARGE_WEIGHT)
             trp_weight_drop(weight);
@@ -256,6 +269,8 @@ static void pack(void *context)
         }
     }
 
+    if (store->overflow && !trp_map_get(&store->packed, key, words * sizeof *key))
+        store = store->overflow;
     void **slot = trp_map_slot(&store->region, &store->packed, key, words * sizeof *key);
     if (!*slot) {
         const char *elements = required_elements(weight);

@@ -32,7 +32,13 @@ typedef struct trp_weights {
     trp_map streams; /* Of random numbers: where each has got to. */
     trp_weight *newest;
     size_t held_bytes;
+    size_t settled_entries, growths; /* How many compilations have added entries. */
+    struct trp_weights *overflow;    /* If set, it takes what this store does not hold yet. */
 } trp_weights;
+
+/* Begins a compilation. Callers' inputs can ask for new variants without end, so after some have
+ * added to the model's store, the others add only to their own, which goes when they do. */
+void trp_weights_begin(trp_weights *model_store, trp_weights *plan_store);
 
 void trp_weights_release(trp_weights *store);
 

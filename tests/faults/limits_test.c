@@ -1,5 +1,5 @@
 /* Small graphs that ask for a great deal. The allocator's cap shows that they do not get it. */
-#include "graph/source.h"
+#include "actors/report.h"
 #include "tests/actors/fixture.h"
 
 static void setup(void)
@@ -32,6 +32,39 @@ static trp_builder *adding_zeros(int64_t rows, int64_t columns)
     trp_builder_node(b, "ConstantOfShape", "shape", "zeros");
     trp_builder_node(b, "Add", "zeros, x", "y");
     return b;
+}
+
+Test(limits, inputs_that_ask_for_ever_new_variants_take_bounded_memory)
+{
+    heap.most_bytes = 0; /* It counts freed bytes too. */
+    static float table[256][128];
+    for (size_t row = 0; row < TRP_COUNTOF(table); row++)
+        table[row][0] = (float)row;
+    trp_builder *b = trp_builder_create(runtime, 21);
+    trp_builder_input(b, "x", TRP_F32, "1, 128");
+    trp_builder_input(b, "scales", TRP_F32, "2");
+    trp_builder_constant(b, "table", TRP_F32, "256, 128", table);
+    trp_builder_node(b, "Resize", "table,, scales", "resized");
+    trp_builder_string(b, "mode", "linear");
+    trp_builder_node(b, "Gemm", "x, resized", "product");
+    trp_builder_int(b, "transB", 1);
+    trp_builder_node(b, "ReduceMax", "product", "y");
+    trp_builder_outputs(b, "y");
+    trp_model *model = build(b);
+
+    const trp_tensor *x = tensor(TRP_F32, 2, (int64_t[]){1, 128}, NULL), *scales = FLOATS(1, 1);
+    size_t weight_bytes[80];
+    for (size_t round = 0; round < TRP_COUNTOF(weight_bytes); round++) {
+        *(float *)trp_tensor_data(scales) = 1.5f + (float)round * 1e-5f;
+        assert_gives(RUN(model, x, scales), "[1, 1] 255");
+        trp_region region = {&trp_system_allocator};
+        trp_model_report report;
+        assert_ok(trp_model_describe(model, (trp_input[]){{NULL, x}, {NULL, scales}}, 2, &region,
+                                     &report, &error));
+        weight_bytes[round] = report.weight_bytes;
+        trp_region_release(&region);
+    }
+    cr_assert_eq(weight_bytes[79], weight_bytes[39]);
 }
 
 Test(limits, a_constant_whose_size_overflows_is_refused)
