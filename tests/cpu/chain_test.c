@@ -155,6 +155,12 @@ Test(chain, padded_conv_then_pool)
           2);
 }
 
+Test(chain, winograd_along_the_width_then_pool)
+{
+    check(5, 16,
+          (layer[]){{TRP_PRIM_CONV, 24, 1, 4, 1, TRP_OP_STORE}, {TRP_PRIM_POOL, 24, 1, 3, 2}}, 2);
+}
+
 Test(chain, groups_and_fans)
 {
     check(4, 6,

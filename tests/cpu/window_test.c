@@ -163,6 +163,29 @@ Test(conv, winograd_keeps_nan_and_infinity_in_place)
     }
 }
 
+/* Wide enough for Winograd's method along the width: dilated, grouped, in several axes, and deep.
+ */
+static const limits long_lines[] = {
+    {-1, -200, 5, 1, 7, 2, -40, -40}, {-1, -150, -3, 1, 1, 1, -30, -70},
+    {-2, -16, -4, 1, 1, 1, -30, -20}, {-2, -16, -3, 1, 1, -2, -24, -24},
+    {-3, -8, -3, 1, 1, 1, -20, -30},  {-1, -130, -3, 1, 1, 1, -130, -100}};
+
+Test(conv, winograd_along_the_width)
+{
+    for (size_t i = 0; i < sizeof long_lines / sizeof *long_lines; i++) {
+        uint64_t seed = 70 + i;
+        for (int number = 0; number < (i < 2 ? 6 : 2); number++) {
+            dense_case c = draw_conv(&seed, TRP_F32, &long_lines[i]);
+            c.layout = CHANNELS_LAST;
+            if (number % 2) {
+                dense_set(&c.input, (int64_t[]){0, 2, 0, 5}, NAN);
+                dense_set(&c.input, (int64_t[]){0, 1, 7, 6, 3}, INFINITY);
+            }
+            dense_check(&c, &seed, number);
+        }
+    }
+}
+
 Test(conv, other_types)
 {
     const trp_dtype dtypes[] = {TRP_F16, TRP_BF16, TRP_F64};
@@ -224,7 +247,7 @@ Test(pool, any_window_and_type)
 {
     const trp_dtype dtypes[] = {TRP_F32, TRP_F32, TRP_F32, TRP_F16, TRP_F64, TRP_I8};
     const limits any = {3, 9, 3, 3, 2, 1, 40}, common = {-2, 40, -3, -2, 1, 1, 70};
-    const limits long_lines = {2, 45, 4, 2, 2, 1, 6};
+    const limits wide = {2, 45, 4, 2, 2, 1, 6};
     for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
         test_host host;
         test_host_open(&host, isa, 3);
@@ -232,7 +255,7 @@ Test(pool, any_window_and_type)
         for (int number = 0; number < 180; number++)
             check_pool(&host, &seed, dtypes[number % 6], number < 160 ? &any : &common);
         for (int number = 0; number < 120; number++)
-            check_pool(&host, &seed, TRP_F32, &long_lines);
+            check_pool(&host, &seed, TRP_F32, &wide);
         test_host_close(&host);
     }
 }

@@ -175,7 +175,7 @@ static int64_t plan_turns(const trp_merged *kernel, const trp_launch *const *lau
 
 static bool has_dense_lines(const trp_operand *operand)
 {
-    return operand->strides[3] == operand->dims[1] &&
+    return operand->dims[3] > 1 && operand->strides[3] == operand->dims[1] &&
            operand->strides[2] == operand->dims[3] * operand->dims[1];
 }
 

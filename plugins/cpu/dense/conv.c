@@ -173,6 +173,9 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     } else if (chosen == TRP_CONV_WINOGRAD) {
         stage_if_needed(binding, x->dtype, false);
         trp_winograd_plan(device, binding);
+    } else if (trp_winograd_line_pays(binding)) {
+        stage_if_needed(binding, x->dtype, false);
+        trp_winograd_line_plan(device, binding);
     } else {
         describe_product(binding, x->dtype);
         trp_product_plan(kernel, binding);

@@ -55,6 +55,14 @@ typedef struct trp_winograd {
     int64_t inputs_bytes, weights_bytes, sums_bytes;
 } trp_winograd;
 
+typedef struct trp_winograd_line {
+    int64_t outputs;      /* Of a tile. */
+    int64_t lines, depth; /* Of the window, and of a point's product. */
+    int64_t tiles, line_tiles, blocks;
+    int64_t block_tiles, block_columns, block_depth;
+    int64_t row_stride; /* Of the transformed inputs. */
+} trp_winograd_line;
+
 typedef struct trp_sliding {
     trp_window_op op;
     int64_t columns, task_pixels;
@@ -72,7 +80,7 @@ typedef struct trp_dense_binding {
     bool stages, packs;
 
     void (*run_task)(const trp_dense_run *run, int64_t task, char *scratch);
-    /* Any range of the output, in every channel. Not every method can. */
+    /* Any whole lines of the output, in every channel. Not every method can. */
     void (*run_pixels)(const trp_dense_run *run, trp_range pixels, char *scratch);
     int64_t tasks;
     int64_t shares;      /* Runs of neighbouring tasks, which the workers take whole. */
@@ -82,6 +90,7 @@ typedef struct trp_dense_binding {
     union {
         trp_product product;
         trp_winograd winograd;
+        trp_winograd_line line;
         trp_sliding sliding;
     };
 
@@ -132,6 +141,7 @@ void trp_dense_apply_epilogue(const trp_dense_run *run, const trp_cpu_tile *tile
 /* The methods. Each expects the binding's geometry, packing and output, and plans its tasks. */
 void trp_product_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding);
 void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding);
+void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *binding);
 void trp_sliding_plan(const trp_cpu_device *device, trp_dense_binding *binding, trp_window_op op);
 
 /* Finds the lines of input that the line of an output pixel reads. */
@@ -140,6 +150,8 @@ void trp_sliding_aim(const trp_dense_run *run, int64_t pixel, trp_slide *slide);
 /* Whether Winograd's method applies, and costs less than the direct one. */
 bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,
                        int64_t columns);
+/* Likewise along the width alone, for a conv that is packed for the direct method. */
+bool trp_winograd_line_pays(const trp_dense_binding *binding);
 
 /* Completes some of the rows and columns that a finish has stored. */
 static inline void trp_dense_gate(const trp_dense_run *run, const trp_finish *finish,

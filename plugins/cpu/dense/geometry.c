@@ -22,6 +22,12 @@ trp_geometry trp_geometry_of(const trp_operand *input, const trp_window *window,
                          .pad = window->pads[axis],
                          .step = input->strides[2 + axis]};
     }
+    /* The loops run along the width, so a column of pixels is better seen as a line. */
+    const trp_extent width = geometry.axes[TRP_WIDTH];
+    if (width.inputs == 1 && width.outputs == 1 && width.taps == 1 && width.pad == 0) {
+        geometry.axes[TRP_WIDTH] = geometry.axes[TRP_HEIGHT];
+        geometry.axes[TRP_HEIGHT] = width;
+    }
     return geometry;
 }
 

@@ -155,9 +155,10 @@ static void pool_planes(const trp_dense_run *run, int64_t task, char *scratch)
 static bool suits_planes(const trp_launch *launch, const trp_extent *width, int64_t lanes)
 {
     const trp_operand *y = &launch->operands[1];
-    return y->dtype == TRP_F32 && y->strides[y->rank - 1] == 1 && width->step == 1 &&
-           width->stride <= 2 && width->pad >= 0 && width->outputs >= lanes / 2 &&
-           trp_extent_span(width) <= 2 * width->inputs;
+    const trp_axes pixels = trp_axes_of(y, y->rank, 1);
+    return y->dtype == TRP_F32 && pixels.rank > 0 && pixels.strides[pixels.rank - 1] == 1 &&
+           width->step == 1 && width->stride <= 2 && width->pad >= 0 &&
+           width->outputs >= lanes / 2 && trp_extent_span(width) <= 2 * width->inputs;
 }
 
 static void plan_planes(trp_dense_binding *binding, int64_t lanes)

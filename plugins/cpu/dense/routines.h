@@ -158,6 +158,33 @@ typedef struct trp_winograd_tile {
     int64_t y, x;  /* Of its first output. */
 } trp_winograd_tile;
 
+/* Evenly spaced tiles of Winograd's method along the width, under one line of the window. */
+typedef struct trp_line_input {
+    const float *first;
+    int64_t step, tile_step; /* From pixel to pixel of a tile, and from tile to tile. */
+    uint32_t inside;         /* Bit i is clear if pixel i of each tile is padding. */
+    int64_t tiles, channels;
+    float *points; /* Stored in whole vectors. */
+    int64_t row_stride, point_stride;
+} trp_line_input;
+
+typedef struct trp_line_output {
+    const float *sums; /* [point][tile][column] */
+    int64_t point_stride, tiles, outputs;
+    const int64_t *pixels; /* How many of each tile's outputs exist. These are the finish's rows. */
+    int64_t first_column, columns;
+    const float *factors; /* Of a balanced panel, or NULL. */
+    bool *spoilt;         /* Set for each tile: whether it gave a NaN or an infinity. */
+} trp_line_output;
+
+typedef struct trp_line_routines {
+    void (*transform_input)(const trp_line_input *input);
+    /* Of `count` elements of each tap. */
+    void (*transform_weights)(int point, int taps, const float *weights, int64_t tap_stride,
+                              int64_t count, float *to);
+    void (*transform_output)(const trp_line_output *output, const trp_finish *finish);
+} trp_line_routines;
+
 typedef struct trp_dense_routines {
     int lanes, panel_vectors;
     void (*multiply)(const trp_strip *strip);
@@ -180,6 +207,7 @@ typedef struct trp_dense_routines {
     /* The finish's rows are the tile's outputs, TRP_WINOGRAD_OUTPUTS to a line. */
     void (*winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
                             const trp_finish *finish);
+    const trp_line_routines *line;
 } trp_dense_routines;
 
 /* As `multiply`, for f64, i32 and i64, with no finish. */

@@ -123,4 +123,5 @@ const trp_dense_routines TRP_ISA(dense_routines) = {
     .winograd_input = TRP_ISA(winograd_input),
     .winograd_multiply = TRP_ISA(winograd_multiply),
     .winograd_output = TRP_ISA(winograd_output),
+    .line = &TRP_ISA(line_routines),
 };

@@ -36,6 +36,7 @@
 #endif
 
 void TRP_ISA(multiply)(const trp_strip *strip);
+extern const trp_line_routines TRP_ISA(line_routines);
 extern const trp_paired_routines TRP_ISA(paired_routines);
 void TRP_ISA(multiply_dots)(const trp_strip *strip);
 void TRP_ISA(multiply_sweeping)(const trp_strip *strip);

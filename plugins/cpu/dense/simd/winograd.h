@@ -18,3 +18,19 @@ TRP_INLINE vf scale_add(double factor, vf a, vf b)
 {
     return vf_fma(vf_splat((float)factor), a, b);
 }
+
+/* One over the denominators of Lagrange's formula; the second, times FAR2. */
+#define NEAR_SCALE (1 / (2 * NEAR2 * (NEAR2 - FAR2)))
+#define FAR_SCALE (1 / (2 * (FAR2 - NEAR2)))
+
+TRP_INLINE void transform_inputs(const vf d[SIDE], vf out[SIDE])
+{
+    vf near_even = scale_add(-FAR2, d[2], d[4]), near_odd = scale_add(-FAR2, d[1], d[3]);
+    vf far_even = scale_add(-NEAR2, d[2], d[4]), far_odd = scale_add(-NEAR2, d[1], d[3]);
+    out[0] = scale_add(-NEAR2 - FAR2, d[2], d[0] + d[4]);
+    out[1] = scale_add(NEAR, near_odd, near_even);
+    out[2] = scale_add(-NEAR, near_odd, near_even);
+    out[3] = scale_add(FAR, far_odd, far_even);
+    out[4] = scale_add(-FAR, far_odd, far_even);
+    out[5] = scale_add(-NEAR2 - FAR2, d[3], d[1] + d[5]);
+}

@@ -1,22 +1,6 @@
 /* Winograd's transforms of inputs and of sums, with channels along the lanes. */
 #include "winograd.h"
 
-/* The denominators of Lagrange's formula. They are applied last, where there are fewest values. */
-#define NEAR_SCALE (1 / (2 * NEAR2 * (NEAR2 - FAR2)))
-#define FAR_SCALE (1 / (2 * (FAR2 - NEAR2)))
-
-TRP_INLINE void transform_inputs(const vf d[SIDE], vf out[SIDE])
-{
-    vf near_even = scale_add(-FAR2, d[2], d[4]), near_odd = scale_add(-FAR2, d[1], d[3]);
-    vf far_even = scale_add(-NEAR2, d[2], d[4]), far_odd = scale_add(-NEAR2, d[1], d[3]);
-    out[0] = scale_add(-NEAR2 - FAR2, d[2], d[0] + d[4]);
-    out[1] = scale_add(NEAR, near_odd, near_even);
-    out[2] = scale_add(-NEAR, near_odd, near_even);
-    out[3] = scale_add(FAR, far_odd, far_even);
-    out[4] = scale_add(-FAR, far_odd, far_even);
-    out[5] = scale_add(-NEAR2 - FAR2, d[3], d[1] + d[5]);
-}
-
 TRP_INLINE void transform_sums(const vf m[SIDE], vf out[OUTPUTS])
 {
     vf near_even = m[1] + m[2], near_odd = m[1] - m[2];

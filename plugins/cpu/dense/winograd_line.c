@@ -1,0 +1,413 @@
+/* Winograd's method along the width alone, for the convs that the method in two dimensions does not
+ * take. It reads the weights as they are packed for the direct product, so binding can choose.
+ *
+ * A tile is a few outputs of one line, a dilation apart. */
+#include "cost.h"
+#include "denormals.h"
+#include "dense.h"
+
+#include <string.h>
+
+enum {
+    POINTS = TRP_WINOGRAD_INPUTS,
+    MAX_TAPS = POINTS - 1,
+    /* Weights are transformed anew for each block, which fewer tiles would not repay. */
+    MIN_BLOCK_TILES = 4 * TRP_TILE_ROWS,
+    MAX_BLOCK_TILES = 12 * TRP_TILE_ROWS,
+    WEIGHTS_BYTES = 24 << 10,
+    /* Cycles for one vector. */
+    INPUT_CYCLES = 14,
+    WEIGHT_CYCLES = 14,
+    OUTPUT_CYCLES = 40,
+};
+
+typedef struct block {
+    int64_t group;
+    trp_range tiles, columns;
+    float *weights, *sums, *inputs; /* The last two are [point][tile][...]. */
+} block;
+
+/* Where a tile starts. */
+typedef struct place {
+    int64_t line, x;
+} place;
+
+static place place_of(const trp_dense_binding *binding, int64_t tile)
+{
+    const trp_winograd_line *plan = &binding->line;
+    const int64_t dilation = binding->geometry.axes[TRP_WIDTH].dilation;
+    const int64_t within = tile % plan->line_tiles;
+    return (place){tile / plan->line_tiles,
+                   within / dilation * dilation * plan->outputs + within % dilation};
+}
+
+/* The input under one line of the window, at position 0 of the width; NULL if it is padding. */
+static const float *input_line(const trp_dense_run *run, int64_t group, int64_t line, int64_t tap)
+{
+    const trp_geometry *geometry = &run->binding->geometry;
+    int64_t offset = group * run->binding->packing.channels;
+    for (int i = TRP_HEIGHT; i >= TRP_DEPTH; i--) {
+        const trp_extent *axis = &geometry->axes[i];
+        const int64_t position =
+            line % axis->outputs * axis->stride + tap % axis->taps * axis->dilation - axis->pad;
+        if (position < 0 || position >= axis->inputs)
+            return NULL;
+        offset += position * axis->step;
+        line /= axis->outputs;
+        tap /= axis->taps;
+    }
+    return (const float *)run->input + offset + trp_axes_offset(&geometry->images, line);
+}
+
+static uint32_t points_inside(const trp_extent *width, int64_t x)
+{
+    uint32_t inside = 0;
+    for (int i = 0; i < POINTS; i++) {
+        const int64_t position = x + i * width->dilation - width->pad;
+        inside |= (uint32_t)(position >= 0 && position < width->inputs) << i;
+    }
+    return inside;
+}
+
+/* How many of the tiles from `x` on are evenly spaced and meet no padding; at least 1. */
+static int64_t tiles_alike(const trp_extent *width, int64_t x, int64_t outputs)
+{
+    const int64_t dilation = width->dilation, spacing = dilation > 1 ? 1 : outputs;
+    const int64_t room = width->inputs - 1 + width->pad - (POINTS - 1) * dilation - x;
+    if (x < width->pad || room < 0)
+        return 1;
+    return dilation > 1 ? TRP_MIN(room + 1, dilation - x % dilation) : room / spacing + 1;
+}
+
+static void transform_inputs(const trp_dense_run *run, const block *b)
+{
+    const trp_winograd_line *plan = &run->binding->line;
+    const trp_extent *width = &run->binding->geometry.axes[TRP_WIDTH];
+    const int64_t step = width->step, channels = run->binding->packing.channels;
+    trp_line_input input = {.step = step * width->dilation,
+                            .tile_step = width->dilation > 1 ? step : step * plan->outputs,
+                            .channels = channels,
+                            .row_stride = plan->row_stride,
+                            .point_stride = b->tiles.count * plan->row_stride};
+    for (int64_t done = 0; done < b->tiles.count; done += input.tiles) {
+        const int64_t tile = b->tiles.first + done;
+        const place at = place_of(run->binding, tile);
+        const uint32_t inside = points_inside(width, at.x);
+        input.tiles =
+            TRP_MIN(tiles_alike(width, at.x, plan->outputs),
+                    TRP_MIN(b->tiles.count - done, plan->line_tiles - tile % plan->line_tiles));
+        for (int64_t tap = 0; tap < plan->lines; tap++) {
+            const float *line = input_line(run, b->group, at.line, tap);
+            input.first = trp_offset_by(line, (at.x - width->pad) * step * 4);
+            input.inside = line ? inside : 0;
+            input.points = b->inputs + done * plan->row_stride + tap * channels;
+            run->routines->line->transform_input(&input);
+        }
+    }
+}
+
+/* Transforms some rows of a panel at one point. */
+static void transform_weights(const trp_dense_run *run, const float *panel, int64_t width,
+                              int point, trp_range rows, float *to)
+{
+    const int64_t taps = run->binding->geometry.axes[TRP_WIDTH].taps;
+    const int64_t channels = run->binding->packing.channels;
+    for (int64_t done = 0, count; done < rows.count; done += count) {
+        const int64_t line = (rows.first + done) / channels, c = (rows.first + done) % channels;
+        count = TRP_MIN(channels - c, rows.count - done);
+        run->routines->line->transform_weights(point, (int)taps,
+                                               panel + (line * taps * channels + c) * width,
+                                               channels * width, count * width, to + done * width);
+    }
+}
+
+static void multiply_points(const trp_dense_run *run, const block *b, const float *panel,
+                            int64_t columns)
+{
+    const trp_winograd_line *plan = &run->binding->line;
+    const int64_t width = trp_cpu_round_up(columns, run->routines->lanes);
+    const int64_t depth = plan->depth, tiles = b->tiles.count;
+    int64_t a_rows[MAX_BLOCK_TILES];
+    for (int64_t i = 0; i < tiles; i++)
+        a_rows[i] = i * plan->row_stride;
+    trp_stretch stretch;
+    trp_strip strip = {.a_rows = a_rows,
+                       .rows = tiles,
+                       .stretches = &stretch,
+                       .stretch_count = 1,
+                       .b = b->weights,
+                       .b_stride = width,
+                       .columns = columns,
+                       .b_dtype = TRP_F32,
+                       .sums_stride = width,
+                       .upcoming = b->weights};
+    for (int64_t k = 0; k < depth; k += stretch.length) {
+        stretch = (trp_stretch){k, 0, TRP_MIN(depth - k, plan->block_depth)};
+        strip.resumes = k > 0;
+        for (int point = 0; point < POINTS; point++) {
+            transform_weights(run, panel, width, point, (trp_range){k, stretch.length}, b->weights);
+            strip.a = b->inputs + point * tiles * plan->row_stride;
+            strip.sums = b->sums + point * tiles * width;
+            run->routines->multiply(&strip);
+        }
+    }
+}
+
+/* The transforms would spread a NaN or an infinity over the whole tile. `strip` has the panel and
+ * the finish. */
+static void convolve_directly(const trp_dense_run *run, int64_t group, place at, trp_strip strip)
+{
+    const trp_extent *width = &run->binding->geometry.axes[TRP_WIDTH];
+    const trp_packing *packing = &run->binding->packing;
+    const trp_strip last = strip;
+    trp_stretch stretch = {.length = packing->channels};
+    strip.stretches = &stretch;
+    strip.finish = NULL;
+    strip.column_factors = NULL;
+    run->routines->multiply(&strip); /* Of no stretches: zeros. */
+    strip.resumes = true;
+    strip.stretch_count = 1;
+    for (int64_t tap = 0; tap < packing->taps; tap++) {
+        const int64_t x = at.x + tap % width->taps * width->dilation - width->pad;
+        strip.a = input_line(run, group, at.line, tap / width->taps);
+        stretch.a_offset = x * width->step;
+        stretch.b_row = tap * packing->channels;
+        if (strip.a && x >= 0 && x < width->inputs)
+            run->routines->multiply(&strip);
+    }
+    strip = last;
+    strip.resumes = true;
+    run->routines->multiply(&strip);
+}
+
+/* The rows of a finish are the pixels of one tile after another. */
+typedef struct pixels {
+    int64_t first, count; /* Without a dilation, they are a range of the output. */
+    int64_t of_tile[MAX_BLOCK_TILES];
+    int64_t target_rows[MAX_BLOCK_TILES * MAX_TAPS], residual_rows[MAX_BLOCK_TILES * MAX_TAPS];
+} pixels;
+
+/* Without an epilogue in registers, the results go to scratch, a panel's width apart. */
+static void find_pixels(const trp_dense_binding *binding, trp_range tiles, pixels *found)
+{
+    const trp_extent *width = &binding->geometry.axes[TRP_WIDTH];
+    const int64_t outputs = binding->line.outputs, dilation = width->dilation;
+    const trp_output *output = &binding->output;
+    const int64_t target_step = output->target_rows.strides[0];
+    const int64_t residual_step = output->residual_rows.strides[0];
+    place at = place_of(binding, tiles.first);
+    int64_t within = tiles.first % binding->line.line_tiles, phase = at.x % dilation, row = 0;
+    found->first = at.line * width->outputs + at.x;
+    for (int64_t tile = 0; tile < tiles.count; tile++) {
+        int64_t j = 0;
+        for (; j < outputs && at.x + j * dilation < width->outputs; j++, row++) {
+            const int64_t pixel = at.line * width->outputs + at.x + j * dilation;
+            found->target_rows[row] =
+                output->in_registers ? pixel * target_step : row * binding->packing.panel_columns;
+            found->residual_rows[row] = pixel * residual_step;
+        }
+        found->of_tile[tile] = j;
+        phase = phase + 1 < dilation ? phase + 1 : 0;
+        at.x += phase ? 1 : dilation * (outputs - 1) + 1;
+        if (++within == binding->line.line_tiles) {
+            within = 0;
+            at = (place){at.line + 1, 0};
+        }
+    }
+    found->count = row;
+}
+
+static void redo_spoilt_tiles(const trp_dense_run *run, const block *b, const float *panel,
+                              const trp_line_output *output, trp_finish finish)
+{
+    const int64_t first_row = 0;
+    const trp_strip strip = {.a_rows = &first_row,
+                             .rows = 1,
+                             .b = panel,
+                             .b_stride = trp_cpu_round_up(output->columns, run->routines->lanes),
+                             .columns = output->columns,
+                             .b_dtype = TRP_F32,
+                             .column_factors = output->factors,
+                             .sums = b->sums,
+                             .finish = &finish,
+                             .first_column = output->first_column,
+                             .upcoming = panel};
+    for (int64_t tile = 0; tile < output->tiles; tile++) {
+        for (int64_t j = 0; j < output->pixels[tile]; j++) {
+            if (output->spoilt[tile]) {
+                place at = place_of(run->binding, b->tiles.first + tile);
+                at.x += j * run->binding->geometry.axes[TRP_WIDTH].dilation;
+                convolve_directly(run, b->group, at, strip);
+            }
+            finish.target_rows++;
+            finish.residual_rows++;
+        }
+    }
+}
+
+static void run_panel(const trp_dense_run *run, const block *b, const pixels *found,
+                      trp_range columns, const trp_finish *finish)
+{
+    const trp_packing *packing = &run->binding->packing;
+    const bool in_registers = run->binding->output.in_registers;
+    const float *panel =
+        trp_offset_by(run->weights, trp_panel_offset(packing, b->group, columns.first));
+    multiply_points(run, b, panel, columns.count);
+    bool spoilt[MAX_BLOCK_TILES];
+    const trp_line_output output = {
+        .sums = b->sums,
+        .point_stride = b->tiles.count * trp_cpu_round_up(columns.count, packing->lanes),
+        .tiles = b->tiles.count,
+        .outputs = run->binding->line.outputs,
+        .pixels = found->of_tile,
+        .first_column = in_registers ? b->group * packing->columns + columns.first : 0,
+        .columns = columns.count,
+        .factors =
+            packing->paired ? trp_column_factors(packing, run->weights, columns.first) : NULL,
+        .spoilt = spoilt};
+    run->routines->line->transform_output(&output, finish);
+    if (memchr(spoilt, true, (size_t)b->tiles.count))
+        redo_spoilt_tiles(run, b, panel, &output, *finish);
+    if (in_registers)
+        trp_dense_gate(run, finish, (trp_range){0, found->count},
+                       (trp_range){output.first_column, columns.count});
+}
+
+static void run_block(const trp_dense_run *run, block b, char *scratch)
+{
+    const trp_winograd_line *plan = &run->binding->line;
+    const trp_output *output = &run->binding->output;
+    const int64_t width = run->binding->packing.panel_columns;
+    b.weights = (float *)scratch;
+    b.sums = b.weights + plan->block_depth * width;
+    b.inputs = b.sums + POINTS * plan->block_tiles * width;
+    pixels found;
+    find_pixels(run->binding, b.tiles, &found);
+    trp_finish finish = {.target = b.inputs + POINTS * plan->block_tiles * plan->row_stride,
+                         .target_rows = found.target_rows,
+                         .residual_rows = found.residual_rows};
+    if (output->in_registers)
+        finish = trp_output_finish(output, run->buffers, found.target_rows, found.residual_rows);
+    for (int64_t done = 0; done < b.columns.count; done += width) {
+        const trp_range columns = {b.columns.first + done, TRP_MIN(b.columns.count - done, width)};
+        const uint64_t flags = trp_denormals_flush();
+        if (done == 0)
+            transform_inputs(run, &b);
+        run_panel(run, &b, &found, columns, &finish);
+        trp_denormals_restore(flags);
+        const int64_t column = b.group * run->binding->packing.columns + columns.first;
+        if (!output->in_registers)
+            trp_dense_apply_epilogue(run,
+                                     &(trp_cpu_tile){finish.target, width, found.first, found.count,
+                                                     column, columns.count},
+                                     scratch);
+    }
+}
+
+static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
+{
+    const trp_winograd_line *plan = &run->binding->line;
+    const trp_packing *packing = &run->binding->packing;
+    const int64_t parts = trp_cpu_ceil_div(packing->columns, plan->block_columns);
+    const int64_t column = task % parts * plan->block_columns;
+    run_block(run,
+              (block){task / parts % packing->groups,
+                      trp_share_of(plan->tiles, plan->blocks, task / parts / packing->groups),
+                      {column, TRP_MIN(packing->columns - column, plan->block_columns)}},
+              scratch);
+}
+
+/* The range is of whole lines. */
+static void run_pixels(const trp_dense_run *run, trp_range range, char *scratch)
+{
+    const trp_winograd_line *plan = &run->binding->line;
+    const trp_packing *packing = &run->binding->packing;
+    const int64_t width = run->binding->geometry.axes[TRP_WIDTH].outputs;
+    const int64_t tiles = range.count / width * plan->line_tiles;
+    const int64_t blocks = trp_cpu_ceil_div(tiles, plan->block_tiles);
+    for (int64_t i = 0; i < blocks * packing->groups; i++) {
+        block b = {i % packing->groups,
+                   trp_share_of(tiles, blocks, i / packing->groups),
+                   {0, packing->columns}};
+        b.tiles.first += range.first / width * plan->line_tiles;
+        run_block(run, b, scratch);
+    }
+}
+
+/* ---- Planning ---- */
+
+static bool applies(const trp_dense_binding *binding)
+{
+    const trp_packing *packing = &binding->packing;
+    const trp_extent *width = &binding->geometry.axes[TRP_WIDTH], *height = width - 1;
+    const trp_output *output = &binding->output;
+    const bool has_even_rows =
+        output->target_rows.rank <= 1 &&
+        (output->residual == TRP_NO_OPERAND || output->residual_rows.rank <= 1);
+    const bool window_suits = width->taps >= 2 && width->taps <= MAX_TAPS && width->stride == 1 &&
+                              width->dilation <= width->outputs && height->taps <= height->inputs;
+    return window_suits && packing->dtype == TRP_F32 && !packing->is_for_dots &&
+           packing->channels > 0 && (output->in_registers ? has_even_rows : width->dilation == 1);
+}
+
+/* Fills in what follows from the shapes alone, and returns the cycles that the method takes. */
+static double describe(const trp_dense_binding *binding, trp_winograd_line *plan)
+{
+    const trp_packing *packing = &binding->packing;
+    const trp_extent *width = &binding->geometry.axes[TRP_WIDTH];
+    const int64_t input_vectors = trp_cpu_ceil_div(packing->channels, packing->lanes);
+    plan->outputs = POINTS + 1 - width->taps;
+    plan->lines = packing->taps / width->taps;
+    plan->depth = plan->lines * packing->channels;
+    plan->line_tiles =
+        trp_cpu_ceil_div(width->outputs, plan->outputs * width->dilation) * width->dilation;
+    plan->tiles = trp_geometry_pixels(&binding->geometry) / width->outputs * plan->line_tiles;
+    /* A transform stores whole vectors. */
+    plan->row_stride = trp_cpu_round_up(plan->depth - packing->channels, packing->lanes) +
+                       input_vectors * packing->lanes;
+    const int64_t fitting = 2 * TRP_BLOCK_BYTES / (POINTS * 4 * plan->row_stride);
+    plan->block_tiles = TRP_MIN(TRP_MAX(fitting, MIN_BLOCK_TILES), MAX_BLOCK_TILES);
+
+    const double vectors = (double)trp_cpu_ceil_div(packing->columns, packing->lanes);
+    const double sharing = (double)TRP_MIN(plan->block_tiles, trp_cpu_ceil_div(plan->tiles, 2));
+    return (double)packing->groups * (double)plan->tiles *
+           ((double)(plan->lines * input_vectors * INPUT_CYCLES) +
+            vectors *
+                ((double)plan->depth * (0.5 * POINTS + WEIGHT_CYCLES / sharing) + OUTPUT_CYCLES));
+}
+
+bool trp_winograd_line_pays(const trp_dense_binding *binding)
+{
+    const trp_packing *packing = &binding->packing;
+    const int64_t vectors = packing->groups * trp_cpu_ceil_div(packing->columns, packing->lanes);
+    const double direct = (double)trp_geometry_pixels(&binding->geometry) * (double)vectors *
+                          (double)(packing->taps * packing->channels) *
+                          (packing->paired ? 0.43 : 0.5);
+    return applies(binding) && describe(binding, &(trp_winograd_line){0}) < 0.92 * direct;
+}
+
+void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *binding)
+{
+    trp_winograd_line *plan = &binding->line;
+    const trp_packing *packing = &binding->packing;
+    const int64_t width = packing->panel_columns;
+    binding->shares = trp_task_goal(device, describe(binding, plan));
+
+    /* Even blocks for the workers, or where tiles are too few for that, parts of the columns. */
+    const int64_t workers = TRP_MIN((int64_t)device->pool.workers, binding->shares);
+    const int64_t least_blocks = trp_cpu_ceil_div(plan->tiles, plan->block_tiles);
+    plan->blocks =
+        TRP_MAX(TRP_MIN(trp_cpu_round_up(least_blocks, workers), plan->tiles / MIN_BLOCK_TILES),
+                least_blocks);
+    const int64_t whole_tasks = plan->blocks * packing->groups;
+    const int64_t parts =
+        whole_tasks % workers == 0 ? 1 : trp_cpu_ceil_div(2 * workers, whole_tasks);
+    plan->block_columns = trp_cpu_round_up(trp_cpu_ceil_div(packing->columns, parts), width);
+    plan->block_depth = trp_even_part(plan->depth, WEIGHTS_BYTES / 4 / width);
+    binding->tasks = whole_tasks * trp_cpu_ceil_div(packing->columns, plan->block_columns);
+    const int64_t results = binding->output.in_registers ? 0 : plan->outputs * width;
+    binding->task_bytes = 4 * (plan->block_depth * width +
+                               plan->block_tiles * (POINTS * (width + plan->row_stride) + results));
+    binding->run_task = run_task;
+    binding->run_pixels = run_pixels;
+}
