@@ -6,7 +6,10 @@
 
 #include <string.h>
 
-#if defined __AVX512F__
+#if defined TRP_PORTABLE_LANES /* For testing a width that the processor lacks. */
+#define TRP_LANES TRP_PORTABLE_LANES
+#define TRP_VECTOR_REGISTERS 32
+#elif defined __AVX512F__
 #include <immintrin.h>
 #define TRP_LANES 16
 #define TRP_VECTOR_REGISTERS 32
@@ -71,7 +74,7 @@ TRP_INLINE vf vf_splat(float value)
 #ifdef TRP_X86
     return TRP_X86(set1_ps)(value);
 #else
-    return (vf){value, value, value, value};
+    return value - (vf){0};
 #endif
 }
 
@@ -95,9 +98,11 @@ TRP_INLINE vf vf_load_part(const void *from, int count)
 #elif defined __AVX2__
     return _mm256_maskload_ps(from, (__m256i)(vi_iota() < count));
 #else
-    const float_unaligned *lanes = from;
-    return (vf){count > 0 ? lanes[0] : 0, count > 1 ? lanes[1] : 0, count > 2 ? lanes[2] : 0,
-                count > 3 ? lanes[3] : 0};
+    vf value = {0};
+    TRP_UNROLL
+    for (int lane = 0; lane < TRP_LANES; lane++)
+        value[lane] = lane < count ? ((const float_unaligned *)from)[lane] : 0;
+    return value;
 #endif
 }
 
@@ -225,7 +230,11 @@ TRP_INLINE bool vi_any(vi mask)
 #elif defined TRP_X86
     return TRP_X86(movemask_ps)((vf)mask) != 0;
 #else
-    return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
+    int32_t any = 0;
+    TRP_UNROLL
+    for (int lane = 0; lane < TRP_LANES; lane++)
+        any |= mask[lane];
+    return any != 0;
 #endif
 }
 
@@ -237,7 +246,11 @@ TRP_INLINE vf vf_permute(vf value, vi from)
 #elif defined __AVX2__
     return _mm256_permutevar8x32_ps(value, (__m256i)from);
 #else
-    return (vf){value[from[0] & 3], value[from[1] & 3], value[from[2] & 3], value[from[3] & 3]};
+    vf result;
+    TRP_UNROLL
+    for (int lane = 0; lane < TRP_LANES; lane++)
+        result[lane] = value[from[lane] & (TRP_LANES - 1)];
+    return result;
 #endif
 }
 
@@ -248,6 +261,8 @@ TRP_INLINE vf vf_evens(vf a, vf b)
     return _mm512_permutex2var_ps(a, (__m512i)(vi_iota() * 2), b);
 #elif defined __AVX2__
     return (vf)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8);
+#elif TRP_LANES == 16
+    return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
 #else
     return (vf){a[0], a[2], b[0], b[2]};
 #endif
@@ -259,6 +274,8 @@ TRP_INLINE vf vf_odds(vf a, vf b)
     return _mm512_permutex2var_ps(a, (__m512i)(vi_iota() * 2 + 1), b);
 #elif defined __AVX2__
     return (vf)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0xdd), 0xd8);
+#elif TRP_LANES == 16
+    return __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
 #else
     return (vf){a[1], a[3], b[1], b[3]};
 #endif

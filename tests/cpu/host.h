@@ -6,7 +6,7 @@
 #include <troupe/plugin.h>
 
 /* Matmul and conv have one level more: the paired product. */
-#if defined __x86_64__ && !defined TEST_BASELINE_ONLY
+#if defined __x86_64__ && !defined TEST_ONE_ISA
 #define TEST_ISA_COUNT 3
 #define DENSE_ISA_COUNT 4
 #else

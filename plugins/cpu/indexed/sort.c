@@ -118,7 +118,11 @@ TRP_INLINE int32_t lane_bits(vi mask)
 #elif defined TRP_X86
     return TRP_X86(movemask_ps)((vf)mask);
 #else
-    return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
+    int32_t bits = 0;
+    TRP_UNROLL
+    for (int lane = 0; lane < TRP_LANES; lane++)
+        bits |= mask[lane] & 1 << lane;
+    return bits;
 #endif
 }
 
