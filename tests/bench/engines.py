@@ -1,7 +1,7 @@
 """troupe and its peers behind one interface, each in f32 and in its cheapest calling form.
 
-All three are called from Python with inputs bound beforehand. The peers are told the input sizes
-when they load, which troupe is not.
+All three are called from Python with inputs bound beforehand, and each writes to the outputs of its
+first run. The peers are told the input sizes when they load, which troupe is not.
 """
 
 import functools
@@ -38,7 +38,11 @@ class Troupe:
 
     def load(self, model: Path, inputs: Inputs, sizes: Mapping[str, int]) -> None:
         self.call = Call(Runtime(self.threads).load(model), inputs)
-        self.run = self.call.run
+        self.run = self.first_run
+
+    def first_run(self) -> None:
+        self.call.run()
+        self.run = self.call.rerun
 
     def results(self) -> list[Array]:
         return self.call.results()

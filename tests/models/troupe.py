@@ -56,11 +56,21 @@ class ModelOptions(ctypes.Structure):
     )
 
 
+class RunOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("timeout_ns", ctypes.c_uint64),
+        ("tag", ctypes.c_uint64),
+        ("urgent", c_bool),
+        ("buffers", c_void_p),
+    )
+
+
 class Input(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("tensor", c_void_p))
 
 
-# The result type, then the arguments. Call makes its two calls with ready C values instead, since
+# The result type, then the arguments. Call makes its calls with ready C values instead, since
 # converting arguments would take longer than a small model's run.
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "trp_runtime_create": (c_int, c_void_p, c_void_p, c_void_p),
@@ -131,10 +141,15 @@ class Call(Closing):
         self.outputs = [c_void_p.from_buffer(table, n * sizeof(c_void_p)) for n in range(count)]
         self.error = Error()
         self.release = self.lib.trp_tensor_release
+        inputs_and_count = (byref(self.inputs), c_size_t(len(self.inputs)))
+        rest = (c_size_t(count), byref(self.error))
         self.start = functools.partial(
-            self.lib.trp_model_run,
-            *(model.handle, byref(self.inputs), c_size_t(len(self.inputs))),
-            *(byref(table), c_size_t(count), byref(self.error)),
+            self.lib.trp_model_run, model.handle, *inputs_and_count, byref(table), *rest
+        )
+        options = RunOptions(sizeof(RunOptions), buffers=ctypes.addressof(table))
+        self.restart = functools.partial(
+            self.lib.trp_model_run_with,
+            *(model.handle, byref(options), *inputs_and_count, byref((c_void_p * count)()), *rest),
         )
 
     def run(self) -> None:
@@ -142,6 +157,11 @@ class Call(Closing):
         for tensor in self.outputs:
             self.release(tensor)
         if self.start():
+            raise TroupeError(self.error.message.decode())
+
+    def rerun(self) -> None:
+        """Runs the model into the previous run's outputs."""
+        if self.restart():
             raise TroupeError(self.error.message.decode())
 
     def results(self) -> list[Array]:
