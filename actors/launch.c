@@ -151,9 +151,12 @@ void trp_count_work(const trp_launch *launch, trp_launch_report *report)
     report->flops += results * flops;
 
     bool is_indexed = launch->primitive == TRP_PRIM_GATHER || launch->primitive == TRP_PRIM_SCATTER;
-    for (int32_t i = 0; i < launch->operand_count; i++)
-        report->bytes += points_of(&operands[is_indexed && i == 0 ? 1 : i], true) *
-                         (double)trp_dtype_size(operands[i].dtype);
+    for (int32_t i = 0; i < launch->operand_count; i++) {
+        double bytes = points_of(&operands[is_indexed && i == 0 ? 1 : i], true) *
+                       (double)trp_dtype_size(operands[i].dtype);
+        report->bytes += bytes;
+        report->constant_bytes += operands[i].flags & TRP_OPERAND_CONSTANT ? bytes : 0;
+    }
 }
 
 static trp_status launch_profiled(trp_frame *frame, const trp_kernel *kernel, const trp_call *call)
@@ -161,7 +164,7 @@ static trp_status launch_profiled(trp_frame *frame, const trp_kernel *kernel, co
     trp_launch_report *report = &frame->run->profile[kernel->index];
     trp_sized_launches sized;
     trp_size_launches(frame, kernel, &sized);
-    report->flops = report->bytes = 0;
+    report->flops = report->bytes = report->constant_bytes = 0;
     for (int32_t i = 0; i < kernel->launch_count; i++)
         trp_count_work(&sized.launches[i], report);
     /* A queued launch is timed when its batch runs. */

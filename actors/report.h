@@ -17,7 +17,7 @@ typedef struct trp_launch_report {
     size_t actor;
     /* From trp_model_profile only. */
     uint64_t calls, nanoseconds;
-    double flops, bytes; /* For one call. */
+    double flops, bytes, constant_bytes; /* For one call. */
 } trp_launch_report;
 
 typedef struct trp_model_report {

@@ -20,7 +20,8 @@ def print_row(row: Row) -> None:
         f"{value:,.{2 * (value < 100)}f} {row.unit}" for value in (row.troupe, row.peer)
     )
     line = f"{row.name:<52} {ours:>15} {theirs:>15} {row.speedup:>7.2f}x  {row.peer_name}"
-    print(line, flush=True)
+    share = f"; {row.floor / row.troupe:.0%} of the floor's speed" if row.floor else ""
+    print(line + share, flush=True)
 
 
 def main() -> None:

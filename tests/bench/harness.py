@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -32,6 +32,8 @@ class Row:
     peer_name: str
     unit: str
     speedup: float
+    floor: float | None = None
+    """The least that the machine allows, in the same unit, where that has been worked out."""
 
 
 def cost_row(name: str, troupe: float, peers: Mapping[str, float], unit: str) -> Row:
@@ -43,7 +45,7 @@ def cost_row(name: str, troupe: float, peers: Mapping[str, float], unit: str) ->
 def named_sizes(model: Path, inputs: Inputs) -> dict[str, int]:
     return {
         dim.dim_param: size
-        for port in onnx.load(model).graph.input
+        for port in onnx.load(model, load_external_data=False).graph.input
         if port.name in inputs
         for dim, size in zip(port.type.tensor_type.shape.dim, inputs[port.name].shape, strict=False)
         if dim.dim_param
@@ -87,15 +89,22 @@ class Bench:
         """Whether the user asked for the row of this name."""
         return self.only.lower() in name.lower()
 
-    def report_medians(self, name: str, figures: Mapping[str, list[float]], unit: str) -> Row:
+    def report_medians(
+        self, name: str, figures: Mapping[str, list[float]], unit: str, floor: float | None = None
+    ) -> Row:
         """Reports costs measured over several rounds. troupe's are the first."""
         medians = [(who, statistics.median(values)) for who, values in figures.items()]
-        row = cost_row(name, medians[0][1], dict(medians[1:]), unit)
+        row = replace(cost_row(name, medians[0][1], dict(medians[1:]), unit), floor=floor)
         self.report(row)
         return row
 
     def compare(
-        self, name: str, model: Path | onnx.ModelProto, inputs: Inputs, within: float = 1e-4
+        self,
+        name: str,
+        model: Path | onnx.ModelProto,
+        inputs: Inputs,
+        within: float = 1e-4,
+        find_floor: Callable[[Task], float] | None = None,
     ) -> Row | None:
         """Reports the microseconds that one warm run takes. None if the row was not asked for."""
         if not self.wants(name):
@@ -105,7 +114,8 @@ class Bench:
             for _ in range(self.rounds):
                 for contestant in started:
                     figures[contestant.name].append(contestant.median_seconds(ROUND_SECONDS) * 1e6)
-        return self.report_medians(name, figures, "us")
+            floor = find_floor(task) if find_floor else None
+        return self.report_medians(name, figures, "us", floor)
 
     def compare_start(self, name: str, model: Path | onnx.ModelProto, inputs: Inputs) -> None:
         """Reports the time and the peak memory of a new process, from load to first result."""

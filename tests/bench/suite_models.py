@@ -1,5 +1,6 @@
 """Real models: a warm run, then the time and memory from load to first result."""
 
+from tests.bench.floors import floor_microseconds
 from tests.bench.harness import Bench
 from tests.models.inputs import decoder_cache, decoder_step, images, sentences, speech_chunks
 from tests.models.zoo import model_path
@@ -21,6 +22,8 @@ def run(bench: Bench) -> None:
     }
     for model, cases in models.items():
         for case, inputs in cases.items():
-            bench.compare(f"{model}, {case}", model_path(model), inputs)
+            bench.compare(
+                f"{model}, {case}", model_path(model), inputs, find_floor=floor_microseconds
+            )
     for model, cases in models.items():
         bench.compare_start(model, model_path(model), next(iter(cases.values())))

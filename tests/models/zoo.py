@@ -36,6 +36,28 @@ def export_with_pytorch(target: Path) -> None:
     subprocess.run([sys.executable, script, target], check=True, stdout=sys.stderr)
 
 
+# Networks with random weights, each with the shape of one input.
+ASSORTED = {
+    "efficientnet_b0": (3, 224, 224),
+    "mobilenetv3_large_100": (3, 192, 256),
+    "rexnet_100": (3, 200, 136),
+    "regnety_004": (3, 224, 224),
+    "regnetx_016": (3, 160, 160),
+    "convnext_atto": (3, 256, 256),
+    "densenet121": (3, 128, 128),
+    "inception_v3": (3, 171, 171),
+    "vit_tiny_patch16_224": (3, 224, 224),
+    "unet": (3, 144, 176),
+    "separable_speech": (80, 500),
+    "dilated_audio": (1, 8000),
+}
+
+
+def export_assorted(target: Path) -> None:
+    script, sizes = Path(__file__).with_name("assorted.py"), map(str, ASSORTED[target.stem])
+    subprocess.run([sys.executable, script, target, *sizes], check=True, stdout=sys.stderr)
+
+
 MAKERS: dict[str, Callable[[Path], None]] = {
     "minilm": fetch_minilm,
     "silero_vad": fetch_silero_vad,
@@ -43,6 +65,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "distilgpt2": export_with_pytorch,
     "resnet50": export_with_pytorch,
     "mobilenetv2": export_with_pytorch,
+    **dict.fromkeys(ASSORTED, export_assorted),
 }
 
 

@@ -122,6 +122,8 @@ void json_add_launches(trp_region *region, cJSON *object, const trp_model_report
         add_cost(&own, launch, runs);
         cJSON_AddNumberToObject(item, "calls", own.calls);
         cJSON_AddNumberToObject(item, "us", own.nanoseconds / 1e3);
+        cJSON_AddNumberToObject(item, "flops", own.flops);
+        cJSON_AddNumberToObject(item, "constant_bytes", launch->constant_bytes * own.calls);
         cJSON_AddNumberToObject(item, "gflop_per_s", ratio(own.flops, own.nanoseconds));
         cJSON_AddNumberToObject(item, "gb_per_s", ratio(own.bytes, own.nanoseconds));
     }
