@@ -165,6 +165,16 @@ Test(cpu_ops, floats_that_do_not_fit_an_integer_saturate)
     case_free(&c);
 }
 
+Test(cpu_ops, large_floats_cast_to_i64)
+{
+    area_case c = {.rank = 1, .dims = {62}};
+    int x = case_load(&c, case_operand(&c, TRP_F32, NULL, 0));
+    case_store(&c, case_operand(&c, TRP_I64, NULL, 0), case_op(&c, TRP_OP_CAST, TRP_I64, x, 0));
+    for (int i = 0; i < c.dims[0]; i++)
+        ((float *)c.data[0])[i] = ldexpf(i % 2 ? 1 : -1.7F, i);
+    expect_reference(&c, 0, true);
+}
+
 Test(cpu_ops, a_cast_to_a_half_rounds_within_a_chain)
 {
     for (int i = 0; i < 2; i++) {
@@ -268,6 +278,15 @@ Test(cpu_ops, functions_keep_their_stated_errors)
     expect_error_within(TRP_OP_ERF, erf, 8);
     expect_error_within(TRP_OP_SIN, sin, 3);
     expect_error_within(TRP_OP_COS, cos, 3);
+    expect_error_within(TRP_OP_TAN, tan, 5);
+    expect_error_within(TRP_OP_ASIN, asin, 4);
+    expect_error_within(TRP_OP_ACOS, acos, 3);
+    expect_error_within(TRP_OP_ATAN, atan, 2);
+    expect_error_within(TRP_OP_SINH, sinh, 1);
+    expect_error_within(TRP_OP_COSH, cosh, 1);
+    expect_error_within(TRP_OP_ASINH, asinh, 1);
+    expect_error_within(TRP_OP_ACOSH, acosh, 1);
+    expect_error_within(TRP_OP_ATANH, atanh, 1);
     expect_error_within(TRP_OP_ROUND, nearbyint, 0);
     expect_error_within(TRP_OP_FLOOR, floor, 0);
     expect_error_within(TRP_OP_CEIL, ceil, 0);

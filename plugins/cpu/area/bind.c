@@ -147,21 +147,27 @@ static void set_tile(binder *b, int64_t rows, int64_t columns)
 
 static void choose_tile(binder *b, bool bounded)
 {
-    int64_t rows = b->down->size, columns = b->across->size;
+    int64_t rows = b->down->size, columns = b->across->size, buffers = 0;
+    for (int i = 0; i < b->program->stream_count; i++)
+        buffers += needs_staging(b, i) && b->across->strides[i] != 0
+                       ? b->program->streams[i].width / 4
+                       : 0;
+    /* Many staging buffers would crowd each other out of the cache. */
+    const int64_t elements = TILE_ELEMENTS / (buffers > 2 && !b->program->by_rows ? 2 : 1);
     if (b->out->packed) {
-        rows = round_down(TILE_ELEMENTS / columns, b->block);
+        rows = round_down(elements / columns, b->block);
     } else if (trp_axis_transposes(&b->pool, b->across, b->down) && columns > b->block) {
         /* Whole rows are written in order, which is worth a lower tile. */
-        const bool whole = columns * (TRANSPOSED_ROWS / 2) <= TILE_ELEMENTS;
+        const bool whole = columns * (TRANSPOSED_ROWS / 2) <= elements;
         rows = TRP_MIN(rows, whole ? TRANSPOSED_ROWS / 2 : TRANSPOSED_ROWS);
-        columns = round_down(TILE_ELEMENTS / rows, b->block);
+        columns = round_down(elements / rows, b->block);
     } else if (bounded || stages_along(b, b->down)) {
-        columns = TRP_MIN(columns, TILE_ELEMENTS);
-        rows = TILE_ELEMENTS / trp_cpu_round_up(columns, b->lanes);
+        columns = TRP_MIN(columns, elements);
+        rows = elements / trp_cpu_round_up(columns, b->lanes);
         if (rows >= TRP_BLOCK_VECTORS * 3 / 4 && columns % b->block != 0)
             rows = round_down(rows, TRP_BLOCK_VECTORS);
     } else if (stages_along(b, b->across)) {
-        columns = TILE_ELEMENTS;
+        columns = elements;
     }
     set_tile(b, rows, columns);
 }

@@ -62,31 +62,31 @@ static uint64_t signed_power(int64_t base, int64_t exponent)
     X(kind, LESS_EQUAL, i32, TWO(type), a <= b)
 
 /* Whatever may overflow is done in the unsigned type. */
-#define SIGNED_OPS(X, kind, type, wrapping)                                               \
-    X(kind, NEG, wrapping, ONE(wrapping), -a)                                             \
-    X(kind, ABS, wrapping, ONE(type), a < 0 ? -(wrapping)a : (wrapping)a)                 \
-    X(kind, DIV, wrapping, TWO(type), b == -1 ? -(wrapping)a : (wrapping)(b ? a / b : 0)) \
-    X(kind, REM, type, TWO(type), b == -1 || b == 0 ? 0 : a % b)                          \
-    X(kind, POW, wrapping, TWO(type), signed_power(a, b))                                 \
-    X(kind, SHIFT_LEFT, wrapping, TWO(wrapping), b < 8 * sizeof a ? a << b : 0)           \
+#define SIGNED_OPS(X, kind, type, wrapping)                                     \
+    X(kind, NEG, wrapping, ONE(wrapping), -a)                                   \
+    X(kind, ABS, wrapping, ONE(type), a < 0 ? -(wrapping)a : (wrapping)a)       \
+    X(kind, POW, wrapping, TWO(type), signed_power(a, b))                       \
+    X(kind, SHIFT_LEFT, wrapping, TWO(wrapping), b < 8 * sizeof a ? a << b : 0) \
     X(kind, SHIFT_RIGHT, type, TWO(type), a >> TRP_MIN((wrapping)b, 8 * sizeof a - 1))
 
-#define INTEGER_OPS(X)                          \
-    SIGNED_OPS(X, I32, i32, u32)                \
-    SIGNED_OPS(X, I64, i64, u64)                \
-    ORDER_OPS(X, I64, i64)                      \
-    X(I64, ADD, u64, TWO(u64), a + b)           \
-    X(I64, SUB, u64, TWO(u64), a - b)           \
-    X(I64, AND, u64, TWO(u64), (a & b))         \
-    X(I64, OR, u64, TWO(u64), a | b)            \
-    X(I64, XOR, u64, TWO(u64), a ^ b)           \
-    X(I64, EQUAL, i32, TWO(u64), a == b)        \
-    X(I64, SELECT, u64, CHOICE(u64), a ? b : c) \
-    ORDER_OPS(X, U64, u64)                      \
-    X(U64, ABS, u64, ONE(u64), a)               \
-    X(U64, DIV, u64, TWO(u64), b ? a / b : 0)   \
-    X(U64, REM, u64, TWO(u64), b ? a % b : 0)   \
-    X(U64, POW, u64, TWO(u64), power(a, b))     \
+#define INTEGER_OPS(X)                                                   \
+    SIGNED_OPS(X, I32, i32, u32)                                         \
+    SIGNED_OPS(X, I64, i64, u64)                                         \
+    ORDER_OPS(X, I64, i64)                                               \
+    X(I64, ADD, u64, TWO(u64), a + b)                                    \
+    X(I64, SUB, u64, TWO(u64), a - b)                                    \
+    X(I64, DIV, u64, TWO(i64), b == -1 ? -(u64)a : (u64)(b ? a / b : 0)) \
+    X(I64, REM, i64, TWO(i64), b == -1 || b == 0 ? 0 : a % b)            \
+    X(I64, AND, u64, TWO(u64), (a & b))                                  \
+    X(I64, OR, u64, TWO(u64), a | b)                                     \
+    X(I64, XOR, u64, TWO(u64), a ^ b)                                    \
+    X(I64, EQUAL, i32, TWO(u64), a == b)                                 \
+    X(I64, SELECT, u64, CHOICE(u64), a ? b : c)                          \
+    ORDER_OPS(X, U64, u64)                                               \
+    X(U64, ABS, u64, ONE(u64), a)                                        \
+    X(U64, DIV, u64, TWO(u64), b ? a / b : 0)                            \
+    X(U64, REM, u64, TWO(u64), b ? a % b : 0)                            \
+    X(U64, POW, u64, TWO(u64), power(a, b))                              \
     X(U64, SHIFT_RIGHT, u64, TWO(u64), b < 64 ? a >> b : 0)
 
 INTEGER_OPS(DEFINE)
@@ -99,21 +99,18 @@ static double sigmoid(double x)
     return (x < 0 ? small : 1) / (1 + small);
 }
 
-#define FLOAT_OPS(X, kind, type, suffix)              \
-    X(kind, REM, type, TWO(type), fmod##suffix(a, b)) \
-    X(kind, TAN, type, ONE(type), tan##suffix(a))     \
-    X(kind, ASIN, type, ONE(type), asin##suffix(a))   \
-    X(kind, ACOS, type, ONE(type), acos##suffix(a))   \
-    X(kind, ATAN, type, ONE(type), atan##suffix(a))   \
-    X(kind, SINH, type, ONE(type), sinh##suffix(a))   \
-    X(kind, COSH, type, ONE(type), cosh##suffix(a))   \
-    X(kind, ASINH, type, ONE(type), asinh##suffix(a)) \
-    X(kind, ACOSH, type, ONE(type), acosh##suffix(a)) \
-    X(kind, ATANH, type, ONE(type), atanh##suffix(a))
-
 #define REAL_OPS(X)                                     \
-    FLOAT_OPS(X, F32, f32, f)                           \
-    FLOAT_OPS(X, F64, f64, )                            \
+    X(F32, REM, f32, TWO(f32), fmodf(a, b))             \
+    X(F64, REM, f64, TWO(f64), fmod(a, b))              \
+    X(F64, TAN, f64, ONE(f64), tan(a))                  \
+    X(F64, ASIN, f64, ONE(f64), asin(a))                \
+    X(F64, ACOS, f64, ONE(f64), acos(a))                \
+    X(F64, ATAN, f64, ONE(f64), atan(a))                \
+    X(F64, SINH, f64, ONE(f64), sinh(a))                \
+    X(F64, COSH, f64, ONE(f64), cosh(a))                \
+    X(F64, ASINH, f64, ONE(f64), asinh(a))              \
+    X(F64, ACOSH, f64, ONE(f64), acosh(a))              \
+    X(F64, ATANH, f64, ONE(f64), atanh(a))              \
     X(F64, POW, f64, TWO(f64), pow(a, b))               \
     X(F64, NEG, f64, ONE(f64), -a)                      \
     X(F64, ABS, f64, ONE(f64), fabs(a))                 \
@@ -137,101 +134,119 @@ static double sigmoid(double x)
 
 REAL_OPS(DEFINE)
 
-/* Functions of whole vectors. */
-#define VECTORWISE(name, expression)                                           \
-    static void name(trp_vectors to, const trp_vectors from[3], int64_t count) \
-    {                                                                          \
-        for (int64_t k = 0; k < count; k++) {                                  \
-            vf a = vf_load(from[0].first + k * from[0].step);                  \
-            vf_store(to.first + k * to.step, expression);                      \
-        }                                                                      \
+/* ---- Operations on whole vectors, where compilers would go lane by lane ---- */
+
+/* A value of 64 bits takes two `words`. */
+#define VECTORWISE(name, words, type, expression)                                     \
+    static void name(trp_vectors to, const trp_vectors from[3], int64_t count)        \
+    {                                                                                 \
+        for (int64_t k = 0; k < count; k++) {                                         \
+            for (int at = 0; at < (words)*TRP_VECTOR_BYTES; at += TRP_VECTOR_BYTES) { \
+                __attribute__((unused))                                               \
+                const type a = (type)vf_load(from[0].first + k * from[0].step + at),  \
+                           b = (type)vf_load(from[1].first + k * from[1].step + at);  \
+                vf_store(to.first + k * to.step + at, (vf)(expression));              \
+            }                                                                         \
+        }                                                                             \
     }
 
-TRP_INLINE vf sine(vf x, float phase, float (*exact)(float))
+/* The C library's `exact` takes the lanes that are not `usual`. It can use `lane`. */
+#define UNLESS_UNUSUAL(usual, fast, exact)                                         \
+    ({                                                                             \
+        const __auto_type unusual = ~(usual);                                      \
+        __auto_type result = fast;                                                 \
+        if (vi_any((vi)unusual))                                                   \
+            for (size_t lane = 0; lane < sizeof result / sizeof result[0]; lane++) \
+                if (unusual[lane])                                                 \
+                    result[lane] = exact;                                          \
+        result;                                                                    \
+    })
+
+typedef double doubles __attribute__((vector_size(2 * TRP_VECTOR_BYTES)));
+
+typedef union halves {
+    doubles all;
+    vd half[2];
+} halves;
+
+/* Computes with the floats `a` and `b` as the doubles x and y. */
+#define IN_DOUBLES(expression)                                               \
+    ({                                                                       \
+        halves as = {__builtin_convertvector(a, doubles)},                   \
+               bs = {__builtin_convertvector(b, doubles)};                   \
+        TRP_UNROLL for (int i = 0; i < 2; i++)                               \
+        {                                                                    \
+            __attribute__((unused)) const vd x = as.half[i], y = bs.half[i]; \
+            as.half[i] = expression;                                         \
+        }                                                                    \
+        __builtin_convertvector(as.all, vf);                                 \
+    })
+
+TRP_INLINE vi is_finite(vf x)
 {
-    vf result = vf_sine(x, phase);
-    if (vi_any(vf_abs(x) > VF_SINE_LIMIT))
-        for (int lane = 0; lane < TRP_LANES; lane++)
-            if (fabsf(x[lane]) > VF_SINE_LIMIT)
-                result[lane] = exact(x[lane]);
-    return result;
+    return vf_abs(x) <= FLT_MAX;
 }
 
-VECTORWISE(F32_SIN, sine(a, 0, sinf))
-VECTORWISE(F32_COS, sine(a, 0.5F, cosf))
-
-/* Operations on whole vectors of 64-bit values, where compilers would go lane by lane. */
-#define WIDE(name, type, expression)                                                 \
-    static void name(trp_vectors to, const trp_vectors from[3], int64_t count)       \
-    {                                                                                \
-        for (int64_t k = 0; k < count; k++) {                                        \
-            for (int at = 0; at < 2 * TRP_VECTOR_BYTES; at += TRP_VECTOR_BYTES) {    \
-                __attribute__((unused))                                              \
-                const type a = (type)vf_load(from[0].first + k * from[0].step + at), \
-                           b = (type)vf_load(from[1].first + k * from[1].step + at); \
-                vf_store(to.first + k * to.step + at, (vf)(expression));             \
-            }                                                                        \
-        }                                                                            \
-    }
-
-/* The C library takes the lanes that are not `usual`. */
-TRP_INLINE vd unless_unusual(vd x, vl usual, vd result, double (*exact)(double))
+TRP_INLINE vf float_power(vf a, vf b)
 {
-    if (vi_any((vi)~usual))
-        for (int lane = 0; lane < TRP_LANES / 2; lane++)
-            if (!usual[lane])
-                result[lane] = exact(x[lane]);
-    return result;
+    const vi zero = ((vi)a == 0) & (b > 0);
+    return UNLESS_UNUSUAL(zero | ((a > 0) & is_finite(a) & is_finite(b)),
+                          vf_select(zero, a, IN_DOUBLES(vd_rough_pow(x, y))),
+                          powf(a[lane], b[lane]));
 }
 
 /* Masked softmaxes are full of results that round to zero. */
 TRP_INLINE vd wide_exp(vd x)
 {
     const vl vanishes = x < -746;
-    const vd result = vd_exp((vd)((vl)x & ~vanishes), EXP_TERMS_FOR_F64);
-    return unless_unusual(x, vanishes | (vd_abs(x) <= VD_EXP_LIMIT), (vd)((vl)result & ~vanishes),
-                          exp);
+    const vd e = vd_exp((vd)((vl)x & ~vanishes), EXP_TERMS_FOR_F64);
+    return UNLESS_UNUSUAL(vanishes | (vd_abs(x) <= VD_EXP_LIMIT), (vd)((vl)e & ~vanishes),
+                          exp(x[lane]));
 }
 
-WIDE(F64_EXP, vd, wide_exp(a))
-WIDE(F64_LOG, vd,
-     unless_unusual(a, (a >= DBL_MIN) & (a <= DBL_MAX), vd_log(a, LOG_TERMS_FOR_F64), log))
-WIDE(F64_SIGMOID, vd, unless_unusual(a, vd_abs(a) <= VD_EXP_LIMIT, vd_sigmoid(a), sigmoid))
-WIDE(F64_TANH, vd, unless_unusual(a, vd_abs(a) >= 0, vd_tanh(a), tanh))
-WIDE(I64_MUL, vul, (a * b))
-WIDE(I64_MAX, vl, vd_select(a > b, (vd)a, (vd)b))
-WIDE(I64_MIN, vl, vd_select(a < b, (vd)a, (vd)b))
-WIDE(U64_MAX, vul, vd_select(a > b, (vd)a, (vd)b))
-WIDE(U64_MIN, vul, vd_select(a < b, (vd)a, (vd)b))
-
-/* e^(b log a), in doubles. */
-static void F32_POW(trp_vectors to, const trp_vectors from[3], int64_t count)
+/* A double's quotient truncates to the right one. */
+TRP_INLINE vu quotient(vi a, vi b)
 {
-    typedef double doubles __attribute__((vector_size(2 * TRP_VECTOR_BYTES)));
-    for (int64_t k = 0; k < count; k++) {
-        const vf a = vf_load(from[0].first + k * from[0].step),
-                 b = vf_load(from[1].first + k * from[1].step);
-        union {
-            doubles all;
-            vd halves[2];
-        } x = {__builtin_convertvector(a, doubles)}, y = {__builtin_convertvector(b, doubles)};
-        TRP_UNROLL
-        for (int i = 0; i < 2; i++) {
-            const vd log = y.halves[i] * vd_log(x.halves[i], LOG_TERMS_FOR_F32),
-                     most = vd_splat(VD_EXP_LIMIT);
-            x.halves[i] = vd_exp(vd_select(log > most, most, vd_select(log < -most, -most, log)),
-                                 EXP_TERMS_FOR_F32);
-        }
-        const vi zero = ((vi)a == 0) & (b > 0);
-        const vi usual = zero | ((a > 0) & (a <= FLT_MAX) & (vf_abs(b) <= FLT_MAX));
-        vf result = vf_select(zero, a, __builtin_convertvector(x.all, vf));
-        if (vi_any(~usual))
-            for (int lane = 0; lane < TRP_LANES; lane++)
-                if (!usual[lane])
-                    result[lane] = powf(a[lane], b[lane]);
-        vf_store(to.first + k * to.step, result);
-    }
+    const vi plain = (b != 0) & (b != -1), divisor = (b & plain) | (~plain & 1);
+    const vu q = (vu) __builtin_convertvector(
+        __builtin_convertvector(a, doubles) / __builtin_convertvector(divisor, doubles), vi);
+    return (q & (vu)plain) | (-q & (vu)(b == -1));
 }
+
+#define SINE(fast, exact) UNLESS_UNUSUAL(~(vf_abs(a) > VF_SINE_LIMIT), fast, exact(a[lane]))
+#define ROUGH(name, usual) UNLESS_UNUSUAL(usual, IN_DOUBLES(vd_rough_##name(x)), name##f(a[lane]))
+
+#define VECTOR_OPS(X)                                                                              \
+    X(F32, SIN, vf, SINE(vf_sine(a, 0), sinf))                                                     \
+    X(F32, COS, vf, SINE(vf_sine(a, 0.5F), cosf))                                                  \
+    X(F32, TAN, vf, SINE(vf_sine(a, 0) / vf_sine(a, 0.5F), tanf))                                  \
+    X(F32, ASIN, vf, vf_asin(a))                                                                   \
+    X(F32, ACOS, vf, vf_acos(a))                                                                   \
+    X(F32, ATAN, vf, vf_atan(a))                                                                   \
+    X(F32, SINH, vf, IN_DOUBLES(vd_rough_sinh(x)))                                                 \
+    X(F32, COSH, vf, IN_DOUBLES(vd_rough_cosh(x)))                                                 \
+    X(F32, ASINH, vf, ROUGH(asinh, is_finite(a)))                                                  \
+    X(F32, ACOSH, vf, ROUGH(acosh, (a >= 1) & is_finite(a)))                                       \
+    X(F32, ATANH, vf, ROUGH(atanh, vf_abs(a) < 1))                                                 \
+    X(F32, POW, vf, float_power(a, b))                                                             \
+    X(F64, EXP, vd, wide_exp(a))                                                                   \
+    X(F64, LOG, vd,                                                                                \
+      UNLESS_UNUSUAL((a >= DBL_MIN) & (a <= DBL_MAX), vd_log(a, LOG_TERMS_FOR_F64), log(a[lane]))) \
+    X(F64, SIGMOID, vd,                                                                            \
+      UNLESS_UNUSUAL(vd_abs(a) <= VD_EXP_LIMIT, vd_sigmoid(a), sigmoid(a[lane])))                  \
+    X(F64, TANH, vd, vd_tanh(a))                                                                   \
+    X(I32, DIV, vi, quotient(a, b))                                                                \
+    X(I32, REM, vi, ((vu)a - quotient(a, b) * (vu)b) & (vu)(b != 0))                               \
+    X(I64, MUL, vul, (a * b))                                                                      \
+    X(I64, MAX, vl, vd_select(a > b, (vd)a, (vd)b))                                                \
+    X(I64, MIN, vl, vd_select(a < b, (vd)a, (vd)b))                                                \
+    X(U64, MAX, vul, vd_select(a > b, (vd)a, (vd)b))                                               \
+    X(U64, MIN, vul, vd_select(a < b, (vd)a, (vd)b))
+
+#define DEFINE_VECTORWISE(kind, op, type, expression) \
+    VECTORWISE(kind##_##op, trp_kind_width(TRP_KIND_##kind) / 4, type, expression)
+
+VECTOR_OPS(DEFINE_VECTORWISE)
 
 /* ---- Casts ---- */
 
@@ -243,7 +258,6 @@ static void F32_POW(trp_vectors to, const trp_vectors from[3], int64_t count)
 #define TO_U64 (a >= 0x1p64F ? UINT64_MAX : a > 0 ? (uint64_t)a : (uint64_t)TO_I64)
 
 #define CASTS(X)                  \
-    X(F32, I64, f32, i64, TO_I64) \
     X(F32, U64, f32, u64, TO_U64) \
     X(F32, F64, f32, f64, a)      \
     X(F64, I32, f64, i32, TO_I32) \
@@ -265,9 +279,25 @@ static void F32_POW(trp_vectors to, const trp_vectors from[3], int64_t count)
 #define CAST_ENTRY(from, to, ...) [TRP_KIND_##from][TRP_KIND_##to] = from##_to_##to,
 
 CASTS(DEFINE_CAST)
+LANEWISE(any_F32_to_I64, i64, ONE(f32), TO_I64)
+
+/* Most such casts are of indices, which fit 32 bits. */
+static void F32_to_I64(trp_vectors to, const trp_vectors from[3], int64_t count)
+{
+    typedef int64_t longs __attribute__((vector_size(2 * TRP_VECTOR_BYTES), aligned(1), may_alias));
+    for (int64_t k = 0; k < count; k++, to.first += to.step) {
+        const trp_vectors one[3] = {{from[0].first + k * from[0].step}};
+        const vf a = vf_load(one[0].first);
+        if (vi_any(vf_abs(a) >= 0x1p31F))
+            any_F32_to_I64(to, one, 1);
+        else
+            *(longs *)to.first = __builtin_convertvector(vf_to_i32(a), longs);
+    }
+}
+
 LANEWISE(round_to_bf16, f32, ONE(f32), trp_bf16_to_float(trp_bf16_from_float(a)))
 #ifdef TRP_F16_VECTORS
-VECTORWISE(round_to_f16, vf_from_f16(vf_to_f16(a)))
+VECTORWISE(round_to_f16, 1, vf, vf_from_f16(vf_to_f16(a)))
 #else
 LANEWISE(round_to_f16, f32, ONE(f32), trp_f16_to_float(trp_f16_from_float(a)))
 #endif
@@ -277,20 +307,9 @@ const trp_lanewise_table TRP_ISA(lanewise) = {
     .ops = {
         INTEGER_OPS(ENTRY)
         REAL_OPS(ENTRY)
-        ENTRY(F32, SIN)
-        ENTRY(F32, COS)
-        ENTRY(F32, POW)
-        ENTRY(F64, EXP)
-        ENTRY(F64, LOG)
-        ENTRY(F64, SIGMOID)
-        ENTRY(F64, TANH)
-        ENTRY(I64, MUL)
-        ENTRY(I64, MAX)
-        ENTRY(I64, MIN)
-        ENTRY(U64, MAX)
-        ENTRY(U64, MIN)
+        VECTOR_OPS(ENTRY)
     },
-    .casts = {CASTS(CAST_ENTRY)},
+    .casts = {CASTS(CAST_ENTRY) CAST_ENTRY(F32, I64)},
     .copy_wide = U64_ABS,
     .round_to_f16 = round_to_f16,
     .round_to_bf16 = round_to_bf16,

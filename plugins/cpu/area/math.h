@@ -176,6 +176,37 @@ TRP_INLINE vf vf_log1p(vf x)
     return vf_select(sum == 1, x, vf_log(sum) + vf_select(vf_is_nan(lost), vf_splat(0), lost));
 }
 
+#define HALF_PI_HIGH 0x1.921fb6p0F
+#define HALF_PI_LOW (-0x1.777a5cp-25F)
+
+/* The angle of a point whose coordinates are not negative. */
+TRP_INLINE vf vf_angle(vf y, vf x)
+{
+    const vi steep = y > x;
+    const vf t = vf_select(steep, x, y) / vf_select(steep, y, x), square = t * t;
+    const vf curve =
+        VF_POLYNOMIAL(square, 0.00292068464F, -0.0163678993F, 0.043211814F, -0.0755221024F,
+                      0.106660031F, -0.142110556F, 0.199937731F, -0.333331525F);
+    const vf angle = vf_fma(t * square, curve, t);
+    return vf_select(steep, HALF_PI_HIGH - (angle - HALF_PI_LOW), angle);
+}
+
+TRP_INLINE vf vf_atan(vf x)
+{
+    return vf_with_sign(vf_angle(vf_abs(x), vf_splat(1)), x);
+}
+
+TRP_INLINE vf vf_asin(vf x)
+{
+    return vf_with_sign(vf_angle(vf_abs(x), vf_sqrt((1 - x) * (1 + x))), x);
+}
+
+TRP_INLINE vf vf_acos(vf x)
+{
+    const vf angle = vf_angle(vf_sqrt((1 - x) * (1 + x)), vf_abs(x));
+    return vf_select(x < 0, 2 * HALF_PI_HIGH - (angle - 2 * HALF_PI_LOW), angle);
+}
+
 /* The largest size of x for vf_sine. */
 #define VF_SINE_LIMIT 1e6F
 

@@ -168,7 +168,7 @@ static void run_streaming(trp_frame *frame, const trp_pass *pass, const bypass *
 
 /* ---- Panels ---- */
 
-/* Runs whole blocks on the current row, which is row y, from column x up to `end`. */
+/* Runs whole blocks on the current row, from column x up to `end`. */
 TRP_INLINE void run_whole(trp_frame *frame, const trp_pass *pass, const bypass *active, ptrdiff_t x,
                           ptrdiff_t end, int width, trp_way way)
 {

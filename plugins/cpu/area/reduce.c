@@ -89,8 +89,9 @@ TRP_INLINE vf fold(rule r, const vf *vectors, int count)
     /* Each round halves the lanes of every vector, and packs two into one. */
     TRP_UNROLL
     for (int round = 1; round <= __builtin_ctz(TRP_LANES); round++) {
+        const int left = TRP_LANES >> round;
         TRP_UNROLL
-        for (int k = 0; k < TRP_LANES >> round; k++)
+        for (int k = 0; k < left; k++)
             v[k] = r.combine(vf_evens(v[2 * k], v[2 * k + 1]), vf_odds(v[2 * k], v[2 * k + 1]));
     }
     return v[0];

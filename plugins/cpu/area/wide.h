@@ -37,6 +37,29 @@ TRP_INLINE vd vd_abs(vd x)
     return (vd)((vl)x & INT64_MAX);
 }
 
+/* Keeps NaN. */
+TRP_INLINE vd vd_at_most(vd x, double limit)
+{
+    return vd_select(x > limit, vd_splat(limit), x);
+}
+
+/* `magnitude` has a clear sign bit. */
+TRP_INLINE vd vd_with_sign(vd magnitude, vd sign)
+{
+    return (vd)((vl)magnitude | ((vl)sign & INT64_MIN));
+}
+
+TRP_INLINE vd vd_sqrt(vd x)
+{
+#ifdef TRP_X86
+    return TRP_X86(sqrt_pd)(x);
+#else
+    for (int lane = 0; lane < TRP_LANES / 2; lane++)
+        x[lane] = __builtin_sqrt(x[lane]);
+    return x;
+#endif
+}
+
 TRP_INLINE vd vd_fma(vd a, vd b, vd c)
 {
 #if defined __FMA__ && defined TRP_X86
@@ -90,13 +113,17 @@ TRP_INLINE vd vd_sigmoid(vd x)
     return vd_select(x < 0, small, vd_splat(1)) / (small + 1);
 }
 
-/* t / (t + 2) for t = e^2x - 1, where x is not NaN. */
+/* e^x - 1, formed without cancellation, for x from 0 up to VD_EXP_LIMIT. */
+TRP_INLINE vd vd_expm1(vd x, int terms)
+{
+    const vd_exp_parts e = vd_split_exp(x, terms);
+    return e.excess * e.scale + (e.scale - 1);
+}
+
 TRP_INLINE vd vd_tanh(vd x)
 {
-    const vd size = vd_select(vd_abs(x) < 20, vd_abs(x), vd_splat(20));
-    const vd_exp_parts e = vd_split_exp(size + size, EXP_TERMS_FOR_F64);
-    const vd t = e.excess * e.scale + (e.scale - 1);
-    return (vd)((vl)(t / (t + 2)) | ((vl)x & INT64_MIN));
+    const vd t = vd_expm1(2 * vd_at_most(vd_abs(x), 20), EXP_TERMS_FOR_F64);
+    return vd_with_sign(t / (t + 2), x);
 }
 
 /* For normal x above 0. */
@@ -112,4 +139,48 @@ TRP_INLINE vd vd_log(vd x, int terms)
     const vd r = (vd)((bits & 0xfffffffffffff) + root_half) - 1, s = r / (r + 2);
     const vd rest = s * s * vd_polynomial(s * s, series, terms);
     return n * WIDE_LN2_HIGH + (r - (s * (r - rest) - n * WIDE_LN2_LOW));
+}
+
+/* ---- Functions that are as precise as a float needs, for the values that a float can have ---- */
+
+/* Beyond this size, e^x is 0 or infinite as a float. */
+#define FLOAT_EXP_LIMIT 110
+/* Below this size, a float is its own inverse hyperbolic sine and tangent. */
+#define FLOAT_LINEAR_LIMIT 1e-4
+
+/* For finite x above 0, and finite y. */
+TRP_INLINE vd vd_rough_pow(vd x, vd y)
+{
+    const vd log = y * vd_log(x, LOG_TERMS_FOR_F32);
+    return vd_exp(vd_with_sign(vd_at_most(vd_abs(log), FLOAT_EXP_LIMIT), log), EXP_TERMS_FOR_F32);
+}
+
+TRP_INLINE vd vd_rough_sinh(vd x)
+{
+    const vd t = vd_expm1(vd_at_most(vd_abs(x), FLOAT_EXP_LIMIT), EXP_TERMS_FOR_F32);
+    return vd_with_sign((t + t / (t + 1)) / 2, x);
+}
+
+TRP_INLINE vd vd_rough_cosh(vd x)
+{
+    const vd e = vd_exp(vd_at_most(vd_abs(x), FLOAT_EXP_LIMIT), EXP_TERMS_FOR_F32);
+    return (e + 1 / e) / 2;
+}
+
+/* These three are for finite results. */
+TRP_INLINE vd vd_rough_asinh(vd x)
+{
+    const vd log = vd_log(vd_abs(x) + vd_sqrt(x * x + 1), LOG_TERMS_FOR_F32);
+    return vd_select(vd_abs(x) < FLOAT_LINEAR_LIMIT, x, vd_with_sign(log, x));
+}
+
+TRP_INLINE vd vd_rough_acosh(vd x)
+{
+    return vd_log(x + vd_sqrt(x * x - 1), LOG_TERMS_FOR_F32);
+}
+
+TRP_INLINE vd vd_rough_atanh(vd x)
+{
+    const vd log = vd_log((1 + x) / (1 - x), LOG_TERMS_FOR_F32);
+    return vd_select(vd_abs(x) < FLOAT_LINEAR_LIMIT, x, log / 2);
 }
