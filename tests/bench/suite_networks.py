@@ -14,8 +14,8 @@ from tests.models.zoo import ASSORTED, model_path
 from tests.ops.networks import NETWORKS, network_path
 from tests.ops.nodes import Dice
 
-# The first is in the `ops` suite. The second magnifies rounding beyond what a row may differ by.
-LEFT_OUT = {"minilm_int8", "piper_voice"}
+# The quantised networks are in the `ops` suite. Piper magnifies rounding beyond a row's tolerance.
+LEFT_OUT = {"piper_voice", *(name for name in NETWORKS if name.endswith("_int8"))}
 
 
 def run(bench: Bench) -> None:

@@ -17,29 +17,30 @@ readonly FLAGS=(-std=gnu11 -O1 -ffp-contract=off -fno-math-errno -Wno-psabi -D_G
     -DTEST_ONE_ISA -DTRP_ISA_NAME=baseline -I. -Icore -Icore/include -Iplugins/cpu
     -Itests/cpu/foreign)
 
-neon() {
-    clang --target=aarch64-linux-gnu "${FLAGS[@]}" -DCPU_PLUGIN=NULL "${TESTS[@]}" "${PLUGIN[@]}" \
-        -rdynamic -lm -o "$1"
-    qemu-aarch64 -L /usr/aarch64-linux-gnu "$1"
-}
-
-baseline() {
-    clang "${FLAGS[@]}" -DCPU_PLUGIN="\"$BUILD/plugins/cpu/.libs/troupe-cpu.so\"" "${TESTS[@]}" \
-        -lm -o "$1"
-    qemu-x86_64 -cpu Nehalem "$1"
-}
-
-wide() {
-    clang "${FLAGS[@]}" -DTRP_PORTABLE_LANES=16 -DCPU_PLUGIN=NULL "${TESTS[@]}" "${PLUGIN[@]}" \
-        -rdynamic -lm -o "$1"
-    "$1"
+# build_and_run TARGET PROGRAM
+build_and_run() {
+    local with_plugin=(-DCPU_PLUGIN=NULL "${PLUGIN[@]}" -rdynamic) options emulator=()
+    case $1 in
+    neon)
+        options=(--target=aarch64-linux-gnu "${with_plugin[@]}")
+        emulator=(qemu-aarch64 -L /usr/aarch64-linux-gnu)
+        ;;
+    baseline)
+        options=(-DCPU_PLUGIN="\"$BUILD/plugins/cpu/.libs/troupe-cpu.so\"")
+        emulator=(qemu-x86_64 -cpu Nehalem)
+        ;;
+    wide) options=(-DTRP_PORTABLE_LANES=16 "${with_plugin[@]}") ;;
+    *) echo "no such target" && return 2 ;;
+    esac
+    clang "${FLAGS[@]}" "${TESTS[@]}" "${options[@]}" -lm -o "$2"
+    "${emulator[@]}" "$2"
 }
 
 (($#)) || set -- neon baseline wide
 mkdir -p "$BUILD/foreign"
 declare -A started
 for target; do
-    "$target" "$BUILD/foreign/$target" &>"$BUILD/foreign/$target.log" &
+    build_and_run "$target" "$BUILD/foreign/$target" &>"$BUILD/foreign/$target.log" &
     started[$target]=$!
 done
 status=0
