@@ -171,7 +171,10 @@ static bool afford_fold(trp_node *const *nodes, size_t count, const trp_value *r
         TRP_EACH (use, node->uses) {
             if ((!writes(use) && use->storage->kind != TRP_STORAGE_CONSTANT) || span(use) < 0)
                 return false;
-            points = TRP_MAX(points, span(use));
+            /* Only the places that the indices name are visited in a table. */
+            if (use != node->uses.items ||
+                (node->primitive != TRP_PRIM_GATHER && node->primitive != TRP_PRIM_SCATTER))
+                points = TRP_MAX(points, span(use));
             read += writes(use) ? 0 : (double)use->storage->count.value;
         }
         if (node->primitive == TRP_PRIM_MATMUL)

@@ -23,6 +23,7 @@ const trp_op_family *const trp_op_families[] = {
     &trp_control_ops,
     &trp_recurrent_ops,
     &trp_sequence_ops,
+    &trp_classical_ops,
     &trp_microsoft_ops,
     &trp_microsoft_attention_ops,
     NULL,

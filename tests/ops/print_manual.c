@@ -56,6 +56,13 @@ int main(void)
         "%d\n"
         "axes. Sequences and optionals work inside a model, but not as its inputs or outputs.\n",
         count, TRP_NEWEST_OPSET, TRP_MAX_RANK);
+    printf("\nA random operator draws anew in each run and loop trip. With a `seed`, each load of "
+           "the\n"
+           "model gives the same sequence of draws.\n\n"
+           "On the CPU, a Conv, Gemm or MatMul multiplies bytes if both operands come from\n"
+           "DequantizeLinear, the first with one scale and the second constant, with one scale or "
+           "one\n"
+           "for each output channel. Sums are exact: nothing saturates on any processor.\n");
     for (const trp_op_family *const *family = trp_op_families; *family; family++)
         print_family(*family);
     return 0;
