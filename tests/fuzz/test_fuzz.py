@@ -8,11 +8,22 @@ import pytest
 
 from tests.fuzz.seeds import json_seeds, npy_seeds, onnx_seeds, runnable_seeds, trace_seeds
 from tests.models.troupe import BUILD, ROOT
+from tests.ops import test_classical, test_microsoft, test_quantized
+from tests.ops.nodes import Dice
 
 CLANG = ["clang", "-O1", "-g1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
 CLANG += [f"-I{ROOT / folder}" for folder in (".", "core", "core/include")]
 CLANG += ["-D_GNU_SOURCE", '-DPACKAGE_VERSION=""', f'-DVIEWER_DIR="{ROOT}/tools/viewer"']
 CLANG += ['-DPLUGINS_FROM_LIBDIR="."', '-DPLUGINS_FROM_BINDIR="."']
+
+
+def models_to_run():
+    _, microsoft_nodes = test_microsoft.each_family.args
+    makers = [*microsoft_nodes, test_classical.forest, test_quantized.microsoft_node]
+    nodes = [make(Dice(seed)) for make in makers for seed in range(4)]
+    quantized = [test_quantized.residual_block(Dice(seed))[0] for seed in range(4)]
+    models = [node.model(1).SerializeToString() for node in nodes] + quantized
+    return runnable_seeds() + [model for model in models if len(model) < 8000]
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +47,7 @@ def objects(tmp_path_factory):
         ("model", onnx_seeds, 100_000),
         ("model", json_seeds, 100_000),
         ("npy", npy_seeds, 100_000),
-        ("run", runnable_seeds, 10_000),
+        ("run", models_to_run, 10_000),
         ("trace", trace_seeds, 20_000),
     ],
 )
