@@ -84,17 +84,16 @@ static void tf_idf_vectorizer(const trp_site *site)
                 "there are {} indexes for {} n-grams", TRP_NUMBER(places->dims[0]),
                 TRP_NUMBER(counts->dims[1]));
     trp_sym width = sym_plus(trp_only_sym(trp_reduce(TRP_OP_REDUCE_MAX, places, axis_bit(0))), 1);
-    trp_value y = trp_filled_like(rows, 1, width, number(counts, 0));
-    y = trp_put_along(TRP_OP_ADD, y, 1, expand_like(places, counts), counts);
     trp_reals weights = trp_attr_reals(site, "weights");
     if (mode == IDF)
-        y = minimum(y, number(y, 1));
-    if (mode != TF && weights.count)
-        y = multiply(
-            y, expand_like(trp_cast(trp_constant(site->graph, TRP_F64, 1,
-                                                 &(int64_t){(int64_t)weights.count}, weights.items),
-                                    TRP_F32),
-                           y));
+        counts = minimum(counts, number(counts, 1));
+    if (mode != TF && weights.count) {
+        trp_value each = trp_constant(site->graph, TRP_F64, 1, &(int64_t){(int64_t)weights.count},
+                                      weights.items);
+        counts = multiply(counts, expand_like(trp_cast(each, TRP_F32), counts));
+    }
+    trp_value y = trp_filled_like(rows, 1, width, number(counts, 0));
+    y = trp_put_along(TRP_OP_ADD, y, 1, expand_like(places, counts), counts);
     site->out[0] = x->rank == 1 ? trp_remove_axis(y, 0) : y;
 }
 
