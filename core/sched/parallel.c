@@ -279,7 +279,8 @@ static void await_range(trp_fork *fork, trp_tile_range *range)
 }
 
 /* Numbers come round again, so each round begins by clearing the ranges: to a state that no late
- * helper can have seen, and that has no open bite. */
+ * helper can have seen, and that has no open bite. No helper is taken to stall for a whole round
+ * of 2^32 loops. */
 static uint64_t next_number(trp_fork *fork, uint32_t range_count)
 {
     if ((uint32_t)fork->loops == 0) {

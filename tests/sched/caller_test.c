@@ -4,6 +4,7 @@
 #include "tests/support/counting_heap.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 TestSuite(caller, .timeout = TEST_TIMEOUT);
 
@@ -64,23 +65,30 @@ static void tally(void *context, size_t tile, size_t worker)
     ((uint8_t *)context)[tile]++;
 }
 
-/* Loops of all widths follow each other closely, while their numbers come round. */
-Test(caller, late_helpers_take_no_tile_of_a_later_loop)
+static void run_loops_across_a_wrap(unsigned seed)
 {
     static uint8_t runs[20000];
     trp_runtime *runtime = make_runtime(4);
-    unsigned seed = 1;
-    for (int loop = 0; loop < 20000; loop++) {
+    for (size_t i = 0; i < runtime->worker_count; i++) {
+        trp_fork *fork = runtime->workers[i].forks;
+        memset(fork->ranges, 0, runtime->worker_count * sizeof *fork->ranges);
+        fork->loops = UINT32_MAX - 1000;
+    }
+    for (int loop = 0; loop < 2000; loop++) {
         size_t tiles = (size_t)rand_r(&seed) % (loop % 500 ? 12 : sizeof runs);
-        for (size_t i = 0; loop % 100 == 1 && i < runtime->worker_count; i++)
-            if (runtime->workers[i].forks->loops)
-                runtime->workers[i].forks->loops |= UINT32_MAX - 1;
         trp_parallel_for(runtime, tiles, tally, runs);
         for (size_t tile = 0; tile < TRP_MAX(tiles, 12); runs[tile++] = 0)
             if (runs[tile] != (tile < tiles))
                 cr_assert_fail("tile %zu of %zu ran %d times", tile, tiles, runs[tile]);
     }
     finish(runtime);
+}
+
+/* Loops of all widths follow each other closely, while their numbers come round. */
+Test(caller, late_helpers_take_no_tile_of_a_later_loop)
+{
+    for (unsigned seed = 0; seed < 10; seed++)
+        run_loops_across_a_wrap(seed);
 }
 
 typedef struct meeting {
