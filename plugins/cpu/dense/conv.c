@@ -8,21 +8,26 @@ static bool supports(const trp_launch *launch)
                trp_accumulator_of(launch->operands[1].dtype);
 }
 
+/* The sliding loops need the inputs of one vector of outputs to fit a vector. */
+static trp_conv_method method_in_groups(int64_t channels, int64_t filters, int64_t lanes)
+{
+    if (channels == 0 || filters < channels)
+        return TRP_CONV_DIRECT;
+    if (filters == channels && lanes % channels == 0)
+        return channels == 1 ? TRP_CONV_DEPTHWISE : TRP_CONV_GROUPED;
+    const int64_t groups_met =
+        lanes % filters == 0 ? lanes / filters : trp_cpu_ceil_div(lanes - 1, filters) + 1;
+    return filters < lanes && groups_met * channels <= lanes ? TRP_CONV_FANNED : TRP_CONV_DIRECT;
+}
+
 trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launch *launch)
 {
     const trp_operand *w = &launch->operands[1];
+    const int64_t groups = launch->window.groups;
     if (trp_accumulator_of(w->dtype) != TRP_F32)
         return TRP_CONV_DIRECT;
-    if (launch->window.groups > 1 || w->dims[0] * w->dims[1] == 1) {
-        const int64_t group = w->dims[1];
-        if (group == 1 && w->dims[0] > launch->window.groups)
-            return w->dims[0] / launch->window.groups < device->isa->dense->lanes ? TRP_CONV_FANNED
-                                                                                  : TRP_CONV_DIRECT;
-        if (group == 0 || w->dims[0] != launch->window.groups * group ||
-            device->isa->dense->lanes % group != 0)
-            return TRP_CONV_DIRECT;
-        return group == 1 ? TRP_CONV_DEPTHWISE : TRP_CONV_GROUPED;
-    }
+    if (groups > 1 || w->dims[0] * w->dims[1] == 1)
+        return method_in_groups(w->dims[1], w->dims[0] / groups, device->isa->dense->lanes);
     return trp_winograd_pays(device, &launch->window, w->dims[1], w->dims[0]) ? TRP_CONV_WINOGRAD
                                                                               : TRP_CONV_DIRECT;
 }

@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-#define PLANES_AT_ONCE 4
-
 static bool supports(const trp_launch *launch)
 {
     if (launch->primitive != TRP_PRIM_POOL)
@@ -133,11 +131,11 @@ static void pool_planes(const trp_dense_run *run, int64_t task, char *scratch)
     const trp_dense_binding *binding = run->binding;
     const trp_geometry *geometry = &binding->geometry;
     const trp_sliding *plan = &binding->sliding;
-    const int64_t blocks = trp_cpu_ceil_div(geometry->channels, PLANES_AT_ONCE);
-    const int64_t channel = task % blocks * PLANES_AT_ONCE;
-    trp_planar planar = {TRP_MIN(geometry->channels - channel, PLANES_AT_ONCE), (float *)scratch,
-                         NULL, plan->line_step, plan->target_channel_step};
-    for (int64_t i = 0; i < planar.channels * plan->line_step; i++)
+    const int64_t blocks = trp_cpu_ceil_div(geometry->channels, TRP_PLANES_AT_ONCE);
+    const int64_t channel = task % blocks * TRP_PLANES_AT_ONCE;
+    trp_planar planar = {TRP_MIN(geometry->channels - channel, TRP_PLANES_AT_ONCE),
+                         (float *)scratch, NULL, plan->line_step, plan->target_channel_step};
+    for (int64_t i = 0; i < TRP_PLANES_AT_ONCE * plan->line_step; i++)
         planar.lines[i] = plan->op == TRP_WINDOW_ADD ? 0 : -INFINITY;
     float *results = (float *)trp_cpu_address(run->buffers[1]) + channel * planar.target_step;
     const int64_t first = task / blocks * plan->task_pixels;
@@ -169,8 +167,8 @@ static void plan_planes(trp_dense_binding *binding, int64_t lanes)
     /* The last outputs' vectors are read whole. */
     binding->sliding.line_step =
         trp_cpu_round_up(trp_extent_span(&geometry->axes[TRP_WIDTH]), lanes) + 2 * lanes;
-    binding->task_bytes = PLANES_AT_ONCE * binding->sliding.line_step * 4;
-    binding->tasks = images * trp_cpu_ceil_div(geometry->channels, PLANES_AT_ONCE);
+    binding->task_bytes = TRP_PLANES_AT_ONCE * binding->sliding.line_step * 4;
+    binding->tasks = images * trp_cpu_ceil_div(geometry->channels, TRP_PLANES_AT_ONCE);
     binding->run_task = pool_planes;
 }
 

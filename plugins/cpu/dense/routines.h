@@ -105,7 +105,7 @@ typedef struct trp_block {
 typedef enum trp_window_op {
     TRP_WINDOW_WEIGH,
     TRP_WINDOW_WEIGH_GROUPS, /* An output mixes the channels of a group, which divides a vector. */
-    TRP_WINDOW_WEIGH_FANNED, /* Each input channel has several filters. */
+    TRP_WINDOW_WEIGH_FANNED, /* Likewise, but a group has more filters than channels. */
     TRP_WINDOW_MAX,
     TRP_WINDOW_ADD
 } trp_window_op;
@@ -124,10 +124,12 @@ typedef struct trp_slide {
     const trp_finish *finish;
 } trp_slide;
 
+#define TRP_PLANES_AT_ONCE 4
+
 /* A whole line of a pool's output, in a few channels that are planes of their own. */
 typedef struct trp_planar {
     int64_t channels;
-    float *lines; /* One for each channel, whose padding already holds the pool's identity. */
+    float *lines; /* TRP_PLANES_AT_ONCE, whose padding already holds the pool's identity. */
     float *target;
     int64_t line_step, target_step;
 } trp_planar;

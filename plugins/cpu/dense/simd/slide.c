@@ -34,6 +34,11 @@ TRP_INLINE bool has_weights(form f)
     return f.op != TRP_WINDOW_MAX && f.op != TRP_WINDOW_ADD;
 }
 
+TRP_INLINE bool permutes(form f)
+{
+    return has_weights(f) && f.op != TRP_WINDOW_WEIGH;
+}
+
 TRP_INLINE bool takes_only_whole_vectors(form f)
 {
     return f.vectors > 1 || (f.stride && TRP_LANES < 16 && f.op != TRP_WINDOW_WEIGH_FANNED);
@@ -42,7 +47,7 @@ TRP_INLINE bool takes_only_whole_vectors(form f)
 TRP_INLINE vf load_input(form f, const line *l, const float *from)
 {
     vf value = load_lanes(from, l->lanes);
-    if (has_weights(f) && f.op != TRP_WINDOW_WEIGH)
+    if (permutes(f))
         value = vf_permute(value, l->sources);
     LOAD_ONCE(value);
     return value;
@@ -152,17 +157,19 @@ TRP_INLINE void combine_lines(form f, vf *sums, const trp_slide *slide, line fir
 /* Aims a line at the few input channels that the outputs from `column` on read. */
 TRP_INLINE void fan_out(line *l, const trp_slide *slide, int64_t column)
 {
-    const int64_t fan = slide->columns / slide->geometry->channels, first = column / fan;
+    const int32_t group = slide->group_channels;
+    const int64_t fan = slide->columns / (slide->geometry->channels / group);
+    const int64_t first = column / fan * group;
     const vf positions = __builtin_convertvector(vi_iota(), vf) + (float)(column % fan) + 0.5F;
-    l->sources = __builtin_convertvector(positions / (float)fan, vi);
-    l->lanes = l->sources[l->lanes - 1] + 1;
+    l->sources = __builtin_convertvector(positions / (float)fan, vi) * group;
+    l->lanes = l->sources[l->lanes - 1] + group;
     l->input = trp_offset_by(slide->input, first * 4);
 }
 
 TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_range channels)
 {
     const trp_extent *width = &slide->geometry->axes[TRP_WIDTH];
-    const int32_t group = f.op == TRP_WINDOW_WEIGH_GROUPS ? slide->group_channels : 1;
+    const int32_t group = permutes(f) ? slide->group_channels : 1;
     const int64_t taps = trp_geometry_taps(slide->geometry), end = channels.first + channels.count;
     const int64_t pixels = TRP_MIN(slide->outputs.count - pixel, PIXELS);
     line l = {.start = (slide->outputs.first + pixel) * width->stride - width->pad,
