@@ -19,6 +19,7 @@
 #define CHUNK TRP_PAIRED_CHUNK
 #define THIRD (CHUNK / 3)
 #define MAX_ROWS 10
+#define ROWS_AHEAD 2
 _Static_assert(THIRD == TRP_LANES, "a chunk is three vectors");
 
 TRP_INLINE vi exponent_of(vf positive)
@@ -144,6 +145,11 @@ static void pair_rows(const trp_strip *strip, const trp_paired *paired)
 {
     for (int64_t row = 0; row < paired->rows; row++) {
         const float *a = (const float *)strip->a + strip->a_rows[TRP_MIN(row, strip->rows - 1)];
+        /* Rows often come from another core's cache, and one alone has too few misses under way. */
+        for (int64_t k = 0;
+             strip->stretch_count == 1 && row + ROWS_AHEAD < strip->rows && k < paired->depth;
+             k += TRP_LANES)
+            prefetch((const float *)strip->a + strip->a_rows[row + ROWS_AHEAD] + k);
         for (int64_t i = 0; strip->stretch_count > 1 && i < strip->stretch_count; i++) {
             const trp_stretch *stretch = &strip->stretches[i];
             memcpy(paired->line + stretch->b_row, a + stretch->a_offset,
@@ -199,8 +205,9 @@ TRP_INLINE void multiply_part(int rows, int vectors, part *p)
             UNROLLED(line, (rows * 3 + THIRD - 1) / THIRD)
                 __builtin_prefetch(trp_offset_by(next, (k + line * THIRD) * TRP_CACHE_LINE));
             add_triple(rows, vectors, sums, a + k, b + k * b_stride, b_stride);
-            UNROLLED(line, 2)
-                prefetch(trp_offset_by(upcoming, line * TRP_CACHE_LINE));
+            UNROLLED(line, 3)
+                if (line < 2 || upcoming_step > 2 * TRP_CACHE_LINE)
+                    prefetch(trp_offset_by(upcoming, line * TRP_CACHE_LINE));
             upcoming = trp_offset_by(upcoming, upcoming_step);
         }
     }
