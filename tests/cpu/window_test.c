@@ -148,6 +148,8 @@ Test(conv, narrow_groups)
 
 Test(conv, winograd)
 {
+    cr_assert_gt(check_convs(13, 24, TRP_F32, (limits){-2, -6, -3, 1, 1, 1, -70, -20}, "winograd"),
+                 20);
     cr_assert_gt(check_convs(6, 20, TRP_F32, (limits){-2, 18, -3, 1, 1, 1, 70, 90}, "winograd"), 8);
     cr_assert_gt(check_convs(7, 4, TRP_F32, (limits){-2, -50, -3, 1, 1, 1, -20, 20}, "winograd"),
                  2);

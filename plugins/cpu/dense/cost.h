@@ -17,7 +17,7 @@ enum {
  * Its rounding error grows with the depth, which is therefore limited. */
 static inline bool trp_pairing_pays(int64_t depth, int64_t vectors)
 {
-    double saved = 0.11 * (double)(depth - depth % TRP_PAIRED_CHUNK) * (double)vectors;
+    double saved = 0.14 * (double)(depth - depth % TRP_PAIRED_CHUNK) * (double)vectors;
     return depth <= 8192 && saved > 40 + 0.5 * (double)depth + 9 * (double)vectors;
 }
 

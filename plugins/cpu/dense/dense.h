@@ -51,6 +51,7 @@ typedef struct trp_product {
 
 typedef struct trp_winograd {
     int64_t tiles, tiles_across, tiles_down;
+    bool falls_short; /* See trp_winograd_block. */
     int64_t block_tiles, panel_columns, panels;
     int64_t inputs_bytes, weights_bytes, sums_bytes;
 } trp_winograd;

@@ -146,7 +146,8 @@ enum {
 typedef struct trp_winograd_block {
     const trp_geometry *geometry;
     int64_t tiles;
-    float *inputs; /* [chunk][point][tile][channel in the chunk] */
+    bool falls_short; /* They are two by two, and have a row and a column of outputs to spare. */
+    float *inputs;    /* [chunk][point][tile][channel in the chunk] */
 
     const float *panel; /* [vector of columns][channel][tap][lane] */
     int64_t columns, first_column;

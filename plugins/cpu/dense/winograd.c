@@ -138,6 +138,7 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
     const trp_winograd_block block = {
         .geometry = &binding->geometry,
         .tiles = TRP_MIN(plan->tiles - first, plan->block_tiles),
+        .falls_short = plan->falls_short,
         .inputs = (float *)inputs,
         .panel = trp_offset_by(run->weights, trp_panel_offset(packing, 0, column)),
         .columns = TRP_MIN(packing->columns - column, plan->panel_columns),
@@ -162,6 +163,11 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
         apply_to_lines(run, &block, first, lines, scratch);
 }
 
+static bool falls_short(const trp_extent *axis)
+{
+    return axis->outputs > OUTPUTS && axis->outputs < 2 * OUTPUTS;
+}
+
 void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding)
 {
     trp_winograd *plan = &binding->winograd;
@@ -174,6 +180,8 @@ void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding)
     plan->tiles_down = trp_cpu_ceil_div(geometry->axes[TRP_HEIGHT].outputs, OUTPUTS);
     plan->tiles_across = trp_cpu_ceil_div(geometry->axes[TRP_WIDTH].outputs, OUTPUTS);
     plan->tiles = images * plan->tiles_down * plan->tiles_across;
+    plan->falls_short = images == 1 && falls_short(&geometry->axes[TRP_HEIGHT]) &&
+                        falls_short(&geometry->axes[TRP_WIDTH]);
     plan->panel_columns = width;
     plan->panels = trp_cpu_ceil_div(columns, width);
     binding->shares = trp_task_goal(device, (double)plan->tiles *

@@ -45,10 +45,26 @@ TRP_INLINE void transform_weights(const pass *p, bool blends, const float *top, 
 
 /* ---- Few tiles: each transformed weight is used at once, from its register ---- */
 
-TRP_INLINE void multiply_few(int tiles, bool blends, pass p)
+/* The last point of a row or column only serves a tile's last output. In a map of two tiles by two
+ * that falls short of them, the right tiles and the lower ones can do without it. */
+typedef enum trim {
+    WHOLE,
+    SHORT_ROW,
+    LAST_SHORT_ROW
+} trim;
+
+TRP_INLINE bool is_needed(trim t, int64_t x, int64_t tile)
+{
+    return t == WHOLE || ((x < SIDE - 1 || tile % 2 == 0) && (t == SHORT_ROW || tile < 2));
+}
+
+TRP_INLINE void multiply_few(int tiles, bool blends, trim t, pass p)
 {
     vf sums[SIDE * 4], points[SIDE];
     tile_start(SIDE * tiles, 1, sums, p.resumes, p.sums, p.width);
+    UNROLLED(i, SIDE * tiles)
+        if (!is_needed(t, i / tiles, i % tiles))
+            sums[i] = (vf){0};
     for (int64_t c = 0; c < p.channels; c += CHUNK) {
         const float *a = p.inputs + c * TRP_WINOGRAD_POINTS * tiles;
         for (int64_t k = 0, end = TRP_MIN(p.channels - c, CHUNK); k < end; k++) {
@@ -57,7 +73,8 @@ TRP_INLINE void multiply_few(int tiles, bool blends, pass p)
             p.upcoming = trp_offset_by(p.upcoming, KERNEL * 4 / SIDE);
             transform_weights(&p, blends, p.top + (c + k) * KERNEL, points);
             UNROLLED(i, SIDE * tiles)
-                sums[i] = vf_fma(vf_splat(a[i * CHUNK + k]), points[i / tiles], sums[i]);
+                if (is_needed(t, i / tiles, i % tiles))
+                    sums[i] = vf_fma(vf_splat(a[i * CHUNK + k]), points[i / tiles], sums[i]);
         }
     }
     tile_store(SIDE * tiles, 1, sums, p.sums, p.width);
@@ -67,10 +84,20 @@ static void run_few(const pass *p)
 {
     UNROLLED(fewer, FEW_TILES) {
         if (p->tiles == FEW_TILES - fewer && p->at != 0)
-            multiply_few(FEW_TILES - fewer, true, *p);
+            multiply_few(FEW_TILES - fewer, true, WHOLE, *p);
         else if (p->tiles == FEW_TILES - fewer)
-            multiply_few(FEW_TILES - fewer, false, *p);
+            multiply_few(FEW_TILES - fewer, false, WHOLE, *p);
     }
+}
+
+static void run_short(const pass *p, bool is_last)
+{
+    if (p->at != 0)
+        multiply_few(4, true, SHORT_ROW, *p);
+    else if (is_last)
+        multiply_few(4, false, LAST_SHORT_ROW, *p);
+    else
+        multiply_few(4, false, SHORT_ROW, *p);
 }
 
 /* ---- More tiles: a chunk of transformed weights waits in the nearest cache ---- */
@@ -177,7 +204,9 @@ static void run_passes(const trp_winograd_block *block, int64_t column, int64_t 
             p.line_stride = y < 3 ? 3 * TRP_LANES : -3 * TRP_LANES;
             p.at = row_points[y];
             p.upcoming = trp_offset_by(panel, (next + y * step * KERNEL / SIDE) * 4);
-            if (tiles <= FEW_TILES)
+            if (FEW_TILES == 4 && block->falls_short)
+                run_short(&p, y == SIDE - 1);
+            else if (tiles <= FEW_TILES)
                 run_few(&p);
             else
                 run_many(&p, block->weights);
