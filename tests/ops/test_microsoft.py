@@ -1,4 +1,4 @@
-"""The fused operators of ONNX Runtime's own domain agree with it, and wrong ones are only errors."""
+"""ONNX Runtime's own fused operators agree with it, and wrong ones are only errors."""
 
 import contextlib
 
