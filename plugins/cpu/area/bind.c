@@ -13,6 +13,8 @@
 #define STREAM_CYCLES 12
 /* The fewest additions in a row into one lane before a sum starts a new chunk. */
 #define CHUNK_ADDITIONS 64
+/* Between the memories of two workers: one's prefetcher would else take lines from the next. */
+#define WORKER_GAP 8192
 /* From these sizes on, inputs come from memory, and outputs would be evicted before their next use.
  */
 #define STREAMING_ELEMENTS (2 << 20)
@@ -424,16 +426,19 @@ size_t trp_area_bind(const trp_program *program, const trp_launch *launch, trp_a
     start(&b, program, launch, out);
     if (program->stream_count == 0)
         return 0;
-    if (!program->by_rows) {
+    if (program->by_rows)
+        bind_rows(&b);
+    else
         bind_map(&b);
-        return out->worker_size * (out->tasks > 1 ? b.workers : 1);
-    }
-    bind_rows(&b);
     if (out->walk == TRP_WALK_NOTHING)
         return 0;
-    if (out->reduce.shares_chunks)
-        return out->reduce.group_size + out->worker_size * (b.workers + 1);
-    return (out->reduce.group_size + out->worker_size) * (out->tasks > 1 ? b.workers : 1);
+    const bool shares_chunks = program->by_rows && out->reduce.shares_chunks;
+    const int64_t group_size = program->by_rows ? out->reduce.group_size : 0;
+    if (out->tasks == 1 && !shares_chunks)
+        return group_size + out->worker_size;
+    out->worker_size += WORKER_GAP;
+    return shares_chunks ? group_size + out->worker_size * (b.workers + 1)
+                         : (group_size + out->worker_size) * b.workers;
 }
 
 size_t trp_area_bind_epilogue(const trp_program *program, const trp_launch *launch,

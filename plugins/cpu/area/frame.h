@@ -35,6 +35,7 @@ typedef struct trp_frame {
     const trp_program *program;
     const trp_area_binding *binding;
     int vectors; /* Of the block that count. */
+    bool paired; /* The block lies in pairs. */
     /* The group's row values, the copy of them that takes this chunk's totals, and its caches. */
     char *row_values, *totals, *caches;
     int64_t cache_start; /* The current plane's, in lanes. */
@@ -77,9 +78,30 @@ void TRP_ISA(run_tile)(trp_frame *frame, const trp_pass *pass, int64_t row, int6
 void TRP_ISA(run_tiny)(const trp_program *program, const trp_area_binding *binding,
                        const trp_buffer *buffers, const trp_cpu_tile *tile);
 
-TRP_INLINE trp_vectors trp_block_at(const trp_place *place, ptrdiff_t x, ptrdiff_t y)
+TRP_INLINE char *trp_value_at(const trp_place *place, ptrdiff_t x, ptrdiff_t y)
 {
-    return (trp_vectors){place->base + x * place->across + y * place->down, place->step};
+    return place->base + x * place->across + y * place->down;
+}
+
+/* With its blocks along the row. */
+TRP_INLINE trp_place trp_place_at(char *base, ptrdiff_t across, ptrdiff_t step)
+{
+    return (trp_place){base, across, 0, step, 2 * step};
+}
+
+typedef struct trp_block {
+    char *first;
+    ptrdiff_t step, pair;
+} trp_block;
+
+TRP_INLINE trp_block trp_block_at(const trp_place *place, ptrdiff_t x)
+{
+    return (trp_block){place->base + x * place->across, place->step, place->pair};
+}
+
+TRP_INLINE char *trp_vector_of(trp_block block, int k)
+{
+    return block.first + k / 2 * block.pair + k % 2 * block.step;
 }
 
 /* In one copy of a group's row values. */

@@ -14,49 +14,56 @@
     ((trp_handler *)step[1].handlers[way])(step + 1, places, x, way, (v)[0], (v)[1], (v)[2], \
                                            (v)[3], (v)[4], (v)[5], (v)[6], (v)[7])
 
-TRP_INLINE trp_vectors locate(const trp_place *places, uint32_t offset, bool uniform, ptrdiff_t x)
+TRP_INLINE trp_block locate(const trp_place *places, uint32_t offset, bool uniform, ptrdiff_t x)
 {
     const trp_place *place = (const trp_place *)((const char *)places + offset);
-    return uniform ? (trp_vectors){place->base, 0} : trp_block_at(place, x, 0);
+    return uniform ? (trp_block){place->base} : trp_block_at(place, x);
 }
 
-TRP_INLINE char *vector_of(trp_vectors block, int k)
+/* For each k in order. */
+TRP_INLINE char *next_vector(trp_block *block, int k)
 {
-    return block.first + k * block.step;
+    if (k % 2)
+        return block->first + block->step;
+    block->first += k > 0 ? block->pair : 0;
+    /* The compiler would otherwise rework the addresses, and run out of registers. */
+    if (!__builtin_constant_p(block->pair))
+        __asm__("" : "+r"(block->first));
+    return block->first;
 }
 
 TRP_INLINE void load_in(vf *v, const trp_step *step, const trp_place *places, ptrdiff_t x)
 {
     if (!step->offsets.in)
         return;
-    const trp_vectors block = locate(places, step->offsets.in, false, x);
+    trp_block block = locate(places, step->offsets.in, false, x);
     EACH_VECTOR (k)
-        v[k] = vf_load(vector_of(block, k));
+        v[k] = vf_load(next_vector(&block, k));
 }
 
 TRP_INLINE void store_out(const vf *v, const trp_step *step, const trp_place *places, ptrdiff_t x)
 {
     if (!step->offsets.out)
         return;
-    const trp_vectors block = locate(places, step->offsets.out, false, x);
+    trp_block block = locate(places, step->offsets.out, false, x);
     EACH_VECTOR (k)
-        vf_store(vector_of(block, k), v[k]);
+        vf_store(next_vector(&block, k), v[k]);
 }
 
-#define HANDLER(name, form, expression)                                                       \
-    static const trp_step *name(PARAMETERS)                                                   \
-    {                                                                                         \
-        vf block[] = ACCUMULATOR;                                                             \
-        load_in(block, step, places, x);                                                      \
-        const trp_vectors as = locate(places, step->offsets.a, (form)&TRP_FORM_UNIFORM_A, x); \
-        const trp_vectors bs = locate(places, step->offsets.b, (form)&TRP_FORM_UNIFORM_B, x); \
-        EACH_VECTOR (k) {                                                                     \
-            __attribute__((unused)) const vf v = block[k], a = vf_load(vector_of(as, k)),     \
-                                             b = vf_load(vector_of(bs, k));                   \
-            block[k] = expression;                                                            \
-        }                                                                                     \
-        store_out(block, step, places, x);                                                    \
-        return NEXT(block);                                                                   \
+#define HANDLER(name, form, expression)                                                      \
+    static const trp_step *name(PARAMETERS)                                                  \
+    {                                                                                        \
+        vf block[] = ACCUMULATOR;                                                            \
+        load_in(block, step, places, x);                                                     \
+        trp_block as = locate(places, step->offsets.a, (form)&TRP_FORM_UNIFORM_A, x);        \
+        trp_block bs = locate(places, step->offsets.b, (form)&TRP_FORM_UNIFORM_B, x);        \
+        EACH_VECTOR (k) {                                                                    \
+            __attribute__((unused)) const vf v = block[k], a = vf_load(next_vector(&as, k)), \
+                                             b = vf_load(next_vector(&bs, k));               \
+            block[k] = expression;                                                           \
+        }                                                                                    \
+        store_out(block, step, places, x);                                                   \
+        return NEXT(block);                                                                  \
     }
 
 /* Unused operands count as uniform, so that no address is worked out for them. */
@@ -79,14 +86,23 @@ static trp_frame *frame_of(trp_place *places)
     return (trp_frame *)((char *)places - offsetof(trp_frame, places));
 }
 
+/* Of a block in pairs, the first or the second of each. */
+TRP_INLINE trp_vectors evenly_spaced(const trp_frame *frame, int place, ptrdiff_t x, int which)
+{
+    const trp_block block = trp_block_at(&frame->places[place], x);
+    return (trp_vectors){trp_vector_of(block, which), frame->paired ? block.pair : block.step};
+}
+
 __attribute__((noinline)) static void call_lanewise(const trp_step *step, const trp_frame *frame,
                                                     ptrdiff_t x)
 {
-    const trp_place *places = frame->places;
-    const trp_vectors from[] = {trp_block_at(&places[step->in], x, 0),
-                                trp_block_at(&places[step->a], x, 0),
-                                trp_block_at(&places[step->b], x, 0)};
-    step->function(trp_block_at(&places[step->out], x, 0), from, frame->vectors);
+    for (int which = 0; which <= frame->paired; which++) {
+        const trp_vectors from[] = {evenly_spaced(frame, step->in, x, which),
+                                    evenly_spaced(frame, step->a, x, which),
+                                    evenly_spaced(frame, step->b, x, which)};
+        step->function(evenly_spaced(frame, step->out, x, which), from,
+                       frame->vectors >> frame->paired);
+    }
 }
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -1,10 +1,10 @@
 /* The area machine, as its compiler sees it.
  *
- * The machine works on a block of eight vectors at a time, which lie along one row of a panel or
- * down eight rows. Its accumulator holds a block in registers. A step applies one operation to the
- * accumulator, with up to two operands in memory, and calls the next step. Rarer operations, and
- * all those on 64-bit values, are lanewise functions from memory to memory. Reductions sweep over
- * the panel once the steps have covered it. */
+ * The machine works on a block of eight vectors at a time, which lie along one row of a panel, in
+ * pairs down four rows, or down eight. Its accumulator holds a block in registers. A step applies
+ * one operation to the accumulator, with up to two operands in memory, and calls the next step.
+ * Rarer operations, and all those on 64-bit values, are lanewise functions from memory to memory.
+ * Reductions sweep over the panel once the steps have covered it. */
 #pragma once
 
 #include "cpu.h"
@@ -126,7 +126,7 @@ typedef void trp_lanewise_fn(trp_vectors to, const trp_vectors from[3], int64_t 
 typedef struct trp_place {
     char *base;
     ptrdiff_t across, down;
-    ptrdiff_t step; /* Between the vectors of a block. */
+    ptrdiff_t step, pair; /* Between a block's first two vectors, and from each two to the next. */
 } trp_place;
 
 /* Takes a panel into `totals`, which are adjacent and have room for whole vectors. */

@@ -32,7 +32,7 @@ typedef struct edge {
 
 /* Copies the lanes within the edge, each of so many words. Coming in, the rest of a vector is zero.
  */
-TRP_INLINE void copy_inside(edge inside, char *whole, trp_vectors part, int words, bool in)
+TRP_INLINE void copy_inside(edge inside, char *whole, trp_block part, int words, bool in)
 {
     const int last = inside.vectors - 1;
     for (int k = 0; k <= last; k++) {
@@ -60,7 +60,7 @@ TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t 
         const trp_use u = *use;
         trp_place *place = &frame->places[u.place];
         *original = *place;
-        trp_vectors part = trp_block_at(place, x, 0);
+        trp_block part = trp_block_at(place, x);
         /* No vector is left as it was found: denormals are slow. */
         bool repeats = u.read && !u.written && inside.vectors == 1;
         if (u.read && !repeats) {
@@ -71,7 +71,7 @@ TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t 
             copy_inside(inside, copy, part, 1, true);
         else if (u.read)
             copy_inside(inside, copy, part, 2, true);
-        *place = (trp_place){copy, 0, 0, repeats ? 0 : TRP_LANES * u.width};
+        *place = trp_place_at(copy, 0, repeats ? 0 : TRP_LANES * u.width);
         copy += TRP_BLOCK_LANES * u.width;
     }
     frame->vectors = inside.vectors;
@@ -82,9 +82,9 @@ TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t 
         const trp_use u = *use;
         trp_place *place = &frame->places[u.place];
         if (u.written && u.width == 4)
-            copy_inside(inside, place->base, trp_block_at(original, x, 0), 1, false);
+            copy_inside(inside, place->base, trp_block_at(original, x), 1, false);
         else if (u.written)
-            copy_inside(inside, place->base, trp_block_at(original, x, 0), 2, false);
+            copy_inside(inside, place->base, trp_block_at(original, x), 2, false);
         *place = *original;
     }
 }
@@ -119,12 +119,12 @@ static void start_bypass(trp_frame *frame, const trp_pass *pass, bypass *out)
         trp_place *place = &frame->places[use->place];
         if (use->place > frame->program->stream_count ||
             !(frame->binding->bypassed >> use->place & 1) || frame->binding->table[use->place] ||
-            ((uintptr_t)place->base | place->step) % TRP_VECTOR_BYTES != 0)
+            ((uintptr_t)place->base | place->step | place->pair) % TRP_VECTOR_BYTES != 0)
             continue;
         if (out->count == 0 && !can_overlap(frame, pass))
             return;
         out->outputs[out->count++] = (struct diversion){place, *place};
-        *place = (trp_place){copy, 0, 0, TRP_VECTOR_BYTES};
+        *place = trp_place_at(copy, 0, TRP_VECTOR_BYTES);
         copy += TRP_BLOCK_LANES * 4;
     }
 }
@@ -160,9 +160,9 @@ static void run_streaming(trp_frame *frame, const trp_pass *pass, const bypass *
     run_block(frame, pass->steps, x, way);
     for (int i = 0; i < active->count; i++) {
         const char *made = active->outputs[i].place->base;
-        const trp_vectors to = trp_block_at(&active->outputs[i].original, x, 0);
+        const trp_block to = trp_block_at(&active->outputs[i].original, x);
         EACH_VECTOR (k)
-            vf_stream(to.first + k * to.step, vf_load(made + k * TRP_VECTOR_BYTES));
+            vf_stream(trp_vector_of(to, k), vf_load(made + k * TRP_VECTOR_BYTES));
     }
 }
 
@@ -189,11 +189,14 @@ static void finish_row(trp_frame *frame, const trp_pass *pass, int64_t columns, 
     run_on_copies(frame, pass, columns - rest, inside);
 }
 
-TRP_INLINE void orient(trp_frame *frame, const trp_pass *pass, bool down)
+/* For blocks that are so many vectors wide. */
+TRP_INLINE void orient(trp_frame *frame, const trp_pass *pass, int width)
 {
     for (const trp_use *use = pass->uses, *end = use + pass->use_count; use < end; use++) {
         trp_place *place = &frame->places[use->place];
-        place->step = down ? place->down : place->across * TRP_LANES;
+        const ptrdiff_t step = width == 1 ? place->down : place->across * TRP_LANES;
+        place->step = step;
+        place->pair = width == 2 ? place->down : 2 * step;
     }
 }
 
@@ -207,7 +210,7 @@ TRP_INLINE void run_along(trp_frame *frame, const trp_pass *pass, int64_t rows, 
         frame->binding->walk == TRP_WALK_REDUCE_ACROSS ? TRP_WAY_IN_ONE_ROW : TRP_WAY_ANY;
     bypass active;
     active.count = 0;
-    orient(frame, pass, false);
+    orient(frame, pass, TRP_BLOCK_VECTORS);
     for (int64_t y = 0;; descend(frame, pass, 1)) {
         if (frame->streaming && frame->binding->bypassed)
             start_bypass(frame, pass, &active);
@@ -224,39 +227,64 @@ TRP_INLINE void run_along(trp_frame *frame, const trp_pass *pass, int64_t rows, 
         descend(frame, pass, 1 - rows);
 }
 
-/* With blocks that go down the rows, from column `first` on. */
-static void run_down(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t first,
-                     int64_t columns)
+/* With blocks `width` vectors wide that go down the rows, from column `first` on. Unless it
+ * `overlaps`, the edges run on copies, for which the width must be 1. */
+TRP_INLINE void run_down(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t first,
+                         int64_t columns, int width, bool overlaps)
 {
-    const int rest = (int)(columns & (TRP_LANES - 1));
-    const bool overlaps = (rest || rows % TRP_BLOCK_VECTORS) && rows >= TRP_BLOCK_VECTORS &&
-                          columns >= TRP_LANES && can_overlap(frame, pass);
+    const int lanes = width * TRP_LANES, tall = TRP_BLOCK_VECTORS / width;
+    const int rest = (int)((columns - first) & (lanes - 1));
     bypass active;
     active.count = 0;
-    orient(frame, pass, true);
+    orient(frame, pass, width);
+    frame->paired = width == 2;
     int64_t y = 0;
-    for (int height = (int)TRP_MIN(rows, TRP_BLOCK_VECTORS); height > 0;) {
+    for (int height = (int)TRP_MIN(rows, tall);;) {
         int64_t x = first;
-        if (height == TRP_BLOCK_VECTORS) {
+        if (height == tall) {
             if (frame->streaming && frame->binding->bypassed)
                 start_bypass(frame, pass, &active);
-            run_whole(frame, pass, &active, first, x = columns - rest, TRP_LANES, TRP_WAY_ANY);
+            run_whole(frame, pass, &active, first, x = columns - rest, lanes, TRP_WAY_ANY);
             end_bypass(&active);
         }
         if (rest && overlaps)
-            run_block(frame, pass->steps, columns - TRP_LANES, TRP_WAY_ANY);
-        for (; !overlaps && x < columns; x += TRP_LANES)
+            run_block(frame, pass->steps, columns - lanes, TRP_WAY_ANY);
+        for (; width == 1 && !overlaps && x < columns; x += TRP_LANES)
             run_on_copies(frame, pass, x,
                           (edge){height, (int)TRP_MIN(columns - x, TRP_LANES), true});
 
-        const int left = (int)TRP_MIN(rows - y - height, TRP_BLOCK_VECTORS);
-        const int by = overlaps ? left : left ? height : 0;
+        const int left = (int)TRP_MIN(rows - y - height, tall), by = overlaps ? left : height;
+        if (left == 0)
+            break;
         descend(frame, pass, by);
         y += by;
-        height = overlaps && left ? TRP_BLOCK_VECTORS : left;
+        height = overlaps ? tall : left;
     }
-    if (pass->reduction_count)
+    frame->paired = false;
+    if (y > 0 && pass->reduction_count)
         descend(frame, pass, -y);
+}
+
+/* Short rows go in pairs if that costs no more blocks: pairs walk memory more nearly in order,
+ * which prefetchers follow better. Returns whether it ran them. */
+static bool run_pairs(trp_frame *frame, const trp_pass *pass, int64_t rows, int columns)
+{
+    const int odd = columns % (2 * TRP_LANES), tall = TRP_BLOCK_VECTORS / 2;
+    const bool overlaps = odd || rows % tall;
+    if (columns < 2 * TRP_LANES || (odd && odd <= TRP_LANES && rows >= TRP_BLOCK_VECTORS) ||
+        rows < tall || (overlaps && !can_overlap(frame, pass)))
+        return false;
+    run_down(frame, pass, rows, 0, columns, 2, overlaps);
+    return true;
+}
+
+static void run_singles(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t first,
+                        int64_t columns)
+{
+    const bool overlaps = (columns % TRP_LANES || rows % TRP_BLOCK_VECTORS) &&
+                          rows >= TRP_BLOCK_VECTORS && columns >= TRP_LANES &&
+                          can_overlap(frame, pass);
+    run_down(frame, pass, rows, first, columns, 1, overlaps);
 }
 
 void TRP_ISA(run_row)(trp_frame *frame, const trp_pass *pass, int64_t columns)
@@ -287,11 +315,13 @@ void TRP_ISA(run_panel)(trp_frame *frame, const trp_pass *pass, int64_t rows, in
         rows = 1;
     }
     const int rest = (int)(columns & (TRP_BLOCK_LANES - 1));
+    if (columns <= TRP_BLOCK_LANES - 2 * TRP_LANES && run_pairs(frame, pass, rows, (int)columns))
+        return;
     const int64_t blocks_down = (uint64_t)(rows + TRP_BLOCK_VECTORS - 1) / TRP_BLOCK_VECTORS;
     const bool down = rest && blocks_down * ((unsigned)(rest + TRP_LANES - 1) / TRP_LANES) < rows;
     if (!down || columns > rest)
         run_along(frame, pass, rows, down ? columns - rest : columns,
                   down || pass->reduction_count);
     if (down)
-        run_down(frame, pass, rows, columns - rest, columns);
+        run_singles(frame, pass, rows, columns - rest, columns);
 }

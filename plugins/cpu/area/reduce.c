@@ -26,7 +26,7 @@ TRP_INLINE vf take(rule r, vf total, operands from, int64_t x, int64_t y, int wo
     vf in[3] = {0};
     TRP_UNROLL
     for (int i = 0; i < r.arity; i++) {
-        const char *at = trp_block_at(&from.of[i], x, y).first;
+        const char *at = trp_value_at(&from.of[i], x, y);
         /* Unless it is volatile, the compiler loads a vector again for each use. */
         in[i] =
             words == TRP_LANES ? (vf) * (const volatile vf_unaligned *)at : vf_load_part(at, words);

@@ -74,14 +74,14 @@ TRP_INLINE trp_frame *open_bare_frame(const trp_program *program, char *memory)
 {
     trp_frame *frame = (trp_frame *)memory;
     frame->program = program;
-    frame->streaming = false;
+    frame->streaming = frame->paired = false;
     frame->vectors = TRP_BLOCK_VECTORS;
     frame->places[0] = (trp_place){memory};
     for (int i = program->first_fixed_place, end = program->place_count; i < end; i++) {
         const trp_slot slot = program->slots[i];
         char *base = slot.storage == TRP_STORAGE_CONSTANT ? (char *)program->constants : memory;
         int step = slot.storage == TRP_STORAGE_TEMPORARY ? TRP_LANES * slot.width : 0;
-        frame->places[i] = (trp_place){base + slot.offset, 0, 0, step};
+        frame->places[i] = trp_place_at(base + slot.offset, 0, step);
     }
     return frame;
 }
@@ -170,7 +170,7 @@ static void run_flat(const trp_program *program, const trp_area_binding *binding
     for (int place = 1, last = program->stream_count; place <= last; place++, stream++) {
         char *first = trp_cpu_address(call->buffers[stream->index]);
         if (stream->per_element) {
-            frame->places[place] = (trp_place){first, stream->width, 0, TRP_LANES * stream->width};
+            frame->places[place] = trp_place_at(first, stream->width, TRP_LANES * stream->width);
         } else {
             frame->places[place] = (trp_place){memory + binding->table[place]};
             vf_store(frame->places[place].base, vf_splat(*(const float_unaligned *)first));

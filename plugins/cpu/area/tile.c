@@ -21,7 +21,7 @@ TRP_INLINE void set_place(trp_frame *frame, int index, trp_view view)
     place->base = view.base;
     place->across = view.across;
     place->down = view.down;
-    place->step = 0;
+    place->step = place->pair = 0;
 }
 
 /* Converts along the axis where the stream is dense, and transposes as a step of its own. */

@@ -36,8 +36,7 @@ typedef struct scope {
 
 TRP_INLINE char *find(scope in, int place)
 {
-    return in.places ? trp_block_at(&in.places[place], in.x, 0).first
-                     : (char *)&in.variables[place];
+    return in.places ? trp_value_at(&in.places[place], in.x, 0) : (char *)&in.variables[place];
 }
 
 TRP_INLINE void run_steps(const trp_step *step, const trp_step *end, scope in, int lanes)
