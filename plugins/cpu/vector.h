@@ -47,6 +47,12 @@ TRP_INLINE vf vf_load(const void *from)
     return *(const vf_unaligned *)from;
 }
 
+/* With vf_load, the compiler may load a vector again for each use. */
+TRP_INLINE vf vf_load_once(const void *from)
+{
+    return *(const volatile vf_unaligned *)from;
+}
+
 TRP_INLINE void vf_store(void *to, vf value)
 {
     *(vf_unaligned *)to = value;

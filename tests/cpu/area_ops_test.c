@@ -347,25 +347,32 @@ Test(cpu_ops, powers_keep_their_stated_error)
     expect_reference(&c, 1, true);
 }
 
-/* Each row has its extreme twice, and every third has two NaN as well. */
+/* The first row is all infinite, and the second all zeros of both signs. The others have a few
+ * awkward values. */
 Test(cpu_ops, the_position_of_an_extreme_is_found)
 {
-    static const int64_t lengths[] = {1, 5, 150, 9000};
-    for (size_t variant = 0; variant < 8 * TRP_COUNTOF(lengths); variant++) {
-        const int64_t rows = variant & 4 ? 21 : 3, length = lengths[variant / 8];
-        const bool first = variant & 1;
+    static const int64_t lengths[] = {0, 1, 5, 23, 150, 301, 9000};
+    uint64_t seed = 1;
+    for (size_t variant = 0; variant < 16 * TRP_COUNTOF(lengths); variant++) {
+        const int64_t length = lengths[variant / 16],
+                      rows = variant & 4 && length < 9000 ? VALUES : 3;
         area_case c = {.rank = 2, .row_rank = 1, .dims = {rows, length}};
         int x = case_operand(&c, TRP_F32, variant & 2 ? (int64_t[]){1, rows} : NULL, 0);
-        for (int64_t i = 0; i < 4 * rows; i++)
-            if (i < 2 * rows || i % rows % 3 == 0)
-                ((float *)
-                     c.data[x])[i % rows * c.strides[x][0] + i * 251 % length * c.strides[x][1]] =
-                    i < 2 * rows ? 1 : NAN;
+        for (int64_t row = 0; row < rows; row++) {
+            for (int64_t i = 0; i < length; i++) {
+                const bool awkward_one = row > 0 && (row < 2 || test_below(&seed, length) < 4);
+                const double usual =
+                    row == 0 ? (variant & 8 ? INFINITY : -INFINITY) : test_uniform(&seed, -1, 1);
+                ((float *)c.data[x])[row * c.strides[x][0] + i * c.strides[x][1]] =
+                    (float)(awkward_one ? reals[test_below(&seed, row < 2 ? 2 : VALUES)] : usual);
+            }
+        }
         x = case_load(&c, x);
-        int equal =
-            case_op(&c, TRP_OP_EQUAL, TRP_BOOL, x, case_op(&c, TRP_OP_REDUCE_MAX, TRP_F32, x, 0));
+        int extreme =
+            case_op(&c, variant & 8 ? TRP_OP_REDUCE_MIN : TRP_OP_REDUCE_MAX, TRP_F32, x, 0);
+        int equal = case_op(&c, TRP_OP_EQUAL, TRP_BOOL, x, extreme);
         int nan = case_op(&c, TRP_OP_NOT, TRP_BOOL, case_op(&c, TRP_OP_EQUAL, TRP_BOOL, x, x), 0);
-        store_position(&c, case_op(&c, TRP_OP_OR, TRP_BOOL, equal, nan), first);
+        store_position(&c, case_op(&c, TRP_OP_OR, TRP_BOOL, equal, nan), variant & 1);
         expect_reference(&c, 0, false);
     }
 }

@@ -346,7 +346,7 @@ static void append_reduction(compiler *c, trp_node *node)
     const int which = (int)node->opcode - TRP_STEP_REDUCE_SUM;
     const trp_reducer *reducer = &c->machine->reducers[node->kind][which];
     const uint64_t bits = node->constant.bits64;
-    trp_step *step = append(c, node->opcode, node->args[1], node->args[2]);
+    trp_step *step = append(c, node->opcode, node->args[1], NULL);
     step->in = source(c, node->args[0]);
     step->out = node->place;
     step->reducer = reducer->down ? reducer : &c->machine->reducers[TRP_KIND_I64][which];

@@ -55,6 +55,15 @@ extern trp_any_handler *const TRP_ISA(handlers)[TRP_STEP_COUNT][TRP_FORM_COUNT];
 extern const trp_lanewise_table TRP_ISA(lanewise);
 extern const trp_reducer TRP_ISA(reducers)[TRP_KIND_COUNT][TRP_REDUCER_COUNT];
 
+/* Each has a name, and whether it looks for the least value, and for the last place of it. */
+#define TRP_SEARCHES(X)             \
+    X(FIRST_GREATEST, false, false) \
+    X(LAST_GREATEST, false, true)   \
+    X(FIRST_LEAST, true, false)     \
+    X(LAST_LEAST, true, true)
+#define TRP_DECLARE_SEARCH(name, ...) trp_sweep_fn TRP_ISA(name##_across), TRP_ISA(name##_down);
+TRP_SEARCHES(TRP_DECLARE_SEARCH)
+
 /* Copies and converts elements, and touches no others. */
 typedef void trp_move_fn(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns);
 

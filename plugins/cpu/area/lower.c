@@ -187,9 +187,9 @@ static trp_node *cast(lowering *l, trp_dtype to, trp_dtype from, trp_node *value
 /* ---- Reductions ---- */
 
 static trp_node *sweep(lowering *l, trp_opcode opcode, const trp_node *identity, trp_node *v,
-                       trp_node *a, trp_node *b)
+                       trp_node *a)
 {
-    trp_node *node = step(l, opcode, identity->kind, v, a, b);
+    trp_node *node = step(l, opcode, identity->kind, v, a, NULL);
     node->role = TRP_NODE_REDUCE;
     node->constant = identity->constant;
     node->level = TRP_LEVEL_ROW;
@@ -207,12 +207,12 @@ static trp_node *sum(lowering *l, trp_node *term, const trp_node *zero)
 {
     trp_node *a = term->args[0], *b = term->args[1];
     if (term->opcode == TRP_STEP_SQUARE && a->opcode == TRP_STEP_SUB && !takes_a_tile(a->args[1]))
-        return sweep(l, TRP_STEP_SUM_DEVIATIONS, zero, a->args[0], a->args[1], NULL);
+        return sweep(l, TRP_STEP_SUM_DEVIATIONS, zero, a->args[0], a->args[1]);
     if (term->opcode == TRP_STEP_SQUARE)
-        return sweep(l, TRP_STEP_SUM_SQUARES, zero, a, NULL, NULL);
+        return sweep(l, TRP_STEP_SUM_SQUARES, zero, a, NULL);
     if (term->opcode == TRP_STEP_MUL && !(takes_a_tile(a) && takes_a_tile(b)))
-        return sweep(l, TRP_STEP_SUM_PRODUCTS, zero, a, b, NULL);
-    return sweep(l, TRP_STEP_REDUCE_SUM, zero, term, NULL, NULL);
+        return sweep(l, TRP_STEP_SUM_PRODUCTS, zero, a, b);
+    return sweep(l, TRP_STEP_REDUCE_SUM, zero, term, NULL);
 }
 
 static trp_node *reduce(lowering *l, trp_scalar_op op, trp_dtype dtype, trp_node *value)
@@ -227,7 +227,7 @@ static trp_node *reduce(lowering *l, trp_scalar_op op, trp_dtype dtype, trp_node
     trp_opcode opcode = TRP_STEP_REDUCE_SUM + which;
     if (opcode == TRP_STEP_REDUCE_SUM && kind == TRP_KIND_F32 && !l->exact)
         return sum(l, value, identity);
-    return wrap(l, dtype, sweep(l, opcode, identity, value, NULL, NULL));
+    return wrap(l, dtype, sweep(l, opcode, identity, value, NULL));
 }
 
 /* NULL unless `value` is the position along the row, and that axis can have the ordinals. */
@@ -249,9 +249,8 @@ static trp_node *ordinals_of(lowering *l, const trp_node *value)
     return out->streams[out->ordinals->stream].index == stream.index ? out->ordinals : NULL;
 }
 
-/* If the condition is that x is its row's extreme or NaN, which some x always is: the comparison
- * with the extreme. Otherwise NULL. */
-static const trp_node *as_match(const trp_node *condition)
+/* If the condition is that x is its row's extreme or NaN: that extreme. Otherwise NULL. */
+static const trp_node *extreme_in(const trp_node *condition)
 {
     if (condition->opcode != TRP_STEP_OR)
         return NULL;
@@ -264,7 +263,7 @@ static const trp_node *as_match(const trp_node *condition)
     if ((extreme->opcode != TRP_STEP_REDUCE_MAX && extreme->opcode != TRP_STEP_REDUCE_MIN) ||
         extreme->args[0] != x || number->opcode != TRP_STEP_EQUAL)
         return NULL;
-    return number->args[0] == x && number->args[1] == x ? equal : NULL;
+    return number->args[0] == x && number->args[1] == x ? extreme : NULL;
 }
 
 /* The first or last position at which a condition holds, as in an argmax; or NULL. */
@@ -280,19 +279,24 @@ static trp_node *find_position(lowering *l, trp_scalar_op op, const trp_node *va
     trp_node *ordinals = ordinals_of(l, value->args[1]);
     if (!ordinals)
         return NULL;
-    trp_node *none = real(l, f32, first ? INFINITY : -INFINITY), *found;
-    trp_node *otherwise = first ? none : bits(l, f32, TRP_ORDINAL_BIAS - 1);
-    const trp_node *match = as_match(value->args[0]);
-    if (match)
-        found = sweep(l, first ? TRP_STEP_FIRST_MATCH : TRP_STEP_LAST_MATCH, none, match->args[0],
-                      match->args[1], ordinals);
-    else
-        found =
+    const trp_node *extreme = extreme_in(value->args[0]);
+    trp_node *none, *found, *ordinal;
+    if (extreme) {
+        const int which = 2 * (extreme->opcode == TRP_STEP_REDUCE_MIN) + !first;
+        none = bits(l, TRP_KIND_U64, 0);
+        found = sweep(l, TRP_STEP_FIRST_GREATEST + which, none, extreme->args[0], ordinals);
+        ordinal = binary(l, TRP_OP_XOR, TRP_KIND_I32, cast(l, TRP_I32, TRP_U64, found),
+                         bits(l, TRP_KIND_I32, first ? UINT32_MAX : 0));
+    } else {
+        none = real(l, f32, first ? INFINITY : -INFINITY);
+        trp_node *otherwise = first ? none : bits(l, f32, TRP_ORDINAL_BIAS - 1);
+        ordinal = found =
             sweep(l, first ? TRP_STEP_REDUCE_MIN : TRP_STEP_REDUCE_MAX, none,
-                  apply(l, TRP_OP_SELECT, f32, value->args[0], ordinals, otherwise), NULL, NULL);
-    trp_node *position = binary(l, TRP_OP_SUB, i64, cast(l, TRP_I64, TRP_I32, found),
+                  apply(l, TRP_OP_SELECT, f32, value->args[0], ordinals, otherwise), NULL);
+    }
+    trp_node *position = binary(l, TRP_OP_SUB, i64, cast(l, TRP_I64, TRP_I32, ordinal),
                                 bits(l, i64, TRP_ORDINAL_BIAS));
-    return apply(l, TRP_OP_SELECT, i64, binary(l, TRP_OP_EQUAL, f32, found, none),
+    return apply(l, TRP_OP_SELECT, i64, binary(l, TRP_OP_EQUAL, none->kind, found, none),
                  bits(l, i64, first ? INT64_MAX : INT64_MIN), position);
 }
 

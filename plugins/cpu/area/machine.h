@@ -91,7 +91,7 @@ typedef enum trp_opcode {
     TRP_STEP_PAUSE,    /* Unwinds the stack, in case calls in tail position are not jumps. */
     TRP_STEP_END,
 
-    /* Sweeps, which take `in`, a and b into the totals `out`. The first four are for every kind, in
+    /* Sweeps, which take `in` and a into the totals `out`. The first four are for every kind, in
      * the order of the TRP_OP_REDUCE ops. */
     TRP_STEP_REDUCE_SUM,
     TRP_STEP_REDUCE_PRODUCT,
@@ -100,8 +100,11 @@ typedef enum trp_opcode {
     TRP_STEP_SUM_SQUARES,
     TRP_STEP_SUM_PRODUCTS,   /* Of v * a. */
     TRP_STEP_SUM_DEVIATIONS, /* Of the square of v - a. */
-    TRP_STEP_FIRST_MATCH,    /* The least b, never NaN, where v is a or NaN. */
-    TRP_STEP_LAST_MATCH,
+    /* These give a u64. Its low half is the ordinal a of the extreme v, inverted for the first. */
+    TRP_STEP_FIRST_GREATEST,
+    TRP_STEP_LAST_GREATEST,
+    TRP_STEP_FIRST_LEAST,
+    TRP_STEP_LAST_LEAST,
     TRP_STEP_COUNT
 } trp_opcode;
 
@@ -130,8 +133,8 @@ typedef struct trp_place {
 } trp_place;
 
 /* Takes a panel into `totals`, which are adjacent and have room for whole vectors. */
-typedef void trp_sweep_fn(char *totals, const trp_place *v, const trp_place *a, const trp_place *b,
-                          int64_t rows, int64_t columns);
+typedef void trp_sweep_fn(char *totals, const trp_place *v, const trp_place *a, int64_t rows,
+                          int64_t columns);
 
 typedef struct trp_reducer {
     trp_sweep_fn *across, *down; /* With a total for each row, and for each column. */

@@ -13,25 +13,23 @@ typedef struct rule {
     int words, arity;
     vf identity;
     vf (*combine)(vf, vf);
-    vf (*take)(vf total, vf v, vf a, vf b);
+    vf (*take)(vf total, vf v, vf a);
 } rule;
 
 typedef struct operands {
-    trp_place of[3];
+    trp_place of[2];
 } operands;
 
 /* Takes in the first `words` of the vector that starts at column x of row y. */
 TRP_INLINE vf take(rule r, vf total, operands from, int64_t x, int64_t y, int words)
 {
-    vf in[3] = {0};
+    vf in[2] = {0};
     TRP_UNROLL
     for (int i = 0; i < r.arity; i++) {
         const char *at = trp_value_at(&from.of[i], x, y);
-        /* Unless it is volatile, the compiler loads a vector again for each use. */
-        in[i] =
-            words == TRP_LANES ? (vf) * (const volatile vf_unaligned *)at : vf_load_part(at, words);
+        in[i] = words == TRP_LANES ? vf_load_once(at) : vf_load_part(at, words);
     }
-    const vf taken = r.take(total, in[0], in[1], in[2]);
+    const vf taken = r.take(total, in[0], in[1]);
     return words == TRP_LANES ? taken : vf_select(vi_iota() < words, taken, total);
 }
 
@@ -146,16 +144,16 @@ TRP_INLINE void sweep_down(rule r, char *totals, operands from, int64_t rows, in
         take_band(r, totals, from, y, 1, columns);
 }
 
-#define SWEEP(name, way, ...)                                                              \
-    static void name##_##way(char *totals, const trp_place *v, const trp_place *a,         \
-                             const trp_place *b, int64_t rows, int64_t columns)            \
-    {                                                                                      \
-        sweep_##way((rule){__VA_ARGS__}, totals, (operands){{*v, *a, *b}}, rows, columns); \
+#define SWEEP(name, way, ...)                                                                    \
+    static void name##_##way(char *totals, const trp_place *v, const trp_place *a, int64_t rows, \
+                             int64_t columns)                                                    \
+    {                                                                                            \
+        sweep_##way((rule){__VA_ARGS__}, totals, (operands){{*v, *a}}, rows, columns);           \
     }
 #define REDUCER(name, words, arity, identity, combine, expression)    \
-    TRP_INLINE vf name##_take(vf total, vf v, vf a, vf b)             \
+    TRP_INLINE vf name##_take(vf total, vf v, vf a)                   \
     {                                                                 \
-        (void)a, (void)b;                                             \
+        (void)a;                                                      \
         return expression;                                            \
     }                                                                 \
     SWEEP(name, across, words, arity, identity, combine, name##_take) \
@@ -200,9 +198,14 @@ REDUCE_STEPS(DEFINE_F32)
 
 OTHER_KINDS(DEFINE_OTHER)
 
+#define SEARCH_ENTRY(name, ...)                                                      \
+    [TRP_KIND_U64][TRP_STEP_##name - TRP_STEP_REDUCE_SUM] = {TRP_ISA(name##_across), \
+                                                             TRP_ISA(name##_down), U64_MAX_down},
+
 // clang-format off
 const trp_reducer TRP_ISA(reducers)[TRP_KIND_COUNT][TRP_REDUCER_COUNT] = {
     REDUCE_STEPS(F32_ENTRY)
     OTHER_KINDS(OTHER_ENTRY)
+    TRP_SEARCHES(SEARCH_ENTRY)
 };
 // clang-format on

@@ -303,7 +303,7 @@ static void join_chunks(const group *g, const trp_frame *frame, int64_t copies)
         char *totals = trp_row_values(frame, g->memory, step->out);
         const ptrdiff_t apart = row_values(g, 1) - g->memory;
         const trp_place others = {totals + apart, frame->program->slots[step->out].width, apart};
-        step->reducer->join(totals, &others, &others, &others, copies, g->count);
+        step->reducer->join(totals, &others, &others, copies, g->count);
     }
 }
 

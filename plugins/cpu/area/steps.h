@@ -10,11 +10,6 @@ TRP_INLINE vf truth(vi mask)
     return (vf)(mask & 1);
 }
 
-TRP_INLINE vf if_matches(vf value, vf extreme, vf yes, vf no)
-{
-    return vf_select(value == extreme, yes, vf_select(vf_is_nan(value), yes, no));
-}
-
 #define UNARY_STEPS(X)                              \
     X(KEEP, v)                                      \
     X(FROM_I32, __builtin_convertvector((vi)v, vf)) \
@@ -86,13 +81,11 @@ TRP_INLINE vf if_matches(vf value, vf extreme, vf yes, vf no)
 #define COMBINE_MIN vf_min
 
 /* These give the number of operands, how totals combine, and the next `total`. */
-#define REDUCE_STEPS(X)                                                 \
-    X(REDUCE_SUM, 1, SUM, total + v)                                    \
-    X(REDUCE_PRODUCT, 1, PRODUCT, (total * v))                          \
-    X(REDUCE_MAX, 1, MAX, vf_max(v, total))                             \
-    X(REDUCE_MIN, 1, MIN, vf_min(v, total))                             \
-    X(SUM_SQUARES, 1, SUM, vf_fma(v, v, total))                         \
-    X(SUM_PRODUCTS, 2, SUM, vf_fma(v, a, total))                        \
-    X(SUM_DEVIATIONS, 2, SUM, vf_fma(v - a, v - a, total))              \
-    X(FIRST_MATCH, 3, MIN, if_matches(v, a, vf_below(b, total), total)) \
-    X(LAST_MATCH, 3, MAX, if_matches(v, a, vf_above(b, total), total))
+#define REDUCE_STEPS(X)                          \
+    X(REDUCE_SUM, 1, SUM, total + v)             \
+    X(REDUCE_PRODUCT, 1, PRODUCT, (total * v))   \
+    X(REDUCE_MAX, 1, MAX, vf_max(v, total))      \
+    X(REDUCE_MIN, 1, MIN, vf_min(v, total))      \
+    X(SUM_SQUARES, 1, SUM, vf_fma(v, v, total))  \
+    X(SUM_PRODUCTS, 2, SUM, vf_fma(v, a, total)) \
+    X(SUM_DEVIATIONS, 2, SUM, vf_fma(v - a, v - a, total))

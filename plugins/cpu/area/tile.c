@@ -167,8 +167,8 @@ TRP_INLINE void sweep(trp_frame *frame, const trp_step *step, int64_t rows, int6
     const trp_place *places = frame->places;
     const bool across = frame->binding->walk == TRP_WALK_REDUCE_ACROSS;
     trp_sweep_fn *take = across ? step->reducer->across : step->reducer->down;
-    take(trp_row_values(frame, frame->totals, step->out), &places[step->in], &places[step->a],
-         &places[step->b], rows, columns);
+    take(trp_row_values(frame, frame->totals, step->out), &places[step->in], &places[step->a], rows,
+         columns);
 }
 
 void TRP_ISA(run_tile)(trp_frame *frame, const trp_pass *pass, int64_t row, int64_t column,
