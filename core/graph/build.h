@@ -122,6 +122,9 @@ trp_value trp_windows(trp_value x, int axis, trp_sym count, trp_sym step, trp_sy
 /* Whether several of x's elements are one in memory, as after trp_expand. */
 bool trp_repeats(trp_value x);
 
+/* Whether the elements along `axis` are adjacent in memory. */
+bool trp_is_innermost(trp_value x, int axis);
+
 /* The dims that two shapes broadcast to, as in NumPy. Returns the rank. */
 int trp_broadcast_dims(trp_graph *graph, int a_rank, const trp_sym *a, int b_rank, const trp_sym *b,
                        trp_sym out[TRP_MAX_RANK]);

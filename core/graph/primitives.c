@@ -117,9 +117,14 @@ bool trp_repeats(trp_value x)
     return false;
 }
 
+bool trp_is_innermost(trp_value x, int axis)
+{
+    return trp_sym_is(x->strides[axis], 1) || trp_sym_is(x->dims[axis], 1);
+}
+
 trp_value trp_innermost(trp_value x, int axis)
 {
-    if (trp_sym_is(x->strides[axis], 1) || trp_sym_is(x->dims[axis], 1))
+    if (trp_is_innermost(x, axis))
         return x;
     int order[TRP_MAX_RANK];
     for (int i = 0; i < x->rank; i++)

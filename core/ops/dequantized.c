@@ -1,5 +1,6 @@
 /* A Conv, Gemm or MatMul whose operands come from DequantizeLinear multiplies the bytes, and scales
  * the sums. */
+#include "ops/compose.h"
 #include "ops/integer.h"
 #include "ops/scope.h"
 
@@ -153,4 +154,33 @@ const trp_op_def *trp_coded_form(const trp_site *site)
     bool by_channel = axis == channel_axis || axis == channel_axis - w->rank;
     return (by_channel || is_uniform(weights)) && trp_pin(site->graph, terms) <= MOST_TERMS ? def
                                                                                             : NULL;
+}
+
+/* NAN unless it is one constant; 0 if it is left out. */
+static double only_real(trp_value x)
+{
+    size_t count;
+    return !x                                                ? 0
+           : trp_is_constant(x) && trp_sym_is(size_of(x), 1) ? *trp_to_reals(x, &count)
+                                                             : NAN;
+}
+
+trp_value trp_pool_of_bytes(const trp_site *site, trp_dtype dtype)
+{
+    const trp_site *pool = trp_private_producer(site, 0);
+    if (!pool || strcmp(pool->def->name, "MaxPool") != 0)
+        return NULL;
+    const trp_site *source = trp_producer(pool, 0);
+    if (!dequantizes_bytes(source) || source->in[BYTES]->dtype != dtype ||
+        trp_has_attr(site, "precision"))
+        return NULL;
+    /* With such a scale, dequantising keeps the order and quantising undoes it. */
+    double scale = only_real(site->in[SCALE]);
+    if (!(scale > 1e-30 && scale < 1e30) || scale != only_real(source->in[SCALE]) ||
+        only_real(site->in[ZERO_POINT]) != only_real(source->in[ZERO_POINT]))
+        return NULL;
+    trp_graph_set_origin(site->graph, pool->node);
+    trp_value y = *TRP_STANDARD(pool, "MaxPool", source->in, 1);
+    trp_graph_set_origin(site->graph, site->node);
+    return y;
 }

@@ -29,3 +29,6 @@ const trp_op_def *trp_coded_form(const trp_site *site);
 /* The site's first input over `scale`, if such a product makes it and can take that into its own
  * scales; else NULL. */
 trp_value trp_product_in_steps(const trp_site *site, trp_value scale);
+/* A QuantizeLinear's result, if it only undoes a DequantizeLinear from before a MaxPool; else NULL.
+ */
+trp_value trp_pool_of_bytes(const trp_site *site, trp_dtype dtype);

@@ -1,38 +1,7 @@
 /* ONNX Runtime's fused activations, normalisations and products. */
-#include "ops/microsoft.h"
+#include "ops/compose.h"
 
 #include "ops/integer.h"
-
-const trp_value *trp_apply_standard(const trp_site *site, const trp_inner_op *inner)
-{
-    trp_site plain = *site;
-    plain.def = trp_find_op("", inner->type);
-    plain.op.opset = inner->opset ? inner->opset : TRP_NEWEST_OPSET;
-    plain.op.input_count = inner->input_count;
-    plain.op.output_count = TRP_MAX(inner->output_count, 1);
-    if (inner->attributes) {
-        plain.op.attributes = inner->attributes;
-        plain.op.attribute_count = inner->attribute_count;
-    }
-    plain.in = TRP_COPY(site->region, inner->inputs, inner->input_count);
-    plain.out = TRP_NEW_ARRAY(site->region, trp_value, plain.op.output_count);
-    trp_check_op(&plain);
-    trp_apply_op(&plain);
-    return plain.out;
-}
-
-void trp_refuse_inputs(const trp_site *site, size_t first, size_t end)
-{
-    for (size_t i = first; i < end && i < site->op.input_count; i++)
-        if (site->in[i])
-            TRP_REFUSE(site, "input %zu is not supported", i);
-}
-
-void trp_refuse_unless(const trp_site *site, const char *name, int64_t only)
-{
-    if (trp_attr_int(site, name, only) != only)
-        TRP_REFUSE(site, "attribute '%s' is supported only as %" PRId64, name, only);
-}
 
 static trp_value with_bias(const trp_site *site, trp_value x, size_t index)
 {

@@ -1,5 +1,5 @@
 /* ONNX Runtime's forms of attention, as the standard one. */
-#include "ops/microsoft.h"
+#include "ops/compose.h"
 
 typedef struct heads {
     trp_value query, key, value; /* [batch, heads, time, size] */

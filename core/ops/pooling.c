@@ -77,7 +77,11 @@ static void max_pool(const trp_site *site)
 {
     trp_geometry geometry = pool_geometry(site);
     trp_dtype dtype = site->in[0]->dtype;
-    trp_value x = trp_dtype_is_float(dtype) ? site->in[0] : trp_cast(site->in[0], TRP_F32);
+    trp_value x = site->in[0];
+    /* Bytes have a fast kernel only where their channels fill the widest vectors. */
+    if (!trp_dtype_is_float(dtype) && !(trp_runs_on_cpu(site->graph) && trp_is_innermost(x, 1) &&
+                                        trp_sym_estimate(x->dims[1], 0) >= 64))
+        x = trp_cast(x, TRP_F32);
     trp_value maxima = trp_pool(TRP_OP_MAX, x, &geometry.window);
     site->out[0] = trp_cast(maxima, dtype);
     if (trp_wants(site, 1))

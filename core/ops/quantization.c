@@ -1,6 +1,6 @@
 /* Operators on quantised tensors: ONNX's, and those that ONNX Runtime's quantiser writes. */
+#include "ops/compose.h"
 #include "ops/integer.h"
-#include "ops/microsoft.h"
 
 #include <string.h>
 
@@ -15,6 +15,9 @@ static void quantize_linear(const trp_site *site)
         site->in[2] ? site->in[2]->dtype : trp_attr_dtype(site, "output_dtype", TRP_U8);
     if (!trp_dtype_is_integer(dtype))
         TRP_REFUSE(site, "cannot quantize to %s", trp_dtype_name(dtype));
+    site->out[0] = trp_pool_of_bytes(site, dtype);
+    if (site->out[0])
+        return;
     trp_value scale = as_real(axis_parameter(site, 1));
     trp_dtype precision = trp_attr_dtype(site, "precision", scale->dtype);
     scale = trp_cast(scale, precision);

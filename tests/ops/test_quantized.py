@@ -68,6 +68,14 @@ def test_the_largest_bytes_do_not_saturate(each_isa):
         assert (model.run({"in0": a})[0] == 255 * -128 * 300).all()
 
 
+def model_of(nodes, x, outputs, constants):
+    port = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+    results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+    weights = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    graph = helper.make_graph(nodes, "case", [port], results, weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+
+
 def between_dequantizers(d, op, x, w, axis, attributes):
     """`axis` has a scale for each index; None for one scale."""
     each = () if axis is None else (w.shape[axis],)
@@ -87,11 +95,7 @@ def between_dequantizers(d, op, x, w, axis, attributes):
         helper.make_node("DequantizeLinear", ["w", "w_scale", "w_zero"], ["b"], axis=axis or 0),
         helper.make_node(op, ["a", "b", *constants.keys() & {"bias"}], ["y"], **attributes),
     ]
-    port = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-    results = [helper.make_empty_tensor_value_info(name) for name in d.one_of("y", "y", "yb")]
-    weights = [numpy_helper.from_array(value, name) for name, value in constants.items()]
-    graph = helper.make_graph(nodes, op, [port], results, weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+    return model_of(nodes, x, d.one_of("y", "y", "yb"), constants)
 
 
 def random_dequantized(d):
@@ -203,14 +207,7 @@ def residual_block(d):
     y = conv(rounded(activated(conv(skip))))
     y = rounded(conv(rounded(activated(node("Add", d.one_of(y, rounded(y)), skip)))))
     x = d.floats(2, channels, 5, 7)
-    graph = helper.make_graph(
-        nodes,
-        "block",
-        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, x.shape)],
-        [helper.make_empty_tensor_value_info(y)],
-        [numpy_helper.from_array(value, name) for name, value in constants.items()],
-    )
-    return helper.make_model(graph).SerializeToString(), {"x": x}
+    return model_of(nodes, x, [y], constants).SerializeToString(), {"x": x}
 
 
 def test_fusing_changes_no_byte(each_isa):
@@ -218,3 +215,28 @@ def test_fusing_changes_no_byte(each_isa):
         model, feeds = residual_block(Dice(seed))
         with each_isa.load(model) as fused, each_isa.load(model, fuse=False) as plain:
             np.testing.assert_array_equal(fused.run(feeds), plain.run(feeds), f"seed {seed}")
+
+
+def test_a_max_pool_between_quantisers(each_isa):
+    for seed in range(40):
+        d = Dice(seed)
+        rank, dtype = d.int(1, 3), d.one_of("u1", "i1")
+        x = random_bytes(d, dtype, d.int(1, 2), *d.ints(5, 8, rank), d.one_of(5, 64, 100))
+        zero = random_bytes(d, dtype)
+        constants = {
+            "scale": f32(d.one_of(0.25, 0.25, -0.25)),
+            "zero": zero,
+            "next_scale": f32(d.one_of(0.25, 0.25, 0.125)),
+            "next_zero": d.one_of(zero, zero, random_bytes(d, dtype)),
+        }
+        nodes = [
+            helper.make_node(
+                "Transpose", ["x"], ["image"], perm=[0, rank + 1, *range(1, rank + 1)]
+            ),
+            helper.make_node("DequantizeLinear", ["image", "scale", "zero"], ["reals"]),
+            helper.make_node("MaxPool", ["reals"], ["pooled"], **window(d, rank)),
+            helper.make_node("QuantizeLinear", ["pooled", "next_scale", "next_zero"], ["y"]),
+        ]
+        model = model_of(nodes, x, ["y"], constants).SerializeToString()
+        with each_isa.load(model) as loaded:
+            assert_agree(loaded.run({"x": x}), reference_session(model).run(None, {"x": x}))

@@ -1,8 +1,6 @@
 /* A task's rows of the input, or a conv's patches, as unsigned bytes side by side. */
 #include "bytes/bytes.h"
 
-typedef uint32_t sixteen_bytes __attribute__((vector_size(16)));
-
 /* The last piece may overlap the one before, so that nothing outside the run is touched. */
 #define COPY_IN_PIECES(type, mask)                                 \
     for (int64_t done = 0; done < count; done += sizeof(type)) {   \
@@ -14,23 +12,41 @@ typedef uint32_t sixteen_bytes __attribute__((vector_size(16)));
     }
 
 /* `flip` has the top bit of each byte, to add 128 to signed ones; or is 0. */
-TRP_INLINE void copy_run(uint8_t *to, const uint8_t *from, int64_t count, uint32_t flip)
+TRP_INLINE void copy_short_run(uint8_t *to, const uint8_t *from, int64_t count, uint32_t flip)
 {
-    if (count >= TRP_VECTOR_BYTES)
-        COPY_IN_PIECES(vu, flip)
 #ifdef __AVX512BW__
-    else
-        _mm512_mask_storeu_epi8(
-            to, ((uint64_t)1 << count) - 1,
-            (__m512i)((vu)_mm512_maskz_loadu_epi8(((uint64_t)1 << count) - 1, from) ^ flip));
+    const __mmask64 lanes = ((uint64_t)1 << count) - 1;
+    _mm512_mask_storeu_epi8(to, lanes, (__m512i)((vu)_mm512_maskz_loadu_epi8(lanes, from) ^ flip));
 #else
-    else if (TRP_VECTOR_BYTES > 16 && count >= 16)
+    typedef uint32_t sixteen_bytes __attribute__((vector_size(16)));
+    if (TRP_VECTOR_BYTES > 16 && count >= 16)
         COPY_IN_PIECES(sixteen_bytes, flip)
     else if (count >= 4)
         COPY_IN_PIECES(uint32_t, flip)
     else
         COPY_IN_PIECES(uint8_t, (uint8_t)flip)
 #endif
+}
+
+TRP_INLINE void copy_run(uint8_t *to, const uint8_t *from, int64_t count, uint32_t flip)
+{
+    if (count >= TRP_VECTOR_BYTES)
+        COPY_IN_PIECES(vu, flip)
+    else
+        copy_short_run(to, from, count, flip);
+}
+
+/* Apart, so that the choice of pieces is made once for all the runs. */
+__attribute__((noinline)) static void copy_runs(uint8_t *to, int64_t to_step, const uint8_t *from,
+                                                int64_t from_step, int64_t runs, int64_t count,
+                                                uint32_t flip)
+{
+    if (count < TRP_VECTOR_BYTES)
+        for (int64_t run = 0; run < runs; run++)
+            copy_short_run(to + run * to_step, from + run * from_step, count, flip);
+    else
+        for (int64_t run = 0; run < runs; run++)
+            copy_run(to + run * to_step, from + run * from_step, count, flip);
 }
 
 TRP_INLINE void copy_channels(uint8_t *to, const uint8_t *from, int64_t count, int64_t step,
@@ -74,7 +90,13 @@ static void stage_taps(const trp_byte_task *task, const trp_byte_line *line, con
     int64_t start = trp_input_position(&width, line->at[TRP_WIDTH], 0);
     for (int64_t left = line->count; left > 0; left--, to += stride, start += width.stride) {
         if (source && taps_adjoin && start >= 0 && start + width.taps <= width.inputs) {
-            copy_run(to, source + start * channels, width.taps * channels, flip);
+            const int64_t inside =
+                TRP_MIN(left, (width.inputs - width.taps - start) / width.stride + 1);
+            copy_runs(to, stride, source + start * channels, width.stride * channels, inside,
+                      width.taps * channels, flip);
+            left -= inside - 1;
+            to += (inside - 1) * stride;
+            start += (inside - 1) * width.stride;
             continue;
         }
         for (int64_t tap = 0; tap < width.taps; tap++) {

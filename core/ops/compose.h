@@ -1,5 +1,5 @@
-/* What the operators of ONNX Runtime's own domain share. Its optimiser and quantisers write them
- * into many published models, and most are a few standard operators in one. */
+/* Lowering an operator by way of standard ones. Most of those in ONNX Runtime's own domain, which
+ * its optimiser and quantisers write into many published models, are a few of them in one. */
 #pragma once
 
 #include "ops/kit.h"
