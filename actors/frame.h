@@ -56,8 +56,9 @@ typedef struct trp_frame_actor {
 struct trp_frame {
     trp_engine *engine;
     const trp_plan *plan;
-    const char *model_name; /* NULL for an eager operator. */
-    trp_frame *next;        /* In its pool. */
+    struct trp_variant *variant; /* While it lies on a model's desk. */
+    const char *model_name;      /* NULL for an eager operator. */
+    trp_frame *next;             /* In its pool. */
     trp_frame_actor *actors;
     trp_message *arrows;
     trp_sizing_cache sizings;

@@ -33,7 +33,7 @@ struct trp_memory {
     trp_claim *waiting;
     trp_notice timer, patrol;
     trp_message admit;
-    trp_shelf shelves[]; /* One for each worker, then one for large blocks and other threads. */
+    trp_shelf shelves[]; /* One for each worker, then one for large blocks. */
 };
 
 static size_t shelved_bytes(const trp_memory *memory)
@@ -207,7 +207,7 @@ trp_memory_block *trp_memory_take(trp_memory *memory, size_t size)
     if (size > PTRDIFF_MAX / 2)
         return NULL;
     size_t capacity = trp_memory_capacity(size);
-    trp_shelf *shelf = &memory->shelves[capacity <= SMALL_BLOCK ? trp_worker_index(memory->runtime)
+    trp_shelf *shelf = &memory->shelves[capacity <= SMALL_BLOCK ? trp_home_worker(memory->runtime)
                                                                 : memory->workers];
     trp_memory_block *block = trp_shelf_take(shelf, capacity);
     if (block)

@@ -98,11 +98,13 @@ trp_status trp_model_from_source(trp_runtime *runtime,
     if (status != TRP_OK || (status = trp_engine_of(runtime, &engine, error)) != TRP_OK)
         return status;
     trp_model *model =
-        trp_calloc(engine->heap, 1, sizeof *model + (engine->pool.workers + 1) * sizeof(trp_tally));
+        trp_calloc(engine->heap, 1, sizeof *model + engine->pool.workers * sizeof(trp_desk));
     if (!model)
         return trp_fail_nomem(error);
     model->engine = engine;
-    model->references = 1;
+    model->desks_in_use = engine->pool.workers;
+    for (size_t i = 0; i < engine->pool.workers; i++)
+        model->desks[i].references = 1;
     trp_copy_text(model->name, sizeof model->name, "model");
     model->source.region.heap = model->source.files.heap = model->weights.region.heap =
         engine->heap;
@@ -170,18 +172,23 @@ trp_status trp_model_load_memory(trp_runtime *runtime, const void *bytes, size_t
     return trp_model_from_source(runtime, read_memory, &file, given, out, error);
 }
 
-void trp_model_release(trp_model *model)
+void trp_leave_desk(trp_model *model, trp_desk *desk)
 {
-    if (!model || atomic_fetch_sub(&model->references, 1) > 1)
+    if (atomic_fetch_sub(&desk->references, 1) > 1 || atomic_fetch_sub(&model->desks_in_use, 1) > 1)
         return;
-    for (size_t i = 0; i < TRP_MAX_VARIANTS && model->variants[i]; i++)
-        trp_return_frame(model, (trp_loan){model->variants[i]});
+    trp_destroy_variants(model);
     trp_free(model->engine->heap, model->batching.axes);
     trp_weights_release(&model->weights);
     trp_region_release(&model->source.region);
     pthread_mutex_destroy(&model->compile_lock);
     pthread_mutex_destroy(&model->lock);
     trp_free(model->engine->heap, model);
+}
+
+void trp_model_release(trp_model *model)
+{
+    for (size_t i = model ? model->engine->pool.workers : 0; i-- > 0;)
+        trp_leave_desk(model, &model->desks[i]);
 }
 
 size_t trp_model_input_count(const trp_model *model)

@@ -22,16 +22,19 @@ typedef struct trp_shared_histogram {
     _Atomic uint64_t counts[TRP_HISTOGRAM_BUCKETS], total_ns;
 } trp_shared_histogram;
 
-typedef struct trp_tally {
-    char gap[TRP_CACHE_LINE]; /* From what other workers write. */
+/* What a model keeps for each worker, so that runs side by side write to nothing in common. */
+typedef struct trp_desk {
+    char gap[TRP_CACHE_LINE];
+    atomic_size_t references;   /* The user's, and those of runs. */
+    _Atomic(trp_frame *) frame; /* The last one used here. It is still on loan. */
     _Atomic uint64_t failed, batched;
     trp_shared_histogram queued, running;
-} trp_tally;
+} trp_desk;
 
 struct trp_model {
     trp_engine *engine;
-    atomic_size_t references; /* The user's, and each run's. */
-    char name[56];            /* For traces. */
+    atomic_size_t desks_in_use;
+    char name[56]; /* For traces. */
     trp_source source;
     trp_port *inputs, *outputs;
     trp_map input_names;
@@ -50,7 +53,7 @@ struct trp_model {
     trp_variant *variants[TRP_MAX_VARIANTS];
     uint64_t clock;
 
-    trp_tally tallies[]; /* By trp_worker_index. */
+    trp_desk desks[];
 };
 
 /* A frame on loan, fitted to some inputs. */
@@ -58,6 +61,16 @@ typedef struct trp_loan {
     trp_variant *variant;
     trp_frame *frame;
 } trp_loan;
+
+static inline trp_desk *trp_own_desk(trp_model *model)
+{
+    return &model->desks[trp_home_worker(model->engine->runtime)];
+}
+
+/* ---- model.c ---- */
+
+/* Drops a reference that was added to one of the model's desks. The last of all frees the model. */
+void trp_leave_desk(trp_model *model, trp_desk *desk);
 
 /* ---- variants.c ---- */
 
@@ -71,6 +84,7 @@ TRP_MUST_USE trp_status trp_borrow_frame(trp_model *model, const trp_tensor *con
                                          trp_loan *out, trp_error *error);
 /* The loan may be of a variant alone. */
 void trp_return_frame(trp_model *model, trp_loan loan);
+void trp_destroy_variants(trp_model *model);
 
 /* ---- inputs.c ---- */
 

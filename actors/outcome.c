@@ -54,15 +54,15 @@ trp_status trp_conclude_run(trp_model *model, trp_run *run, bool batched, trp_st
         trp_drop_outputs(run);
     uint64_t now = trp_now();
     trp_trace_run_ended(model, run, now, status);
-    trp_tally *tally = &model->tallies[trp_worker_index(model->engine->runtime)];
+    trp_desk *desk = trp_own_desk(model);
     if (batched)
-        add(&tally->batched, 1);
-    record(&tally->queued, (run->began ? run->began : now) - run->called);
+        add(&desk->batched, 1);
+    record(&desk->queued, (run->began ? run->began : now) - run->called);
     if (run->began)
-        record(&tally->running, now - run->began);
+        record(&desk->running, now - run->began);
     /* Last, so that a reader finds it among the queued runs too. */
     if (status != TRP_OK)
-        tally->failed++;
+        desk->failed++;
     return status;
 }
 
@@ -76,12 +76,12 @@ static void sum_up(trp_histogram *sum, const trp_shared_histogram *part)
 void trp_model_read_counters(const trp_model *model, trp_model_counters *counters)
 {
     trp_model_counters all = {counters->size};
-    for (size_t i = 0; i <= model->engine->pool.workers; i++) {
-        const trp_tally *tally = &model->tallies[i];
-        all.failed += tally->failed;
-        all.batched += tally->batched;
-        sum_up(&all.queued, &tally->queued);
-        sum_up(&all.running, &tally->running);
+    for (size_t i = 0; i < model->engine->pool.workers; i++) {
+        const trp_desk *desk = &model->desks[i];
+        all.failed += desk->failed;
+        all.batched += desk->batched;
+        sum_up(&all.queued, &desk->queued);
+        sum_up(&all.running, &desk->running);
     }
     for (size_t i = 0; i < TRP_HISTOGRAM_BUCKETS; i++)
         all.succeeded += all.queued.counts[i];

@@ -87,14 +87,15 @@ trp_status trp_model_run_with(trp_model *model, const trp_run_options *given,
     if ((status = trp_set_run_options(model, &run, given, error)) != TRP_OK ||
         (status = trp_order_inputs(model, inputs, input_count, ordered, error)) != TRP_OK)
         return status;
-    atomic_fetch_add(&model->references, 1);
+    trp_desk *desk = trp_own_desk(model);
+    desk->references++;
     trp_loan loan;
     if ((status = trp_borrow_frame(model, ordered, &loan, error)) == TRP_OK) {
         status = trp_run_blocking(loan.frame, &run);
         trp_return_frame(model, loan);
     }
     status = trp_conclude_run(model, &run, false, status);
-    trp_model_release(model);
+    trp_leave_desk(model, desk);
     return status;
 }
 

@@ -15,7 +15,7 @@ static void destroy_variant(trp_model *model, trp_variant *variant)
     trp_free(model->engine->heap, variant);
 }
 
-void trp_return_frame(trp_model *model, trp_loan loan)
+static void return_to_pool(trp_model *model, trp_loan loan)
 {
     trp_variant *variant = loan.variant;
     pthread_mutex_lock(&model->lock);
@@ -30,6 +30,30 @@ void trp_return_frame(trp_model *model, trp_loan loan)
     pthread_mutex_unlock(&model->lock);
     if (is_last)
         destroy_variant(model, variant);
+}
+
+static trp_loan loan_of(trp_frame *frame)
+{
+    return (trp_loan){frame ? frame->variant : NULL, frame};
+}
+
+void trp_return_frame(trp_model *model, trp_loan loan)
+{
+    if (loan.frame) {
+        loan.frame->variant = loan.variant;
+        loan = loan_of(atomic_exchange(&trp_own_desk(model)->frame, loan.frame));
+    }
+    if (loan.variant)
+        return_to_pool(model, loan);
+}
+
+void trp_destroy_variants(trp_model *model)
+{
+    for (size_t i = 0; i < model->engine->pool.workers; i++)
+        if (model->desks[i].frame)
+            return_to_pool(model, loan_of(model->desks[i].frame));
+    for (size_t i = 0; i < TRP_MAX_VARIANTS && model->variants[i]; i++)
+        return_to_pool(model, (trp_loan){model->variants[i]});
 }
 
 trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs, trp_variant **out,
@@ -61,7 +85,7 @@ trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs, tr
     *oldest = variant;
     pthread_mutex_unlock(&model->lock);
     if (evicted)
-        trp_return_frame(model, (trp_loan){evicted});
+        return_to_pool(model, (trp_loan){evicted});
     if (out)
         *out = variant;
     return TRP_OK;
@@ -88,12 +112,12 @@ static trp_status try_loan(trp_model *model, const trp_tensor *const *inputs, tr
     trp_status status =
         loan->frame ? TRP_OK
                     : trp_frame_create(model->engine, loan->variant->plan, &loan->frame, error);
-    if (status == TRP_OK) {
+    if (status == TRP_OK && has_signature(model, loan->variant->plan, inputs)) {
         loan->frame->model_name = model->name;
         status = trp_frame_fit(loan->frame, inputs, &fits, error);
     }
     if (!fits) {
-        trp_return_frame(model, *loan);
+        return_to_pool(model, *loan);
         *loan = (trp_loan){0};
     }
     return status;
@@ -127,8 +151,12 @@ static trp_status search(trp_model *model, const trp_tensor *const *inputs, trp_
 trp_status trp_borrow_frame(trp_model *model, const trp_tensor *const *inputs, trp_loan *out,
                             trp_error *error)
 {
-    *out = (trp_loan){0};
-    trp_status status = search(model, inputs, out, error);
+    trp_status status = TRP_OK;
+    *out = loan_of(atomic_exchange(&trp_own_desk(model)->frame, NULL));
+    if (out->frame)
+        status = try_loan(model, inputs, out, error);
+    if (status == TRP_OK && !out->frame)
+        status = search(model, inputs, out, error);
     if (status != TRP_OK || out->frame)
         return status;
 

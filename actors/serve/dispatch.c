@@ -122,7 +122,7 @@ trp_status trp_submit(trp_pending *pending, trp_error *error)
 static void conclude(trp_pending *pending, trp_status status)
 {
     pending->status = trp_conclude_run(pending->model, &pending->run, pending->was_batched, status);
-    trp_model_release(pending->model);
+    trp_leave_desk(pending->model, pending->desk);
     trp_complete(pending);
 }
 

@@ -101,7 +101,8 @@ trp_status trp_model_start(trp_model *model, const trp_run_options *options,
     trp_queue *queue = pending->completion.queue;
     if (queue)
         trp_queue_expect(queue);
-    atomic_fetch_add(&model->references, 1);
+    pending->desk = trp_own_desk(model);
+    pending->desk->references++;
     /* Before it is submitted: its callback may run at once, and look there. */
     if (out) {
         pending->references = 2;
@@ -114,8 +115,8 @@ trp_status trp_model_start(trp_model *model, const trp_run_options *options,
     if (queue)
         trp_queue_put(queue, NULL);
     pending->references = 1;
+    trp_leave_desk(model, pending->desk);
     trp_pending_release(pending);
-    trp_model_release(model);
     return status;
 }
 

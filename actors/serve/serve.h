@@ -14,7 +14,8 @@ struct trp_pending {
     trp_message message;
     atomic_size_t references;
     trp_engine *engine;
-    trp_model *model; /* A reference, until the run ends. */
+    trp_model *model;
+    trp_desk *desk; /* A reference, until the run ends. */
     trp_completion completion;
     trp_run run;
     trp_status status;

@@ -10,8 +10,9 @@
 
 const trp_allocator *trp_runtime_heap(trp_runtime *runtime);
 
-/* That of the worker whose place this thread has; or else the number of workers. */
-size_t trp_worker_index(const trp_runtime *runtime);
+/* The worker whose place this thread has, or had last. Threads that are busy at once mostly differ,
+ * so it says which copy of something they should use. */
+size_t trp_home_worker(const trp_runtime *runtime);
 
 TRP_MUST_USE trp_status trp_check_not_forked(trp_runtime *runtime, trp_error *error);
 

@@ -174,12 +174,6 @@ size_t trp_runtime_workers(const trp_runtime *runtime)
     return runtime->worker_count;
 }
 
-size_t trp_worker_index(const trp_runtime *runtime)
-{
-    const trp_worker *worker = trp_current_worker(runtime);
-    return worker ? worker->index : runtime->worker_count;
-}
-
 const trp_allocator *trp_runtime_heap(trp_runtime *runtime)
 {
     return &runtime->heap;

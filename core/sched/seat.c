@@ -57,6 +57,12 @@ static trp_worker *take_seat(trp_runtime *runtime, uint32_t state)
     return NULL;
 }
 
+size_t trp_home_worker(const trp_runtime *runtime)
+{
+    const trp_worker *worker = trp_current_worker(runtime);
+    return worker ? worker->index : last_borrowed < runtime->worker_count ? last_borrowed : 0;
+}
+
 trp_worker *trp_borrow_seat(trp_runtime *runtime)
 {
     for (uint32_t state = TRP_SEAT_FREE; state < TRP_SEAT_BUSY; state++) {
