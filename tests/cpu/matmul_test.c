@@ -82,6 +82,25 @@ Test(matmul, long_dot_products)
     check_random(11, 6, TRP_F32, 0, 2, 150000, 2);
 }
 
+/* As in decoding, where one query meets many keys. */
+Test(matmul, few_rows_by_a_transposed_matrix)
+{
+    uint64_t seed = 14;
+    for (int number = 0; number < 12; number++) {
+        const int64_t m = 1 + number % 3, k = 16 + 16 * (number % 4),
+                      n = 1 + test_below(&seed, 900);
+        dense_case c = {.primitive = TRP_PRIM_MATMUL,
+                        .dims = {m, n},
+                        .epilogue = (dense_epilogue)(number % EPILOGUE_COUNT),
+                        .expected_sum = dot_product};
+        dense_tensor_init(&c.input, &seed, TRP_F32, 2, (int64_t[]){m, k}, ROW_MAJOR);
+        dense_tensor_init(&c.weights, &seed, TRP_F32, 2, (int64_t[]){k, n}, ROW_MAJOR);
+        c.weights.strides[0] = 1;
+        c.weights.strides[1] = k;
+        dense_check(&c, &seed, number);
+    }
+}
+
 Test(matmul, large_enough_to_pair)
 {
     check_random(7, 16, TRP_F32, 0, 80, 500, 330);

@@ -207,6 +207,11 @@ Test(attention, many_blocks_of_queries)
     check_attention(12, 160, 300, 40);
 }
 
+Test(attention, deep_heads)
+{
+    check_attention(8, 30, 40, 600);
+}
+
 /* ---- Siblings ---- */
 
 /* The second adds the first's result, which it may read transposed. */

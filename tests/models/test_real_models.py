@@ -45,6 +45,15 @@ def test_unfused(runtime, name):
     assert_matches_reference(runtime, name, TWO_SIZES[name](), fuse=False)
 
 
+@pytest.mark.parametrize(
+    ("name", "method", "least"),
+    [("minilm", "attention", 6), ("distilgpt2", "attention", 6), ("mobilenetv2", "chain", 10)],
+)
+def test_launches_are_merged(troupe, name, method, least):
+    plan = json.loads(troupe("inspect", model_path(name), "--workers", "2", "--json").stdout)
+    assert [launch["method"] for launch in plan["launches"]].count(method) >= least
+
+
 def follow_speech(run, chunks):
     state, probabilities = chunks[0]["state"], []
     for chunk in chunks:

@@ -1,5 +1,6 @@
 /* Merges matmul, softmax and matmul. A task takes a block of one head's queries through all three,
- * so the scores only ever exist for that block, and in cache. */
+ * so the scores only ever exist for that block, and in cache. A lone head or very deep ones are
+ * better shared out as plain products, so then the three take turns. */
 #include "cost.h"
 #include "denormals.h"
 #include "merging.h"
@@ -19,17 +20,19 @@ enum {
     SCORES_BYTES = 24 << 10,
     MIN_BLOCK_ROWS = 4 * TRP_TILE_ROWS,
     MAX_BLOCK_ROWS = 12 * TRP_TILE_ROWS,
+    MAX_DEPTHS = 512,    /* Of a key and a value together. */
     SOFTMAX_CYCLES = 10, /* For one vector. */
 };
 
 typedef struct attention {
     trp_merged merged;
-    trp_cpu_device alone; /* The device with one worker, on which the members plan and pack. */
+    trp_cpu_device alone; /* The device with one worker, on which a task plans and packs. */
     bool zeroes_nan;
 } attention;
 
 /* The members' own bindings follow. */
 typedef struct attention_binding {
+    bool takes_turns; /* The tasks are then the softmax's rows. */
     int64_t queries, block_rows, head_blocks, tasks, shares;
     trp_softmax softmax;
     trp_axes heads[STAGES]; /* Where each head's keys and values are. */
@@ -107,10 +110,10 @@ static bool is_attention(const trp_launch *const *launches, size_t offered, bool
 typedef struct stage_launch {
     trp_launch launch;
     trp_operand operands[TRP_MAX_OPERANDS];
-    int64_t score_strides[TRP_MAX_RANK], head_strides[TRP_MAX_RANK];
+    int64_t score_strides[TRP_MAX_RANK];
 } stage_launch;
 
-/* The scores are dense, with rows `pitch` apart, and the second operand is one head's. */
+/* The scores are dense, with rows `pitch` apart. */
 static void restate(const trp_launch *launch, int stage, int64_t pitch, stage_launch *out)
 {
     const int rank = launch->operands[0].rank;
@@ -118,12 +121,10 @@ static void restate(const trp_launch *launch, int stage, int64_t pitch, stage_la
     out->launch.operands = memcpy(out->operands, launch->operands,
                                   (size_t)launch->operand_count * sizeof(trp_operand));
     for (int axis = rank - 1; axis >= 0; axis--) {
-        out->head_strides[axis] = axis < rank - 2 ? 0 : launch->operands[1].strides[axis];
         out->score_strides[axis] = axis == rank - 1 ? 1 : pitch;
         if (axis < rank - 1 && pitch != TRP_UNKNOWN)
             pitch = trp_capped_product(pitch, launch->area.dims[axis]);
     }
-    out->operands[1].strides = out->head_strides;
     for (int i = 0; i < launch->operand_count; i++)
         if (stage == SCORES ? launch->operands[i].flags & TRP_OPERAND_WRITTEN : i == 0)
             out->operands[i].strides = out->score_strides;
@@ -149,7 +150,6 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
                                            stage * (softmax_operands + 2), out, error);
         if (status != TRP_OK)
             return status;
-        kernel->merged.members[stage].kernel->base.device = &kernel->alone;
     }
     /* The softmax's two operands, and the second matmul's first. */
     out->unused_operands |= UINT64_C(1) << kernel->merged.members[SCORES].stored_operand |
@@ -158,6 +158,17 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     out->launch_count = 3;
     out->method = "attention";
     return TRP_OK;
+}
+
+/* The members' methods follow from this, so it must not depend on the workers. */
+static int64_t choose_block_rows(int64_t queries, int64_t keys, int64_t depths)
+{
+    const int64_t fitting =
+        TRP_MIN(TRP_MAX(SCORES_BYTES / 4 / keys, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS);
+    /* With deep heads, the keys and values outweigh the scores of many more rows. */
+    const int64_t rows =
+        trp_even_part(queries, TRP_MIN(TRP_MAX(fitting, depths / 4), TRP_MAX_BLOCK_ROWS));
+    return rows < queries ? trp_cpu_round_up(rows, TRP_TILE_ROWS) : rows;
 }
 
 /* Plans a member for one block of rows. */
@@ -171,10 +182,16 @@ static void bind_stage(const attention *kernel, int stage, const trp_launch *lau
     restate(launch, stage, binding->softmax.stride, &restated);
     if (!trp_dense_bind_begin(own, launch->area.dims, launch->area.rank))
         return;
-    trp_matmul_describe(member->kernel, &restated.launch, binding->head_blocks > 1, own);
+    int64_t one_head[TRP_MAX_RANK] = {0};
+    for (int axis = launch->area.rank - 2; axis < launch->area.rank; axis++)
+        one_head[axis] = launch->operands[1].strides[axis];
+    restated.operands[1].strides = one_head;
+    trp_dense_kernel alone = *member->kernel;
+    alone.base.device = &kernel->alone;
+    trp_matmul_describe(&alone, &restated.launch, binding->head_blocks > 1, own);
     own->product.rows = binding->block_rows;
-    trp_product_plan(member->kernel, own);
-    trp_dense_bind_end(member->kernel, &restated.launch, own);
+    trp_product_plan(&alone, own);
+    trp_dense_bind_end(&alone, &restated.launch, own);
 }
 
 /* A worker's scratch holds a member's own, one head's packed keys and values, and the scores. */
@@ -196,41 +213,70 @@ static void place_scratch(const attention *kernel, attention_binding *binding)
         offset + trp_capped_product(binding->block_rows * 4, binding->softmax.stride));
 }
 
+/* Returns the size of the workspace, as plan_turns does. */
+static int64_t plan_blocks(const attention *kernel, const trp_launch *const *launches,
+                           int64_t heads, int64_t depths, attention_binding *binding)
+{
+    const trp_cpu_device *device = kernel->merged.base.device;
+    binding->block_rows = choose_block_rows(binding->queries, binding->softmax.stride, depths);
+    binding->head_blocks = trp_cpu_ceil_div(binding->queries, binding->block_rows);
+    bind_stage(kernel, MIXTURE, launches[2], binding);
+    if (trp_member_binding(&kernel->merged.members[MIXTURE], binding)->tasks == 0)
+        return 0;
+    bind_stage(kernel, SCORES, launches[0], binding);
+    const double vectors = (double)heads * (double)TRP_MAX(binding->queries, TRP_TILE_ROWS) *
+                           (double)binding->softmax.stride / device->isa->dense->lanes;
+    binding->tasks = heads * binding->head_blocks;
+    binding->shares =
+        TRP_MIN(trp_task_goal(device, vectors * (double)(depths + SOFTMAX_CYCLES)), binding->tasks);
+    place_scratch(kernel, binding);
+    return trp_capped_product(binding->shares > 1 ? (int64_t)device->pool.workers : 1,
+                              binding->worker_stride);
+}
+
+/* All of the scores follow the members' own workspace. */
+static int64_t plan_turns(const attention *kernel, const trp_launch *const *launches, int64_t heads,
+                          attention_binding *binding)
+{
+    const trp_cpu_device *device = kernel->merged.base.device;
+    for (int stage = 0; stage < STAGES; stage++) {
+        const trp_member *member = &kernel->merged.members[stage];
+        stage_launch restated;
+        restate(launches[stage == SCORES ? 0 : 2], stage, binding->softmax.stride, &restated);
+        const size_t workspace =
+            trp_matmul_bind(member->kernel, &restated.launch, trp_member_binding(member, binding));
+        binding->scores_offset =
+            TRP_MAX(binding->scores_offset, trp_cpu_round_up((int64_t)workspace, TRP_CACHE_LINE));
+    }
+    binding->tasks = binding->softmax.columns > 0 ? heads * binding->queries : 0;
+    const int64_t scores = trp_capped_product(binding->tasks, binding->softmax.stride);
+    binding->shares =
+        TRP_MIN(trp_task_goal(device, (double)scores * SOFTMAX_CYCLES / device->isa->dense->lanes),
+                binding->tasks);
+    return binding->scores_offset + 4 * scores;
+}
+
 static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
                        size_t *out_workspace, trp_error *error)
 {
     (void)error;
     const attention *kernel = opaque;
-    const trp_cpu_device *device = kernel->merged.base.device;
     const trp_operand *queries = &launches[0]->operands[0];
     const int rank = queries->rank;
-    const int64_t keys = launches[0]->area.dims[rank - 1], lanes = device->isa->dense->lanes;
+    const int64_t lanes = kernel->merged.base.device->isa->dense->lanes;
+    const int64_t keys = launches[0]->area.dims[rank - 1];
+    const int64_t depths = queries->dims[rank - 1] + launches[2]->area.dims[rank - 1];
+    int64_t heads = 1;
+    for (int axis = 0; axis < rank - 2; axis++)
+        heads = trp_capped_product(heads, queries->dims[axis]);
     attention_binding *binding = memory;
     *binding = (attention_binding){
+        .takes_turns = heads == 1 || depths > MAX_DEPTHS,
         .queries = queries->dims[rank - 2],
         .softmax = {keys, trp_cpu_round_up(TRP_MAX(keys, 1), lanes), kernel->zeroes_nan}};
-    /* The members' methods follow from the block, so that must not depend on the workers. */
-    const int64_t fitting = SCORES_BYTES / 4 / binding->softmax.stride;
-    binding->block_rows =
-        trp_even_part(binding->queries, TRP_MIN(TRP_MAX(fitting, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS));
-    if (binding->block_rows < binding->queries)
-        binding->block_rows = trp_cpu_round_up(binding->block_rows, TRP_TILE_ROWS);
-    binding->head_blocks = trp_cpu_ceil_div(binding->queries, binding->block_rows);
-    bind_stage(kernel, MIXTURE, launches[2], binding);
-    if (trp_member_binding(&kernel->merged.members[MIXTURE], binding)->tasks == 0)
-        return TRP_OK;
-    bind_stage(kernel, SCORES, launches[0], binding);
-
-    const int64_t heads = trp_axes_count(&binding->heads[MIXTURE]);
-    const double depths = (double)(queries->dims[rank - 1] + launches[2]->area.dims[rank - 1]);
-    const double vectors = (double)heads * (double)TRP_MAX(binding->queries, TRP_TILE_ROWS) *
-                           (double)trp_cpu_ceil_div(keys, lanes);
-    binding->tasks = heads * binding->head_blocks;
-    binding->shares =
-        TRP_MIN(trp_task_goal(device, vectors * (depths + SOFTMAX_CYCLES)), binding->tasks);
-    place_scratch(kernel, binding);
-    *out_workspace = (size_t)trp_capped_product(
-        binding->shares > 1 ? (int64_t)device->pool.workers : 1, binding->worker_stride);
+    *out_workspace =
+        (size_t)(binding->takes_turns ? plan_turns(kernel, launches, heads, binding)
+                                      : plan_blocks(kernel, launches, heads, depths, binding));
     return TRP_OK;
 }
 
@@ -251,6 +297,15 @@ static void enter_head(const trp_call *call, int stage, int64_t head, char *scra
         trp_pack((void *)packing, run->weights, scratch + binding->packed_offsets[stage]);
         run->weights = scratch + binding->packed_offsets[stage];
     }
+}
+
+static void run_softmax(const trp_call *call, float *scores, int64_t rows)
+{
+    const trp_cpu_kernel *kernel = call->kernel;
+    const attention_binding *binding = call->binding;
+    const uint64_t flags = trp_denormals_flush();
+    kernel->device->isa->dense->softmax(&binding->softmax, scores, rows);
+    trp_denormals_restore(flags);
 }
 
 static void run_share(void *context, size_t share, size_t worker)
@@ -281,20 +336,34 @@ static void run_share(void *context, size_t share, size_t worker)
             scoring.buffers =
                 trp_member_redirect(&members[SCORES], scoring.buffers, all_scores, buffers);
             trp_product_run_rows(&scoring, rows, scratch);
-            const uint64_t flags = trp_denormals_flush();
-            scoring.routines->softmax(&binding->softmax, scores, rows.count);
-            trp_denormals_restore(flags);
+            run_softmax(call, scores, rows.count);
         }
         runs[MIXTURE].input = all_scores;
         trp_product_run_rows(&runs[MIXTURE], rows, scratch);
     }
 }
 
+static void share_softmax(void *context, size_t share, size_t worker)
+{
+    (void)worker;
+    const trp_call *call = context;
+    const attention_binding *binding = call->binding;
+    const trp_range rows = trp_share_of(binding->tasks, binding->shares, (int64_t)share);
+    float *scores = trp_offset_by(trp_cpu_address(call->workspace), binding->scores_offset);
+    run_softmax(call, scores + rows.first * binding->softmax.stride, rows.count);
+}
+
 static trp_status launch(const trp_call *call)
 {
     const trp_merged *kernel = call->kernel;
     const attention_binding *binding = call->binding;
-    trp_cpu_parallel_for(kernel->base.device, (size_t)binding->shares, run_share, (void *)call);
+    void *scores = trp_offset_by(trp_cpu_address(call->workspace), binding->scores_offset);
+    if (binding->takes_turns)
+        trp_member_launch(&kernel->members[SCORES], call, NULL, scores);
+    trp_cpu_parallel_for(kernel->base.device, (size_t)binding->shares,
+                         binding->takes_turns ? share_softmax : run_share, (void *)call);
+    if (binding->takes_turns)
+        trp_member_launch(&kernel->members[MIXTURE], call, scores, NULL);
     return TRP_OK;
 }
 

@@ -278,17 +278,13 @@ static void take_turns(const trp_call *call)
 {
     const trp_merged *kernel = call->kernel;
     const chain_binding *binding = call->binding;
-    char *workspace = trp_cpu_address(call->workspace);
+    void *input = NULL;
     for (int i = 0; i < kernel->count; i++) {
-        const trp_member *member = &kernel->members[i];
-        trp_call own = trp_member_call(member, call, 0);
-        trp_buffer buffers[TRP_MAX_OPERANDS];
-        own.buffers = memcpy(buffers, own.buffers, (size_t)member->operand_count * sizeof *buffers);
-        if (i > 0)
-            buffers[0] = (trp_buffer){workspace, binding->band_offsets[i - 1]};
-        if (i < kernel->count - 1)
-            buffers[member->stored_operand] = (trp_buffer){workspace, binding->band_offsets[i]};
-        trp_dense_launch(&own);
+        void *target = i < kernel->count - 1 ? trp_offset_by(trp_cpu_address(call->workspace),
+                                                             binding->band_offsets[i])
+                                             : NULL;
+        trp_member_launch(&kernel->members[i], call, input, target);
+        input = target;
     }
 }
 

@@ -112,6 +112,9 @@ struct trp_dense_run {
 extern const trp_cpu_family trp_matmul_family, trp_conv_family, trp_pool_family, trp_chain_family,
     trp_siblings_family, trp_attention_family;
 
+/* Returns the size of the workspace. */
+size_t trp_matmul_bind(const trp_dense_kernel *kernel, const trp_launch *launch,
+                       trp_dense_binding *binding);
 /* Fills in all that trp_product_plan expects. `packs` says whether b is packed on each run. */
 void trp_matmul_describe(const trp_dense_kernel *kernel, const trp_launch *launch, bool packs,
                          trp_dense_binding *binding);

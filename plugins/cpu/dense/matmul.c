@@ -92,21 +92,24 @@ void trp_matmul_describe(const trp_dense_kernel *kernel, const trp_launch *launc
     product->rows = trp_axes_count(&product->a_rows) / product->batches;
 }
 
-static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
-                       size_t *out_workspace, trp_error *error)
+size_t trp_matmul_bind(const trp_dense_kernel *kernel, const trp_launch *launch,
+                       trp_dense_binding *binding)
 {
-    (void)error;
-    const trp_dense_kernel *kernel = opaque;
-    const trp_launch *launch = launches[0];
     const trp_operand *a = &launch->operands[0], *b = &launch->operands[1];
-    trp_dense_binding *binding = memory;
     if (!trp_dense_bind_begin(binding, launch->area.dims, launch->area.rank))
-        return TRP_OK;
+        return 0;
     const bool packs = !kernel->packed && varying_batch_rank(b) == 0 &&
                        a->dims[a->rank - 2] >= ROWS_WORTH_PACKING_WHOLE;
     trp_matmul_describe(kernel, launch, packs, binding);
     trp_product_plan(kernel, binding);
-    *out_workspace = trp_dense_bind_end(kernel, launch, binding);
+    return trp_dense_bind_end(kernel, launch, binding);
+}
+
+static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
+                       size_t *out_workspace, trp_error *error)
+{
+    (void)error;
+    *out_workspace = trp_matmul_bind(opaque, launches[0], memory);
     return TRP_OK;
 }
 

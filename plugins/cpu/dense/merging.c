@@ -72,3 +72,15 @@ trp_buffer *trp_member_redirect(const trp_member *member, const trp_buffer *buff
     copy[member->stored_operand] = (trp_buffer){target};
     return copy;
 }
+
+void trp_member_launch(const trp_member *member, const trp_call *call, void *input, void *target)
+{
+    trp_call own = trp_member_call(member, call, 0);
+    trp_buffer buffers[TRP_MAX_OPERANDS];
+    own.buffers = memcpy(buffers, own.buffers, (size_t)member->operand_count * sizeof *buffers);
+    if (input)
+        buffers[0] = (trp_buffer){input};
+    if (target)
+        buffers[member->stored_operand] = (trp_buffer){target};
+    trp_dense_launch(&own);
+}

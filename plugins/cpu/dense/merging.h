@@ -34,6 +34,9 @@ trp_call trp_member_call(const trp_member *member, const trp_call *call, int64_t
 trp_buffer *trp_member_redirect(const trp_member *member, const trp_buffer *buffers, void *target,
                                 trp_buffer *copy);
 
+/* Launches a member by itself, on `input` and into `target` where those are not NULL. */
+void trp_member_launch(const trp_member *member, const trp_call *call, void *input, void *target);
+
 static inline trp_dense_binding *trp_member_binding(const trp_member *member, const void *binding)
 {
     return trp_offset_by(binding, (int64_t)member->binding_offset);

@@ -5,7 +5,7 @@
 
 typedef struct siblings_binding {
     _Alignas(16) int64_t workspace_offsets[TRP_MAX_MEMBERS];
-    bool take_turns; /* Each then has a parallel loop of its own. */
+    bool takes_turns; /* Each then has a parallel loop of its own. */
 } siblings_binding;
 
 static bool supports(const trp_launch *launch)
@@ -110,20 +110,19 @@ static bool reads_across_shares(const trp_merged *kernel, const trp_launch *cons
 static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
                        size_t *out_workspace, trp_error *error)
 {
+    (void)error;
     const trp_merged *kernel = opaque;
     siblings_binding *binding = memory;
-    binding->take_turns = false;
-    trp_status status = TRP_OK;
-    for (int i = 0; status == TRP_OK && i < kernel->count; i++) {
-        size_t workspace = 0;
-        status = trp_matmul_family.bind(kernel->members[i].kernel, &launches[i],
-                                        trp_member_binding(&kernel->members[i], binding),
-                                        &workspace, error);
-        binding->take_turns |= reads_across_shares(kernel, launches, binding, i);
+    binding->takes_turns = false;
+    for (int i = 0; i < kernel->count; i++) {
+        const trp_member *member = &kernel->members[i];
+        const size_t workspace =
+            trp_matmul_bind(member->kernel, launches[i], trp_member_binding(member, binding));
+        binding->takes_turns |= reads_across_shares(kernel, launches, binding, i);
         binding->workspace_offsets[i] = (int64_t)*out_workspace;
         *out_workspace += (size_t)trp_cpu_round_up((int64_t)workspace, TRP_CACHE_LINE);
     }
-    return status;
+    return TRP_OK;
 }
 
 typedef struct siblings_run {
@@ -152,7 +151,7 @@ static trp_status launch(const trp_call *call)
     for (int i = 0; i < kernel->count; i++) {
         const trp_call own =
             trp_member_call(&kernel->members[i], call, binding->workspace_offsets[i]);
-        if (binding->take_turns) {
+        if (binding->takes_turns) {
             trp_dense_launch(&own);
             continue;
         }

@@ -59,17 +59,6 @@ void TRP_ISA(gate)(const trp_gate *gate, float *results, const int64_t *rows, in
             gate_rows((trp_gate_kind)kind, *gate, results, rows, count, columns);
 }
 
-/* Lane i of the result combines the lanes of vectors[i]. */
-TRP_INLINE vf fold_lanes(vf vectors[TRP_LANES], vf (*combine)(vf, vf))
-{
-    TRP_UNROLL
-    for (int count = TRP_LANES / 2; count > 0; count /= 2)
-        UNROLLED(i, count)
-            vectors[i] = combine(vf_evens(vectors[2 * i], vectors[2 * i + 1]),
-                                 vf_odds(vectors[2 * i], vectors[2 * i + 1]));
-    return vectors[0];
-}
-
 /* Also fills the rest of the row's last vector with what will weigh nothing. */
 static vf largest_in(float *row, int64_t columns)
 {

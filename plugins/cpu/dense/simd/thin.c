@@ -46,12 +46,37 @@ TRP_INLINE vf dot_products(const trp_strip *strip, const float *const *a, const 
     return totals;
 }
 
+/* One row by a whole vector of columns, which gives the same bits for less adding across lanes. */
+TRP_INLINE void dot_columns(const trp_strip *strip, int64_t row, int64_t column)
+{
+    const float *a = (const float *)strip->a + strip->a_rows[row] + strip->stretches->a_offset;
+    const float *b = (const float *)strip->b + column * strip->b_stride + strip->stretches->b_row;
+    const int64_t length = strip->stretches->length, b_stride = strip->b_stride;
+    vf sums[TRP_LANES];
+    for (int64_t first = 0; first < TRP_LANES; first += AT_ONCE, b += AT_ONCE * b_stride) {
+        vf some[AT_ONCE] = {0};
+        for (int64_t k = 0; k < length; k += TRP_LANES)
+            UNROLLED(i, AT_ONCE)
+                some[i] = vf_fma(vf_load(a + k), vf_load(b + i * b_stride + k), some[i]);
+        UNROLLED(i, AT_ONCE)
+            sums[first + i] = some[i];
+    }
+    float *to = (float *)strip->sums + row * strip->sums_stride + column;
+    const vf totals = fold_lanes(sums, vf_add);
+    vf_store(to, strip->resumes ? vf_load(to) + totals : totals);
+}
+
 void TRP_ISA(multiply_dots)(const trp_strip *strip)
 {
     /* A group runs along a row, unless there is only one column. */
     const bool down = strip->columns == 1;
     const int64_t lines = down ? 1 : strip->rows, length = down ? strip->rows : strip->columns;
-    for (int64_t first = 0; first < length; first += AT_ONCE) {
+    int64_t first = 0;
+    if (!down && strip->stretch_count == 1 && strip->stretches->length % TRP_LANES == 0)
+        for (; first + TRP_LANES <= length; first += TRP_LANES)
+            for (int64_t row = 0; row < strip->rows; row++)
+                dot_columns(strip, row, first);
+    for (; first < length; first += AT_ONCE) {
         for (int64_t line = 0; line < lines; line++) {
             const float *a[AT_ONCE], *b[AT_ONCE];
             float *sums[AT_ONCE];

@@ -93,6 +93,17 @@ TRP_INLINE vf load_widened(const void *from, trp_dtype dtype)
 #endif
 }
 
+/* Lane i of the result combines the lanes of vectors[i]. */
+TRP_INLINE vf fold_lanes(vf vectors[TRP_LANES], vf (*combine)(vf, vf))
+{
+    TRP_UNROLL
+    for (int count = TRP_LANES / 2; count > 0; count /= 2)
+        UNROLLED(i, count)
+            vectors[i] = combine(vf_evens(vectors[2 * i], vectors[2 * i + 1]),
+                                 vf_odds(vectors[2 * i], vectors[2 * i + 1]));
+    return vectors[0];
+}
+
 TRP_INLINE void prefetch(const void *address)
 {
     __builtin_prefetch(address, 0, 2);
