@@ -203,3 +203,6 @@ typedef struct trp_loop_spec {
 
 /* Results: the final carried values, then the scans, stacked along a new first axis. */
 void trp_loop(trp_graph *graph, const trp_loop_spec *spec, trp_value *results);
+/* The same, with the body built once for each trip. False if computed data decides the trips, or if
+ * they are too many. */
+bool trp_try_unroll(trp_graph *graph, const trp_loop_spec *spec, trp_value *results);

@@ -296,7 +296,7 @@ static trp_value *run_body(const loop_job *job, trp_sym trip, const trp_value *c
     return made;
 }
 
-static void unroll(const loop_job *job)
+static bool unroll(const loop_job *job)
 {
     trp_graph *graph = job->graph;
     const trp_loop_spec *spec = job->spec;
@@ -306,11 +306,7 @@ static void unroll(const loop_job *job)
     for (int64_t trip = 0;; trip++) {
         trp_sym goes = trp_sym_and(trp_sym_less(TRP_SYM(trip), job->limit), continues);
         if (trp_sym_is_late(goes) || trip > MAX_UNROLLED_TRIPS)
-            trp_raise(graph->region, TRP_ERR_UNSUPPORTED,
-                      "a loop that changes a rank, or does more to a sequence than append to it, "
-                      "needs a trip count of at "
-                      "most %d that computed data does not decide",
-                      MAX_UNROLLED_TRIPS);
+            return false;
         if (!trp_pin(graph, goes))
             break;
         trp_value *made = run_body(job, TRP_SYM(trip), carried);
@@ -326,6 +322,7 @@ static void unroll(const loop_job *job)
         job->results[spec->carried_count + i] =
             scans[i].count ? trp_concat(scans[i].items, scans[i].count, 0)
                            : trp_constant(graph, TRP_F32, 1, (int64_t[]){0}, NULL);
+    return true;
 }
 
 static attempt compare_carried(const loop_job *job, const trp_value *before, const trp_value *after)
@@ -474,13 +471,26 @@ static uint32_t *changing_axes_of(trp_graph *graph, size_t carried_count)
     return *known;
 }
 
-void trp_loop(trp_graph *graph, const trp_loop_spec *spec, trp_value *results)
+static loop_job job_for(trp_graph *graph, const trp_loop_spec *spec)
 {
     loop_job job = {graph, spec, TRP_SYM(MAX_TRIPS), TRP_SYM(1)};
     if (spec->trip_count)
         job.limit = trp_sym_max(single_number(spec->trip_count, "trip count"), TRP_SYM(0));
     if (spec->condition)
         job.enters = single_number(spec->condition, "condition");
+    return job;
+}
+
+bool trp_try_unroll(trp_graph *graph, const trp_loop_spec *spec, trp_value *results)
+{
+    loop_job job = job_for(graph, spec);
+    job.results = results;
+    return unroll(&job);
+}
+
+void trp_loop(trp_graph *graph, const trp_loop_spec *spec, trp_value *results)
+{
+    loop_job job = job_for(graph, spec);
     size_t result_count = spec->carried_count + spec->scan_count;
     job.changing_axes = changing_axes_of(graph, spec->carried_count);
     job.results = TRP_NEW_ARRAY(graph->region, trp_value, result_count);
@@ -491,8 +501,11 @@ void trp_loop(trp_graph *graph, const trp_loop_spec *spec, trp_value *results)
     attempt outcome = is_plain ? SIZES_CHANGE : KIND_CHANGES;
     while (outcome == SIZES_CHANGE)
         outcome = build_loop(&job);
-    if (outcome == KIND_CHANGES)
-        unroll(&job);
+    if (outcome == KIND_CHANGES && !unroll(&job))
+        trp_raise(graph->region, TRP_ERR_UNSUPPORTED,
+                  "a loop that changes a rank, or does more to a sequence than append to it, needs "
+                  "a trip count of at most %d that computed data does not decide",
+                  MAX_UNROLLED_TRIPS);
     for (size_t i = 0; i < result_count; i++)
         results[i] = job.results[i];
 }

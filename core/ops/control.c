@@ -124,6 +124,9 @@ static bool try_appending(const loop *self, const trp_loop_spec *plain)
     spec.scan_count += stacks;
     trp_value *results = new_values(site, others + stacks), *next_stack = results + others;
     trp_loop(site->graph, &spec, results);
+    /* A condition on a counter looks like one on data, until it is followed trip by trip. */
+    if (trp_sym_is_late(next_stack[0]->dims[0]) && trp_try_unroll(site->graph, plain, site->out))
+        return true;
     for (size_t i = 0; i < plain->carried_count + plain->scan_count; i++) {
         size_t count = i < plain->carried_count ? appends[i] : 0;
         site->out[i] = count ? extended(plain->initial[i], next_stack, count) : *results++;

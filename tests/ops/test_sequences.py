@@ -56,6 +56,28 @@ def test_a_loop_appends_for_as_long_as_data_says(runtime, start, append, afterwa
             assert_agree(loaded.run(feeds), reference.run(None, feeds))
 
 
+def test_a_loop_that_counts_appends_tensors_of_any_shape(runtime):
+    model = parse("""g (float[2,N] x) => (y) {
+        first = SequenceEmpty ()
+        yes = Constant <value = bool {1}> ()
+        three = Constant <value_int = 3> ()
+        last, none, all = Loop ("", yes, x, three, first) <body =
+            b (int64 i, bool c, float[2,M] now, int64 left, seq(float[2,K]) list)
+                => (bool more, float[2,L] next, int64 fewer, seq(float[2,J]) longer) {
+            one = Constant <value_int = 1> ()
+            next = Concat <axis = 1> (now, x)
+            fewer = Sub (left, one)
+            more = Greater (left, one)
+            longer = SequenceInsert (list, next)
+        }>
+        less = SequenceErase (all)
+        y = ConcatFromSequence <axis = 1> (less)
+    }""")
+    feeds = {"x": Dice(0).floats(2, 3)}
+    with runtime.load(model) as loaded:
+        assert_agree(loaded.run(feeds), reference_session(model).run(None, feeds))
+
+
 def test_what_needs_a_fixed_length_says_so(runtime):
     erasing = "less = SequenceErase (all) y = ConcatFromSequence <axis = 0> (less)"
     with pytest.raises(TroupeError, match="length depends on computed data"):
