@@ -113,6 +113,12 @@ static void multi_head_attention(const trp_site *site)
         if (made[i]->rank == 3)
             made[i] = trp_split_heads(site->in[BIAS] ? add(made[i], biases[i]) : made[i],
                                       trp_attr_count(site, "num_heads", 0));
+        if (i == 1 && trp_attr_flag(site, "unidirectional", false))
+            TRP_REQUIRE(site->graph,
+                        trp_sym_or(trp_sym_equal(made[0]->dims[2], made[1]->dims[2]),
+                                   trp_sym_equal(made[0]->dims[2], TRP_SYM(1))),
+                        "causal attention needs a new key for each query, not {} for {}",
+                        TRP_NUMBER(made[1]->dims[2]), TRP_NUMBER(made[0]->dims[2]));
         if (i > 0 && site->in[PAST_KEY + i - 1])
             made[i] = trp_join(trp_expect_rank(site, PAST_KEY + i - 1, 4, 4), made[i], 2);
         site->out[i] = made[i];

@@ -155,3 +155,10 @@ def test_a_quantized_lstm_is_the_lstm_of_its_weights(runtime, each):
     )
     with runtime.load(made.model(1).SerializeToString()) as loaded:
         assert_agree(loaded.run({"in0": x}), reference_session(plain).run(None, {"in0": x}))
+
+
+def test_causal_attention_needs_a_key_for_each_query(runtime):
+    inputs = [Dice(0).floats(1, steps, 8) for steps in (5, 3, 3)]
+    made = node("MultiHeadAttention", inputs, {"num_heads": 2, "unidirectional": 1})
+    with pytest.raises(TroupeError, match="a new key for each query, not 3 for 5"):
+        runtime.load(made.model(1).SerializeToString())
