@@ -174,7 +174,8 @@ static void multinomial(const trp_site *site)
     trp_value logits = trp_cast(trp_expect_rank(site, 0, 2, 2), TRP_F64);
     trp_sym samples = TRP_SYM(trp_attr_count(site, "sample_size", 1));
     trp_value bounds = trp_scan(TRP_OP_ADD, trp_softmax(logits, axis_bit(1)));
-    trp_value draws = fraction_of(random_bits(site, TRP_DIMS(logits->dims[0], samples, TRP_SYM(1))), 1, TRP_F64);
+    trp_value draws =
+        fraction_of(random_bits(site, TRP_DIMS(logits->dims[0], samples, TRP_SYM(1))), 1, TRP_F64);
     trp_value passed = trp_cast(at_most(trp_insert_axis(bounds, 1), draws), TRP_I64);
     site->out[0] = trp_cast(trp_remove_axis(sum(passed, axis_bit(2)), 2),
                             trp_attr_dtype(site, "dtype", TRP_I32));
@@ -187,7 +188,8 @@ static void dropout(const trp_site *site)
         trp_decide(site->graph, trp_only_sym(trp_expect_type(site, 2, TRP_BOOLS)), false)) {
         trp_value ratio = site->in[1] ? trp_cast(trp_scalar_input(site, 1), TRP_F64)
                                       : trp_real(site->graph, TRP_F64, 0.5);
-        trp_value kept = at_most(trp_cast(ratio, TRP_F32), fraction_of(random_bits(site, x->rank, x->dims), 1, TRP_F32));
+        trp_value kept = at_most(trp_cast(ratio, TRP_F32),
+                                 fraction_of(random_bits(site, x->rank, x->dims), 1, TRP_F32));
         trp_value share = trp_cast(subtract(number(ratio, 1), ratio), x->dtype);
         site->out[0] = zero_unless(kept, divide(x, share));
         site->out[1] = kept;
