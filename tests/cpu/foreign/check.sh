@@ -11,11 +11,11 @@ shopt -s globstar
 
 readonly BUILD=${TROUPE_BUILD:-build}
 readonly TESTS=(tests/cpu/*.c tests/cpu/foreign/runner.c tests/support/counting_heap.c
-    core/base/heap.c core/tensor/dtype.c tools/plugin_check/{reference,sample}.c)
+    core/base/*.c core/tensor/dtype.c tools/plugin_check/{reference,sample}.c)
 readonly PLUGIN=(plugins/cpu/**/*.c)
 readonly FLAGS=(-std=gnu11 -O1 -ffp-contract=off -fno-math-errno -Wno-psabi -D_GNU_SOURCE
-    -DTEST_ONE_ISA -DTRP_ISA_NAME=baseline -I. -Icore -Icore/include -Iplugins/cpu
-    -Itests/cpu/foreign)
+    -DPACKAGE_VERSION='""' -DTEST_ONE_ISA -DTRP_ISA_NAME=baseline -I. -Icore -Icore/include
+    -Iplugins/cpu -Itests/cpu/foreign)
 
 # build_and_run TARGET PROGRAM
 build_and_run() {
