@@ -181,7 +181,7 @@ Test(conv, winograd_along_the_width)
             dense_case c = draw_conv(&seed, TRP_F32, &long_lines[i]);
             c.layout = CHANNELS_LAST;
             if (number % 2) {
-                dense_set(&c.input, (int64_t[]){0, 2, 0, 5}, NAN);
+                dense_set(&c.input, (int64_t[]){0, 2, 0, 5, 1}, NAN);
                 dense_set(&c.input, (int64_t[]){0, 1, 7, 6, 3}, INFINITY);
             }
             dense_check(&c, &seed, number);
