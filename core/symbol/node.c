@@ -138,11 +138,6 @@ void trp_symbols_leave(trp_symbols *symbols)
     }
 }
 
-size_t trp_symbols_depth(const trp_symbols *symbols)
-{
-    return symbols->scopes.count;
-}
-
 void trp_sym_walk(trp_sym_walker *walker, const trp_sym_node *root)
 {
     trp_symbols *symbols = root->symbols;

@@ -80,8 +80,6 @@ void trp_sym_learn(trp_sym condition);
 /* A sub-graph's engine starts from its caller's facts; those that it learns end with it. */
 void trp_symbols_enter(trp_symbols *symbols);
 void trp_symbols_leave(trp_symbols *symbols);
-/* How many enters have not been left. */
-size_t trp_symbols_depth(const trp_symbols *symbols);
 
 /* Calls `visit` for each variable that `a`, as written, depends on; perhaps more than once. */
 void trp_sym_each_variable(trp_sym a, void (*visit)(void *context, const trp_variable *variable),

@@ -126,7 +126,6 @@ Test(symbol, facts_end_with_their_scope)
 {
     trp_symbols_enter(symbols);
     trp_sym_learn(trp_sym_and(trp_sym_equal(seq, n), trp_sym_less(b, K(9))));
-    cr_assert_eq(trp_symbols_depth(symbols), 1);
     assert_text(seq, "n");
     assert_range(b, 0, 8);
     trp_symbols_leave(symbols);
