@@ -206,17 +206,10 @@ trp_array *trp_array_op(trp_stream *stream, const char *op, size_t input_count,
 
 /* ---- Writes ---- */
 
-static bool may_overlap(const trp_store *a, const trp_store *b)
-{
-    uintptr_t p = (uintptr_t)a->data, q = (uintptr_t)b->data;
-    return a == b ||
-           ((a->is_external || b->is_external) && p && q && p < q + b->size && q < p + a->size);
-}
-
 static bool reads(const trp_store *store, const trp_store *written)
 {
     for (size_t i = 0; store->form && i < store->form->input_count; i++)
-        if (store->inputs[i].store && may_overlap(store->inputs[i].store, written))
+        if (store->inputs[i].store && trp_may_overlap(store->inputs[i].store, written))
             return true;
     return false;
 }
@@ -229,7 +222,7 @@ static bool is_safe_in_place(const trp_array *target, trp_ref ref, const trp_lay
     if (!store)
         return true;
     if (!store->form)
-        return !may_overlap(store, target->ref.store) ||
+        return !trp_may_overlap(store, target->ref.store) ||
                (in_step && store == target->ref.store && ref.offset == target->ref.offset &&
                 trp_same_layout(layout, &target->layout));
     in_step &= ref.offset == 0 && trp_same_layout(layout, &store->form->outputs[0].layout);

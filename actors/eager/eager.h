@@ -230,6 +230,13 @@ static inline void trp_set_settled(trp_store *store, bool is_settled)
     atomic_store_explicit(&store->is_settled, is_settled, memory_order_release);
 }
 
+static inline bool trp_may_overlap(const trp_store *a, const trp_store *b)
+{
+    uintptr_t p = (uintptr_t)a->data, q = (uintptr_t)b->data;
+    return a == b ||
+           ((a->is_external || b->is_external) && p && q && p < q + b->size && q < p + a->size);
+}
+
 static inline bool trp_same_layout(const trp_layout *a, const trp_layout *b)
 {
     bool same = a->dtype == b->dtype && a->rank == b->rank;

@@ -168,7 +168,7 @@ static trp_status finished(trp_stream *stream, trp_array *array, bool must_be_de
         return trp_fail(error, TRP_ERR_ARGUMENT, "the array is NULL");
     bool copies =
         array->kind != TRP_ARRAY_TENSOR || (must_be_dense && !trp_is_row_major(&array->layout));
-    if (!copies && trp_is_settled(array->ref.store)) {
+    if (!copies && !stream->task_count && trp_is_settled(array->ref.store)) {
         *out = trp_array_keep(array);
         return TRP_OK;
     }

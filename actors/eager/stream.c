@@ -270,11 +270,21 @@ static void add_fence(void *context)
     pthread_mutex_unlock(&stream->eager->lock);
 }
 
+/* Another store may wrap the same memory, and its tickets are its own. */
+static bool is_yet_to_be_written(const trp_stream *stream, const trp_store *store)
+{
+    bool found = store->writes != store->writes_done;
+    for (const trp_task *task = stream->first; task && !found; task = task->next)
+        for (size_t i = task->read_count; i < task->count; i++)
+            found |= trp_may_overlap(task->operands[i].binding.store, store);
+    return found;
+}
+
 trp_status trp_await(trp_stream *stream, trp_store *store, trp_error *error)
 {
     if (store)
         trp_force(stream, store);
-    if (store ? store->writes == store->writes_done : !stream->first) {
+    if (store ? !is_yet_to_be_written(stream, store) : !stream->first) {
         kick_soon(stream);
         return TRP_OK;
     }

@@ -78,6 +78,19 @@ Test(streams, threads_share_a_pending_array)
         pthread_join(threads[i], NULL);
 }
 
+Test(streams, a_read_follows_a_write_to_another_array_over_the_same_memory)
+{
+    static float data[LARGE];
+    trp_array *a = trp_array_wrap(s, TRP_F32, 1, (int64_t[]){LARGE}, NULL, data);
+    trp_array *b = trp_array_wrap(s, TRP_F32, 1, (int64_t[]){LARGE}, NULL, data);
+    for (int round = 1; round <= 20; round++) {
+        cr_assert_eq(trp_array_assign(s, a, trp_array_int(s, round), NULL), TRP_OK);
+        cr_assert_eq(element(s, b, LARGE - 1), round);
+        cr_assert_eq(trp_array_assign(s, a, trp_array_int(s, 0), NULL), TRP_OK);
+        cr_assert_eq(trp_array_dims(TRP_ARRAY_OP(s, "NonZero", b))[1], 0);
+    }
+}
+
 static void *repeat_tiny_calls(void *shared)
 {
     trp_stream *stream;
