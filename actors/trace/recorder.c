@@ -164,7 +164,8 @@ static trp_status stop(recorder *self, trp_error *error)
     write_outgoing(self);
     if (save_time(self) != TRP_FOREVER)
         save(self, &self->history, ++self->saves);
-    trp_writer_add(&self->writer, &self->history);
+    else
+        trp_writer_add(&self->writer, &self->history);
     trp_history_clear(&self->history, &self->stock);
     trp_stock_release(&self->stock);
     trp_labels_reset(&self->tracer.labels, 0);
