@@ -7,6 +7,7 @@ it has no queue, repeats inputs that are already bound, and gets its batches rea
 
 import itertools
 import multiprocessing
+import os
 import statistics
 import subprocess
 import time
@@ -42,6 +43,7 @@ class Job(NamedTuple):
     cases: list[Inputs]
     threads: int
     period_us: int = 0
+    niceness: int = 0
 
 
 def troupe(
@@ -59,6 +61,7 @@ def troupe(
 
 
 def work(job: Job, wait_for_all: Callable[[], object]) -> Figures:
+    os.nice(job.niceness)
     engine = OnnxRuntime(job.threads)
     engine.load(model_path(job.model), job.cases[0], {})
     runs = [engine.bind(case) for case in job.cases]
@@ -101,7 +104,8 @@ def peer_rate(model: str, cases: list[Inputs], batch: int, processes: int, threa
 
 
 def peer_p99(processes: int, threads: int) -> float:
-    busy = [Job("minilm", short_sentences(), threads)] * processes
+    """troupe's chunks are urgent, so the peer's sentences run at the lowest priority."""
+    busy = [Job("minilm", short_sentences(), threads, niceness=19)] * processes
     return peer([Job("silero_vad", chunks(1), 1, CHUNK_PERIOD_US), *busy])[0].paced_p99_us
 
 
