@@ -210,6 +210,11 @@ trp_memory_block *trp_memory_take(trp_memory *memory, size_t size)
     trp_shelf *shelf = &memory->shelves[capacity <= SMALL_BLOCK ? trp_home_worker(memory->runtime)
                                                                 : memory->workers];
     trp_memory_block *block = trp_shelf_take(shelf, capacity);
+    /* Work moves between workers, and its blocks follow. */
+    for (size_t i = 0; !block && capacity <= SMALL_BLOCK && i < memory->workers; i++)
+        if (memory->shelves[i].bytes >= capacity &&
+            (block = trp_shelf_take(&memory->shelves[i], capacity)))
+            block->shelf = shelf;
     if (block)
         return block;
 
@@ -296,7 +301,6 @@ static void give_all(trp_holding *holding)
 
 void trp_memory_enrol(trp_memory *memory, trp_holding *holding)
 {
-
     holding->is_empty = true;
     pthread_mutex_lock(&memory->lock);
     holding->link = &memory->holdings;

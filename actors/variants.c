@@ -148,11 +148,21 @@ static trp_status search(trp_model *model, const trp_tensor *const *inputs, trp_
     return status;
 }
 
+/* A thread that has moved to another worker's place left its frame behind. */
+static trp_frame *take_from_desks(trp_model *model)
+{
+    trp_frame *frame = atomic_exchange(&trp_own_desk(model)->frame, NULL);
+    for (size_t i = 0; !frame && i < model->engine->pool.workers; i++)
+        if (model->desks[i].frame)
+            frame = atomic_exchange(&model->desks[i].frame, NULL);
+    return frame;
+}
+
 trp_status trp_borrow_frame(trp_model *model, const trp_tensor *const *inputs, trp_loan *out,
                             trp_error *error)
 {
     trp_status status = TRP_OK;
-    *out = loan_of(atomic_exchange(&trp_own_desk(model)->frame, NULL));
+    *out = loan_of(take_from_desks(model));
     if (out->frame)
         status = try_loan(model, inputs, out, error);
     if (status == TRP_OK && !out->frame)

@@ -230,6 +230,10 @@ static trp_operator read_operator(trp_region *region, const trp_eager_call *call
     TRP_LIST(trp_attribute) attributes = {0};
     for (char *text; (text = strtok_r(NULL, " ", &rest));)
         TRP_PUSH(region, attributes, read_attribute(region, text, c_locale));
+    /* A seed stands for a sequence of draws, and a call has nothing that lasts to count them in. */
+    TRP_EACH (attribute, attributes)
+        if (!*op.domain && strcmp(attribute->name, "seed") == 0)
+            trp_raise(region, TRP_ERR_UNSUPPORTED, "an eager call takes no seed; use a model");
     op.attributes = attributes.items;
     op.attribute_count = attributes.count;
     return op;

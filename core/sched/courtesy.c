@@ -8,7 +8,7 @@
 #include <sched.h>
 
 #define EXPECTED_FOR (1000 * TRP_MILLISECOND)
-#define YIELD_PERIOD (100 * TRP_MICROSECOND)
+#define YIELD_PERIOD (20 * TRP_MICROSECOND)
 /* A thread that keeps the processor for longer is busy too, and each yield gives it a whole slice.
  * So a worker spends at most one part in LOSS_RATIO on such yields, after a first few. */
 #define BRIEF_TURN (500 * TRP_MICROSECOND)

@@ -1,4 +1,4 @@
-/* A clock for the edges within a slice, at half the cost of trp_now: it counts the processor's
+/* A clock for traces, at half the cost of trp_now: it counts the processor's
  * cycles since a recent reading of that. It runs a little slow, so that the next reading is not
  * behind it.
  */

@@ -106,20 +106,15 @@ void trp_record_moment(trp_runtime *runtime, trp_event event, const char *name)
     trp_record(runtime, &event, name);
 }
 
-static uint64_t set_edge(uint64_t now)
+static uint64_t read_clock(trp_runtime *runtime)
 {
-    return thread.last_edge = TRP_MAX(now, thread.last_edge);
+    uint64_t now = trp_stopwatch_read(&thread.watch, runtime->trace.stopwatch_rate);
+    return TRP_MAX(now, thread.last_edge);
 }
 
 uint64_t trp_new_edge(trp_runtime *runtime)
 {
-    return set_edge(trp_stopwatch_read(&thread.watch, runtime->trace.stopwatch_rate));
-}
-
-/* Other threads' times are compared with those of a handler, so it gets the true ones. */
-static uint64_t slice_edge(trp_runtime *runtime, const trp_event *event)
-{
-    return event->kind == TRP_EVENT_HANDLER ? set_edge(trp_now()) : trp_new_edge(runtime);
+    return thread.last_edge = read_clock(runtime);
 }
 
 uint64_t trp_recent_edge(void)
@@ -154,7 +149,7 @@ trp_status trp_send_in_run(trp_runtime *runtime, trp_actor to, trp_message *mess
 
 void trp_stamp(trp_runtime *runtime, trp_message *message)
 {
-    message->internal.sent = trp_now();
+    message->internal.sent = read_clock(runtime);
     message->internal.from = tid_of(trp_current_worker(runtime));
     if (thread.open_slices)
         message->internal.from |= TRP_SENT_IN_SLICE;
@@ -182,7 +177,10 @@ static uint64_t measure_absence(void)
 uint32_t trp_begin_slice(trp_runtime *runtime, trp_event *event)
 {
     uint64_t previous = thread.last_edge;
-    event->began = slice_edge(runtime, event);
+    /* The sender's stopwatch may be a little ahead of this one. */
+    if (event->kind == TRP_EVENT_HANDLER)
+        thread.last_edge = TRP_MAX(previous, event->handler.sent);
+    event->began = trp_new_edge(runtime);
     if (!thread.open_slices++ && event->began - previous > LONGEST_GAP &&
         event->began >= thread.sample.time + SAMPLE_PERIOD)
         thread.sample = take_sample();
@@ -191,7 +189,7 @@ uint32_t trp_begin_slice(trp_runtime *runtime, trp_event *event)
 
 void trp_end_slice(trp_runtime *runtime, trp_event *event, const char *name, uint32_t outer_run)
 {
-    event->ended = slice_edge(runtime, event);
+    event->ended = trp_new_edge(runtime);
     /* Only the outermost slice takes the blame, so that nothing is counted twice. */
     if (!--thread.open_slices && event->ended >= thread.sample.time + SAMPLE_PERIOD) {
         uint64_t absence = measure_absence(), length = event->ended - event->began;

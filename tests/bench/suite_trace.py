@@ -16,8 +16,8 @@ from tests.models.troupe import BUILD, Call, Runtime
 from tests.models.zoo import model_path
 from tests.trace.recording import recording
 
-SAMPLE_SECONDS = 0.12  # Long enough for the recorder to come twice.
-SAMPLES_A_ROUND = 5  # The cost is smaller than the drift between long samples.
+SAMPLE_SECONDS = 0.21  # Just past the recorder's fourth visit, so that little is left to the stop.
+SAMPLES_A_ROUND = 3  # The cost is smaller than the drift between long samples.
 KEEP_BYTES = 16 << 20
 TARGET_NS = 50
 
@@ -61,6 +61,6 @@ def run(bench: Bench) -> None:
         for mode, keep_bytes in (("to a file", 0), ("the last 16 MB", KEEP_BYTES)):
             if bench.wants(name := f"recording {model}, {mode}"):
                 compare(bench, name, model, inputs, keep_bytes)
-    if bench.wants(name := "recording a send or a handler"):
+    if bench.wants(name := "recording a message and its handler"):
         cost = statistics.median(event_nanoseconds() for _ in range(bench.rounds))
         bench.report(cost_row(name, cost, {"the target": TARGET_NS}, "ns"))

@@ -1,5 +1,5 @@
-/* Prints what recording adds to a worker's time, in nanoseconds an event. Each message is two
- * events: its send and its handler. Bursts are too short to call the recorder. */
+/* Prints what recording adds to a worker's time, in nanoseconds an event. One event
+ * holds a message's send and its handler. Bursts are too short to call the recorder. */
 #include <stdio.h>
 #include <time.h>
 #include <troupe/trace.h>
@@ -58,7 +58,7 @@ int main(void)
     trp_trace_options options = {sizeof options, "/dev/null"};
     if (trp_trace_start(runtime, &options, NULL) != TRP_OK)
         return 1;
-    printf("%.1f\n", (best_message_time(runtime) - plain) / 2);
+    printf("%.1f\n", best_message_time(runtime) - plain);
     trp_runtime_destroy(runtime);
     return 0;
 }
