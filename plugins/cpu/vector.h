@@ -126,6 +126,25 @@ TRP_INLINE void vf_store_part(void *to, vf value, int count)
 #endif
 }
 
+/* Stores the low byte of each lane. */
+TRP_INLINE void vi_store_bytes(void *to, vi value)
+{
+#if defined TRP_X86 && TRP_LANES == 16
+    _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)value));
+#elif defined TRP_X86 && TRP_LANES == 8
+    const __m256i bytes = _mm256_shuffle_epi8((__m256i)value, _mm256_set1_epi32(0x0c080400));
+    _mm_storel_epi64(
+        to, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
+#elif defined TRP_X86
+    const __m128i halves = _mm_packs_epi32((__m128i)(value & 0xff), (__m128i)(value & 0xff));
+    const int32_t bytes = _mm_cvtsi128_si32(_mm_packus_epi16(halves, halves));
+    memcpy(to, &bytes, sizeof bytes);
+#else
+    typedef uint8_t bytes __attribute__((vector_size(TRP_LANES), aligned(1), may_alias));
+    *(bytes *)to = __builtin_convertvector(value, bytes);
+#endif
+}
+
 /* The operators, for where a function is wanted. */
 TRP_INLINE vf vf_add(vf a, vf b)
 {

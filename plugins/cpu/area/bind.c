@@ -65,7 +65,8 @@ static bool needs_staging(const binder *b, int index)
     if (b->out->copies || stream->source == TRP_STREAM_RESULT)
         return false;
 
-    return !stream->native || (stream->reread && b->out->bypassed >> (index + 1) & 1) ||
+    return !(stream->native || stream->takes_bytes) ||
+           (stream->reread && b->out->bypassed >> (index + 1) & 1) ||
            b->across->strides[index] != stream->size ||
            (b->out->packed && b->down->strides[index] != b->across->size * stream->size);
 }

@@ -99,6 +99,17 @@ static void lay_out_worker(compiler *c)
     program->worker_size = program->edge_offset + c->edge_size;
 }
 
+static void find_byte_outputs(compiler *c)
+{
+    for (int place = 1; place <= c->lowered.stream_count; place++) {
+        trp_stream *stream = &c->lowered.streams[place - 1];
+        stream->takes_bytes = stream->written && stream->size == 1 && stream->per_element;
+        for (const trp_step *step = c->steps; step < c->steps + c->step_count; step++)
+            stream->takes_bytes &= step->in != place && step->a != place && step->b != place &&
+                                   (step->out != place || step->opcode != TRP_STEP_LANEWISE);
+    }
+}
+
 static int tiny_vectors(const compiler *c)
 {
     const trp_lowered *lowered = &c->lowered;
@@ -141,6 +152,7 @@ trp_status trp_area_compile(const trp_cpu_device *device, const trp_launch *laun
     for (int pass = 0; pass < c.program.pass_count; pass++)
         trp_area_emit_pass(&c, pass);
     lay_out_worker(&c);
+    find_byte_outputs(&c);
     c.program.copies = only_copies(&c);
     /* A copy that passes through the machine must keep every bit of a NaN. */
     trp_stream *streams = c.lowered.streams;

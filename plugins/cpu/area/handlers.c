@@ -14,9 +14,14 @@
     ((trp_handler *)step[1].handlers[way])(step + 1, places, x, way, (v)[0], (v)[1], (v)[2], \
                                            (v)[3], (v)[4], (v)[5], (v)[6], (v)[7])
 
+TRP_INLINE const trp_place *place_at(const trp_place *places, uint32_t offset)
+{
+    return (const trp_place *)((const char *)places + offset);
+}
+
 TRP_INLINE trp_block locate(const trp_place *places, uint32_t offset, bool uniform, ptrdiff_t x)
 {
-    const trp_place *place = (const trp_place *)((const char *)places + offset);
+    const trp_place *place = place_at(places, offset);
     return uniform ? (trp_block){place->base} : trp_block_at(place, x);
 }
 
@@ -46,6 +51,11 @@ TRP_INLINE void store_out(const vf *v, const trp_step *step, const trp_place *pl
     if (!step->offsets.out)
         return;
     trp_block block = locate(places, step->offsets.out, false, x);
+    if (__builtin_expect(place_at(places, step->offsets.out)->across == 1, 0)) {
+        EACH_VECTOR (k)
+            vi_store_bytes(next_vector(&block, k), (vi)v[k]);
+        return;
+    }
     EACH_VECTOR (k)
         vf_store(next_vector(&block, k), v[k]);
 }

@@ -125,7 +125,8 @@ typedef struct trp_vectors {
 /* Works through `count` vectors in order, so the result may be one of the arguments. */
 typedef void trp_lanewise_fn(trp_vectors to, const trp_vectors from[3], int64_t count);
 
-/* Where a value is: column x of row y of a panel is at base + x * across + y * down. */
+/* Where a value is: column x of row y of a panel is at base + x * across + y * down. If `across`
+ * is 1, steps store the low bytes of their lanes there. */
 typedef struct trp_place {
     char *base;
     ptrdiff_t across, down;

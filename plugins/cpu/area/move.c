@@ -6,8 +6,7 @@
 typedef void convert_fn(char *to, const char *from);
 
 TRP_INLINE void move(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns,
-                     int to_size, int from_size, convert_fn *one, convert_fn *many,
-                     convert_fn *four_many)
+                     int to_size, int from_size, convert_fn *one, convert_fn *many)
 {
     trp_view target = *to, source = *from;
     if (target.down == columns * target.across && source.down == columns * source.across) {
@@ -34,11 +33,6 @@ TRP_INLINE void move(const trp_view *to, const trp_view *from, int64_t rows, int
         const char *s = trp_advance(source.base, row * source.down);
         int64_t left = columns;
         if (target.across == to_size && source.across == from_size) {
-            for (; four_many && left >= 4 * TRP_LANES; left -= 4 * TRP_LANES) {
-                four_many(t, s);
-                t += 4 * TRP_LANES * to_size;
-                s += 4 * TRP_LANES * from_size;
-            }
             for (; left >= TRP_LANES; left -= TRP_LANES) {
                 many(t, s);
                 t += TRP_LANES * to_size;
@@ -82,13 +76,11 @@ TRP_INLINE void move(const trp_view *to, const trp_view *from, int64_t rows, int
             name##_one((char *)&out[lane], (char *)&in[lane]); \
         memcpy(to, out, sizeof out);                           \
     }
-#define MOVE_WITH(name, target, source, four_many)                                             \
-    static void name(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns)  \
-    {                                                                                          \
-        move(to, from, rows, columns, sizeof(target), sizeof(source), name##_one, name##_many, \
-             four_many);                                                                       \
+#define MOVE(name, target, source)                                                              \
+    static void name(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns)   \
+    {                                                                                           \
+        move(to, from, rows, columns, sizeof(target), sizeof(source), name##_one, name##_many); \
     }
-#define MOVE(name, target, source) MOVE_WITH(name, target, source, NULL)
 #define CONVERT(name, target, source, expression) \
     ONE(name, target, source, expression) MANY(name, target, source) MOVE(name, target, source)
 #define COPY(name, type)                                                                   \
@@ -134,34 +126,13 @@ WIDEN(load_i16, int16_t, 0, cvtepi16_epi32)
 WIDEN(load_bf16, uint16_t, 16, cvtepu16_epi32)
 
 ONE(store_8, uint8_t, uint32_t, a)
-#ifdef __AVX512F__
+
 TRP_INLINE void store_8_many(char *to, const char *from)
 {
-    _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)vf_load(from)));
-}
-#else
-MANY(store_8, uint8_t, uint32_t)
-#endif
-
-#ifdef TRP_X86
-TRP_INLINE void store_8_four_many(char *to, const char *from)
-{
-    typedef long long packed __attribute__((vector_size(TRP_VECTOR_BYTES)));
-    packed low[4];
-    TRP_UNROLL
-    for (int i = 0; i < 4; i++)
-        low[i] = (packed)((vi)vf_load(from + i * TRP_VECTOR_BYTES) & 0xff);
-    const packed bytes = TRP_X86(packus_epi16)(TRP_X86(packs_epi32)(low[0], low[1]),
-                                               TRP_X86(packs_epi32)(low[2], low[3]));
-    /* Packing works on each 128 bits by itself. */
-    vf_store(to,
-             vf_permute((vf)bytes, vi_iota() % (TRP_LANES / 4) * 4 + vi_iota() / (TRP_LANES / 4)));
+    vi_store_bytes(to, (vi)vf_load(from));
 }
 
-MOVE_WITH(store_8, uint8_t, uint32_t, store_8_four_many)
-#else
 MOVE(store_8, uint8_t, uint32_t)
-#endif
 
 ONE(load_f16, float, uint16_t, trp_f16_to_float(a))
 ONE(store_f16, uint16_t, float, trp_f16_from_float(a))

@@ -51,6 +51,15 @@ TRP_INLINE void copy_inside(edge inside, char *whole, trp_block part, int words,
     }
 }
 
+static void copy_bytes_out(edge inside, char *whole, trp_block part)
+{
+    const trp_view to = {part.first, 1, part.step}, from = {whole, 4, TRP_VECTOR_BYTES};
+    if (inside.down)
+        TRP_ISA(storers)[TRP_U8](&to, &from, inside.vectors, inside.lanes);
+    else
+        TRP_ISA(storers)[TRP_U8](&to, &from, 1, (inside.vectors - 1) * TRP_LANES + inside.lanes);
+}
+
 TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t x, edge inside)
 {
     const trp_use *const uses = pass->uses, *const end = uses + pass->use_count;
@@ -81,7 +90,9 @@ TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t 
     for (const trp_use *use = uses; use < end; use++, original++) {
         const trp_use u = *use;
         trp_place *place = &frame->places[u.place];
-        if (u.written && u.width == 4)
+        if (original->across == 1)
+            copy_bytes_out(inside, place->base, trp_block_at(original, x));
+        else if (u.written && u.width == 4)
             copy_inside(inside, place->base, trp_block_at(original, x), 1, false);
         else if (u.written)
             copy_inside(inside, place->base, trp_block_at(original, x), 2, false);

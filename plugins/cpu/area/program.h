@@ -38,6 +38,7 @@ typedef struct trp_stream {
     uint8_t width; /* In the machine. */
     bool native;   /* Needs no conversion. */
     bool written;
+    bool takes_bytes;   /* Steps can store its bytes: they alone write it, and none reads it. */
     bool reread;        /* By a pass after the one that writes it. */
     bool per_element;   /* Varies along the row, as far as the compiler knows. */
     bool outlasts_rows; /* Is needed even if the rows are empty. */

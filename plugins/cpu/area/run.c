@@ -170,7 +170,7 @@ static void run_flat(const trp_program *program, const trp_area_binding *binding
     for (int place = 1, last = program->stream_count; place <= last; place++, stream++) {
         char *first = trp_cpu_address(call->buffers[stream->index]);
         if (stream->per_element) {
-            frame->places[place] = trp_place_at(first, stream->width, TRP_LANES * stream->width);
+            frame->places[place] = trp_place_at(first, stream->size, TRP_LANES * stream->size);
         } else {
             frame->places[place] = (trp_place){memory + binding->table[place]};
             vf_store(frame->places[place].base, vf_splat(*(const float_unaligned *)first));

@@ -195,7 +195,9 @@ void TRP_ISA(run_tile)(trp_frame *frame, const trp_pass *pass, int64_t row, int6
             stages_out |= use->written;
         } else {
             const trp_view view = view_of(frame, use->place - 1, &at);
-            set_place(frame, use->place, (trp_view){view.base, use->width, view.down});
+            set_place(
+                frame, use->place,
+                (trp_view){view.base, frame->program->streams[use->place - 1].size, view.down});
         }
     }
     if (pass->steps && index == TRP_UNIFORM_PASS)
