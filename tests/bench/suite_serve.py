@@ -12,7 +12,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -53,11 +53,23 @@ def troupe(
     paced: str = "none",
     period_us: int = 0,
     workers: int = WORKERS,
+    seconds: float = SECONDS,
 ) -> Figures:
     models = map(model_path, ("silero_vad", "minilm"))
-    load = (workers, SECONDS, streams, batch, sentence_clients, paced, period_us)
+    load = (workers, seconds, streams, batch, sentence_clients, paced, period_us)
     output = subprocess.check_output([BUILD / PROGRAM, *models, *map(str, load)])
     return Figures(*map(float, output.split()))
+
+
+def troupe_p99_apart() -> float:
+    """Set up as the peer is: the sentences have a process of their own, at the lowest priority."""
+    with ThreadPoolExecutor(1, initializer=os.nice, initargs=(19,)) as pool:
+        busy = pool.submit(troupe, sentence_clients=SENTENCE_CLIENTS, seconds=2 * SECONDS)
+        figures = troupe(paced="silero", period_us=CHUNK_PERIOD_US, workers=1)
+        if busy.done():
+            raise RuntimeError("the sentences ended before the chunks did")
+    busy.result()
+    return figures.paced_p99_us
 
 
 def work(job: Job, wait_for_all: Callable[[], object]) -> Figures:
@@ -170,6 +182,13 @@ def run(bench: Bench) -> None:
         "Silero's p99 beside 32 MiniLM clients",
         "us",
         lambda: troupe(0, 1, SENTENCE_CLIENTS, "silero", CHUNK_PERIOD_US).paced_p99_us,
+        in_each_setup(peer_p99),
+    )
+    race(
+        bench,
+        "Silero's p99, with MiniLM in a niced process",
+        "us",
+        troupe_p99_apart,
         in_each_setup(peer_p99),
     )
 

@@ -3,7 +3,8 @@
  *     clients SILERO MINILM WORKERS SECONDS STREAMS BATCH SENTENCES PACED PERIOD_US
  *
  * STREAMS Silero clients and SENTENCES MiniLM clients each start a run when their last one ends.
- * Beside them, PACED ("silero", "minilm" or "none") is run urgently every PERIOD_US.
+ * Beside them, PACED ("silero", "minilm" or "none") is run urgently every PERIOD_US: as
+ * a started run, except that Silero with no such clients blocks.
  * Prints: their runs a second, the paced runs' p99 in us, and the CPU's ms for each paced run. */
 #include <poll.h>
 #include <stdatomic.h>
@@ -35,7 +36,7 @@ typedef struct client {
 } client;
 
 static trp_runtime *runtime;
-static trp_queue *paced_runs;
+static trp_queue *paced_runs; /* NULL if they block. */
 static trp_tensor *tokens[LONGEST + 1], *ones[LONGEST + 1], *zeros[LONGEST + 1];
 static atomic_size_t completed;
 
@@ -94,16 +95,21 @@ static client new_writer(trp_model *minilm, size_t length)
     return c;
 }
 
-static void take_outputs(client *c, trp_pending *run)
+static void keep_state(client *c, trp_tensor **outputs)
 {
-    trp_tensor *outputs[2];
-    MUST(trp_pending_result, run, outputs, 1 + c->carries_state);
-    trp_pending_release(run);
     trp_tensor_release(outputs[0]);
     if (c->carries_state) {
         trp_tensor_release((trp_tensor *)c->inputs[1].tensor);
         c->inputs[1].tensor = outputs[1];
     }
+}
+
+static void take_outputs(client *c, trp_pending *run)
+{
+    trp_tensor *outputs[2];
+    MUST(trp_pending_result, run, outputs, 1 + c->carries_state);
+    trp_pending_release(run);
+    keep_state(c, outputs);
 }
 
 static void start(client *c);
@@ -129,6 +135,12 @@ static void start(client *c)
 static void run_urgently(client *c)
 {
     trp_run_options options = {.size = sizeof options, .urgent = true};
+    if (!paced_runs) {
+        trp_tensor *outputs[2];
+        MUST(trp_model_run_with, c->model, &options, c->inputs, 3, outputs, 1 + c->carries_state);
+        keep_state(c, outputs);
+        return;
+    }
     trp_completion completion = {.size = sizeof completion, .queue = paced_runs};
     MUST(trp_model_start, c->model, &options, c->inputs, 3, &completion, NULL);
     trp_pending *run;
@@ -170,7 +182,8 @@ int main(int argc, char **argv)
     trp_model *silero, *minilm;
     trp_runtime_options options = {.size = sizeof options, .workers = workers};
     MUST(trp_runtime_create, &options, &runtime);
-    MUST(trp_queue_create, runtime, &paced_runs);
+    if (streams + writers > 0 || strcmp(argv[8], "silero") != 0)
+        MUST(trp_queue_create, runtime, &paced_runs);
     MUST(trp_model_load, runtime, argv[1], NULL, &silero);
     MUST(trp_model_load, runtime, argv[2], NULL, &minilm);
     static const int input_axes[] = {0, 1, TRP_NO_BATCH_AXIS}, output_axes[] = {0, 1};
