@@ -32,8 +32,8 @@ static void copy_file(const char *source, const char *target)
 static void setup(void)
 {
     cr_assert(mkdtemp(root) && chdir(root) == 0 && mkdir("a", 0700) == 0 && mkdir("b", 0700) == 0);
-    /* Listing opens every device, and Mesa's driver leaks as it is unloaded. */
-    cr_assert_eq(setenv("VK_ICD_FILENAMES", "none", 1), 0);
+    /* Listing opens every device, and graphics drivers do not get on with the sanitizers. */
+    cr_assert_eq(setenv("VK_DRIVER_FILES", "none", 1), 0);
     counting_heap_init(&heap, 0);
     cr_assert_eq(trp_registry_create(&host, &pool, &registry, &error), TRP_OK);
     cr_assert_eq(trp_registry_add_dir(registry, "a", &error), TRP_OK);
