@@ -44,6 +44,7 @@ typedef struct trp_product {
     int64_t row_blocks, column_blocks;
     bool columns_outermost, weights_stay_cached;
     bool is_paired, takes_dots, sweeps; /* Which inner loop it takes, if not the tile. */
+    int64_t small_input_bytes;          /* 0 unless all of A is a few lines. */
     int64_t sums_columns;
     int64_t
         sums_bytes; /* Scratch holds a cache line, the sums, then room for B or the paired rows. */

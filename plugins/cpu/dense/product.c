@@ -275,6 +275,15 @@ static void fetch_first_weights(const trp_dense_run *run, const block *b, char *
         run->weights, trp_panel_offset(packing, b->group, b->columns.first + b->columns.count));
 }
 
+/* A small input was mostly just written by another worker. Asked for at once, its lines take little
+ * longer to come than one does. */
+static void fetch_small_input(const trp_dense_run *run)
+{
+    for (int64_t offset = 0; offset < run->binding->product.small_input_bytes;
+         offset += TRP_CACHE_LINE)
+        __builtin_prefetch(trp_offset_by(run->input, offset));
+}
+
 static void multiply_block(const trp_dense_run *run, const block *b, char *scratch)
 {
     const trp_dense_binding *binding = run->binding;
@@ -314,6 +323,7 @@ void trp_product_run_task(const trp_dense_run *run, int64_t task, char *scratch)
 {
     const trp_product *product = &run->binding->product;
     const trp_packing *packing = &run->binding->packing;
+    fetch_small_input(run);
     const int64_t across = packing->groups * product->column_blocks, down = product->row_blocks;
     const int64_t batch = task / (across * down), within = task % (across * down);
     const int64_t x = product->columns_outermost ? within / down : within % across;

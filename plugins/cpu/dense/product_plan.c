@@ -11,6 +11,7 @@ enum {
     ROW_PANEL_BYTES = 896,
     LEAST_PANEL_BYTES = 24 << 10,
     MOST_PANEL_BYTES = 128 << 10,
+    SMALL_INPUT_BYTES = 4 << 10,
     SWEEP_ROWS = 2,
     SWEEP_COLUMNS = 1024,
     ROWS_WORTH_PAIRING = 12,
@@ -132,6 +133,17 @@ static void size_scratch(trp_dense_binding *binding)
     binding->clears_scratch = product->is_paired;
 }
 
+static int64_t small_input_bytes(const trp_product *product)
+{
+    const int64_t stretches = trp_axes_count(&product->a_stretches);
+    if (product->batches > 1 || product->rows > TRP_TILE_ROWS || stretches == 0)
+        return 0;
+    const int64_t span = trp_axes_offset(&product->a_rows, product->rows - 1) +
+                         trp_axes_offset(&product->a_stretches, stretches - 1) +
+                         product->stretch_length;
+    return span <= SMALL_INPUT_BYTES / 4 ? 4 * span : 0;
+}
+
 void trp_product_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
 {
     const trp_cpu_device *device = kernel->base.device;
@@ -179,6 +191,7 @@ void trp_product_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding
     product->weights_stay_cached = !weights_are_larger && weight_bytes <= TRP_BLOCK_BYTES;
 
     product->block_depth = block_depth(product, packing);
+    product->small_input_bytes = device->pool.workers > 1 ? small_input_bytes(product) : 0;
     size_scratch(binding);
     binding->run_task = trp_product_run_task;
     binding->run_pixels = trp_product_run_rows;

@@ -134,6 +134,10 @@ typedef struct siblings_run {
 static void run_tile(void *context, size_t tile, size_t worker)
 {
     siblings_run *run = context;
+    for (int i = 0; i < run->count; i++) {
+        __builtin_prefetch(run->members[i].buffers + 2);
+        __builtin_prefetch(run->members[i].input);
+    }
     for (trp_dense_run *member = run->members; member < run->members + run->count; member++) {
         const int64_t shares = member->binding->shares;
         /* A member with one share has scratch for one worker. */
