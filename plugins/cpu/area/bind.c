@@ -156,7 +156,9 @@ static void choose_tile(binder *b, bool bounded)
                        ? b->program->streams[i].width / 4
                        : 0;
     /* Many staging buffers would crowd each other out of the cache. */
-    const int64_t elements = TILE_ELEMENTS / (buffers > 2 && !b->program->by_rows ? 2 : 1);
+    int64_t elements = TILE_ELEMENTS / (buffers > 2 && !b->program->by_rows ? 2 : 1);
+    /* Memory is best read and written in long runs. */
+    elements *= b->out->streaming ? 2 : 1;
     if (b->out->packed) {
         rows = round_down(elements / columns, b->block);
     } else if (trp_axis_transposes(&b->pool, b->across, b->down) && columns > b->block) {
