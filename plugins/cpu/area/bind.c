@@ -343,6 +343,17 @@ static void choose_group(binder *b, int64_t shares)
     set_tile(b, bounded && rows < height ? round_down(rows, TRP_BLOCK_VECTORS) : height, columns);
 }
 
+static void spread_prefetches(binder *b)
+{
+    const trp_program *program = b->program;
+    for (int i = TRP_MAP_PASS; i < program->pass_count; i += 2)
+        if (program->passes[i].steps && 2 * program->passes[i].cost > program->cost)
+            b->out->prefetching_pass = i;
+    if (!b->out->prefetching_pass)
+        b->out->prefetch_passes =
+            TRP_MAX(TRP_MIN(element_passes(program, true), TRP_BLOCK_VECTORS), 1);
+}
+
 static void reserve_for_rows(binder *b)
 {
     trp_reduce_plan *plan = &b->out->reduce;
@@ -397,7 +408,7 @@ static void bind_rows(binder *b)
     reserve_staging(b);
     reserve_for_rows(b);
     if (across && out->tile[TRP_ACROSS] == out->reduce.row_length)
-        out->prefetch_passes = TRP_MAX(TRP_MIN(element_passes(b->program, true), 8), 1);
+        spread_prefetches(b);
     plan_chunks(b, across ? b->block : 1);
     plan_groups(b, row_planes, kept_planes, tasks);
     if (across && out->reduce.row_length > 0 && out->reduce.row_length <= b->lanes &&

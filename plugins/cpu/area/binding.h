@@ -56,6 +56,7 @@ typedef struct trp_area_binding {
      * passes, and a bit for each place that is written straight to memory. */
     bool streaming;
     uint8_t prefetch_count, prefetch_passes, prefetched[TRP_MAX_PREFETCHES];
+    int32_t prefetching_pass; /* One long enough to do it all, or 0. */
     uint32_t transpose_offset;
     uint64_t bypassed;
     int64_t tasks;

@@ -162,7 +162,7 @@ static trp_step *append(compiler *c, trp_opcode opcode, const trp_node *a, const
     step->a = take_operand(c, step, a, TRP_FORM_UNIFORM_A);
     step->b = take_operand(c, step, b, TRP_FORM_UNIFORM_B);
     if ((c->pass - c->passes) % 2 == 0 && c->pass != c->passes)
-        c->program.cost += cost_of(opcode);
+        c->pass->cost += cost_of(opcode);
     return step;
 }
 
@@ -385,6 +385,7 @@ void trp_area_emit_pass(compiler *c, int index)
     for (trp_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
         if (node->live && node->pass == index && node->role == TRP_NODE_REDUCE)
             append_reduction(c, node);
+    c->program.cost += c->pass->cost;
     uint32_t edge_size = 0;
     for (int i = 0; i < c->pass->use_count; i++)
         edge_size += (uint32_t)(TRP_BLOCK_VECTORS * c->machine->lanes * c->pass->uses[i].width);

@@ -40,6 +40,7 @@ typedef struct trp_frame {
     char *row_values, *totals, *caches;
     int64_t cache_start; /* The current plane's, in lanes. */
     bool streaming;      /* See trp_area_binding. */
+    int prefetch_count;  /* In this pass. */
     trp_prefetch prefetches[TRP_MAX_PREFETCHES];
     trp_cursor cursors[TRP_MAX_STREAMS];
     trp_place places[];

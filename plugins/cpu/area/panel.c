@@ -122,18 +122,30 @@ typedef struct bypass {
     } outputs[TRP_MAX_OPERANDS];
 } bypass;
 
-/* Only aligned vectors can go past the caches, and those just read are better left there. */
+TRP_INLINE bool is_bypassed(const trp_frame *frame, const trp_use *use)
+{
+    return use->storage == TRP_STORAGE_STREAM && frame->binding->bypassed >> use->place & 1 &&
+           !frame->binding->table[use->place];
+}
+
+/* What has just been read is better left there. */
+static bool writes_past_caches(const trp_frame *frame, const trp_pass *pass)
+{
+    for (const trp_use *use = pass->uses; use < pass->uses + pass->use_count; use++)
+        if (is_bypassed(frame, use))
+            return can_overlap(frame, pass);
+    return false;
+}
+
+/* Only aligned vectors can go past the caches. */
 static void start_bypass(trp_frame *frame, const trp_pass *pass, bypass *out)
 {
     char *copy = (char *)frame + frame->program->edge_offset;
     for (const trp_use *use = pass->uses; use < pass->uses + pass->use_count; use++) {
         trp_place *place = &frame->places[use->place];
-        if (use->place > frame->program->stream_count ||
-            !(frame->binding->bypassed >> use->place & 1) || frame->binding->table[use->place] ||
+        if (!is_bypassed(frame, use) ||
             ((uintptr_t)place->base | place->step | place->pair) % TRP_VECTOR_BYTES != 0)
             continue;
-        if (out->count == 0 && !can_overlap(frame, pass))
-            return;
         out->outputs[out->count++] = (struct diversion){place, *place};
         *place = trp_place_at(copy, 0, TRP_VECTOR_BYTES);
         copy += TRP_BLOCK_LANES * 4;
@@ -163,10 +175,10 @@ TRP_INLINE void prefetch_some(trp_prefetch *ahead)
     ahead->next = next;
 }
 
-static void run_streaming(trp_frame *frame, const trp_pass *pass, const bypass *active, ptrdiff_t x,
-                          trp_way way)
+TRP_INLINE void run_streaming(trp_frame *frame, const trp_pass *pass, const bypass *active,
+                              ptrdiff_t x, trp_way way)
 {
-    for (int i = 0; i < frame->binding->prefetch_count; i++)
+    for (int i = 0; i < frame->prefetch_count; i++)
         prefetch_some(&frame->prefetches[i]);
     run_block(frame, pass->steps, x, way);
     for (int i = 0; i < active->count; i++) {
@@ -184,7 +196,7 @@ TRP_INLINE void run_whole(trp_frame *frame, const trp_pass *pass, const bypass *
                           ptrdiff_t end, int width, trp_way way)
 {
     const trp_step *steps = pass->steps;
-    if (frame->streaming) {
+    if (frame->prefetch_count || active->count) {
         for (; x < end; x += width)
             run_streaming(frame, pass, active, x, way);
     } else {
@@ -221,9 +233,10 @@ TRP_INLINE void run_along(trp_frame *frame, const trp_pass *pass, int64_t rows, 
         frame->binding->walk == TRP_WALK_REDUCE_ACROSS ? TRP_WAY_IN_ONE_ROW : TRP_WAY_ANY;
     bypass active;
     active.count = 0;
+    const bool bypasses = frame->streaming && writes_past_caches(frame, pass);
     orient(frame, pass, TRP_BLOCK_VECTORS);
     for (int64_t y = 0;; descend(frame, pass, 1)) {
-        if (frame->streaming && frame->binding->bypassed)
+        if (bypasses)
             start_bypass(frame, pass, &active);
         run_whole(frame, pass, &active, 0, columns - rest, TRP_BLOCK_LANES, way);
         end_bypass(&active);
@@ -247,13 +260,14 @@ TRP_INLINE void run_down(trp_frame *frame, const trp_pass *pass, int64_t rows, i
     const int rest = (int)((columns - first) & (lanes - 1));
     bypass active;
     active.count = 0;
+    const bool bypasses = frame->streaming && writes_past_caches(frame, pass);
     orient(frame, pass, width);
     frame->paired = width == 2;
     int64_t y = 0;
     for (int height = (int)TRP_MIN(rows, tall);;) {
         int64_t x = first;
         if (height == tall) {
-            if (frame->streaming && frame->binding->bypassed)
+            if (bypasses)
                 start_bypass(frame, pass, &active);
             run_whole(frame, pass, &active, first, x = columns - rest, lanes, TRP_WAY_ANY);
             end_bypass(&active);

@@ -72,6 +72,7 @@ typedef struct trp_pass {
     const trp_use *uses;
     const trp_step *reductions;
     int16_t use_count, reduction_count;
+    int32_t cost; /* Its part of the program's. */
 } trp_pass;
 
 /* One block of memory. */
@@ -88,7 +89,7 @@ typedef struct trp_program {
     int32_t first_fixed_place;
     int32_t first_constant_place, end_constant_place;
     int32_t column_axis; /* Of an epilogue. */
-    int32_t cost;        /* Roughly, cycles for each vector. */
+    int32_t cost;        /* Roughly, cycles for each block. */
     int64_t max_row_length;
     bool by_rows;
     uint8_t tiny_vectors; /* Up to so many are best run one at a time. */

@@ -75,6 +75,7 @@ TRP_INLINE trp_frame *open_bare_frame(const trp_program *program, char *memory)
     trp_frame *frame = (trp_frame *)memory;
     frame->program = program;
     frame->streaming = frame->paired = false;
+    frame->prefetch_count = 0;
     frame->vectors = TRP_BLOCK_VECTORS;
     frame->places[0] = (trp_place){memory};
     for (int i = program->first_fixed_place, end = program->place_count; i < end; i++) {

@@ -183,7 +183,10 @@ void TRP_ISA(run_tile)(trp_frame *frame, const trp_pass *pass, int64_t row, int6
         return;
     }
 
-    if (frame->streaming && index % 2 == 0 && pass->steps)
+    const bool prefetches = frame->streaming && index % 2 == 0 && pass->steps &&
+                            (!binding->prefetching_pass || index == binding->prefetching_pass);
+    frame->prefetch_count = prefetches ? binding->prefetch_count : 0;
+    if (prefetches)
         look_ahead(frame, &at);
     const trp_use *const end = pass->uses + pass->use_count;
     bool stages_out = false;
