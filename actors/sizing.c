@@ -92,6 +92,15 @@ static bool stands_for(const trp_sizing *sizing, const trp_plan *plan,
     return sizing->last_used != 0;
 }
 
+bool trp_has_sizing(const trp_sizing_cache *cache, const trp_plan *plan,
+                    const trp_tensor *const *inputs)
+{
+    for (size_t i = 0; i < TRP_SIZINGS && cache->entries[i]; i++)
+        if (stands_for(cache->entries[i], plan, inputs))
+            return true;
+    return false;
+}
+
 trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
                            const trp_tensor *const *inputs, trp_sizing **out, bool *out_is_new,
                            trp_error *error)

@@ -38,6 +38,8 @@ typedef struct trp_sizing_cache {
 TRP_MUST_USE trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
                                         const trp_tensor *const *inputs, trp_sizing **out,
                                         bool *out_is_new, trp_error *error);
+bool trp_has_sizing(const trp_sizing_cache *cache, const trp_plan *plan,
+                    const trp_tensor *const *inputs);
 void trp_release_sizings(trp_sizing_cache *cache, const trp_plan *plan);
 
 /* The room that a place of kind TRP_PLACE_MEMO takes. */

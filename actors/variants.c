@@ -158,11 +158,23 @@ static trp_frame *take_from_desks(trp_model *model)
     return frame;
 }
 
+static bool knows_sizes(const trp_model *model, const trp_frame *frame,
+                        const trp_tensor *const *inputs)
+{
+    return has_signature(model, frame->plan, inputs) &&
+           trp_has_sizing(&frame->sizings, frame->plan, inputs);
+}
+
 trp_status trp_borrow_frame(trp_model *model, const trp_tensor *const *inputs, trp_loan *out,
                             trp_error *error)
 {
     trp_status status = TRP_OK;
     *out = loan_of(take_from_desks(model));
+    /* Trying other sizes on it would take memory, even if they are another variant's. */
+    if (out->frame && !knows_sizes(model, out->frame, inputs)) {
+        return_to_pool(model, *out);
+        *out = (trp_loan){0};
+    }
     if (out->frame)
         status = try_loan(model, inputs, out, error);
     if (status == TRP_OK && !out->frame)
