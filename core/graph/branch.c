@@ -104,9 +104,13 @@ static trp_value join(trp_node *choice, const trp_value sides[2])
         if (a->kind == TRP_VALUE_NOTHING)
             return a;
         trp_value *items = TRP_NEW_ARRAY(graph->region, trp_value, a->item_count);
-        for (size_t i = 0; i < a->item_count; i++)
+        for (size_t i = 0; i < a->item_count; i++) {
+            if (a->items[i]->rank != b->items[i]->rank)
+                trp_raise(graph->region, TRP_ERR_UNSUPPORTED,
+                          "branches that data decides must give sequences of the same ranks");
             items[i] = join(choice, (trp_value[]){sides[0] ? a->items[i] : NULL,
                                                   sides[1] ? b->items[i] : NULL});
+        }
         return trp_sequence(graph, a->dtype, items, a->item_count);
     }
 

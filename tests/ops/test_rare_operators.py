@@ -52,6 +52,13 @@ def test_agrees_with_the_reference(runtime, nodes, x):
         ("n = Shape(x)  result = SequenceConstruct(x, n)" + STACK, "tensors of one type"),
         ("result = SequenceEmpty()" + STACK, "the sequence is empty"),
         ("list = SequenceConstruct(x)  y = SequenceAt(list, one)", "outside a sequence"),
+        (
+            """sum = ReduceSum <keepdims = 0> (x)  positive = Greater(sum, zero)
+            result = If <then_branch = yes () => (seq(float) a) { a = SequenceConstruct(x) },
+                else_branch = no () => (seq(float) b) { b = SequenceConstruct(sum) }> (positive)"""
+            + STACK,
+            "sequences of the same ranks",
+        ),
     ],
 )
 def test_a_wrong_use_of_a_sequence_is_named(runtime, nodes, words):
