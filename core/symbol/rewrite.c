@@ -1,6 +1,8 @@
 /* The canonical form of each kind of atom. */
 #include "symbol/node.h"
 
+#define MAX_OFFSET 128
+
 /* Constants are moved about only if they are this small, far from where arithmetic saturates. */
 static bool is_small(trp_wide x)
 {
@@ -204,7 +206,10 @@ static trp_sym extreme(trp_sym_kind kind, trp_sym a, trp_sym b)
         return kind == TRP_SYM_MIN ? a : b;
     if (trp_sym_identical(trp_sym_simplify(compare(TRP_SYM_AT_MOST, b, a)), TRP_SYM(1)))
         return kind == TRP_SYM_MIN ? b : a;
-    int64_t offset = is_small(a.value) && is_small(b.value) ? a.value : 0;
+    /* A large offset would only cancel against the atom, and overflow in a product of such sizes.
+     */
+    bool is_near = a.value > -MAX_OFFSET && a.value < MAX_OFFSET && is_small(b.value);
+    int64_t offset = is_near ? a.value : 0;
     a.value -= offset;
     b.value -= offset;
     /* Of two constant limits, the inner one has just been found the looser. */
