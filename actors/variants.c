@@ -112,7 +112,7 @@ static trp_status try_loan(trp_model *model, const trp_tensor *const *inputs, tr
     trp_status status =
         loan->frame ? TRP_OK
                     : trp_frame_create(model->engine, loan->variant->plan, &loan->frame, error);
-    if (status == TRP_OK && has_signature(model, loan->variant->plan, inputs)) {
+    if (status == TRP_OK) {
         loan->frame->model_name = model->name;
         status = trp_frame_fit(loan->frame, inputs, &fits, error);
     }

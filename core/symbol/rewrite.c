@@ -206,8 +206,7 @@ static trp_sym extreme(trp_sym_kind kind, trp_sym a, trp_sym b)
         return kind == TRP_SYM_MIN ? a : b;
     if (trp_sym_identical(trp_sym_simplify(compare(TRP_SYM_AT_MOST, b, a)), TRP_SYM(1)))
         return kind == TRP_SYM_MIN ? b : a;
-    /* A large offset would only cancel against the atom, and overflow in a product of such sizes.
-     */
+    /* A large offset would cancel against the atom, and overflow in a product of sizes. */
     bool is_near = a.value > -MAX_OFFSET && a.value < MAX_OFFSET && is_small(b.value);
     int64_t offset = is_near ? a.value : 0;
     a.value -= offset;

@@ -123,9 +123,8 @@ class Program:
         np.testing.assert_array_equal(got, theirs, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_a_random_program_matches_numpy(lib, runtime, seed):
-    streams = [create(lib.trp_stream_create, runtime.handle, None) for _ in range(2)]
+def check_random_program(lib, runtime, device, seed):
+    streams = [create(lib.trp_stream_create, runtime.handle, device) for _ in range(2)]
     program = Program(lib, streams, seed)
     try:
         for _ in range(STEPS):
@@ -135,6 +134,11 @@ def test_a_random_program_matches_numpy(lib, runtime, seed):
     finally:
         for stream in streams:
             lib.trp_stream_destroy(stream)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_random_program_matches_numpy(lib, runtime, seed):
+    check_random_program(lib, runtime, None, seed)
 
 
 def softmax(a, axis):

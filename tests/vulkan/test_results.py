@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from tests.compile import test_random_graphs as random_graphs
-from tests.eager.test_programs import STEPS, Program, lib  # noqa: F401
+from tests.eager.test_programs import check_random_program, lib  # noqa: F401
 from tests.models.inputs import images, sentences, speech_chunks
 from tests.models.reference import assert_agree, reference_session
 from tests.models.test_real_models import follow_speech
-from tests.models.troupe import create
 from tests.models.zoo import model_path
 from tests.plugins.devices import DeviceRuntime, parse
 
@@ -110,13 +109,4 @@ def test_random_graphs(check, request):
 def test_a_random_eager_program_matches_numpy(lib, seed):  # noqa: F811
     device = f"vulkan:{CRAMPED}" if seed % 2 else "vulkan"
     with DeviceRuntime(device) as runtime:
-        streams = [create(lib.trp_stream_create, runtime.handle, device.encode()) for _ in range(2)]
-        program = Program(lib, streams, seed)
-        try:
-            for _ in range(STEPS):
-                program.step()
-            for pair in reversed(program.pairs):
-                program.check(*pair)
-        finally:
-            for stream in streams:
-                lib.trp_stream_destroy(stream)
+        check_random_program(lib, runtime, device.encode(), seed)
