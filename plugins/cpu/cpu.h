@@ -28,7 +28,6 @@ typedef struct trp_cpu_device {
     trp_thread_pool pool; /* One worker until the host sets its own. */
     const trp_cpu_isa *isa;
     const char *description;
-    bool has_spare_adders; /* Which the paired product puts to work. */
 } trp_cpu_device;
 
 /* The first member of every kernel. The plugin fills it in once `prepare` has returned. */

@@ -4,21 +4,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 extern const trp_cpu_isa trp_baseline_isa, trp_avx2_isa, trp_avx512_isa;
 
 /* Each needs all that those before it need. */
 static const struct {
     const char *name, *description;
     const trp_cpu_isa *isa;
-    bool pairs;
 } levels[] = {
 #ifdef TRP_PORTABLE_LANES
-    {"baseline", "portable vectors", &trp_baseline_isa, true},
+    {"baseline", "portable vectors", &trp_baseline_isa},
 #elif defined __x86_64__
     {"baseline", "x86-64 baseline (SSE2)", &trp_baseline_isa},
     {"avx2", "x86-64 with AVX2 and FMA", &trp_avx2_isa},
     {"avx512", "x86-64 with AVX-512", &trp_avx512_isa},
-    {"avx512-paired", "x86-64 with AVX-512 and paired products", &trp_avx512_isa, true},
 #elif defined __aarch64__
     {"baseline", "arm64 with NEON", &trp_baseline_isa},
 #else
@@ -30,7 +32,10 @@ static const struct {
 static size_t highest_level(void)
 {
 #if defined __x86_64__ && !defined TRP_PORTABLE_LANES
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+    /* Not every compiler's __builtin_cpu_supports knows F16C. */
+    unsigned eax, ebx, features = 0, edx;
+    __get_cpuid(1, &eax, &ebx, &features, &edx);
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(features & bit_F16C))
         return 0;
     if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
         !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
@@ -39,20 +44,9 @@ static size_t highest_level(void)
     return TRP_COUNTOF(levels) - 1;
 }
 
-static size_t fastest_level(void)
-{
-    const size_t highest = highest_level();
-#ifdef __x86_64__
-    /* AMD's cores have two vector adders beside their two multipliers. Intel's share the ports. */
-    if (highest > 0 && levels[highest].pairs && !__builtin_cpu_is("amd"))
-        return highest - 1;
-#endif
-    return highest;
-}
-
 static trp_status choose_level(size_t *out, trp_error *error)
 {
-    *out = fastest_level();
+    *out = highest_level();
     const char *limit = getenv("TROUPE_CPU_ISA");
     if (!limit || !*limit)
         return TRP_OK;
@@ -64,7 +58,7 @@ static trp_status choose_level(size_t *out, trp_error *error)
     }
     return trp_cpu_fail(
         error, TRP_ERR_ARGUMENT,
-        "TROUPE_CPU_ISA is '%s'; expected baseline or, on x86-64, avx2, avx512 or avx512-paired",
+        "TROUPE_CPU_ISA is '%s'; expected baseline or, on x86-64, avx2 or avx512",
         limit);
 }
 
@@ -77,8 +71,7 @@ static trp_status open_device(const trp_host *host, void **out_device, trp_error
     const trp_cpu_device opened = {.host = host,
                                    .pool.workers = 1,
                                    .isa = levels[level].isa,
-                                   .description = levels[level].description,
-                                   .has_spare_adders = levels[level].pairs};
+                                   .description = levels[level].description};
     trp_cpu_device *device = trp_cpu_alloc(&opened, sizeof *device);
     if (!device)
         return trp_cpu_fail_nomem(error);

@@ -278,7 +278,7 @@ const char *dense_check(dense_case *c, uint64_t *seed, int number)
 
     const char *method = NULL;
     char *alone = malloc(c->result.size + 1);
-    for (int isa = 0; isa < DENSE_ISA_COUNT; isa++) {
+    for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
         run(c, isa, 1);
         compare(c, expected, bound, number, isa);
         memcpy(alone, c->result.memory, c->result.size);

@@ -50,8 +50,8 @@ static void parallel_for(struct trp_runtime *runtime, size_t tiles, trp_tile_fn 
 
 void test_host_open(test_host *host, int isa, size_t workers)
 {
-    static const char *const names[] = {"baseline", "avx2", "avx512", "avx512-paired"};
-    setenv("TROUPE_CPU_ISA", DENSE_ISA_COUNT > 1 ? names[isa] : "", 1);
+    static const char *const names[] = {"baseline", "avx2", "avx512"};
+    setenv("TROUPE_CPU_ISA", TEST_ISA_COUNT > 1 ? names[isa] : "", 1);
     void *library = dlopen(CPU_PLUGIN, RTLD_NOW);
     cr_assert_not_null(library, "%s", dlerror());
     __typeof__(trp_plugin_query) *query = dlsym(library, "trp_plugin_query");

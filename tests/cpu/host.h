@@ -5,13 +5,10 @@
 
 #include <troupe/plugin.h>
 
-/* Matmul and conv have one level more: the paired product. */
 #if defined __x86_64__ && !defined TEST_ONE_ISA
 #define TEST_ISA_COUNT 3
-#define DENSE_ISA_COUNT 4
 #else
 #define TEST_ISA_COUNT 1
-#define DENSE_ISA_COUNT 1
 #endif
 
 /* Point trp_operand.weight at one of these for a constant. */
@@ -29,7 +26,7 @@ typedef struct test_host {
     counting_heap heap;
 } test_host;
 
-/* `isa` is below DENSE_ISA_COUNT; a processor that lacks it runs the best that it has. The pool
+/* `isa` is below TEST_ISA_COUNT; a processor that lacks it runs the best that it has. The pool
  * runs tiles on the calling thread, backwards, under changing worker numbers. */
 void test_host_open(test_host *host, int isa, size_t workers);
 /* Checks that the plugin has freed everything. */

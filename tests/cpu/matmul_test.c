@@ -101,13 +101,12 @@ Test(matmul, few_rows_by_a_transposed_matrix)
     }
 }
 
-Test(matmul, large_enough_to_pair)
+Test(matmul, deep_and_wide)
 {
     check_random(7, 16, TRP_F32, 0, 80, 500, 330);
 }
 
-/* The cases below are those that the paired product, where a processor has it, must not spoil. Each
- * function gives an element, from a random one. */
+/* In the cases below, each function gives an element, from a random one. */
 typedef double element_fn(int64_t row, int64_t column, double random);
 
 static void reshape_values(dense_tensor *tensor, element_fn *element)

@@ -104,7 +104,7 @@ static float *run(program *p, int isa, size_t workers, const char *method)
 static void check(program *p, const char *method, float bound, int number)
 {
     const size_t size = p->tensors[p->tensor_count - 1].size;
-    const int isa = number % DENSE_ISA_COUNT;
+    const int isa = number % TEST_ISA_COUNT;
     float *results[] = {run(p, isa, 1, NULL), run(p, isa, 1, method), run(p, isa, 3, method)};
     for (size_t i = 0; i < size / sizeof(float); i++) {
         const float expected = results[0][i], got = results[1][i];

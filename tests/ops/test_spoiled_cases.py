@@ -4,16 +4,14 @@ A spoiled model may run or fail. It must not crash, which a build with sanitizer
 """
 
 import contextlib
-from pathlib import Path
 
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
 from tests.models.troupe import DTYPES, TroupeError
+from tests.ops.cases import cases_folder
 from tests.ops.nodes import Dice, Node, spoil
-
-CASES = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 
 
 def read_node(folder):
@@ -36,7 +34,7 @@ def read_node(folder):
 @pytest.fixture(scope="module")
 def nodes():
     found = {}
-    for folder in sorted(CASES.iterdir()):
+    for folder in sorted((cases_folder() / "node").iterdir()):
         if not folder.name.endswith("_expanded") and (node := read_node(folder)):
             found.setdefault(node.op, []).append(node)
     return found

@@ -55,6 +55,9 @@ static trp_packing packing_of(const trp_cpu_device *device, const trp_launch *la
         packing.panel_columns = packing.lanes;
     else if (packed)
         trp_packing_specialise(&packing);
+    packing.marks_channels =
+        chosen == TRP_CONV_WINOGRAD ||
+        (chosen == TRP_CONV_DIRECT && trp_winograd_line_suits(&launch->window, &packing));
     return packing;
 }
 
@@ -66,13 +69,40 @@ static bool has_few_pixels(const trp_launch *launch)
            trp_capped_product(dims[0], dims[1]) <= 8;
 }
 
+/* Whether binding will choose Winograd's method along the width. If a size is unknown: whether it
+ * will for large inputs. */
+static bool expects_line_method(const trp_launch *launch, const trp_packing *packing)
+{
+    const int64_t large = 256;
+    trp_operand x = launch->operands[0];
+    int64_t x_dims[TRP_MAX_RANK], y_dims[TRP_MAX_RANK], no_strides[TRP_MAX_RANK] = {0};
+    for (int axis = 0; axis < x.rank; axis++) {
+        x_dims[axis] = x.dims[axis] == TRP_UNKNOWN ? large : x.dims[axis];
+        y_dims[axis] = launch->area.dims[axis] == TRP_UNKNOWN ? large : launch->area.dims[axis];
+        if (y_dims[axis] == 0)
+            return false;
+    }
+    x.dims = x_dims;
+    x.strides = no_strides;
+    trp_dense_binding binding = {.geometry = trp_geometry_of(&x, &launch->window, y_dims),
+                                 .packing = *packing,
+                                 .output = {.in_registers = true, .residual = TRP_NO_OPERAND}};
+    bool is_known = true;
+    for (int i = 0; i < launch->operand_count; i++)
+        is_known &= trp_operand_is_known(&launch->operands[i], 0);
+    if (is_known)
+        trp_output_bind(&binding.output, launch, 1);
+    return trp_winograd_line_pays(&binding);
+}
+
 static trp_status prepare_method(const trp_cpu_device *device, const trp_launch *launch,
                                  trp_conv_method chosen, trp_prepared *out, trp_error *error)
 {
     static const char *const names[] = {"direct", "depthwise", "fanned", "grouped", "winograd"};
     const bool packs = launch->operands[1].flags & TRP_OPERAND_CONSTANT;
     trp_packing packing = packing_of(device, launch, chosen, packs);
-    out->method = names[chosen];
+    const bool is_line = chosen == TRP_CONV_DIRECT && expects_line_method(launch, &packing);
+    out->method = is_line ? "winograd-1d" : names[chosen];
     trp_status status = trp_dense_prepare(device, launch, 1, packs ? &packing : NULL, out, error);
     if (status == TRP_OK)
         ((trp_dense_kernel *)out->kernel)->method = chosen;

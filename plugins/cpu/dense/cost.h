@@ -13,14 +13,6 @@ enum {
     TRP_TASKS_PER_WORKER = 4,
 };
 
-/* Whether the paired product saves more than it costs to scale the rows and to correct the sums.
- * Its rounding error grows with the depth, which is therefore limited. */
-static inline bool trp_pairing_pays(int64_t depth, int64_t vectors)
-{
-    double saved = 0.14 * (double)(depth - depth % TRP_PAIRED_CHUNK) * (double)vectors;
-    return depth <= 8192 && saved > 40 + 0.5 * (double)depth + 9 * (double)vectors;
-}
-
 /* Cycles for one dot product that has k along the lanes. */
 static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 {

@@ -122,7 +122,7 @@ trp_dense_run trp_dense_start(const trp_call *call)
     return run;
 }
 
-void trp_dense_clear_scratch(const trp_dense_run *run)
+static void clear_scratch(const trp_dense_run *run)
 {
     size_t workers = run->binding->shares > 1 ? run->kernel->base.device->pool.workers : 1;
     for (size_t worker = 0; run->binding->clears_scratch && worker < workers; worker++)
@@ -132,7 +132,7 @@ void trp_dense_clear_scratch(const trp_dense_run *run)
 trp_status trp_dense_launch(const trp_call *call)
 {
     trp_dense_run run = trp_dense_start(call);
-    trp_dense_clear_scratch(&run);
+    clear_scratch(&run);
     trp_cpu_parallel_for(run.kernel->base.device, (size_t)run.binding->shares, trp_dense_run_share,
                          &run);
     return TRP_OK;

@@ -43,11 +43,12 @@ typedef struct trp_product {
     int64_t block_rows, block_columns, block_depth;
     int64_t row_blocks, column_blocks;
     bool columns_outermost, weights_stay_cached;
-    bool is_paired, takes_dots, sweeps; /* Which inner loop it takes, if not the tile. */
+    bool takes_dots, sweeps; /* Which inner loop it takes, if not the tile. */
     int64_t small_input_bytes;          /* 0 unless all of A is a few lines. */
     int64_t sums_columns;
-    int64_t
-        sums_bytes; /* Scratch holds a cache line, the sums, then room for B or the paired rows. */
+    /* Scratch holds a cache line, the sums, the totals if the product is very deep, then room for a
+     * block of B. */
+    int64_t sums_bytes, totals_bytes;
 } trp_product;
 
 typedef struct trp_winograd {
@@ -136,7 +137,6 @@ size_t trp_dense_bind_end(const trp_dense_kernel *kernel, const trp_launch *laun
 trp_dense_run trp_dense_run_of(const trp_call *call);
 /* Likewise, having done the part of a launch that comes before the tasks. */
 trp_dense_run trp_dense_start(const trp_call *call);
-void trp_dense_clear_scratch(const trp_dense_run *run);
 /* A tile of a parallel loop over the binding's shares; the context is the run. */
 void trp_dense_run_share(void *context, size_t share, size_t worker);
 trp_status trp_dense_launch(const trp_call *call);
@@ -155,7 +155,9 @@ void trp_sliding_aim(const trp_dense_run *run, int64_t pixel, trp_slide *slide);
 /* Whether Winograd's method applies, and costs less than the direct one. */
 bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,
                        int64_t columns);
-/* Likewise along the width alone, for a conv that is packed for the direct method. */
+/* Along the width alone, for a conv that is packed for the direct method: whether the window and
+ * weights allow it, and then whether it costs less at these sizes. */
+bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packing);
 bool trp_winograd_line_pays(const trp_dense_binding *binding);
 
 /* Completes some of the rows and columns that a finish has stored. */

@@ -30,22 +30,26 @@ void trp_packing_specialise(trp_packing *packing)
     if ((double)packing->columns * trp_dot_cycles(padded_depth, lanes) < 0.5 * (double)depth) {
         packing->is_for_dots = true;
         packing->lanes = packing->panel_columns = 1;
-    } else if (packing->device->has_spare_adders && packing->groups == 1 &&
-               trp_pairing_pays(depth, trp_cpu_ceil_div(packing->columns, lanes))) {
-        packing->paired = packing->device->isa->dense->paired;
     }
+}
+
+static int64_t marks_bytes(const trp_packing *packing)
+{
+    const int64_t each = trp_cpu_round_up(packing->channels, packing->lanes);
+    return packing->marks_channels ? trp_capped_product(packing->groups * 4, each) : 0;
 }
 
 int64_t trp_packing_bytes(const trp_packing *packing)
 {
     int64_t columns = packing->groups * trp_cpu_round_up(packing->columns, packing->lanes);
-    int64_t rows = trp_capped_product(packing->taps, packing->channels) + (packing->paired ? 2 : 0);
-    return trp_capped_product(trp_capped_product(columns, rows), trp_packing_element_size(packing));
+    int64_t rows = trp_capped_product(packing->taps, packing->channels);
+    return trp_capped_product(trp_capped_product(columns, rows), trp_packing_element_size(packing)) +
+ marks_bytes(packing);
 }
 
 uint64_t trp_packing_form(const trp_packing *packing)
 {
-    return (uint64_t)packing->groups << 17 | (uint64_t)(packing->paired != NULL) << 16 |
+    return (uint64_t)packing->groups << 17 | (uint64_t)packing->marks_channels << 16 |
            (uint64_t)packing->panel_columns << 8 | (uint64_t)packing->lanes << 2 |
            (uint64_t)packing->stays_narrow << 1 | packing->taps_outermost;
 }
@@ -102,6 +106,18 @@ static void pack_panel(const trp_packing *packing, const void *source, int64_t c
     }
 }
 
+static void mark_channels(const trp_packing *packing, const float *panel, int64_t columns,
+                          uint32_t *marks)
+{
+    const int64_t width = trp_cpu_round_up(columns, packing->lanes);
+    trp_filters filters = {.channels = packing->channels,
+                           .taps = packing->taps,
+                           .channel_stride = packing->taps_outermost ? width : packing->taps * width,
+                           .tap_stride = packing->taps_outermost ? packing->channels * width : width};
+    for (filters.weights = panel; filters.weights < panel + width; filters.weights += packing->lanes)
+        packing->device->isa->dense->mark_channels(&filters, marks);
+}
+
 static void pack_panels(void *context, size_t task, size_t worker)
 {
     (void)worker;
@@ -116,11 +132,8 @@ static void pack_panels(void *context, size_t task, size_t worker)
         pack_panel(packing,
                    trp_offset_by(work->source, offset * trp_cpu_dtype_size(packing->dtype)),
                    columns, panel);
-        if (packing->paired)
-            packing->paired->balance_panel(panel, packing->taps * packing->channels,
-                                           trp_cpu_round_up(columns, packing->lanes),
-                                           trp_column_factors(packing, work->target, column),
-                                           trp_column_corrections(packing, work->target, column));
+        if (packing->marks_channels)
+            mark_channels(packing, panel, columns, trp_channel_marks(packing, work->target, group));
     }
 }
 
@@ -129,6 +142,8 @@ void trp_pack(void *context, const void *elements, void *packed)
     const trp_packing *packing = context;
     job work = {packing, elements, packed,
                 packing->groups * trp_cpu_ceil_div(packing->columns, packing->panel_columns)};
+    if (packing->marks_channels)
+        memset(trp_channel_marks(packing, packed, 0), 0, (size_t)marks_bytes(packing));
     run_job(packing->device, &work, trp_packing_bytes(packing), pack_panels);
 }
 

@@ -15,14 +15,13 @@ typedef struct trp_packing {
     int64_t column_stride;
     bool taps_outermost; /* Makes a panel [tap][channel][column]. */
     bool is_for_dots;    /* Each column is then a panel, and `lanes` is 1. */
-    /* If set, it balances the panels, and the columns' factors and corrections follow them. */
-    const trp_paired_routines *paired;
+    bool marks_channels; /* For Winograd's guard. The marks follow the panels. */
 } trp_packing;
 
 /* Sets `lanes` and `panel_columns`: the fewest panels, as even as whole vectors allow. */
 void trp_packing_choose_panels(trp_packing *packing);
 /* For the weights of a product: chooses dot products if the columns would fill little of
- * a vector, or pairing if enough rows would make that pay. */
+ * a vector. */
 void trp_packing_specialise(trp_packing *packing);
 int64_t trp_packing_bytes(const trp_packing *packing);
 /* Equal for packings that turn the same operand into the same bytes. */
@@ -44,18 +43,12 @@ static inline int64_t trp_panel_offset(const trp_packing *packing, int64_t group
            packing->channels * trp_packing_element_size(packing);
 }
 
-/* Of the panel that starts at `column`. Its corrections follow those of all of the columns. */
-static inline float *trp_column_factors(const trp_packing *packing, const void *packed,
-                                        int64_t column)
+/* One word for each of a group's channels, in whole vectors: see simd/winograd_guard.c. */
+static inline uint32_t *trp_channel_marks(const trp_packing *packing, const void *packed,
+                                          int64_t group)
 {
-    return trp_offset_by(packed, trp_panel_offset(packing, 1, 0) + column * 4);
-}
-
-static inline float *trp_column_corrections(const trp_packing *packing, const void *packed,
-                                            int64_t column)
-{
-    return trp_column_factors(packing, packed, column) +
-           trp_cpu_round_up(packing->columns, packing->lanes);
+    return trp_offset_by(packed, trp_panel_offset(packing, packing->groups, 0) +
+                                     group * trp_cpu_round_up(packing->channels, packing->lanes) * 4);
 }
 
 /* An input's dense, channels-last copy, of the accumulator's type. */

@@ -1,10 +1,9 @@
 /* The blocked matrix product behind matmul and direct conv. A task is a block of rows by a block of
- * columns. Each sum runs over k in order, so no choice of blocks changes its bits. */
+ * columns. How a sum is cut along k follows from its depth alone, so no choice of tasks changes its
+ * bits. */
 #include "product.h"
 
 #include "denormals.h"
-
-#include <math.h>
 
 /* Below this many rows, packing a raw B costs more than its strides do. */
 #define ROWS_WORTH_PACKING (4 * TRP_TILE_ROWS)
@@ -157,20 +156,38 @@ static void use_raw_b(const trp_dense_run *run, const block *b, int64_t column,
     strip->upcoming = strip->b;
 }
 
+/* Moves the sums into totals of double precision, which go back for the last block to add to. */
+static void carry_sums(trp_strip *strip, double *totals, bool is_first, bool is_last)
+{
+    for (int64_t row = 0; row < strip->rows; row++) {
+        float *sums = (float *)strip->sums + row * strip->sums_stride;
+        for (int64_t column = 0; column < strip->columns; column++, totals++) {
+            *totals = is_first ? sums[column] : *totals + sums[column];
+            sums[column] = is_last ? (float)*totals : 0;
+        }
+    }
+}
+
 static void multiply_panel(const trp_dense_run *run, const block *b, int64_t column,
-                           trp_strip *strip, const trp_finish *finish, void *room)
+                           trp_strip *strip, const trp_finish *finish, char *scratch)
 {
     const trp_product *product = &run->binding->product;
     const trp_dtype accumulator = trp_accumulator_of(run->binding->packing.dtype);
     const int64_t count = product->stretch_length ? trp_axes_count(&product->a_stretches) : 0;
+    double *totals = (double *)(scratch + product->sums_bytes);
+    void *room = trp_offset_by(totals, product->totals_bytes);
     trp_stretch stretches[TRP_MAX_STRETCHES];
     strip->stretches = stretches;
-    strip->resumes = false;
-    const float *factors = strip->column_factors;
     cursor at = {0};
+    int64_t blocks = 0;
     do {
         int64_t depth = take_stretches(product, count, product->block_depth, &at, stretches,
                                        &strip->stretch_count);
+        const bool is_last = at.stretch == count;
+        if (product->totals_bytes && blocks >= TRP_SUM_BLOCKS &&
+            (blocks % TRP_SUM_BLOCKS == 0 || is_last))
+            carry_sums(strip, totals, blocks == TRP_SUM_BLOCKS, is_last);
+        strip->resumes = blocks++ > 0;
         strip->b_dtype = accumulator;
         strip->upcoming_gap = TRP_CACHE_LINE;
         strip->upcoming_step = 0;
@@ -178,8 +195,7 @@ static void multiply_panel(const trp_dense_run *run, const block *b, int64_t col
             use_raw_b(run, b, column, stretches, strip, room);
         else
             use_packed_b(run, b, column, depth, stretches, strip, room);
-        strip->finish = at.stretch == count ? finish : NULL;
-        strip->column_factors = at.stretch == count ? factors : NULL;
+        strip->finish = is_last ? finish : NULL;
         if (product->takes_dots)
             run->routines->multiply_dots(strip);
         else if (product->sweeps)
@@ -188,46 +204,8 @@ static void multiply_panel(const trp_dense_run *run, const block *b, int64_t col
             run->routines->multiply(strip);
         else
             trp_multiply_plainly(strip, accumulator);
-        strip->resumes = true;
     } while (at.stretch < count);
     strip->stretches = NULL;
-}
-
-static trp_paired paired_rows_in(const trp_product *product, int64_t rows, float *room)
-{
-    const int64_t depth = trp_product_depth(product);
-    trp_paired paired = {.rows = trp_cpu_round_up(rows, 2),
-                         .depth = depth,
-                         .block_depth = trp_cpu_round_up(product->block_depth, TRP_PAIRED_CHUNK),
-                         .line = room,
-                         .elements = room + trp_cpu_round_up(depth, TRP_PAIRED_CHUNK)};
-    paired.row_factors = paired.elements + paired.rows * trp_cpu_round_up(depth, TRP_PAIRED_CHUNK);
-    paired.row_corrections = paired.row_factors + paired.rows;
-    return paired;
-}
-
-/* The scratch starts with the number, from 1, of the first of the paired rows that it holds. */
-static void multiply_paired_panel(const trp_dense_run *run, const block *b, int64_t column,
-                                  trp_strip *strip, const trp_finish *finish, char *scratch)
-{
-    const trp_product *product = &run->binding->product;
-    const trp_packing *packing = &run->binding->packing;
-    const trp_paired paired =
-        paired_rows_in(product, b->rows.count, (float *)(scratch + product->sums_bytes));
-    int64_t *held = (int64_t *)scratch;
-    if (*held != b->rows.first + 1) {
-        trp_stretch stretches[TRP_MAX_STRETCHES];
-        trp_strip rows = *strip;
-        rows.stretches = stretches;
-        take_stretches(product, trp_axes_count(&product->a_stretches), paired.depth, &(cursor){0},
-                       stretches, &rows.stretch_count);
-        packing->paired->pair_rows(&rows, &paired);
-        *held = b->rows.first + 1;
-    }
-    strip->b = trp_offset_by(run->weights, trp_panel_offset(packing, 0, column));
-    strip->b_stride = trp_cpu_round_up(strip->columns, packing->lanes);
-    strip->finish = finish;
-    packing->paired->multiply(strip, &paired);
 }
 
 static void multiply_panels(const trp_dense_run *run, const block *b, trp_strip *strip,
@@ -241,14 +219,7 @@ static void multiply_panels(const trp_dense_run *run, const block *b, trp_strip 
         strip->first_column = b->group * packing->columns + column;
         strip->sums = scratch + TRP_CACHE_LINE +
                       done % product->sums_columns * trp_accumulator_size(packing->dtype);
-        if (packing->paired) {
-            strip->column_factors = trp_column_factors(packing, run->weights, column);
-            strip->column_corrections = trp_column_corrections(packing, run->weights, column);
-        }
-        if (product->is_paired && !isnan(strip->column_corrections[0]))
-            multiply_paired_panel(run, b, column, strip, finish, scratch);
-        else
-            multiply_panel(run, b, column, strip, finish, scratch + product->sums_bytes);
+        multiply_panel(run, b, column, strip, finish, scratch);
         if (finish)
             trp_dense_gate(run, finish, (trp_range){0, strip->rows},
                            (trp_range){strip->first_column, strip->columns});
@@ -257,14 +228,14 @@ static void multiply_panels(const trp_dense_run *run, const block *b, trp_strip 
 
 /* Each block of weights is fetched during the one before. Nothing has fetched the first, unless
  * this worker has just done the panels before it, and a burst is quicker than the tiles' own
- * misses. The second word of the scratch is a hint of that: it may hold anything. */
+ * misses. The scratch starts with a guess at that, which is harmless if wrong. */
 static void fetch_first_weights(const trp_dense_run *run, const block *b, char *scratch)
 {
     const trp_packing *packing = &run->binding->packing;
     const trp_product *product = &run->binding->product;
     if (product->b_is_raw || product->weights_stay_cached || b->rows.count <= TRP_TILE_ROWS)
         return;
-    const char **fetched = (const char **)scratch + 1;
+    const char **fetched = (const char **)scratch;
     const char *first =
         trp_offset_by(run->weights, trp_panel_offset(packing, b->group, b->columns.first));
     const int64_t bytes =
@@ -342,7 +313,6 @@ void trp_product_run_rows(const trp_dense_run *run, trp_range rows, char *scratc
 {
     const trp_product *product = &run->binding->product;
     const trp_packing *packing = &run->binding->packing;
-    *(int64_t *)scratch = 0;
     for (int64_t row = 0; row < rows.count; row += product->block_rows) {
         block b = {.rows = {rows.first + row, TRP_MIN(rows.count - row, product->block_rows)}};
         for (; b.group < packing->groups; b.group++) {

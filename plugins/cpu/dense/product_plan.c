@@ -6,15 +6,7 @@ enum {
     MIN_BLOCK_ROWS = 9 * TRP_TILE_ROWS,
     /* The area machine likes long rows, from a tile that is still in a near cache. */
     EPILOGUE_COLUMNS = 256,
-    /* A deep block of weights saves storing and reloading the sums. But nothing hides the wait for
-     * a task's first block, so its size goes with the rows that will use it. */
-    ROW_PANEL_BYTES = 896,
-    LEAST_PANEL_BYTES = 24 << 10,
-    MOST_PANEL_BYTES = 128 << 10,
     SMALL_INPUT_BYTES = 4 << 10,
-    SWEEP_ROWS = 2,
-    SWEEP_COLUMNS = 1024,
-    ROWS_WORTH_PAIRING = 12,
     /* With fewer, a worker could not read all of the weights as fast as it multiplies.
      * Weights that come from memory need twice as many. */
     ROWS_WORTH_A_WORKER = 24,
@@ -69,18 +61,6 @@ static void share_out(trp_dense_binding *binding, int64_t goal, int64_t workers,
     }
 }
 
-static int64_t block_depth(const trp_product *product, const trp_packing *packing)
-{
-    if (product->takes_dots || product->sweeps)
-        return trp_even_part(trp_product_depth(product), TRP_BLOCK_BYTES / 4);
-    int64_t bytes = TRP_MIN(TRP_MAX(product->block_rows * ROW_PANEL_BYTES, LEAST_PANEL_BYTES),
-                            MOST_PANEL_BYTES);
-    if (product->rows <= (packing->stays_narrow ? 1 : TRP_TILE_ROWS))
-        bytes = MOST_PANEL_BYTES;
-    const int64_t row_bytes = packing->panel_columns * trp_accumulator_size(packing->dtype);
-    return trp_even_part(trp_product_depth(product), bytes / row_bytes);
-}
-
 /* A raw B can take dot products if k is adjacent in it. Tiles would first have to transpose it. */
 static bool takes_dots(const trp_product *product, const trp_packing *packing)
 {
@@ -101,8 +81,8 @@ static void cut_for_caches(trp_dense_binding *binding, int64_t row_parts)
     const trp_packing *packing = &binding->packing;
     const int64_t size = trp_accumulator_size(packing->dtype);
     const int64_t depth = TRP_MAX(trp_product_depth(product), 1);
-    /* A conv's rows overlap, unless they are copied. */
-    const int64_t row_bytes = size * (product->is_paired ? depth : TRP_MAX(packing->channels, 1));
+    /* A conv's rows overlap. */
+    const int64_t row_bytes = size * TRP_MAX(packing->channels, 1);
     int64_t rows =
         TRP_MIN(TRP_MAX(2 * TRP_BLOCK_BYTES / row_bytes, MIN_BLOCK_ROWS), TRP_MAX_BLOCK_ROWS);
     int64_t row_blocks = trp_cpu_round_up(trp_cpu_ceil_div(product->rows, rows), row_parts);
@@ -117,20 +97,19 @@ static void size_scratch(trp_dense_binding *binding)
     trp_product *product = &binding->product;
     const trp_packing *packing = &binding->packing;
     const int64_t size = trp_accumulator_size(packing->dtype), width = packing->panel_columns;
-    const int64_t rows = trp_cpu_round_up(product->block_rows, 2);
+    const int64_t rows = product->block_rows;
     product->sums_columns = binding->output.in_registers ? width : product->block_columns;
     const int64_t sums = rows * product->sums_columns;
     /* One more line, as the last sums are read in whole vectors. */
     product->sums_bytes = 2 * TRP_CACHE_LINE + trp_cpu_round_up(sums * size, TRP_CACHE_LINE);
-    int64_t room = 0;
-    if (product->is_paired)
-        room =
-            (rows + 1) * trp_cpu_round_up(trp_product_depth(product), TRP_PAIRED_CHUNK) + 2 * rows;
-    else if ((product->b_is_raw && !product->takes_dots && !product->sweeps) ||
-             packing->stays_narrow)
-        room = product->block_depth * width;
-    binding->task_bytes = product->sums_bytes + room * size;
-    binding->clears_scratch = product->is_paired;
+    const int64_t blocks = TRP_MAX(trp_product_depth(product) / product->block_depth,
+                                   trp_axes_count(&product->a_stretches) / TRP_MAX_STRETCHES);
+    if (trp_accumulator_of(packing->dtype) == TRP_F32 && blocks > TRP_SUM_BLOCKS)
+        product->totals_bytes = trp_cpu_round_up(rows * width * 8, TRP_CACHE_LINE);
+    const bool copies_b =
+        (product->b_is_raw && !product->takes_dots && !product->sweeps) || packing->stays_narrow;
+    binding->task_bytes = product->sums_bytes + product->totals_bytes +
+                          (copies_b ? product->block_depth * width * size : 0);
 }
 
 static int64_t small_input_bytes(const trp_product *product)
@@ -150,17 +129,14 @@ void trp_product_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding
     trp_product *product = &binding->product;
     const trp_packing *packing = &binding->packing;
     const int64_t depth = trp_product_depth(product);
-    product->is_paired = packing->paired && product->rows >= ROWS_WORTH_PAIRING &&
-                         depth == packing->taps * packing->channels &&
-                         trp_axes_count(&product->a_stretches) <= TRP_MAX_STRETCHES;
     product->takes_dots = takes_dots(product, packing);
-    product->sweeps = product->b_is_raw && product->rows <= SWEEP_ROWS && depth > 0 &&
+    product->sweeps = product->b_is_raw && product->rows <= TRP_SWEEP_ROWS && depth > 0 &&
                       packing->dtype == TRP_F32 && packing->column_stride == 1 &&
                       packing->columns > 4 * packing->panel_columns;
     if (product->sweeps) {
         int64_t shared = trp_cpu_ceil_div(packing->columns, (int64_t)device->pool.workers);
         binding->packing.panel_columns = trp_cpu_round_up(
-            trp_even_part(TRP_MAX(shared, packing->panel_columns), SWEEP_COLUMNS), packing->lanes);
+            trp_even_part(TRP_MAX(shared, packing->panel_columns), TRP_SWEEP_COLUMNS), packing->lanes);
     }
 
     /* Two multiply-adds a cycle; but no less than the time to stream the weights. */
@@ -186,11 +162,13 @@ void trp_product_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding
             cut(binding, product->row_blocks,
                 TRP_MAX(product->column_blocks, goal / (product->row_blocks * packing->groups)));
     else if (goal > 1)
-        share_out(binding, goal, workers, weights_are_larger || product->is_paired);
-    product->columns_outermost = weights_are_larger && !product->is_paired && !by_rows;
+        share_out(binding, goal, workers, weights_are_larger);
+    product->columns_outermost = weights_are_larger && !by_rows;
     product->weights_stay_cached = !weights_are_larger && weight_bytes <= TRP_BLOCK_BYTES;
 
-    product->block_depth = block_depth(product, packing);
+    /* Each lane of a dot product has a sum of its own. */
+    product->block_depth =
+        trp_even_part(depth, TRP_SUM_TERMS * (product->takes_dots ? device->isa->dense->lanes : 1));
     product->small_input_bytes = device->pool.workers > 1 ? small_input_bytes(product) : 0;
     size_scratch(binding);
     binding->run_task = trp_product_run_task;

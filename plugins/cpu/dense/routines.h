@@ -6,6 +6,12 @@
 
 #define TRP_TILE_ROWS 6
 
+/* The most that `multiply_sweeping` takes at once. */
+enum {
+    TRP_SWEEP_ROWS = 2,
+    TRP_SWEEP_COLUMNS = 1024
+};
+
 /* The epilogue that is done in registers:
  * target = clamp((sum + bias) * scale + residual), where rows are found by their offsets. */
 typedef struct trp_finish {
@@ -58,12 +64,10 @@ typedef struct trp_strip {
     const void *b; /* Its rows are readable in whole vectors. */
     int64_t b_stride, columns;
     trp_dtype b_dtype; /* The accumulator's; for a single row, f16 and bf16 too. */
-    /* For a balanced panel, once the sums are complete; otherwise NULL. */
-    const float *column_factors, *column_corrections;
 
     void *sums; /* Likewise. */
     int64_t sums_stride;
-    bool resumes;             /* Starts from `sums` instead of zero. */
+    bool resumes;             /* Its total is added to `sums`. */
     const trp_finish *finish; /* If NULL, the result goes to `sums`. */
     int64_t first_column;     /* In the finish's operands. */
 
@@ -72,27 +76,6 @@ typedef struct trp_strip {
     const void *upcoming;
     int64_t upcoming_gap, upcoming_step;
 } trp_strip;
-
-#define TRP_PAIRED_CHUNK 48
-
-/* The rows of a strip, scaled and laid out for the paired product: see simd/paired.c. */
-typedef struct trp_paired {
-    int64_t rows; /* Rounded up to an even number. */
-    int64_t depth, block_depth;
-    float *elements; /* [chunk][row][element] */
-    float *row_factors, *row_corrections;
-    float *line; /* Room for one row. */
-} trp_paired;
-
-typedef struct trp_paired_routines {
-    /* Scales a packed panel's columns; sums must then be multiplied by `factors`. The corrections
-     * are NaN if the panel is to be multiplied plainly. */
-    void (*balance_panel)(float *panel, int64_t depth, int64_t width, float *factors,
-                          float *corrections);
-    /* The strip's stretches cover all of B. */
-    void (*pair_rows)(const trp_strip *strip, const trp_paired *paired);
-    void (*multiply)(const trp_strip *strip, const trp_paired *paired);
-} trp_paired_routines;
 
 /* A matrix in any layout, perhaps unaligned. */
 typedef struct trp_block {
@@ -142,12 +125,23 @@ enum {
     TRP_WINOGRAD_CHUNK = 16,  /* Channels whose weights are transformed at a time. */
 };
 
+/* One vector of packed filters. */
+typedef struct trp_filters {
+    const float *weights;
+    int64_t channels, taps;
+    int64_t channel_stride, tap_stride;
+} trp_filters;
+
 /* A block of Winograd tiles, and one panel of the weights. */
 typedef struct trp_winograd_block {
     const trp_geometry *geometry;
     int64_t tiles;
+    bool is_only_block; /* Which, unlike the number of tiles, does not depend on the workers. */
     bool falls_short; /* They are two by two, and have a row and a column of outputs to spare. */
-    float *inputs;    /* [chunk][point][tile][channel in the chunk] */
+    /* [chunk][point][tile][channel in the chunk]. A direct tile has its pixels for points. */
+    float *inputs;
+    const uint32_t *marks;
+    bool *is_direct; /* For each tile: whether the guard refused it. */
 
     const float *panel; /* [vector of columns][channel][tap][lane] */
     int64_t columns, first_column;
@@ -161,27 +155,29 @@ typedef struct trp_winograd_tile {
     int64_t y, x;  /* Of its first output. */
 } trp_winograd_tile;
 
-/* Evenly spaced tiles of Winograd's method along the width, under one line of the window. */
-typedef struct trp_line_input {
-    const float *first;
-    int64_t step, tile_step; /* From pixel to pixel of a tile, and from tile to tile. */
-    uint32_t inside;         /* Bit i is clear if pixel i of each tile is padding. */
-    int64_t tiles, channels;
-    float *points; /* Stored in whole vectors. */
-    int64_t row_stride, point_stride;
-} trp_line_input;
+/* One tile of Winograd's method along the width, under every line of the window. */
+typedef struct trp_line_tile {
+    const float *const *lines; /* At position 0 of the width; NULL for padding. */
+    int64_t line_count, channels;
+    int64_t offset, step; /* To the tile's first pixel in a line, and from pixel to pixel. */
+    uint32_t inside;      /* Bit i is clear if pixel i is padding. */
+    int64_t taps, outputs; /* The outputs that exist. */
+    const uint32_t *marks;
+    float *points; /* [point][line][channel], stored in whole vectors. */
+    int64_t point_stride;
+} trp_line_tile;
 
 typedef struct trp_line_output {
     const float *sums; /* [point][tile][column] */
     int64_t point_stride, tiles, outputs;
     const int64_t *pixels; /* How many of each tile's outputs exist. These are the finish's rows. */
+    const bool *is_direct; /* These tiles are left out. */
     int64_t first_column, columns;
-    const float *factors; /* Of a balanced panel, or NULL. */
-    bool *spoilt;         /* Set for each tile: whether it gave a NaN or an infinity. */
 } trp_line_output;
 
 typedef struct trp_line_routines {
-    void (*transform_input)(const trp_line_input *input);
+    /* Returns false, and stores the pixels as they are, if the guard refuses the tile. */
+    bool (*transform_input)(const trp_line_tile *tile);
     /* Of `count` elements of each tap. */
     void (*transform_weights)(int point, int taps, const float *weights, int64_t tap_stride,
                               int64_t count, float *to);
@@ -193,9 +189,8 @@ typedef struct trp_dense_routines {
     void (*multiply)(const trp_strip *strip);
     /* Likewise, but B's columns are adjacent, and `b_stride` apart. */
     void (*multiply_dots)(const trp_strip *strip);
-    /* As `multiply`, for one stretch and a panel of any width, whose rows it reads in turn. */
+    /* As `multiply`, for one stretch and a wide panel, whose rows it reads in turn. */
     void (*multiply_sweeping)(const trp_strip *strip);
-    const trp_paired_routines *paired; /* NULL unless there are 16 lanes. */
     /* Writes dense rows, widening f16 and bf16. */
     void (*copy)(const trp_block *block, void *target, int64_t target_stride);
     /* Both work in place. `rows` are the offsets of `count` rows. */
@@ -205,6 +200,8 @@ typedef struct trp_dense_routines {
     void (*slide)(const trp_slide *slide);
     /* The stride along the width is 1 or 2. */
     void (*pool_planar)(const trp_slide *slide, const trp_planar *planar);
+    /* Sets marks, and clears none. Several threads may do so at once. */
+    void (*mark_channels)(const trp_filters *filters, uint32_t *marks);
     void (*winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile);
     void (*winograd_multiply)(const trp_winograd_block *block);
     /* The finish's rows are the tile's outputs, TRP_WINOGRAD_OUTPUTS to a line. */

@@ -160,7 +160,6 @@ static trp_status launch(const trp_call *call)
             continue;
         }
         run.members[i] = trp_dense_start(&own);
-        trp_dense_clear_scratch(&run.members[i]);
         run.tiles = TRP_MAX(run.tiles, run.members[i].binding->shares);
     }
     trp_cpu_parallel_for(kernel->base.device, (size_t)run.tiles, run_tile, &run);

@@ -3,6 +3,8 @@
 #include "denormals.h"
 #include "dense.h"
 
+#include <string.h>
+
 enum {
     OUTPUTS = TRP_WINOGRAD_OUTPUTS,
     POINTS = TRP_WINOGRAD_POINTS,
@@ -14,6 +16,12 @@ enum {
     WEIGHT_CYCLES = 70,
     OUTPUT_CYCLES = 130,
 };
+
+/* The start of a worker's scratch: what it holds the transformed inputs of. */
+typedef struct held_block {
+    _Alignas(TRP_CACHE_LINE) int64_t number; /* From 1. */
+    bool is_direct[MAX_BLOCK_TILES];
+} held_block;
 
 /* For one tile of a block of the least size. */
 static double tile_cycles(const trp_cpu_device *device, int64_t channels, int64_t columns)
@@ -124,7 +132,6 @@ static void apply_to_lines(const trp_dense_run *run, const trp_winograd_block *b
     }
 }
 
-/* The scratch starts with the number, from 1, of the block whose transformed inputs it holds. */
 static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
 {
     const trp_dense_binding *binding = run->binding;
@@ -132,14 +139,18 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
     const trp_packing *packing = &binding->packing;
     const int64_t number = task / plan->panels, first = number * plan->block_tiles;
     const int64_t column = task % plan->panels * plan->panel_columns;
-    char *weights = scratch + TRP_CACHE_LINE, *sums = weights + plan->weights_bytes;
+    held_block *held = (held_block *)scratch;
+    char *weights = (char *)(held + 1), *sums = weights + plan->weights_bytes;
     char *inputs = sums + plan->sums_bytes;
     float *lines = (float *)(inputs + plan->inputs_bytes);
     const trp_winograd_block block = {
         .geometry = &binding->geometry,
         .tiles = TRP_MIN(plan->tiles - first, plan->block_tiles),
+        .is_only_block = plan->tiles <= plan->block_tiles,
         .falls_short = plan->falls_short,
         .inputs = (float *)inputs,
+        .marks = trp_channel_marks(packing, run->weights, 0),
+        .is_direct = held->is_direct,
         .panel = trp_offset_by(run->weights, trp_panel_offset(packing, 0, column)),
         .columns = TRP_MIN(packing->columns - column, plan->panel_columns),
         .first_column = column,
@@ -147,13 +158,13 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
         .sums = (float *)sums};
 
     uint64_t flags = trp_denormals_flush();
-    int64_t *held = (int64_t *)scratch, pixel;
-    for (int64_t i = 0; *held != number + 1 && i < block.tiles; i++) {
+    for (int64_t i = 0, pixel; held->number != number + 1 && i < block.tiles; i++) {
         const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
         run->routines->winograd_input(&block, &tile);
     }
-    *held = number + 1;
-    run->routines->winograd_multiply(&block);
+    held->number = number + 1;
+    if (memchr(held->is_direct, false, (size_t)block.tiles))
+        run->routines->winograd_multiply(&block);
     if (binding->output.in_registers)
         finish_in_registers(run, &block, first);
     else
@@ -202,7 +213,7 @@ void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding)
     int64_t lines_bytes =
         binding->output.in_registers ? 0 : plan->block_tiles * OUTPUTS * OUTPUTS * width * 4;
     binding->task_bytes =
-        TRP_CACHE_LINE + plan->weights_bytes + plan->sums_bytes + plan->inputs_bytes + lines_bytes;
+        (int64_t)sizeof(held_block) + plan->weights_bytes + plan->sums_bytes + plan->inputs_bytes + lines_bytes;
     binding->tasks = trp_cpu_ceil_div(plan->tiles, plan->block_tiles) * plan->panels;
     binding->clears_scratch = true;
     binding->run_task = run_task;

@@ -14,17 +14,23 @@ enum {
     /* Weights are transformed anew for each block, which fewer tiles would not repay. */
     MIN_BLOCK_TILES = 4 * TRP_TILE_ROWS,
     MAX_BLOCK_TILES = 12 * TRP_TILE_ROWS,
+    MAX_LINES = 64, /* Of the window. */
     WEIGHTS_BYTES = 24 << 10,
+    /* The transforms magnify the errors of the sums, so their blocks are short. */
+    MAX_BLOCK_DEPTH = 96,
     /* Cycles for one vector. */
-    INPUT_CYCLES = 14,
+    INPUT_CYCLES = 18,
     WEIGHT_CYCLES = 14,
     OUTPUT_CYCLES = 40,
+    GUARD_CYCLES = 40, /* For a tile. */
 };
 
 typedef struct block {
     int64_t group;
     trp_range tiles, columns;
     float *weights, *sums, *inputs; /* The last two are [point][tile][...]. */
+    /* The tiles that the guard refused. Their inputs are pixels, not points. */
+    bool is_direct[MAX_BLOCK_TILES];
 } block;
 
 /* Where a tile starts. */
@@ -69,40 +75,43 @@ static uint32_t points_inside(const trp_extent *width, int64_t x)
     return inside;
 }
 
-/* How many of the tiles from `x` on are evenly spaced and meet no padding; at least 1. */
-static int64_t tiles_alike(const trp_extent *width, int64_t x, int64_t outputs)
+/* The place of the tile after the one at `at`. */
+static place next_place(const trp_dense_binding *binding, place at)
 {
-    const int64_t dilation = width->dilation, spacing = dilation > 1 ? 1 : outputs;
-    const int64_t room = width->inputs - 1 + width->pad - (POINTS - 1) * dilation - x;
-    if (x < width->pad || room < 0)
-        return 1;
-    return dilation > 1 ? TRP_MIN(room + 1, dilation - x % dilation) : room / spacing + 1;
+    const int64_t dilation = binding->geometry.axes[TRP_WIDTH].dilation;
+    const bool ends_group = dilation == 1 || (at.x + 1) % dilation == 0;
+    at.x += ends_group ? dilation * (binding->line.outputs - 1) + 1 : 1;
+    return at.x < binding->line.line_tiles * binding->line.outputs ? at : (place){at.line + 1, 0};
 }
 
-static void transform_inputs(const trp_dense_run *run, const block *b)
+/* The rows of a finish are the pixels of one tile after another. */
+typedef struct pixels {
+    int64_t first, count; /* Without a dilation, they are a range of the output. */
+    int64_t of_tile[MAX_BLOCK_TILES];
+    int64_t target_rows[MAX_BLOCK_TILES * MAX_TAPS], residual_rows[MAX_BLOCK_TILES * MAX_TAPS];
+} pixels;
+
+static void transform_inputs(const trp_dense_run *run, block *b, const pixels *found)
 {
     const trp_winograd_line *plan = &run->binding->line;
     const trp_extent *width = &run->binding->geometry.axes[TRP_WIDTH];
-    const int64_t step = width->step, channels = run->binding->packing.channels;
-    trp_line_input input = {.step = step * width->dilation,
-                            .tile_step = width->dilation > 1 ? step : step * plan->outputs,
-                            .channels = channels,
-                            .row_stride = plan->row_stride,
-                            .point_stride = b->tiles.count * plan->row_stride};
-    for (int64_t done = 0; done < b->tiles.count; done += input.tiles) {
-        const int64_t tile = b->tiles.first + done;
-        const place at = place_of(run->binding, tile);
-        const uint32_t inside = points_inside(width, at.x);
-        input.tiles =
-            TRP_MIN(tiles_alike(width, at.x, plan->outputs),
-                    TRP_MIN(b->tiles.count - done, plan->line_tiles - tile % plan->line_tiles));
-        for (int64_t tap = 0; tap < plan->lines; tap++) {
-            const float *line = input_line(run, b->group, at.line, tap);
-            input.first = trp_offset_by(line, (at.x - width->pad) * step * 4);
-            input.inside = line ? inside : 0;
-            input.points = b->inputs + done * plan->row_stride + tap * channels;
-            run->routines->line->transform_input(&input);
-        }
+    const float *lines[MAX_LINES];
+    trp_line_tile tile = {.lines = lines,
+                          .line_count = plan->lines,
+                          .channels = run->binding->packing.channels,
+                          .step = width->step * width->dilation,
+                          .taps = width->taps,
+                          .marks = trp_channel_marks(&run->binding->packing, run->weights, b->group),
+                          .point_stride = b->tiles.count * plan->row_stride};
+    place at = place_of(run->binding, b->tiles.first);
+    for (int64_t i = 0; i < b->tiles.count; i++, at = next_place(run->binding, at)) {
+        for (int64_t tap = 0; (i == 0 || at.x == 0) && tap < plan->lines; tap++)
+            lines[tap] = input_line(run, b->group, at.line, tap);
+        tile.offset = (at.x - width->pad) * width->step;
+        tile.inside = points_inside(width, at.x);
+        tile.outputs = found->of_tile[i];
+        tile.points = b->inputs + i * plan->row_stride;
+        b->is_direct[i] = !run->routines->line->transform_input(&tile);
     }
 }
 
@@ -153,40 +162,6 @@ static void multiply_points(const trp_dense_run *run, const block *b, const floa
     }
 }
 
-/* The transforms would spread a NaN or an infinity over the whole tile. `strip` has the panel and
- * the finish. */
-static void convolve_directly(const trp_dense_run *run, int64_t group, place at, trp_strip strip)
-{
-    const trp_extent *width = &run->binding->geometry.axes[TRP_WIDTH];
-    const trp_packing *packing = &run->binding->packing;
-    const trp_strip last = strip;
-    trp_stretch stretch = {.length = packing->channels};
-    strip.stretches = &stretch;
-    strip.finish = NULL;
-    strip.column_factors = NULL;
-    run->routines->multiply(&strip); /* Of no stretches: zeros. */
-    strip.resumes = true;
-    strip.stretch_count = 1;
-    for (int64_t tap = 0; tap < packing->taps; tap++) {
-        const int64_t x = at.x + tap % width->taps * width->dilation - width->pad;
-        strip.a = input_line(run, group, at.line, tap / width->taps);
-        stretch.a_offset = x * width->step;
-        stretch.b_row = tap * packing->channels;
-        if (strip.a && x >= 0 && x < width->inputs)
-            run->routines->multiply(&strip);
-    }
-    strip = last;
-    strip.resumes = true;
-    run->routines->multiply(&strip);
-}
-
-/* The rows of a finish are the pixels of one tile after another. */
-typedef struct pixels {
-    int64_t first, count; /* Without a dilation, they are a range of the output. */
-    int64_t of_tile[MAX_BLOCK_TILES];
-    int64_t target_rows[MAX_BLOCK_TILES * MAX_TAPS], residual_rows[MAX_BLOCK_TILES * MAX_TAPS];
-} pixels;
-
 /* Without an epilogue in registers, the results go to scratch, a panel's width apart. */
 static void find_pixels(const trp_dense_binding *binding, trp_range tiles, pixels *found)
 {
@@ -196,9 +171,9 @@ static void find_pixels(const trp_dense_binding *binding, trp_range tiles, pixel
     const int64_t target_step = output->target_rows.strides[0];
     const int64_t residual_step = output->residual_rows.strides[0];
     place at = place_of(binding, tiles.first);
-    int64_t within = tiles.first % binding->line.line_tiles, phase = at.x % dilation, row = 0;
+    int64_t row = 0;
     found->first = at.line * width->outputs + at.x;
-    for (int64_t tile = 0; tile < tiles.count; tile++) {
+    for (int64_t tile = 0; tile < tiles.count; tile++, at = next_place(binding, at)) {
         int64_t j = 0;
         for (; j < outputs && at.x + j * dilation < width->outputs; j++, row++) {
             const int64_t pixel = at.line * width->outputs + at.x + j * dilation;
@@ -207,41 +182,42 @@ static void find_pixels(const trp_dense_binding *binding, trp_range tiles, pixel
             found->residual_rows[row] = pixel * residual_step;
         }
         found->of_tile[tile] = j;
-        phase = phase + 1 < dilation ? phase + 1 : 0;
-        at.x += phase ? 1 : dilation * (outputs - 1) + 1;
-        if (++within == binding->line.line_tiles) {
-            within = 0;
-            at = (place){at.line + 1, 0};
-        }
     }
     found->count = row;
 }
 
-static void redo_spoilt_tiles(const trp_dense_run *run, const block *b, const float *panel,
-                              const trp_line_output *output, trp_finish finish)
+/* The outputs of the direct tiles are the rows of one plain product. */
+static void convolve_directly(const trp_dense_run *run, const block *b, const pixels *found,
+                              trp_strip strip, trp_finish finish)
 {
-    const int64_t first_row = 0;
-    const trp_strip strip = {.a_rows = &first_row,
-                             .rows = 1,
-                             .b = panel,
-                             .b_stride = trp_cpu_round_up(output->columns, run->routines->lanes),
-                             .columns = output->columns,
-                             .b_dtype = TRP_F32,
-                             .column_factors = output->factors,
-                             .sums = b->sums,
-                             .finish = &finish,
-                             .first_column = output->first_column,
-                             .upcoming = panel};
-    for (int64_t tile = 0; tile < output->tiles; tile++) {
-        for (int64_t j = 0; j < output->pixels[tile]; j++) {
-            if (output->spoilt[tile]) {
-                place at = place_of(run->binding, b->tiles.first + tile);
-                at.x += j * run->binding->geometry.axes[TRP_WIDTH].dilation;
-                convolve_directly(run, b->group, at, strip);
-            }
-            finish.target_rows++;
-            finish.residual_rows++;
+    const trp_winograd_line *plan = &run->binding->line;
+    const int64_t taps = run->binding->geometry.axes[TRP_WIDTH].taps;
+    const int64_t channels = run->binding->packing.channels;
+    const int64_t point_stride = b->tiles.count * plan->row_stride;
+    pixels direct;
+    int64_t a_rows[TRP_COUNTOF(direct.target_rows)];
+    for (int64_t tile = 0, row = 0; tile < b->tiles.count; row += found->of_tile[tile++]) {
+        for (int64_t j = 0; b->is_direct[tile] && j < found->of_tile[tile]; j++, strip.rows++) {
+            a_rows[strip.rows] = j * point_stride + tile * plan->row_stride;
+            direct.target_rows[strip.rows] = found->target_rows[row + j];
+            direct.residual_rows[strip.rows] = found->residual_rows[row + j];
         }
+    }
+    finish.target_rows = direct.target_rows;
+    finish.residual_rows = direct.residual_rows;
+    trp_stretch stretches[MAX_TAPS];
+    strip.a_rows = a_rows;
+    strip.stretches = stretches;
+    strip.stretch_count = taps;
+    for (int64_t k = 0, length; k < plan->depth; k += length) {
+        const int64_t line = k / channels, c = k % channels;
+        length = TRP_MIN(channels - c, plan->block_depth);
+        for (int64_t tap = 0; tap < taps; tap++)
+            stretches[tap] =
+                (trp_stretch){tap * point_stride + k, (line * taps + tap) * channels + c, length};
+        strip.resumes = k > 0;
+        strip.finish = k + length == plan->depth ? &finish : NULL;
+        run->routines->multiply(&strip);
     }
 }
 
@@ -252,22 +228,32 @@ static void run_panel(const trp_dense_run *run, const block *b, const pixels *fo
     const bool in_registers = run->binding->output.in_registers;
     const float *panel =
         trp_offset_by(run->weights, trp_panel_offset(packing, b->group, columns.first));
-    multiply_points(run, b, panel, columns.count);
-    bool spoilt[MAX_BLOCK_TILES];
+    const int64_t width = trp_cpu_round_up(columns.count, packing->lanes);
     const trp_line_output output = {
         .sums = b->sums,
-        .point_stride = b->tiles.count * trp_cpu_round_up(columns.count, packing->lanes),
+        .point_stride = b->tiles.count * width,
         .tiles = b->tiles.count,
         .outputs = run->binding->line.outputs,
         .pixels = found->of_tile,
+        .is_direct = b->is_direct,
         .first_column = in_registers ? b->group * packing->columns + columns.first : 0,
-        .columns = columns.count,
-        .factors =
-            packing->paired ? trp_column_factors(packing, run->weights, columns.first) : NULL,
-        .spoilt = spoilt};
-    run->routines->line->transform_output(&output, finish);
-    if (memchr(spoilt, true, (size_t)b->tiles.count))
-        redo_spoilt_tiles(run, b, panel, &output, *finish);
+        .columns = columns.count};
+    if (memchr(b->is_direct, false, (size_t)b->tiles.count)) {
+        multiply_points(run, b, panel, columns.count);
+        run->routines->line->transform_output(&output, finish);
+    }
+    if (memchr(b->is_direct, true, (size_t)b->tiles.count))
+        convolve_directly(run, b, found,
+                          (trp_strip){.a = b->inputs,
+                                      .b = panel,
+                                      .b_stride = width,
+                                      .columns = columns.count,
+                                      .b_dtype = TRP_F32,
+                                      .sums = b->sums,
+                                      .sums_stride = width,
+                                      .first_column = output.first_column,
+                                      .upcoming = panel},
+                          *finish);
     if (in_registers)
         trp_dense_gate(run, finish, (trp_range){0, found->count},
                        (trp_range){output.first_column, columns.count});
@@ -292,7 +278,7 @@ static void run_block(const trp_dense_run *run, block b, char *scratch)
         const trp_range columns = {b.columns.first + done, TRP_MIN(b.columns.count - done, width)};
         const uint64_t flags = trp_denormals_flush();
         if (done == 0)
-            transform_inputs(run, &b);
+            transform_inputs(run, &b, &found);
         run_panel(run, &b, &found, columns, &finish);
         trp_denormals_restore(flags);
         const int64_t column = b.group * run->binding->packing.columns + columns.first;
@@ -336,18 +322,24 @@ static void run_pixels(const trp_dense_run *run, trp_range range, char *scratch)
 
 /* ---- Planning ---- */
 
+bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packing)
+{
+    const int64_t taps = window->sizes[window->rank - 1];
+    return taps >= 2 && taps <= MAX_TAPS && window->strides[window->rank - 1] == 1 &&
+           packing->taps / taps <= MAX_LINES && packing->dtype == TRP_F32 &&
+           !packing->is_for_dots && packing->channels > 0;
+}
+
 static bool applies(const trp_dense_binding *binding)
 {
-    const trp_packing *packing = &binding->packing;
     const trp_extent *width = &binding->geometry.axes[TRP_WIDTH], *height = width - 1;
     const trp_output *output = &binding->output;
     const bool has_even_rows =
         output->target_rows.rank <= 1 &&
         (output->residual == TRP_NO_OPERAND || output->residual_rows.rank <= 1);
-    const bool window_suits = width->taps >= 2 && width->taps <= MAX_TAPS && width->stride == 1 &&
-                              width->dilation <= width->outputs && height->taps <= height->inputs;
-    return window_suits && packing->dtype == TRP_F32 && !packing->is_for_dots &&
-           packing->channels > 0 && (output->in_registers ? has_even_rows : width->dilation == 1);
+    return binding->packing.marks_channels && width->dilation <= width->outputs &&
+           height->taps <= height->inputs &&
+           (output->in_registers ? has_even_rows : width->dilation == 1);
 }
 
 /* Fills in what follows from the shapes alone, and returns the cycles that the method takes. */
@@ -371,7 +363,7 @@ static double describe(const trp_dense_binding *binding, trp_winograd_line *plan
     const double vectors = (double)trp_cpu_ceil_div(packing->columns, packing->lanes);
     const double sharing = (double)TRP_MIN(plan->block_tiles, trp_cpu_ceil_div(plan->tiles, 2));
     return (double)packing->groups * (double)plan->tiles *
-           ((double)(plan->lines * input_vectors * INPUT_CYCLES) +
+           ((double)(plan->lines * input_vectors * INPUT_CYCLES + GUARD_CYCLES) +
             vectors *
                 ((double)plan->depth * (0.5 * POINTS + WEIGHT_CYCLES / sharing) + OUTPUT_CYCLES));
 }
@@ -381,8 +373,7 @@ bool trp_winograd_line_pays(const trp_dense_binding *binding)
     const trp_packing *packing = &binding->packing;
     const int64_t vectors = packing->groups * trp_cpu_ceil_div(packing->columns, packing->lanes);
     const double direct = (double)trp_geometry_pixels(&binding->geometry) * (double)vectors *
-                          (double)(packing->taps * packing->channels) *
-                          (packing->paired ? 0.43 : 0.5);
+                          (double)(packing->taps * packing->channels) * 0.5;
     return applies(binding) && describe(binding, &(trp_winograd_line){0}) < 0.92 * direct;
 }
 
@@ -403,7 +394,7 @@ void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *bin
     const int64_t parts =
         whole_tasks % workers == 0 ? 1 : trp_cpu_ceil_div(2 * workers, whole_tasks);
     plan->block_columns = trp_cpu_round_up(trp_cpu_ceil_div(packing->columns, parts), width);
-    plan->block_depth = trp_even_part(plan->depth, WEIGHTS_BYTES / 4 / width);
+    plan->block_depth = trp_even_part(plan->depth, TRP_MIN(WEIGHTS_BYTES / 4 / width, MAX_BLOCK_DEPTH));
     binding->tasks = whole_tasks * trp_cpu_ceil_div(packing->columns, plan->block_columns);
     const int64_t results = binding->output.in_registers ? 0 : plan->outputs * width;
     binding->task_bytes = 4 * (plan->block_depth * width +

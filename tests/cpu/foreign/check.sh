@@ -5,7 +5,7 @@
 #
 # neon      the arm64 build, under qemu
 # baseline  the plugin in build/, under qemu as a processor without AVX
-# wide      the logic of 16 lanes and of the paired product, on portable vectors
+# wide      the logic of 16 lanes, on portable vectors
 set -euo pipefail
 shopt -s globstar
 

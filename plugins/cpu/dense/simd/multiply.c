@@ -37,8 +37,7 @@ TRP_INLINE const char *multiply_tiles(int rows, int vectors, const trp_strip *st
     const int64_t last_lanes = strip->columns - (int64_t)(vectors - 1) * TRP_LANES;
     for (; row < end; row += rows) {
         vf sums[TRP_TILE_ROWS * PANEL_VECTORS];
-        tile_start(rows, vectors, sums, strip->resumes,
-                   (float *)strip->sums + row * strip->sums_stride, strip->sums_stride);
+        tile_clear(rows, vectors, sums);
         const int64_t *a_rows = strip->a_rows + row;
         if (rows > 1 || strip->b_dtype == TRP_F32)
             upcoming = add_stretches(rows, vectors, TRP_F32, sums, strip, a_rows, upcoming);
@@ -46,9 +45,9 @@ TRP_INLINE const char *multiply_tiles(int rows, int vectors, const trp_strip *st
             upcoming = add_stretches(rows, vectors, TRP_F16, sums, strip, a_rows, upcoming);
         else
             upcoming = add_stretches(rows, vectors, TRP_BF16, sums, strip, a_rows, upcoming);
-        if (strip->column_factors)
-            EACH_SUM(r, rows, v, vectors)
-                sums[r * vectors + v] *= vf_load(strip->column_factors + v * TRP_LANES);
+        if (strip->resumes)
+            tile_add(rows, vectors, sums, (float *)strip->sums + row * strip->sums_stride,
+                     strip->sums_stride);
         if (strip->finish)
             tile_finish(rows, vectors, sums, strip->finish,
                         (tile_place){row, rows, strip->first_column, last_lanes});

@@ -110,9 +110,6 @@ const trp_dense_routines TRP_ISA(dense_routines) = {
     .lanes = TRP_LANES,
     .panel_vectors = PANEL_VECTORS,
     .multiply = TRP_ISA(multiply),
-#if TRP_LANES == 16
-    .paired = &TRP_ISA(paired_routines),
-#endif
     .multiply_dots = TRP_ISA(multiply_dots),
     .multiply_sweeping = TRP_ISA(multiply_sweeping),
     .copy = copy,
@@ -120,6 +117,7 @@ const trp_dense_routines TRP_ISA(dense_routines) = {
     .softmax = TRP_ISA(softmax),
     .slide = TRP_ISA(slide),
     .pool_planar = TRP_ISA(pool_planar),
+    .mark_channels = TRP_ISA(mark_channels),
     .winograd_input = TRP_ISA(winograd_input),
     .winograd_multiply = TRP_ISA(winograd_multiply),
     .winograd_output = TRP_ISA(winograd_output),

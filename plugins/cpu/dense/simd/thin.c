@@ -97,18 +97,17 @@ void TRP_ISA(multiply_dots)(const trp_strip *strip)
 }
 
 /* Adds `count` rows of B, each times its element of A. */
-TRP_INLINE void sweep(const trp_strip *strip, int64_t row, int64_t k, int count)
+TRP_INLINE void sweep(const trp_strip *strip, int64_t row, int64_t k, int count, float *sums)
 {
     const float *a = (const float *)strip->a + strip->a_rows[row] + strip->stretches->a_offset + k;
     const int64_t columns = strip->columns, b_stride = strip->b_stride;
     const float *b = (const float *)strip->b + k * b_stride;
-    float *sums = (float *)strip->sums + row * strip->sums_stride;
     vf factors[SWEPT_ROWS];
     UNROLLED(i, count)
         factors[i] = vf_splat(a[i]);
     for (int64_t column = 0; column < columns; column += TRP_LANES) {
         const int64_t lanes = TRP_MIN(columns - column, TRP_LANES);
-        vf sum = k > 0 || strip->resumes ? vf_load(sums + column) : (vf){0};
+        vf sum = k > 0 ? vf_load(sums + column) : (vf){0};
         UNROLLED(i, count)
             sum = vf_fma(factors[i], load_lanes(b + i * b_stride + column, lanes), sum);
         vf_store(sums + column, sum);
@@ -118,11 +117,18 @@ TRP_INLINE void sweep(const trp_strip *strip, int64_t row, int64_t k, int count)
 void TRP_ISA(multiply_sweeping)(const trp_strip *strip)
 {
     const int64_t depth = strip->stretches->length, whole = depth - depth % SWEPT_ROWS;
+    _Alignas(TRP_CACHE_LINE) float block[TRP_SWEEP_ROWS][TRP_SWEEP_COLUMNS];
     for (int64_t k = 0; k < whole; k += SWEPT_ROWS)
         for (int64_t row = 0; row < strip->rows; row++)
-            sweep(strip, row, k, SWEPT_ROWS);
-    for (int64_t k = whole; k < depth; k++)
-        for (int64_t row = 0; row < strip->rows; row++)
-            sweep(strip, row, k, 1);
+            sweep(strip, row, k, SWEPT_ROWS, block[row]);
+    for (int64_t row = 0; row < strip->rows; row++) {
+        for (int64_t k = whole; k < depth; k++)
+            sweep(strip, row, k, 1, block[row]);
+        float *sums = (float *)strip->sums + row * strip->sums_stride;
+        for (int64_t column = 0; column < strip->columns; column += TRP_LANES) {
+            const vf sum = vf_load(block[row] + column);
+            vf_store(sums + column, strip->resumes ? sum + vf_load(sums + column) : sum);
+        }
+    }
     finish_sums(strip);
 }

@@ -37,7 +37,6 @@
 
 void TRP_ISA(multiply)(const trp_strip *strip);
 extern const trp_line_routines TRP_ISA(line_routines);
-extern const trp_paired_routines TRP_ISA(paired_routines);
 void TRP_ISA(multiply_dots)(const trp_strip *strip);
 void TRP_ISA(multiply_sweeping)(const trp_strip *strip);
 void TRP_ISA(gate)(const trp_gate *gate, float *results, const int64_t *rows, int64_t count,
@@ -45,6 +44,7 @@ void TRP_ISA(gate)(const trp_gate *gate, float *results, const int64_t *rows, in
 void TRP_ISA(softmax)(const trp_softmax *softmax, float *rows, int64_t count);
 void TRP_ISA(slide)(const trp_slide *slide);
 void TRP_ISA(pool_planar)(const trp_slide *slide, const trp_planar *planar);
+void TRP_ISA(mark_channels)(const trp_filters *filters, uint32_t *marks);
 void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile);
 void TRP_ISA(winograd_multiply)(const trp_winograd_block *block);
 void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
@@ -124,14 +124,17 @@ TRP_INLINE void tile_step(int rows, int vectors, vf *sums, const float *const *a
         sums[r * vectors + v] = vf_fma(vf_splat(a[r][k]), weights[v], sums[r * vectors + v]);
 }
 
-TRP_INLINE void tile_start(int rows, int vectors, vf *sums, bool resumes, const float *from,
-                           int64_t stride)
+TRP_INLINE void tile_clear(int rows, int vectors, vf *sums)
+{
+    UNROLLED(i, rows * vectors)
+        sums[i] = (vf){0};
+}
+
+/* Earlier sums are added last, so that rounding errors grow with a block and not with the whole. */
+TRP_INLINE void tile_add(int rows, int vectors, vf *sums, const float *from, int64_t stride)
 {
     EACH_SUM(r, rows, v, vectors)
-        sums[r * vectors + v] = (vf){0};
-    if (resumes)
-        EACH_SUM(r, rows, v, vectors)
-            sums[r * vectors + v] = vf_load(from + r * stride + v * TRP_LANES);
+        sums[r * vectors + v] += vf_load(from + r * stride + v * TRP_LANES);
 }
 
 TRP_INLINE void tile_store(int rows, int vectors, const vf *sums, float *to, int64_t stride)

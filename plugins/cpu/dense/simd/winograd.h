@@ -34,3 +34,16 @@ TRP_INLINE void transform_inputs(const vf d[SIDE], vf out[SIDE])
     out[4] = scale_add(-FAR, far_odd, far_even);
     out[5] = scale_add(-NEAR2 - FAR2, d[3], d[1] + d[5]);
 }
+
+/* NULL for padding. */
+TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const float *pixels[SIDE])
+{
+    const float *first = tile->lines[line];
+    UNROLLED(x, SIDE)
+        pixels[x] = first && tile->inside >> x & 1 ? first + (tile->offset + x * tile->step) : NULL;
+}
+
+/* Whether a tile may be transformed. Of a square one's outputs, `lines` by `columns` exist. */
+bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t channels,
+                           const uint32_t *marks, int64_t lines, int64_t columns);
+bool TRP_ISA(guard_line)(const trp_line_tile *tile);

@@ -2,23 +2,25 @@
  * dimensions, which give 7 - taps outputs of a window of two to five taps. */
 #include "winograd.h"
 
-static void transform_input(const trp_line_input *input)
+static bool transform_input(const trp_line_tile *tile)
 {
-    const trp_line_input in = *input;
-    for (int64_t c = 0; c < in.channels; c += TRP_LANES) {
-        const int64_t lanes = TRP_MIN(in.channels - c, TRP_LANES);
-        for (int64_t tile = 0; tile < in.tiles; tile++) {
-            const float *from = trp_offset_by(in.first, (tile * in.tile_step + c) * 4);
-            vf pixels[SIDE], points[SIDE];
+    const bool passes = TRP_ISA(guard_line)(tile);
+    const int64_t channels = tile->channels, point_stride = tile->point_stride;
+    for (int64_t line = 0; line < tile->line_count; line++) {
+        const float *pixels[SIDE];
+        find_line_pixels(tile, line, pixels);
+        float *to = tile->points + line * channels;
+        for (int64_t c = 0; c < channels; c += TRP_LANES) {
+            const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
+            vf values[SIDE], points[SIDE];
             UNROLLED(i, SIDE)
-                pixels[i] = in.inside >> i & 1
-                                ? load_lanes(trp_offset_by(from, i * in.step * 4), lanes)
-                                : (vf){0};
-            transform_inputs(pixels, points);
-            UNROLLED(i, SIDE)
-                vf_store(in.points + i * in.point_stride + tile * in.row_stride + c, points[i]);
+                points[i] = values[i] = pixels[i] ? load_lanes(pixels[i] + c, lanes) : (vf){0};
+            if (passes)
+                transform_inputs(values, points);
+            tile_store(SIDE, 1, points, to + c, point_stride);
         }
     }
+    return passes;
 }
 
 /* The window's polynomial at a point, over the denominator of Lagrange's formula. */
@@ -42,41 +44,32 @@ static void transform_weights(int point, int taps, const float *weights, int64_t
     }
 }
 
-/* Returns zeros, or NaN where an output is not finite. */
-TRP_INLINE vf finish_vector(int outputs, const trp_line_output *output, const trp_finish *finish,
-                            const float *from, int64_t column, tile_place place)
+TRP_INLINE void finish_vector(int outputs, const trp_finish *finish, const float *from,
+                              int64_t point_stride, tile_place place)
 {
-    vf m[SIDE], sums[SIDE - 1], total = {0};
+    vf m[SIDE], sums[SIDE - 1];
     UNROLLED(i, SIDE)
-        m[i] = vf_load(from + i * output->point_stride);
+        m[i] = vf_load(from + i * point_stride);
     const vf near[] = {m[1] + m[2], m[1] - m[2]}, far[] = {m[3] + m[4], m[3] - m[4]};
     double near_power = 1, far_power = 1;
     UNROLLED(j, outputs) {
         sums[j] = scale_add(near_power, near[j % 2], (float)far_power * far[j % 2]);
         if (j == 0 || j == outputs - 1)
             sums[j] += m[j ? SIDE - 1 : 0];
-        if (output->factors)
-            sums[j] *= vf_load(output->factors + column);
-        total += sums[j];
         near_power *= NEAR;
         far_power *= FAR;
     }
     tile_finish(outputs, 1, sums, finish, place);
-    return total * 0;
 }
 
 TRP_INLINE void finish_tiles(int outputs, trp_line_output output, trp_finish finish)
 {
     const int64_t width = trp_cpu_round_up(output.columns, TRP_LANES);
-    for (int64_t tile = 0, row = 0; tile < output.tiles; row += output.pixels[tile++]) {
-        vf spoilt = {0};
-        for (int64_t column = 0; column < width; column += TRP_LANES)
-            spoilt += finish_vector(
-                outputs, &output, &finish, output.sums + tile * width + column, column,
-                (tile_place){row, output.pixels[tile], output.first_column + column,
-                             TRP_MIN(output.columns - column, TRP_LANES)});
-        output.spoilt[tile] = vi_any(spoilt != 0);
-    }
+    for (int64_t tile = 0, row = 0; tile < output.tiles; row += output.pixels[tile++])
+        for (int64_t column = 0; column < width && !output.is_direct[tile]; column += TRP_LANES)
+            finish_vector(outputs, &finish, output.sums + tile * width + column, output.point_stride,
+                          (tile_place){row, output.pixels[tile], output.first_column + column,
+                                       TRP_MIN(output.columns - column, TRP_LANES)});
 }
 
 static void transform_output(const trp_line_output *output, const trp_finish *finish)

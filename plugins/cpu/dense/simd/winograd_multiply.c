@@ -61,10 +61,7 @@ TRP_INLINE bool is_needed(trim t, int64_t x, int64_t tile)
 TRP_INLINE void multiply_few(int tiles, bool blends, trim t, pass p)
 {
     vf sums[SIDE * 4], points[SIDE];
-    tile_start(SIDE * tiles, 1, sums, p.resumes, p.sums, p.width);
-    UNROLLED(i, SIDE * tiles)
-        if (!is_needed(t, i / tiles, i % tiles))
-            sums[i] = (vf){0};
+    tile_clear(SIDE * tiles, 1, sums);
     for (int64_t c = 0; c < p.channels; c += CHUNK) {
         const float *a = p.inputs + c * TRP_WINOGRAD_POINTS * tiles;
         for (int64_t k = 0, end = TRP_MIN(p.channels - c, CHUNK); k < end; k++) {
@@ -77,6 +74,9 @@ TRP_INLINE void multiply_few(int tiles, bool blends, trim t, pass p)
                     sums[i] = vf_fma(vf_splat(a[i * CHUNK + k]), points[i / tiles], sums[i]);
         }
     }
+    UNROLLED(i, SIDE * tiles)
+        if (p.resumes && is_needed(t, i / tiles, i % tiles))
+            sums[i] += vf_load(p.sums + i * p.width);
     tile_store(SIDE * tiles, 1, sums, p.sums, p.width);
 }
 
@@ -134,7 +134,7 @@ TRP_INLINE void multiply_point(int rows, int vectors, point *p)
     UNROLLED(r, rows)
         a[r] = p->inputs + r * CHUNK;
     vf sums[TRP_TILE_ROWS * TRP_WINOGRAD_VECTORS];
-    tile_start(rows, vectors, sums, p->resumes, spilled, width);
+    tile_clear(rows, vectors, sums);
     p->inputs += rows * CHUNK;
     p->sums += rows * width;
     p->upcoming = trp_offset_by(upcoming, channels * upcoming_step);
@@ -144,6 +144,8 @@ TRP_INLINE void multiply_point(int rows, int vectors, point *p)
         prefetch(upcoming);
         upcoming = trp_offset_by(upcoming, upcoming_step);
     }
+    if (p->resumes)
+        tile_add(rows, vectors, sums, spilled, width);
     tile_store(rows, vectors, sums, spilled, width);
 }
 
@@ -181,6 +183,12 @@ static void run_many(const pass *p, float *weights)
     }
 }
 
+/* The two ways cut their sums differently, so the choice must not depend on the workers. */
+static bool has_few_tiles(const trp_winograd_block *block)
+{
+    return block->is_only_block && block->tiles <= FEW_TILES;
+}
+
 /* Runs the six rows of points over `step` channels at a time, from one column on. */
 static void run_passes(const trp_winograd_block *block, int64_t column, int64_t vectors,
                        int64_t step)
@@ -206,7 +214,7 @@ static void run_passes(const trp_winograd_block *block, int64_t column, int64_t 
             p.upcoming = trp_offset_by(panel, (next + y * step * KERNEL / SIDE) * 4);
             if (FEW_TILES == 4 && block->falls_short)
                 run_short(&p, y == SIDE - 1);
-            else if (tiles <= FEW_TILES)
+            else if (has_few_tiles(block))
                 run_few(&p);
             else
                 run_many(&p, block->weights);
@@ -216,7 +224,7 @@ static void run_passes(const trp_winograd_block *block, int64_t column, int64_t 
 
 void TRP_ISA(winograd_multiply)(const trp_winograd_block *block)
 {
-    if (block->tiles > FEW_TILES)
+    if (!has_few_tiles(block))
         run_passes(block, 0, trp_cpu_ceil_div(block->columns, TRP_LANES), CHUNK);
     else
         for (int64_t column = 0; column < block->columns; column += TRP_LANES)

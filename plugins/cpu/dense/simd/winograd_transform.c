@@ -24,27 +24,50 @@ static const float *pixel_at(const trp_geometry *geometry, const trp_winograd_ti
     return tile->image + y * height->step + x * width->step;
 }
 
+/* How many of a tile's outputs exist along an axis. */
+static int64_t outputs_from(const trp_winograd_block *block, int axis, int64_t first)
+{
+    return TRP_MIN(block->geometry->axes[axis].outputs - first, OUTPUTS);
+}
+
+/* Where the tile has channel `c` of its first point. */
+static float *points_of(const trp_winograd_block *block, const trp_winograd_tile *tile, int64_t c)
+{
+    return block->inputs + (c / CHUNK * TRP_WINOGRAD_POINTS * block->tiles + tile->index) * CHUNK +
+           c % CHUNK;
+}
+
 void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile)
 {
     const int64_t step = block->geometry->axes[TRP_WIDTH].step;
-    const float *pixels[SIDE][SIDE];
+    const float *pixels[SIDE * SIDE];
     EACH_SUM(y, SIDE, x, SIDE)
-        pixels[y][x] = pixel_at(block->geometry, tile, y, x);
+        pixels[y * SIDE + x] = pixel_at(block->geometry, tile, y, x);
     const int64_t channels = block->geometry->channels, point_stride = block->tiles * CHUNK;
+    const bool is_direct = block->is_direct[tile->index] =
+        !TRP_ISA(guard_square)(pixels, channels, block->marks,
+                               outputs_from(block, TRP_HEIGHT, tile->y),
+                               outputs_from(block, TRP_WIDTH, tile->x));
 
     for (int64_t c = 0; c < channels; c += TRP_LANES) {
         const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
+        float *to = points_of(block, tile, c);
+        if (is_direct) {
+            for (int i = 0; i < SIDE * SIDE; i++)
+                vf_store(to + i * point_stride,
+                         pixels[i] ? load_lanes(pixels[i] + c, lanes) : (vf){0});
+            continue;
+        }
         vf line[SIDE], across[SIDE][SIDE], points[SIDE];
         for (int y = 0; y < SIDE; y++) {
+            const float *const *row = pixels + y * SIDE;
             UNROLLED(x, SIDE)
-                line[x] = pixels[y][x] ? load_lanes(pixels[y][x] + c, lanes) : (vf){0};
+                line[x] = row[x] ? load_lanes(row[x] + c, lanes) : (vf){0};
             /* The pixels that the next tile adds. */
             UNROLLED(x, OUTPUTS)
-                prefetch(trp_offset_by(pixels[y][2], (c + (x + OUTPUTS) * step) * 4));
+                prefetch(trp_offset_by(row[2], (c + (x + OUTPUTS) * step) * 4));
             transform_inputs(line, across[y]);
         }
-        float *to = block->inputs + c / CHUNK * TRP_WINOGRAD_POINTS * point_stride +
-                    tile->index * CHUNK + c % CHUNK;
         for (int x = 0; x < SIDE; x++) {
             UNROLLED(y, SIDE)
                 line[y] = across[y][x];
@@ -55,21 +78,59 @@ void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd
     }
 }
 
-/* The transforms would spread a NaN or an infinity over the whole tile. */
+/* The lines of outputs whose sums fit in registers. */
+#define DIRECT_LINES (TRP_VECTOR_REGISTERS / 8)
+
+/* Adds a chunk of channels to some lines of outputs. */
+static void convolve_chunk(const float (*pixels)[CHUNK], const float *weights, int64_t channels,
+                           vf *outputs)
+{
+    vf sums[DIRECT_LINES * OUTPUTS];
+    tile_clear(DIRECT_LINES, OUTPUTS, sums);
+    for (int64_t c = 0; c < channels; c++, weights += 9 * TRP_LANES) {
+        EACH_SUM(y, DIRECT_LINES + 2, x, SIDE) {
+            const vf pixel = vf_splat(pixels[y * SIDE + x][c]);
+            EACH_SUM(down, 3, along, 3) {
+                const int64_t line = y - down, output = x - along;
+                if (line >= 0 && line < DIRECT_LINES && output >= 0 && output < OUTPUTS)
+                    sums[line * OUTPUTS + output] =
+                        vf_fma(pixel, vf_load(weights + (down * 3 + along) * TRP_LANES),
+                               sums[line * OUTPUTS + output]);
+            }
+        }
+    }
+    UNROLLED(i, DIRECT_LINES * OUTPUTS)
+        outputs[i] += sums[i];
+}
+
 static void convolve_directly(const trp_winograd_block *block, const trp_winograd_tile *tile,
-                              int64_t column, vf outputs[OUTPUTS][OUTPUTS])
+                              int64_t column, vf outputs[OUTPUTS * OUTPUTS])
 {
     const int64_t channels = block->geometry->channels;
-    for (int output = 0; output < OUTPUTS * OUTPUTS; output++) {
-        vf sum = {0};
-        for (int tap = 0; tap < 9; tap++) {
-            const float *pixel = pixel_at(block->geometry, tile, output / OUTPUTS + tap / 3,
-                                          output % OUTPUTS + tap % 3);
-            const float *weights = block->panel + column * channels * 9 + tap * TRP_LANES;
-            for (int64_t c = 0; pixel && c < channels; c++)
-                sum = vf_fma(vf_splat(pixel[c]), vf_load(weights + c * 9 * TRP_LANES), sum);
-        }
-        outputs[output / OUTPUTS][output % OUTPUTS] = sum;
+    tile_clear(OUTPUTS, OUTPUTS, outputs);
+    for (int64_t c = 0; c < channels; c += CHUNK) {
+        _Alignas(TRP_CACHE_LINE) float pixels[SIDE * SIDE][CHUNK];
+        for (int i = 0; i < SIDE * SIDE; i++)
+            memcpy(pixels[i], points_of(block, tile, c) + i * block->tiles * CHUNK, sizeof *pixels);
+        for (int64_t line = 0; line < OUTPUTS; line += DIRECT_LINES)
+            convolve_chunk(pixels + line * SIDE, block->panel + (column * channels + c * TRP_LANES) * 9,
+                           TRP_MIN(channels - c, CHUNK), outputs + line * OUTPUTS);
+    }
+}
+
+TRP_INLINE void transform_tile(const float *from, int64_t point_stride,
+                               vf outputs[OUTPUTS * OUTPUTS])
+{
+    vf line[SIDE], down[SIDE][OUTPUTS];
+    UNROLLED(x, SIDE) {
+        UNROLLED(y, SIDE)
+            line[y] = vf_load(from + (y * SIDE + x) * point_stride);
+        transform_sums(line, down[x]);
+    }
+    UNROLLED(y, OUTPUTS) {
+        UNROLLED(x, SIDE)
+            line[x] = down[x][y];
+        transform_sums(line, outputs + y * OUTPUTS);
     }
 }
 
@@ -77,30 +138,19 @@ void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winogra
                               const trp_finish *finish)
 {
     const int64_t width = trp_cpu_round_up(block->columns, TRP_LANES);
-    const int64_t point_stride = block->tiles * width;
-    const int64_t lines = TRP_MIN(block->geometry->axes[TRP_HEIGHT].outputs - tile->y, OUTPUTS);
-    const int64_t pixels = TRP_MIN(block->geometry->axes[TRP_WIDTH].outputs - tile->x, OUTPUTS);
+    const int64_t lines = outputs_from(block, TRP_HEIGHT, tile->y);
+    const int64_t pixels = outputs_from(block, TRP_WIDTH, tile->x);
 
     for (int64_t column = 0; column < width; column += TRP_LANES) {
-        const float *from = block->sums + tile->index * width + column;
-        vf line[SIDE], down[SIDE][OUTPUTS], outputs[OUTPUTS][OUTPUTS], total = {0};
-        UNROLLED(x, SIDE) {
-            UNROLLED(y, SIDE)
-                line[y] = vf_load(from + (y * SIDE + x) * point_stride);
-            transform_sums(line, down[x]);
-        }
-        UNROLLED(y, OUTPUTS) {
-            UNROLLED(x, SIDE)
-                line[x] = down[x][y];
-            transform_sums(line, outputs[y]);
-            total += (outputs[y][0] + outputs[y][1]) + (outputs[y][2] + outputs[y][3]);
-        }
-        if (vi_any(total * 0 != 0))
+        vf outputs[OUTPUTS * OUTPUTS];
+        if (block->is_direct[tile->index])
             convolve_directly(block, tile, column, outputs);
+        else
+            transform_tile(block->sums + tile->index * width + column, block->tiles * width, outputs);
         for (int64_t y = 0; y < lines; y++) {
             vf sums[OUTPUTS];
             UNROLLED(x, OUTPUTS)
-                sums[x] = outputs[y][x];
+                sums[x] = outputs[y * OUTPUTS + x];
             tile_finish(OUTPUTS, 1, sums, finish,
                         (tile_place){y * OUTPUTS, pixels, block->first_column + column,
                                      TRP_MIN(block->columns - column, TRP_LANES)});
