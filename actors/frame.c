@@ -2,6 +2,7 @@
 #include "actors/frame.h"
 
 #include "actors/trace/hooks.h"
+#include "base/float_env.h"
 #include "sched/embed.h"
 
 #include <string.h>
@@ -264,6 +265,7 @@ void trp_frame_abandon(trp_frame *frame)
 
 trp_status trp_frame_run_here(trp_frame *frame, trp_run *run)
 {
+    TRP_USE_DEFAULT_FLOAT_ENV;
     frame->run = run;
     frame->claim.counted = false;
     if (set_up(frame)) {

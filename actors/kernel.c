@@ -2,6 +2,7 @@
 #include "actors/batch.h"
 #include "actors/control.h"
 #include "actors/trace/hooks.h"
+#include "base/float_env.h"
 #include "sched/embed.h"
 #include "tensor/tensor.h"
 
@@ -112,6 +113,7 @@ static size_t take_step(trp_frame_actor *actor, const trp_step *step)
 /* False if the actor is to be resumed later. */
 static bool take_steps(trp_runtime *runtime, trp_frame_actor *actor, bool resumes)
 {
+    TRP_USE_DEFAULT_FLOAT_ENV;
     const trp_steps *steps = &actor->plan->steps[0];
     size_t taken = 0, looked = 0;
     for (bool may_give_way = !resumes; actor->next_step < steps->count; may_give_way = true) {

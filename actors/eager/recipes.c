@@ -97,6 +97,12 @@ static void give_results(const compilation *job, const trp_value *results)
     }
 }
 
+/* Every array is rounded to its type, even one that is fused away. */
+static trp_value cast_array(trp_value x, trp_dtype dtype)
+{
+    return trp_rounded(trp_convert(x, dtype));
+}
+
 static void build(void *context, trp_graph *graph)
 {
     compilation *job = context;
@@ -121,14 +127,14 @@ static void build(void *context, trp_graph *graph)
                 : from->source < 0
                     ? trp_pattern_view(&job->pattern, made[-1 - from->source], from->offset, layout)
                     : leaves[from->source];
-            inputs[i] = trp_cast(trp_cast(x, input->scoped), input->promoted);
+            inputs[i] = cast_array(cast_array(x, input->scoped), input->promoted);
         }
         if (form->source)
             trp_lower(graph, form->source, inputs, results);
         else
             results[0] = inputs[0];
         if (call + 1 < calls->count) {
-            made[call] = trp_make_dense(results[0]);
+            made[call] = trp_make_dense(trp_rounded(results[0]));
             continue;
         }
         if (job->describes && form->source)

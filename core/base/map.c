@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 struct trp_map_entry {
     const void *key;
     size_t size;
@@ -9,32 +12,9 @@ struct trp_map_entry {
     void *value;
 };
 
-/* One wide multiplication for each 16 bytes. Both factors depend on the state, so that no fixed
- * word makes the product 0; and it is added back, so that none can wipe out what came before. */
-static uint64_t mix(uint64_t state, uint64_t first, uint64_t second)
-{
-    __uint128_t product = (__uint128_t)((first ^ 0x9e3779b97f4a7c15u) + state) *
-                          (second ^ state ^ 0xd6e8feb86659fd93u);
-    return ((uint64_t)product ^ (uint64_t)(product >> 64)) + state + second;
-}
-
 uint64_t trp_hash(uint64_t seed, const void *bytes, size_t size)
 {
-    const unsigned char *next = bytes;
-    uint64_t state = seed ^ size * 0xa0761d6478bd642fu, words[2] = {0};
-    for (; size >= sizeof words; size -= sizeof words, next += sizeof words) {
-        memcpy(words, next, sizeof words);
-        state = mix(state, words[0], words[1]);
-    }
-    words[0] = words[1] = 0;
-    if (size >= 8) {
-        memcpy(&words[0], next, 8);
-        memcpy(&words[1], next + size - 8, 8);
-    } else {
-        for (size_t i = 0; i < size; i++)
-            words[0] = words[0] << 8 | next[i];
-    }
-    return mix(mix(state, words[0], words[1]), seed, 0);
+    return XXH3_64bits_withSeed(bytes, size, seed);
 }
 
 static struct trp_map_entry *probe(const trp_map *map, const void *key, size_t size, uint64_t hash)

@@ -1,5 +1,7 @@
 #include "base/region.h"
 
+#include "base/float_env.h"
+
 #include <setjmp.h>
 #include <stdio.h>
 #include <string.h>
@@ -37,7 +39,8 @@ void trp_region_release(trp_region *region)
     *region = (trp_region){.heap = region->heap, .trap = region->trap, .parent = region->parent};
 }
 
-trp_status trp_region_try(trp_region *region, void (*body)(void *), void *context, trp_error *error)
+static trp_status run_trapped(trp_region *region, void (*body)(void *), void *context,
+                              trp_error *error)
 {
     struct trp_trap *outer = region->trap;
     struct trp_trap trap = {.error = error};
@@ -51,6 +54,12 @@ trp_status trp_region_try(trp_region *region, void (*body)(void *), void *contex
         region->trap = outer;
         return trap.status;
     }
+}
+
+trp_status trp_region_try(trp_region *region, void (*body)(void *), void *context, trp_error *error)
+{
+    TRP_USE_DEFAULT_FLOAT_ENV;
+    return run_trapped(region, body, context, error);
 }
 
 void trp_raise(trp_region *region, trp_status status, const char *format, ...)

@@ -21,7 +21,8 @@ typedef struct trp_region {
 /* Runs the cleanups, newest first, and frees the memory. The region can then be used again. */
 void trp_region_release(trp_region *region);
 
-/* Calls body(context), and returns what it raised or TRP_OK. Calls nest. */
+/* Calls body(context), and returns what it raised or TRP_OK. Calls nest. The body has the
+ * default floating-point settings. */
 TRP_MUST_USE trp_status trp_region_try(trp_region *region, void (*body)(void *), void *context,
                                        trp_error *error);
 _Noreturn void trp_raise(trp_region *region, trp_status status, const char *format, ...)

@@ -26,14 +26,7 @@ trp_use trp_stand_in(trp_graph *graph, trp_use use, trp_dtype dtype)
 
 trp_node *trp_copy_between(trp_graph *graph, const trp_use *from, const trp_use *to)
 {
-    trp_node *copy = trp_copy_node(distinct_part(graph, from), distinct_part(graph, to));
-    if (from->storage->dtype != to->storage->dtype) {
-        trp_instruction store = copy->code.items[--copy->code.count];
-        store.args[0] =
-            trp_add_instruction(graph->region, copy, (trp_instruction){TRP_OP_CAST, store.dtype});
-        trp_add_instruction(graph->region, copy, store);
-    }
-    return copy;
+    return trp_copy_node(distinct_part(graph, from), distinct_part(graph, to));
 }
 
 bool trp_covers_storage(trp_graph *graph, const trp_use *use)
@@ -46,7 +39,7 @@ bool trp_covers_storage(trp_graph *graph, const trp_use *use)
  * no program. */
 static trp_dtype wider(trp_dtype dtype, const trp_node *node)
 {
-    if (dtype == TRP_F16 || dtype == TRP_BF16)
+    if (trp_dtype_is_half(dtype))
         return TRP_F32;
     bool is_narrow = trp_dtype_is_integer(dtype) && trp_dtype_size(dtype) < 4;
     return is_narrow && node->code.count == 0 ? TRP_I32 : dtype;
@@ -80,6 +73,6 @@ trp_node *trp_widen(trp_graph *graph, const trp_node *node)
 trp_use trp_cast_constant(trp_graph *graph, trp_use use, trp_dtype dtype)
 {
     trp_use whole = {use.storage, 1, &use.storage->count, &TRP_SYM(1), TRP_SYM(0)};
-    use.storage = trp_cast(distinct_part(graph, &whole), dtype)->storage;
+    use.storage = trp_stored_as(distinct_part(graph, &whole), dtype)->storage;
     return use;
 }

@@ -34,7 +34,7 @@ static const char *uniform_element(trp_value x)
         if (!repeats_along(x, axis))
             return NULL;
     trp_weight_note_peek(x->storage->weight);
-    return elements + offset * (int64_t)trp_dtype_size(x->dtype);
+    return elements + offset * (int64_t)trp_dtype_size(x->storage->dtype);
 }
 
 /* The one axis along which a folded iota counts up from 0, or -1. */
@@ -55,6 +55,7 @@ static int counting_axis(trp_value x)
 
 static int32_t add_load(trp_node *node, trp_value x)
 {
+    x = trp_as_stored(x);
     trp_instruction load = {TRP_OP_CONSTANT, x->dtype};
     const char *element = uniform_element(x);
     if (!element && counting_axis(x) >= 0) {
@@ -74,7 +75,8 @@ static int32_t add_load(trp_node *node, trp_value x)
 
 void trp_add_store(trp_node *node, int32_t instruction, trp_value to, uint32_t flags)
 {
-    trp_instruction store = {TRP_OP_STORE, to->dtype, {instruction}, (int32_t)node->uses.count};
+    trp_instruction store = {
+        TRP_OP_STORE, to->storage->dtype, {instruction}, (int32_t)node->uses.count};
     trp_add_instruction(to->graph->region, node, store);
     trp_add_use(node, to, flags | TRP_OPERAND_WRITTEN);
 }
@@ -82,19 +84,23 @@ void trp_add_store(trp_node *node, int32_t instruction, trp_value to, uint32_t f
 trp_node *trp_copy_node(trp_value from, trp_value to)
 {
     trp_node *node = new_area(to, 0);
-    trp_add_store(node, add_load(node, from), to, 0);
+    int32_t value = add_load(node, from);
+    if (from->storage->dtype != to->storage->dtype)
+        value = trp_add_instruction(to->graph->region, node,
+                                    (trp_instruction){TRP_OP_CAST, to->storage->dtype, {value}});
+    trp_add_store(node, value, to, 0);
     return node;
 }
 
 trp_value trp_copy_in_order(trp_value x, const int *order)
 {
     trp_value copy =
-        trp_new_tensor(x->graph, TRP_STORAGE_COMPUTED, x->dtype, x->rank, x->dims, order);
+        trp_new_tensor(x->graph, TRP_STORAGE_COMPUTED, x->storage->dtype, x->rank, x->dims, order);
     trp_emit((trp_node *[]){trp_copy_node(x, copy)}, 1, &copy, 1);
     trp_elements elements;
     if (trp_known_elements(x, &elements))
         trp_shadow(copy, &elements);
-    return copy;
+    return trp_with_dtype(copy, x->dtype);
 }
 
 trp_value trp_make_dense(trp_value x)
@@ -153,7 +159,7 @@ static void drop_repeats(trp_value *args, int arity)
     }
 }
 
-static trp_value map(trp_scalar_op op, trp_dtype dtype, trp_value *args)
+trp_value trp_elementwise(trp_scalar_op op, trp_dtype dtype, trp_value *args)
 {
     trp_graph *graph = args[0]->graph;
     int arity = trp_scalar_op_arity(op);
@@ -175,6 +181,14 @@ static trp_value map(trp_scalar_op op, trp_dtype dtype, trp_value *args)
             trp_shadow(result, &elements);
     }
     return trp_expand(result, rank, dims);
+}
+
+/* As trp_elementwise, but 16-bit floats are computed and stored as f32. */
+static trp_value map(trp_scalar_op op, trp_dtype dtype, trp_value *args)
+{
+    for (int i = 0; i < trp_scalar_op_arity(op); i++)
+        args[i] = trp_widened(args[i]);
+    return trp_with_dtype(trp_elementwise(op, trp_computed_dtype(dtype), args), dtype);
 }
 
 static void require_type(bool allowed, trp_value x)
@@ -201,7 +215,7 @@ trp_value trp_unary(trp_scalar_op op, trp_value x)
 static bool is_real(trp_value x, double value)
 {
     const char *element = trp_dtype_is_float(x->dtype) ? uniform_element(x) : NULL;
-    return element && trp_get_real(x->dtype, element, 0) == value;
+    return element && trp_get_real(x->storage->dtype, element, 0) == value;
 }
 
 trp_value trp_binary(trp_scalar_op op, trp_value a, trp_value b)
@@ -222,12 +236,10 @@ trp_value trp_select(trp_value condition, trp_value yes, trp_value no)
 {
     require_type(condition->dtype == TRP_BOOL, condition);
     trp_require_same_type(yes, no);
+    if (condition->rank == 0 && no->rank == 0 && uniform_element(condition) &&
+        *uniform_element(condition))
+        return yes;
     return map(TRP_OP_SELECT, yes->dtype, (trp_value[]){condition, yes, no});
-}
-
-trp_value trp_cast(trp_value x, trp_dtype dtype)
-{
-    return x->dtype == dtype ? x : map(TRP_OP_CAST, dtype, &x);
 }
 
 trp_value trp_iota(trp_graph *graph, trp_sym length)
@@ -256,6 +268,8 @@ trp_value trp_reduce(trp_scalar_op op, trp_value x, uint32_t axes)
     }
     if (row_rank == 0)
         return x;
+    if (trp_dtype_is_half(x->dtype))
+        return trp_cast(trp_reduce(op, trp_cast(x, TRP_F32), axes), x->dtype);
     for (int i = 0; i < row_rank; i++)
         order[kept + i] = row[i];
 
@@ -336,7 +350,12 @@ trp_value trp_concat(const trp_value *parts, size_t count, int axis)
     if (result)
         return result;
 
-    result = new_like(layout_model(filled, filled_count), first->dtype, dims);
+    trp_dtype stored = first->dtype;
+    for (size_t i = 0; i < filled_count; i++)
+        if (filled[i]->storage->dtype != first->dtype)
+            stored = filled[i]->storage->dtype;
+    result =
+        trp_with_dtype(new_like(layout_model(filled, filled_count), stored, dims), first->dtype);
     trp_node **copies = TRP_NEW_ARRAY(graph->region, trp_node *, filled_count);
     trp_sym start = TRP_SYM(0);
     for (size_t i = 0; i < filled_count; i++) {

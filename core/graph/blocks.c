@@ -54,6 +54,6 @@ trp_value trp_reinterpret(trp_value x, trp_dtype dtype)
     if (x->dtype == dtype || (!trp_dtype_is_float(x->dtype) && !trp_dtype_is_float(dtype)))
         return trp_cast(x, dtype);
     trp_value same = trp_new_tensor(x->graph, TRP_STORAGE_FORWARDED, dtype, x->rank, x->dims, NULL);
-    trp_append(x->graph, trp_forward_node(trp_make_dense(x), same));
+    trp_append(x->graph, trp_forward_node(trp_make_dense(trp_rounded(x)), same));
     return same;
 }

@@ -112,10 +112,15 @@ void trp_hand_over(trp_value x, const trp_destination *destination)
     if (storage == destination->carried && trp_is_whole(x))
         return;
 
-    if (storage->kind != TRP_STORAGE_COMPUTED || !is_own || !trp_is_whole(x) ||
-        (storage->destination && storage->destination != destination)) {
+    const trp_dtype stored = destination->carried ? destination->carried->dtype : x->dtype;
+    if (storage->rounded && storage->rounded->dtype == stored) {
+        trp_hand_over(trp_rounded(x), destination);
+        return;
+    }
+    if (storage->kind != TRP_STORAGE_COMPUTED || storage->dtype != stored || !is_own ||
+        !trp_is_whole(x) || (storage->destination && storage->destination != destination)) {
         trp_value copy =
-            trp_new_tensor(graph, TRP_STORAGE_COMPUTED, x->dtype, x->rank, x->dims, NULL);
+            trp_new_tensor(graph, TRP_STORAGE_COMPUTED, stored, x->rank, x->dims, NULL);
         trp_append(graph, trp_copy_node(x, copy));
         x = copy;
     }
@@ -128,8 +133,8 @@ void trp_hand_over(trp_value x, const trp_destination *destination)
 void trp_write_to_caller(trp_value x, trp_value view)
 {
     trp_graph *graph = x->graph;
+    x = trp_expand(trp_rounded(x), view->rank, view->dims);
     trp_storage *storage = x->storage;
-    x = trp_expand(x, view->rank, view->dims);
     if (storage->kind == TRP_STORAGE_COMPUTED && !storage->grows && trp_is_whole(x) &&
         trp_is_whole(view)) {
         storage->kind = TRP_STORAGE_INPUT;

@@ -17,7 +17,7 @@ typedef struct branch_job {
 static trp_value dense_result(trp_value x)
 {
     if (!x || x->kind != TRP_VALUE_SEQUENCE)
-        return x && x->kind == TRP_VALUE_TENSOR ? trp_make_dense(x) : x;
+        return x && x->kind == TRP_VALUE_TENSOR ? trp_make_dense(trp_widened(x)) : x;
     x = trp_itemized(x);
     trp_value *items = TRP_COPY(x->graph->region, x->items, x->item_count);
     for (size_t i = 0; i < x->item_count; i++)
@@ -80,7 +80,9 @@ static trp_value join_tensors(trp_node *choice, const trp_value sides[2], trp_va
             add_join(graph, choice, side, assignment);
         }
     }
-    trp_value joined = trp_new_tensor(graph, TRP_STORAGE_FORWARDED, a->dtype, a->rank, dims, NULL);
+    trp_value joined = trp_with_dtype(
+        trp_new_tensor(graph, TRP_STORAGE_FORWARDED, a->storage->dtype, a->rank, dims, NULL),
+        a->dtype);
     for (int side = 0; side < 2; side++)
         if (sides[side])
             add_join(graph, choice, side, trp_forward_node(sides[side], joined));

@@ -134,7 +134,12 @@ int trp_broadcast_dims(trp_graph *graph, int a_rank, const trp_sym *a, int b_ran
 trp_value trp_unary(trp_scalar_op op, trp_value x);
 trp_value trp_binary(trp_scalar_op op, trp_value a, trp_value b);
 trp_value trp_select(trp_value condition, trp_value yes, trp_value no);
+/* For use within an operator: to a 16-bit float it does not round. See halves.c. */
 trp_value trp_cast(trp_value x, trp_dtype dtype);
+/* A cast that the user asked for. */
+trp_value trp_convert(trp_value x, trp_dtype dtype);
+/* x with no more range or precision than its type has. */
+trp_value trp_rounded(trp_value x);
 /* The same elements, copied if need be so that those along `axis` are adjacent in memory. */
 trp_value trp_innermost(trp_value x, int axis);
 /* The same bits, as another type of the same size. */
@@ -199,6 +204,7 @@ typedef struct trp_loop_spec {
      * `condition`), the carried values, then this trip's element of each scan. */
     void (*body)(void *context, trp_value trip, const trp_value *carried, trp_value *results);
     void *context;
+    const trp_declaration *declared_scans; /* May be NULL. */
 } trp_loop_spec;
 
 /* Results: the final carried values, then the scans, stacked along a new first axis. */

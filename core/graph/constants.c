@@ -73,8 +73,8 @@ trp_value trp_from_literal(trp_graph *graph, const trp_literal *literal)
 trp_value trp_real(trp_graph *graph, trp_dtype dtype, double value)
 {
     int64_t element;
-    trp_set_real(dtype, &element, 0, value);
-    return trp_constant(graph, dtype, 0, NULL, &element);
+    trp_set_real(trp_computed_dtype(dtype), &element, 0, value);
+    return trp_with_dtype(trp_constant(graph, trp_computed_dtype(dtype), 0, NULL, &element), dtype);
 }
 
 trp_value trp_integer(trp_graph *graph, trp_dtype dtype, int64_t value)
@@ -276,7 +276,7 @@ const double *trp_to_reals(trp_value x, size_t *out_count)
     double *values = TRP_NEW_ARRAY(graph->region, double, *out_count);
     if (trp_is_constant(x) || *out_count == 0) {
         for (size_t i = 0; i < *out_count; i++)
-            values[i] = trp_get_real(x->dtype, trp_weight_borrow(x->storage->weight),
+            values[i] = trp_get_real(x->storage->dtype, trp_weight_borrow(x->storage->weight),
                                      trp_element_position(x, (int64_t)i));
     } else if (!trp_dtype_is_float(x->dtype)) {
         const int64_t *integers = trp_to_integers(x, out_count);

@@ -35,6 +35,7 @@ bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *i
         trp_dense_strides(x->rank, x->dims, NULL, strides);
         offered[i] =
             trp_describe_use(graph->region, &(trp_use){x->storage, x->rank, x->dims, strides});
+        offered[i].dtype = x->dtype;
         offered[i].weight = NULL;
     }
     trp_custom_output *declared = TRP_NEW_ARRAY(graph->region, trp_custom_output, op->output_count);
@@ -45,7 +46,7 @@ bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *i
     node->primitive = TRP_PRIM_CUSTOM;
     node->custom = op;
     for (size_t i = 0; i < op->input_count; i++)
-        trp_add_use(node, trp_make_dense(inputs[i]), 0);
+        trp_add_use(node, trp_make_dense(trp_rounded(inputs[i])), 0);
     for (size_t i = 0; i < op->output_count; i++) {
         outputs[i] = declared_output(graph, &declared[i], inputs, op->input_count);
         trp_add_use(node, outputs[i], TRP_OPERAND_WRITTEN);

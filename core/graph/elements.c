@@ -4,7 +4,6 @@
  * unless a shape does. In both cases the symbols only shadow a real launch, which is dropped later
  * if nothing but shapes used it. */
 #include "graph/graph.h"
-#include "tensor/promote.h"
 
 /* Within this bound, saturation cannot have happened. */
 #define SAFE_MAGNITUDE ((int64_t)1 << 62)
@@ -115,17 +114,9 @@ static bool may_overflow(trp_scalar_op op)
            (op >= TRP_OP_ADD && op <= TRP_OP_DIV);
 }
 
-static bool has_huge_constant(const trp_elements *elements)
-{
-    for (size_t i = 0; i < elements->count; i++)
-        if (!elements->items[i].node && !trp_integer_fits(TRP_I32, elements->items[i].value))
-            return true;
-    return false;
-}
-
 /* Adds the condition under which each result is what the wrapping type would hold. Arithmetic on
- * sizes is taken to fit in int64, unless it has a constant as large as those of a hash. */
-static void note_overflow(trp_elements *result, trp_scalar_op op, trp_dtype dtype, bool is_hash)
+ * sizes is taken to fit in int64 if it is no more than a few tensors' sizes could be. */
+static void note_overflow(trp_elements *result, trp_scalar_op op, trp_dtype dtype)
 {
     if (dtype == TRP_BOOL || !may_overflow(op) || (op == TRP_OP_CAST && dtype == TRP_I64))
         return;
@@ -133,7 +124,7 @@ static void note_overflow(trp_elements *result, trp_scalar_op op, trp_dtype dtyp
     for (size_t i = 0; i < result->count; i++) {
         trp_sym item = result->items[i];
         bool is_size = item.node && !result->from_data && !trp_sym_is_late(item);
-        if (is_size && !is_hash && dtype == TRP_I64)
+        if (is_size && dtype == TRP_I64 && trp_sym_is_modest(item))
             continue;
         trp_sym fits = trp_sym_and(trp_sym_less_equal(TRP_SYM(-bound), item),
                                    trp_sym_less_equal(item, TRP_SYM(bound)));
@@ -148,19 +139,17 @@ bool trp_compute_elements(trp_scalar_op op, trp_dtype dtype, const trp_value *ar
         return false;
     trp_elements others[2];
     int arity = trp_scalar_op_arity(op);
-    bool is_hash = has_huge_constant(out);
     for (int i = 1; i < arity; i++) {
         if (!trp_known_elements(args[i], &others[i - 1]))
             return false;
         out->exact = trp_sym_and(out->exact, others[i - 1].exact);
         out->from_data |= others[i - 1].from_data;
-        is_hash |= has_huge_constant(&others[i - 1]);
     }
     for (size_t i = 0; i < out->count; i++)
         if (!apply(op, dtype, out->items[i], arity > 1 ? others[0].items[i] : TRP_SYM(0),
                    arity > 2 ? others[1].items[i] : TRP_SYM(0), &out->items[i]))
             return false;
-    note_overflow(out, op, dtype, is_hash);
+    note_overflow(out, op, dtype);
     return !trp_sym_is(out->exact, 0);
 }
 
@@ -171,12 +160,11 @@ bool trp_reduce_elements(trp_scalar_op op, trp_value x, trp_elements *out)
     if (!trp_known_elements(x, out) || out->count == 0)
         return false;
     size_t count = out->count;
-    bool is_hash = has_huge_constant(out);
     out->count = 1;
     for (size_t i = 1; i < count; i++) {
         if (!apply(step, x->dtype, out->items[0], out->items[i], TRP_SYM(0), &out->items[0]))
             return false;
-        note_overflow(out, step, x->dtype, is_hash);
+        note_overflow(out, step, x->dtype);
     }
     return !trp_sym_is(out->exact, 0);
 }

@@ -41,7 +41,8 @@ typedef struct trp_storage {
     trp_block *block;
     trp_weight *weight;
     size_t input;
-    bool is_iota; /* It holds 0, 1, 2, ... */
+    bool is_iota;                /* It holds 0, 1, 2, ... */
+    struct trp_storage *rounded; /* For a cast to 16 bits: the same elements, in that type. */
 
     /* Its contents as symbols, which are right wherever `exact` holds. */
     const trp_sym *elements;
@@ -266,16 +267,29 @@ void trp_shadow(trp_value x, const trp_elements *elements);
 
 /* ---- areas.c ---- */
 
-/* A launch that copies, not yet added to the graph. */
+/* A launch that copies, and casts if the storages' types differ. It is not yet in the graph. */
 trp_node *trp_copy_node(trp_value from, trp_value to);
 /* `order` is as for trp_new_tensor. */
 trp_value trp_copy_in_order(trp_value x, const int *order);
 trp_value trp_make_dense(trp_value x);
 void trp_require_same_type(trp_value a, trp_value b);
+/* op(args...), which broadcast. The result is stored as `dtype`. */
+trp_value trp_elementwise(trp_scalar_op op, trp_dtype dtype, trp_value *args);
 /* op(args...) as a launch, whatever is known of the elements. */
 trp_value trp_map_area(trp_scalar_op op, trp_dtype dtype, const trp_value *args);
 int32_t trp_add_instruction(trp_region *region, trp_node *node, trp_instruction instruction);
 void trp_add_store(trp_node *node, int32_t instruction, trp_value to, uint32_t flags);
+
+/* ---- halves.c ---- */
+
+/* These two are the same memory. */
+trp_value trp_with_dtype(trp_value x, trp_dtype dtype);
+trp_value trp_as_stored(trp_value x);
+/* These keep x's dtype. The second stores a 16-bit float as f32. */
+trp_value trp_stored_as(trp_value x, trp_dtype stored);
+trp_value trp_widened(trp_value x);
+/* Whether a constant's elements are all finite in this 16-bit type. */
+bool trp_constant_fits(trp_value x, trp_dtype half);
 
 /* ---- boundary.c ---- */
 

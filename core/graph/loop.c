@@ -32,6 +32,51 @@ static trp_value *run_body(const loop_job *job, trp_sym trip, const trp_value *c
     return made;
 }
 
+typedef struct probe {
+    const loop_job *job;
+    trp_value *made;
+} probe;
+
+static void probe_body(void *context)
+{
+    probe *self = context;
+    self->made = run_body(self->job, TRP_SYM(0), self->job->spec->initial);
+}
+
+/* The scans of a loop that makes no trips. A body that is built and thrown away shows their types
+ * and shapes; if it does not fit the initial values, the declared types must do. */
+static void make_empty_scans(const loop_job *job, trp_value *scans)
+{
+    trp_graph *graph = job->graph;
+    const trp_loop_spec *spec = job->spec;
+    const trp_op_node *origin = graph->origin;
+    probe trial = {job};
+    trp_block *unused = trp_new_block(graph, trp_new_node(graph, TRP_NODE_LOOP));
+    trp_enter_block(graph, unused);
+    trp_error error;
+    if (trp_region_try(graph->region, probe_body, &trial, &error) == TRP_ERR_NOMEM)
+        trp_raise(graph->region, TRP_ERR_NOMEM, "%s", error.message);
+    trp_leave_block(graph, unused);
+    graph->origin = origin;
+    for (size_t i = 0; i < spec->scan_count; i++) {
+        trp_value element = trial.made ? trial.made[1 + spec->carried_count + i] : NULL;
+        const trp_declared_type *declared =
+            spec->declared_scans ? &spec->declared_scans[i].type : &(trp_declared_type){.rank = -1};
+        const trp_dtype dtype = element ? element->dtype : declared->dtype;
+        if (!dtype)
+            trp_raise(graph->region, error.status, "%s", error.message);
+        const int rank = 1 + (element ? element->rank : TRP_MAX(declared->rank, 0));
+        trp_check_rank(graph, rank);
+        trp_sym dims[TRP_MAX_RANK] = {0};
+        for (int axis = 1; axis < rank; axis++)
+            if (!element)
+                dims[axis] = TRP_SYM(TRP_MAX(declared->dims[axis - 1], 0));
+            else if (!trp_sym_is_late(element->dims[axis - 1]))
+                dims[axis] = element->dims[axis - 1];
+        scans[i] = trp_expand(trp_integer(graph, dtype, 0), rank, dims);
+    }
+}
+
 static bool unroll(const loop_job *job)
 {
     trp_graph *graph = job->graph;
@@ -54,10 +99,11 @@ static bool unroll(const loop_job *job)
     }
     for (size_t i = 0; i < spec->carried_count; i++)
         job->results[i] = carried[i];
-    for (size_t i = 0; i < spec->scan_count; i++)
-        job->results[spec->carried_count + i] =
-            scans[i].count ? trp_concat(scans[i].items, scans[i].count, 0)
-                           : trp_constant(graph, TRP_F32, 1, (int64_t[]){0}, NULL);
+    trp_value *stacks = job->results + spec->carried_count;
+    if (spec->scan_count > 0 && scans[0].count == 0)
+        make_empty_scans(job, stacks);
+    for (size_t i = 0; i < spec->scan_count && scans[i].count > 0; i++)
+        stacks[i] = trp_concat(scans[i].items, scans[i].count, 0);
     return true;
 }
 
@@ -87,7 +133,7 @@ typedef struct loop_edges {
 
 typedef struct scan {
     trp_node *append;
-    trp_dtype dtype;
+    trp_value element;
     int rank;
     trp_sym dims[TRP_MAX_RANK];
 } scan;
@@ -97,7 +143,7 @@ static scan append_to_scan(const loop_job *job, trp_sym trip, loop_edges edges, 
     trp_graph *graph = job->graph;
     trp_check_rank(graph, element->rank + 1);
     scan stack = {trp_new_node(graph, TRP_NODE_APPEND),
-                  element->dtype,
+                  element,
                   element->rank + 1,
                   {edges.may_stop_early ? trip : job->limit}};
     for (int axis = 0; axis < element->rank; axis++) {
@@ -122,11 +168,11 @@ static scan append_to_scan(const loop_job *job, trp_sym trip, loop_edges edges, 
 /* Outside the body, whose facts about the trip number do not hold once the loop has ended. */
 static trp_value finish_scan(trp_graph *graph, const scan *stack)
 {
-    trp_value stacked =
-        trp_new_tensor(graph, TRP_STORAGE_COMPUTED, stack->dtype, stack->rank, stack->dims, NULL);
+    trp_value stacked = trp_new_tensor(graph, TRP_STORAGE_COMPUTED, stack->element->storage->dtype,
+                                       stack->rank, stack->dims, NULL);
     stacked->storage->grows = true;
     trp_add_use(stack->append, stacked, TRP_OPERAND_WRITTEN);
-    return stacked;
+    return trp_with_dtype(stacked, stack->element->dtype);
 }
 
 static attempt build_loop(const loop_job *job)
@@ -153,8 +199,10 @@ static attempt build_loop(const loop_job *job)
                 dims[axis] = size->variable;
             }
         }
-        carried[i] =
-            trp_new_tensor(graph, TRP_STORAGE_FORWARDED, first->dtype, first->rank, dims, NULL);
+        carried[i] = trp_with_dtype(trp_new_tensor(graph, TRP_STORAGE_FORWARDED,
+                                                   trp_computed_dtype(first->dtype), first->rank,
+                                                   dims, NULL),
+                                    first->dtype);
         TRP_PUSH(graph->region, loop->carried, carried[i]->storage);
     }
 
@@ -188,7 +236,8 @@ static attempt build_loop(const loop_job *job)
     trp_leave_block(graph, body);
 
     for (size_t i = 0; i < spec->carried_count; i++)
-        trp_append(graph, trp_forward_node(trp_make_dense(spec->initial[i]), carried[i]));
+        trp_append(graph,
+                   trp_forward_node(trp_make_dense(trp_widened(spec->initial[i])), carried[i]));
     for (size_t i = 0; i < spec->scan_count; i++)
         job->results[spec->carried_count + i] = finish_scan(graph, &scans[i]);
     trp_append(graph, edges.entry);
@@ -231,7 +280,9 @@ void trp_loop(trp_graph *graph, const trp_loop_spec *spec, trp_value *results)
     job.changing_axes = changing_axes_of(graph, spec->carried_count);
     job.results = TRP_NEW_ARRAY(graph->region, trp_value, result_count);
 
-    bool is_plain = !(trp_sym_is(job.limit, 1) && trp_sym_is(job.enters, 1));
+    /* No loop is needed for one trip or none. */
+    bool is_plain = !(trp_sym_is(job.limit, 1) && trp_sym_is(job.enters, 1)) &&
+                    !trp_sym_is(job.limit, 0) && !trp_sym_is(job.enters, 0);
     for (size_t i = 0; i < spec->carried_count; i++)
         is_plain &= spec->initial[i]->kind == TRP_VALUE_TENSOR;
     attempt outcome = is_plain ? SIZES_CHANGE : KIND_CHANGES;

@@ -17,12 +17,15 @@ static void add_operand(trp_node *node, trp_value x, uint32_t flags)
     node->own_uses++;
 }
 
+/* It has `like`'s type, and is stored as that is. */
 static trp_value new_result(trp_value like, int rank, const trp_sym *dims, const int *order)
 {
-    return trp_new_tensor(like->graph, TRP_STORAGE_COMPUTED, like->dtype, rank, dims, order);
+    return trp_with_dtype(
+        trp_new_tensor(like->graph, TRP_STORAGE_COMPUTED, like->storage->dtype, rank, dims, order),
+        like->dtype);
 }
 
-/* The weight in the graph's 16-bit type, if it is a large constant whose values fit. */
+/* The weight stored in the graph's 16-bit type, if it is a large constant whose values fit. */
 static trp_value narrowed(trp_value weight)
 {
     trp_graph *graph = weight->graph;
@@ -32,30 +35,24 @@ static trp_value narrowed(trp_value weight)
         return weight;
     /* All of the storage, so that every view of it shares the result. */
     trp_value all = trp_view(weight, 1, &storage->count, &TRP_SYM(1), TRP_SYM(0));
-    size_t count;
-    trp_value largest = trp_reduce(TRP_OP_REDUCE_MAX, all, 1);
-    trp_value smallest = trp_reduce(TRP_OP_REDUCE_MIN, all, 1);
-    double bound = graph->weight_type == TRP_F16 ? 65504 : 3e38;
-    if (!(*trp_to_reals(largest, &count) <= bound && *trp_to_reals(smallest, &count) >= -bound))
+    if (!trp_constant_fits(all, graph->weight_type))
         return weight;
-    return trp_view(trp_cast(all, graph->weight_type), weight->rank, weight->dims, weight->strides,
-                    weight->offset);
+    return trp_view(trp_stored_as(all, graph->weight_type), weight->rank, weight->dims,
+                    weight->strides, weight->offset);
 }
 
 /* Emits a matmul or conv with the epilogue that only stores. */
-static trp_value emit_product(trp_node *node, trp_value result)
+static trp_value emit_product(trp_graph *graph, trp_node *node, trp_dtype dtype, int rank,
+                              const trp_sym *dims, const int *order)
 {
-    trp_region *region = result->graph->region;
-    bool is_half = result->dtype == TRP_F16 || result->dtype == TRP_BF16;
-    node->rank = result->rank;
+    trp_value result =
+        trp_new_tensor(graph, TRP_STORAGE_COMPUTED, trp_computed_dtype(dtype), rank, dims, order);
+    node->rank = rank;
     node->dims = result->dims;
-    trp_instruction sum = {TRP_OP_RESULT, is_half ? TRP_F32 : result->dtype};
-    int32_t last = trp_add_instruction(region, node, sum);
-    if (is_half)
-        last = trp_add_instruction(region, node, (trp_instruction){TRP_OP_CAST, result->dtype});
-    trp_add_store(node, last, result, 0);
+    trp_instruction sum = {TRP_OP_RESULT, result->dtype};
+    trp_add_store(node, trp_add_instruction(graph->region, node, sum), result, 0);
     trp_emit(&node, 1, &result, 1);
-    return result;
+    return trp_with_dtype(result, dtype);
 }
 
 static trp_value with_batch(trp_value matrix, int batch_rank, trp_sym *dims)
@@ -78,9 +75,7 @@ static trp_value multiply_matrices(trp_value a, trp_value b, trp_value zero_poin
     if (zero_point)
         add_operand(node, zero_point, 0);
     dims[batch_rank] = a->dims[a->rank - 2];
-    trp_dtype dtype = zero_point ? TRP_I32 : a->dtype;
-    return emit_product(
-        node, trp_new_tensor(graph, TRP_STORAGE_COMPUTED, dtype, batch_rank + 2, dims, NULL));
+    return emit_product(graph, node, zero_point ? TRP_I32 : a->dtype, batch_rank + 2, dims, NULL);
 }
 
 trp_value trp_matmul(trp_value a, trp_value b)
@@ -99,14 +94,15 @@ trp_value trp_byte_matmul(trp_value a, trp_value b, trp_value zero_point)
     return multiply_matrices(a, b, zero_point);
 }
 
-static trp_value new_windowed(trp_node *node, trp_value x, trp_dtype dtype, trp_sym channels,
-                              const trp_sym_window *window, const int *order)
+/* Gives the node its window, and fills in the result's dims. */
+static void set_window(trp_node *node, trp_value x, trp_sym channels, const trp_sym_window *window,
+                       trp_sym *dims)
 {
-    trp_sym dims[2 + TRP_MAX_WINDOW_RANK] = {x->dims[0], channels};
+    dims[0] = x->dims[0];
+    dims[1] = channels;
     for (int axis = 0; axis < window->fixed.rank; axis++)
         dims[2 + axis] = window->output_dims[axis];
     node->window = TRP_COPY(x->graph->region, window, 1);
-    return trp_new_tensor(x->graph, TRP_STORAGE_COMPUTED, dtype, x->rank, dims, order);
 }
 
 bool trp_repeats(trp_value x)
@@ -156,9 +152,10 @@ static trp_value convolve(trp_value x, trp_value weights, trp_value zero_point,
     add_operand(node, narrowed(weights), 0);
     if (zero_point)
         add_operand(node, zero_point, 0);
-    trp_dtype dtype = zero_point ? TRP_I32 : x->dtype;
-    return emit_product(node,
-                        new_windowed(node, x, dtype, weights->dims[0], window, channels_last));
+    trp_sym dims[2 + TRP_MAX_WINDOW_RANK];
+    set_window(node, x, weights->dims[0], window, dims);
+    return emit_product(x->graph, node, zero_point ? TRP_I32 : x->dtype, x->rank, dims,
+                        channels_last);
 }
 
 trp_value trp_conv(trp_value x, trp_value weights, const trp_sym_window *window)
@@ -184,14 +181,18 @@ static trp_value emit_unary(trp_node *node, trp_value x, trp_value result)
 
 trp_value trp_pool(trp_scalar_op combine, trp_value x, const trp_sym_window *window)
 {
+    x = trp_widened(x);
     int order[TRP_MAX_RANK];
     trp_axis_order(x, order);
     trp_node *node = new_launch(x->graph, TRP_PRIM_POOL, combine);
-    return emit_unary(node, x, new_windowed(node, x, x->dtype, x->dims[1], window, order));
+    trp_sym dims[2 + TRP_MAX_WINDOW_RANK];
+    set_window(node, x, x->dims[1], window, dims);
+    return emit_unary(node, x, new_result(x, x->rank, dims, order));
 }
 
 trp_value trp_scan(trp_scalar_op combine, trp_value x)
 {
+    x = trp_widened(x);
     int order[TRP_MAX_RANK];
     trp_axis_order(x, order);
     return emit_unary(new_launch(x->graph, TRP_PRIM_SCAN, combine), x,
@@ -371,7 +372,7 @@ trp_value trp_gather(trp_value table, const trp_value *indices, size_t count)
     if (result)
         return result;
 
-    trp_dtype dtype = table->dtype;
+    const trp_dtype stored = table->storage->dtype;
     table = narrowed(table);
     int order[TRP_MAX_RANK];
     choose_gather_order(table, indices, count, order);
@@ -380,13 +381,17 @@ trp_value trp_gather(trp_value table, const trp_value *indices, size_t count)
     trp_emit(&node, 1, &result, 1);
     if (followed)
         trp_shadow(result, &elements);
-    return trp_cast(result, dtype);
+    return trp_stored_as(result, stored);
 }
 
 trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_value (*view)(void *, trp_value),
                       void *context, const trp_value *indices, size_t count, trp_value updates)
 {
     trp_require_same_type(x, updates);
+    if (combine != TRP_OP_STORE || x->storage->dtype != updates->storage->dtype) {
+        x = trp_widened(x);
+        updates = trp_widened(updates);
+    }
     trp_value result = new_result(x, x->rank, x->dims, NULL);
     trp_value table = view(context, result);
     trp_sym dims[TRP_MAX_RANK];

@@ -276,7 +276,9 @@ static trp_map read_opsets(trp_region *region, trp_bytes message, uint32_t tag)
         trp_bytes import = trp_field_bytes(&field);
         const char *domain = trp_canonical_domain(find_string(region, import, OPSET_DOMAIN));
         int64_t version = find_integer(region, import, OPSET_VERSION, 0);
-        *trp_map_slot(region, &opsets, domain, strlen(domain)) = TRP_COPY(region, &version, 1);
+        void **known = trp_map_slot(region, &opsets, domain, strlen(domain));
+        if (!*known || version > *(int64_t *)*known)
+            *known = TRP_COPY(region, &version, 1);
     }
     return opsets;
 }

@@ -79,14 +79,15 @@ trp_value trp_activate(trp_activation kind, trp_value x, double alpha, double be
 static void activate(const trp_site *site)
 {
     const trp_activation_def *def = &trp_activations[site->def->variant];
-    site->out[0] = trp_activate((trp_activation)site->def->variant, site->in[0],
-                                trp_attr_real(site, "alpha", def->alpha),
-                                trp_attr_real(site, "beta", def->beta));
+    site->out[0] =
+        trp_activate((trp_activation)site->def->variant, trp_in(site, 0),
+                     def->parameter_count > 0 ? trp_attr_real(site, "alpha", def->alpha) : 0,
+                     def->parameter_count > 1 ? trp_attr_real(site, "beta", def->beta) : 0);
 }
 
 static void gelu(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     if (TRP_CHOICE(site, "approximate", "none", "tanh")) {
         /* (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel when u is very negative. */
         double slope = 2 * sqrt(2 / M_PI);
@@ -99,7 +100,7 @@ static void gelu(const trp_site *site)
 
 static void prelu(const trp_site *site)
 {
-    trp_value x = site->in[0], slope = site->in[1];
+    trp_value x = trp_in(site, 0), slope = trp_in(site, 1);
     /* Before opset 7 there was one slope for each channel. */
     if (site->op.opset < 7 && slope->rank == 1)
         slope = trp_append_axes(slope, x->rank - 2);
@@ -111,22 +112,22 @@ static void selu(const trp_site *site)
     bool rounded = site->op.opset < 6;
     double alpha = trp_attr_real(site, "alpha", rounded ? 1.6732 : 1.6732632423543772);
     double gamma = trp_attr_real(site, "gamma", rounded ? 1.0507 : 1.0507009873554805);
-    site->out[0] = times(trp_activate(TRP_ELU, site->in[0], alpha, 0), gamma);
+    site->out[0] = times(trp_activate(TRP_ELU, trp_in(site, 0), alpha, 0), gamma);
 }
 
 static void shrink(const trp_site *site)
 {
-    trp_value x = as_real(site->in[0]);
+    trp_value x = as_real(trp_in(site, 0));
     double bias = trp_attr_real(site, "bias", 0), threshold = trp_attr_real(site, "lambd", 0.5);
     trp_value y = trp_select(less(x, number(x, -threshold)), plus(x, bias),
                              zero_unless(less(number(x, threshold), x), plus(x, -bias)));
-    site->out[0] = trp_cast(y, site->in[0]->dtype);
+    site->out[0] = trp_cast(y, trp_in(site, 0)->dtype);
 }
 
 /* Before opset 13, these worked on all the axes from `axis` onwards as if they were one. */
 static uint32_t softmax_axes(const trp_site *site)
 {
-    int rank = site->in[0]->rank;
+    int rank = trp_in(site, 0)->rank;
     if (site->op.opset >= 13)
         return axis_bit(trp_attr_axis(site, -1, rank));
     return axis_span(trp_attr_axis(site, 1, rank), rank);
@@ -134,17 +135,17 @@ static uint32_t softmax_axes(const trp_site *site)
 
 static void softmax(const trp_site *site)
 {
-    site->out[0] = trp_softmax(site->in[0], softmax_axes(site));
+    site->out[0] = trp_softmax(trp_in(site, 0), softmax_axes(site));
 }
 
 static void log_softmax(const trp_site *site)
 {
-    site->out[0] = trp_log_softmax(site->in[0], softmax_axes(site));
+    site->out[0] = trp_log_softmax(trp_in(site, 0), softmax_axes(site));
 }
 
 static void hardmax(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     uint32_t axes = softmax_axes(site);
     int axis = __builtin_ctz(axes);
     trp_value flat = trp_merge_axes(x, axis, axis + __builtin_popcount(axes));

@@ -18,7 +18,13 @@ static trp_value headed_input(const trp_site *site, size_t index, const char *he
 {
     int rank = trp_expect_rank(site, 0, 3, 4)->rank;
     trp_value x = trp_expect_rank(site, index, rank, rank);
-    return rank == 4 ? x : trp_split_heads(x, trp_attr_count(site, heads, 0));
+    if (rank == 3)
+        return trp_split_heads(x, trp_attr_count(site, heads, 0));
+    if (trp_attr_int(site, heads, 0))
+        TRP_REQUIRE(site->graph, trp_sym_equal(x->dims[1], TRP_SYM(trp_required_int(site, heads))),
+                    "an input of shape {} does not have the stated number of heads",
+                    TRP_SHAPE_OF(x));
+    return x;
 }
 
 /* A product by heads, where each of b's serves a run of a's. */
@@ -52,8 +58,19 @@ static trp_value hide_unless(trp_value visible, trp_value scores)
     return trp_select(visible, scores, number(scores, -INFINITY));
 }
 
+/* What a query may not see. Either is NULL, or broadcasts to the scores. */
+typedef struct masks {
+    trp_value visible, bias;
+    bool may_hide_all;
+} masks;
+
+static void restrict_to(masks *all, trp_value visible)
+{
+    all->visible = all->visible ? both(all->visible, visible) : visible;
+}
+
 /* A mask that is shorter than the keys hides the rest of them. */
-static trp_value apply_mask(const trp_site *site, trp_value scores)
+static void read_mask(const trp_site *site, trp_value scores, masks *all)
 {
     trp_value mask = trp_expect_rank(site, 3, 1, 4);
     bool boolean = mask->dtype == TRP_BOOL;
@@ -63,23 +80,71 @@ static trp_value apply_mask(const trp_site *site, trp_value scores)
     if (site->op.opset >= 24 && trp_decide(site->graph, trp_sym_less(TRP_SYM(0), missing), false))
         mask = trp_pad_axis(mask, mask->rank - 1, TRP_SYM(0), missing,
                             number(mask, boolean ? 0 : -INFINITY));
-    mask = expand_like(mask, scores);
-    return boolean ? hide_unless(mask, scores) : add(scores, mask);
+    expand_like(mask, scores); /* Checks its shape. */
+    *(boolean ? &all->visible : &all->bias) = mask;
+    all->may_hide_all = true;
 }
 
-static trp_value masked(const trp_site *site, trp_value scores, trp_sym past_length)
+static int64_t window_side(const trp_site *site, const char *name)
 {
+    int64_t size = trp_attr_int(site, name, -1);
+    if (size < -1)
+        TRP_REJECT(site, "attribute '%s' must be -1 or more, not %" PRId64, name, size);
+    return size;
+}
+
+static masks read_masks(const trp_site *site, trp_value scores)
+{
+    enum {
+        MASK = 3,
+        PAST,
+        LENGTHS = 6
+    };
+    masks all = {0};
+    if (trp_in(site, MASK))
+        read_mask(site, scores, &all);
     trp_value keys = trp_iota(site->graph, last_dim(scores));
-    if (site->in[3])
-        scores = apply_mask(site, scores);
-    if (trp_attr_flag(site, "is_causal", false)) {
-        trp_value queries = trp_positions(site->graph, TRP_I64, scores->dims[2], 1);
-        scores = hide_unless(at_most(keys, add(queries, sym_number(queries, past_length))), scores);
+    /* Each query's position among the keys. The queries are the last of a sequence. */
+    trp_value first =
+        sym_number(keys, trp_in(site, PAST) ? trp_in(site, PAST)->dims[2] : TRP_SYM(0));
+    if (trp_in(site, LENGTHS)) {
+        if (trp_in(site, PAST))
+            TRP_REJECT(site, "nonpad_kv_seqlen cannot be combined with past_key");
+        trp_value lengths = trp_append_axes(TRP_EXPECT_DIMS(site, LENGTHS, scores->dims[0]), 3);
+        restrict_to(&all, less(keys, lengths));
+        first = subtract(lengths, sym_number(keys, scores->dims[2]));
+        all.may_hide_all = true;
     }
-    if (site->in[6])
-        scores = hide_unless(
-            less(keys, trp_append_axes(TRP_EXPECT_DIMS(site, 6, scores->dims[0]), 3)), scores);
-    return scores;
+    trp_value queries = add(trp_positions(site->graph, TRP_I64, scores->dims[2], 1), first);
+    int64_t left = window_side(site, "left_window_size");
+    int64_t right = window_side(site, "right_window_size");
+    if (trp_attr_flag(site, "is_causal", false))
+        right = 0;
+    if (right >= 0)
+        restrict_to(&all,
+                    at_most(plus(keys, (double)-TRP_MIN(right, TRP_MAX_TENSOR_BYTES)), queries));
+    if (left >= 0)
+        restrict_to(&all,
+                    at_most(queries, plus(keys, (double)TRP_MIN(left, TRP_MAX_TENSOR_BYTES))));
+    all.may_hide_all |= left >= 0;
+    return all;
+}
+
+static trp_value apply_masks(masks all, trp_value scores)
+{
+    if (all.bias)
+        scores = add(scores, all.bias);
+    return all.visible ? hide_unless(all.visible, scores) : scores;
+}
+
+/* Whether each query sees any key; NULL if all do. */
+static trp_value sees_any(masks all)
+{
+    if (!all.may_hide_all)
+        return NULL;
+    if (all.bias)
+        restrict_to(&all, trp_unary(TRP_OP_NOT, equal(all.bias, number(all.bias, -INFINITY))));
+    return trp_any(all.visible, axis_bit(all.visible->rank - 1));
 }
 
 /* Softmax is never computed in less than f32. */
@@ -91,7 +156,7 @@ static trp_value in_softmax_precision(const trp_site *site, trp_value scores)
 
 static trp_value after_past(const trp_site *site, size_t index, trp_value present)
 {
-    return site->in[index] ? trp_join(trp_expect_rank(site, index, 4, 4), present, 2) : present;
+    return trp_in(site, index) ? trp_join(trp_expect_rank(site, index, 4, 4), present, 2) : present;
 }
 
 static void attention(const trp_site *site)
@@ -106,19 +171,30 @@ static void attention(const trp_site *site)
         WEIGHTS,
         STAGE_COUNT
     };
+    if (!trp_in(site, 4) != !trp_in(site, 5))
+        TRP_REJECT(site, "past_key and past_value must be given together");
+    /* The masks come first, so that nothing stands between the launches that a device may merge. */
+    masks all =
+        read_masks(site, trp_expand(number(query, 0), TRP_DIMS(query->dims[0], query->dims[1],
+                                                               query->dims[2], key->dims[2])));
+    trp_value sees = sees_any(all);
     trp_value stages[STAGE_COUNT] = {scores_of(site, query, key)};
     double cap = trp_attr_real(site, "softcap", 0);
     stages[CAPPED] =
         cap > 0 ? trp_activate(TRP_SCALED_TANH, stages[PRODUCT], cap, 1 / cap) : stages[PRODUCT];
-    stages[MASKED] = masked(site, stages[CAPPED], site->in[4] ? site->in[4]->dims[2] : TRP_SYM(0));
+    stages[MASKED] = apply_masks(all, stages[CAPPED]);
     stages[WEIGHTS] = trp_cast(trp_softmax(in_softmax_precision(site, stages[MASKED]), axis_bit(3)),
                                query->dtype);
     trp_value y =
         trp_cast(grouped_product(trp_cast(stages[WEIGHTS], value->dtype), value), query->dtype);
+    if (sees) {
+        y = zero_unless(sees, y);
+        stages[WEIGHTS] = zero_unless(sees, stages[WEIGHTS]);
+    }
     int64_t shown = trp_attr_int(site, "qk_matmul_output_mode", 0);
     if (shown < 0 || shown >= STAGE_COUNT)
         TRP_REJECT(site, "qk_matmul_output_mode must be from 0 to 3, not %" PRId64, shown);
-    site->out[0] = site->in[0]->rank == 3 ? trp_merge_heads(y) : y;
+    site->out[0] = trp_in(site, 0)->rank == 3 ? trp_merge_heads(y) : y;
     site->out[1] = key;
     site->out[2] = value;
     site->out[3] = stages[shown];
@@ -190,7 +266,7 @@ static void linear_attention(const trp_site *site)
                          inputs[5] ? trp_insert_axis(trp_flip_matrix(inputs[5]), 3) : NULL};
     trp_sym dims[] = {x->dims[0], TRP_SYM(heads), last_dim(all.key), last_dim(all.value)};
     trp_value past =
-        site->in[3] ? trp_expect_dims(site, 3, 4, dims) : trp_expand(number(x, 0), 4, dims);
+        trp_in(site, 3) ? trp_expect_dims(site, 3, 4, dims) : trp_expand(number(x, 0), 4, dims);
     trp_value state = trp_cast(past, all.key->dtype), results[2];
     trp_loop(site->graph,
              &(trp_loop_spec){trp_from_sym(site->graph, x->dims[1]), NULL, &state, 1, 1,
@@ -205,12 +281,12 @@ static void linear_attention(const trp_site *site)
 /* Cosines or sines, as [batch, 1, time, half]. */
 static trp_value rotation_cache(const trp_site *site, size_t index, trp_sym half)
 {
-    int rank = site->in[3] ? 2 : 3;
+    int rank = trp_in(site, 3) ? 2 : 3;
     trp_value cache = trp_expect_rank(site, index, rank, rank);
     TRP_REQUIRE(site->graph, trp_sym_equal(last_dim(cache), half),
                 "a cache has shape {}, but {} pairs are rotated", TRP_SHAPE_OF(cache),
                 TRP_NUMBER(half));
-    if (site->in[3] && trp_expect_type(site, 3, TRP_INDICES))
+    if (trp_in(site, 3) && trp_expect_type(site, 3, TRP_INDICES))
         cache = trp_take(cache, 0, trp_expect_rank(site, 3, 2, 2));
     return trp_insert_axis(cache, 1);
 }
@@ -239,14 +315,14 @@ static void rotary_embedding(const trp_site *site)
     y = trp_merge_axes(expand_like(y, pairs), 3, 5);
     if (!trp_sym_same(rotated, size))
         y = trp_join(y, part(x, 3, rotated, trp_sym_sub(size, rotated)), 3);
-    site->out[0] = site->in[0]->rank == 3 ? trp_merge_heads(y) : y;
+    site->out[0] = trp_in(site, 0)->rank == 3 ? trp_merge_heads(y) : y;
 }
 
 static const trp_op_def rows[] = {
     {"Attention", 23, 3, 7, 4, TRP_FLOATS, attention, TRP_IN_F32},
     {"FlexAttention", 1, 3, 3, 1, TRP_FLOATS, flex_attention, TRP_IN_F32,
      .domain = "ai.onnx.preview"},
-    {"LinearAttention", 27, 3, 6, 2, TRP_FLOATS, linear_attention},
+    {"LinearAttention", 27, 3, 6, 2, TRP_FLOATS, linear_attention, .ignored = "chunk_size"},
     {"RotaryEmbedding", 23, 3, 4, 1, TRP_FLOATS, rotary_embedding, TRP_IN_F32},
 };
 TRP_FAMILY(trp_attention_ops, "Attention", rows);

@@ -23,16 +23,16 @@ static trp_value tensor_attr(const trp_site *site, const char *name, trp_dtype d
 
 static void binarizer(const trp_site *site)
 {
-    trp_value x = as_real(site->in[0]);
+    trp_value x = as_real(trp_in(site, 0));
     site->out[0] =
-        trp_cast(less(number(x, trp_attr_real(site, "threshold", 0)), x), site->in[0]->dtype);
+        trp_cast(less(number(x, trp_attr_real(site, "threshold", 0)), x), trp_in(site, 0)->dtype);
 }
 
 static void array_feature_extractor(const trp_site *site)
 {
     trp_value x = trp_expect_rank(site, 0, 1, TRP_MAX_RANK);
     x = x->rank == 1 ? trp_insert_axis(x, 0) : x;
-    site->out[0] = trp_take(x, x->rank - 1, flatten(site->in[1]));
+    site->out[0] = trp_take(x, x->rank - 1, flatten(trp_in(site, 1)));
 }
 
 /* ---- TfIdfVectorizer ---- */

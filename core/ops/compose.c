@@ -10,19 +10,13 @@ const trp_value *trp_apply_standard(const trp_site *site, const trp_inner_op *in
     if (inner->attributes) {
         plain.op.attributes = inner->attributes;
         plain.op.attribute_count = inner->attribute_count;
+        plain.attribute_read = TRP_NEW_ARRAY(site->region, bool, inner->attribute_count);
     }
-    plain.in = TRP_COPY(site->region, inner->inputs, inner->input_count);
+    plain.inputs = TRP_COPY(site->region, inner->inputs, inner->input_count);
     plain.out = TRP_NEW_ARRAY(site->region, trp_value, plain.op.output_count);
     trp_check_op(&plain);
     trp_apply_op(&plain);
     return plain.out;
-}
-
-void trp_refuse_inputs(const trp_site *site, size_t first, size_t end)
-{
-    for (size_t i = first; i < end && i < site->op.input_count; i++)
-        if (site->in[i])
-            TRP_REFUSE(site, "input %zu is not supported", i);
 }
 
 void trp_refuse_unless(const trp_site *site, const char *name, int64_t only)

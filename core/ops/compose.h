@@ -28,6 +28,5 @@ typedef struct trp_inner_op {
 
 /* Returns the operator's outputs. */
 const trp_value *trp_apply_standard(const trp_site *site, const trp_inner_op *inner);
-/* These refuse a node that has any of these inputs, or another value for this attribute. */
-void trp_refuse_inputs(const trp_site *site, size_t first, size_t end);
+/* Refuses a node that has another value for this attribute. */
 void trp_refuse_unless(const trp_site *site, const char *name, int64_t only);

@@ -143,10 +143,18 @@ static void loop_op(const trp_site *site)
     if (outputs < carried)
         TRP_REJECT(site, "there are %zu outputs for %zu carried values", outputs, carried);
     loop self = {site, trp_attr_graph(site, "body", 2 + carried, 1 + outputs), carried};
-    trp_loop_spec spec = {NULL, NULL, site->in + 2, carried, outputs - carried, loop_body, &self};
-    if (site->in[0] && trp_expect_type(site, 0, TRP_INDICES))
+    /* With no condition input, the specification ignores the body's. But onnxscript writes a `for`
+     * with a `break` that way, and ONNX Runtime obeys it. */
+    trp_loop_spec spec = {.condition = trp_integer(site->graph, TRP_BOOL, 1),
+                          .initial = trp_ins(site, 2, carried),
+                          .carried_count = carried,
+                          .scan_count = outputs - carried,
+                          .body = loop_body,
+                          .context = &self,
+                          .declared_scans = self.body->outputs.items + 1 + carried};
+    if (trp_in(site, 0) && trp_expect_type(site, 0, TRP_INDICES))
         spec.trip_count = trp_cast(trp_scalar_input(site, 0), TRP_I64);
-    if (site->in[1] && trp_expect_type(site, 1, TRP_BOOLS))
+    if (trp_in(site, 1) && trp_expect_type(site, 1, TRP_BOOLS))
         spec.condition = trp_scalar_input(site, 1);
     for (size_t i = 0; i < carried; i++)
         if (!spec.initial[i])
@@ -201,7 +209,9 @@ static void run_scan(scan self, trp_value *inputs, trp_value *results)
     }
     self.inputs = inputs;
     trp_value trips = trp_from_sym(site->graph, inputs[states]->dims[0]);
-    trp_loop(site->graph, &(trp_loop_spec){trips, NULL, inputs, states, scans, scan_body, &self},
+    trp_loop(site->graph,
+             &(trp_loop_spec){trips, NULL, inputs, states, scans, scan_body, &self,
+                              self.loop.body->outputs.items + states},
              results);
     for (size_t i = 0; i < scans; i++) {
         trp_value y = results[states + i];
@@ -234,15 +244,13 @@ static void scan_op(const trp_site *site)
     size_t count = site->op.input_count - first;
     for (size_t i = first; i < site->op.input_count; i++)
         trp_expect_rank(site, i, (int)first, TRP_MAX_RANK);
-    scan self = {{site, trp_attr_graph(site, "body", count, outputs), count - scanned},
-                 scanned,
-                 site->in + first};
+    trp_value *inputs = trp_ins(site, first, count);
+    scan self = {
+        {site, trp_attr_graph(site, "body", count, outputs), count - scanned}, scanned, inputs};
     if (!first) {
-        run_scan(self, site->in, site->out);
+        run_scan(self, inputs, site->out);
         return;
     }
-    if (site->in[0])
-        TRP_REFUSE(site, "sequence_lens is not supported");
     trp_value batch = trp_from_sym(site->graph, self.inputs[0]->dims[0]);
     trp_loop(site->graph, &(trp_loop_spec){batch, NULL, NULL, 0, outputs, scan_one_of_batch, &self},
              site->out);

@@ -16,18 +16,18 @@ static trp_value absorb_pad(const trp_site *site, trp_geometry *geometry)
     trp_sym before[TRP_MAX_RANK], after[TRP_MAX_RANK];
     if (!pad || trp_attr_auto_pad(site) >= TRP_SAME_UPPER ||
         !trp_pads_image_with_zeros(pad, before, after))
-        return site->in[0];
+        return trp_in(site, 0);
     for (int i = 0; i < geometry->window.fixed.rank; i++) {
         geometry->window.pads[i] = trp_sym_add(geometry->window.pads[i], before[2 + i]);
         geometry->end_pads[i] = trp_sym_add(geometry->end_pads[i], after[2 + i]);
     }
-    return pad->in[0];
+    return trp_in(pad, 0);
 }
 
 trp_value trp_convolve(const trp_site *site, trp_value x, trp_value weights)
 {
     trp_geometry geometry = weight_geometry(site, x, weights);
-    if (x == site->in[0])
+    if (x == trp_in(site, 0))
         x = absorb_pad(site, &geometry);
     trp_fit_geometry(site, &geometry, x->dims + 2);
     return trp_conv(x, weights, &geometry.window);
@@ -35,14 +35,14 @@ trp_value trp_convolve(const trp_site *site, trp_value x, trp_value weights)
 
 trp_value trp_add_bias(const trp_site *site, trp_value y, size_t index)
 {
-    if (!site->in[index])
+    if (!trp_in(site, index))
         return y;
     return add(y, trp_append_axes(TRP_EXPECT_DIMS(site, index, y->dims[1]), y->rank - 2));
 }
 
 static void conv(const trp_site *site)
 {
-    site->out[0] = trp_add_bias(site, trp_convolve(site, site->in[0], site->in[1]), 2);
+    site->out[0] = trp_add_bias(site, trp_convolve(site, trp_in(site, 0), trp_in(site, 1)), 2);
 }
 
 /* ---- ConvTranspose ----
@@ -106,7 +106,7 @@ static void fit_transposed(const trp_site *site, trp_geometry *geometry, const t
 
 static void conv_transpose(const trp_site *site)
 {
-    trp_value x = site->in[0], weights = site->in[1];
+    trp_value x = trp_in(site, 0), weights = trp_in(site, 1);
     trp_geometry geometry = weight_geometry(site, x, weights);
     TRP_REQUIRE(site->graph, trp_sym_equal(x->dims[1], weights->dims[0]),
                 "an input of shape {} does not fit weights of shape {}", TRP_SHAPE_OF(x),
@@ -146,12 +146,12 @@ static void causal_conv_with_state(const trp_site *site)
     window.fixed.groups = TRP_MAX(trp_pin(site->graph, x->dims[1]), 1);
     window.output_dims[0] = x->dims[2];
     trp_sym kept = TRP_SYM(window.fixed.sizes[0] - 1);
-    trp_value past = site->in[3] ? TRP_EXPECT_DIMS(site, 3, x->dims[0], x->dims[1], kept)
-                                 : trp_filled_like(x, 2, kept, number(x, 0));
+    trp_value past = trp_in(site, 3) ? TRP_EXPECT_DIMS(site, 3, x->dims[0], x->dims[1], kept)
+                                     : trp_filled_like(x, 2, kept, number(x, 0));
     trp_value history = trp_join(past, x, 2);
     trp_value y = trp_add_bias(site, trp_conv(history, weights, &window), 2);
     if (TRP_CHOICE(site, "activation", "none", "silu", "swish"))
-        y = trp_cast(trp_activate(TRP_SWISH, widen(y), 1, 0), x->dtype);
+        y = trp_activate(TRP_SWISH, y, 1, 0);
     site->out[0] = y;
     site->out[1] = part(history, 2, x->dims[2], kept);
 }

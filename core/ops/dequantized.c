@@ -23,22 +23,26 @@ static bool is_constant_or_absent(trp_value x)
 static bool dequantizes_bytes(const trp_site *site)
 {
     return site && strcmp(site->def->name, "DequantizeLinear") == 0 &&
-           1 << site->in[BYTES]->dtype & TRP_BYTES && site->in[SCALE]->dtype == TRP_F32 &&
+           1 << trp_in(site, BYTES)->dtype & TRP_BYTES && trp_in(site, SCALE)->dtype == TRP_F32 &&
            trp_attr_dtype(site, "output_dtype", TRP_F32) == TRP_F32 &&
            trp_attr_int(site, "block_size", 0) <= 0 &&
-           (!site->in[ZERO_POINT] || site->in[ZERO_POINT]->dtype == site->in[BYTES]->dtype);
+           (!trp_in(site, ZERO_POINT) ||
+            trp_in(site, ZERO_POINT)->dtype == trp_in(site, BYTES)->dtype);
 }
 
 bool trp_may_stay_coded(const trp_site *site)
 {
-    return dequantizes_bytes(site) && trp_is_constant(site->in[BYTES]) &&
-           trp_is_constant(site->in[SCALE]) && is_constant_or_absent(site->in[ZERO_POINT]);
+    /* The axis is read later, but must not count as ignored meanwhile. */
+    if (dequantizes_bytes(site))
+        trp_attr_int(site, "axis", 1);
+    return dequantizes_bytes(site) && trp_is_constant(trp_in(site, BYTES)) &&
+           trp_is_constant(trp_in(site, SCALE)) && is_constant_or_absent(trp_in(site, ZERO_POINT));
 }
 
 static bool is_uniform(const trp_site *source)
 {
-    trp_value zero_point = source->in[ZERO_POINT];
-    return trp_sym_is(size_of(source->in[SCALE]), 1) &&
+    trp_value zero_point = trp_in(source, ZERO_POINT);
+    return trp_sym_is(size_of(trp_in(source, SCALE)), 1) &&
            (!zero_point || trp_sym_is(size_of(zero_point), 1));
 }
 
@@ -50,13 +54,14 @@ typedef struct operands {
 static trp_coded coded_source(const trp_site *source, trp_value *out_scale)
 {
     int64_t axis = trp_attr_int(source, "axis", 1);
-    *out_scale = trp_spread(source, SCALE, source->in[BYTES], axis);
-    return trp_code(source, source->in[BYTES],
-                    trp_spread(source, ZERO_POINT, source->in[BYTES], axis));
+    *out_scale = trp_spread(source, SCALE, trp_in(source, BYTES), axis);
+    return trp_code(source, trp_in(source, BYTES),
+                    trp_spread(source, ZERO_POINT, trp_in(source, BYTES), axis));
 }
 
 static operands operands_of(const trp_site *site)
 {
+    trp_ins(site, 0, 2); /* They are read by way of their producers. */
     trp_value scales[2];
     operands made = {coded_source(trp_producer(site, 0), &scales[0]),
                      coded_source(trp_producer(site, 1), &scales[1])};
@@ -76,7 +81,7 @@ static trp_value conv(const trp_site *site, trp_value unit)
     operands given = operands_of(site);
     trp_value y = trp_cast(trp_integer_conv(site, given.x, given.weights), TRP_F32);
     y = multiply(y, trp_append_axes(over(given.scale, unit), y->rank - 2));
-    if (!site->in[2])
+    if (!trp_in(site, 2))
         return y;
     return add(y, trp_append_axes(over(TRP_EXPECT_DIMS(site, 2, y->dims[1]), unit), y->rank - 2));
 }
@@ -144,7 +149,7 @@ const trp_op_def *trp_coded_form(const trp_site *site)
     const trp_site *x = trp_producer(site, 0), *weights = trp_producer(site, 1);
     if (!dequantizes_bytes(x) || !is_uniform(x) || !trp_may_stay_coded(weights))
         return NULL;
-    trp_value w = weights->in[BYTES];
+    trp_value w = trp_in(weights, BYTES);
     if (def->variant == CONV ? w->rank < 3 : w->rank != 2)
         return NULL;
     int channel_axis =
@@ -171,16 +176,16 @@ trp_value trp_pool_of_bytes(const trp_site *site, trp_dtype dtype)
     if (!pool || strcmp(pool->def->name, "MaxPool") != 0)
         return NULL;
     const trp_site *source = trp_producer(pool, 0);
-    if (!dequantizes_bytes(source) || source->in[BYTES]->dtype != dtype ||
+    if (!dequantizes_bytes(source) || trp_in(source, BYTES)->dtype != dtype ||
         trp_has_attr(site, "precision"))
         return NULL;
     /* With such a scale, dequantising keeps the order and quantising undoes it. */
-    double scale = only_real(site->in[SCALE]);
-    if (!(scale > 1e-30 && scale < 1e30) || scale != only_real(source->in[SCALE]) ||
-        only_real(site->in[ZERO_POINT]) != only_real(source->in[ZERO_POINT]))
+    double scale = only_real(trp_in(site, SCALE));
+    if (!(scale > 1e-30 && scale < 1e30) || scale != only_real(trp_in(source, SCALE)) ||
+        only_real(trp_in(site, ZERO_POINT)) != only_real(trp_in(source, ZERO_POINT)))
         return NULL;
     trp_graph_set_origin(site->graph, pool->node);
-    trp_value y = *TRP_STANDARD(pool, "MaxPool", source->in, 1);
+    trp_value y = *TRP_STANDARD(pool, "MaxPool", trp_ins(source, BYTES, 1), 1);
     trp_graph_set_origin(site->graph, site->node);
     return y;
 }

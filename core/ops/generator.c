@@ -51,14 +51,14 @@ static void trilu(const trp_site *site)
 {
     trp_value x = trp_expect_rank(site, 0, 2, TRP_MAX_RANK);
     trp_value diagonals = diagonal_numbers(x);
-    trp_value k = site->in[1] ? trp_scalar_input(site, 1) : number(diagonals, 0);
+    trp_value k = trp_in(site, 1) ? trp_scalar_input(site, 1) : number(diagonals, 0);
     bool upper = trp_attr_flag(site, "upper", true);
     site->out[0] = zero_unless(upper ? at_most(k, diagonals) : at_most(diagonals, k), x);
 }
 
 static void one_hot(const trp_site *site)
 {
-    trp_value indices = trp_cast(site->in[0], TRP_I64);
+    trp_value indices = trp_cast(trp_in(site, 0), TRP_I64);
     trp_value values = TRP_EXPECT_DIMS(site, 2, TRP_SYM(2));
     trp_sym depth = trp_sym_input(site, 1);
     trp_checked_dims(site, (trp_syms){&depth, 1});
@@ -130,7 +130,7 @@ static trp_value uniform_like(const trp_site *site, trp_value like)
 /* A value with the type and dims that the draws are to have. */
 static trp_value draw_template(const trp_site *site)
 {
-    trp_value like = site->op.input_count ? site->in[0] : NULL;
+    trp_value like = site->op.input_count ? trp_in(site, 0) : NULL;
     trp_value zero =
         trp_real(site->graph, trp_attr_dtype(site, "dtype", like ? like->dtype : TRP_F32), 0);
     if (like)
@@ -164,7 +164,7 @@ static void random_normal(const trp_site *site)
 
 static void bernoulli(const trp_site *site)
 {
-    trp_value p = site->in[0];
+    trp_value p = trp_in(site, 0);
     trp_value hit = less(uniform_like(site, p), widen(p));
     site->out[0] = trp_cast(hit, trp_attr_dtype(site, "dtype", p->dtype));
 }
@@ -183,11 +183,11 @@ static void multinomial(const trp_site *site)
 
 static void dropout(const trp_site *site)
 {
-    trp_value x = site->in[0];
-    if (site->in[2] &&
+    trp_value x = trp_in(site, 0);
+    if (trp_in(site, 2) &&
         trp_decide(site->graph, trp_only_sym(trp_expect_type(site, 2, TRP_BOOLS)), false)) {
-        trp_value ratio = site->in[1] ? trp_cast(trp_scalar_input(site, 1), TRP_F64)
-                                      : trp_real(site->graph, TRP_F64, 0.5);
+        trp_value ratio = trp_in(site, 1) ? trp_cast(trp_scalar_input(site, 1), TRP_F64)
+                                          : trp_real(site->graph, TRP_F64, 0.5);
         trp_value kept = at_most(trp_cast(ratio, TRP_F32),
                                  fraction_of(random_bits(site, x->rank, x->dims), 1, TRP_F32));
         trp_value share = trp_cast(subtract(number(ratio, 1), ratio), x->dtype);
@@ -205,7 +205,8 @@ static const trp_op_def rows[] = {
     {"Bernoulli", 15, 1, 1, 1, TRP_FLOATS, bernoulli},
     {"Constant", 1, 0, 0, 1, TRP_ALL_TYPES, constant, .limits = "No sparse values."},
     {"ConstantOfShape", 9, 1, 1, 1, TRP_INDICES, constant_of_shape},
-    {"Dropout", 1, 1, 3, 2, TRP_FLOATS, dropout},
+    {"Dropout", 1, 1, 3, 2, TRP_FLOATS, dropout, .ignored = "is_test ratio seed",
+     .ignored_inputs = 1 << 1},
     {"EyeLike", 9, 1, 1, 1, TRP_ALL_TYPES, eye_like},
     {"Multinomial", 7, 1, 1, 1, TRP_FLOATS, multinomial},
     {"OneHot", 9, 3, 3, 1, TRP_NUMBERS, one_hot},
@@ -213,7 +214,7 @@ static const trp_op_def rows[] = {
     {"RandomNormalLike", 1, 1, 1, 1, TRP_ALL_TYPES, random_normal},
     {"RandomUniform", 1, 0, 0, 1, TRP_FLOATS, random_uniform},
     {"RandomUniformLike", 1, 1, 1, 1, TRP_ALL_TYPES, random_uniform},
-    {"Range", 11, 3, 3, 1, TRP_NUMBERS, range, TRP_IN_F32},
+    {"Range", 11, 3, 3, 1, TRP_NUMBERS, range, TRP_IN_F32, .ignored = "stash_type"},
     {"Trilu", 14, 1, 2, 1, TRP_ALL_TYPES, trilu},
 };
 TRP_FAMILY(trp_generator_ops, "Constants, patterns and random numbers", rows);

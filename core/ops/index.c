@@ -3,7 +3,7 @@
 
 static void gather(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     site->out[0] =
         trp_take(x, trp_attr_axis(site, 0, x->rank), trp_expect_type(site, 1, TRP_INDICES));
 }
@@ -11,7 +11,7 @@ static void gather(const trp_site *site)
 /* The indices of GatherElements and ScatterElements, which may cover less than the data. */
 static trp_value element_indices(const trp_site *site, int axis)
 {
-    trp_value x = site->in[0], indices = trp_expect_type(site, 1, TRP_INDICES);
+    trp_value x = trp_in(site, 0), indices = trp_expect_type(site, 1, TRP_INDICES);
     trp_expect_rank(site, 1, x->rank, x->rank);
     for (int i = 0; i < x->rank; i++)
         if (i != axis)
@@ -23,7 +23,7 @@ static trp_value element_indices(const trp_site *site, int axis)
 
 static void gather_elements(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     int axis = trp_attr_axis(site, 0, x->rank);
     trp_value indices = element_indices(site, axis);
     for (int i = 0; i < x->rank; i++)
@@ -41,7 +41,7 @@ static trp_scalar_op scatter_reduction(const trp_site *site)
 
 static void scatter_elements(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     int axis = trp_attr_axis(site, 0, x->rank);
     trp_value indices = element_indices(site, axis);
     trp_value updates = trp_expect_dims(site, 2, indices->rank, indices->dims);
@@ -56,7 +56,7 @@ typedef struct tuples {
 
 static tuples index_tuples(const trp_site *site)
 {
-    trp_value x = site->in[0], indices = trp_expect_type(site, 1, TRP_INDICES);
+    trp_value x = trp_in(site, 0), indices = trp_expect_type(site, 1, TRP_INDICES);
     int64_t batch_rank = trp_attr_int(site, "batch_dims", 0);
     if (batch_rank < 0 || batch_rank >= TRP_MIN(x->rank, indices->rank))
         TRP_MISFIT(site,
@@ -85,12 +85,12 @@ static void gather_nd(const trp_site *site)
 {
     tuples where = index_tuples(site);
     site->out[0] =
-        trp_gather(tuple_table(&where, site->in[0]), where.coordinates, (size_t)where.count);
+        trp_gather(tuple_table(&where, trp_in(site, 0)), where.coordinates, (size_t)where.count);
 }
 
 static void scatter_nd(const trp_site *site)
 {
-    trp_value x = site->in[0], indices = site->in[1];
+    trp_value x = trp_in(site, 0), indices = trp_in(site, 1);
     tuples where = index_tuples(site);
     trp_sym dims[TRP_MAX_RANK];
     int rank = where.coordinates[0]->rank, outer = indices->rank - 1;
@@ -110,7 +110,7 @@ static void tensor_scatter(const trp_site *site)
     trp_value fitting = trp_filled_like(cache, axis, update->dims[axis], number(cache, 0));
     trp_expect_dims(site, 1, fitting->rank, fitting->dims);
     trp_value at = trp_positions(site->graph, TRP_I64, update->dims[axis], cache->rank - 1 - axis);
-    if (site->in[2])
+    if (trp_in(site, 2))
         at = add(at, trp_append_axes(TRP_EXPECT_DIMS(site, 2, cache->dims[0]), cache->rank - 1));
     if (TRP_CHOICE(site, "mode", "linear", "circular"))
         at = trp_binary(TRP_OP_REM, at, sym_number(at, cache->dims[axis]));

@@ -2,13 +2,14 @@
 
 #include <string.h>
 
-/* Every integer up to this is an f32, so smaller sums of products are exact in any order. */
+/* Every integer up to this is an f32, so smaller sums of products are exact in any order, and
+ * plugin.h has every device keep them so. */
 #define EXACT_IN_F32 (1 << 24)
 #define MAX_EXACT_RUNS 32
 
 trp_value trp_spread(const trp_site *site, size_t index, trp_value x, int64_t given_axis)
 {
-    trp_value parameter = site->in[index];
+    trp_value parameter = trp_in(site, index);
     if (!parameter)
         return NULL;
     int64_t block = trp_attr_int(site, "block_size", 0);
@@ -199,10 +200,9 @@ trp_value trp_integer_conv(const trp_site *site, trp_coded image, trp_coded weig
     if (fits_byte_kernel(site, image, &weights))
         return conv_with_weights(image, weights, &geometry.window);
 
-    /* A float convolution of several channels may go through a transform, which rounds. */
-    trp_sym fits = trp_sym_less_equal(trp_extent(weights.bytes, axis_span(2, rank)),
+    trp_sym fits = trp_sym_less_equal(trp_extent(weights.bytes, axis_span(1, rank)),
                                       TRP_SYM(exact_terms(weights)));
-    if (trp_sym_is(shape[1], 1) && trp_sym_is(fits, 1))
+    if (trp_sym_is(fits, 1))
         return trp_cast(trp_conv(decoded(image), decoded(weights), &geometry.window), TRP_I32);
 
     int64_t groups = geometry.window.fixed.groups;

@@ -253,5 +253,9 @@ trp_value trp_softmax(trp_value x, uint32_t axes)
 trp_value trp_log_softmax(trp_value x, uint32_t axes)
 {
     trp_value shifted = subtract(x, trp_reduce(TRP_OP_REDUCE_MAX, x, axes));
-    return subtract(shifted, trp_unary(TRP_OP_LOG, sum(trp_unary(TRP_OP_EXP, shifted), axes)));
+    /* The peak's 1 is kept out of the sum, or a probability near 1 would have a logarithm of 0. */
+    trp_value is_peak = equal(shifted, number(x, 0));
+    trp_value rest = sum(trp_select(is_peak, number(x, 0), trp_unary(TRP_OP_EXP, shifted)), axes);
+    trp_value ties = plus(sum(trp_cast(is_peak, x->dtype), axes), -1);
+    return subtract(shifted, trp_unary(TRP_OP_LOG1P, add(rest, ties)));
 }

@@ -66,14 +66,9 @@ static inline trp_value zero_unless(trp_value condition, trp_value x)
     return trp_select(condition, x, number(x, 0));
 }
 
-static inline bool is_half(trp_dtype dtype)
-{
-    return dtype == TRP_F16 || dtype == TRP_BF16;
-}
-
 static inline trp_value widen(trp_value x)
 {
-    return is_half(x->dtype) ? trp_cast(x, TRP_F32) : x;
+    return trp_cast(x, trp_computed_dtype(x->dtype));
 }
 
 /* Floats as they are, and integers as f64. */

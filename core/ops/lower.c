@@ -154,8 +154,9 @@ static void bind_outputs(trp_scope *scope, const trp_op_node *node, const trp_va
         if (!*node->outputs[i])
             continue;
         if (!values[i] && !trp_may_stay_coded(producer))
-            trp_raise(scope->sweep->region, TRP_ERR_FORMAT,
-                      "%s has no output %zu with these attributes", node->op.type, i);
+            trp_raise(scope->sweep->region, TRP_ERR_UNSUPPORTED,
+                      "output %zu ('%s') is not supported with these attributes", i,
+                      node->outputs[i]);
         bind(scope, node->outputs[i], values[i], producer);
     }
 }
@@ -264,7 +265,7 @@ static void call_function(const trp_site *site, const trp_op_function *function)
     scope.function = function;
     scope.call = &site->op;
     trp_value *results = TRP_NEW_ARRAY(site->region, trp_value, body->outputs.count);
-    lower_graph(&scope, body, site->in, site->op.input_count, NULL, results);
+    lower_graph(&scope, body, site->inputs, site->op.input_count, NULL, results);
     memcpy(site->out, results, site->op.output_count * sizeof(trp_value));
 }
 
@@ -308,22 +309,23 @@ static trp_site *make_site(trp_scope *scope, const trp_op_node *node)
         .region = state->region,
         .node = node,
         .op = resolve_references(scope, node->op),
-        .in = TRP_NEW_ARRAY(state->region, trp_value, node->op.input_count),
+        .inputs = TRP_NEW_ARRAY(state->region, trp_value, node->op.input_count),
         .out = TRP_NEW_ARRAY(state->region, trp_value, node->op.output_count),
+        .attribute_read = TRP_NEW_ARRAY(state->region, bool, node->op.attribute_count),
         .scope = scope,
     };
     /* Another device is better off with its own floats than with the CPU's bytes. */
     if (trp_runs_on_cpu(state->graph) && !trp_find_function(&state->functions, &site.op))
         site.def = trp_coded_form(&site);
     for (size_t i = 0; i < node->op.input_count; i++)
-        site.in[i] =
-            site.def && i < 2 ? trp_producer(&site, i)->in[0] : look_up(scope, node->inputs[i]);
+        site.inputs[i] =
+            site.def && i < 2 ? trp_producer(&site, i)->inputs[0] : look_up(scope, node->inputs[i]);
     return TRP_COPY(state->region, &site, 1);
 }
 
 static void lower_site(trp_site *site)
 {
-    if (trp_try_custom(site->graph, &site->op, site->in, site->out))
+    if (trp_try_custom(site->graph, &site->op, site->inputs, site->out))
         return;
     const trp_op_function *function = trp_find_function(&site->scope->sweep->functions, &site->op);
     if (function) {
@@ -338,6 +340,7 @@ static void lower_site(trp_site *site)
     trp_check_op(site);
     if (!trp_may_stay_coded(site))
         trp_apply_op(site);
+    trp_refuse_unread(site);
 }
 
 static void finish(const trp_scope *scope, const sequel *after, trp_value *results)

@@ -3,39 +3,45 @@
 
 static void unary(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     site->out[0] = trp_unary((trp_scalar_op)site->def->variant, x);
 }
 
 static void erf_op(const trp_site *site)
 {
-    site->out[0] = trp_cast(trp_unary(TRP_OP_ERF, as_real(site->in[0])), site->in[0]->dtype);
+    site->out[0] =
+        trp_cast(trp_unary(TRP_OP_ERF, as_real(trp_in(site, 0))), trp_in(site, 0)->dtype);
 }
 
 /* Before opset 7, the second operand could be aligned at an axis instead of at the end. */
 static trp_value second_operand(const trp_site *site)
 {
-    trp_value a = site->in[0], b = site->in[1];
-    if (site->op.opset >= 7 || !trp_has_attr(site, "axis"))
+    trp_value a = trp_in(site, 0), b = trp_in(site, 1);
+    if (site->op.opset >= 7)
+        return b;
+    trp_attr_flag(site, "broadcast", false); /* It only permits what is done anyway. */
+    if (!trp_has_attr(site, "axis"))
         return b;
     return trp_append_axes(b, a->rank - b->rank - trp_attr_axis(site, 0, a->rank));
 }
 
 static void binary(const trp_site *site)
 {
-    site->out[0] = trp_binary((trp_scalar_op)site->def->variant, site->in[0], second_operand(site));
+    site->out[0] =
+        trp_binary((trp_scalar_op)site->def->variant, trp_in(site, 0), second_operand(site));
 }
 
 static void swapped(const trp_site *site)
 {
-    site->out[0] = trp_binary((trp_scalar_op)site->def->variant, second_operand(site), site->in[0]);
+    site->out[0] =
+        trp_binary((trp_scalar_op)site->def->variant, second_operand(site), trp_in(site, 0));
 }
 
 static void variadic(const trp_site *site)
 {
-    site->out[0] = site->in[0];
+    site->out[0] = trp_in(site, 0);
     for (size_t i = 1; i < site->op.input_count; i++)
-        site->out[0] = trp_binary((trp_scalar_op)site->def->variant, site->out[0], site->in[i]);
+        site->out[0] = trp_binary((trp_scalar_op)site->def->variant, site->out[0], trp_in(site, i));
 }
 
 static void mean(const trp_site *site)
@@ -48,37 +54,37 @@ static void bit_shift(const trp_site *site)
 {
     trp_required_attr(site, "direction", TRP_ATTRIBUTE_STRINGS);
     bool right = TRP_CHOICE(site, "direction", "LEFT", "RIGHT");
-    site->out[0] =
-        trp_binary(right ? TRP_OP_SHIFT_RIGHT : TRP_OP_SHIFT_LEFT, site->in[0], site->in[1]);
+    site->out[0] = trp_binary(right ? TRP_OP_SHIFT_RIGHT : TRP_OP_SHIFT_LEFT, trp_in(site, 0),
+                              trp_in(site, 1));
 }
 
 static void cast(const trp_site *site)
 {
-    site->out[0] = trp_cast(site->in[0], trp_attr_dtype(site, "to", TRP_NO_DTYPE));
+    site->out[0] = trp_convert(trp_in(site, 0), trp_attr_dtype(site, "to", TRP_NO_DTYPE));
 }
 
 static void cast_like(const trp_site *site)
 {
-    site->out[0] = trp_cast(site->in[0], site->in[1]->dtype);
+    site->out[0] = trp_convert(trp_in(site, 0), trp_in(site, 1)->dtype);
 }
 
 static trp_value clip_bound(const trp_site *site, const char *name, size_t index)
 {
-    if (site->in[index])
+    if (trp_in(site, index))
         return trp_scalar_input(site, index);
-    return trp_has_attr(site, name) ? number(site->in[0], trp_attr_real(site, name, 0)) : NULL;
+    return trp_has_attr(site, name) ? number(trp_in(site, 0), trp_attr_real(site, name, 0)) : NULL;
 }
 
 static void clip(const trp_site *site)
 {
     trp_value low = clip_bound(site, "min", 1), high = clip_bound(site, "max", 2);
-    trp_value raised = low ? maximum(site->in[0], low) : site->in[0];
+    trp_value raised = low ? maximum(trp_in(site, 0), low) : trp_in(site, 0);
     site->out[0] = high ? minimum(raised, high) : raised;
 }
 
 static void is_inf(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_rounded(trp_in(site, 0));
     trp_value found = expand_like(trp_integer(site->graph, TRP_BOOL, 0), x);
     if (trp_attr_flag(site, "detect_positive", true))
         found = equal(x, number(x, INFINITY));
@@ -89,12 +95,12 @@ static void is_inf(const trp_site *site)
 
 static void is_nan(const trp_site *site)
 {
-    site->out[0] = trp_unary(TRP_OP_NOT, equal(site->in[0], site->in[0]));
+    site->out[0] = trp_unary(TRP_OP_NOT, equal(trp_in(site, 0), trp_in(site, 0)));
 }
 
 static void mod(const trp_site *site)
 {
-    trp_value a = site->in[0], b = site->in[1];
+    trp_value a = trp_in(site, 0), b = trp_in(site, 1);
     site->out[0] =
         trp_attr_flag(site, "fmod", false) ? trp_binary(TRP_OP_REM, a, b) : trp_floor_mod(a, b);
 }
@@ -102,7 +108,7 @@ static void mod(const trp_site *site)
 static void power(const trp_site *site)
 {
     trp_expect_type(site, 1, TRP_NUMBERS);
-    trp_value base = site->in[0], exponent = second_operand(site);
+    trp_value base = trp_in(site, 0), exponent = second_operand(site);
     bool real = trp_dtype_is_float(base->dtype) || trp_dtype_is_float(exponent->dtype);
     trp_value x = real ? as_real(base) : base;
     trp_value y;
@@ -118,12 +124,12 @@ static void power(const trp_site *site)
 
 static void reciprocal_op(const trp_site *site)
 {
-    site->out[0] = reciprocal(site->in[0]);
+    site->out[0] = reciprocal(trp_in(site, 0));
 }
 
 static void sign(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_value rest =
         trp_dtype_is_signed(x->dtype) ? trp_select(less(x, number(x, 0)), number(x, -1), x) : x;
     site->out[0] = trp_select(less(number(x, 0), x), number(x, 1), rest);
@@ -131,7 +137,7 @@ static void sign(const trp_site *site)
 
 static void where(const trp_site *site)
 {
-    site->out[0] = trp_select(site->in[0], site->in[1], site->in[2]);
+    site->out[0] = trp_select(trp_in(site, 0), trp_in(site, 1), trp_in(site, 2));
 }
 
 static const trp_op_def rows[] = {
@@ -149,8 +155,8 @@ static const trp_op_def rows[] = {
     {"BitwiseNot", 18, 1, 1, 1, TRP_INTEGERS, unary, 0, TRP_OP_NOT},
     {"BitwiseOr", 18, 2, 2, 1, TRP_INTEGERS, binary, 0, TRP_OP_OR},
     {"BitwiseXor", 18, 2, 2, 1, TRP_INTEGERS, binary, 0, TRP_OP_XOR},
-    {"Cast", 1, 1, 1, 1, TRP_ALL_TYPES, cast},
-    {"CastLike", 15, 2, 2, 1, TRP_ALL_TYPES, cast_like},
+    {"Cast", 1, 1, 1, 1, TRP_ALL_TYPES, cast, .ignored = "round_mode saturate"},
+    {"CastLike", 15, 2, 2, 1, TRP_ALL_TYPES, cast_like, .ignored = "round_mode saturate"},
     {"Ceil", 1, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_CEIL},
     {"Clip", 1, 1, 3, 1, TRP_NUMBERS, clip},
     {"Cos", 7, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_COS},

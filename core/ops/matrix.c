@@ -16,19 +16,19 @@ trp_value trp_product(const trp_site *site, trp_value a, trp_value b)
 
 static void matmul(const trp_site *site)
 {
-    site->out[0] = trp_product(site, site->in[0], site->in[1]);
+    site->out[0] = trp_product(site, trp_in(site, 0), trp_in(site, 1));
 }
 
 static trp_value scaled(trp_value x, double factor)
 {
-    return factor == 1 ? x : trp_cast(times(widen(as_real(x)), factor), x->dtype);
+    return factor == 1 ? x : trp_cast(times(as_real(x), factor), x->dtype);
 }
 
 trp_value trp_finish_gemm(const trp_site *site, trp_value product)
 {
     trp_value y = scaled(product, trp_attr_real(site, "alpha", 1));
     double beta = trp_attr_real(site, "beta", 1);
-    if (site->in[2] && beta != 0)
+    if (trp_in(site, 2) && beta != 0)
         y = add(y, expand_like(scaled(trp_expect_rank(site, 2, 0, 2), beta), y));
     return y;
 }
@@ -114,7 +114,7 @@ static void sum_unused(term *of, const size_t *uses)
         }
     }
     if (axes)
-        of->value = trp_remove_axes(trp_cast(sum(widen(of->value), axes), of->value->dtype), axes);
+        of->value = trp_remove_axes(sum(of->value, axes), axes);
 }
 
 /* `labels` are the term's own, in the order wanted. */
@@ -200,7 +200,7 @@ static void einsum(const trp_site *site)
     for (size_t i = 0; i < count; i++) {
         if (i > 0 && *text++ != ',')
             TRP_REJECT(site, "the equation has %zu operands, but there are %zu inputs", i, count);
-        terms[i].value = site->in[i];
+        terms[i].value = trp_in(site, i);
         text = parse_term(site, text, 0, &terms[i]);
         for (const char *label = terms[i].labels; *label; label++)
             uses[(int)*label]++;
@@ -256,7 +256,7 @@ static void determinant(const trp_site *site)
 static const trp_op_def rows[] = {
     {"Det", 11, 1, 1, 1, TRP_FLOATS, determinant, TRP_IN_F32},
     {"Einsum", 12, 1, TRP_MANY, 1, TRP_NUMBERS, einsum},
-    {"Gemm", 1, 2, 3, 1, TRP_NUMBERS, gemm},
+    {"Gemm", 1, 2, 3, 1, TRP_NUMBERS, gemm, .ignored = "broadcast"},
     {"MatMul", 1, 2, 2, 1, TRP_NUMBERS, matmul},
 };
 TRP_FAMILY(trp_matrix_ops, "Matrices", rows);

@@ -27,16 +27,20 @@ static trp_value additive_mask(const trp_site *site, heads given, size_t padding
 {
     trp_value mask = NULL, zero = number(given.query, 0),
               keys = trp_iota(site->graph, given.key->dims[2]);
-    if (site->in[padding]) {
+    trp_value filter = number(zero, trp_attr_real(site, "mask_filter_value", -10000));
+    if (trp_in(site, padding)) {
         trp_value shown = trp_cast(trp_expect_rank(site, padding, 1, 3), TRP_I64);
         if (shown->rank == 1) {
             TRP_EXPECT_DIMS(site, padding, given.query->dims[0]);
             shown = less(keys, trp_append_axes(shown, 3));
+        } else if (shown->rank == 2 &&
+                   trp_decide(site->graph, trp_sym_equal(shown->dims[1], TRP_SYM(1)), false)) {
+            /* One number for all keys changes no softmax. */
+            shown = trp_integer(site->graph, TRP_BOOL, 1);
         } else {
             shown = less(number(shown, 0), trp_insert_axes(shown, 1, 4 - shown->rank));
         }
-        mask =
-            trp_select(shown, zero, number(zero, trp_attr_real(site, "mask_filter_value", -10000)));
+        mask = trp_select(shown, zero, filter);
     }
     if (trp_attr_flag(site, "unidirectional", false)) {
         trp_sym past = trp_sym_sub(given.key->dims[2], given.query->dims[2]);
@@ -44,7 +48,13 @@ static trp_value additive_mask(const trp_site *site, heads given, size_t padding
         mask = add_to(mask, trp_select(at_most(keys, add(queries, sym_number(keys, past))), zero,
                                        number(zero, -INFINITY)));
     }
-    return site->in[bias] ? add_to(mask, trp_expect_rank(site, bias, 4, 4)) : mask;
+    if (trp_in(site, bias))
+        mask = add_to(mask, trp_expect_rank(site, bias, 4, 4));
+    if (!mask)
+        return NULL;
+    /* It broadcasts over the keys, where the standard operator would pad it. */
+    mask = trp_insert_axes(mask, 0, 4 - mask->rank);
+    return trp_filled_like(mask, 3, given.key->dims[2], mask);
 }
 
 static void projected_attention(const trp_site *site)
@@ -55,10 +65,8 @@ static void projected_attention(const trp_site *site)
         BIAS,
         PADDING,
         PAST,
-        SCORE_BIAS,
-        UNSUPPORTED
+        SCORE_BIAS
     };
-    trp_refuse_inputs(site, UNSUPPORTED, TRP_MANY);
     trp_refuse_unless(site, "do_rotary", 0);
     trp_refuse_unless(site, "past_present_share_buffer", 0);
     trp_value x = trp_expect_rank(site, X, 3, 3), w = trp_expect_rank(site, WEIGHTS, 2, 2);
@@ -70,14 +78,14 @@ static void projected_attention(const trp_site *site)
                              : trp_exact_quotient(site->graph, w->dims[1], TRP_SYM(3));
     trp_value made[3], biases[3];
     trp_cut(site, w, 1, (trp_syms){sizes, 3}, made);
-    if (site->in[BIAS])
+    if (trp_in(site, BIAS))
         trp_cut(site, trp_expect_rank(site, BIAS, 1, 1), 0, (trp_syms){sizes, 3}, biases);
     for (int i = 0; i < 3; i++) {
         made[i] = trp_matmul(x, made[i]);
-        made[i] = trp_split_heads(site->in[BIAS] ? add(made[i], biases[i]) : made[i],
+        made[i] = trp_split_heads(trp_in(site, BIAS) ? add(made[i], biases[i]) : made[i],
                                   trp_attr_count(site, "num_heads", 0));
     }
-    if (site->in[PAST]) {
+    if (trp_in(site, PAST)) {
         trp_value past = trp_expect_rank(site, PAST, 5, 5);
         TRP_REQUIRE(site->graph, trp_sym_equal(past->dims[0], TRP_SYM(2)), "the past has shape {}",
                     TRP_SHAPE_OF(past));
@@ -95,10 +103,8 @@ static void multi_head_attention(const trp_site *site)
         BIAS = 3,
         PADDING,
         SCORE_BIAS,
-        PAST_KEY,
-        UNSUPPORTED = PAST_KEY + 2
+        PAST_KEY
     };
-    trp_refuse_inputs(site, UNSUPPORTED, TRP_MANY);
     trp_value made[3], biases[3];
     trp_sym sizes[3];
     for (size_t i = 0; i < 3; i++) {
@@ -106,12 +112,12 @@ static void multi_head_attention(const trp_site *site)
         sizes[i] =
             trp_extent(made[i], made[i]->rank == 3 ? axis_bit(2) : axis_bit(1) | axis_bit(3));
     }
-    if (site->in[BIAS])
+    if (trp_in(site, BIAS))
         trp_cut(site, trp_expect_rank(site, BIAS, 1, 1), 0, (trp_syms){sizes, 3}, biases);
     for (size_t i = 0; i < 3; i++) {
         /* Keys and values that are in heads already have had their bias. */
         if (made[i]->rank == 3)
-            made[i] = trp_split_heads(site->in[BIAS] ? add(made[i], biases[i]) : made[i],
+            made[i] = trp_split_heads(trp_in(site, BIAS) ? add(made[i], biases[i]) : made[i],
                                       trp_attr_count(site, "num_heads", 0));
         if (i == 1 && trp_attr_flag(site, "unidirectional", false))
             TRP_REQUIRE(site->graph,
@@ -119,7 +125,7 @@ static void multi_head_attention(const trp_site *site)
                                    trp_sym_equal(made[0]->dims[2], TRP_SYM(1))),
                         "causal attention needs a new key for each query, not {} for {}",
                         TRP_NUMBER(made[1]->dims[2]), TRP_NUMBER(made[0]->dims[2]));
-        if (i > 0 && site->in[PAST_KEY + i - 1])
+        if (i > 0 && trp_in(site, PAST_KEY + i - 1))
             made[i] = trp_join(trp_expect_rank(site, PAST_KEY + i - 1, 4, 4), made[i], 2);
         site->out[i] = made[i];
     }
@@ -127,17 +133,31 @@ static void multi_head_attention(const trp_site *site)
     site->out[0] = attend(site, given, additive_mask(site, given, PADDING, SCORE_BIAS));
 }
 
-/* x has rank 4, and the caches are inputs `cosines` and the next. */
-static trp_value rotated(const trp_site *site, trp_value x, trp_value positions, size_t cosines,
-                         const char *interleaved)
+/* Input `index`, as rows for `pairs` pairs. ONNX Runtime reads a wider one as if it were that wide.
+ */
+static trp_value rotation_cache(const trp_site *site, size_t index, int64_t pairs)
 {
-    trp_value cache = trp_expect_rank(site, cosines, 2, 2);
-    return *TRP_STANDARD(
-        site, "RotaryEmbedding",
-        TRP_INPUTS(x, cache, trp_tensor_input(site, cosines + 1), positions),
-        TRP_ATTRS(TRP_INT_ATTR("interleaved", trp_attr_flag(site, interleaved, false)),
-                  TRP_INT_ATTR("rotary_embedding_dim",
-                               trp_pin(site->graph, sym_times(cache->dims[1], 2)))));
+    trp_value cache = trp_expect_rank(site, index, 2, 2);
+    TRP_REQUIRE(site->graph, trp_sym_less_equal(TRP_SYM(pairs), cache->dims[1]),
+                "a cache of shape {} is too narrow for {} pairs", TRP_SHAPE_OF(cache),
+                TRP_NUMBER(TRP_SYM(pairs)));
+    trp_sym rows = cache->dims[0];
+    return TRP_RESHAPE(part(flatten(cache), 0, TRP_SYM(0), sym_times(rows, pairs)), rows,
+                       TRP_SYM(pairs));
+}
+
+/* x has rank 4, and the caches are inputs `cosines` and the next. If `size` is 0, they say how many
+ * elements turn. */
+static trp_value rotated(const trp_site *site, trp_value x, trp_value positions, size_t cosines,
+                         bool interleaved, int64_t size)
+{
+    if (size == 0)
+        size = 2 * trp_pin(site->graph, trp_expect_rank(site, cosines, 2, 2)->dims[1]);
+    return *TRP_STANDARD(site, "RotaryEmbedding",
+                         TRP_INPUTS(x, rotation_cache(site, cosines, size / 2),
+                                    rotation_cache(site, cosines + 1, size / 2), positions),
+                         TRP_ATTRS(TRP_INT_ATTR("interleaved", interleaved),
+                                   TRP_INT_ATTR("rotary_embedding_dim", size)));
 }
 
 static void rotary_embedding(const trp_site *site)
@@ -145,20 +165,22 @@ static void rotary_embedding(const trp_site *site)
     trp_refuse_unless(site, "is_packed_batching", 0);
     trp_value x = trp_expect_rank(site, 0, 3, 4), positions = trp_expect_type(site, 1, TRP_INDICES);
     bool is_flat = x->rank == 3;
-    if (is_flat) {
-        trp_sym size = sym_times(trp_expect_rank(site, 2, 2, 2)->dims[1], 2);
-        int64_t count =
-            trp_attr_int(site, "rotary_embedding_dim", 0)
-                ? trp_attr_count(site, "num_heads", 0)
-                : trp_pin(site->graph, trp_exact_quotient(site->graph, x->dims[2], size));
-        x = trp_split_heads(x, TRP_MAX(count, 1));
+    int64_t size = *trp_attr_counts(site, "rotary_embedding_dim", 1, 0);
+    int64_t count = *trp_attr_counts(site, "num_heads", 1, 0);
+    if (is_flat && count == 0) {
+        if (size)
+            TRP_REJECT(site, "rotary_embedding_dim needs num_heads");
+        trp_sym head = sym_times(trp_expect_rank(site, 2, 2, 2)->dims[1], 2);
+        count = trp_pin(site->graph, trp_exact_quotient(site->graph, x->dims[2], head));
     }
+    if (is_flat)
+        x = trp_split_heads(x, TRP_MAX(count, 1));
     /* One number is the first position. */
     if (positions->rank < 2)
         positions = trp_insert_axis(add(trp_positions(site->graph, positions->dtype, x->dims[2], 0),
                                         trp_scalar_input(site, 1)),
                                     0);
-    x = rotated(site, x, positions, 2, "interleaved");
+    x = rotated(site, x, positions, 2, trp_attr_flag(site, "interleaved", false), size);
     site->out[0] = is_flat ? trp_merge_heads(x) : x;
 }
 
@@ -167,8 +189,7 @@ enum {
     LAST_POSITIONS = PAST_KEY + 2,
     TOTAL_LENGTH,
     COSINES,
-    POSITIONS = COSINES + 2,
-    FIRST_UNSUPPORTED
+    POSITIONS = COSINES + 2
 };
 
 static heads grouped_heads(const trp_site *site)
@@ -176,7 +197,7 @@ static heads grouped_heads(const trp_site *site)
     int64_t queries = trp_attr_count(site, "num_heads", 0),
             keys = trp_attr_count(site, "kv_num_heads", 0);
     trp_value x = trp_expect_rank(site, 0, 3, 3);
-    if (site->in[1])
+    if (trp_in(site, 1))
         return (heads){trp_split_heads(x, queries),
                        trp_split_heads(trp_expect_rank(site, 1, 3, 3), keys),
                        trp_split_heads(trp_expect_rank(site, 2, 3, 3), keys)};
@@ -190,7 +211,7 @@ static heads grouped_heads(const trp_site *site)
 static trp_value cached(const trp_site *site, size_t index, trp_value steps, trp_value places)
 {
     trp_value zero = number(steps, 0), past = trp_filled_like(steps, 2, TRP_SYM(0), zero);
-    if (site->in[index])
+    if (trp_in(site, index))
         past = TRP_EXPECT_DIMS(site, index, steps->dims[0], steps->dims[1],
                                trp_expect_rank(site, index, 4, 4)->dims[2], steps->dims[3]);
     trp_sym missing =
@@ -199,9 +220,23 @@ static trp_value cached(const trp_site *site, size_t index, trp_value steps, trp
                          expand_like(places, steps), steps);
 }
 
+/* A first prompt counts up from the first id, in every sequence. */
+static trp_value stated_positions(const trp_site *site, trp_sym steps)
+{
+    trp_expect_type(site, POSITIONS, TRP_INDICES);
+    trp_value ids = trp_cast(trp_expect_rank(site, POSITIONS, 2, 2), TRP_I64);
+    trp_value counted =
+        add(trp_take(flatten(ids), 0, number(ids, 0)), trp_iota(site->graph, steps));
+    trp_value is_first =
+        equal(trp_cast(trp_scalar_input(site, TOTAL_LENGTH), TRP_I64), sym_number(ids, steps));
+    return trp_select(is_first, counted, ids);
+}
+
 static void group_query_attention(const trp_site *site)
 {
-    trp_refuse_inputs(site, FIRST_UNSUPPORTED, TRP_MANY);
+    trp_refuse_unless(site, "qk_output", 0);
+    TRP_CHOICE(site, "k_quant_type", "NONE");
+    TRP_CHOICE(site, "v_quant_type", "NONE");
     trp_refuse_unless(site, "causal", 1);
     trp_refuse_unless(site, "sliding_window_cache", 0);
     if (trp_attr_int(site, "smooth_softmax", 0) == 1)
@@ -214,10 +249,11 @@ static void group_query_attention(const trp_site *site)
     trp_value first =
         maximum(subtract(last, sym_number(last, sym_plus(steps, -1))), number(last, 0));
     trp_value places = add(first, trp_iota(site->graph, steps));
+    bool interleaved = trp_attr_flag(site, "rotary_interleaved", false);
     if (trp_attr_flag(site, "do_rotary", false)) {
-        trp_value positions = site->in[POSITIONS] ? site->in[POSITIONS] : places;
-        given.query = rotated(site, given.query, positions, COSINES, "rotary_interleaved");
-        given.key = rotated(site, given.key, positions, COSINES, "rotary_interleaved");
+        trp_value positions = trp_in(site, POSITIONS) ? stated_positions(site, steps) : places;
+        given.query = rotated(site, given.query, positions, COSINES, interleaved, 0);
+        given.key = rotated(site, given.key, positions, COSINES, interleaved, 0);
     }
     places = TRP_RESHAPE(places, batch, TRP_SYM(1), steps, TRP_SYM(1));
     site->out[1] = given.key = cached(site, PAST_KEY, given.key, places);
@@ -233,11 +269,14 @@ static void group_query_attention(const trp_site *site)
 
 static const trp_op_def rows[] = {
     {"Attention", 1, 2, 7, 2, TRP_FLOATS, projected_attention, TRP_IN_F32, TRP_MICROSOFT,
-     .limits = "No rotation, shared buffer or left padding."},
+     .limits = "No rotation, shared buffer or left padding.", .ignored = "rotary_embedding_dim"},
     {"GroupQueryAttention", 1, 1, 17, 3, TRP_FLOATS, group_query_attention, TRP_IN_F32,
-     TRP_MICROSOFT, .limits = "No inputs after position_ids, and no smooth softmax."},
+     TRP_MICROSOFT, .limits = "No inputs after position_ids, and no smooth softmax.",
+     .ignored = "k_norm_epsilon kv_cache_bit_width q_norm_epsilon qk_norm_epsilon",
+     .ignored_inputs = 7 << COSINES},
     {"MultiHeadAttention", 1, 3, 10, 3, TRP_FLOATS, multi_head_attention, TRP_IN_F32, TRP_MICROSOFT,
      .limits = "No packed inputs, shared buffer or left padding."},
-    {"RotaryEmbedding", 1, 4, 4, 1, TRP_FLOATS, rotary_embedding, TRP_IN_F32, TRP_MICROSOFT},
+    {"RotaryEmbedding", 1, 4, 4, 1, TRP_FLOATS, rotary_embedding, TRP_IN_F32, TRP_MICROSOFT,
+     .ignored = "scale"},
 };
 TRP_FAMILY(trp_microsoft_attention_ops, "ONNX Runtime's attention", rows);

@@ -49,18 +49,18 @@ static trp_value running_average(const trp_site *site, size_t index, trp_value c
 static trp_value fold_into_conv(const trp_site *site, trp_value factor, trp_value shift)
 {
     const trp_site *conv = trp_private_producer(site, 0);
-    if (!conv || strcmp(conv->def->name, "Conv") != 0 || conv->in[1]->dtype != factor->dtype ||
-        !trp_is_constant(conv->in[1]) || !trp_is_constant(factor))
+    if (!conv || strcmp(conv->def->name, "Conv") != 0 || trp_in(conv, 1)->dtype != factor->dtype ||
+        !trp_is_constant(trp_in(conv, 1)) || !trp_is_constant(factor))
         return NULL;
     trp_value finite = less(trp_unary(TRP_OP_ABS, factor), number(factor, INFINITY));
     trp_value harmful = trp_any(trp_unary(TRP_OP_NOT, finite), axis_span(0, factor->rank));
     if (!trp_sym_is(trp_only_sym(harmful), 0))
         return NULL;
-    if (conv->in[2])
-        shift = add(shift, multiply(trp_append_axes(conv->in[2], factor->rank - 1), factor));
+    if (trp_in(conv, 2))
+        shift = add(shift, multiply(trp_append_axes(trp_in(conv, 2), factor->rank - 1), factor));
     trp_graph_set_origin(site->graph, conv->node);
     trp_value y =
-        trp_convolve(conv, conv->in[0], multiply(conv->in[1], trp_insert_axis(factor, 1)));
+        trp_convolve(conv, trp_in(conv, 0), multiply(trp_in(conv, 1), trp_insert_axis(factor, 1)));
     trp_graph_set_origin(site->graph, site->node);
     return add(y, shift);
 }
@@ -115,18 +115,18 @@ static void group_normalization(const trp_site *site)
 
 static uint32_t trailing_axes(const trp_site *site)
 {
-    int rank = site->in[0]->rank;
+    int rank = trp_in(site, 0)->rank;
     return axis_span(trp_attr_axis(site, -1, rank), rank);
 }
 
 static void layer_normalization(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     moments of = moments_of(widen(x), trailing_axes(site));
     trp_value inverse = inverse_deviation(site, of.variance);
-    trp_value y = multiply(multiply(of.centered, inverse), expand_like(widen(site->in[1]), x));
-    if (site->in[2])
-        y = add(y, expand_like(widen(site->in[2]), x));
+    trp_value y = multiply(multiply(of.centered, inverse), expand_like(widen(trp_in(site, 1)), x));
+    if (trp_in(site, 2))
+        y = add(y, expand_like(widen(trp_in(site, 2)), x));
     site->out[0] = trp_cast(y, x->dtype);
     trp_dtype stash = trp_attr_dtype(site, "stash_type", TRP_F32);
     site->out[1] = trp_wants(site, 1) ? trp_cast(of.mean, stash) : NULL;
@@ -135,14 +135,14 @@ static void layer_normalization(const trp_site *site)
 
 static void rms_normalization(const trp_site *site)
 {
-    trp_value x = widen(site->in[0]), scale = site->in[1];
+    trp_value x = widen(trp_in(site, 0)), scale = trp_in(site, 1);
     trp_value y = multiply(x, inverse_deviation(site, trp_mean(square(x), trailing_axes(site))));
     site->out[0] = trp_cast(multiply(y, expand_like(trp_cast(scale, x->dtype), x)), scale->dtype);
 }
 
 static void mean_variance_normalization(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_ints axes = trp_attr_ints(site, "axes");
     moments of = moments_of(
         x, trp_axis_set(site, axes.items ? axes : (trp_ints){(int64_t[]){0, 2, 3}, 3}, x->rank));
@@ -151,7 +151,7 @@ static void mean_variance_normalization(const trp_site *site)
 
 static void lp_normalization(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     uint32_t axis = axis_bit(trp_attr_axis(site, -1, x->rank));
     int64_t p = trp_attr_int(site, "p", 2);
     if (p != 1 && p != 2)
@@ -176,13 +176,14 @@ static void local_response_normalization(const trp_site *site)
 
 static const trp_op_def rows[] = {
     {"BatchNormalization", 1, 5, 5, 5, TRP_FLOATS, batch_normalization, TRP_IN_F32,
-     .limits = "Training mode from opset 14."},
-    {"GroupNormalization", 18, 3, 3, 1, TRP_FLOATS, group_normalization, TRP_IN_F32},
+     .limits = "Training mode from opset 14.", .ignored = "is_test momentum"},
+    {"GroupNormalization", 18, 3, 3, 1, TRP_FLOATS, group_normalization, TRP_IN_F32,
+     .ignored = "stash_type"},
     {"InstanceNormalization", 1, 3, 3, 1, TRP_FLOATS, instance_normalization, TRP_IN_F32},
     {"LRN", 1, 1, 1, 1, TRP_FLOATS, local_response_normalization, TRP_IN_F32},
     {"LayerNormalization", 1, 2, 3, 3, TRP_FLOATS, layer_normalization},
     {"LpNormalization", 1, 1, 1, 1, TRP_FLOATS, lp_normalization, TRP_IN_F32},
     {"MeanVarianceNormalization", 9, 1, 1, 1, TRP_FLOATS, mean_variance_normalization, TRP_IN_F32},
-    {"RMSNormalization", 23, 2, 2, 1, TRP_FLOATS, rms_normalization},
+    {"RMSNormalization", 23, 2, 2, 1, TRP_FLOATS, rms_normalization, .ignored = "stash_type"},
 };
 TRP_FAMILY(trp_normalization_ops, "Normalization", rows);

@@ -15,7 +15,8 @@ trp_value trp_checked_concat(const trp_site *site, const trp_value *parts, size_
 
 static void concat(const trp_site *site)
 {
-    site->out[0] = trp_checked_concat(site, site->in, site->op.input_count, false);
+    site->out[0] = trp_checked_concat(site, trp_ins(site, 0, site->op.input_count),
+                                      site->op.input_count, false);
 }
 
 void trp_cut(const trp_site *site, trp_value x, int axis, trp_syms sizes, trp_value *pieces)
@@ -45,7 +46,7 @@ trp_syms trp_even_sizes(trp_region *region, trp_sym length, trp_sym each, size_t
 
 static void split(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     int axis = trp_attr_axis(site, 0, x->rank);
     size_t count = site->op.output_count;
     trp_syms sizes = trp_argument_syms(site, "split", 1);
@@ -84,7 +85,7 @@ static trp_value slice_axis(trp_value x, int axis, trp_sym start, trp_sym end, t
 
 static void slice(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_syms starts = trp_argument_syms(site, "starts", 1),
              ends = trp_argument_syms(site, "ends", 2);
     trp_syms steps = trp_argument_syms(site, "steps", 4);
@@ -177,8 +178,15 @@ static trp_value pad_axis(trp_value x, int axis, trp_sym before, trp_sym after, 
     trp_sym zero = TRP_SYM(0);
     trp_sym start = trp_sym_max(sym_times(before, -1), zero);
     trp_sym kept = trp_sym_add(trp_sym_sub(x->dims[axis], start), trp_sym_min(after, zero));
-    TRP_REQUIRE(x->graph, trp_sym_less_equal(zero, kept), "pads {} and {} crop more than size {}",
-                TRP_NUMBER(before), TRP_NUMBER(after), TRP_NUMBER(x->dims[axis]));
+    trp_sym fits = trp_sym_less_equal(zero, kept);
+    /* One end may crop into what the other adds. */
+    if (mode == CONSTANT && !trp_sym_is_late(fits) && !trp_decide(x->graph, fits, true)) {
+        trp_sym length = trp_sym_add(x->dims[axis], trp_sym_add(before, after));
+        if (trp_decide(x->graph, trp_sym_less_equal(zero, length), true))
+            return trp_filled_like(x, axis, length, value);
+    }
+    TRP_REQUIRE(x->graph, fits, "pads {} and {} crop more than size {}", TRP_NUMBER(before),
+                TRP_NUMBER(after), TRP_NUMBER(x->dims[axis]));
     x = part(x, axis, start, kept);
     before = trp_sym_max(before, zero);
     after = trp_sym_max(after, zero);
@@ -189,10 +197,10 @@ static trp_value pad_axis(trp_value x, int axis, trp_sym before, trp_sym after, 
 
 static padding read_padding(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     padding how = {TRP_CHOICE(site, "mode", "constant", "reflect", "edge", "wrap"),
-                   site->in[2] ? trp_scalar_input(site, 2)
-                               : number(x, trp_attr_real(site, "value", 0))};
+                   trp_in(site, 2) ? trp_scalar_input(site, 2)
+                                   : number(x, trp_attr_real(site, "value", 0))};
     trp_syms pads = trp_argument_syms(site, site->op.opset < 2 ? "paddings" : "pads", 1);
     int axes[TRP_MAX_RANK];
     size_t count = trp_axis_list(site, trp_argument_ints(site, "axes", 3), x->rank, axes);
@@ -207,7 +215,7 @@ static padding read_padding(const trp_site *site)
 
 static void pad(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     padding how = read_padding(site);
     uint32_t sliced = 0;
     for (int axis = x->rank; axis-- > 0;) {
@@ -227,14 +235,14 @@ static void pad(const trp_site *site)
 
 bool trp_pads_image_with_zeros(const trp_site *site, trp_sym *before, trp_sym *after)
 {
-    if (site->def->lower != pad || (site->in[1] && !trp_is_constant(site->in[1])))
+    if (site->def->lower != pad || (trp_in(site, 1) && !trp_is_constant(trp_in(site, 1))))
         return false;
     padding how = read_padding(site);
     size_t count;
     if (how.mode != CONSTANT || !trp_is_constant(how.value) ||
         trp_to_reals(how.value, &count)[0] != 0)
         return false;
-    for (int axis = 0; axis < site->in[0]->rank; axis++) {
+    for (int axis = 0; axis < trp_in(site, 0)->rank; axis++) {
         int64_t least = TRP_MIN(how.before[axis].value, how.after[axis].value);
         int64_t most = TRP_MAX(how.before[axis].value, how.after[axis].value);
         if (least < 0 || most > (axis < 2 ? 0 : TRP_MAX_COUNT))
@@ -247,7 +255,7 @@ bool trp_pads_image_with_zeros(const trp_site *site, trp_sym *before, trp_sym *a
 
 static void center_crop_pad(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_syms sizes = trp_argument_syms(site, "shape", 1);
     int axes[TRP_MAX_RANK];
     size_t count = trp_axis_list(site, trp_attr_ints(site, "axes"), x->rank, axes);

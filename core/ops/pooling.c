@@ -13,11 +13,22 @@ static trp_geometry pool_geometry(const trp_site *site)
 static trp_value window_counts(const trp_site *site, const trp_geometry *geometry, int axis)
 {
     const trp_sym_window *window = &geometry->window;
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_sym before = window->pads[axis], padding = trp_sym_add(before, geometry->end_pads[axis]);
     bool count_pads = trp_attr_flag(site, "count_include_pad", false);
     if ((count_pads || trp_sym_is(padding, 0)) && !geometry->round_up)
         return number(x, (double)window->fixed.sizes[axis]);
+    /* ONNX Runtime and PyTorch do not count what hangs over the padding. ONNX's only case of that
+     * does, but it is dilated, so that form has no agreed answer. */
+    if (count_pads && geometry->round_up && window->fixed.dilations[axis] > 1) {
+        trp_sym reach = sym_plus(
+            sym_times(sym_plus(window->output_dims[axis], -1), window->fixed.strides[axis]),
+            window_span(&window->fixed, axis));
+        if (!trp_decide(site->graph,
+                        trp_sym_less_equal(reach, trp_sym_add(x->dims[2 + axis], padding)), true))
+            TRP_REFUSE(site, "with dilations, ceil_mode and count_include_pad, ONNX and ONNX "
+                             "Runtime disagree on the last window's average");
+    }
     int trailing = window->fixed.rank - 1 - axis;
     trp_value at = trp_window_positions(site->graph, window, axis, trailing + 1, trailing);
     trp_sym length = x->dims[2 + axis];
@@ -33,12 +44,12 @@ static void average_pool(const trp_site *site)
     trp_value counts = window_counts(site, &geometry, 0);
     for (int axis = 1; axis < geometry.window.fixed.rank; axis++)
         counts = multiply(counts, window_counts(site, &geometry, axis));
-    site->out[0] = divide(trp_pool(TRP_OP_ADD, site->in[0], &geometry.window), counts);
+    site->out[0] = divide(trp_pool(TRP_OP_ADD, trp_in(site, 0), &geometry.window), counts);
 }
 
 /* The place in the flattened input of each window's first largest element. */
 static trp_value places_of_maxima(const trp_site *site, const trp_sym_window *window, trp_value x,
-                                  trp_value maxima)
+                                  trp_value maxima, bool column_major)
 {
     int rank = window->fixed.rank;
     /* Everything here is over [window..., N, C, output...]. */
@@ -58,7 +69,7 @@ static trp_value places_of_maxima(const trp_site *site, const trp_sym_window *wi
     place = trp_select(both(inside, wins), place, trp_integer(site->graph, TRP_I64, INT64_MAX));
     place = trp_remove_axes(trp_reduce(TRP_OP_REDUCE_MIN, place, axis_span(0, rank)),
                             axis_span(0, rank));
-    if (trp_attr_flag(site, "storage_order", false)) {
+    if (column_major) {
         trp_value rest = place;
         place = number(rest, 0);
         for (int i = rank; i-- > 0;) {
@@ -76,16 +87,17 @@ static trp_value places_of_maxima(const trp_site *site, const trp_sym_window *wi
 static void max_pool(const trp_site *site)
 {
     trp_geometry geometry = pool_geometry(site);
-    trp_dtype dtype = site->in[0]->dtype;
-    trp_value x = site->in[0];
+    trp_dtype dtype = trp_in(site, 0)->dtype;
+    trp_value x = trp_in(site, 0);
     /* Bytes have a fast kernel only where their channels fill the widest vectors. */
     if (!trp_dtype_is_float(dtype) && !(trp_runs_on_cpu(site->graph) && trp_is_innermost(x, 1) &&
                                         trp_sym_estimate(x->dims[1], 0) >= 64))
         x = trp_cast(x, TRP_F32);
     trp_value maxima = trp_pool(TRP_OP_MAX, x, &geometry.window);
     site->out[0] = trp_cast(maxima, dtype);
+    bool column_major = trp_attr_flag(site, "storage_order", false);
     if (trp_wants(site, 1))
-        site->out[1] = places_of_maxima(site, &geometry.window, x, maxima);
+        site->out[1] = places_of_maxima(site, &geometry.window, x, maxima, column_major);
 }
 
 static trp_value root(trp_value x, double degree)
@@ -97,7 +109,7 @@ static void lp_pool(const trp_site *site)
 {
     trp_geometry geometry = pool_geometry(site);
     double p = trp_attr_real(site, "p", 2);
-    trp_value powers = trp_power(trp_unary(TRP_OP_ABS, site->in[0]), p);
+    trp_value powers = trp_power(trp_unary(TRP_OP_ABS, trp_in(site, 0)), p);
     site->out[0] = root(trp_pool(TRP_OP_ADD, powers, &geometry.window), p);
 }
 
@@ -108,22 +120,22 @@ static uint32_t spatial_axes(const trp_site *site)
 
 static void global_average_pool(const trp_site *site)
 {
-    site->out[0] = trp_mean(site->in[0], spatial_axes(site));
+    site->out[0] = trp_mean(trp_in(site, 0), spatial_axes(site));
 }
 
 static void global_max_pool(const trp_site *site)
 {
-    site->out[0] = trp_reduce(TRP_OP_REDUCE_MAX, site->in[0], spatial_axes(site));
+    site->out[0] = trp_reduce(TRP_OP_REDUCE_MAX, trp_in(site, 0), spatial_axes(site));
 }
 
 static void global_lp_pool(const trp_site *site)
 {
     double p = trp_attr_real(site, "p", 2);
     site->out[0] =
-        root(sum(trp_power(trp_unary(TRP_OP_ABS, site->in[0]), p), spatial_axes(site)), p);
+        root(sum(trp_power(trp_unary(TRP_OP_ABS, trp_in(site, 0)), p), spatial_axes(site)), p);
 }
 
-/* The indices count within the size that the geometry implies; a stated shape then pads that. */
+/* The indices count within the output, whether its shape is stated or implied. */
 static void max_unpool(const trp_site *site)
 {
     trp_value x = trp_expect_rank(site, 0, 3, TRP_MAX_RANK), zero = number(x, 0);
@@ -135,23 +147,22 @@ static void max_unpool(const trp_site *site)
             sym_plus(sym_times(sym_plus(x->dims[2 + i], -1), fixed->strides[i]), fixed->sizes[i]);
         dims[2 + i] = trp_sym_sub(full, trp_sym_add(geometry.window.pads[i], geometry.end_pads[i]));
     }
-    trp_value y = trp_expand(zero, trp_checked_dims(site, (trp_syms){dims, (size_t)x->rank}), dims);
+    trp_syms shape = trp_argument_syms(site, "output_shape", 2);
+    if (!shape.items)
+        shape = (trp_syms){dims, (size_t)x->rank};
+    if (shape.count != (size_t)x->rank)
+        TRP_MISFIT(site, "output_shape has %zu sizes for rank %d", shape.count, x->rank);
+    trp_value y = flatten(trp_expand(zero, trp_checked_dims(site, shape), shape.items));
     trp_expect_type(site, 1, TRP_INDICES);
     trp_value places = flatten(trp_expect_dims(site, 1, x->rank, x->dims));
-    y = trp_reshape(trp_put_along(TRP_OP_STORE, flatten(y), 0, places, flatten(x)), x->rank, dims);
-    trp_syms stated = trp_argument_syms(site, "output_shape", 2);
-    if (stated.items && stated.count != (size_t)x->rank)
-        TRP_MISFIT(site, "output_shape has %zu sizes for rank %d", stated.count, x->rank);
-    for (int i = 0; i < (int)stated.count; i++) {
-        TRP_REQUIRE(site->graph, trp_sym_less_equal(dims[i], stated.items[i]),
-                    "output_shape {} is smaller than {}", {stated.items, x->rank}, {dims, x->rank});
-        y = trp_pad_axis(y, i, TRP_SYM(0), trp_sym_sub(stated.items[i], dims[i]), zero);
-    }
-    site->out[0] = y;
+    site->out[0] =
+        trp_reshape(trp_put_along(TRP_OP_STORE, y, 0, places, flatten(x)), x->rank, shape.items);
 }
 
 static const trp_op_def rows[] = {
-    {"AveragePool", 1, 1, 1, 1, TRP_FLOATS, average_pool, TRP_IN_F32, TRP_WINDOW_LIMITS},
+    {"AveragePool", 1, 1, 1, 1, TRP_FLOATS, average_pool, TRP_IN_F32,
+     .limits = "Up to 3 spatial axes. With dilations and count_include_pad, no window may pass the "
+               "padding."},
     {"GlobalAveragePool", 1, 1, 1, 1, TRP_FLOATS, global_average_pool, TRP_IN_F32},
     {"GlobalLpPool", 1, 1, 1, 1, TRP_FLOATS, global_lp_pool, TRP_IN_F32},
     {"GlobalMaxPool", 1, 1, 1, 1, TRP_FLOATS, global_max_pool},

@@ -6,15 +6,18 @@
 
 static trp_value axis_parameter(const trp_site *site, size_t index)
 {
-    return trp_spread(site, index, site->in[0], trp_attr_int(site, "axis", 1));
+    return trp_spread(site, index, trp_in(site, 0), trp_attr_int(site, "axis", 1));
 }
 
 static void quantize_linear(const trp_site *site)
 {
     trp_dtype dtype =
-        site->in[2] ? site->in[2]->dtype : trp_attr_dtype(site, "output_dtype", TRP_U8);
+        trp_attr_dtype(site, "output_dtype", trp_in(site, 2) ? trp_in(site, 2)->dtype : TRP_U8);
+    if (trp_in(site, 2) && trp_in(site, 2)->dtype != dtype)
+        TRP_REJECT(site, "output_dtype is not the zero point's type");
     if (!trp_dtype_is_integer(dtype))
         TRP_REFUSE(site, "cannot quantize to %s", trp_dtype_name(dtype));
+    trp_value x = trp_in(site, 0);
     site->out[0] = trp_pool_of_bytes(site, dtype);
     if (site->out[0])
         return;
@@ -23,7 +26,7 @@ static void quantize_linear(const trp_site *site)
     scale = trp_cast(scale, precision);
     trp_value steps = trp_product_in_steps(site, scale);
     if (!steps)
-        steps = divide(trp_cast(site->in[0], precision), scale);
+        steps = divide(trp_cast(x, precision), scale);
     site->out[0] = trp_quantize(widen(steps), axis_parameter(site, 2), dtype);
 }
 
@@ -31,14 +34,14 @@ static void dequantize_linear(const trp_site *site)
 {
     trp_expect_type(site, 1, TRP_FLOATS);
     trp_value scale = widen(axis_parameter(site, 1));
-    trp_value y =
-        multiply(trp_less_zero_point(site->in[0], axis_parameter(site, 2), scale->dtype), scale);
-    site->out[0] = trp_cast(y, trp_attr_dtype(site, "output_dtype", site->in[1]->dtype));
+    trp_value y = multiply(
+        trp_less_zero_point(trp_in(site, 0), axis_parameter(site, 2), scale->dtype), scale);
+    site->out[0] = trp_cast(y, trp_attr_dtype(site, "output_dtype", trp_in(site, 1)->dtype));
 }
 
 static void dynamic_quantize_linear(const trp_site *site)
 {
-    trp_value x = site->in[0], zero = number(x, 0);
+    trp_value x = trp_in(site, 0), zero = number(x, 0);
     uint32_t all = axis_span(0, x->rank);
     trp_value low = minimum(trp_as_scalar(trp_reduce(TRP_OP_REDUCE_MIN, x, all)), zero);
     trp_value high = maximum(trp_as_scalar(trp_reduce(TRP_OP_REDUCE_MAX, x, all)), zero);
@@ -64,20 +67,21 @@ static trp_coded coded_input(const trp_site *site, size_t index, trp_value zero_
 
 static trp_value optional_scalar(const trp_site *site, size_t index)
 {
-    return site->in[index] ? trp_scalar_input(site, index) : NULL;
+    return trp_in(site, index) ? trp_scalar_input(site, index) : NULL;
 }
 
 /* The arguments are positions among the inputs; a is always first. */
 static trp_value integer_matmul(const trp_site *site, size_t a_zero, size_t b, size_t b_zero)
 {
-    return trp_integer_product(site, coded_input(site, 0, by_row(site->in[a_zero], site->in[0])),
-                               coded_input(site, b, site->in[b_zero]));
+    return trp_integer_product(site,
+                               coded_input(site, 0, by_row(trp_in(site, a_zero), trp_in(site, 0))),
+                               coded_input(site, b, trp_in(site, b_zero)));
 }
 
 static trp_value integer_conv(const trp_site *site, size_t x_zero, size_t w, size_t w_zero)
 {
     return trp_integer_conv(site, coded_input(site, 0, optional_scalar(site, x_zero)),
-                            coded_input(site, w, trp_spread(site, w_zero, site->in[w], 0)));
+                            coded_input(site, w, trp_spread(site, w_zero, trp_in(site, w), 0)));
 }
 
 static void matmul_integer(const trp_site *site)
@@ -109,13 +113,14 @@ static trp_value requantize(const trp_site *site, trp_value sums, trp_value a_sc
     trp_value factor =
         divide(multiply(widen(a_scale), widen(b_scale)), widen(trp_scalar_input(site, Y_SCALE)));
     return trp_quantize(multiply(trp_cast(sums, TRP_F32), factor), trp_scalar_input(site, Y_ZERO),
-                        site->in[Y_ZERO]->dtype);
+                        trp_in(site, Y_ZERO)->dtype);
 }
 
 static void qlinear_matmul(const trp_site *site)
 {
-    site->out[0] = requantize(site, integer_matmul(site, A_ZERO, B, B_ZERO),
-                              by_row(site->in[A_SCALE], site->in[A]), site->in[B_SCALE]);
+    site->out[0] =
+        requantize(site, integer_matmul(site, A_ZERO, B, B_ZERO),
+                   by_row(trp_in(site, A_SCALE), trp_in(site, A)), trp_in(site, B_SCALE));
 }
 
 static void qlinear_conv(const trp_site *site)
@@ -153,11 +158,11 @@ static void quantized_gemm(const trp_site *site)
     b = trp_attr_flag(site, "transB", false) ? trp_flip_matrix(b) : b;
     trp_value y = trp_integer_product(site, trp_code(site, a, optional_scalar(site, A_ZERO)),
                                       trp_code(site, b, trp_spread(site, B_ZERO, b, 1)));
-    if (site->in[C])
+    if (trp_in(site, C))
         y = add(y, expand_like(trp_expect_rank(site, C, 0, 2), y));
     trp_value factor = multiply(real_input(site, A_SCALE), trp_spread(site, B_SCALE, b, 1));
     y = multiply(trp_cast(y, TRP_F32), times(factor, trp_attr_real(site, "alpha", 1)));
-    site->out[0] = site->in[RESULT_SCALE] ? quantize_result(site, y, RESULT_SCALE, TRP_U8) : y;
+    site->out[0] = trp_in(site, RESULT_SCALE) ? quantize_result(site, y, RESULT_SCALE, TRP_U8) : y;
 }
 
 /* The standard operator of the same name, between dequantising and quantising. Each operand comes
@@ -178,7 +183,7 @@ static void around_standard(const trp_site *site)
     }
     trp_value y = *TRP_STANDARD(site, site->def->name + strlen("QLinear"), reals, count,
                                 .opset = trp_attr_int(site, "opset", 0));
-    site->out[0] = quantize_result(site, y, scale, site->in[first]->dtype);
+    site->out[0] = quantize_result(site, y, scale, trp_in(site, first)->dtype);
 }
 
 static const trp_op_def rows[] = {
@@ -188,7 +193,8 @@ static const trp_op_def rows[] = {
     {"MatMulInteger", 10, 2, 4, 1, TRP_BYTES, matmul_integer},
     {"QLinearConv", 10, 8, 9, 1, TRP_BYTES, qlinear_conv, TRP_WINDOW_LIMITS},
     {"QLinearMatMul", 10, 8, 8, 1, TRP_BYTES, qlinear_matmul},
-    {"QuantizeLinear", 10, 2, 3, 1, TRP_FLOATS | 1 << TRP_I32, quantize_linear},
+    {"QuantizeLinear", 10, 2, 3, 1, TRP_FLOATS | 1 << TRP_I32, quantize_linear,
+     .ignored = "axis block_size saturate"},
     {"QGemm", 1, 6, 9, 1, TRP_BYTES, quantized_gemm, TRP_MICROSOFT},
     {"QLinearAdd", 1, 2, 8, 1, TRP_BYTES, around_standard, 0, 2, TRP_MICROSOFT},
     {"QLinearAveragePool", 1, 2, 5, 1, TRP_BYTES, around_standard, 0, 1, "No channels_last.",

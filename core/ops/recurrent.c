@@ -161,8 +161,8 @@ static void step(void *context, trp_value trip, const trp_value *state, trp_valu
     else
         next[0] = activate_gate(self, 0, add(trp_matmul(state[0], self->weights), x));
     trp_value output = next[0];
-    if (site->in[LENGTHS]) {
-        trp_value lengths = trp_insert_axis(trp_cast(site->in[LENGTHS], TRP_I64), 1);
+    if (trp_in(site, LENGTHS)) {
+        trp_value lengths = trp_insert_axis(trp_cast(trp_in(site, LENGTHS), TRP_I64), 1);
         trp_value running = less(trp_take(self->times, 0, trip), lengths);
         output = zero_unless(running, output);
         for (size_t i = 0; i < state_count(site); i++)
@@ -172,13 +172,31 @@ static void step(void *context, trp_value trip, const trp_value *state, trp_valu
         next[state_count(site)] = output;
 }
 
+/* The results are the last states, and then every step's output. */
+static void run_steps(layer *self, const trp_value *initial, trp_value *results)
+{
+    const trp_site *site = self->site;
+    const trp_sym steps = self->times->dims[0];
+    const size_t states = state_count(site);
+    if (!trp_sym_is(steps, 0)) {
+        trp_loop(site->graph,
+                 &(trp_loop_spec){trp_from_sym(site->graph, steps), NULL, initial, states,
+                                  trp_wants(site, 0), step, self},
+                 results);
+        return;
+    }
+    for (size_t i = 0; i < states; i++)
+        results[i] = initial[i];
+    results[states] = gates(self, self->projected, 0, 1);
+}
+
 static void project_inputs(layer *self, trp_value x, int direction)
 {
     const trp_site *site = self->site;
-    self->projected = trp_matmul(x, trp_flip_matrix(pick(site->in[WEIGHTS], 0, direction)));
-    if (!site->in[BIASES])
+    self->projected = trp_matmul(x, trp_flip_matrix(pick(trp_in(site, WEIGHTS), 0, direction)));
+    if (!trp_in(site, BIASES))
         return;
-    trp_value biases = pick(site->in[BIASES], 0, direction);
+    trp_value biases = pick(trp_in(site, BIASES), 0, direction);
     trp_value recurrent = gates(self, biases, site->def->variant, site->def->variant);
     if (site->def->variant == GRU && trp_attr_flag(site, "linear_before_reset", false)) {
         self->late_bias = gates(self, recurrent, 2, 1);
@@ -194,17 +212,25 @@ static void check_inputs(const trp_site *site, trp_value x, trp_sym directions, 
     trp_sym rows = sym_times(width, site->def->variant);
     TRP_EXPECT_DIMS(site, WEIGHTS, directions, rows, x->dims[2]);
     TRP_EXPECT_DIMS(site, RECURRENT_WEIGHTS, directions, rows, width);
-    if (site->in[BIASES])
+    if (trp_in(site, BIASES))
         TRP_EXPECT_DIMS(site, BIASES, directions, sym_times(rows, 2));
-    if (site->in[LENGTHS])
+    if (trp_in(site, LENGTHS))
         TRP_EXPECT_DIMS(site, LENGTHS, x->dims[1]);
-    if (site->def->variant == LSTM && site->in[PEEPHOLES])
+    if (site->def->variant == LSTM && trp_in(site, PEEPHOLES))
         TRP_EXPECT_DIMS(site, PEEPHOLES, directions, sym_times(width, 3));
     bool batch_first = trp_attr_flag(site, "layout", false);
     for (size_t i = INITIAL_HIDDEN; i < INITIAL_HIDDEN + state_count(site); i++)
-        if (site->in[i])
+        if (trp_in(site, i))
             TRP_EXPECT_DIMS(site, i, batch_first ? x->dims[1] : directions,
                             batch_first ? directions : x->dims[1], width);
+}
+
+/* A sequence of no steps ends in a state of zeros, as in ONNX Runtime. */
+static trp_value has_steps(const trp_site *site, trp_value x)
+{
+    trp_value lengths = trp_in(site, LENGTHS) ? trp_insert_axis(trp_in(site, LENGTHS), 1)
+                                              : trp_from_sym(site->graph, x->dims[0]);
+    return less(number(lengths, 0), lengths);
 }
 
 static void recurrent(const trp_site *site)
@@ -229,9 +255,10 @@ static void recurrent(const trp_site *site)
     for (int direction = 0; direction < directions; direction++) {
         layer self = {site, width, &activations[(size_t)direction * each],
                       .times = trp_iota(site->graph, x->dims[0]),
-                      .weights = trp_flip_matrix(pick(site->in[RECURRENT_WEIGHTS], 0, direction))};
-        if (site->def->variant == LSTM && site->in[PEEPHOLES])
-            self.peepholes = pick(site->in[PEEPHOLES], 0, direction);
+                      .weights =
+                          trp_flip_matrix(pick(trp_in(site, RECURRENT_WEIGHTS), 0, direction))};
+        if (site->def->variant == LSTM && trp_in(site, PEEPHOLES))
+            self.peepholes = pick(trp_in(site, PEEPHOLES), 0, direction);
         project_inputs(&self, x, direction);
         bool backward = order == REVERSE || direction == 1;
         if (backward) {
@@ -240,18 +267,15 @@ static void recurrent(const trp_site *site)
         }
         trp_value initial[2], results[3];
         for (size_t i = 0; i < states; i++) {
-            trp_value given = site->in[INITIAL_HIDDEN + i];
+            trp_value given = trp_in(site, INITIAL_HIDDEN + i);
             initial[i] = given ? pick(given, batch_first, direction)
                                : trp_expand(number(x, 0), TRP_DIMS(x->dims[1], width));
         }
-        trp_loop(site->graph,
-                 &(trp_loop_spec){trp_from_sym(site->graph, x->dims[0]), NULL, initial, states,
-                                  trp_wants(site, 0), step, &self},
-                 results);
+        run_steps(&self, initial, results);
         if (trp_wants(site, 0))
             outputs[0][direction] = backward ? trp_reverse(results[states], 0) : results[states];
         for (size_t i = 0; i < states; i++)
-            outputs[1 + i][direction] = results[i];
+            outputs[1 + i][direction] = zero_unless(has_steps(site, x), results[i]);
     }
     if (trp_wants(site, 0))
         site->out[0] =
@@ -262,8 +286,8 @@ static void recurrent(const trp_site *site)
 }
 
 static const trp_op_def rows[] = {
-    {"GRU", 1, 3, 6, 2, TRP_FLOATS, recurrent, TRP_IN_F32, GRU},
-    {"LSTM", 1, 3, 8, 3, TRP_FLOATS, recurrent, TRP_IN_F32, LSTM},
-    {"RNN", 1, 3, 6, 2, TRP_FLOATS, recurrent, TRP_IN_F32, RNN},
+    {"GRU", 1, 3, 6, 2, TRP_FLOATS, recurrent, TRP_IN_F32, GRU, .ignored = "output_sequence"},
+    {"LSTM", 1, 3, 8, 3, TRP_FLOATS, recurrent, TRP_IN_F32, LSTM, .ignored = "output_sequence"},
+    {"RNN", 1, 3, 6, 2, TRP_FLOATS, recurrent, TRP_IN_F32, RNN, .ignored = "output_sequence"},
 };
 TRP_FAMILY(trp_recurrent_ops, "Recurrent layers", rows);

@@ -56,12 +56,12 @@ static trp_value keep_or_drop(const trp_site *site, trp_value reduced, uint32_t 
 
 static void reduce(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_ints given = trp_argument_ints(site, "axes", 1);
     uint32_t axes = 0;
     for (size_t i = 0; i < given.count; i++)
         axes |= axis_bit(trp_axis(site, given.items[i], x->rank));
-    if (!axes && !trp_attr_flag(site, "noop_with_empty_axes", false))
+    if (!trp_attr_flag(site, "noop_with_empty_axes", false) && !axes)
         axes = axis_span(0, x->rank);
     trp_value y =
         reduce_by(site->def->variant, x->dtype == TRP_BOOL ? trp_cast(x, TRP_U8) : x, axes);
@@ -70,7 +70,7 @@ static void reduce(const trp_site *site)
 
 static void arg_extreme(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     int axis = trp_attr_axis(site, 0, x->rank);
     TRP_REQUIRE(site->graph, trp_sym_less(TRP_SYM(0), x->dims[axis]), "the axis is empty");
     trp_value found = trp_position_of((trp_scalar_op)site->def->variant, x, axis,
@@ -80,7 +80,7 @@ static void arg_extreme(const trp_site *site)
 
 static void cumulate(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_scalar_op combine = (trp_scalar_op)site->def->variant;
     int axis = trp_axis(site, trp_pin(site->graph, trp_sym_input(site, 1)), x->rank);
     int last = x->rank - 1;
@@ -111,8 +111,9 @@ static trp_value likelihood_loss(const trp_site *site, trp_value scores)
         counted = trp_unary(TRP_OP_NOT, equal(labels, ignored));
         labels = zero_unless(counted, labels);
     }
-    trp_value weights = site->in[2] ? trp_take(TRP_EXPECT_DIMS(site, 2, scores->dims[1]), 0, labels)
-                                    : expand_like(number(scores, 1), labels);
+    trp_value weights = trp_in(site, 2)
+                            ? trp_take(TRP_EXPECT_DIMS(site, 2, scores->dims[1]), 0, labels)
+                            : expand_like(number(scores, 1), labels);
     trp_value picked = trp_remove_axis(trp_take_along(scores, 1, trp_insert_axis(labels, 1)), 1);
     trp_value losses = zero_unless(counted, multiply(trp_unary(TRP_OP_NEG, picked), weights));
     if (reduction == EACH)

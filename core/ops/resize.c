@@ -19,7 +19,9 @@ enum rounding {
     PREFER_FLOOR,
     PREFER_CEIL,
     FLOOR,
-    CEIL
+    CEIL,
+    /* Before opset 11: down when enlarging, and up when shrinking. */
+    BY_SCALE
 };
 
 typedef struct method {
@@ -27,7 +29,8 @@ typedef struct method {
     enum mode mode;
     enum transform transform;
     enum rounding rounding;
-    bool antialias;
+    bool antialias, exclude_outside;
+    double cubic_coefficient, extrapolation;
 } method;
 
 typedef struct stretch {
@@ -66,16 +69,16 @@ static trp_value source_positions(const method *how, const stretch *along, trp_d
     trp_value at = trp_positions(how->site->graph, dtype, along->to, 0);
     trp_value from = sym_number(at, along->from), to = sym_number(at, along->to);
     trp_value unrounded = along->scale ? times(from, along->scale) : to;
-    trp_value several = less(number(at, 1), unrounded), last = plus(from, -1);
+    trp_value several = less(number(at, 1), to), last = plus(from, -1);
     trp_value centered = plus(unscaled(along, plus(at, 0.5)), -0.5);
     switch (how->transform) {
     case SYMMETRIC:
         return add(centered,
                    multiply(times(from, 0.5), subtract(number(at, 1), divide(to, unrounded))));
     case PYTORCH:
-        return zero_unless(less(number(at, 1), to), centered);
+        return zero_unless(several, centered);
     case ALIGN_CORNERS:
-        return zero_unless(several, divide(multiply(at, last), plus(unrounded, -1)));
+        return zero_unless(several, divide(multiply(at, last), plus(to, -1)));
     case ASYMMETRIC:
         return unscaled(along, at);
     case TF_NEAREST:
@@ -83,9 +86,8 @@ static trp_value source_positions(const method *how, const stretch *along, trp_d
     case CROP: {
         trp_value start = trp_cast(along->start, dtype);
         trp_value span = multiply(subtract(trp_cast(along->end, dtype), start), last);
-        return add(
-            multiply(start, last),
-            trp_select(several, divide(multiply(at, span), plus(unrounded, -1)), times(span, 0.5)));
+        return add(multiply(start, last),
+                   trp_select(several, divide(multiply(at, span), plus(to, -1)), times(span, 0.5)));
     }
     default:
         return centered;
@@ -96,6 +98,11 @@ static trp_value take_clamped(trp_value x, int axis, trp_value whole_positions)
 {
     trp_value at = trp_cast(whole_positions, TRP_I64);
     return trp_take(x, axis, clamp(at, number(at, 0), sym_number(at, sym_plus(x->dims[axis], -1))));
+}
+
+static enum rounding rounding_along(const method *how, const stretch *along)
+{
+    return how->rounding != BY_SCALE ? how->rounding : along->scale < 1 ? CEIL : FLOOR;
 }
 
 static trp_value nearest(enum rounding rounding, trp_value at)
@@ -126,14 +133,11 @@ static trp_value interpolate(const method *how, const stretch *along, trp_value 
     trp_value distance = subtract(taps, at);
     if (how->antialias)
         distance = divide(distance, maximum(unscaled(along, number(at, 1)), number(at, 1)));
-    trp_value weights =
-        how->mode == LINEAR
-            ? trp_linear_weight(distance)
-            : trp_cubic_weight(distance, trp_attr_real(site, "cubic_coeff_a", -0.75));
-    bool exclude_outside = trp_attr_flag(site, "exclude_outside", false);
-    if (exclude_outside)
+    trp_value weights = how->mode == LINEAR ? trp_linear_weight(distance)
+                                            : trp_cubic_weight(distance, how->cubic_coefficient);
+    if (how->exclude_outside)
         weights = zero_unless(trp_within(taps, along->from), weights);
-    if (exclude_outside || how->antialias)
+    if (how->exclude_outside || how->antialias)
         weights = divide(weights, sum(weights, axis_bit(0)));
     int axis = along->axis;
     trp_value samples = take_clamped(x, axis, taps);
@@ -152,14 +156,15 @@ static trp_value interpolate(const method *how, const stretch *along, trp_value 
 static trp_value resize_axis(const method *how, const stretch *along, trp_value x)
 {
     trp_value at = source_positions(how, along, x->dtype == TRP_F64 ? TRP_F64 : TRP_F32);
-    trp_value y = how->mode == NEAREST ? take_clamped(x, along->axis, nearest(how->rounding, at))
-                                       : interpolate(how, along, x, at);
+    trp_value y = how->mode == NEAREST
+                      ? take_clamped(x, along->axis, nearest(rounding_along(how, along), at))
+                      : interpolate(how, along, x, at);
     if (how->transform != CROP)
         return y;
     trp_value inside =
         both(at_most(number(at, 0), at), at_most(at, sym_number(at, sym_plus(along->from, -1))));
     return trp_select(trp_append_axes(inside, x->rank - 1 - along->axis), y,
-                      number(y, trp_attr_real(how->site, "extrapolation_value", 0)));
+                      number(y, how->extrapolation));
 }
 
 /* How many times the result simply repeats each element; 0 if it does something else. */
@@ -172,7 +177,7 @@ static int64_t repeats(const method *how, const stretch *along)
         !trp_sym_constant(quotient, &count) || (along->scale && along->scale != (double)count))
         return 0;
     bool plain = how->transform == ASYMMETRIC
-                     ? how->rounding == FLOOR
+                     ? rounding_along(how, along) == FLOOR
                      : how->transform != ALIGN_CORNERS && how->rounding <= PREFER_CEIL;
     return count == 1 || (how->mode == NEAREST && plain) ? count : 0;
 }
@@ -216,7 +221,7 @@ static void read_sizes(const trp_site *site, trp_syms sizes, stretch *stretches)
 static size_t read_stretches(const method *how, stretch *stretches)
 {
     const trp_site *site = how->site;
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     int axes[TRP_MAX_RANK];
     size_t count = trp_axis_list(site, trp_attr_ints(site, "axes"), x->rank, axes);
     trp_value crop =
@@ -239,7 +244,8 @@ static size_t read_stretches(const method *how, stretch *stretches)
 
 static void resize(const trp_site *site)
 {
-    method how = {site, TRP_CHOICE(site, "mode", "nearest", "linear", "cubic"), ASYMMETRIC, FLOOR};
+    method how = {site, TRP_CHOICE(site, "mode", "nearest", "linear", "cubic"), ASYMMETRIC,
+                  BY_SCALE};
     if (site->op.opset >= 11 && site->def->max_inputs > 2) {
         how.transform = TRP_CHOICE(site, "coordinate_transformation_mode", "half_pixel",
                                    "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
@@ -247,11 +253,14 @@ static void resize(const trp_site *site)
         how.rounding = TRP_CHOICE(site, "nearest_mode", "round_prefer_floor", "round_prefer_ceil",
                                   "floor", "ceil");
         how.antialias = trp_attr_flag(site, "antialias", false);
+        how.exclude_outside = trp_attr_flag(site, "exclude_outside", false);
+        how.extrapolation = trp_attr_real(site, "extrapolation_value", 0);
     }
+    how.cubic_coefficient = trp_attr_real(site, "cubic_coeff_a", -0.75);
     stretch stretches[TRP_MAX_RANK];
     size_t count = read_stretches(&how, stretches);
 
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     bool rounds = how.mode != NEAREST && !trp_dtype_is_float(x->dtype);
     if (how.mode != NEAREST)
         x = rounds ? trp_cast(x, trp_dtype_size(x->dtype) > 2 ? TRP_F64 : TRP_F32) : widen(x);
@@ -273,13 +282,13 @@ static void resize(const trp_site *site)
         }
     }
     x = trp_reshape(x, rank, dims);
-    site->out[0] = rounds ? trp_saturate(trp_unary(TRP_OP_ROUND, x), site->in[0]->dtype)
-                          : trp_cast(x, site->in[0]->dtype);
+    site->out[0] = rounds ? trp_saturate(trp_unary(TRP_OP_ROUND, x), trp_in(site, 0)->dtype)
+                          : trp_cast(x, trp_in(site, 0)->dtype);
 }
 
 static const trp_op_def rows[] = {
     {"Resize", 10, 1, 4, 1, TRP_ALL_TYPES, resize,
-     .limits = "Scales cannot be computed from data; sizes can."},
+     .limits = "Scales cannot be computed from data; sizes can.", .ignored_inputs = 1 << 1},
     {"Upsample", 7, 1, 2, 1, TRP_ALL_TYPES, resize,
      .limits = "Scales cannot be computed from data."},
 };

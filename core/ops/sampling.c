@@ -293,8 +293,8 @@ static void deform_conv(const trp_site *site)
         trp_split_axis(x, 1, offset_groups, trp_exact_quotient(graph, x->dims[1], offset_groups));
     trp_value columns =
         sample(&(sampler){LINEAR, ZEROS, false}, trp_insert_axes(table, 3, 2), at, count);
-    if (site->in[4])
-        columns = multiply(columns, TRP_RESHAPE(site->in[4], batch, offset_groups, TRP_SYM(1),
+    if (trp_in(site, 4))
+        columns = multiply(columns, TRP_RESHAPE(trp_in(site, 4), batch, offset_groups, TRP_SYM(1),
                                                 elements, positions));
     trp_sym depth = trp_sym_mul(weights->dims[1], elements);
     trp_value y = trp_matmul(

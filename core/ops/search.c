@@ -3,7 +3,7 @@
 
 static void top_k(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     int axis = trp_attr_axis(site, -1, x->rank), last = x->rank - 1;
     trp_sym k = site->op.opset < 10 ? TRP_SYM(trp_required_int(site, "k")) : trp_sym_input(site, 1);
     trp_sort(trp_attr_flag(site, "largest", true) ? TRP_OP_MAX : TRP_OP_MIN,
@@ -25,7 +25,7 @@ static void unravel(trp_value positions, trp_value like, trp_value *coordinates)
 
 static void non_zero(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_value found = trp_true_positions(flatten(trp_cast(x, TRP_BOOL)));
     trp_value coordinates[TRP_MAX_RANK];
     unravel(found, x, coordinates);
@@ -36,7 +36,7 @@ static void non_zero(const trp_site *site)
 /* The input, flattened unless the node names an axis. */
 static trp_value along_optional_axis(const trp_site *site, int *axis)
 {
-    trp_value x = trp_has_attr(site, "axis") ? site->in[0] : flatten(site->in[0]);
+    trp_value x = trp_has_attr(site, "axis") ? trp_in(site, 0) : flatten(trp_in(site, 0));
     *axis = trp_attr_axis(site, 0, x->rank);
     return x;
 }
@@ -121,9 +121,9 @@ static void non_max_suppression(const trp_site *site)
     /* No score is at most NaN. */
     trp_value limits[] = {number(scores, 0), number(scores, NAN)};
     for (size_t i = 0; i < 2; i++)
-        if (site->in[3 + i])
+        if (trp_in(site, 3 + i))
             limits[i] = trp_cast(trp_scalar_input(site, 3 + i), TRP_F32);
-    trp_sym most = site->in[2] ? trp_sym_input(site, 2) : TRP_SYM(0);
+    trp_sym most = trp_in(site, 2) ? trp_sym_input(site, 2) : TRP_SYM(0);
     most = trp_sym_min(trp_sym_max(most, TRP_SYM(0)), scores->dims[2]);
 
     trp_value chosen = trp_suppress(trp_insert_axis(boxes, 1), scores, limits, most);
@@ -138,7 +138,7 @@ static const trp_op_def rows[] = {
     {"Compress", 9, 2, 2, 1, TRP_ALL_TYPES, compress},
     {"NonMaxSuppression", 10, 2, 5, 1, TRP_FLOATS, non_max_suppression},
     {"NonZero", 9, 1, 1, 1, TRP_ALL_TYPES, non_zero},
-    {"TopK", 1, 1, 2, 2, TRP_NUMBERS, top_k},
+    {"TopK", 1, 1, 2, 2, TRP_NUMBERS, top_k, .ignored = "sorted"},
     {"Unique", 11, 1, 1, 4, TRP_ALL_TYPES, unique},
 };
 TRP_FAMILY(trp_search_ops, "Sorting and filtering", rows);

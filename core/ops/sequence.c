@@ -6,7 +6,7 @@
 
 static trp_value sequence_input(const trp_site *site, size_t index)
 {
-    trp_value list = site->in[index];
+    trp_value list = trp_in(site, index);
     if (list->kind != TRP_VALUE_SEQUENCE)
         trp_raise(site->region, TRP_ERR_TYPE, "input %zu must be a sequence", index);
     return list;
@@ -31,7 +31,7 @@ static size_t position_input(const trp_site *site, size_t index, trp_value list,
 {
     int64_t length = (int64_t)list->item_count;
     int64_t given =
-        site->in[index] ? trp_pin(site->graph, trp_sym_input(site, index)) : (int64_t)end - 1;
+        trp_in(site, index) ? trp_pin(site->graph, trp_sym_input(site, index)) : (int64_t)end - 1;
     if (given < -length || given >= (int64_t)end)
         trp_raise(site->region, TRP_ERR_RANGE,
                   "position %" PRId64 " is outside a sequence of length %" PRId64, given, length);
@@ -40,12 +40,13 @@ static size_t position_input(const trp_site *site, size_t index, trp_value list,
 
 static void empty(const trp_site *site)
 {
-    site->out[0] = make_sequence(site, trp_attr_dtype(site, "dtype", TRP_F32), site->in, 0);
+    site->out[0] = make_sequence(site, trp_attr_dtype(site, "dtype", TRP_F32), site->inputs, 0);
 }
 
 static void construct(const trp_site *site)
 {
-    site->out[0] = make_sequence(site, site->in[0]->dtype, site->in, site->op.input_count);
+    site->out[0] = make_sequence(site, trp_in(site, 0)->dtype,
+                                 trp_ins(site, 0, site->op.input_count), site->op.input_count);
 }
 
 static void length(const trp_site *site)
@@ -97,7 +98,7 @@ static void at(const trp_site *site)
 static void insert(const trp_site *site)
 {
     trp_value list = sequence_input(site, 0), item = trp_tensor_input(site, 1);
-    if (list->stack && !site->in[2] &&
+    if (list->stack && !trp_in(site, 2) &&
         has_one_shape(trp_with_stack(make_sequence(site, item->dtype, &item, 1), list->stack))) {
         site->out[0] = trp_with_stack(list, trp_join(list->stack, trp_insert_axis(item, 0), 0));
         return;
@@ -106,7 +107,7 @@ static void insert(const trp_site *site)
     size_t count = list->item_count + 1, position = position_input(site, 2, list, count);
     trp_value *items = TRP_NEW_ARRAY(site->region, trp_value, count);
     for (size_t i = 0; i < count; i++)
-        items[i] = i == position ? site->in[1] : list->items[i - (i > position)];
+        items[i] = i == position ? trp_in(site, 1) : list->items[i - (i > position)];
     site->out[0] = make_sequence(site, list->dtype, items, count);
 }
 
@@ -144,16 +145,17 @@ static void concat_from_sequence(const trp_site *site)
 
 static void split_to_sequence(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     int axis = trp_attr_axis(site, 0, x->rank);
-    if (!site->in[1]) {
-        trp_value slices = trp_attr_flag(site, "keepdims", true) ? trp_insert_axis(x, axis + 1) : x;
-        site->out[0] = trp_with_stack(make_sequence(site, x->dtype, site->in, 0),
+    bool keeps_axis = trp_attr_flag(site, "keepdims", true); /* Unless there are sizes. */
+    if (!trp_in(site, 1)) {
+        trp_value slices = keeps_axis ? trp_insert_axis(x, axis + 1) : x;
+        site->out[0] = trp_with_stack(make_sequence(site, x->dtype, site->inputs, 0),
                                       trp_move_axis(slices, axis, 0));
         return;
     }
     trp_syms sizes = trp_argument_syms(site, "split", 1);
-    if (site->in[1]->rank == 0) {
+    if (trp_in(site, 1)->rank == 0) {
         trp_sym each = sizes.items[0];
         TRP_REQUIRE(site->graph, trp_sym_less(TRP_SYM(0), each), "pieces cannot have size {}",
                     TRP_NUMBER(each));
@@ -172,18 +174,18 @@ static void map(const trp_site *site)
     size_t count = items_input(site, 0)->item_count;
     size_t input_count = site->op.input_count, output_count = site->op.output_count;
     for (size_t i = 0; i < input_count; i++)
-        if (site->in[i] && site->in[i]->kind == TRP_VALUE_SEQUENCE)
-            site->in[i] = items_input(site, i);
+        if (trp_in(site, i) && trp_in(site, i)->kind == TRP_VALUE_SEQUENCE)
+            site->inputs[i] = items_input(site, i);
     const trp_op_graph *body = trp_attr_graph(site, "body", input_count, output_count);
     trp_value *inputs = TRP_NEW_ARRAY(site->region, trp_value, input_count);
     trp_value *items = TRP_NEW_ARRAY(site->region, trp_value, output_count * count);
     for (size_t item = 0; item < count; item++) {
         for (size_t i = 0; i < input_count; i++) {
-            bool listed = site->in[i] && site->in[i]->kind == TRP_VALUE_SEQUENCE;
-            if (listed && site->in[i]->item_count != count)
+            bool listed = trp_in(site, i) && trp_in(site, i)->kind == TRP_VALUE_SEQUENCE;
+            if (listed && trp_in(site, i)->item_count != count)
                 TRP_MISFIT(site, "sequences have lengths %zu and %zu", count,
-                           site->in[i]->item_count);
-            inputs[i] = listed ? site->in[i]->items[item] : trp_tensor_input(site, i);
+                           trp_in(site, i)->item_count);
+            inputs[i] = listed ? trp_in(site, i)->items[item] : trp_tensor_input(site, i);
         }
         trp_lower_body(site, body, inputs, site->out);
         for (size_t i = 0; i < output_count; i++)
@@ -196,12 +198,12 @@ static void map(const trp_site *site)
 
 static bool has_value(const trp_site *site)
 {
-    return site->in[0] && site->in[0]->kind != TRP_VALUE_NOTHING;
+    return trp_in(site, 0) && trp_in(site, 0)->kind != TRP_VALUE_NOTHING;
 }
 
 static void optional(const trp_site *site)
 {
-    site->out[0] = site->in[0] ? site->in[0] : trp_nothing(site->graph);
+    site->out[0] = trp_in(site, 0) ? trp_in(site, 0) : trp_nothing(site->graph);
 }
 
 static void has_element(const trp_site *site)
@@ -213,12 +215,12 @@ static void get_element(const trp_site *site)
 {
     if (!has_value(site))
         TRP_MISFIT(site, "the optional is empty");
-    site->out[0] = site->in[0];
+    site->out[0] = trp_in(site, 0);
 }
 
 static const trp_op_def rows[] = {
     {"ConcatFromSequence", 11, 1, 1, 1, TRP_ALL_TYPES, concat_from_sequence, TRP_ANY_KIND},
-    {"Optional", 15, 0, 1, 1, TRP_ALL_TYPES, optional, TRP_ANY_KIND},
+    {"Optional", 15, 0, 1, 1, TRP_ALL_TYPES, optional, TRP_ANY_KIND, .ignored = "type"},
     {"OptionalGetElement", 15, 1, 1, 1, TRP_ALL_TYPES, get_element, TRP_ANY_KIND},
     {"OptionalHasElement", 15, 0, 1, 1, TRP_ALL_TYPES, has_element, TRP_ANY_KIND},
     {"SequenceAt", 11, 2, 2, 1, TRP_ALL_TYPES, at, TRP_ANY_KIND,

@@ -3,16 +3,16 @@
 
 static void identity(const trp_site *site)
 {
-    site->out[0] = site->in[0];
+    site->out[0] = trp_in(site, 0);
 }
 
 static void bit_cast(const trp_site *site)
 {
-    trp_dtype from = site->in[0]->dtype, to = trp_attr_dtype(site, "to", TRP_NO_DTYPE);
+    trp_dtype from = trp_in(site, 0)->dtype, to = trp_attr_dtype(site, "to", TRP_NO_DTYPE);
     if (trp_dtype_size(to) != trp_dtype_size(from))
         trp_raise(site->region, TRP_ERR_TYPE, "%s and %s differ in size", trp_dtype_name(from),
                   trp_dtype_name(to));
-    site->out[0] = trp_reinterpret(site->in[0], to);
+    site->out[0] = trp_reinterpret(trp_in(site, 0), to);
 }
 
 static int64_t clamped_axis(int64_t axis, int rank)
@@ -22,7 +22,7 @@ static int64_t clamped_axis(int64_t axis, int rank)
 
 static void shape(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     int64_t start = clamped_axis(trp_attr_int(site, "start", 0), x->rank);
     int64_t end = clamped_axis(trp_attr_int(site, "end", x->rank), x->rank);
     site->out[0] = trp_from_syms(site->graph, start < end ? &x->dims[start] : x->dims,
@@ -31,7 +31,7 @@ static void shape(const trp_site *site)
 
 static void size(const trp_site *site)
 {
-    site->out[0] = trp_from_sym(site->graph, size_of(site->in[0]));
+    site->out[0] = trp_from_sym(site->graph, size_of(trp_in(site, 0)));
 }
 
 /* Whether a size has a special value. The plan assumes not, so that sizes stay simple; but a size
@@ -44,7 +44,7 @@ static trp_sym is_special(trp_graph *graph, trp_sym dim, int64_t special)
 
 static void reshape(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_syms target = trp_argument_syms(site, "shape", 1);
     if (!target.items)
         TRP_REJECT(site, "the new shape is missing");
@@ -74,7 +74,7 @@ static void reshape(const trp_site *site)
 
 static void flatten_op(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     int64_t given = trp_attr_int(site, "axis", 1);
     int axis = given == x->rank ? x->rank : trp_axis(site, given, x->rank);
     site->out[0] =
@@ -83,7 +83,7 @@ static void flatten_op(const trp_site *site)
 
 static void squeeze(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_ints given = trp_argument_ints(site, "axes", 1);
     uint32_t axes = given.count ? trp_axis_set(site, given, x->rank) : 0;
     for (int axis = 0; axis < x->rank && !given.count; axis++)
@@ -94,7 +94,7 @@ static void squeeze(const trp_site *site)
 
 static void unsqueeze(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_ints given = trp_argument_ints(site, "axes", 1);
     if (!given.items)
         TRP_REJECT(site, "the axes are missing");
@@ -108,7 +108,7 @@ static void unsqueeze(const trp_site *site)
 
 static void transpose(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_ints given = trp_attr_ints(site, "perm");
     int order[TRP_MAX_RANK];
     for (int i = 0; i < x->rank; i++)
@@ -120,7 +120,7 @@ static void transpose(const trp_site *site)
 
 static void expand(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_syms target = trp_argument_syms(site, "shape", 1);
     trp_sym dims[TRP_MAX_RANK];
     int rank = trp_broadcast_dims(site->graph, x->rank, x->dims, trp_checked_dims(site, target),
@@ -130,13 +130,13 @@ static void expand(const trp_site *site)
 
 static void tile(const trp_site *site)
 {
-    trp_value x = site->in[0];
+    trp_value x = trp_in(site, 0);
     trp_syms repeats = trp_argument_syms(site, "repeats", 1);
     if (trp_checked_dims(site, repeats) != x->rank)
         TRP_MISFIT(site, "there are %zu repeats for rank %d", repeats.count, x->rank);
     trp_sym dims[TRP_MAX_RANK];
     for (int axis = x->rank; axis-- > 0;) {
-        dims[axis] = trp_sym_mul(site->in[0]->dims[axis], repeats.items[axis]);
+        dims[axis] = trp_sym_mul(trp_in(site, 0)->dims[axis], repeats.items[axis]);
         if (!trp_sym_is(repeats.items[axis], 1)) {
             x = trp_insert_axis(x, axis);
             x = trp_filled_like(x, axis, repeats.items[axis], x);

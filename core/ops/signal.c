@@ -16,8 +16,12 @@ static complex_value roots_of_unity(trp_graph *graph, trp_dtype dtype, trp_sym r
     trp_value steps = multiply(trp_positions(graph, TRP_I64, rows, 1), trp_iota(graph, columns));
     steps = trp_cast(trp_binary(TRP_OP_REM, steps, sym_number(steps, period)), TRP_F64);
     trp_value angles = divide(times(steps, sign * 2 * M_PI), sym_number(steps, period));
-    return (complex_value){trp_cast(trp_unary(TRP_OP_COS, angles), dtype),
-                           trp_cast(trp_unary(TRP_OP_SIN, angles), dtype)};
+    /* The rounding of pi would leave 1e-16 where a root lies on an axis. */
+    trp_value sines = trp_unary(TRP_OP_SIN, angles), cosines = trp_unary(TRP_OP_COS, angles);
+    trp_value tiny = number(angles, 1e-15);
+    return (complex_value){
+        trp_cast(zero_unless(less(tiny, trp_unary(TRP_OP_ABS, cosines)), cosines), dtype),
+        trp_cast(zero_unless(less(tiny, trp_unary(TRP_OP_ABS, sines)), sines), dtype)};
 }
 
 static complex_value complex_product(trp_value (*product)(trp_value, trp_value), complex_value a,
@@ -55,7 +59,7 @@ static trp_value unfold(trp_value x, trp_sym bins)
 }
 
 /* The first `bins` terms of the transform along the last axis, by Cooley and Tukey's splitting. */
-static complex_value transform(complex_value x, trp_sym bins, double sign)
+static complex_value split_transform(complex_value x, trp_sym bins, double sign)
 {
     trp_graph *graph = x.real->graph;
     trp_sym length = last_dim(x.real), outer = TRP_SYM(split_factor(length));
@@ -63,13 +67,30 @@ static complex_value transform(complex_value x, trp_sym bins, double sign)
         return complex_product(trp_matmul, x,
                                roots_of_unity(graph, x.real->dtype, length, bins, length, sign));
     trp_sym inner = trp_sym_floor_div(length, outer);
-    x = transform((complex_value){fold(x.real, outer, inner), fold(x.imaginary, outer, inner)},
-                  outer, sign);
+    x = split_transform(
+        (complex_value){fold(x.real, outer, inner), fold(x.imaginary, outer, inner)}, outer, sign);
     x = complex_product(multiply, x,
                         roots_of_unity(graph, x.real->dtype, inner, outer, length, sign));
-    x = transform((complex_value){trp_flip_matrix(x.real), trp_flip_matrix(x.imaginary)},
-                  trp_sym_ceil_div(bins, outer), sign);
+    x = split_transform((complex_value){trp_flip_matrix(x.real), trp_flip_matrix(x.imaginary)},
+                        trp_sym_ceil_div(bins, outer), sign);
     return (complex_value){unfold(x.real, bins), unfold(x.imaginary, bins)};
+}
+
+/* Whether each of the first `bins` terms is its own mirror: the first and the middle one are. */
+static trp_value is_own_mirror(trp_graph *graph, trp_sym bins, trp_sym length, int trailing)
+{
+    trp_value twice = times(trp_positions(graph, TRP_I64, bins, trailing), 2);
+    return either(equal(twice, number(twice, 0)), equal(twice, sym_number(twice, length)));
+}
+
+/* For a real signal those terms are real. Noise or -0 there would turn a phase of pi into -pi. */
+static complex_value transform(complex_value x, trp_sym bins, double sign)
+{
+    complex_value y = split_transform(x, bins, sign);
+    if (!x.imaginary)
+        y.imaginary = trp_select(is_own_mirror(y.real->graph, bins, last_dim(x.real), 0),
+                                 number(y.real, 0), y.imaginary);
+    return y;
 }
 
 /* From a last axis of one or two elements. */
@@ -111,17 +132,15 @@ static trp_sym positive(const trp_site *site, const char *message, trp_sym lengt
 static trp_value with_mirrors(trp_value spectrum, int axis, trp_sym length)
 {
     spectrum = cut_or_pad(spectrum, axis, one_side(length));
-    trp_value twice = times(trp_positions(spectrum->graph, TRP_I64, one_side(length), 1), 2);
-    trp_value alone =
-        either(equal(twice, number(twice, 0)), equal(twice, sym_number(twice, length)));
+    trp_value alone = is_own_mirror(spectrum->graph, one_side(length), length, 1);
     return trp_select(alone, spectrum, times(spectrum, 2));
 }
 
 static void dft(const trp_site *site)
 {
     trp_value x = trp_expect_rank(site, 0, 2, TRP_MAX_RANK);
-    int64_t given = site->in[2] ? trp_pin(site->graph, trp_sym_input(site, 2))
-                                : trp_attr_int(site, "axis", site->op.opset < 20 ? 1 : -2);
+    int64_t given = trp_in(site, 2) ? trp_pin(site->graph, trp_sym_input(site, 2))
+                                    : trp_attr_int(site, "axis", site->op.opset < 20 ? 1 : -2);
     int axis = trp_axis(site, given, x->rank), last = x->rank - 1;
     if (axis == last)
         TRP_MISFIT(site, "the last axis holds real and imaginary parts, and cannot be transformed");
@@ -130,7 +149,7 @@ static void dft(const trp_site *site)
     trp_sym length =
         inverse && onesided ? sym_times(sym_plus(x->dims[axis], -1), 2) : x->dims[axis];
     length = positive(site, "the transform has length {}",
-                      site->in[1] ? trp_sym_input(site, 1) : length);
+                      trp_in(site, 1) ? trp_sym_input(site, 1) : length);
 
     /* A matrix product needs an axis before the transformed one. */
     x = trp_insert_axis(trp_move_axis(x, axis, last - 1), 0);
@@ -152,13 +171,14 @@ static void stft(const trp_site *site)
     trp_value x = trp_expect_rank(site, 0, 2, 3);
     x = trp_append_axes(x, 3 - x->rank);
     trp_sym step = positive(site, "frame_step is {}", trp_sym_input(site, 1));
-    trp_sym length = site->in[3] ? trp_sym_input(site, 3) : trp_expect_rank(site, 2, 1, 1)->dims[0];
+    trp_sym length =
+        trp_in(site, 3) ? trp_sym_input(site, 3) : trp_expect_rank(site, 2, 1, 1)->dims[0];
     TRP_REQUIRE(site->graph, sym_between(length, TRP_SYM(1), x->dims[1]),
                 "frames of length {} do not fit a signal of shape {}", TRP_NUMBER(length),
                 TRP_SHAPE_OF(x));
     trp_sym count = sym_plus(trp_sym_floor_div(trp_sym_sub(x->dims[1], length), step), 1);
     trp_value frames = trp_windows(x, 1, count, trp_sym_min(step, x->dims[1]), length, TRP_SYM(1));
-    if (site->in[2])
+    if (trp_in(site, 2))
         frames = multiply(frames, trp_insert_axis(TRP_EXPECT_DIMS(site, 2, length), 1));
     trp_sym bins = trp_attr_flag(site, "onesided", true) ? one_side(length) : length;
     site->out[0] = from_complex(transform(to_complex(site, frames), bins, -1), x->dtype);

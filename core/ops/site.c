@@ -13,7 +13,11 @@ const trp_attribute *trp_find_attribute(const trp_attribute *attributes, size_t 
 
 static const trp_attribute *find(const trp_site *site, const char *name)
 {
-    return trp_find_attribute(site->op.attributes, site->op.attribute_count, name);
+    const trp_attribute *found =
+        trp_find_attribute(site->op.attributes, site->op.attribute_count, name);
+    if (found)
+        site->attribute_read[found - site->op.attributes] = true;
+    return found;
 }
 
 bool trp_has_attr(const trp_site *site, const char *name)
@@ -165,7 +169,7 @@ int trp_attr_choice(const trp_site *site, const char *name, const char *const *c
 
 trp_ints trp_argument_ints(const trp_site *site, const char *name, size_t index)
 {
-    if (!site->in[index])
+    if (!trp_in(site, index))
         return trp_attr_ints(site, name);
     trp_ints list;
     list.items = trp_to_integers(trp_expect_type(site, index, TRP_INTEGERS), &list.count);
@@ -175,7 +179,7 @@ trp_ints trp_argument_ints(const trp_site *site, const char *name, size_t index)
 trp_syms trp_argument_syms(const trp_site *site, const char *name, size_t index)
 {
     trp_syms list = {0};
-    if (site->in[index]) {
+    if (trp_in(site, index)) {
         list.items = trp_to_syms(trp_expect_type(site, index, TRP_INTEGERS), &list.count);
         return list;
     }
@@ -190,16 +194,23 @@ trp_syms trp_argument_syms(const trp_site *site, const char *name, size_t index)
 
 trp_reals trp_argument_reals(const trp_site *site, const char *name, size_t index)
 {
-    if (!site->in[index])
+    if (!trp_in(site, index))
         return trp_attr_reals(site, name);
     trp_reals list;
-    list.items = trp_to_reals(site->in[index], &list.count);
+    list.items = trp_to_reals(trp_in(site, index), &list.count);
     return list;
+}
+
+trp_value *trp_ins(const trp_site *site, size_t first, size_t count)
+{
+    for (size_t i = first; i < TRP_MIN(first + count, site->op.input_count); i++)
+        site->input_read[i] = true;
+    return site->inputs + first;
 }
 
 trp_value trp_tensor_input(const trp_site *site, size_t index)
 {
-    trp_value x = index < site->op.input_count ? site->in[index] : NULL;
+    trp_value x = index < site->op.input_count ? trp_in(site, index) : NULL;
     if (!x)
         TRP_REJECT(site, "input %zu is missing", index);
     if (x->kind != TRP_VALUE_TENSOR)

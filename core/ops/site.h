@@ -60,6 +60,14 @@ trp_ints trp_argument_ints(const trp_site *site, const char *name, size_t index)
 trp_syms trp_argument_syms(const trp_site *site, const char *name, size_t index);
 trp_reals trp_argument_reals(const trp_site *site, const char *name, size_t index);
 
+/* Both note that the inputs have been read. One that is left out is NULL. */
+trp_value *trp_ins(const trp_site *site, size_t first, size_t count);
+
+static inline trp_value trp_in(const trp_site *site, size_t index)
+{
+    return *trp_ins(site, index, 1);
+}
+
 trp_value trp_tensor_input(const trp_site *site, size_t index);
 /* An input of one element, as rank 0. */
 trp_value trp_scalar_input(const trp_site *site, size_t index);

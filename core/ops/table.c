@@ -58,7 +58,7 @@ static void check_signature(const trp_op_def *def, const trp_site *site)
         TRP_REJECT(site, "%s has at most %d outputs, not %zu", def->name, def->max_outputs,
                    op->output_count);
     for (size_t i = 0; i < def->min_inputs; i++)
-        if (i >= op->input_count || !site->in[i])
+        if (i >= op->input_count || !site->inputs[i])
             TRP_REJECT(site, "%s needs %d inputs, and input %zu is missing", def->name,
                        def->min_inputs, i);
 }
@@ -66,7 +66,7 @@ static void check_signature(const trp_op_def *def, const trp_site *site)
 static void check_inputs(const trp_op_def *def, const trp_site *site)
 {
     for (size_t i = 0; i < site->op.input_count; i++) {
-        trp_value x = site->in[i];
+        trp_value x = site->inputs[i];
         if (x && x->kind == TRP_VALUE_ANY_RANK)
             TRP_REFUSE(site, "the rank of input %zu depends on computed data", i);
         if (def->flags & TRP_ANY_KIND)
@@ -88,9 +88,12 @@ static trp_value *with_room(trp_region *region, const trp_value *values, size_t 
 void trp_check_op(trp_site *site)
 {
     const trp_op_def *def = site->def;
+    const size_t room = TRP_MAX(site->op.input_count, 1);
+    site->input_read = TRP_NEW_ARRAY(site->region, bool, room);
     check_signature(def, site);
     check_inputs(def, site);
-    site->in = with_room(site->region, site->in, site->op.input_count, def->max_inputs);
+    memset(site->input_read, 0, room);
+    site->inputs = with_room(site->region, site->inputs, site->op.input_count, def->max_inputs);
     site->out = with_room(site->region, site->out, site->op.output_count, def->max_outputs);
 }
 
@@ -102,12 +105,42 @@ void trp_apply_op(trp_site *site)
         def->lower(site);
         return;
     }
-    trp_dtype narrow = site->in[0]->dtype;
+    trp_dtype narrow = site->inputs[0]->dtype;
     for (size_t i = 0; i < inputs; i++)
-        if (site->in[i])
-            site->in[i] = widen(site->in[i]);
+        if (site->inputs[i])
+            site->inputs[i] = widen(site->inputs[i]);
     def->lower(site);
-    for (size_t i = 0; i < outputs && is_half(narrow); i++)
+    for (size_t i = 0; i < outputs && trp_dtype_is_half(narrow); i++)
         if (site->out[i] && site->out[i]->dtype == TRP_F32)
             site->out[i] = trp_cast(site->out[i], narrow);
+}
+
+static bool is_listed(const char *list, const char *name)
+{
+    const size_t length = strlen(name);
+    for (const char *word = list; word && *word; word += strspn(word, " ")) {
+        const size_t size = strcspn(word, " ");
+        if (size == length && memcmp(word, name, size) == 0)
+            return true;
+        word += size;
+    }
+    return false;
+}
+
+static bool has_no_effect(const trp_site *site, const char *attribute)
+{
+    /* ONNX leaves names with two underscores to tools. The hint was dropped in opset 6. */
+    return strncmp(attribute, "__", 2) == 0 || is_listed(site->def->ignored, attribute) ||
+           (site->op.opset < 6 && strcmp(attribute, "consumed_inputs") == 0);
+}
+
+void trp_refuse_unread(const trp_site *site)
+{
+    for (size_t i = 0; i < site->op.attribute_count; i++)
+        if (!site->attribute_read[i] && !has_no_effect(site, site->op.attributes[i].name))
+            TRP_REFUSE(site, "attribute '%s' is not supported", site->op.attributes[i].name);
+    for (size_t i = 0; i < site->op.input_count; i++)
+        if (site->inputs[i] && !site->input_read[i] &&
+            !(i < 32 && site->def->ignored_inputs >> i & 1))
+            TRP_REFUSE(site, "input %zu ('%s') is not supported", i, site->node->inputs[i]);
 }

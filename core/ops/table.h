@@ -25,15 +25,16 @@ enum {
     TRP_ANY_KIND = 2,
 };
 
-/* One use of an operator. `in` and `out` have room for as many values as the row allows. */
+/* One use of an operator. `inputs` and `out` have room for as many values as the row allows. */
 typedef struct trp_site {
     trp_graph *graph;
     trp_region *region;
     const trp_op_node *node;
     trp_operator op; /* The node's, with references to a function's attributes resolved. */
     const struct trp_op_def *def;
-    trp_value *in; /* NULL where one is left out. */
+    trp_value *inputs; /* NULL where one is left out. Lowerings read them with trp_in. */
     trp_value *out;
+    bool *input_read, *attribute_read; /* See trp_refuse_unread. */
     struct trp_scope *scope;
 } trp_site;
 
@@ -47,6 +48,9 @@ typedef struct trp_op_def {
     int variant;        /* Tells apart the rows that share a function. */
     const char *limits; /* For the manual, where troupe does less than the specification. */
     const char *domain; /* NULL for the standard one. */
+    /* What has no effect whenever `lower` does not read it: names with spaces between, and bits. */
+    const char *ignored;
+    uint32_t ignored_inputs;
 } trp_op_def;
 
 typedef struct trp_op_family {
@@ -69,7 +73,10 @@ extern const trp_op_family *const trp_op_families[];
 /* NULL if there is no such row. */
 const trp_op_def *trp_find_op(const char *domain, const char *type);
 
-/* Checks the site against its row, and gives `in` and `out` their room. */
+/* Checks the site against its row, and gives `inputs` and `out` their room. */
 void trp_check_op(trp_site *site);
 /* Lowers a site that has been checked. */
 void trp_apply_op(trp_site *site);
+/* Refuses a site that has an attribute or input which nothing has read, and its row does not list.
+ */
+void trp_refuse_unread(const trp_site *site);

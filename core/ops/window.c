@@ -40,7 +40,6 @@ void trp_fit_geometry(const trp_site *site, trp_geometry *geometry, const trp_sy
 {
     trp_sym_window *window = &geometry->window;
     trp_auto_pad mode = trp_attr_auto_pad(site);
-    bool round_up = mode == TRP_EXPLICIT_PADS && geometry->round_up;
     for (int i = 0; i < window->fixed.rank; i++) {
         trp_sym stride = TRP_SYM(window->fixed.strides[i]), count;
         int64_t span = window_span(&window->fixed, i);
@@ -55,9 +54,9 @@ void trp_fit_geometry(const trp_site *site, trp_geometry *geometry, const trp_sy
             trp_sym end = trp_sym_add(dims[i], window->pads[i]);
             trp_sym slack = sym_plus(trp_sym_add(end, geometry->end_pads[i]), -span);
             /* Rounding up never adds a window that would start in the padding at the end. */
-            count = round_up ? trp_sym_min(sym_plus(trp_sym_ceil_div(slack, stride), 1),
-                                           trp_sym_ceil_div(end, stride))
-                             : sym_plus(trp_sym_floor_div(slack, stride), 1);
+            count = geometry->round_up ? trp_sym_min(sym_plus(trp_sym_ceil_div(slack, stride), 1),
+                                                     trp_sym_ceil_div(end, stride))
+                                       : sym_plus(trp_sym_floor_div(slack, stride), 1);
             TRP_REQUIRE(site->graph, trp_sym_less(TRP_SYM(0), count),
                         "an input of size {} is too small for a window that spans {}",
                         TRP_NUMBER(dims[i]), TRP_NUMBER(TRP_SYM(span)));

@@ -10,6 +10,8 @@
  * ending, and only then may look at its function and context. */
 #include "sched/scheduler.h"
 
+#include "base/float_env.h"
+
 #include <sched.h>
 
 /* How long a helper waits for the next task of the same caller. */
@@ -225,6 +227,7 @@ static bool help_with_next(trp_worker *helper, service *last)
 
 bool trp_help(trp_worker *worker)
 {
+    TRP_USE_DEFAULT_FLOAT_ENV;
     trp_runtime *runtime = worker->runtime;
     service last = {0};
     /* A tile that waits must not start another tile of its own loop under the same index. */

@@ -48,12 +48,18 @@ static int64_t end_product(int64_t a, int64_t b)
     return product < 0 ? INT64_MIN : INT64_MAX;
 }
 
+/* Past the ends nothing is known, so an expression that overflows is never taken for a constant. */
+static trp_bounds left_open(trp_bounds a)
+{
+    return (trp_bounds){TRP_MIN(a.min, INT64_MAX - 1), TRP_MAX(a.max, INT64_MIN + 2), a.divisor};
+}
+
 static trp_bounds multiply(trp_bounds a, trp_bounds b)
 {
     trp_bounds result = join(spanning(end_product(a.min, b.min), end_product(a.min, b.max)),
                              spanning(end_product(a.max, b.min), end_product(a.max, b.max)));
     result.divisor = divisor_product(a.divisor, b.divisor);
-    return result;
+    return left_open(result);
 }
 
 trp_bounds trp_bounds_add(trp_bounds a, int64_t factor, trp_bounds b)
@@ -211,7 +217,7 @@ trp_bounds trp_sym_bounds(trp_sym a)
         return exactly(a.value);
     trp_sym_state *state = a.node->state;
     if (state->bounds_epoch != a.node->symbols->epoch) {
-        state->bounds = trp_bounds_meet(of_form(a.node), state->facts.bounds);
+        state->bounds = trp_bounds_meet(left_open(of_form(a.node)), state->facts.bounds);
         state->bounds_epoch = a.node->symbols->epoch;
     }
     return a.value ? trp_bounds_add(state->bounds, 1, exactly(a.value)) : state->bounds;

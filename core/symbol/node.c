@@ -38,28 +38,38 @@ trp_sym trp_sym_variable(trp_symbols *symbols, const trp_variable *variable)
 }
 
 /* The same steps, in the same order, as the node's code in a shape program. */
+static int64_t evaluate_polynomial(trp_sym a, int64_t (*value_of)(const trp_sym_node *))
+{
+    trp_wide_sum sum = trp_start_sum(a.value);
+    int64_t total = a.value;
+    for (int i = 0; i < trp_term_count(a.node); i++) {
+        const trp_sym term = trp_term(a.node, i);
+        for (int j = 0; j < trp_factor_count(term.node); j++)
+            trp_multiply_term(&sum, value_of(trp_factor(term.node, j)));
+        trp_multiply_term(&sum, term.value);
+        total = trp_add_term(&sum);
+    }
+    return total;
+}
+
 static int64_t evaluate(const trp_sym_node *node, int64_t (*value_of)(const trp_sym_node *))
 {
-    int64_t result = node->kind == TRP_SYM_PRODUCT;
-    int64_t operands[3] = {0};
-    for (int i = 0; i < node->count; i++) {
-        trp_sym arg = node->args[i];
-        int64_t x = arg.node ? value_of(arg.node) : 0;
-        if (node->kind == TRP_SYM_SUM)
-            result = trp_sym_apply(TRP_SYM_MUL_ADD, x, arg.value, result);
-        else if (node->kind == TRP_SYM_PRODUCT)
-            result = trp_sym_apply(TRP_SYM_MUL_ADD, x, result, 0);
-        else
-            operands[i] = trp_sym_apply(TRP_SYM_MUL_ADD, x, 1, arg.value);
-    }
     if (node->kind == TRP_SYM_SUM || node->kind == TRP_SYM_PRODUCT)
-        return result;
+        return evaluate_polynomial(trp_sym_of(node), value_of);
+    int64_t operands[3] = {0};
+    for (int i = 0; i < node->count; i++)
+        operands[i] = evaluate_polynomial(node->args[i], value_of);
     return trp_sym_apply(node->kind, operands[0], operands[1], operands[2]);
 }
 
 static int64_t hint_of(const trp_sym_node *node)
 {
     return node->hint;
+}
+
+int64_t trp_hinted_value(trp_sym a)
+{
+    return evaluate_polynomial(a, hint_of);
 }
 
 static void inherit_from_args(trp_sym_node *node)

@@ -92,6 +92,8 @@ static inline bool trp_sym_has_kind(trp_sym a, trp_sym_kind kind)
 const trp_sym_node *trp_sym_intern(trp_sym_kind kind, const trp_sym *args, int count);
 /* The operation as it stands, or its value if every operand is constant. */
 trp_sym trp_sym_atom(trp_sym_kind kind, trp_sym a, trp_sym b, trp_sym c);
+/* Its value, if all of its variables have hints. */
+int64_t trp_hinted_value(trp_sym a);
 /* The node's facts, to be changed until the scope ends. */
 trp_facts *trp_sym_edit_facts(const trp_sym_node *node);
 

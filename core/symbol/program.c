@@ -13,13 +13,30 @@ typedef struct trp_shape_instruction {
 
 void trp_shape_program_run(const trp_shape_program *program, int64_t *slots)
 {
+    trp_wide_sum sum = trp_start_sum(0);
     for (size_t i = 0; i < program->count; i++) {
         const instruction *step = &program->items[i];
         const int32_t *args = step->args;
-        slots[step->result] =
-            step->kind == TRP_SYM_CONSTANT
-                ? step->constant
-                : trp_sym_apply(step->kind, slots[args[0]], slots[args[1]], slots[args[2]]);
+        int64_t *result = &slots[step->result];
+        switch (step->kind) {
+        case TRP_SYM_CONSTANT:
+            *result = step->constant;
+            break;
+        case TRP_SYM_MUL_ADD:
+            sum = trp_start_sum((trp_wide)slots[args[0]] * slots[args[1]] + slots[args[2]]);
+            *result = trp_saturate(sum.total);
+            break;
+        case TRP_SYM_PRODUCT:
+            trp_multiply_term(&sum, slots[args[0]]);
+            break;
+        case TRP_SYM_SUM:
+            trp_multiply_term(&sum, slots[args[0]]);
+            trp_multiply_term(&sum, slots[args[1]]);
+            *result = trp_add_term(&sum);
+            break;
+        default:
+            *result = trp_sym_apply(step->kind, slots[args[0]], slots[args[1]], slots[args[2]]);
+        }
     }
 }
 
@@ -92,41 +109,41 @@ static int32_t emit(trp_assembler *assembler, trp_sym a, instruction step)
     return step.result;
 }
 
-static int32_t emit_mul_add(trp_assembler *assembler, trp_sym result, int32_t a, int32_t b,
-                            int32_t c)
+static int32_t slot_of(trp_assembler *assembler, trp_sym a);
+
+/* Its atoms have their slots already. Only constants come between its instructions. */
+static int32_t assemble_polynomial(trp_assembler *assembler, trp_sym a)
 {
-    return emit(assembler, result, (instruction){TRP_SYM_MUL_ADD, .args = {a, b, c}});
+    const int32_t zero = slot_of(assembler, TRP_SYM(0));
+    int32_t total = slot_of(assembler, TRP_SYM(a.value));
+    for (int i = 0; i < trp_term_count(a.node); i++) {
+        const trp_sym term = trp_term(a.node, i);
+        int32_t factors[TRP_MAX_DEGREE + 1], count = 0;
+        for (; count < trp_factor_count(term.node); count++)
+            factors[count] = find_slot(assembler, trp_sym_of(trp_factor(term.node, count)));
+        if (count == 1 || term.value != 1)
+            factors[count++] = slot_of(assembler, TRP_SYM(term.value));
+        if (i == 0 && count == 2) {
+            total = emit(assembler, a,
+                         (instruction){TRP_SYM_MUL_ADD, .args = {factors[0], factors[1], total}});
+            continue;
+        }
+        if (i == 0)
+            emit(assembler, a, (instruction){TRP_SYM_MUL_ADD, .args = {zero, zero, total}});
+        for (int j = 2; j < count; j++)
+            emit(assembler, a, (instruction){TRP_SYM_PRODUCT, .args = {factors[j]}});
+        total = emit(assembler, a, (instruction){TRP_SYM_SUM, .args = {factors[0], factors[1]}});
+    }
+    return total;
 }
 
-/* a's node has its slot already. */
 static int32_t slot_of(trp_assembler *assembler, trp_sym a)
 {
     int32_t slot = find_slot(assembler, a);
     if (slot >= 0)
         return slot;
-    if (!a.node)
-        return emit(assembler, a, (instruction){TRP_SYM_CONSTANT, .constant = a.value});
-    int32_t one = slot_of(assembler, TRP_SYM(1));
-    return emit_mul_add(assembler, a, find_slot(assembler, trp_sym_of(a.node)), one,
-                        slot_of(assembler, TRP_SYM(a.value)));
-}
-
-static void assemble_sum(trp_assembler *assembler, const trp_sym_node *node)
-{
-    bool plain = node->args[0].value == 1;
-    int32_t total = slot_of(assembler, plain ? trp_sym_of(node->args[0].node) : TRP_SYM(0));
-    for (int i = plain; i < node->count; i++)
-        total = emit_mul_add(assembler, trp_sym_of(node),
-                             find_slot(assembler, trp_sym_of(node->args[i].node)),
-                             slot_of(assembler, TRP_SYM(node->args[i].value)), total);
-}
-
-static void assemble_product(trp_assembler *assembler, const trp_sym_node *node)
-{
-    int32_t total = find_slot(assembler, node->args[0]);
-    for (int i = 1; i < node->count; i++)
-        total = emit_mul_add(assembler, trp_sym_of(node), find_slot(assembler, node->args[i]),
-                             total, slot_of(assembler, TRP_SYM(0)));
+    return a.node ? assemble_polynomial(assembler, a)
+                  : emit(assembler, a, (instruction){TRP_SYM_CONSTANT, .constant = a.value});
 }
 
 static void assemble_atom(trp_assembler *assembler, const trp_sym_node *node)
@@ -140,10 +157,8 @@ static void assemble_atom(trp_assembler *assembler, const trp_sym_node *node)
 static void assemble_node(trp_sym_walker *walker, const trp_sym_node *node)
 {
     trp_assembler *assembler = TRP_CONTAINER_OF(walker, trp_assembler, walker);
-    if (node->kind == TRP_SYM_SUM)
-        assemble_sum(assembler, node);
-    else if (node->kind == TRP_SYM_PRODUCT)
-        assemble_product(assembler, node);
+    if (node->kind == TRP_SYM_SUM || node->kind == TRP_SYM_PRODUCT)
+        assemble_polynomial(assembler, trp_sym_of(node));
     else
         assemble_atom(assembler, node);
 }

@@ -157,6 +157,23 @@ void trp_sym_range(trp_sym a, int64_t *out_min, int64_t *out_max)
     *out_max = bounds.max;
 }
 
+bool trp_sym_is_modest(trp_sym a)
+{
+    const int64_t limit = 1 << 16;
+    for (int i = 0; i < trp_term_count(a.node); i++) {
+        const trp_sym term = trp_term(a.node, i);
+        if (term.value > limit || term.value < -limit)
+            return false;
+        for (int j = 0; j < trp_factor_count(term.node); j++) {
+            const trp_sym_node *factor = trp_factor(term.node, j);
+            if (factor->kind == TRP_SYM_MUL_ADD ||
+                (j > 0 && factor == trp_factor(term.node, j - 1)))
+                return false;
+        }
+    }
+    return a.value >= INT32_MIN && a.value <= INT32_MAX;
+}
+
 bool trp_sym_is_late(trp_sym a)
 {
     return a.node && a.node->late;
@@ -169,6 +186,6 @@ bool trp_sym_hint(trp_sym a, int64_t *out_value)
         a = simplest;
     if (a.node && !a.node->hinted)
         return false;
-    *out_value = trp_saturate((trp_wide)(a.node ? a.node->hint : 0) + a.value);
+    *out_value = trp_hinted_value(a);
     return true;
 }

@@ -1,8 +1,9 @@
 /* Symbolic integers: sizes and small integer values that are not known until a run.
  *
- * Expressions are kept in a canonical form, so that most equal ones compare equal. Arithmetic
- * saturates at the ends of int64_t, and dividing by zero gives zero: it never fails, because a
- * branch that is not taken may hold nonsense. Sizes are checked where they are used. */
+ * Expressions are kept in a canonical form, so that most equal ones compare equal. A polynomial's
+ * value is exact if it fits in int64_t, however large its terms, and else saturates. And dividing
+ * by zero gives zero: it never fails, because a branch that is not taken may hold nonsense. Sizes
+ * are checked where they are used. */
 #pragma once
 
 #include "base/region.h"
@@ -66,6 +67,8 @@ bool trp_sym_same(trp_sym a, trp_sym b);
 /* Whether a = b * quotient for some polynomial, as for 384 * seq and 32 * seq, or 8 * n and 4. */
 bool trp_sym_divides(trp_sym a, trp_sym b, trp_sym *out_quotient);
 void trp_sym_range(trp_sym a, int64_t *out_min, int64_t *out_max);
+/* Whether it is a sum of products of different unknowns, with small coefficients. */
+bool trp_sym_is_modest(trp_sym a);
 /* As written, like trp_assemble. Simplifying never makes an expression late. */
 bool trp_sym_is_late(trp_sym a);
 /* Its value in the run being compiled for; false if a variable in it has no hint. */

@@ -5,6 +5,17 @@
 
 #include <troupe/tensor.h>
 
+static inline bool trp_dtype_is_half(trp_dtype dtype)
+{
+    return dtype == TRP_F16 || dtype == TRP_BF16;
+}
+
+/* The type in which arithmetic on this one is done. */
+static inline trp_dtype trp_computed_dtype(trp_dtype dtype)
+{
+    return trp_dtype_is_half(dtype) ? TRP_F32 : dtype;
+}
+
 bool trp_dtype_is_float(trp_dtype dtype);
 bool trp_dtype_is_signed(trp_dtype dtype);  /* Floats are. */
 bool trp_dtype_is_integer(trp_dtype dtype); /* bool is not. */

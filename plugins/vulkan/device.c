@@ -55,8 +55,10 @@ static const char *examine(trp_vk_device *device, VkPhysicalDevice physical)
     vkGetPhysicalDeviceProperties(physical, &device->properties);
     if (device->properties.apiVersion < VK_API_VERSION_1_2)
         return "Vulkan 1.2";
+    VkPhysicalDeviceVulkan12Properties v12 = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
     VkPhysicalDeviceVulkan11Properties v11 = {
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &v12};
     vkGetPhysicalDeviceProperties2(
         physical,
         &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &v11});
@@ -71,6 +73,8 @@ static const char *examine(trp_vk_device *device, VkPhysicalDevice physical)
         return "bufferDeviceAddress";
     if (!has.base.features.shaderInt64)
         return "shaderInt64";
+    if (!v12.shaderSignedZeroInfNanPreserveFloat32)
+        return "shaderSignedZeroInfNanPreserveFloat32";
     return find_queue(device) ? NULL : "a compute queue";
 }
 

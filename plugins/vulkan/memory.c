@@ -39,16 +39,36 @@ static void drop_empty_slabs(trp_vk_device *device, trp_vk_side side, const slab
     }
 }
 
-/* Vulkan lists the types best first, and promises one with each of the required sets. */
-static uint32_t choose_type(const trp_vk_device *device, uint32_t allowed,
-                            VkMemoryPropertyFlags required, VkMemoryPropertyFlags preferred)
+/* Vulkan lists the types best first. If a type's heap is full, the next is tried: those with the
+ * preferred flags, and then the others. */
+static trp_status allocate_memory(trp_vk_device *device, VkMemoryRequirements needs,
+                                  VkMemoryPropertyFlags required, VkMemoryPropertyFlags preferred,
+                                  VkDeviceMemory *out, trp_error *error)
 {
+    /* Other flags mark memory for special purposes. */
+    const VkMemoryPropertyFlags ordinary =
+        VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | MAPPABLE | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+    const VkMemoryAllocateFlagsInfo flags = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                             .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
     VkPhysicalDeviceMemoryProperties memory;
     vkGetPhysicalDeviceMemoryProperties(device->physical, &memory);
-    for (uint32_t i = 0; i < memory.memoryTypeCount; i++)
-        if (allowed >> i & 1 && !((required | preferred) & ~memory.memoryTypes[i].propertyFlags))
-            return i;
-    return preferred ? choose_type(device, allowed, required, 0) : 0;
+    VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    for (uint32_t turn = 0;
+         turn < 2 * memory.memoryTypeCount && result == VK_ERROR_OUT_OF_DEVICE_MEMORY; turn++) {
+        const uint32_t type = turn % memory.memoryTypeCount;
+        const VkMemoryType *has = &memory.memoryTypes[type];
+        const bool is_preferred = !(preferred & ~has->propertyFlags);
+        if (!(needs.memoryTypeBits >> type & 1) || required & ~has->propertyFlags ||
+            has->propertyFlags & ~ordinary || is_preferred != (turn == type) ||
+            needs.size > memory.memoryHeaps[has->heapIndex].size)
+            continue;
+        const VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags,
+                                           needs.size, type};
+        result = vkAllocateMemory(device->logical, &info, NULL, out);
+    }
+    if (result != VK_SUCCESS)
+        *out = VK_NULL_HANDLE;
+    return trp_vk_check(result, "vkAllocateMemory", error);
 }
 
 static trp_status back_slab(trp_vk_device *device, slab *made, trp_error *error)
@@ -68,12 +88,7 @@ static trp_status back_slab(trp_vk_device *device, slab *made, trp_error *error)
     bool is_local = made->side == ON_DEVICE || (made->side == FOR_TABLES && device->is_mappable);
     VkMemoryPropertyFlags preferred =
         is_local ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT : VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-    const VkMemoryAllocateFlagsInfo flags = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
-                                             .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
-    const VkMemoryAllocateInfo memory = {
-        VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size,
-        choose_type(device, needs.memoryTypeBits, is_mapped ? MAPPABLE : 0, preferred)};
-    TRY(CALL(error, vkAllocateMemory, device->logical, &memory, NULL, &made->memory));
+    TRY(allocate_memory(device, needs, is_mapped ? MAPPABLE : 0, preferred, &made->memory, error));
     TRY(CALL(error, vkBindBufferMemory, device->logical, made->start.buffer, made->memory, 0));
     made->start.address = vkGetBufferDeviceAddress(
         device->logical, &(VkBufferDeviceAddressInfo){VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,

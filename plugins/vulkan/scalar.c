@@ -114,7 +114,8 @@ static trp_vk_term constant(const trp_instruction *instruction)
                              (unsigned long long)instruction->integer);
     uint32_t bits;
     memcpy(&bits, &(float){(float)instruction->real}, sizeof bits);
-    return trp_vk_format("uintBitsToFloat(0x%xu)", bits);
+    return trp_vk_format("%s(uintBitsToFloat(0x%xu))", instruction->real == 0 ? "OPAQUE" : "",
+                         bits);
 }
 
 static void put_cast(trp_vk_shader *shader, const trp_instruction *cast)
@@ -155,8 +156,10 @@ static void put_value(trp_vk_shader *shader, const trp_instruction *instruction,
     default:
         trp_vk_put(shader, "%s(%s(", trp_vk_type_of(instruction->dtype)->wrap,
                    function_for(instruction->op, shader->launch->area.code[args[arity - 1]].dtype));
+        const bool cancels = instruction->op == TRP_OP_SUB && args[0] == args[1] &&
+                             trp_vk_type_of(instruction->dtype)->is_float;
         for (int i = 0; i < arity; i++)
-            trp_vk_put(shader, "%sv%d", i ? ", " : "", args[i]);
+            trp_vk_put(shader, "%s%s(v%d)", i ? ", " : "", i && cancels ? "OPAQUE" : "", args[i]);
         trp_vk_put(shader, "))");
     }
 }
@@ -178,7 +181,9 @@ void trp_vk_put_code(trp_vk_shader *shader, const bool *wanted, trp_vk_axes axes
             trp_vk_put_position(shader, instruction->index, axes);
             trp_vk_put(shader, ", v%d);\n", instruction->args[0]);
         } else if (needed[i]) {
-            trp_vk_put(shader, "%s v%d = ", trp_vk_type_of(instruction->dtype)->computed, i);
+            /* Unless it is precise, a driver may reorder the arithmetic. */
+            const trp_vk_type *type = trp_vk_type_of(instruction->dtype);
+            trp_vk_put(shader, "%s%s v%d = ", type->is_float ? "precise " : "", type->computed, i);
             put_value(shader, instruction, axes);
             trp_vk_put(shader, ";\n");
         }

@@ -1,7 +1,6 @@
 """The least time that a run could take on this machine, by its arithmetic or by its reading.
 
-Winograd's method counts a quarter of its multiplications. The paired product can pass the peak of
-multiply-adds, so a run may take less than its floor.
+Winograd's method counts a quarter of its multiplications, or half along one axis.
 """
 
 import json
@@ -17,6 +16,7 @@ from tests.bench.harness import WORKERS
 from tests.models.troupe import BUILD, COMMAND
 
 PROGRAM = "tests/bench/ceilings"
+SAVINGS = {"winograd": 4, "winograd-1d": 2}
 
 
 def work_of(task: Task) -> tuple[float, int]:
@@ -27,7 +27,7 @@ def work_of(task: Task) -> tuple[float, int]:
             np.save(file := Path(folder) / f"{number}.npy", array)
             command += ["-i", f"{name}={file}"]
         launches = json.loads(subprocess.check_output([str(word) for word in command]))["launches"]
-    flops = sum(each["flops"] / (4 if each["method"] == "winograd" else 1) for each in launches)
+    flops = sum(each["flops"] / SAVINGS.get(each["method"], 1) for each in launches)
     weights = sum(each["constant_bytes"] for each in launches)
     return flops, int(weights) + sum(array.nbytes for array in task.inputs.values())
 

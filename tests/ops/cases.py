@@ -44,7 +44,10 @@ def write_node_cases(folder: Path) -> None:
             data = folder / case.name / f"test_data_set_{number}"
             data.mkdir(parents=True)
             graph = case.model.graph
-            for kind, values, ports in ("input", inputs, graph.input), ("output", outputs, graph.output):
+            for kind, values, ports in (
+                ("input", inputs, graph.input),
+                ("output", outputs, graph.output),
+            ):
                 for index, (value, port) in enumerate(zip(values, ports, strict=False)):
                     (data / f"{kind}_{index}.pb").write_bytes(serialise(value, port))
         onnx.save(case.model, folder / case.name / "model.onnx")

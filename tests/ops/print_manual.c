@@ -24,15 +24,31 @@ static void print_types(uint32_t types)
         printf("%s%s", separator, trp_dtype_name((trp_dtype)__builtin_ctz(types)));
 }
 
+static void print_ignored(const trp_op_def *def)
+{
+    const char *separator = def->ignored ? ", " : "";
+    if (def->ignored) {
+        putchar('`');
+        for (const char *letter = def->ignored; *letter; letter++)
+            *letter == ' ' ? fputs("`, `", stdout) : putchar(*letter);
+        putchar('`');
+    }
+    for (uint32_t inputs = def->ignored_inputs; inputs; inputs &= inputs - 1, separator = ", ")
+        printf("%sinput %d", separator, __builtin_ctz(inputs));
+}
+
 static void print_family(const trp_op_family *family)
 {
-    printf("\n## %s\n\n| Operator | First opset | Types | Limits |\n|---|---|---|---|\n",
+    printf("\n## %s\n\n| Operator | First opset | Types | Limits | May have no effect "
+           "|\n|---|---|---|---|---|\n",
            family->title);
     for (const trp_op_def *def = family->rows; def < family->rows + family->count; def++) {
         printf("| %s%s%s | %d | ", def->domain ? def->domain : "", def->domain ? "." : "",
                def->name, def->since);
         print_types(def->types);
-        printf(" | %s |\n", def->limits ? def->limits : "");
+        printf(" | %s | ", def->limits ? def->limits : "");
+        print_ignored(def);
+        puts(" |");
     }
 }
 
@@ -56,6 +72,10 @@ int main(void)
         "%d\n"
         "axes. Sequences and optionals work inside a model, but not as its inputs or outputs.\n",
         count, TRP_NEWEST_OPSET, TRP_MAX_RANK);
+    printf("\nAn attribute, input or output that troupe would not use refuses the model, by name. "
+           "The\n"
+           "last column lists those that are accepted where they cannot change the result. Where\n"
+           "ONNX's text is unclear, troupe follows its test cases and then ONNX Runtime.\n");
     printf("\nA random operator draws anew in each run and loop trip. With a `seed`, each load of "
            "the\n"
            "model gives the same sequence of draws.\n\n"

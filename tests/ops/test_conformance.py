@@ -1,15 +1,22 @@
 """ONNX's own test cases: each passes, or fails for the reason that refused.txt gives."""
 
 import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
-CASES = Path(onnx.__file__).parent / "backend" / "test" / "data"
-SUITES = ("node", "simple", "pytorch-converted", "pytorch-operator")
+from tests.ops.cases import cases_folder
+
+ROUNDING = "output 'Y' differs"
 
 
-def listed_reasons():
+@pytest.fixture(scope="module")
+def listed():
     """A line `[text]` gives words that the failure of each case after it must contain."""
     reasons, reason = {}, None
     for line in Path(__file__).with_name("refused.txt").read_text().splitlines():
@@ -20,12 +27,32 @@ def listed_reasons():
     return reasons
 
 
-def test_exactly_the_listed_cases_fail(troupe):
-    report = json.loads(troupe("check", "--json", *(CASES / suite for suite in SUITES)).stdout)
+def test_exactly_the_listed_cases_fail(troupe, listed):
+    report = json.loads(troupe("check", "--json", cases_folder()).stdout)
     failures = {Path(item["case"]).name: item["reason"] for item in report["failures"]}
-    listed = listed_reasons()
+    newer = {case for case, why in failures.items() if "is newer than" in why}
+    for case in newer:
+        imports = onnx.load(cases_folder() / "node" / case / "model.onnx").opset_import
+        assert max(each.version for each in imports) > 27
+    failures = {case: why for case, why in failures.items() if case not in newer}
     assert {case: why for case, why in failures.items() if case not in listed} == {}
     assert sorted(listed.keys() - failures.keys()) == []
     assert {case: why for case, why in failures.items() if listed[case] not in why} == {}
-    assert report["passed"] + report["failed"] == 1905
-    assert report["passed"] >= 1600
+    assert report["passed"] + report["failed"] == 2368
+    assert report["passed"] >= 1660
+
+
+def test_the_bfloat16_cases_are_within_a_step_of_the_true_values(troupe, listed, tmp_path):
+    """Their own expected values stray by up to two."""
+    names = [case for case, why in listed.items() if why == ROUNDING]
+    for name in names:
+        data = shutil.copytree(cases_folder() / "node" / name, tmp_path / name) / "test_data_set_0"
+        tensors = [onnx.load_tensor(path) for path in data.glob("input_*")]
+        inputs = {each.name: numpy_helper.to_array(each) for each in tensors}
+        wide = {n: np.float32(x) if x.dtype == inputs["Q"].dtype else x for n, x in inputs.items()}
+        plain = cases_folder() / "node" / name.removesuffix("_expanded") / "model.onnx"
+        (y,) = ReferenceEvaluator(onnx.load(plain)).run(None, wide)
+        expected = numpy_helper.from_array(y.astype(inputs["Q"].dtype), "Y")
+        onnx.save_tensor(expected, data / "output_0.pb")
+    result = troupe("check", "--rtol", 2**-7, tmp_path)
+    assert result.stdout.splitlines() == [f"{len(names)} passed, 0 failed"]

@@ -105,10 +105,8 @@ def grouped_queries(d):
     return node("GroupQueryAttention", inputs, attributes, 3)
 
 
-each_family = pytest.mark.parametrize(
-    "make",
-    [elementwise, embeddings, products, narrow_weights, attentions, rotations, grouped_queries],
-)
+MAKERS = [elementwise, embeddings, products, narrow_weights, attentions, rotations, grouped_queries]
+each_family = pytest.mark.parametrize("make", MAKERS)
 
 
 @each_family

@@ -27,7 +27,7 @@ def read_node(folder):
     }
     attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
     inputs = [arrays.get(name) for name in node.input]
-    opset = model.opset_import[0].version
+    opset = min(model.opset_import[0].version, 27)
     return Node(node.op_type, inputs, attributes, len(node.output), opset) if inputs else None
 
 

@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+OPSETS = [helper.make_opsetid("", 17)]
 COMMANDS = ["run", "check", "bench", "inspect", "devices"]
 
 
@@ -55,7 +56,7 @@ def save_case(name, expected, op="Neg"):
     data.mkdir(parents=True)
     x, y = (helper.make_tensor_value_info(port, onnx.TensorProto.FLOAT, [3]) for port in "xy")
     model = helper.make_graph([helper.make_node(op, ["x"], ["y"])], name, [x], [y])
-    onnx.save(helper.make_model(model), data.parent / "model.onnx")
+    onnx.save(helper.make_model(model, opset_imports=OPSETS), data.parent / "model.onnx")
     onnx.save_tensor(numpy_helper.from_array(np.float32([1, np.nan, np.inf])), data / "input_0.pb")
     if expected is not None:
         onnx.save_tensor(numpy_helper.from_array(expected), data / "output_0.pb")
@@ -122,7 +123,7 @@ def test_precision_halves_the_weights(troupe, precision):
     x, y = (helper.make_tensor_value_info(port, onnx.TensorProto.FLOAT, [1, 512]) for port in "xy")
     weight = numpy_helper.from_array(np.ones((512, 512), np.float32), "w")
     model = helper.make_graph([helper.make_node("MatMul", "xw", "y")], "dense", [x], [y], [weight])
-    onnx.save(helper.make_model(model), "m.onnx")
+    onnx.save(helper.make_model(model, opset_imports=OPSETS), "m.onnx")
     full, half = (
         report(troupe, "inspect", "m.onnx", "--precision", p) for p in ("fp32", precision)
     )

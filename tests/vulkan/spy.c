@@ -1,12 +1,13 @@
 /* Stands between the plugin and the Vulkan loader: counts calls, and misbehaves on request. */
 #include <dlfcn.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <unistd.h>
 #include <vulkan/vulkan.h>
 
 atomic_int allocations, pipelines, recordings, barriers, dispatches, most_groups, copies,
     submissions;
-atomic_int loses_device, spoils_barriers, holds_waits, waiting;
+atomic_int loses_device, spoils_barriers, holds_waits, waiting, has_full_heap, refusals;
 
 #define REAL(function) ((PFN_##function)dlsym(dlopen("libvulkan.so.1", RTLD_NOW), #function))
 
@@ -14,7 +15,30 @@ VkResult vkAllocateMemory(VkDevice device, const VkMemoryAllocateInfo *pAllocate
                           const VkAllocationCallbacks *pAllocator, VkDeviceMemory *pMemory)
 {
     allocations++;
-    return REAL(vkAllocateMemory)(device, pAllocateInfo, pAllocator, pMemory);
+    VkMemoryAllocateInfo info = *pAllocateInfo;
+    if (has_full_heap && info.memoryTypeIndex-- == 0) {
+        refusals++;
+        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    }
+    return REAL(vkAllocateMemory)(device, &info, pAllocator, pMemory);
+}
+
+/* A full heap is a copy of the first memory type, put before the others. */
+void vkGetPhysicalDeviceMemoryProperties(VkPhysicalDevice physicalDevice,
+                                         VkPhysicalDeviceMemoryProperties *pMemoryProperties)
+{
+    REAL(vkGetPhysicalDeviceMemoryProperties)(physicalDevice, pMemoryProperties);
+    VkMemoryType *types = pMemoryProperties->memoryTypes;
+    if (has_full_heap)
+        memmove(types + 1, types, pMemoryProperties->memoryTypeCount++ * sizeof *types);
+}
+
+void vkGetBufferMemoryRequirements(VkDevice device, VkBuffer buffer,
+                                   VkMemoryRequirements *pMemoryRequirements)
+{
+    REAL(vkGetBufferMemoryRequirements)(device, buffer, pMemoryRequirements);
+    if (has_full_heap)
+        pMemoryRequirements->memoryTypeBits = pMemoryRequirements->memoryTypeBits << 1 | 1;
 }
 
 VkResult vkCreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *pCreateInfo,

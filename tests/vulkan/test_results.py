@@ -110,3 +110,29 @@ def test_a_random_eager_program_matches_numpy(lib, seed):  # noqa: F811
     device = f"vulkan:{CRAMPED}" if seed % 2 else "vulkan"
     with DeviceRuntime(device) as runtime:
         check_random_program(lib, runtime, device.encode(), seed)
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_arithmetic_is_done_as_written(fuse):
+    graph = parse("""(float[4] x) =>
+        (float[4] rounded, float[4] scaled, float[4] less, bool[4] same)
+        <float c = {12582912}, float zero = {0}> {
+        shifted = Add(x, c)  rounded = Sub(shifted, c)
+        scaled = Mul(x, zero)  less = Sub(x, x)  same = Equal(x, x) }""")
+    x = np.float32([0.3, np.nan, np.inf, -2.7])
+    with DeviceRuntime("vulkan", strict=True) as runtime, runtime.load(graph, fuse=fuse) as model:
+        outputs = model.run({"x": x})
+    nan = np.nan
+    expected = [0, nan, np.inf, -3], [0, nan, nan, 0], [0, nan, nan, 0], [1, 0, 1, 1]
+    np.testing.assert_array_equal(outputs, expected)
+
+
+def test_a_full_heap_gives_way_to_the_next(spy):
+    graph = parse("(float[4] x) => (float[4] y) { y = Neg(x) }")
+    spy["has_full_heap"] = 1
+    try:
+        with DeviceRuntime("vulkan", strict=True) as runtime, runtime.load(graph) as model:
+            np.testing.assert_array_equal(model.run({"x": np.ones(4, np.float32)}), [[-1] * 4])
+    finally:
+        spy["has_full_heap"] = 0
+    assert spy.take("refusals")[0] > 0

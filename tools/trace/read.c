@@ -32,6 +32,7 @@ typedef struct reader {
     span_ends waits, blocks;
     trp_map labels, threads, actors; /* Each leads to an index. */
     trp_map texts;
+    trp_key key; /* Scratch. */
 } reader;
 
 static const cJSON *member(const cJSON *object, const char *key)
@@ -74,15 +75,10 @@ static const char *keep(reader *in, const char *text)
     return *slot;
 }
 
-static uint64_t hash_text(uint64_t seed, const char *text)
-{
-    return trp_hash(seed, text, strlen(text));
-}
-
 /* Starts as NONE. */
-static int32_t *index_for(reader *in, trp_map *map, uint64_t key)
+static int32_t *index_for(reader *in, trp_map *map, const void *key, size_t size)
 {
-    void **slot = trp_map_slot(in->region, map, &key, sizeof key);
+    void **slot = trp_map_slot(in->region, map, key, size);
     if (!*slot)
         *slot = TRP_COPY(in->region, &(int32_t){NONE}, 1);
     return *slot;
@@ -91,7 +87,7 @@ static int32_t *index_for(reader *in, trp_map *map, uint64_t key)
 static int32_t thread_for(reader *in, const cJSON *object, const char *key)
 {
     double tid = number_of(object, key);
-    int32_t *index = index_for(in, &in->threads, (uint64_t)tid);
+    int32_t *index = index_for(in, &in->threads, &tid, sizeof tid);
     if (*index == NONE) {
         *index = (int32_t)in->trace->threads.count;
         TRP_PUSH(in->region, in->trace->threads,
@@ -103,7 +99,7 @@ static int32_t thread_for(reader *in, const cJSON *object, const char *key)
 static int32_t actor_for(reader *in)
 {
     const char *name = text_of(in->event, "name");
-    int32_t *index = index_for(in, &in->actors, hash_text(0, name));
+    int32_t *index = index_for(in, &in->actors, name, strlen(name));
     if (*index == NONE) {
         *index = (int32_t)in->trace->actors.count;
         TRP_PUSH(in->region, in->trace->actors, {keep(in, name), ""});
@@ -138,9 +134,13 @@ static int32_t label_for(reader *in, label_kind kind)
         label.flops = number_of(in->args, "flops");
         label.bytes = number_of(in->args, "bytes");
     }
-    uint64_t key = trp_hash(kind, (double[]){label.flops, label.bytes}, 2 * sizeof(double));
-    key = hash_text(hash_text(hash_text(key, label.name), label.primitive), label.shape);
-    int32_t *index = index_for(in, &in->labels, key);
+    const double numbers[] = {kind, label.flops, label.bytes};
+    const char *const texts[] = {label.name, label.primitive, label.shape};
+    in->key.size = 0;
+    trp_key_add(in->region, &in->key, numbers, sizeof numbers);
+    for (size_t i = 0; i < TRP_COUNTOF(texts); i++)
+        trp_key_add(in->region, &in->key, texts[i], strlen(texts[i]));
+    int32_t *index = index_for(in, &in->labels, in->key.bytes, in->key.size);
     if (*index != NONE)
         return *index;
 
@@ -208,7 +208,10 @@ static void read_run(reader *in, bool begins)
 /* The two ends of a span may come in either order, so each is an entry until they are paired. */
 static void read_span_end(reader *in, span_ends *ends, bool begins)
 {
-    uint64_t id = hash_text((uint64_t)number_of(in->event, "id"), text_of(in->event, "id"));
+    const char *text = text_of(in->event, "id");
+    /* Equal texts are kept at one address. */
+    uint64_t id = *text ? (uintptr_t)keep(in, text) | UINT64_C(1) << 63
+                        : (uint64_t)number_of(in->event, "id");
     memory_span span = {in->time, INFINITY, number_of(in->args, "bytes"), run_of(in),
                         keep(in, text_of(in->args, "owner"))};
     TRP_PUSH(in->region, *ends, {id, ends->count, begins, span});

@@ -125,6 +125,14 @@ enum {
     TRP_WINOGRAD_CHUNK = 16,  /* Channels whose weights are transformed at a time. */
 };
 
+/* The error of an output, over the length of its tile times that of its weights, when `depth`
+ * products are summed in blocks. It is fitted to the worst inputs that a search finds, whose
+ * channels are all alike so that their errors add up: see tests/accuracy/test_products.py. */
+static inline float trp_winograd_error(int64_t depth, int64_t block_depth)
+{
+    return 9e-8F * ((float)block_depth + 0.5F * (float)depth / (float)block_depth);
+}
+
 /* One vector of packed filters. */
 typedef struct trp_filters {
     const float *weights;
@@ -137,7 +145,7 @@ typedef struct trp_winograd_block {
     const trp_geometry *geometry;
     int64_t tiles;
     bool is_only_block; /* Which, unlike the number of tiles, does not depend on the workers. */
-    bool falls_short; /* They are two by two, and have a row and a column of outputs to spare. */
+    bool falls_short;   /* They are two by two, and have a row and a column of outputs to spare. */
     /* [chunk][point][tile][channel in the chunk]. A direct tile has its pixels for points. */
     float *inputs;
     const uint32_t *marks;
@@ -159,10 +167,11 @@ typedef struct trp_winograd_tile {
 typedef struct trp_line_tile {
     const float *const *lines; /* At position 0 of the width; NULL for padding. */
     int64_t line_count, channels;
-    int64_t offset, step; /* To the tile's first pixel in a line, and from pixel to pixel. */
-    uint32_t inside;      /* Bit i is clear if pixel i is padding. */
+    int64_t offset, step;  /* To the tile's first pixel in a line, and from pixel to pixel. */
+    uint32_t inside;       /* Bit i is clear if pixel i is padding. */
     int64_t taps, outputs; /* The outputs that exist. */
     const uint32_t *marks;
+    float error;
     float *points; /* [point][line][channel], stored in whole vectors. */
     int64_t point_stride;
 } trp_line_tile;

@@ -101,8 +101,11 @@ static void transform_inputs(const trp_dense_run *run, block *b, const pixels *f
                           .channels = run->binding->packing.channels,
                           .step = width->step * width->dilation,
                           .taps = width->taps,
-                          .marks = trp_channel_marks(&run->binding->packing, run->weights, b->group),
+                          .marks =
+                              trp_channel_marks(&run->binding->packing, run->weights, b->group),
                           .point_stride = b->tiles.count * plan->row_stride};
+    /* With fewer outputs to a tile, the last transform magnifies less. */
+    tile.error = trp_winograd_error(plan->depth, plan->block_depth) * (tile.taps == 2 ? 1 : 0.55F);
     place at = place_of(run->binding, b->tiles.first);
     for (int64_t i = 0; i < b->tiles.count; i++, at = next_place(run->binding, at)) {
         for (int64_t tap = 0; (i == 0 || at.x == 0) && tap < plan->lines; tap++)
@@ -394,7 +397,8 @@ void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *bin
     const int64_t parts =
         whole_tasks % workers == 0 ? 1 : trp_cpu_ceil_div(2 * workers, whole_tasks);
     plan->block_columns = trp_cpu_round_up(trp_cpu_ceil_div(packing->columns, parts), width);
-    plan->block_depth = trp_even_part(plan->depth, TRP_MIN(WEIGHTS_BYTES / 4 / width, MAX_BLOCK_DEPTH));
+    plan->block_depth =
+        trp_even_part(plan->depth, TRP_MIN(WEIGHTS_BYTES / 4 / width, MAX_BLOCK_DEPTH));
     binding->tasks = whole_tasks * trp_cpu_ceil_div(packing->columns, plan->block_columns);
     const int64_t results = binding->output.in_registers ? 0 : plan->outputs * width;
     binding->task_bytes = 4 * (plan->block_depth * width +

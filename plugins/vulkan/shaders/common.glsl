@@ -4,6 +4,10 @@
 #extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_shader_16bit_storage : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#extension GL_EXT_spirv_intrinsics : require
+
+// SignedZeroInfNanPreserve, for 32 bits. Without it, a driver may take every number to be finite.
+spirv_execution_mode(capabilities = [4466], 4461, 32);
 
 layout(local_size_x = GROUP_SIZE) in;
 layout(push_constant) uniform Push { uint64_t failure; int first_group, phase, launch; };
@@ -13,6 +17,10 @@ layout(binding = 0) uniform Table { ivec4 words[256]; };
 #define ADDRESS(operand) packUint2x32(uvec2(WORD(2 * (operand)), WORD(2 * (operand) + 1)))
 #define WORKSPACE ADDRESS(OPERANDS)
 #define PLANNED(i) WORD(2 * OPERANDS + 2 + (i))
+
+// The same number, but not as far as a compiler can tell. Mesa's software device simplifies x * 0
+// and x - x even if they are precise.
+#define OPAQUE(x) uintBitsToFloat(floatBitsToUint(x) ^ uint(launch >> 31))
 
 #define LOCAL int(gl_LocalInvocationIndex)
 #define GROUP (first_group + int(gl_WorkGroupID.x))

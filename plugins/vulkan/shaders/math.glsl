@@ -94,7 +94,11 @@ float corrected(float rough, float error)
     return abs(error) < abs(rough) * exp2(-21.0) ? fine : rough;
 }
 
-float real_div(float a, float b) { return corrected(a / b, shortfall(a, a / b, b) / b); }
+float real_div(float a, float b)
+{
+    precise float rough = a / b;
+    return corrected(rough, shortfall(a, rough, b) / b);
+}
 
 float real_sqrt(float x)
 {

@@ -9,6 +9,9 @@ CELL(Sum, float, 4)
 
 int part, depth_begin, depth_end;
 
+// Terms are summed in blocks, each from zero, or the error would grow with the depth.
+#define SUM_TERMS 256
+
 // Gives the group's number among those of its part.
 int find_part()
 {
@@ -22,12 +25,17 @@ int find_part()
 float sum_alone(int batch, int row, int column)
 {
     float sum = 0.0;
+    precise float total = 0.0;
     for (int k = depth_begin, first, second; k < depth_end; k++) {
         float term = locate_first(batch, row, k, first) ? load0(first) : 0.0;
         locate_second(batch, column, k, second);
-        sum += term * load1(second);
+        sum = fma(term, load1(second), sum);
+        if (k % SUM_TERMS == SUM_TERMS - 1) {
+            total += sum;
+            sum = 0.0;
+        }
     }
-    return sum;
+    return total + sum;
 }
 
 void finish(int batch, int row, int column, float sum)

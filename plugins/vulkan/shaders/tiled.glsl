@@ -95,21 +95,27 @@ void accumulate(int k)
     EACH_OWN_RUN sums[i][j] += down[i / 4][i % 4] * across[j];
 }
 
-// The loop has no branch, and carries no load from one trip to the next. Either would make a
+// The inner loop has no branch, and carries no load from one trip to the next. Either would make a
 // compiler wait for the loads before it multiplies.
 void sum_tile()
 {
-    EACH_OWN_RUN sums[i][j] = vec4(0.0);
+    vec4 totals[OWN_ROWS][OWN_RUNS];
+    EACH_OWN_RUN totals[i][j] = vec4(0.0);
     fetch(depth_begin);
     share();
-    [[dont_unroll]] for (int depth = depth_begin; depth < depth_end; depth += TILE_DEPTH) {
-        fetch(depth + TILE_DEPTH);
-        barrier();
-        [[unroll]] for (int k = 0; k < TILE_DEPTH; k++)
-            accumulate(k);
-        barrier();
-        share();
+    [[dont_unroll]] for (int block = depth_begin; block < depth_end; block += SUM_TERMS) {
+        EACH_OWN_RUN sums[i][j] = vec4(0.0);
+        [[dont_unroll]] for (int depth = block; depth < min(block + SUM_TERMS, depth_end); depth += TILE_DEPTH) {
+            fetch(depth + TILE_DEPTH);
+            barrier();
+            [[unroll]] for (int k = 0; k < TILE_DEPTH; k++)
+                accumulate(k);
+            barrier();
+            share();
+        }
+        EACH_OWN_RUN totals[i][j] += sums[i][j];
     }
+    EACH_OWN_RUN sums[i][j] = totals[i][j];
 }
 
 CELL(Sums, vec4, 16)

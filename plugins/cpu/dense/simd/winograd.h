@@ -13,6 +13,16 @@
 #define NEAR2 (NEAR * NEAR)
 #define FAR2 (FAR * FAR)
 
+/* Up to this many tiles, a row of points' sums fit in registers beside the weights' transform. */
+#define FEW_TILES (TRP_VECTOR_REGISTERS == 32 ? 4 : 0)
+#define FEW_TILES_CHANNELS 32
+
+/* The two ways cut their sums differently, so the choice must not depend on the workers. */
+TRP_INLINE bool has_few_tiles(const trp_winograd_block *block)
+{
+    return block->is_only_block && block->tiles <= FEW_TILES;
+}
+
 /* factor * a + b */
 TRP_INLINE vf scale_add(double factor, vf a, vf b)
 {
@@ -45,5 +55,5 @@ TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const 
 
 /* Whether a tile may be transformed. Of a square one's outputs, `lines` by `columns` exist. */
 bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t channels,
-                           const uint32_t *marks, int64_t lines, int64_t columns);
+                           const uint32_t *marks, int64_t lines, int64_t columns, float error);
 bool TRP_ISA(guard_line)(const trp_line_tile *tile);

@@ -9,10 +9,7 @@
  * sums. A channel that has such weights is therefore marked, and counts towards the tile alone. */
 #include "winograd.h"
 
-/* The error of an output is under 1.3e-6 of the length of its tile times that of its weights, for
- * the worst inputs that a search finds. The promise of 2e-5 leaves a factor of 15 for the ratio of
- * the lengths, of which this takes 12. */
-#define MOST_ENERGY_RATIO (12.0F * 12.0F)
+#define PROMISE 2e-5F
 /* Outside these bounds, squares underflow or products may overflow. */
 #define LEAST_ENERGY 1e-30F
 #define MOST_ENERGY 1e30F
@@ -30,8 +27,8 @@ void TRP_ISA(mark_channels)(const trp_filters *filters, uint32_t *marks)
     vi is_live = {0}, is_huge = {0};
     for (int64_t c = 0; c < filters->channels; c++) {
         for (int64_t tap = 0; tap < filters->taps; tap++) {
-            const vf weight = vf_abs(
-                vf_load(filters->weights + c * filters->channel_stride + tap * filters->tap_stride));
+            const vf weight = vf_abs(vf_load(filters->weights + c * filters->channel_stride +
+                                             tap * filters->tap_stride));
             is_live |= weight != 0;
             is_huge |= ~(weight < MOST_WEIGHT);
         }
@@ -40,8 +37,8 @@ void TRP_ISA(mark_channels)(const trp_filters *filters, uint32_t *marks)
         /* Filters of halves, quarters and so on are exact when direct, so they count as whole. */
         vi has_whole = is_huge, is_dyadic = is_live;
         for (int64_t tap = 0; tap < filters->taps; tap++) {
-            const vf weight = vf_abs(
-                vf_load(filters->weights + c * filters->channel_stride + tap * filters->tap_stride));
+            const vf weight = vf_abs(vf_load(filters->weights + c * filters->channel_stride +
+                                             tap * filters->tap_stride));
             has_whole |= is_whole(weight);
             is_dyadic &= is_whole(weight * 256);
         }
@@ -95,13 +92,14 @@ static bool is_blank(const float *const *pixels, int count, int64_t channels)
 }
 
 /* Each lane of `windows` is the energy of one window. */
-TRP_INLINE bool are_close(float tile, vf windows)
+TRP_INLINE bool are_close(float tile, vf windows, float error)
 {
-    return tile < MOST_ENERGY && !vi_any(windows * MOST_ENERGY_RATIO < tile);
+    const float most_ratio = PROMISE / error;
+    return tile < MOST_ENERGY && !vi_any(windows * (most_ratio * most_ratio) < tile);
 }
 
 bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t channels,
-                           const uint32_t *marks, int64_t lines, int64_t columns)
+                           const uint32_t *marks, int64_t lines, int64_t columns, float error)
 {
     const bool is_marked = has_marks(marks, channels);
     vf across[OUTPUTS][SIDE], total = {0};
@@ -124,8 +122,10 @@ bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t chann
         UNROLLED(i, TRP_LANES)
             windows[i] = sum_of(across[i % OUTPUTS] + (part * TRP_LANES + i) / OUTPUTS, 3);
         const vi output = vi_iota() + (int32_t)part * TRP_LANES;
-        const vi exists = (output / OUTPUTS < (int32_t)lines) & (output % OUTPUTS < (int32_t)columns);
-        passes &= are_close(tile, vf_select(exists, fold_lanes(windows, vf_add), vf_splat(tile)));
+        const vi exists =
+            (output / OUTPUTS < (int32_t)lines) & (output % OUTPUTS < (int32_t)columns);
+        passes &=
+            are_close(tile, vf_select(exists, fold_lanes(windows, vf_add), vf_splat(tile)), error);
     }
     return passes;
 }
@@ -159,5 +159,5 @@ bool TRP_ISA(guard_line)(const trp_line_tile *tile)
             window += sums[output + tap];
         least = TRP_MIN(least, window);
     }
-    return are_close(total, vf_splat(least));
+    return are_close(total, vf_splat(least), tile->error);
 }

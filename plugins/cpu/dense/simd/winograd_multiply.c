@@ -2,9 +2,6 @@
  * time, so they come from memory in their own size: a quarter of the transformed one. */
 #include "winograd.h"
 
-/* Up to this many tiles, a row of points' sums fit in registers beside the weights' transform. */
-#define FEW_TILES (TRP_VECTOR_REGISTERS == 32 ? 4 : 0)
-#define FEW_TILES_CHANNELS 64
 /* The packed weights of one channel, for one vector of columns. */
 #define KERNEL (9 * TRP_LANES)
 
@@ -181,12 +178,6 @@ static void run_many(const pass *p, float *weights)
         else
             multiply_tiles(2, &at, p->tiles);
     }
-}
-
-/* The two ways cut their sums differently, so the choice must not depend on the workers. */
-static bool has_few_tiles(const trp_winograd_block *block)
-{
-    return block->is_only_block && block->tiles <= FEW_TILES;
 }
 
 /* Runs the six rows of points over `step` channels at a time, from one column on. */

@@ -44,10 +44,10 @@ void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd
     EACH_SUM(y, SIDE, x, SIDE)
         pixels[y * SIDE + x] = pixel_at(block->geometry, tile, y, x);
     const int64_t channels = block->geometry->channels, point_stride = block->tiles * CHUNK;
-    const bool is_direct = block->is_direct[tile->index] =
-        !TRP_ISA(guard_square)(pixels, channels, block->marks,
-                               outputs_from(block, TRP_HEIGHT, tile->y),
-                               outputs_from(block, TRP_WIDTH, tile->x));
+    const bool is_direct = block->is_direct[tile->index] = !TRP_ISA(guard_square)(
+        pixels, channels, block->marks, outputs_from(block, TRP_HEIGHT, tile->y),
+        outputs_from(block, TRP_WIDTH, tile->x),
+        trp_winograd_error(channels, has_few_tiles(block) ? FEW_TILES_CHANNELS : CHUNK));
 
     for (int64_t c = 0; c < channels; c += TRP_LANES) {
         const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
@@ -113,7 +113,8 @@ static void convolve_directly(const trp_winograd_block *block, const trp_winogra
         for (int i = 0; i < SIDE * SIDE; i++)
             memcpy(pixels[i], points_of(block, tile, c) + i * block->tiles * CHUNK, sizeof *pixels);
         for (int64_t line = 0; line < OUTPUTS; line += DIRECT_LINES)
-            convolve_chunk(pixels + line * SIDE, block->panel + (column * channels + c * TRP_LANES) * 9,
+            convolve_chunk(pixels + line * SIDE,
+                           block->panel + (column * channels + c * TRP_LANES) * 9,
                            TRP_MIN(channels - c, CHUNK), outputs + line * OUTPUTS);
     }
 }
@@ -146,7 +147,8 @@ void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winogra
         if (block->is_direct[tile->index])
             convolve_directly(block, tile, column, outputs);
         else
-            transform_tile(block->sums + tile->index * width + column, block->tiles * width, outputs);
+            transform_tile(block->sums + tile->index * width + column, block->tiles * width,
+                           outputs);
         for (int64_t y = 0; y < lines; y++) {
             vf sums[OUTPUTS];
             UNROLLED(x, OUTPUTS)

@@ -1,0 +1,315 @@
+"""The accuracy promise of docs/accuracy.md, element by element against float64, for each method.
+
+The data are hostile but ordinary. A tolerance relative to the largest output would pass them all.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+from tests.ops.nodes import Node
+from tests.plugins.devices import DeviceRuntime, launches
+
+PROMISE = 2e-5
+
+
+@dataclass
+class Product:
+    """A conv, or with no window a matmul of [rows, channels] by [channels, filters]."""
+
+    method: str
+    channels: int
+    filters: int
+    size: tuple[int, ...]
+    window: tuple[int, ...] = ()
+    groups: int = 1
+    dilation: int = 1
+    stride: int = 1
+    constant: bool = True
+
+    def __str__(self):
+        sizes = "x".join(map(str, (self.channels, self.filters, *self.size, *self.window)))
+        return f"{self.method}-{sizes}-{self.groups}-{self.dilation}-{int(self.constant)}"
+
+    def node(self, x, w):
+        """Here x is always [channels, size...], and w [filters, channels / groups, window...]."""
+        if not self.window:
+            return Node("MatMul", [x.T.copy(), w.T.copy()], {})
+        rank = len(self.window)
+        attributes = {
+            "pads": [self.dilation * (taps // 2) for taps in self.window] * 2,
+            "dilations": [self.dilation] * rank,
+            "strides": [self.stride] * rank,
+            "group": self.groups,
+        }
+        return Node("Conv", [x[None], w], attributes)
+
+    def exact(self, x, w):
+        """In float64, as [filters, size...]."""
+        x, w = x.astype(np.float64), w.astype(np.float64)
+        x = np.pad(
+            x,
+            [(0, 0), *[(self.dilation * (taps // 2),) * 2 for taps in self.window]]
+            if self.window
+            else 0,
+        )
+        x = x.reshape(self.groups, -1, *x.shape[1:])
+        w = w.reshape(self.groups, -1, *w.shape[1:])
+        total = 0
+        for tap in np.ndindex(*self.window):
+            picks = [
+                slice(t * self.dilation, n - (taps - 1 - t) * self.dilation, self.stride)
+                for t, n, taps in zip(tap, x.shape[2:], self.window, strict=False)
+            ]
+            part = x[:, :, *picks]
+            total = total + w[..., *tap] @ part.reshape(*part.shape[:2], -1)
+        return total.reshape(self.filters, *part.shape[2:])
+
+    def model(self, x, w):
+        model = self.node(x, w).model(1 if self.constant else 2)
+        if self.dilation > 1:
+            # Winograd's method takes a dilation only if the result's channels are adjacent.
+            model.graph.node.append(helper.make_node("Transpose", ["out0"], ["y"], perm=[0, 2, 1]))
+            model.graph.output[0].name = "y"
+        return model.SerializeToString()
+
+    def run(self, runtime, x, w):
+        with runtime.load(self.model(x, w)) as model:
+            (y,) = model.run(self.node(x, w).feeds(1 if self.constant else 2))
+        y = y[0] if self.window else y.T
+        return y.T if self.dilation > 1 else y
+
+    def draw(self, random):
+        x = random.standard_normal((self.channels, *self.size))
+        return x, random.standard_normal((self.filters, self.channels // self.groups, *self.window))
+
+
+WINOGRAD = [
+    Product("winograd", 32, 48, (18, 21), (3, 3)),
+    Product("winograd", 70, 32, (7, 7), (3, 3)),
+    Product("winograd", 1024, 16, (12, 12), (3, 3)),
+    Product("winograd-1d", 64, 64, (300,), (3,)),
+    Product("winograd-1d", 70, 100, (300,), (3,), dilation=3),
+    Product("winograd-1d", 256, 256, (400,), (2,), groups=2),
+    Product("winograd-1d", 48, 64, (10, 40), (3, 4)),
+    Product("winograd-1d", 1024, 48, (200,), (3,)),
+]
+PRODUCTS = [
+    *WINOGRAD,
+    Product("winograd-1d", 100, 128, (400,), (5,)),
+    Product("winograd", 32, 32, (16, 16), (3, 3), constant=False),
+    Product("direct", 40, 50, (15, 15), (3, 3), stride=2),
+    Product("direct", 300, 64, (9, 9), (1, 1)),
+    Product("direct", 1, 20, (5000,), (511,), stride=160),
+    Product("depthwise", 40, 40, (12, 12), (3, 3), groups=40),
+    Product("fanned", 20, 40, (12, 12), (3, 3), groups=20),
+    Product("grouped", 32, 32, (12, 12), (3, 3), groups=8),
+    Product("packed", 256, 256, (32,)),
+    Product("packed", 5000, 70, (13,)),
+    Product("packed", 3000, 1, (9,)),
+    Product("packed", 300_000, 17, (2,)),
+    Product("strided", 700, 80, (40,), constant=False),
+    Product("strided", 9000, 300, (1,), constant=False),
+]
+
+
+def place(random, x):
+    return tuple(int(random.integers(size)) for size in x.shape)
+
+
+def plain(random, x, w):
+    return x, w
+
+
+def no_data_pixel(random, x, w):
+    x[:, *place(random, x)[1:]] = random.choice([-9999, 1e20])
+    return x, w
+
+
+def outliers_of_every_size(random, x, w):
+    for size in 10 ** np.arange(1, 6, 0.5):
+        x[place(random, x)] = size
+    return x, w
+
+
+def outlier_with_zero_weights(random, x, w):
+    x[0], w[::2, 0] = 1e7, 0
+    x[place(random, x)] = 1e5
+    return x, w
+
+
+def outlier_under_a_zero_tap(random, x, w):
+    w.reshape(len(w), w.shape[1], -1)[::3, :, 0] = 0
+    x[:, *place(random, x)[1:]] = 1e6
+    return x, w
+
+
+def padded_with_a_large_value(random, x, w):
+    x[..., x.shape[-1] * 2 // 3 :] = -1e9
+    return x, w
+
+
+def silence_after_a_click(random, x, w):
+    x *= 0
+    x[:, *place(random, x)[1:]] = 1
+    return x, w
+
+
+def fading(random, x, w):
+    return x * 0.3 ** (np.arange(x.shape[-1]) % 50), w
+
+
+def mask(random, x, w):
+    return np.broadcast_to(random.random(x.shape[1:]) < 0.15, x.shape), np.abs(w)
+
+
+def large_offset(random, x, w):
+    return x + 1e4, w
+
+
+def flat(random, x, w):
+    return np.full_like(x, random.uniform(0.1, 1)), np.full_like(w, random.uniform(0.01, 0.1))
+
+
+def one_loud_channel(random, x, w):
+    x[0], w[:, 0] = 1e3 * np.exp(2 * x[0]), 1e3 * w[:, 0]
+    return x, w
+
+
+def identical_channels(random, x, w):
+    """The worst that a search has found for Winograd's method."""
+    pixels = np.sign(x[0]) * np.exp(random.uniform(0.3, 1.6) * random.standard_normal(x.shape[1:]))
+    taps = w[:, :1] * np.exp(3 * random.standard_normal(w[:, :1].shape))
+    return np.broadcast_to(pixels, x.shape), np.broadcast_to(taps / 1e5, w.shape)
+
+
+def pruned(random, x, w):
+    return np.exp(3 * x), w * (random.random(w.shape) < 0.3)
+
+
+DATA = [
+    plain,
+    no_data_pixel,
+    outliers_of_every_size,
+    outlier_with_zero_weights,
+    outlier_under_a_zero_tap,
+    padded_with_a_large_value,
+    silence_after_a_click,
+    fading,
+    mask,
+    large_offset,
+    flat,
+    one_loud_channel,
+    identical_channels,
+    pruned,
+]
+
+
+def assert_promise(product, runtime, data, seed=0):
+    random = np.random.default_rng(seed)
+    x, w = (np.float32(each) for each in data(random, *product.draw(random)))
+    input_lengths = np.sqrt(product.exact(np.float64(x) ** 2, w != 0))
+    weight_lengths = np.linalg.norm(np.float64(w).reshape(len(w), -1), axis=1)
+    bound = PROMISE * (input_lengths.T * weight_lengths).T
+    error = np.abs(product.run(runtime, x, w) - product.exact(x, w))
+    worst = np.unravel_index(np.argmax(error - bound), error.shape)
+    assert error[worst] <= bound[worst], f"{data.__name__} at {worst}"
+
+
+def assert_counts_are_exact(product, runtime):
+    random = np.random.default_rng(1)
+    x, w = product.draw(random)
+    for x_range, w_range in ((0, 2), (1, 2)), ((1, 2), (1, 2)), ((-5, 6), (-3, 4)):
+        x, w = random.integers(*x_range, x.shape), random.integers(*w_range, w.shape)
+        got = product.run(runtime, np.float32(x), np.float32(w))
+        np.testing.assert_array_equal(got, product.exact(x, w))
+
+
+@pytest.fixture(scope="module", params=["avx512", "avx2", "baseline"])
+def cpu(request):
+    """A processor that lacks an instruction set gives the next below."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TROUPE_CPU_ISA", request.param)
+        with DeviceRuntime("cpu") as runtime:
+            yield runtime
+
+
+@pytest.mark.parametrize("product", PRODUCTS, ids=str)
+def test_each_element_keeps_the_promise(cpu, product):
+    x, w = map(np.float32, product.draw(np.random.default_rng(0)))
+    assert product.method in [launch["method"] for launch in launches(product.model(x, w))]
+    for data in DATA:
+        assert_promise(product, cpu, data)
+    assert_counts_are_exact(product, cpu)
+
+
+@pytest.mark.parametrize("product", WINOGRAD, ids=str)
+def test_winograd_takes_ordinary_tiles(cpu, product):
+    """Only rounding shows that: a pixel moves the last bits of outputs that it is no part of."""
+    x, w = map(np.float32, product.draw(np.random.default_rng(0)))
+    nudge = np.zeros_like(x)
+    nudge[:, *(size // 2 for size in product.size)] = 0.5
+    moved = product.run(cpu, x + nudge, w) != product.run(cpu, x, w)
+    assert moved[product.exact(nudge, w) == 0].any()
+
+
+def graph(nodes, inputs, constants, outputs):
+    ports = [helper.make_tensor_value_info(name, 1, x.shape) for name, x in inputs.items()]
+    results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+    weights = [numpy_helper.from_array(w, name) for name, w in constants.items()]
+    made = helper.make_graph(nodes, "merged", ports, results, weights)
+    return helper.make_model(made, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+
+
+def merged_models(random, data):
+    def hostile(product):
+        return map(np.float32, data(random, *product.draw(random)))
+
+    x, w = hostile(Product("", 512, 64, (3,)))
+    nodes = [helper.make_node("MatMul", ["x", name], [f"y{name}"]) for name in "ab"]
+    yield "siblings", nodes, {"x": x.T.copy()}, {"a": w.T.copy(), "b": -w.T}, ["ya", "yb"]
+
+    x, w = hostile(Product("", 32, 96, (96, 96), (1, 3)))
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["wide"], pads=[0, 1, 0, 1]),
+        helper.make_node("Conv", ["wide", "d"], ["y"], group=96),
+    ]
+    yield "chain", nodes, {"x": x[None]}, {"w": w, "d": np.ones((96, 1, 3, 3), np.float32)}, ["y"]
+
+
+@pytest.mark.parametrize("data", DATA)
+def test_merged_launches_have_the_bits_of_separate_ones(runtime, data):
+    for method, nodes, inputs, constants, outputs in merged_models(np.random.default_rng(2), data):
+        model = graph(nodes, inputs, constants, outputs)
+        assert [launch["method"] for launch in launches(model)] == [method]
+        with runtime.load(model) as loaded:
+            merged = dict(zip(outputs, loaded.run(inputs), strict=True))
+        values = dict(inputs)
+        for node in nodes:
+            fed = {node.input[0]: values[node.input[0]]}
+            with runtime.load(graph([node], fed, constants, node.output)) as loaded:
+                (values[node.output[0]],) = loaded.run(fed)
+        for name in outputs:
+            np.testing.assert_array_equal(merged[name], values[name])
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 50), (40, 50), (1, 6000), (40, 6000)])
+def test_attention_leaves_out_masked_outliers(runtime, queries, keys):
+    random = np.random.default_rng(3)
+    q, k, v = (np.float32(random.standard_normal((1, 2, n, 16))) for n in (queries, keys, keys))
+    visible = random.random(keys) < 0.7
+    k[:, :, ~visible], v[:, :, ~visible], v[..., 0] = 1e4, 1e20, 0.7
+    node = Node("Attention", [q, k, v, visible[None]], {}, opset=23)
+    model = node.model(4).SerializeToString()
+    assert "attention" in [launch["method"] for launch in launches(model)]
+    with runtime.load(model) as loaded:
+        (y,) = loaded.run(node.feeds(4))
+    k, v = np.float64(k[:, :, visible]), np.float64(v[:, :, visible])
+    weights = np.exp(q @ k.swapaxes(2, 3) / 4)
+    weights /= weights.sum(3, keepdims=True)
+    lengths = np.linalg.norm(weights, axis=3, keepdims=True) * np.linalg.norm(
+        v, axis=2, keepdims=True
+    )
+    assert (np.abs(y - weights @ v) <= PROMISE * lengths).all()
