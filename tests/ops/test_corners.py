@@ -118,7 +118,7 @@ AS_IN_ONNX_RUNTIME = {
     "LSTM of length 0": recurrent("LSTM", 4, 2, np.int32([0, 2]), "bidirectional"),
     "GRU of length 0": recurrent("GRU", 3, 2, np.int32([1, 0])),
     "RNN of length 0": recurrent("RNN", 1, 2, np.int32([0, 0])),
-    "LSTM of no steps": recurrent("LSTM", 4, 0, None),
+    "GRU of no steps": recurrent("GRU", 3, 0, None),
 }
 
 
