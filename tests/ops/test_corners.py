@@ -118,7 +118,6 @@ AS_IN_ONNX_RUNTIME = {
     "LSTM of length 0": recurrent("LSTM", 4, 2, np.int32([0, 2]), "bidirectional"),
     "GRU of length 0": recurrent("GRU", 3, 2, np.int32([1, 0])),
     "RNN of length 0": recurrent("RNN", 1, 2, np.int32([0, 0])),
-    "GRU of no steps": recurrent("GRU", 3, 0, None),
 }
 
 
@@ -128,6 +127,13 @@ def test_agrees_with_onnx_runtime(runtime, case):
     expected = reference_session(node.model(20).SerializeToString()).run(None, node.feeds(20))
     for outputs in every_form(runtime, node):
         assert_agree(outputs, expected, 1e-5)
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_no_steps_end_as_a_sequence_of_length_0_does(runtime, op, gates):
+    for y, *states in every_form(runtime, recurrent(op, gates, 0, None)):
+        assert y.shape == (0, 1, 2, 2)
+        assert np.array_equal(states, np.zeros((len(states), 1, 2, 2)))
 
 
 def test_unpooling_returns_each_maximum_to_its_place(check):  # noqa: F811
