@@ -271,7 +271,8 @@ trp_builder *trp_builder_create(trp_runtime *runtime, int64_t opset)
     trp_builder *builder = trp_calloc(heap, 1, sizeof *builder);
     if (!builder)
         return NULL;
-    builder->runtime = runtime;
+    if ((builder->runtime = runtime))
+        trp_runtime_retain(runtime);
     builder->opset = opset;
     builder->source.region.heap = heap;
     builder->scratch = (trp_region){.heap = heap, .parent = &builder->source.region};
@@ -288,7 +289,10 @@ void trp_builder_discard(trp_builder *builder)
         return;
     trp_region_release(&builder->scratch);
     trp_region_release(&builder->source.region);
+    trp_runtime *runtime = builder->runtime;
     trp_free(builder->scratch.heap, builder);
+    if (runtime)
+        trp_runtime_release(runtime);
 }
 
 trp_status trp_builder_finish(trp_builder *builder, const trp_model_options *options,

@@ -19,23 +19,64 @@ static void destroy_engine(void *object)
     trp_free(engine->heap, engine);
 }
 
+static bool reclaim(void *engine)
+{
+    return trp_memory_reclaim(((trp_engine *)engine)->memory);
+}
+
+static void give_scratch(void *block)
+{
+    trp_memory_give_scratch(block);
+}
+
+static void declare_scratch(trp_runtime *runtime, size_t size, size_t tiles)
+{
+    trp_launch_scope *scope = trp_current_part ? trp_current_part->scope : &(trp_launch_scope){0};
+    scope->declared_scratch = TRP_MAX(scope->declared_scratch, size);
+    scope->scratch_workers =
+        TRP_MAX(scope->scratch_workers, TRP_MIN(tiles, trp_runtime_workers(runtime)));
+}
+
+static void *find_scratch(trp_runtime *runtime, size_t size, bool *out_is_kept)
+{
+    trp_launch_part *part = trp_current_part;
+    trp_memory_block *block = part->scratch;
+    if (!block || block->capacity < size) {
+        trp_engine *engine = trp_runtime_attached(runtime);
+        if (block)
+            trp_memory_give_scratch(block);
+        part->scratch = block = trp_memory_take_scratch(engine->memory, size);
+        part->release_scratch = give_scratch;
+        part->scratch_is_kept = false;
+    }
+    *out_is_kept = part->scratch_is_kept;
+    part->scratch_is_kept = true;
+    if (!block)
+        part->scope->lacks_scratch = part->scope->has_stopped = true;
+    return block ? block->data : NULL;
+}
+
 static trp_status create_engine(trp_runtime *runtime, void **out, trp_error *error)
 {
     const trp_allocator *heap = trp_runtime_heap(runtime);
     trp_engine *engine = trp_calloc(heap, 1, sizeof *engine);
     if (!engine)
         return trp_fail_nomem(error);
-    *engine =
-        (trp_engine){runtime, heap, {runtime, trp_runtime_workers(runtime), trp_parallel_for}};
+    *engine = (trp_engine){runtime,
+                           heap,
+                           trp_runtime_closing(runtime),
+                           {runtime, trp_runtime_workers(runtime), trp_parallel_for, trp_checkpoint,
+                            declare_scratch, find_scratch}};
     trp_host host = {sizeof host, heap, trp_weights_pack};
     trp_status status = trp_registry_create(&host, &engine->pool, &engine->registry, error);
-    if (status == TRP_OK &&
-        ((status = trp_memory_create(runtime, &engine->memory)) != TRP_OK ||
-         (status = trp_dispatcher_create(engine, &engine->dispatcher)) != TRP_OK))
-        trp_fail(error, status, "cannot start the runtime's own actors: %s",
-                 trp_status_name(status));
     if (status == TRP_OK && !(engine->eager = trp_eager_create(engine)))
         status = trp_fail_nomem(error);
+    /* The memory manager comes last, as its actor needs it until the runtime ends. */
+    if (status == TRP_OK &&
+        ((status = trp_dispatcher_create(engine, &engine->dispatcher)) != TRP_OK ||
+         (status = trp_memory_create(runtime, &engine->memory)) != TRP_OK))
+        trp_fail(error, status, "cannot start the runtime's own actors: %s",
+                 trp_status_name(status));
     if (status == TRP_OK)
         *out = engine;
     else
@@ -45,10 +86,10 @@ static trp_status create_engine(trp_runtime *runtime, void **out, trp_error *err
 
 trp_status trp_engine_of(trp_runtime *runtime, trp_engine **out, trp_error *error)
 {
+    static const trp_attachment_type type = {create_engine, reclaim, destroy_engine};
     void *engine = NULL;
-    trp_status status =
-        runtime ? trp_runtime_attachment(runtime, create_engine, destroy_engine, &engine, error)
-                : trp_fail(error, TRP_ERR_ARGUMENT, "the runtime is NULL");
+    trp_status status = runtime ? trp_runtime_attachment(runtime, &type, &engine, error)
+                                : trp_fail(error, TRP_ERR_ARGUMENT, "the runtime is NULL");
     *out = engine;
     return status;
 }

@@ -12,12 +12,12 @@
 typedef struct trp_engine {
     trp_runtime *runtime;
     const trp_allocator *heap;
+    const atomic_bool *closing;
     trp_thread_pool pool;
     trp_registry *registry;
     trp_memory *memory;
     struct trp_eager *eager;
     struct trp_dispatcher *dispatcher;
-    atomic_size_t urgent_runs; /* Those that are queued. */
     trp_launch_hook *launch_hook;
     void *hook_context;
 } trp_engine;

@@ -11,7 +11,8 @@ static void begin(trp_claim *claim);
 
 static bool gives_up(trp_claim *claim)
 {
-    return trp_run_interruption(TRP_CONTAINER_OF(claim, trp_frame, claim)->run, NULL) != TRP_OK;
+    const trp_frame *frame = TRP_CONTAINER_OF(claim, trp_frame, claim);
+    return trp_run_interruption(frame->engine, frame->run, NULL) != TRP_OK;
 }
 
 static trp_status spawn_actors(trp_frame *frame)
@@ -27,14 +28,14 @@ static trp_status spawn_actors(trp_frame *frame)
         trp_frame_actor *actor = &frame->actors[i];
         actor->frame = frame;
         actor->plan = &frame->plan->actors.items[i];
-        status =
-            trp_spawn(frame->engine->runtime, behaviors[actor->plan->kind], actor, &actor->name);
+        status = trp_spawn_in_group(frame->engine->runtime, behaviors[actor->plan->kind], actor,
+                                    frame->group, frame->class, &actor->name);
     }
     return status;
 }
 
-trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_frame **out,
-                            trp_error *error)
+trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_group group,
+                            trp_frame **out, trp_error *error)
 {
     size_t actors = sizeof(trp_frame);
     size_t arrows = actors + plan->actors.count * sizeof(trp_frame_actor);
@@ -50,6 +51,8 @@ trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_frame 
     trp_frame *frame = memset(memory, 0, size);
     frame->engine = engine;
     frame->plan = plan;
+    frame->group = group;
+    frame->class = TRP_CLASS_BLOCKING_RUNS;
     frame->actors = (trp_frame_actor *)(memory + actors);
     frame->arrows = (trp_message *)(memory + arrows);
     frame->blocks = (trp_memory_block **)(memory + blocks);
@@ -108,9 +111,10 @@ void trp_frame_fail(trp_frame *frame, const trp_error *error)
         *frame->run->error = *error;
 }
 
-trp_status trp_run_interruption(const trp_run *run, trp_error *error)
+trp_status trp_run_interruption(const trp_engine *engine, const trp_run *run, trp_error *error)
 {
-    if (atomic_load_explicit(&run->cancelled, memory_order_relaxed))
+    if (atomic_load_explicit(&run->cancelled, memory_order_relaxed) ||
+        atomic_load_explicit(engine->closing, memory_order_relaxed))
         return trp_fail(error, TRP_ERR_CANCELLED, "the run was cancelled");
     if (run->deadline && trp_now() >= run->deadline)
         return trp_fail(error, TRP_ERR_TIMEOUT, "the run passed its time limit");
@@ -128,9 +132,31 @@ void trp_drop_outputs(trp_run *run)
 bool trp_frame_must_stop(trp_frame *frame)
 {
     trp_error error;
-    if (trp_run_interruption(frame->run, &error) != TRP_OK)
+    if (trp_run_interruption(frame->engine, frame->run, &error) != TRP_OK)
         trp_frame_fail(frame, &error);
     return atomic_load_explicit(&frame->status, memory_order_relaxed) != TRP_OK;
+}
+
+static bool scope_must_stop(trp_launch_scope *scope)
+{
+    return trp_frame_must_stop(TRP_CONTAINER_OF(scope, trp_frame_scope, scope)->frame);
+}
+
+trp_status trp_frame_charge_scratch(trp_frame *frame, size_t bytes, trp_error *error)
+{
+    size_t before = frame->scratch_charged;
+    while (before < bytes && !atomic_compare_exchange_weak(&frame->scratch_charged, &before, bytes))
+        continue;
+    return before < bytes
+               ? trp_memory_charge(frame->engine->memory, &frame->claim, bytes - before, error)
+               : TRP_OK;
+}
+
+void trp_begin_launches(trp_frame_scope *launches, trp_frame *frame, bool may_pause)
+{
+    launches->scope = (trp_launch_scope){may_pause ? scope_must_stop : NULL};
+    launches->frame = frame;
+    trp_begin_part(&launches->part, &launches->scope);
 }
 
 trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block, size_t size, size_t kept,
@@ -146,10 +172,14 @@ trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block, size_t 
         trp_memory_charge(memory, &frame->claim, trp_memory_capacity(size) - held, error);
     if (status != TRP_OK)
         return status;
-    trp_memory_block *larger = trp_memory_take(memory, size);
+    /* The first is the workspace, and the last the arena. */
+    bool is_brief = block == frame->blocks || block == &frame->blocks[frame->plan->block_count];
+    trp_memory_block *larger = (is_brief ? trp_memory_borrow : trp_memory_take)(memory, size);
     if (!larger)
         return trp_fail(error, TRP_ERR_NOMEM, "out of memory: the run needs %zu more bytes", size);
     trp_trace_block_taken(frame, larger);
+    if (larger->capacity > TRP_MOST_KEPT)
+        atomic_store_explicit(&frame->holding.has_large, true, memory_order_relaxed);
     if (*block && kept)
         memcpy(larger->data, (*block)->data, kept);
     trp_memory_give(*block);
@@ -166,15 +196,16 @@ static void set_addresses(trp_frame *frame, char *arena)
     if (frame->arena_seen == arena)
         return;
     frame->arena_seen = arena;
-    size_t memo = 0;
+    char *memo =
+        frame->sizing->keeps_memo ? frame->sizing->memo : arena + frame->sizing->memo_offset;
     for (size_t i = 0; i < plan->places.count; i++) {
         const trp_place *place = &plan->places.items[i];
         if (place->kind == TRP_PLACE_ARENA) {
             frame->addresses[i] = arena + frame->sizing->spots[place->index].offset;
         } else if (place->kind == TRP_PLACE_SLOTS) {
             frame->addresses[i] = (char *)&frame->slots[place->index];
-        } else if (place->kind == TRP_PLACE_MEMO && frame->sizing->memo) {
-            frame->addresses[i] = frame->sizing->memo + memo;
+        } else if (place->kind == TRP_PLACE_MEMO && memo) {
+            frame->addresses[i] = memo;
             memo += trp_memo_size(place, frame->slots);
         }
     }
@@ -219,6 +250,7 @@ void trp_fire(const trp_frame_actor *actor, int32_t arrow)
 static bool set_up(trp_frame *frame)
 {
     atomic_store_explicit(&frame->status, TRP_OK, memory_order_relaxed);
+    atomic_store_explicit(&frame->scratch_charged, 0, memory_order_relaxed);
     trp_memory_resume(frame->engine->memory, &frame->holding, !frame->claim.counted);
     bool stops = trp_frame_must_stop(frame);
     if (!stops && frame->run->called && (!frame->run->began || frame->claim.waiting_since))
@@ -251,16 +283,15 @@ void trp_frame_start(trp_frame *frame, trp_run *run)
 {
     frame->run = run;
     trp_trace_run_started(frame);
+    trp_task_class class = run->urgent                              ? TRP_CLASS_URGENT
+                           : run->is_blocking || !frame->model_name ? TRP_CLASS_BLOCKING_RUNS
+                                                                    : TRP_CLASS_STARTED_RUNS;
+    for (size_t i = 0; class != frame->class && i < frame->plan->actors.count; i++)
+        trp_set_class(frame->engine->runtime, frame->actors[i].name, class);
+    frame->class = class;
     frame->claim.urgent = run->urgent;
+    frame->claim.is_for_handler = run->is_for_handler;
     trp_memory_claim(frame->engine->memory, &frame->claim, frame->sizing->run_bytes);
-}
-
-void trp_frame_abandon(trp_frame *frame)
-{
-    frame->status = TRP_OK;
-    frame->claim.counted = false;
-    trp_frame_must_stop(frame);
-    finish(frame);
 }
 
 trp_status trp_frame_run_here(trp_frame *frame, trp_run *run)
@@ -269,11 +300,14 @@ trp_status trp_frame_run_here(trp_frame *frame, trp_run *run)
     frame->run = run;
     frame->claim.counted = false;
     if (set_up(frame)) {
+        trp_frame_scope launches;
+        trp_begin_launches(&launches, frame, false);
         trp_follow_habit(frame->engine->runtime, frame->sizing->habits);
         TRP_EACH (step, frame->actors->plan->steps[0])
             if (!trp_frame_must_stop(frame))
                 trp_do_step(frame->actors, step);
         trp_leave_habit(frame->status == TRP_OK);
+        trp_end_part(&launches.part);
     }
     trp_trace_frame_resting(frame);
     trp_memory_rest(frame->engine->memory, &frame->holding, true);

@@ -4,7 +4,6 @@
 
 #include "actors/engine.h"
 #include "actors/report.h"
-#include "actors/serve/dispatch.h"
 #include "actors/sizing.h"
 
 #include <stdatomic.h>
@@ -29,11 +28,12 @@ typedef struct trp_run {
     uint32_t traced_batch;  /* That of the batch that it was done in. */
     uint64_t called, began; /* By trp_now. With no `called`, the run reads no clock. */
     bool urgent;
+    bool is_blocking, is_for_handler;
     atomic_bool cancelled;
 } trp_run;
 
-/* TRP_OK, unless the run was cancelled or is out of time. */
-trp_status trp_run_interruption(const trp_run *run, trp_error *error);
+/* TRP_OK, unless the run was cancelled or is out of time, or its runtime is being destroyed. */
+trp_status trp_run_interruption(const trp_engine *engine, const trp_run *run, trp_error *error);
 void trp_drop_outputs(trp_run *run);
 
 typedef struct trp_frame_actor {
@@ -59,6 +59,8 @@ struct trp_frame {
     struct trp_variant *variant; /* While it lies on a model's desk. */
     const char *model_name;      /* NULL for an eager operator. */
     trp_frame *next;             /* In its pool. */
+    trp_group group;
+    trp_task_class class; /* That of its actors. */
     trp_frame_actor *actors;
     trp_message *arrows;
     trp_sizing_cache sizings;
@@ -68,6 +70,7 @@ struct trp_frame {
     trp_sizing *sizing;
     int64_t *slots;
     trp_claim claim;
+    atomic_size_t scratch_charged; /* To the claim. */
     trp_holding holding;
     trp_memory_block **blocks; /* The plan's, then the arena. */
     char **addresses;          /* For each place, and NULL at index -1. */
@@ -78,8 +81,8 @@ struct trp_frame {
 
 /* ---- frame.c ---- */
 
-TRP_MUST_USE trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_frame **out,
-                                         trp_error *error);
+TRP_MUST_USE trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_group group,
+                                         trp_frame **out, trp_error *error);
 void trp_frame_destroy(trp_frame *frame);
 
 /* Gets ready for these inputs, unless they miss one of the plan's assumptions. */
@@ -87,9 +90,6 @@ TRP_MUST_USE trp_status trp_frame_fit(trp_frame *frame, const trp_tensor *const 
                                       bool *out_fits, trp_error *error);
 /* After trp_frame_fit, with the same inputs. */
 void trp_frame_start(trp_frame *frame, trp_run *run);
-
-/* Ends a cancelled run whose actors were stopped with the runtime. */
-void trp_frame_abandon(trp_frame *frame);
 
 /* Does a tiny run of a plan with one actor, all on the CPU: on this thread, with no message, and
  * outside the memory limit. */
@@ -103,18 +103,22 @@ void trp_frame_fail(trp_frame *frame, const trp_error *error);
 /* Whether the run has failed or is out of time. */
 bool trp_frame_must_stop(trp_frame *frame);
 
+/* What an actor's launches share with the threads that help. */
+typedef struct trp_frame_scope {
+    _Alignas(TRP_CACHE_LINE) trp_launch_scope scope;
+    trp_frame *frame;
+    _Alignas(TRP_CACHE_LINE) trp_launch_part part; /* This thread's alone. */
+} trp_frame_scope;
+
+/* Launches need one. End it with trp_end_part. */
+void trp_begin_launches(trp_frame_scope *launches, trp_frame *frame, bool may_pause);
+
+/* Counts the scratch that workers use for the run, which is the most that one launch needs. */
+TRP_MUST_USE trp_status trp_frame_charge_scratch(trp_frame *frame, size_t bytes, trp_error *error);
+
 /* Makes sure that a block of the run has `size` bytes, of which the first `kept` are preserved. */
 TRP_MUST_USE trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block, size_t size,
                                           size_t kept, trp_error *error);
-
-/* Asked between steps, once `next_step` is set. If true, an urgent run takes this worker, and the
- * actor must return and wait for its `resume`. */
-static inline bool trp_frame_gives_way(trp_frame_actor *actor)
-{
-    const trp_frame *frame = actor->frame;
-    return atomic_load_explicit(&frame->engine->urgent_runs, memory_order_relaxed) > 0 &&
-           !frame->run->urgent && trp_start_urgent_run(actor);
-}
 
 static inline int64_t trp_byte_offset(const trp_frame *frame, const trp_access *access)
 {
@@ -154,7 +158,8 @@ void trp_size_launches(const trp_frame *frame, const trp_kernel *kernel, trp_siz
 /* Adds to the report's flops and bytes. */
 void trp_count_work(const trp_launch *launch, trp_launch_report *report);
 
-/* The most workspace that the actor's launches take, but for those whose sizes data decides. */
+/* The most workspace and scratch that the actor's launches take, but for those whose sizes data
+ * decides. */
 size_t trp_planned_workspace(const trp_frame_actor *actor);
 
 TRP_MUST_USE trp_status trp_launch_kernel(trp_frame_actor *actor, const trp_kernel *kernel,

@@ -111,23 +111,21 @@ static size_t take_step(trp_frame_actor *actor, const trp_step *step)
 }
 
 /* False if the actor is to be resumed later. */
-static bool take_steps(trp_runtime *runtime, trp_frame_actor *actor, bool resumes)
+static bool take_steps(trp_runtime *runtime, trp_frame_actor *actor)
 {
     TRP_USE_DEFAULT_FLOAT_ENV;
     const trp_steps *steps = &actor->plan->steps[0];
     size_t taken = 0, looked = 0;
-    for (bool may_give_way = !resumes; actor->next_step < steps->count; may_give_way = true) {
+    while (actor->next_step < steps->count) {
         const trp_step *step = &steps->items[actor->next_step];
         if (trp_frame_must_stop(actor->frame) ||
             (actor->batch.state && trp_ends_batch(actor->frame, step)))
             break;
-        if (may_give_way && !actor->batch.state && trp_frame_gives_way(actor))
-            return false;
         /* A loop may be endless, so it goes through the scheduler even if no other work waits. */
         bool yields = step->kind == TRP_NODE_LOOP && taken >= BRIEF_STEPS;
         if (step->kernel && taken - looked >= BRIEF_STEPS) {
             looked = taken;
-            yields = trp_should_yield(runtime, actor->frame->run->urgent);
+            yields = trp_should_yield(runtime);
         }
         if (yields) {
             trp_send(runtime, actor->name, &actor->resume);
@@ -150,7 +148,10 @@ static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_messa
 
     trp_frame *frame = actor->frame;
     trp_follow_habit(runtime, &frame->sizing->habits[actor - frame->actors]);
-    bool finished = take_steps(runtime, actor, resumes);
+    trp_frame_scope launches;
+    trp_begin_launches(&launches, frame, true);
+    bool finished = take_steps(runtime, actor);
+    trp_end_part(&launches.part);
     trp_leave_habit(finished && frame->status == TRP_OK);
     if (!finished)
         return;

@@ -72,9 +72,15 @@ static trp_status bind(trp_frame *frame, const trp_kernel *kernel, trp_kernel_st
         state->is_brief &= points_of(&sized.operands[i], false) < BRIEF_POINTS;
     state->workspace = 0;
     state->label = (trp_label){0};
+    trp_launch_scope scope = {0};
+    trp_launch_part part;
+    trp_begin_part(&part, &scope);
     trp_status status = kernel->device->table.bind(kernel->state, sized.list,
                                                    frame->sizing->bindings + kernel->binding_offset,
                                                    &state->workspace, error);
+    trp_end_part(&part);
+    state->scratch = trp_memory_capacity(TRP_MIN(scope.declared_scratch, (size_t)1 << 54));
+    state->scratch_workers = scope.scratch_workers;
     if (kernel->resizes)
         trp_distrust_habit();
     state->bound = status == TRP_OK && !kernel->resizes;
@@ -83,15 +89,17 @@ static trp_status bind(trp_frame *frame, const trp_kernel *kernel, trp_kernel_st
 
 size_t trp_planned_workspace(const trp_frame_actor *actor)
 {
-    size_t most = 0;
+    size_t workspace = 0, scratch = 0;
     TRP_EACH (step, actor->plan->steps[0]) {
         if (!step->kernel || step->kernel->resizes)
             continue;
         trp_kernel_state *state = &actor->frame->sizing->kernels[step->kernel->index];
-        if (state->bound || bind(actor->frame, step->kernel, state, &(trp_error){0}) == TRP_OK)
-            most = TRP_MAX(most, state->workspace);
+        if (state->bound || bind(actor->frame, step->kernel, state, &(trp_error){0}) == TRP_OK) {
+            workspace = TRP_MAX(workspace, state->workspace);
+            scratch = TRP_MAX(scratch, state->scratch * state->scratch_workers);
+        }
     }
-    return most;
+    return workspace + scratch;
 }
 
 static trp_status reserve(trp_frame_actor *actor, bool on_device, int32_t index, size_t size,
@@ -200,19 +208,34 @@ trp_status trp_launch_kernel(trp_frame_actor *actor, const trp_kernel *kernel, t
     if (state->workspace) {
         int32_t block =
             kernel->is_queued ? frame->plan->device_workspace_block : actor->plan->workspace;
+        /* Growing step by step in each run would leave a block of each size in the pool. */
+        size_t size = state->workspace;
+        if (block == 0)
+            size = frame->sizing->workspace_bytes = TRP_MAX(size, frame->sizing->workspace_bytes);
         char *workspace;
-        if ((status = reserve(actor, kernel->is_queued, block, state->workspace, &workspace,
-                              error)) != TRP_OK)
+        if ((status = reserve(actor, kernel->is_queued, block, size, &workspace, error)) != TRP_OK)
             return status;
         call.workspace.handle = workspace;
     }
+    if (frame->claim.counted &&
+        (status = trp_frame_charge_scratch(frame, state->scratch * state->scratch_workers, error)))
+        return status;
+    if (state->scratch_workers > 1)
+        trp_memory_expect_scratch(frame->engine->memory, state->scratch);
+    trp_launch_part *part = trp_current_part;
+    part->busy_since = 0;
+    if (part->scope->may_skip_tiles != kernel->device->table.allows_skipped_tiles)
+        part->scope->may_skip_tiles = kernel->device->table.allows_skipped_tiles;
     if (frame->run->profile)
         status = launch_profiled(frame, kernel, &call);
     else if (trp_launches_are_observed(frame->engine) && !kernel->is_queued)
         status = trp_launch_observed(frame, kernel, &call);
     else
         status = kernel->device->table.launch(&call);
-    state->done = kernel->memoised && status == TRP_OK;
+    if (part->scope->lacks_scratch)
+        status = trp_fail_nomem(error);
+    state->done = kernel->memoised && frame->sizing->keeps_memo && status == TRP_OK &&
+                  !part->scope->has_stopped;
     /* That status is kept for a run that must start again. */
     return status == TRP_ERR_FULL ? TRP_ERR_DEVICE : status;
 }

@@ -14,6 +14,9 @@
 #define SMALL_BLOCK ((size_t)32 << 10)
 #define TRIM_PERIOD_NS 2000000000u
 #define PATROL_PERIOD_NS 2000000u
+/* The cache may always hold this much, however little is in use. */
+#define LEAST_CACHE ((size_t)1 << 20)
+#define MOST_EXPECTED_SCRATCH ((size_t)4 << 20)
 #define WORTH_UNMAPPING ((size_t)128 << 10)
 
 struct trp_memory {
@@ -23,11 +26,14 @@ struct trp_memory {
     atomic_size_t limit;
     _Atomic uint64_t tick;
     atomic_bool timer_is_set;
+    atomic_size_t expected_scratch; /* What every worker has been given. */
     size_t workers;
 
     _Alignas(TRP_CACHE_LINE) pthread_mutex_t lock; /* It comes before a shelf's. */
     size_t reserved, peak_reserved;
     atomic_size_t allocated, peak;
+    size_t recent_peaks[2]; /* Of the bytes in use: in this tick, and the one before. */
+    size_t handler_claims;  /* Those that have been granted. */
     bool admission_is_due, patrol_is_due;
     trp_holding *holdings;
     trp_claim *waiting;
@@ -54,6 +60,18 @@ static void let_go(trp_holding *holding)
     atomic_store_explicit(&holding->is_taken, false, memory_order_release);
 }
 
+/* The large blocks go first. */
+static void collect_shelved(trp_memory *memory, uint64_t tick, size_t bytes,
+                            trp_memory_block **list)
+{
+    for (size_t i = memory->workers + 1; bytes > 0 && i-- > 0;) {
+        pthread_mutex_lock(&memory->shelves[i].lock);
+        size_t collected = trp_shelf_collect(&memory->shelves[i], tick, bytes, list);
+        pthread_mutex_unlock(&memory->shelves[i].lock);
+        bytes -= TRP_MIN(collected, bytes);
+    }
+}
+
 /* Unlinks the blocks that have been unused since before `tick`. Call with the lock held. */
 static trp_memory_block *collect(trp_memory *memory, uint64_t tick, bool *out_more)
 {
@@ -76,8 +94,7 @@ static trp_memory_block *collect(trp_memory *memory, uint64_t tick, bool *out_mo
         *out_more |= !holding->is_empty;
         let_go(holding);
     }
-    for (size_t i = 0; i <= memory->workers; i++)
-        trp_shelf_collect(&memory->shelves[i], tick, &stale);
+    collect_shelved(memory, tick, SIZE_MAX, &stale);
     *out_more |= shelved_bytes(memory) > 0;
     return stale;
 }
@@ -98,7 +115,17 @@ static void free_blocks(trp_memory *memory, trp_memory_block *block)
             madvise(block->data + lead, (block->capacity - lead) / page * page, MADV_DONTNEED);
         }
         trp_free(memory->heap, block);
+        trp_runtime_release(memory->runtime);
     }
+}
+
+bool trp_memory_reclaim(trp_memory *memory)
+{
+    pthread_mutex_lock(&memory->lock);
+    trp_memory_block *unused = collect(memory, UINT64_MAX, &(bool){false});
+    pthread_mutex_unlock(&memory->lock);
+    free_blocks(memory, unused);
+    return unused;
 }
 
 static void set_timer(trp_memory *memory)
@@ -114,8 +141,12 @@ static void trim(trp_memory *memory)
     bool more = false;
     pthread_mutex_lock(&memory->lock);
     trp_memory_block *stale = collect(memory, memory->tick++, &more);
+    memory->recent_peaks[1] = more ? memory->recent_peaks[0] : 0;
+    memory->recent_peaks[0] = 0;
     pthread_mutex_unlock(&memory->lock);
     free_blocks(memory, stale);
+    if (stale)
+        memory->expected_scratch = 0;
     if (more)
         set_timer(memory);
 }
@@ -131,16 +162,39 @@ static bool try_reserve(trp_memory *memory, size_t bytes)
     return true;
 }
 
+/* The first claim that waits for memory alone. Call with the lock held. */
+static trp_claim *first_in_line(const trp_memory *memory)
+{
+    trp_claim *claim = memory->waiting;
+    while (claim && claim->is_for_handler && memory->handler_claims == memory->workers)
+        claim = claim->next;
+    return claim;
+}
+
+/* Takes a waiting claim out of the line if it can be granted. Call with the lock held. */
+static bool try_grant(trp_memory *memory, trp_claim **link)
+{
+    trp_claim *claim = *link;
+    if (claim != first_in_line(memory) || !try_reserve(memory, claim->reserved))
+        return false;
+    memory->handler_claims += claim->is_for_handler;
+    *link = claim->next;
+    return true;
+}
+
 /* Call with the lock held. */
 static trp_claim *next_to_go(trp_memory *memory)
 {
+    const trp_claim *first = first_in_line(memory);
     for (trp_claim **link = &memory->waiting, *claim; (claim = *link); link = &claim->next) {
-        if (claim->gives_up(claim))
+        if (claim->gives_up(claim)) {
             claim->reserved = 0;
-        else if (link != &memory->waiting || !try_reserve(memory, claim->reserved))
-            continue;
-        *link = claim->next;
-        return claim;
+            claim->is_for_handler = false;
+            *link = claim->next;
+            return claim;
+        }
+        if (claim == first && try_grant(memory, link))
+            return claim;
     }
     return NULL;
 }
@@ -173,9 +227,22 @@ static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_messa
     pthread_mutex_unlock(&memory->lock);
 }
 
+/* Blocks that come back later are freed at once, and the last of them releases the runtime. */
+static void stopped(trp_runtime *runtime, void *state, int32_t reason)
+{
+    (void)runtime, (void)reason;
+    trp_memory *memory = state;
+    for (size_t i = 0; i <= memory->workers; i++) {
+        pthread_mutex_lock(&memory->shelves[i].lock);
+        memory->shelves[i].is_closed = true;
+        pthread_mutex_unlock(&memory->shelves[i].lock);
+    }
+    trp_memory_reclaim(memory);
+}
+
 trp_status trp_memory_create(trp_runtime *runtime, trp_memory **out)
 {
-    static const trp_behavior behavior = {receive, .kind = "memory"};
+    static const trp_behavior behavior = {receive, stopped, .kind = "memory"};
     const trp_allocator *heap = trp_runtime_heap(runtime);
     size_t workers = trp_runtime_workers(runtime);
     trp_memory *memory = trp_alloc_aligned(heap, sizeof *memory + (workers + 1) * sizeof(trp_shelf),
@@ -185,7 +252,8 @@ trp_status trp_memory_create(trp_runtime *runtime, trp_memory **out)
     *memory = (trp_memory){runtime, heap, .workers = workers, .lock = TRP_BRIEF_LOCK};
     for (size_t i = 0; i <= workers; i++)
         memory->shelves[i] = (trp_shelf){TRP_BRIEF_LOCK};
-    trp_status status = trp_spawn(runtime, &behavior, memory, &memory->self);
+    trp_status status = trp_spawn_in_group(runtime, &behavior, memory, TRP_SYSTEM_GROUP,
+                                           TRP_CLASS_MESSAGES, &memory->self);
     if (status == TRP_OK)
         *out = memory;
     else
@@ -197,43 +265,76 @@ void trp_memory_destroy(trp_memory *memory)
 {
     if (!memory)
         return;
-    free_blocks(memory, collect(memory, UINT64_MAX, &(bool){false}));
     pthread_mutex_destroy(&memory->lock);
     trp_free(memory->heap, memory);
 }
 
-trp_memory_block *trp_memory_take(trp_memory *memory, size_t size)
+static trp_memory_block *take_from(trp_shelf *shelf, size_t least, size_t most)
 {
-    if (size > PTRDIFF_MAX / 2)
+    pthread_mutex_lock(&shelf->lock);
+    trp_memory_block *block = trp_shelf_take(shelf, least, most);
+    pthread_mutex_unlock(&shelf->lock);
+    return block;
+}
+
+/* Before a new block: what is in use and what is cached stay within twice the recent peak of the
+ * first, and within the limit if they can. */
+static void make_room(trp_memory *memory, size_t capacity)
+{
+    trp_memory_block *unused = NULL;
+    pthread_mutex_lock(&memory->lock);
+    size_t cached = shelved_bytes(memory), total = memory->allocated + capacity;
+    size_t *peaks = memory->recent_peaks;
+    peaks[0] = TRP_MAX(peaks[0], total - TRP_MIN(cached, total));
+    size_t most = 2 * TRP_MAX(peaks[0], peaks[1]) + LEAST_CACHE;
+    if (memory->limit && memory->reserved + cached > memory->limit)
+        unused = collect(memory, UINT64_MAX, &(bool){false});
+    else if (total > most)
+        collect_shelved(memory, UINT64_MAX, total - most, &unused);
+    pthread_mutex_unlock(&memory->lock);
+    free_blocks(memory, unused);
+}
+
+/* A cached block may be up to `most` bytes, which spares the page faults of a new one. */
+static trp_memory_block *take(trp_memory *memory, size_t size, size_t most)
+{
+    if (size > PTRDIFF_MAX / 4)
         return NULL;
     size_t capacity = trp_memory_capacity(size);
-    trp_shelf *shelf = &memory->shelves[capacity <= SMALL_BLOCK ? trp_home_worker(memory->runtime)
-                                                                : memory->workers];
-    trp_memory_block *block = trp_shelf_take(shelf, capacity);
+    bool is_small = capacity <= SMALL_BLOCK;
+    trp_shelf *shelf =
+        &memory->shelves[is_small ? trp_home_worker(memory->runtime) : memory->workers];
+    trp_memory_block *block = take_from(
+        shelf, capacity, is_small || memory->limit ? capacity : trp_memory_capacity(most));
     /* Work moves between workers, and its blocks follow. */
-    for (size_t i = 0; !block && capacity <= SMALL_BLOCK && i < memory->workers; i++)
+    for (size_t i = 0; !block && is_small && i < memory->workers; i++)
         if (memory->shelves[i].bytes >= capacity &&
-            (block = trp_shelf_take(&memory->shelves[i], capacity)))
+            (block = take_from(&memory->shelves[i], capacity, capacity)))
             block->shelf = shelf;
     if (block)
         return block;
 
-    if (memory->limit) {
-        pthread_mutex_lock(&memory->lock);
-        bool is_over = memory->reserved + shelved_bytes(memory) > memory->limit;
-        trp_memory_block *stale = is_over ? collect(memory, UINT64_MAX, &(bool){false}) : NULL;
-        pthread_mutex_unlock(&memory->lock);
-        free_blocks(memory, stale);
-    }
+    make_room(memory, capacity);
     block = trp_alloc_bulk(memory->heap, sizeof *block + capacity);
     if (!block)
         return NULL;
+    trp_runtime_retain(memory->runtime);
     *block = (trp_memory_block){.memory = memory, .shelf = shelf, .capacity = capacity};
     size_t allocated = atomic_fetch_add(&memory->allocated, capacity) + capacity,
            peak = memory->peak;
     while (peak < allocated && !atomic_compare_exchange_weak(&memory->peak, &peak, allocated))
         continue;
     return block;
+}
+
+trp_memory_block *trp_memory_take(trp_memory *memory, size_t size)
+{
+    return take(memory, size, 2 * size);
+}
+
+trp_memory_block *trp_memory_borrow(trp_memory *memory, size_t size)
+{
+    return take(memory, size, TRP_MAX(size, memory->allocated));
 }
 
 trp_memory_counters trp_memory_read(trp_memory *memory)
@@ -257,19 +358,63 @@ trp_memory_counters trp_memory_read(trp_memory *memory)
     return counters;
 }
 
-void trp_memory_give(trp_memory_block *block)
+/* The block is all that keeps the manager alive, so neither is touched once it is on a shelf. */
+static void shelve(trp_shelf *shelf, trp_memory_block *block, bool as_scratch)
 {
-    if (!block)
-        return;
-    if (block->discard) {
-        block->discard(block);
-        return;
-    }
-    trp_trace_block_given(block);
     trp_memory *memory = block->memory;
     block->idle_since = memory->tick;
-    trp_shelf_put(block->shelf, block);
-    set_timer(memory);
+    block->next = NULL;
+    pthread_mutex_lock(&shelf->lock);
+    if (!shelf->is_closed) {
+        if (!as_scratch)
+            trp_shelf_put(shelf, block);
+        if (!as_scratch || !shelf->scratch || shelf->scratch->capacity < block->capacity)
+            block = as_scratch ? trp_shelf_swap_scratch(shelf, block) : NULL;
+        set_timer(memory);
+    }
+    pthread_mutex_unlock(&shelf->lock);
+    if (block)
+        free_blocks(memory, block);
+}
+
+void trp_memory_give(trp_memory_block *block)
+{
+    if (block && block->discard) {
+        block->discard(block);
+    } else if (block && !trp_runtime_is_forked(block->memory->runtime)) {
+        trp_trace_block_given(block);
+        shelve(block->shelf, block, false);
+    }
+}
+
+trp_memory_block *trp_memory_take_scratch(trp_memory *memory, size_t size)
+{
+    trp_shelf *shelf = &memory->shelves[trp_home_worker(memory->runtime)];
+    pthread_mutex_lock(&shelf->lock);
+    trp_memory_block *block = trp_shelf_swap_scratch(shelf, NULL);
+    pthread_mutex_unlock(&shelf->lock);
+    if (block && block->capacity >= size)
+        return block;
+    free_blocks(memory, block);
+    return trp_memory_take(memory, size);
+}
+
+void trp_memory_expect_scratch(trp_memory *memory, size_t size)
+{
+    if (size <= atomic_load_explicit(&memory->expected_scratch, memory_order_relaxed) ||
+        size > MOST_EXPECTED_SCRATCH)
+        return;
+    memory->expected_scratch = size = trp_memory_capacity(size);
+    for (size_t i = 0; i < memory->workers; i++) {
+        trp_memory_block *block = trp_memory_take(memory, size);
+        if (block)
+            shelve(&memory->shelves[i], block, true);
+    }
+}
+
+void trp_memory_give_scratch(trp_memory_block *block)
+{
+    shelve(&block->memory->shelves[trp_home_worker(block->memory->runtime)], block, true);
 }
 
 static void give_tensor(trp_tensor *tensor)
@@ -336,14 +481,23 @@ void trp_memory_rest(trp_memory *memory, trp_holding *holding, bool keeps)
 {
     if (!keeps)
         give_all(holding);
+    for (size_t i = 0; holding->has_large && i < holding->count; i++) {
+        trp_memory_block *block = holding->blocks[i];
+        if (block && block->capacity > TRP_MOST_KEPT && !block->discard) {
+            holding->blocks[i] = NULL;
+            trp_memory_give(block);
+        }
+    }
+    atomic_store_explicit(&holding->has_large, false, memory_order_relaxed);
     holding->is_empty = !keeps;
     holding->idle_since = memory->tick;
     let_go(holding);
 }
 
-static void give_back_room(trp_memory *memory, size_t bytes)
+static void give_back_room(trp_memory *memory, size_t bytes, bool was_for_handler)
 {
     pthread_mutex_lock(&memory->lock);
+    memory->handler_claims -= was_for_handler;
     memory->reserved -= bytes;
     bool wakes = memory->waiting && !memory->admission_is_due;
     memory->admission_is_due |= wakes;
@@ -355,7 +509,7 @@ static void give_back_room(trp_memory *memory, size_t bytes)
 void trp_memory_set_limit(trp_memory *memory, size_t bytes)
 {
     memory->limit = bytes;
-    give_back_room(memory, 0);
+    give_back_room(memory, 0, false);
 }
 
 void trp_memory_claim(trp_memory *memory, trp_claim *claim, size_t bytes)
@@ -365,16 +519,15 @@ void trp_memory_claim(trp_memory *memory, trp_claim *claim, size_t bytes)
     claim->used = claim->waiting_since = 0;
     claim->counted = limit > 0;
     bool granted = true;
-    if (claim->counted) {
+    if (claim->counted || claim->is_for_handler) {
         pthread_mutex_lock(&memory->lock);
         trp_claim **link = &memory->waiting;
         while (*link && (*link)->urgent >= claim->urgent)
             link = &(*link)->next;
-        granted = link == &memory->waiting && try_reserve(memory, claim->reserved);
-        if (!granted) {
+        claim->next = *link;
+        *link = claim;
+        if (!(granted = try_grant(memory, link))) {
             claim->waiting_since = trp_now();
-            claim->next = *link;
-            *link = claim;
             keep_patrolling(memory);
         }
         pthread_mutex_unlock(&memory->lock);
@@ -404,6 +557,6 @@ trp_status trp_memory_charge(trp_memory *memory, trp_claim *claim, size_t bytes,
 
 void trp_memory_end_claim(trp_memory *memory, trp_claim *claim)
 {
-    if (claim->counted)
-        give_back_room(memory, claim->reserved);
+    if (claim->counted || claim->is_for_handler)
+        give_back_room(memory, claim->reserved, claim->is_for_handler);
 }

@@ -32,24 +32,38 @@ typedef struct trp_memory_block {
 } trp_memory_block;
 
 TRP_MUST_USE trp_status trp_memory_create(trp_runtime *runtime, trp_memory **out);
-/* Once its actor has stopped with the runtime. */
+/* Once its actor has stopped with the runtime, and every block has been given back. */
 void trp_memory_destroy(trp_memory *memory);
 
-/* The capacity of the block that a request for `size` bytes gets. */
+/* The least capacity of the block that a request for `size` bytes gets. Under a limit it is exact.
+ */
 size_t trp_memory_capacity(size_t size);
-/* NULL if the allocator refuses. */
+/* NULL if the allocator refuses. A block retains the runtime. */
 trp_memory_block *trp_memory_take(trp_memory *memory, size_t size);
+/* Likewise, for a block that comes back soon, and so may be of any larger size. */
+trp_memory_block *trp_memory_borrow(trp_memory *memory, size_t size);
 trp_memory_counters trp_memory_read(trp_memory *memory);
 /* Accepts NULL. */
 void trp_memory_give(trp_memory_block *block);
+/* Likewise, for the block that the calling worker keeps for its tiles. */
+trp_memory_block *trp_memory_take_scratch(trp_memory *memory, size_t size);
+void trp_memory_give_scratch(trp_memory_block *block);
+/* Gives every worker scratch of this size now, so that one that helps later need not allocate. */
+void trp_memory_expect_scratch(trp_memory *memory, size_t size);
+/* Frees every block that is not in use. False if there was none. */
+bool trp_memory_reclaim(trp_memory *memory);
 /* A tensor of the block's data. Releasing it gives the block back. */
 trp_tensor *trp_block_as_tensor(trp_memory_block *block, trp_dtype dtype, size_t rank,
                                 const int64_t *dims, size_t count);
 
-/* A frame's blocks. It keeps them between runs, until the manager wants them back. */
+/* Frames outnumber the runs in flight, so larger blocks go back to the pool after each run. */
+#define TRP_MOST_KEPT ((size_t)256 << 10)
+
+/* A frame's blocks. It keeps the small ones between runs, until the manager wants them back. */
 typedef struct trp_holding {
     trp_memory_block **blocks;
     size_t count;
+    atomic_bool has_large; /* It has taken one above TRP_MOST_KEPT. */
     /* The manager's. */
     atomic_bool is_taken; /* By a run; or by the manager, which then has its lock. */
     bool is_empty;
@@ -69,6 +83,9 @@ typedef struct trp_claim {
     uint64_t waiting_since; /* 0 if it was granted at once. */
     bool counted;           /* There was a limit when it began. */
     bool urgent;
+    /* A handler waits for it. Any number of them may, so as many are granted as there are workers.
+     */
+    bool is_for_handler;
     void (*granted)(struct trp_claim *claim);
     /* Asked now and then while it waits. If true, it is granted nothing, so that it can end. */
     bool (*gives_up)(struct trp_claim *claim);

@@ -51,16 +51,16 @@ static void compile_first(void *context)
     model->weights.slab_size = TRP_MIN(TRP_MAX(weight_bytes, SMALLEST_SLAB), LARGEST_SLAB);
 
     trp_error error;
-    bool deferred;
-    if (trp_add_variant(model, NULL, NULL, &deferred, &error) != TRP_OK) {
-        if (!deferred)
+    trp_compile_outcome outcome;
+    if (trp_add_variant(model, NULL, NULL, &outcome, &error) != TRP_OK) {
+        if (!outcome.needs_example)
             trp_raise(region, error.status, "%s", error.message);
         model->deferred = trp_region_printf(region, "%s", error.message);
     }
 
     /* Other variants lower the same nodes, and so can share the packed weights, unless they may
      * take other branches or be fed what is now a constant. */
-    bool needs_originals = deferred || model->variants[0]->plan->skipped_code;
+    bool needs_originals = model->deferred || model->variants[0]->plan->skipped_code;
     for (size_t i = 0; i < model->source.graph.inputs.count; i++)
         needs_originals |= model->inputs[i].has_default;
     model->weights.region.parent = region;
@@ -102,6 +102,7 @@ trp_status trp_model_from_source(trp_runtime *runtime,
     if (!model)
         return trp_fail_nomem(error);
     model->engine = engine;
+    trp_runtime_retain(runtime);
     model->desks_in_use = engine->pool.workers;
     for (size_t i = 0; i < engine->pool.workers; i++)
         model->desks[i].references = 1;
@@ -182,12 +183,16 @@ void trp_leave_desk(trp_model *model, trp_desk *desk)
     trp_region_release(&model->source.region);
     pthread_mutex_destroy(&model->compile_lock);
     pthread_mutex_destroy(&model->lock);
+    trp_runtime *runtime = model->engine->runtime;
     trp_free(model->engine->heap, model);
+    trp_runtime_release(runtime);
 }
 
 void trp_model_release(trp_model *model)
 {
-    for (size_t i = model ? model->engine->pool.workers : 0; i-- > 0;)
+    if (!model || trp_runtime_is_forked(model->engine->runtime))
+        return;
+    for (size_t i = model->engine->pool.workers; i-- > 0;)
         trp_leave_desk(model, &model->desks[i]);
 }
 

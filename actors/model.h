@@ -15,8 +15,15 @@ typedef struct trp_variant {
     trp_frame *idle;
     size_t idle_count;
     size_t references; /* The model's list, and each frame that is out. */
-    uint64_t last_used;
+    _Atomic uint64_t last_used;
 } trp_variant;
+
+/* A compilation that failed, and would again. */
+typedef struct trp_compile_failure {
+    trp_input_reads reads;
+    uint64_t inputs_hash; /* Of their types and ranks, and of what was read. */
+    trp_error error;
+} trp_compile_failure;
 
 typedef struct trp_shared_histogram {
     _Atomic uint64_t counts[TRP_HISTOGRAM_BUCKETS], total_ns;
@@ -45,13 +52,16 @@ struct trp_model {
         size_t most_runs;
     } batching;
 
-    pthread_mutex_t compile_lock; /* Guards the next two. */
+    atomic_bool is_compiling;
+    pthread_mutex_t compile_lock; /* Guards the next four. */
+    trp_compile_failure *failures[TRP_MAX_VARIANTS];
+    size_t failure_count; /* The oldest are overwritten. */
     trp_weights weights;
     trp_compile_request request;
 
     pthread_mutex_t lock; /* Guards the rest, and the variants' fields. */
     trp_variant *variants[TRP_MAX_VARIANTS];
-    uint64_t clock;
+    _Atomic uint64_t clock;
 
     trp_desk desks[];
 };
@@ -77,11 +87,12 @@ void trp_leave_desk(trp_model *model, trp_desk *desk);
 /* Compiles a plan for `inputs`, or for any sizes if that is NULL, and adds it to the model. With
  * `out`, the caller gets a reference to it. Call with the compile lock held. */
 TRP_MUST_USE trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs,
-                                        trp_variant **out, bool *out_needs_example,
+                                        trp_variant **out, trp_compile_outcome *out_outcome,
                                         trp_error *error);
-/* `inputs` is in the model's order. Compiles a variant if none fits. */
+/* `inputs` is in the model's order. Compiles a variant if none fits. If another run is compiling
+ * one and `waits` is false, it returns TRP_ERR_FULL. */
 TRP_MUST_USE trp_status trp_borrow_frame(trp_model *model, const trp_tensor *const *inputs,
-                                         trp_loan *out, trp_error *error);
+                                         bool waits, trp_loan *out, trp_error *error);
 /* The loan may be of a variant alone. */
 void trp_return_frame(trp_model *model, trp_loan loan);
 void trp_destroy_variants(trp_model *model);

@@ -77,7 +77,9 @@ static trp_status borrow_first(trp_model *model, trp_loan *loan, trp_error *erro
     if (loan->variant->plan->variables.count > 0)
         return TRP_OK;
     bool fits;
-    trp_status status = trp_frame_create(model->engine, loan->variant->plan, &loan->frame, error);
+    trp_status status =
+        trp_frame_create(model->engine, loan->variant->plan, trp_new_group(model->engine->runtime),
+                         &loan->frame, error);
     return status == TRP_OK ? trp_frame_fit(loan->frame, NULL, &fits, error) : status;
 }
 
@@ -95,7 +97,7 @@ trp_status trp_model_profile(trp_model *model, const trp_input *inputs, size_t i
     trp_status status = has_inputs ? trp_order_inputs(model, inputs, input_count, ordered, error)
                                    : borrow_first(model, &job.loan, error);
     if (status == TRP_OK && has_inputs)
-        status = trp_borrow_frame(model, ordered, &job.loan, error);
+        status = trp_borrow_frame(model, ordered, true, &job.loan, error);
     if (status == TRP_OK) {
         pthread_mutex_lock(&model->compile_lock);
         out->weight_bytes = model->weights.held_bytes;

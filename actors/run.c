@@ -30,10 +30,11 @@ trp_status trp_run_blocking(trp_frame *frame, trp_run *run)
 {
     blocking_run waiter = {*run, frame, .caller = pthread_self()};
     waiter.run.finished = wake_caller;
-    trp_status status =
-        trp_run_until(frame->engine->runtime, start, &waiter, &waiter.done, run->urgent);
-    if (status != TRP_OK)
-        return trp_fail(run->error, status, "cannot wait for the run: %s", trp_status_name(status));
+    waiter.run.is_blocking = true;
+    trp_runtime *runtime = frame->engine->runtime;
+    waiter.run.is_for_handler = frame->model_name && !run->urgent && trp_is_in_handler(runtime);
+    trp_wait_for_job(runtime,
+                     &(trp_job_wait){start, &waiter, &waiter.done, frame->group, run->urgent});
     run->began = waiter.run.began;
     run->traced = waiter.run.traced;
     return waiter.status;
@@ -44,8 +45,7 @@ trp_status trp_check_caller(trp_model *model, const trp_input *inputs, size_t co
 {
     if (!model || (count > 0 && !inputs))
         return trp_fail(error, TRP_ERR_ARGUMENT, "the model or the inputs are NULL");
-    /* This refuses the child of a fork, where another thread may have held the model's locks. */
-    return trp_engine_of(model->engine->runtime, &(trp_engine *){NULL}, error);
+    return trp_check_usable(model->engine->runtime, error);
 }
 
 trp_status trp_set_run_options(trp_model *model, trp_run *run, const trp_run_options *given,
@@ -90,7 +90,7 @@ trp_status trp_model_run_with(trp_model *model, const trp_run_options *given,
     trp_desk *desk = trp_own_desk(model);
     desk->references++;
     trp_loan loan;
-    if ((status = trp_borrow_frame(model, ordered, &loan, error)) == TRP_OK) {
+    if ((status = trp_borrow_frame(model, ordered, true, &loan, error)) == TRP_OK) {
         status = trp_run_blocking(loan.frame, &run);
         trp_return_frame(model, loan);
     }

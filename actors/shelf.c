@@ -18,49 +18,57 @@ static size_t class_of(size_t capacity)
            (1u << TRP_CLASS_STEP_BITS);
 }
 
-/* With the lock held. */
 static void count(trp_shelf *shelf, size_t added, size_t removed)
 {
     atomic_store_explicit(&shelf->bytes, shelf->bytes + added - removed, memory_order_relaxed);
 }
 
-trp_memory_block *trp_shelf_take(trp_shelf *shelf, size_t capacity)
+static trp_memory_block *unlink_block(trp_shelf *shelf, trp_memory_block **link)
 {
-    trp_memory_block **first = &shelf->blocks[class_of(capacity)];
-    pthread_mutex_lock(&shelf->lock);
-    trp_memory_block *block = *first;
-    if (block) {
-        *first = block->next;
-        count(shelf, 0, capacity);
-    }
-    pthread_mutex_unlock(&shelf->lock);
+    trp_memory_block *block = *link;
+    *link = block->next;
+    count(shelf, 0, block->capacity);
     return block;
+}
+
+trp_memory_block *trp_shelf_take(trp_shelf *shelf, size_t least, size_t most)
+{
+    for (size_t i = class_of(least), last = class_of(most); i <= last; i++)
+        if (shelf->blocks[i])
+            return unlink_block(shelf, &shelf->blocks[i]);
+    return NULL;
 }
 
 void trp_shelf_put(trp_shelf *shelf, trp_memory_block *block)
 {
     trp_memory_block **first = &shelf->blocks[class_of(block->capacity)];
-    pthread_mutex_lock(&shelf->lock);
     block->next = *first;
     *first = block;
     count(shelf, block->capacity, 0);
-    pthread_mutex_unlock(&shelf->lock);
 }
 
-void trp_shelf_collect(trp_shelf *shelf, uint64_t tick, trp_memory_block **list)
+trp_memory_block *trp_shelf_swap_scratch(trp_shelf *shelf, trp_memory_block *block)
 {
-    pthread_mutex_lock(&shelf->lock);
-    for (size_t i = 0; shelf->bytes > 0 && i < TRP_COUNTOF(shelf->blocks); i++) {
-        trp_memory_block **link = &shelf->blocks[i];
+    trp_memory_block *before = shelf->scratch;
+    if ((shelf->scratch = block))
+        block->next = NULL;
+    count(shelf, block ? block->capacity : 0, before ? before->capacity : 0);
+    return before;
+}
+
+size_t trp_shelf_collect(trp_shelf *shelf, uint64_t tick, size_t bytes, trp_memory_block **list)
+{
+    size_t before = shelf->bytes;
+    for (size_t i = 0; shelf->bytes > 0 && i <= TRP_COUNTOF(shelf->blocks); i++) {
+        trp_memory_block **link =
+            i < TRP_COUNTOF(shelf->blocks) ? &shelf->blocks[i] : &shelf->scratch;
         while (*link && (*link)->idle_since >= tick)
             link = &(*link)->next;
-        while (*link) {
-            trp_memory_block *block = *link;
-            *link = block->next;
-            count(shelf, 0, block->capacity);
+        while (*link && before - shelf->bytes < bytes) {
+            trp_memory_block *block = unlink_block(shelf, link);
             block->next = *list;
             *list = block;
         }
     }
-    pthread_mutex_unlock(&shelf->lock);
+    return before - shelf->bytes;
 }

@@ -1,4 +1,4 @@
-/* Unused blocks, sorted by capacity. */
+/* Unused blocks, sorted by capacity. The caller holds the shelf's lock. */
 #pragma once
 
 #include "actors/memory.h"
@@ -12,11 +12,16 @@
 typedef struct trp_shelf {
     _Alignas(TRP_CACHE_LINE) pthread_mutex_t lock;
     atomic_size_t bytes;
+    bool is_closed;            /* Its runtime has been destroyed. */
+    trp_memory_block *scratch; /* Its worker's, which stays in that worker's cache. */
     trp_memory_block *blocks[(64 - TRP_SMALLEST_BLOCK_BITS) << TRP_CLASS_STEP_BITS];
 } trp_shelf;
 
-/* NULL if it has none. */
-trp_memory_block *trp_shelf_take(trp_shelf *shelf, size_t capacity);
+/* The smallest block of a capacity from `least` to `most`, or NULL. */
+trp_memory_block *trp_shelf_take(trp_shelf *shelf, size_t least, size_t most);
 void trp_shelf_put(trp_shelf *shelf, trp_memory_block *block);
-/* Moves the blocks that have been idle since before `tick` to the front of `list`. */
-void trp_shelf_collect(trp_shelf *shelf, uint64_t tick, trp_memory_block **list);
+/* Both blocks may be NULL. */
+trp_memory_block *trp_shelf_swap_scratch(trp_shelf *shelf, trp_memory_block *block);
+/* Moves blocks that have been idle since before `tick` to the front of `list`, smallest first,
+ * until they come to `bytes`. Returns what they came to. */
+size_t trp_shelf_collect(trp_shelf *shelf, uint64_t tick, size_t bytes, trp_memory_block **list);

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define MOST_KEPT_MEMO ((size_t)64 << 10)
+
 static const trp_allocator *heap_of(const trp_plan *plan)
 {
     return plan->weights.region.heap;
@@ -69,8 +71,13 @@ static bool make_memo_room(trp_sizing *sizing, const trp_plan *plan)
     size_t size = 0;
     TRP_EACH (place, plan->places)
         if (place->kind == TRP_PLACE_MEMO)
-            size = TRP_MIN(size + trp_memo_size(place, sizing->slots), (size_t)PTRDIFF_MAX);
-    if (size <= sizing->memo_capacity)
+            size = TRP_MIN(size + trp_memo_size(place, sizing->slots), (size_t)PTRDIFF_MAX / 2);
+    if (!(sizing->keeps_memo = size <= MOST_KEPT_MEMO)) {
+        sizing->memo_offset =
+            trp_align_up(TRP_MIN(sizing->arena_bytes, (size_t)PTRDIFF_MAX / 2), TRP_CACHE_LINE);
+        sizing->arena_bytes = sizing->memo_offset + size;
+    }
+    if (!sizing->keeps_memo || size <= sizing->memo_capacity)
         return true;
     trp_free(heap_of(plan), sizing->memo);
     sizing->memo = trp_alloc_bulk(heap_of(plan), size);
@@ -129,12 +136,13 @@ trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
         if (!sizing->slots[guard->holds])
             return guard->failure == TRP_OK ? TRP_OK
                                             : trp_report_check(guard, sizing->slots, error);
+    sizing->arena_bytes = trp_arena_solve(&plan->arena, sizing->slots, sizing->spots);
     if (!make_memo_room(sizing, plan))
         return trp_fail_nomem(error);
 
     memset(sizing->kernels, 0, plan->kernels.count * sizeof *sizing->kernels);
     memset(sizing->habits, 0, plan->actors.count * sizeof *sizing->habits);
-    sizing->arena_bytes = trp_arena_solve(&plan->arena, sizing->slots, sizing->spots);
+    sizing->workspace_bytes = 0;
     sizing->run_bytes = trp_memory_capacity(sizing->arena_bytes);
     if (plan->device) {
         sizing->device_arena_bytes =

@@ -9,6 +9,7 @@
 
 typedef struct trp_kernel_state {
     size_t workspace;
+    size_t scratch, scratch_workers; /* Each of so many has that much. */
     trp_label label;
     bool bound;
     bool is_brief; /* Reading the clock would cost a fair part of its launch. */
@@ -23,7 +24,12 @@ typedef struct trp_sizing {
     trp_habit *habits; /* For each actor. */
     char *bindings;
     size_t arena_bytes, device_arena_bytes;
-    size_t run_bytes; /* What the last run held at its peak. */
+    size_t run_bytes;       /* What the last run held at its peak. */
+    size_t workspace_bytes; /* The most that a launch outside the lanes has needed. */
+    /* Index lists that follow from the sizes. Short ones are computed once and kept here; long ones
+     * are computed in each run, at `memo_offset` in its arena. */
+    bool keeps_memo;
+    size_t memo_offset;
     char *memo;
     size_t memo_capacity;
 } trp_sizing;

@@ -1,6 +1,7 @@
 /* A model's bounded cache of plans, and each plan's pool of frames. */
 #include "actors/model.h"
 
+#include "actors/serve/dispatch.h"
 #include "tensor/tensor.h"
 
 #define MAX_IDLE_FRAMES 256
@@ -54,10 +55,12 @@ void trp_destroy_variants(trp_model *model)
             return_to_pool(model, loan_of(model->desks[i].frame));
     for (size_t i = 0; i < TRP_MAX_VARIANTS && model->variants[i]; i++)
         return_to_pool(model, (trp_loan){model->variants[i]});
+    for (size_t i = 0; i < TRP_MAX_VARIANTS; i++)
+        trp_free(model->engine->heap, model->failures[i]);
 }
 
 trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs, trp_variant **out,
-                           bool *out_needs_example, trp_error *error)
+                           trp_compile_outcome *out_outcome, trp_error *error)
 {
     bool defaulted[TRP_MAX_INPUTS];
     for (size_t i = 0; i < trp_model_input_count(model); i++)
@@ -66,7 +69,7 @@ trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs, tr
     request.defaulted = defaulted;
     request.example = inputs;
     trp_plan *plan;
-    trp_status status = trp_compile(&request, &plan, out_needs_example, error);
+    trp_status status = trp_compile(&request, &plan, out_outcome, error);
     if (status != TRP_OK)
         return status;
     trp_variant *variant = trp_calloc(model->engine->heap, 1, sizeof *variant);
@@ -111,7 +114,8 @@ static trp_status try_loan(trp_model *model, const trp_tensor *const *inputs, tr
     bool fits = false;
     trp_status status =
         loan->frame ? TRP_OK
-                    : trp_frame_create(model->engine, loan->variant->plan, &loan->frame, error);
+                    : trp_frame_create(model->engine, loan->variant->plan,
+                                       trp_new_group(model->engine->runtime), &loan->frame, error);
     if (status == TRP_OK) {
         loan->frame->model_name = model->name;
         status = trp_frame_fit(loan->frame, inputs, &fits, error);
@@ -119,6 +123,9 @@ static trp_status try_loan(trp_model *model, const trp_tensor *const *inputs, tr
     if (!fits) {
         return_to_pool(model, *loan);
         *loan = (trp_loan){0};
+    } else if (loan->variant->last_used != model->clock) {
+        /* Runs that keep to one variant write nothing. */
+        loan->variant->last_used = ++model->clock;
     }
     return status;
 }
@@ -133,7 +140,6 @@ static trp_status search(trp_model *model, const trp_tensor *const *inputs, trp_
         if (variant && has_signature(model, variant->plan, inputs)) {
             *out = (trp_loan){variant, variant->idle};
             variant->references++;
-            variant->last_used = ++model->clock;
             if (variant->idle) {
                 variant->idle = variant->idle->next;
                 variant->idle_count--;
@@ -165,8 +171,56 @@ static bool knows_sizes(const trp_model *model, const trp_frame *frame,
            trp_has_sizing(&frame->sizings, frame->plan, inputs);
 }
 
-trp_status trp_borrow_frame(trp_model *model, const trp_tensor *const *inputs, trp_loan *out,
-                            trp_error *error)
+static uint64_t hash_inputs(const trp_model *model, const trp_input_reads *reads,
+                            const trp_tensor *const *inputs)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < trp_model_input_count(model); i++) {
+        size_t type = inputs[i] ? inputs[i]->rank << 8 | inputs[i]->dtype : 0;
+        hash = trp_hash(hash, &type, sizeof type);
+    }
+    for (const trp_binder *read = reads->items; read < reads->items + reads->count; read++) {
+        const trp_tensor *input = inputs[read->input];
+        bool exists = input && (read->reads != TRP_BIND_DIM || (size_t)read->index < input->rank);
+        int64_t value = exists ? trp_read_binder(read, input) : 0;
+        hash = trp_hash(hash, &value, sizeof value);
+    }
+    return hash;
+}
+
+static void remember_failure(trp_model *model, const trp_input_reads *reads,
+                             const trp_tensor *const *inputs, const trp_error *error)
+{
+    trp_compile_failure **failure = &model->failures[model->failure_count % TRP_MAX_VARIANTS];
+    if (error->status == TRP_ERR_NOMEM || error->status == TRP_ERR_DEVICE ||
+        reads->count > TRP_COUNTOF(reads->items) ||
+        (!*failure && !(*failure = trp_calloc(model->engine->heap, 1, sizeof **failure))))
+        return;
+    **failure = (trp_compile_failure){*reads, hash_inputs(model, reads, inputs), *error};
+    model->failure_count++;
+}
+
+/* With the compile lock held. */
+static trp_status compile_for(trp_model *model, const trp_tensor *const *inputs, trp_loan *out,
+                              trp_error *error)
+{
+    for (size_t i = 0; i < TRP_MAX_VARIANTS && model->failures[i]; i++) {
+        const trp_compile_failure *failure = model->failures[i];
+        if (failure->inputs_hash == hash_inputs(model, &failure->reads, inputs))
+            return trp_fail(error, failure->error.status, "%s", failure->error.message);
+    }
+    trp_compile_outcome outcome;
+    trp_error reason;
+    if (trp_add_variant(model, inputs, &out->variant, &outcome, &reason) == TRP_OK)
+        return try_loan(model, inputs, out, error);
+    /* A plugin's TRP_ERR_FULL would be taken for another run's compiling. */
+    reason.status = reason.status == TRP_ERR_FULL ? TRP_ERR_DEVICE : reason.status;
+    remember_failure(model, &outcome.reads, inputs, &reason);
+    return trp_fail(error, reason.status, "%s", reason.message);
+}
+
+trp_status trp_borrow_frame(trp_model *model, const trp_tensor *const *inputs, bool waits,
+                            trp_loan *out, trp_error *error)
 {
     trp_status status = TRP_OK;
     *out = loan_of(take_from_desks(model));
@@ -182,16 +236,18 @@ trp_status trp_borrow_frame(trp_model *model, const trp_tensor *const *inputs, t
     if (status != TRP_OK || out->frame)
         return status;
 
-    pthread_mutex_lock(&model->compile_lock);
+    if (waits)
+        trp_lock_slow_mutex(model->engine->runtime, &model->compile_lock);
+    else if (pthread_mutex_trylock(&model->compile_lock) != 0)
+        return TRP_ERR_FULL;
+    model->is_compiling = true;
     /* Another run may have compiled it meanwhile. */
     status = search(model, inputs, out, error);
-    if (status == TRP_OK && !out->frame) {
-        bool needs_example;
-        status = trp_add_variant(model, inputs, &out->variant, &needs_example, error);
-        if (status == TRP_OK)
-            status = try_loan(model, inputs, out, error);
-    }
+    if (status == TRP_OK && !out->frame)
+        status = compile_for(model, inputs, out, error);
+    model->is_compiling = false;
     pthread_mutex_unlock(&model->compile_lock);
+    trp_resume_parked_runs(model->engine->dispatcher);
     if (status == TRP_OK && !out->frame)
         return trp_fail(error, TRP_ERR_SHAPE, "the inputs' sizes contradict each other");
     return status;

@@ -3,6 +3,32 @@
 
 #define MAX_SPARES 256
 
+void trp_lock_eager(trp_eager *eager)
+{
+    pthread_mutex_lock(&eager->lock);
+    eager->lock_depth++;
+}
+
+void trp_unlock_eager(trp_eager *eager)
+{
+    trp_store *released = --eager->lock_depth ? NULL : eager->released;
+    if (released)
+        eager->released = NULL;
+    pthread_mutex_unlock(&eager->lock);
+    for (trp_store *next; released; released = next) {
+        next = released->next;
+        released->release(released->owner);
+        trp_free(eager->engine->heap, released);
+    }
+}
+
+static void free_array(trp_array *array)
+{
+    trp_engine *engine = array->eager->engine;
+    trp_free(engine->heap, array);
+    trp_runtime_release(engine->runtime);
+}
+
 trp_store *trp_new_store(trp_stream *stream, size_t size)
 {
     trp_store *store = stream->spare_stores;
@@ -97,11 +123,11 @@ static bool drop_store_reference(trp_eager *eager, trp_store *store)
     if (trp_is_settled(store))
         return drop_reference(&store->references);
     /* Other threads can reach a deferred store with no reference to it. */
-    pthread_mutex_lock(&eager->lock);
+    trp_lock_eager(eager);
     bool is_last = drop_reference(&store->references);
     if (is_last && store->form)
         trp_end_deferral(eager, store);
-    pthread_mutex_unlock(&eager->lock);
+    trp_unlock_eager(eager);
     return is_last;
 }
 
@@ -109,10 +135,15 @@ void trp_drop_store(trp_eager *eager, trp_stream *own, trp_store *store)
 {
     if (!store || !drop_store_reference(eager, store))
         return;
-    if (store->release)
-        store->release(store->owner);
     if (store->failure && store->failure != &eager->no_memory_error)
         trp_free(eager->engine->heap, store->failure);
+    if (store->release) {
+        trp_lock_eager(eager);
+        store->next = eager->released;
+        eager->released = store;
+        trp_unlock_eager(eager);
+        return;
+    }
     if (store->block && own && store->size <= TRP_TINY_BYTES &&
         own->spare_block_count < TRP_SPARE_BLOCKS)
         own->spare_blocks[own->spare_block_count++] = store->block;
@@ -122,7 +153,6 @@ void trp_drop_store(trp_eager *eager, trp_stream *own, trp_store *store)
         trp_free(eager->engine->heap, store);
         return;
     }
-    store->release = NULL;
     store->failure = NULL;
     store->block = NULL;
     store->is_external = false;
@@ -151,7 +181,9 @@ trp_array *trp_new_array(trp_stream *stream, trp_ref ref, const trp_layout *layo
     if (array) {
         stream->spare_arrays = array->older;
         stream->spare_array_count--;
-    } else if (!(array = trp_calloc(stream->eager->engine->heap, 1, sizeof *array))) {
+    } else if ((array = trp_calloc(stream->eager->engine->heap, 1, sizeof *array))) {
+        trp_runtime_retain(stream->eager->engine->runtime);
+    } else {
         trp_drop_store(stream->eager, stream, ref.store);
         return NULL;
     }
@@ -192,7 +224,7 @@ void trp_drop_array(trp_stream *own, trp_array *array)
         return;
     trp_drop_store(array->eager, own, array->ref.store);
     if (!own || own->spare_array_count == MAX_SPARES) {
-        trp_free(array->eager->engine->heap, array);
+        free_array(array);
         return;
     }
     array->older = own->spare_arrays;
@@ -205,7 +237,7 @@ void trp_drop_spares(trp_stream *stream)
     const trp_allocator *heap = stream->eager->engine->heap;
     for (trp_store *store; (store = stream->spare_stores); trp_free(heap, store))
         stream->spare_stores = store->next;
-    for (trp_array *array; (array = stream->spare_arrays); trp_free(heap, array))
+    for (trp_array *array; (array = stream->spare_arrays); free_array(array))
         stream->spare_arrays = array->older;
     while (stream->spare_block_count > 0)
         trp_memory_give(stream->spare_blocks[--stream->spare_block_count]);
@@ -246,6 +278,8 @@ trp_scope trp_scope_begin(trp_stream *stream)
 
 void trp_scope_end(trp_stream *stream, trp_scope scope)
 {
+    if (trp_runtime_is_forked(stream->eager->engine->runtime))
+        return;
     for (; stream->array_count > scope >> 8; stream->array_count--) {
         trp_array *array = stream->newest;
         stream->newest = array->older;
@@ -264,13 +298,18 @@ trp_status trp_scope_set_precision(trp_stream *stream, trp_dtype precision)
 
 trp_array *trp_array_keep(trp_array *array)
 {
+    if (array == &array->eager->no_memory)
+        trp_runtime_retain(array->eager->engine->runtime);
     array->references++;
     return array;
 }
 
 void trp_array_release(trp_array *array)
 {
-    trp_drop_array(NULL, array);
+    if (array && array == &array->eager->no_memory)
+        trp_runtime_release(array->eager->engine->runtime);
+    else if (array && !trp_runtime_is_forked(array->eager->engine->runtime))
+        trp_drop_array(NULL, array);
 }
 
 trp_dtype trp_array_dtype(const trp_array *array)
@@ -290,9 +329,12 @@ const int64_t *trp_array_dims(const trp_array *array)
 
 trp_status trp_array_status(const trp_array *array, trp_error *error)
 {
-    pthread_mutex_lock(&array->eager->lock);
+    trp_status status = trp_check_usable(array->eager->engine->runtime, error);
+    if (status != TRP_OK)
+        return status;
+    trp_lock_eager(array->eager);
     const trp_error *failure = array->ref.store->failure;
-    trp_status status = failure ? trp_fail(error, failure->status, "%s", failure->message) : TRP_OK;
-    pthread_mutex_unlock(&array->eager->lock);
+    status = failure ? trp_fail(error, failure->status, "%s", failure->message) : TRP_OK;
+    trp_unlock_eager(array->eager);
     return status;
 }

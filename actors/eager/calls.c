@@ -124,8 +124,7 @@ static trp_status run_late(trp_stream *stream, const ready_call *ready, trp_arra
     const trp_tensor *inputs[TRP_MAX_CALL_OPERANDS];
     for (size_t i = 0; status == TRP_OK && i < job.count; i++) {
         trp_store *store = job.operands[i].store;
-        if ((status = trp_await(stream, store, error)) != TRP_OK)
-            return status;
+        trp_await(stream, store);
         if (store->failure)
             return (*error = *store->failure).status;
         operands[i].data = store->data + job.operands[i].byte_offset;
@@ -134,10 +133,10 @@ static trp_status run_late(trp_stream *stream, const ready_call *ready, trp_arra
     trp_frame *frame = status == TRP_OK ? trp_take_frame(eager, job.program, error) : NULL;
     if (!frame)
         return error->status;
-    pthread_mutex_unlock(&eager->lock);
+    trp_unlock_eager(eager);
     status =
         trp_run_blocking(frame, &(trp_run){inputs, results, form->output_count, .error = error});
-    pthread_mutex_lock(&eager->lock);
+    trp_lock_eager(eager);
     trp_put_frame(job.program, frame);
     for (size_t i = 0; status == TRP_OK && i < form->output_count; i++)
         outputs[i] = trp_array_of_tensor(stream, results[i]);
@@ -187,8 +186,12 @@ void trp_array_op_multi(trp_stream *stream, const char *op, size_t input_count,
                         trp_array *const *inputs, size_t output_count, trp_array **outputs)
 {
     trp_eager_call call = {op, input_count, output_count, inputs, stream->precision};
-    if (!trp_take_shortcut(stream, &call, outputs)) {
-        pthread_mutex_lock(&stream->eager->lock);
+    trp_error error;
+    if (trp_check_usable(stream->eager->engine->runtime, &error) != TRP_OK) {
+        for (size_t i = 0; i < output_count; i++)
+            outputs[i] = trp_failed_array(stream, &error);
+    } else if (!trp_take_shortcut(stream, &call, outputs)) {
+        trp_lock_eager(stream->eager);
         trp_apply(stream, &call, outputs);
         trp_leave_stream(stream);
     }
@@ -249,6 +252,9 @@ static void force_readers(trp_stream *stream, trp_store *written, const trp_stor
 
 static trp_status check_target(const trp_stream *stream, const trp_array *target, trp_error *error)
 {
+    trp_status status = trp_check_usable(stream->eager->engine->runtime, error);
+    if (status != TRP_OK)
+        return status;
     if (!target || target->eager != stream->eager || target->kind != TRP_ARRAY_TENSOR)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the target must be a tensor of this runtime");
     if (target->layout.dtype == TRP_NO_DTYPE)
@@ -311,7 +317,7 @@ trp_status trp_array_assign(trp_stream *stream, trp_array *target, trp_array *va
         return status;
     if (!value)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the value is NULL");
-    pthread_mutex_lock(&stream->eager->lock);
+    trp_lock_eager(stream->eager);
     status = assign(stream, target, value, false, error);
     trp_leave_stream(stream);
     return status;
@@ -323,7 +329,7 @@ trp_status trp_array_update(trp_stream *stream, const char *op, trp_array *targe
     trp_status status = check_target(stream, target, error);
     if (status != TRP_OK)
         return status;
-    pthread_mutex_lock(&stream->eager->lock);
+    trp_lock_eager(stream->eager);
     trp_force(stream, target->ref.store);
     trp_array *result;
     trp_apply(stream, &(trp_eager_call){op, operand ? 2 : 1, 1, (trp_array *[]){target, operand}},

@@ -156,7 +156,10 @@ typedef struct trp_form {
 
 typedef struct trp_eager {
     trp_engine *engine;
-    pthread_mutex_t lock; /* Recursive: a release may call a DLPack deleter, which may be ours. */
+    trp_group group;      /* Of the streams and their frames. */
+    pthread_mutex_t lock; /* Recursive, as arrays are dropped both with it and without. */
+    size_t lock_depth;
+    trp_store *released; /* Whose memory goes back to its owner once the lock is free. */
     trp_call_cache *cache;
     trp_store *deferred;
     trp_stream *blocked;
@@ -255,6 +258,10 @@ static inline trp_binding trp_bind_input(const trp_form_input *input, trp_ref re
  *
  * These need no lock. `own` is the calling thread's stream, whose spares they use, or NULL. */
 
+/* Unlocking calls the release functions, which are the user's, of stores dropped meanwhile. */
+void trp_lock_eager(trp_eager *eager);
+void trp_unlock_eager(trp_eager *eager);
+
 /* Both have one reference; NULL if memory ran out. The array takes that of `ref`, even then. */
 trp_store *trp_new_store(trp_stream *stream, size_t size);
 trp_array *trp_new_array(trp_stream *stream, trp_ref ref, const trp_layout *layout);
@@ -326,7 +333,7 @@ void trp_fail_job(trp_stream *stream, const trp_job *job, const trp_error *error
 void trp_leave_stream(trp_stream *stream);
 /* Waits for the stream's tasks, and for the writers of `store` if there is one. It lets go of the
  * lock meanwhile. */
-TRP_MUST_USE trp_status trp_await(trp_stream *stream, trp_store *store, trp_error *error);
+void trp_await(trp_stream *stream, trp_store *store);
 
 /* ---- recipes.c ---- */
 

@@ -36,7 +36,9 @@ static trp_array *external_array(trp_stream *stream, trp_dtype dtype, size_t ran
 {
     trp_layout layout;
     trp_error error;
-    trp_status status = check_layout(&layout, dtype, rank, dims, strides, data, &error);
+    trp_status status = trp_check_usable(stream->eager->engine->runtime, &error);
+    if (status == TRP_OK)
+        status = check_layout(&layout, dtype, rank, dims, strides, data, &error);
     trp_store *store = status == TRP_OK ? trp_new_store(stream, 0) : NULL;
     if (!store) {
         if (release)
@@ -98,6 +100,9 @@ trp_array *trp_array_from_tensor(trp_stream *stream, trp_tensor *tensor)
 static trp_array *constant(trp_stream *stream, trp_dtype dtype, int32_t rank, size_t count,
                            const void *elements)
 {
+    trp_error error;
+    if (trp_check_usable(stream->eager->engine->runtime, &error) != TRP_OK)
+        return trp_scoped(stream, trp_failed_array(stream, &error));
     trp_store *store = trp_new_store(stream, count * trp_dtype_size(dtype));
     trp_layout layout = {dtype, rank, {(int64_t)count}, {1}};
     trp_array *array = trp_new_array(stream, (trp_ref){store}, &layout);
@@ -166,23 +171,30 @@ static trp_status finished(trp_stream *stream, trp_array *array, bool must_be_de
     *out = NULL;
     if (!array)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the array is NULL");
+    trp_status status = trp_check_usable(stream->eager->engine->runtime, error);
+    if (status != TRP_OK)
+        return status;
     bool copies =
         array->kind != TRP_ARRAY_TENSOR || (must_be_dense && !trp_is_row_major(&array->layout));
+    /* PyTorch, for one, cannot take a negative stride. */
+    for (int axis = 0; axis < array->layout.rank; axis++)
+        copies |= !must_be_dense && array->layout.strides[axis] < 0;
     if (!copies && !stream->task_count && trp_is_settled(array->ref.store)) {
         *out = trp_array_keep(array);
         return TRP_OK;
     }
-    pthread_mutex_lock(&stream->eager->lock);
+    trp_lock_eager(stream->eager);
     if (copies)
         array = trp_copy_array(stream, array);
     else
         array->references++;
-    trp_status status = array ? trp_await(stream, array->ref.store, error) : trp_fail_nomem(error);
-    if (status == TRP_OK && (status = trp_array_status(array, error)) == TRP_OK)
+    if (array)
+        trp_await(stream, array->ref.store);
+    if ((status = array ? trp_array_status(array, error) : trp_fail_nomem(error)) == TRP_OK)
         *out = array;
     else
         trp_drop_array(stream, array);
-    pthread_mutex_unlock(&stream->eager->lock);
+    trp_unlock_eager(stream->eager);
     return status;
 }
 

@@ -164,7 +164,8 @@ static trp_status take_fitting_frame(trp_engine *engine, const trp_program *prog
     trp_status status = TRP_OK;
     if ((*out = recipe->idle))
         recipe->idle = recipe->idle->next;
-    else if ((status = trp_frame_create(engine, recipe->plan, out, error)) != TRP_OK)
+    else if ((status = trp_frame_create(engine, recipe->plan, engine->eager->group, out, error)) !=
+             TRP_OK)
         return status;
     bool fits;
     trp_tensor sizes = as_tensor(program->sizes, program->size_count);
@@ -230,7 +231,7 @@ static trp_status compile(compilation *job, trp_error *error)
                                    .build = build,
                                    .context = job};
     *job->recipe = (trp_recipe){0};
-    return trp_compile(&request, &job->recipe->plan, &(bool){false}, error);
+    return trp_compile(&request, &job->recipe->plan, &(trp_compile_outcome){0}, error);
 }
 
 static trp_recipe *new_recipe(compilation *job)

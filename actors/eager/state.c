@@ -8,6 +8,7 @@ trp_eager *trp_eager_create(trp_engine *engine)
     if (!eager)
         return NULL;
     eager->engine = engine;
+    eager->group = trp_new_group(engine->runtime);
     eager->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     trp_fail_nomem(&eager->no_memory_error);
     eager->no_memory_store = (trp_store){.references = 1, .failure = &eager->no_memory_error};

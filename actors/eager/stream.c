@@ -149,15 +149,24 @@ static void start_lingering(trp_runtime *runtime, trp_actor self, void *state, t
 {
     (void)runtime, (void)self, (void)message;
     trp_eager *eager = state;
-    pthread_mutex_lock(&eager->lock);
+    trp_lock_eager(eager);
     eager->start_is_due = false;
     kick_lingering(eager);
-    pthread_mutex_unlock(&eager->lock);
+    trp_unlock_eager(eager);
+}
+
+/* The runtime is being destroyed, and waits for the streams to fail their tasks. */
+static void starter_stopped(trp_runtime *runtime, void *state, int32_t reason)
+{
+    (void)reason;
+    start_lingering(runtime, 0, state, NULL);
 }
 
 static void kick_soon(trp_stream *stream)
 {
     trp_eager *eager = stream->eager;
+    if (*eager->engine->closing)
+        kick(stream);
     if (!needs_kick(stream) || stream->is_lingering)
         return;
     stream->is_lingering = true;
@@ -213,11 +222,11 @@ static void finished(trp_run *run, trp_status status)
 {
     trp_stream *stream = TRP_CONTAINER_OF(run, trp_task, run)->stream;
     trp_eager *eager = stream->eager;
-    pthread_mutex_lock(&eager->lock);
+    trp_lock_eager(eager);
     retire(stream, status);
     stream->is_running = false;
     kick(stream);
-    pthread_mutex_unlock(&eager->lock);
+    trp_unlock_eager(eager);
 }
 
 static bool set_up(trp_eager *eager, trp_task *task)
@@ -237,7 +246,7 @@ static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_messa
     trp_eager *eager = stream->eager;
     trp_task *task;
     trp_latch *fence = NULL;
-    pthread_mutex_lock(&eager->lock);
+    trp_lock_eager(eager);
     stream->is_kicked = false;
     /* The stream's one thread is waiting at a fence, so no task follows that. */
     while (!fence && !stream->is_running && (task = stream->first) && is_ready(task)) {
@@ -252,7 +261,7 @@ static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_messa
         stream->next_blocked = eager->blocked;
         eager->blocked = stream;
     }
-    pthread_mutex_unlock(&eager->lock);
+    trp_unlock_eager(eager);
     if (task)
         trp_frame_start(task->frame, &task->run);
     else if (fence)
@@ -263,11 +272,16 @@ static void add_fence(void *context)
 {
     trp_task *task = context;
     trp_stream *stream = task->stream;
-    pthread_mutex_lock(&stream->eager->lock);
-    add_task(stream, task);
+    trp_lock_eager(stream->eager);
+    /* The stream's actor may have stopped with the runtime since its last task. */
+    bool is_reached = !stream->first && task->count == 0;
+    if (!is_reached)
+        add_task(stream, task);
     kick_lingering(stream->eager);
     kick(stream);
-    pthread_mutex_unlock(&stream->eager->lock);
+    trp_unlock_eager(stream->eager);
+    if (is_reached)
+        trp_latch_open(stream->eager->engine->runtime, task->fence);
 }
 
 /* Another store may wrap the same memory, and its tickets are its own. */
@@ -280,13 +294,13 @@ static bool is_yet_to_be_written(const trp_stream *stream, const trp_store *stor
     return found;
 }
 
-trp_status trp_await(trp_stream *stream, trp_store *store, trp_error *error)
+void trp_await(trp_stream *stream, trp_store *store)
 {
     if (store)
         trp_force(stream, store);
     if (store ? !is_yet_to_be_written(stream, store) : !stream->first) {
         kick_soon(stream);
-        return TRP_OK;
+        return;
     }
     trp_latch reached = {0};
     task_operand operand = {{store}};
@@ -296,37 +310,39 @@ trp_status trp_await(trp_stream *stream, trp_store *store, trp_error *error)
                       .read_count = count,
                       .count = count,
                       .operands = &operand};
-    pthread_mutex_unlock(&stream->eager->lock);
-    trp_status status =
-        trp_run_until(stream->eager->engine->runtime, add_fence, &fence, &reached, false);
-    pthread_mutex_lock(&stream->eager->lock);
-    if (status != TRP_OK)
-        return trp_fail(error, status, "cannot wait for the stream: %s", trp_status_name(status));
-    return TRP_OK;
+    trp_unlock_eager(stream->eager);
+    trp_wait_for_job(stream->eager->engine->runtime,
+                     &(trp_job_wait){add_fence, &fence, &reached, stream->eager->group});
+    trp_lock_eager(stream->eager);
 }
 
 void trp_leave_stream(trp_stream *stream)
 {
-    if (stream->task_count < MAX_TASKS || trp_await(stream, NULL, NULL) != TRP_OK)
+    if (stream->task_count < MAX_TASKS)
         kick_soon(stream);
-    pthread_mutex_unlock(&stream->eager->lock);
+    else
+        trp_await(stream, NULL);
+    trp_unlock_eager(stream->eager);
 }
 
 trp_status trp_stream_wait(trp_stream *stream, trp_error *error)
 {
     trp_eager *eager = stream->eager;
-    pthread_mutex_lock(&eager->lock);
+    trp_status status = trp_check_usable(eager->engine->runtime, error);
+    if (status != TRP_OK)
+        return status;
+    trp_lock_eager(eager);
     for (trp_store *store = eager->deferred; store;) {
         bool is_ours = store->stream == stream;
         if (is_ours)
             trp_force(stream, store);
         store = is_ours ? eager->deferred : store->next;
     }
-    trp_status status = trp_await(stream, NULL, error);
-    if (status == TRP_OK && stream->failure.status != TRP_OK)
+    trp_await(stream, NULL);
+    if (stream->failure.status != TRP_OK)
         status = trp_fail(error, stream->failure.status, "%s", stream->failure.message);
     stream->failure.status = TRP_OK;
-    pthread_mutex_unlock(&eager->lock);
+    trp_unlock_eager(eager);
     return status;
 }
 
@@ -334,7 +350,8 @@ trp_status trp_stream_create(trp_runtime *runtime, const char *device, trp_strea
                              trp_error *error)
 {
     static const trp_behavior behavior = {receive, .kind = "stream"};
-    static const trp_behavior starter = {start_lingering, .kind = "stream starter"};
+    static const trp_behavior starter = {start_lingering, starter_stopped,
+                                         .kind = "stream starter"};
     *out = NULL;
     trp_engine *engine;
     const trp_device *cpu, *chosen;
@@ -352,36 +369,37 @@ trp_status trp_stream_create(trp_runtime *runtime, const char *device, trp_strea
     stream->cpu = cpu;
     stream->device = chosen;
     stream->end = &stream->first;
-    pthread_mutex_lock(&stream->eager->lock);
+    trp_lock_eager(stream->eager);
     if (!stream->eager->starter)
         status = trp_spawn(runtime, &starter, stream->eager, &stream->eager->starter);
-    pthread_mutex_unlock(&stream->eager->lock);
+    trp_unlock_eager(stream->eager);
     if (status != TRP_OK ||
-        (status = trp_spawn(runtime, &behavior, stream, &stream->actor)) != TRP_OK) {
+        (status = trp_spawn_in_group(runtime, &behavior, stream, stream->eager->group,
+                                     TRP_CLASS_BLOCKING_RUNS, &stream->actor)) != TRP_OK) {
         trp_free(engine->heap, stream);
         return trp_fail(error, status, "cannot start the stream: %s", trp_status_name(status));
     }
+    trp_runtime_retain(runtime);
     *out = stream;
     return TRP_OK;
 }
 
 void trp_stream_destroy(trp_stream *stream)
 {
-    if (!stream)
+    if (!stream || trp_runtime_is_forked(stream->eager->engine->runtime))
         return;
     trp_engine *engine = stream->eager->engine;
     trp_scope_end(stream, 0);
     trp_status ignored = trp_stream_wait(stream, NULL);
     (void)ignored;
-    /* Tasks are left only if the wait itself was refused, and then they still need the stream. */
-    pthread_mutex_lock(&stream->eager->lock);
+    trp_lock_eager(stream->eager);
+    /* That wait is refused while the runtime is being destroyed, but tasks may still be failing. */
+    trp_await(stream, NULL);
     kick_lingering(stream->eager);
     trp_forget_shortcuts(stream);
     trp_drop_spares(stream);
-    bool is_idle = !stream->first;
-    pthread_mutex_unlock(&stream->eager->lock);
-    if (is_idle) {
-        trp_stop(engine->runtime, stream->actor, 0);
-        trp_free(engine->heap, stream);
-    }
+    trp_unlock_eager(stream->eager);
+    trp_stop(engine->runtime, stream->actor, 0);
+    trp_free(engine->heap, stream);
+    trp_runtime_release(engine->runtime);
 }

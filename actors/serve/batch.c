@@ -23,8 +23,9 @@ trp_status trp_model_enable_batching(trp_model *model, const int *input_axes,
     if (!model || !input_axes || !output_axes)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the model or its axes are NULL");
     size_t inputs = trp_model_input_count(model), outputs = trp_model_output_count(model);
-    trp_status status =
-        check_axes("input", model->inputs, input_axes, inputs, TRP_NO_BATCH_AXIS, error);
+    trp_status status = trp_check_usable(model->engine->runtime, error);
+    if (status == TRP_OK)
+        status = check_axes("input", model->inputs, input_axes, inputs, TRP_NO_BATCH_AXIS, error);
     if (status != TRP_OK ||
         (status = check_axes("output", model->outputs, output_axes, outputs, 0, error)) != TRP_OK)
         return status;

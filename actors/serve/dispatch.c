@@ -6,51 +6,49 @@
 
 #define DEFAULT_RUN_LIMIT 4096
 #define SWEEP_PERIOD_NS 2000000u
-/* A paused run gets one launch after this many urgent runs, so that it cannot starve. */
-#define MAX_TURNS 64
 #define BATCH_SEARCH_FACTOR 4
+
+/* Queues and counts are indexed by `urgent`. After them come the runs that wait for a compilation.
+ */
+#define PARKED 2
 
 typedef struct trp_runner {
     struct trp_dispatcher *dispatcher;
     trp_actor actor;
+    bool is_urgent;
     trp_message go;
     struct trp_runner *next_idle;
 } trp_runner;
 
 typedef struct trp_dispatcher {
     trp_engine *engine;
-    trp_actor sweeper;
+    trp_actor sweeper, callbacks;
     trp_notice sweep;
 
     pthread_mutex_t lock;
-    trp_pending_list queues[2], running; /* Queues are indexed by `urgent`. */
+    trp_pending_list queues[PARKED + 1], running;
     size_t open[2], limit;
-    trp_runner *idle;
-    bool sweep_is_due, is_closed;
-    trp_runner runners[];
+    trp_runner *idle[2];
+    bool sweep_is_due;
+    trp_runner runners[]; /* The ordinary ones, then the urgent. */
 } trp_dispatcher;
 
 /* ---- These need the lock ---- */
 
-static void enqueue(trp_dispatcher *dispatcher, trp_pending *pending)
+static void enqueue(trp_dispatcher *dispatcher, trp_pending *pending, size_t queue)
 {
     trp_runtime *runtime = dispatcher->engine->runtime;
-    trp_list_append(&dispatcher->queues[pending->run.urgent], pending);
-    pending->is_queued = true;
-    if (pending->run.urgent)
-        dispatcher->engine->urgent_runs++;
+    trp_list_append(pending->queue = &dispatcher->queues[queue], pending);
     if (pending->run.deadline && !dispatcher->sweep_is_due) {
         dispatcher->sweep_is_due = true;
         trp_send_after(runtime, dispatcher->sweeper, &dispatcher->sweep, SWEEP_PERIOD_NS);
     }
 }
 
-static void dequeue(trp_dispatcher *dispatcher, trp_pending *pending)
+static void dequeue(trp_pending *pending)
 {
-    trp_list_remove(&dispatcher->queues[pending->run.urgent], pending);
-    pending->is_queued = false;
-    if (pending->run.urgent)
-        dispatcher->engine->urgent_runs--;
+    trp_list_remove(pending->queue, pending);
+    pending->queue = NULL;
 }
 
 /* The queue's first run, and linked to it by `next` those that can share its batch. One that
@@ -60,13 +58,13 @@ static trp_pending *take(trp_dispatcher *dispatcher, bool urgent)
     trp_pending *first = dispatcher->queues[urgent].first;
     if (!first)
         return NULL;
-    dequeue(dispatcher, first);
+    dequeue(first);
     trp_pending *last = first, *other = first->next;
     size_t room = first->model->batching.most_runs;
     for (size_t looks = room * BATCH_SEARCH_FACTOR; other && room > 1 && looks > 0; looks--) {
         trp_pending *next = other->next;
         if (trp_can_share_batch(first, other)) {
-            dequeue(dispatcher, other);
+            dequeue(other);
             last = last->next = other;
             room--;
         }
@@ -91,11 +89,14 @@ static void cancel_if_unwanted(trp_pending *batch)
 
 /* ---- The rest take it themselves ---- */
 
-static void unlock_and_wake(trp_dispatcher *dispatcher)
+/* Called with the lock held, which it lets go of. */
+static void queue_and_wake(trp_dispatcher *dispatcher, trp_pending *pending)
 {
-    trp_runner *runner = dispatcher->idle;
+    bool urgent = pending->run.urgent;
+    enqueue(dispatcher, pending, urgent);
+    trp_runner *runner = dispatcher->idle[urgent];
     if (runner)
-        dispatcher->idle = runner->next_idle;
+        dispatcher->idle[urgent] = runner->next_idle;
     pthread_mutex_unlock(&dispatcher->lock);
     if (runner)
         trp_send_heavy(dispatcher->engine->runtime, runner->actor, &runner->go);
@@ -106,16 +107,48 @@ trp_status trp_submit(trp_pending *pending, trp_error *error)
     trp_dispatcher *dispatcher = pending->engine->dispatcher;
     pthread_mutex_lock(&dispatcher->lock);
     size_t open = dispatcher->open[pending->run.urgent];
-    bool is_closed = dispatcher->is_closed;
-    if (is_closed || open >= dispatcher->limit) {
+    if (open >= dispatcher->limit) {
         pthread_mutex_unlock(&dispatcher->lock);
-        return is_closed ? trp_fail(error, TRP_ERR_GONE, "the runtime is being destroyed")
-                         : trp_fail(error, TRP_ERR_FULL, "busy: %zu runs have not ended", open);
+        return trp_fail(error, TRP_ERR_FULL, "busy: %zu runs have not ended", open);
     }
     dispatcher->open[pending->run.urgent]++;
-    enqueue(dispatcher, pending);
-    unlock_and_wake(dispatcher);
+    queue_and_wake(dispatcher, pending);
     return TRP_OK;
+}
+
+/* Another run is compiling for its model, and a runner that waited would hold up other models. */
+static void park(trp_dispatcher *dispatcher, trp_pending *chain)
+{
+    for (trp_pending *pending = chain, *next; pending; pending = next) {
+        next = pending->next;
+        pthread_mutex_lock(&dispatcher->lock);
+        if (pending->model->is_compiling) {
+            enqueue(dispatcher, pending, PARKED);
+            pthread_mutex_unlock(&dispatcher->lock);
+        } else {
+            queue_and_wake(dispatcher, pending);
+        }
+    }
+}
+
+void trp_resume_parked_runs(trp_dispatcher *dispatcher)
+{
+    for (;;) {
+        pthread_mutex_lock(&dispatcher->lock);
+        trp_pending *pending = dispatcher->queues[PARKED].first;
+        while (pending && pending->model->is_compiling)
+            pending = pending->next;
+        if (!pending)
+            break;
+        dequeue(pending);
+        queue_and_wake(dispatcher, pending);
+    }
+    pthread_mutex_unlock(&dispatcher->lock);
+}
+
+static trp_status interruption_of(trp_pending *pending)
+{
+    return trp_run_interruption(pending->engine, &pending->run, &pending->error);
 }
 
 /* Of a run that no longer counts as open. */
@@ -140,7 +173,7 @@ static void end_unstarted(trp_pending *chain)
 {
     for (trp_pending *pending = chain, *next; pending; pending = next) {
         next = pending->next;
-        end(pending, trp_run_interruption(&pending->run, &pending->error));
+        end(pending, interruption_of(pending));
     }
 }
 
@@ -151,14 +184,15 @@ static void requeue_alone(trp_dispatcher *dispatcher, trp_pending *members)
         next = member->next;
         member->goes_alone = true;
         pthread_mutex_lock(&dispatcher->lock);
-        enqueue(dispatcher, member);
-        unlock_and_wake(dispatcher);
+        queue_and_wake(dispatcher, member);
     }
 }
 
 static void end_batch(trp_pending *batch, trp_status status)
 {
-    if (status != TRP_OK || !trp_split_batch(batch)) {
+    if (status == TRP_ERR_FULL) {
+        park(batch->engine->dispatcher, batch->members);
+    } else if (status != TRP_OK || !trp_split_batch(batch)) {
         requeue_alone(batch->engine->dispatcher, batch->members);
     } else {
         batch->members->run.traced = batch->run.traced;
@@ -167,53 +201,34 @@ static void end_batch(trp_pending *batch, trp_status status)
             member->run.traced_batch = batch->run.traced;
             member->run.began = batch->run.began;
             member->was_batched = true;
-            end(member, trp_run_interruption(&member->run, &member->error));
+            end(member, interruption_of(member));
         }
     }
     trp_release_batch(batch);
 }
 
-static void begin(trp_pending *chain, trp_runner *runner, trp_frame_actor *paused, size_t turns);
-
-static trp_pending *take_urgent(trp_dispatcher *dispatcher)
-{
-    pthread_mutex_lock(&dispatcher->lock);
-    trp_pending *chain = take(dispatcher, true);
-    pthread_mutex_unlock(&dispatcher->lock);
-    return chain;
-}
-
-static void go_on(trp_dispatcher *dispatcher, trp_runner *runner, trp_frame_actor *paused,
-                  size_t turns)
-{
-    trp_pending *urgent = paused && turns < MAX_TURNS ? take_urgent(dispatcher) : NULL;
-    if (urgent)
-        begin(urgent, NULL, paused, turns + 1);
-    else if (paused)
-        trp_send_in_run(dispatcher->engine->runtime, paused->name, &paused->resume,
-                        paused->frame->run->traced);
-    else if (runner)
-        trp_send_in_run(dispatcher->engine->runtime, runner->actor, &runner->go, 0);
-}
-
+/* TRP_ERR_FULL says that it could not begin yet. */
 static void finished(trp_run *run, trp_status status)
 {
     trp_pending *pending = TRP_CONTAINER_OF(run, trp_pending, run);
     trp_dispatcher *dispatcher = pending->engine->dispatcher;
     trp_runner *runner = pending->runner;
-    trp_frame_actor *paused = pending->paused;
-    size_t turns = pending->turns;
     if (pending->loan.frame)
         trp_return_frame(pending->model, pending->loan);
     pthread_mutex_lock(&dispatcher->lock);
     trp_list_remove(&dispatcher->running, pending);
-    dispatcher->open[run->urgent] -= !pending->members;
+    pending->next = NULL;
+    dispatcher->open[run->urgent] -= !pending->members && status != TRP_ERR_FULL;
     pthread_mutex_unlock(&dispatcher->lock);
     if (pending->members)
         end_batch(pending, status);
+    else if (status == TRP_ERR_FULL)
+        park(dispatcher, pending);
     else
         conclude(pending, status);
-    go_on(dispatcher, runner, paused, turns);
+    if (!runner->is_urgent)
+        trp_yield_to_blocking_runs(dispatcher->engine->runtime);
+    trp_send_in_run(dispatcher->engine->runtime, runner->actor, &runner->go, 0);
 }
 
 static trp_pending *form_batch(trp_pending *chain)
@@ -231,31 +246,19 @@ static trp_pending *form_batch(trp_pending *chain)
     return pending;
 }
 
-static void begin(trp_pending *chain, trp_runner *runner, trp_frame_actor *paused, size_t turns)
+static void begin(trp_pending *chain, trp_runner *runner)
 {
     trp_pending *pending = chain->has_company ? form_batch(chain) : chain;
     pending->runner = runner;
-    pending->paused = paused;
-    pending->turns = turns;
     pending->run.finished = finished;
-    trp_status status = trp_run_interruption(&pending->run, &pending->error);
+    trp_status status = interruption_of(pending);
     if (status == TRP_OK)
-        status =
-            trp_borrow_frame(pending->model, pending->run.inputs, &pending->loan, &pending->error);
+        status = trp_borrow_frame(pending->model, pending->run.inputs, false, &pending->loan,
+                                  &pending->error);
     if (status == TRP_OK)
         trp_frame_start(pending->loan.frame, &pending->run);
     else
         finished(&pending->run, status);
-}
-
-bool trp_start_urgent_run(trp_frame_actor *actor)
-{
-    trp_pending *urgent = take_urgent(actor->frame->engine->dispatcher);
-    /* Under a memory limit the urgent run may have to wait for this one to end. */
-    bool pauses = urgent && !actor->frame->claim.counted;
-    if (urgent)
-        begin(urgent, NULL, pauses ? actor : NULL, 1);
-    return pauses;
 }
 
 static void run_next(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
@@ -264,31 +267,31 @@ static void run_next(trp_runtime *runtime, trp_actor self, void *state, trp_mess
     trp_runner *runner = state;
     trp_dispatcher *dispatcher = runner->dispatcher;
     pthread_mutex_lock(&dispatcher->lock);
-    trp_pending *chain = take(dispatcher, dispatcher->queues[true].first != NULL);
+    trp_pending *chain = take(dispatcher, runner->is_urgent);
     if (!chain) {
-        runner->next_idle = dispatcher->idle;
-        dispatcher->idle = runner;
+        runner->next_idle = dispatcher->idle[runner->is_urgent];
+        dispatcher->idle[runner->is_urgent] = runner;
     }
     pthread_mutex_unlock(&dispatcher->lock);
     if (chain)
-        begin(chain, runner, NULL, 0);
+        begin(chain, runner);
 }
 
-/* Ends the queued runs whose time is up, or with `all` every one. */
-static void expire(trp_dispatcher *dispatcher, bool all)
+/* Ends the queued runs whose time is up. */
+static void sweep(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
 {
+    (void)message;
+    trp_dispatcher *dispatcher = state;
     trp_pending *expired = NULL;
     bool again = false;
     uint64_t now = trp_now();
     pthread_mutex_lock(&dispatcher->lock);
-    for (int urgent = 0; urgent < 2; urgent++) {
-        for (trp_pending *pending = dispatcher->queues[urgent].first, *next; pending;
+    for (int queue = 0; queue <= PARKED; queue++) {
+        for (trp_pending *pending = dispatcher->queues[queue].first, *next; pending;
              pending = next) {
             next = pending->next;
-            if (all)
-                pending->run.cancelled = true;
-            if (all || (pending->run.deadline && pending->run.deadline <= now)) {
-                dequeue(dispatcher, pending);
+            if (pending->run.deadline && pending->run.deadline <= now) {
+                dequeue(pending);
                 pending->next = expired;
                 expired = pending;
             } else {
@@ -297,31 +300,37 @@ static void expire(trp_dispatcher *dispatcher, bool all)
         }
     }
     if ((dispatcher->sweep_is_due = again))
-        trp_send_after(dispatcher->engine->runtime, dispatcher->sweeper, &dispatcher->sweep,
-                       SWEEP_PERIOD_NS);
+        trp_send_after(runtime, self, &dispatcher->sweep, SWEEP_PERIOD_NS);
     pthread_mutex_unlock(&dispatcher->lock);
     end_unstarted(expired);
 }
 
-static void sweep(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+static void call_back(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
 {
-    (void)runtime, (void)self, (void)message;
-    expire(state, false);
+    (void)runtime, (void)self, (void)state;
+    trp_call_back(message);
+}
+
+trp_actor trp_callback_actor(const trp_dispatcher *dispatcher)
+{
+    return dispatcher->callbacks;
 }
 
 void trp_pending_cancel(trp_pending *pending)
 {
     trp_dispatcher *dispatcher = pending->engine->dispatcher;
+    if (trp_runtime_is_forked(pending->engine->runtime))
+        return;
     pending->run.cancelled = true;
     pthread_mutex_lock(&dispatcher->lock);
-    bool was_queued = pending->is_queued;
+    bool was_queued = pending->queue;
     if (was_queued)
-        dequeue(dispatcher, pending);
+        dequeue(pending);
     for (trp_pending *each = dispatcher->running.first; each; each = each->next)
         cancel_if_unwanted(each);
     pthread_mutex_unlock(&dispatcher->lock);
     if (was_queued)
-        end(pending, trp_run_interruption(&pending->run, &pending->error));
+        end(pending, interruption_of(pending));
 }
 
 trp_status trp_runtime_set_run_limit(trp_runtime *runtime, size_t runs, trp_error *error)
@@ -339,8 +348,9 @@ trp_status trp_runtime_set_run_limit(trp_runtime *runtime, size_t runs, trp_erro
 trp_status trp_dispatcher_create(trp_engine *engine, trp_dispatcher **out)
 {
     static const trp_behavior runner_behavior = {run_next, .kind = "runner"},
-                              sweeper_behavior = {sweep, .kind = "sweeper"};
-    size_t count = engine->pool.workers;
+                              sweeper_behavior = {sweep, .kind = "sweeper"},
+                              callback_behavior = {call_back, .kind = "callback"};
+    size_t count = 2 * engine->pool.workers;
     trp_dispatcher *dispatcher = *out =
         trp_calloc(engine->heap, 1, sizeof *dispatcher + count * sizeof(trp_runner));
     if (!dispatcher)
@@ -349,14 +359,22 @@ trp_status trp_dispatcher_create(trp_engine *engine, trp_dispatcher **out)
     dispatcher->limit = DEFAULT_RUN_LIMIT;
     dispatcher->lock = (pthread_mutex_t)TRP_BRIEF_LOCK;
     dispatcher->running.end = &dispatcher->running.first;
-    for (int urgent = 0; urgent < 2; urgent++)
-        dispatcher->queues[urgent].end = &dispatcher->queues[urgent].first;
+    for (int queue = 0; queue <= PARKED; queue++)
+        dispatcher->queues[queue].end = &dispatcher->queues[queue].first;
     trp_status status =
-        trp_spawn(engine->runtime, &sweeper_behavior, dispatcher, &dispatcher->sweeper);
-    for (trp_runner *runner = dispatcher->runners; status == TRP_OK && count-- > 0; runner++) {
-        *runner = (trp_runner){dispatcher, .next_idle = dispatcher->idle};
-        dispatcher->idle = runner;
-        status = trp_spawn(engine->runtime, &runner_behavior, runner, &runner->actor);
+        trp_spawn(engine->runtime, &callback_behavior, NULL, &dispatcher->callbacks);
+    if (status == TRP_OK)
+        status = trp_spawn_in_group(engine->runtime, &sweeper_behavior, dispatcher,
+                                    TRP_SYSTEM_GROUP, TRP_CLASS_MESSAGES, &dispatcher->sweeper);
+    for (size_t i = 0; status == TRP_OK && i < count; i++) {
+        trp_runner *runner = &dispatcher->runners[i];
+        bool urgent = i >= engine->pool.workers;
+        *runner =
+            (trp_runner){dispatcher, .is_urgent = urgent, .next_idle = dispatcher->idle[urgent]};
+        dispatcher->idle[urgent] = runner;
+        status =
+            trp_spawn_in_group(engine->runtime, &runner_behavior, runner, TRP_SYSTEM_GROUP,
+                               urgent ? TRP_CLASS_URGENT : TRP_CLASS_STARTED_RUNS, &runner->actor);
     }
     return status;
 }
@@ -365,18 +383,11 @@ void trp_dispatcher_destroy(trp_dispatcher *dispatcher)
 {
     if (!dispatcher)
         return;
-    trp_runtime *runtime = dispatcher->engine->runtime;
-    dispatcher->is_closed = true;
-    for (trp_pending *pending; (pending = dispatcher->running.first);) {
-        pending->run.cancelled = true;
-        pending->runner = NULL;
-        pending->paused = NULL;
-        trp_frame_abandon(pending->loan.frame);
-    }
-    expire(dispatcher, true);
     /* They are still there if it is the engine's creation that failed. */
+    trp_runtime *runtime = dispatcher->engine->runtime;
+    trp_stop(runtime, dispatcher->callbacks, 0);
     trp_stop(runtime, dispatcher->sweeper, 0);
-    for (size_t i = 0; i < dispatcher->engine->pool.workers; i++)
+    for (size_t i = 0; i < 2 * dispatcher->engine->pool.workers; i++)
         trp_stop(runtime, dispatcher->runners[i].actor, 0);
     pthread_mutex_destroy(&dispatcher->lock);
     trp_free(dispatcher->engine->heap, dispatcher);

@@ -3,11 +3,9 @@
 
 #include "actors/engine.h"
 
-struct trp_frame_actor;
-
 TRP_MUST_USE trp_status trp_dispatcher_create(trp_engine *engine, struct trp_dispatcher **out);
-/* Once every actor has stopped. Runs that have not ended are cancelled. */
+/* Once every run has ended. */
 void trp_dispatcher_destroy(struct trp_dispatcher *dispatcher);
 
-/* Starts a queued urgent run. If true, the actor must return: it gets its `resume` after that. */
-bool trp_start_urgent_run(struct trp_frame_actor *actor);
+/* A model has finished compiling: queues the runs that waited for one to. */
+void trp_resume_parked_runs(struct trp_dispatcher *dispatcher);

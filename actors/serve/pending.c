@@ -27,7 +27,8 @@ trp_pending *trp_new_pending(trp_model *model)
 
 void trp_pending_release(trp_pending *pending)
 {
-    if (!pending || atomic_fetch_sub(&pending->references, 1) > 1)
+    if (!pending || trp_runtime_is_forked(pending->engine->runtime) ||
+        atomic_fetch_sub(&pending->references, 1) > 1)
         return;
     for (size_t i = 0; i < pending->run.output_count; i++)
         trp_tensor_release(pending->run.outputs[i]);
@@ -44,17 +45,27 @@ static void release_undelivered(trp_message *message)
     trp_pending_release(trp_pending_of(message));
 }
 
+void trp_call_back(trp_message *message)
+{
+    trp_pending *pending = trp_pending_of(message);
+    pending->completion.callback(pending->completion.context, pending);
+}
+
 void trp_complete(trp_pending *pending)
 {
     const trp_completion *completion = &pending->completion;
-    if (completion->callback) {
-        completion->callback(completion->context, pending);
-    } else if (completion->queue) {
+    trp_runtime *runtime = pending->engine->runtime;
+    pending->has_ended = true;
+    if (completion->queue) {
         trp_queue_put(completion->queue, pending);
+    } else if (completion->callback && !trp_is_waiting_for_job(runtime)) {
+        trp_call_back(&pending->message);
     } else {
-        pending->message = (trp_message){release_undelivered, completion->kind, pending->status};
-        pending->message.internal.to = completion->actor;
-        trp_deliver(pending->engine->runtime, &pending->message);
+        pending->message = (trp_message){completion->actor ? release_undelivered : trp_call_back,
+                                         completion->kind, pending->status};
+        pending->message.internal.to =
+            completion->actor ? completion->actor : trp_callback_actor(pending->engine->dispatcher);
+        trp_deliver(runtime, &pending->message);
     }
 }
 
@@ -99,8 +110,10 @@ trp_status trp_model_start(trp_model *model, const trp_run_options *options,
     }
 
     trp_queue *queue = pending->completion.queue;
-    if (queue)
-        trp_queue_expect(queue);
+    if (queue && (status = trp_queue_expect(queue, error)) != TRP_OK) {
+        trp_pending_release(pending);
+        return status;
+    }
     pending->desk = trp_own_desk(model);
     pending->desk->references++;
     /* Before it is submitted: its callback may run at once, and look there. */
@@ -129,6 +142,10 @@ trp_status trp_pending_result(trp_pending *pending, trp_tensor **outputs, size_t
         return trp_fail(error, TRP_ERR_ARGUMENT,
                         "%zu outputs were asked for, and the model has %zu", output_count,
                         pending->run.output_count);
+    if (trp_runtime_is_forked(pending->engine->runtime))
+        return trp_check_usable(pending->engine->runtime, error);
+    if (!pending->has_ended)
+        return trp_fail(error, TRP_ERR_ARGUMENT, "the run has not ended");
     if (pending->status != TRP_OK)
         return trp_fail(error, pending->status, "%s", pending->error.message);
     for (size_t i = 0; i < output_count; i++) {

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 struct trp_queue {
-    const trp_allocator *heap;
+    trp_runtime *runtime;
     int fd;
     pthread_mutex_t lock;
     size_t references; /* The user's, and one for each run that is bound here. */
@@ -25,23 +25,27 @@ trp_status trp_queue_create(trp_runtime *runtime, trp_queue **out, trp_error *er
     trp_queue *queue = trp_calloc(engine->heap, 1, sizeof *queue);
     if (!queue)
         return trp_fail_nomem(error);
-    *queue = (trp_queue){engine->heap, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                         PTHREAD_MUTEX_INITIALIZER, 1, .ended.end = &queue->ended.first};
+    *queue = (trp_queue){runtime, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), PTHREAD_MUTEX_INITIALIZER,
+                         1, .ended.end = &queue->ended.first};
     if (queue->fd < 0) {
         status =
             trp_fail(error, TRP_ERR_IO, "cannot make a descriptor: %s", strerrordesc_np(errno));
         trp_free(engine->heap, queue);
         return status;
     }
+    trp_runtime_retain(runtime);
     *out = queue;
     return TRP_OK;
 }
 
-void trp_queue_expect(trp_queue *queue)
+trp_status trp_queue_expect(trp_queue *queue, trp_error *error)
 {
+    if (trp_runtime_is_forked(queue->runtime))
+        return trp_check_usable(queue->runtime, error);
     pthread_mutex_lock(&queue->lock);
     queue->references++;
     pthread_mutex_unlock(&queue->lock);
+    return TRP_OK;
 }
 
 void trp_queue_put(trp_queue *queue, trp_pending *pending)
@@ -59,12 +63,16 @@ void trp_queue_put(trp_queue *queue, trp_pending *pending)
     if (is_last) {
         close(queue->fd);
         pthread_mutex_destroy(&queue->lock);
-        trp_free(queue->heap, queue);
+        trp_runtime *runtime = queue->runtime;
+        trp_free(trp_runtime_heap(runtime), queue);
+        trp_runtime_release(runtime);
     }
 }
 
 trp_pending *trp_queue_pop(trp_queue *queue)
 {
+    if (trp_runtime_is_forked(queue->runtime))
+        return NULL;
     pthread_mutex_lock(&queue->lock);
     trp_pending *pending = queue->ended.first;
     if (pending) {
@@ -83,7 +91,7 @@ int trp_queue_fd(const trp_queue *queue)
 
 void trp_queue_destroy(trp_queue *queue)
 {
-    if (!queue)
+    if (!queue || trp_runtime_is_forked(queue->runtime))
         return;
     pthread_mutex_lock(&queue->lock);
     queue->is_closed = true;

@@ -1,7 +1,7 @@
 /* Started runs, inside.
  *
- * They wait in two queues, and one runner for each worker takes them in turn. So whole requests run
- * side by side, on a few frames that stay in cache, however many are queued. */
+ * They wait in a queue for each priority, where one runner for each worker takes them in turn. So
+ * whole requests run side by side, on a few frames that stay in cache, however many are queued. */
 #pragma once
 
 #include "actors/model.h"
@@ -22,13 +22,11 @@ struct trp_pending {
 
     /* Guarded by the dispatcher's lock, and after the end by that of its queue. */
     trp_pending *next, **link;
-    bool is_queued;
+    trp_pending_list *queue; /* Where it waits to begin, or NULL. */
+    atomic_bool has_ended;
 
     trp_loan loan;
-    /* What goes on once it has ended: a runner, or the actor that paused for it. */
-    struct trp_runner *runner;
-    trp_frame_actor *paused;
-    size_t turns; /* How many urgent runs that actor has waited for. */
+    struct trp_runner *runner; /* It goes on once the run has ended. */
 
     trp_pending *members; /* If it is a batch: the runs that it stands for, linked by `next`. */
     bool has_company;     /* As it was taken from its queue. */
@@ -43,6 +41,8 @@ struct trp_pending {
 trp_pending *trp_new_pending(trp_model *model);
 /* Passes an ended run to its completion. */
 void trp_complete(trp_pending *pending);
+/* The message is that of an ended run. */
+void trp_call_back(trp_message *message);
 
 static inline void trp_list_append(trp_pending_list *list, trp_pending *pending)
 {
@@ -63,11 +63,13 @@ static inline void trp_list_remove(trp_pending_list *list, trp_pending *pending)
 /* ---- dispatch.c ---- */
 
 TRP_MUST_USE trp_status trp_submit(trp_pending *pending, trp_error *error);
+/* An actor of the user's group that passes its messages to trp_call_back. */
+trp_actor trp_callback_actor(const struct trp_dispatcher *dispatcher);
 
 /* ---- queue.c ---- */
 
 /* Each run that is bound for a queue holds it open until it is put there, or NULL in its place. */
-void trp_queue_expect(trp_queue *queue);
+TRP_MUST_USE trp_status trp_queue_expect(trp_queue *queue, trp_error *error);
 void trp_queue_put(trp_queue *queue, trp_pending *pending);
 
 /* ---- batch.c ---- */

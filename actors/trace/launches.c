@@ -84,7 +84,8 @@ trp_status trp_launch_observed(trp_frame *frame, const trp_kernel *kernel, const
                             ? table->extra.launch_with_profiler(call, &device_time)
                             : table->launch(call);
     trp_trace_launch(frame, kernel, began, trp_new_edge(frame->engine->runtime), device_time);
-    return status == TRP_OK && frame->engine->launch_hook ? call_hook(frame, kernel, call) : status;
+    bool has_results = status == TRP_OK && !trp_current_part->scope->has_stopped;
+    return has_results && frame->engine->launch_hook ? call_hook(frame, kernel, call) : status;
 }
 
 trp_status trp_set_launch_hook(trp_runtime *runtime, trp_launch_hook *hook, void *context,

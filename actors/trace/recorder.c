@@ -177,11 +177,16 @@ static trp_status stop(recorder *self, trp_error *error)
     return TRP_OK;
 }
 
-static void destroy(trp_tracer *tracer)
+static void stop_with_runtime(trp_tracer *tracer)
 {
     recorder *self = TRP_CONTAINER_OF(tracer, recorder, tracer);
     if (self->is_recording)
         stop(self, NULL);
+}
+
+static void destroy(trp_tracer *tracer)
+{
+    recorder *self = TRP_CONTAINER_OF(tracer, recorder, tracer);
     trp_labels_reset(&tracer->labels, 0);
     trp_free(self->heap, tracer->rings);
     trp_free(self->heap, self);
@@ -212,6 +217,7 @@ static trp_status create(trp_runtime *runtime, trp_trace_port *port, trp_error *
         memset(&rings[i], 0, offsetof(trp_ring_buffer, bytes));
     port->stopwatch_rate = trp_stopwatch_rate();
     port->tracer = &self->tracer;
+    port->stop = stop_with_runtime;
     port->destroy = destroy;
     return TRP_OK;
 }
@@ -249,7 +255,7 @@ static trp_status start(recorder *self, const trp_trace_options *options, trp_er
 trp_status trp_trace_start(trp_runtime *runtime, const trp_trace_options *given, trp_error *error)
 {
     trp_trace_options options = {0};
-    trp_status status = trp_check_not_forked(runtime, error);
+    trp_status status = trp_check_usable(runtime, error);
     if (status == TRP_OK)
         status = trp_copy_options(&options, sizeof options, given, error);
     if (status != TRP_OK)
@@ -275,7 +281,7 @@ trp_status trp_trace_start(trp_runtime *runtime, const trp_trace_options *given,
 
 trp_status trp_trace_stop(trp_runtime *runtime, trp_error *error)
 {
-    trp_status status = trp_check_not_forked(runtime, error);
+    trp_status status = trp_check_usable(runtime, error);
     if (status != TRP_OK)
         return status;
     trp_trace_port *port = trp_trace_port_of(runtime);

@@ -142,6 +142,16 @@ void trp_device_close(trp_device *device)
     dlclose(device->library);
 }
 
+trp_status trp_device_launch_alone(const trp_device *device, const trp_call *call)
+{
+    trp_launch_scope scope = {0};
+    trp_launch_part part;
+    trp_begin_part(&part, &scope);
+    trp_status status = device->table.launch(call);
+    trp_end_part(&part);
+    return scope.lacks_scratch ? trp_fail_nomem(call->error) : status;
+}
+
 trp_status trp_device_launch_timed(const trp_device *device, const trp_call *call,
                                    uint64_t *out_nanoseconds)
 {

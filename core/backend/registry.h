@@ -43,6 +43,8 @@ typedef void trp_plugin_visit_fn(void *context, const char *path, const trp_devi
 TRP_MUST_USE trp_status trp_registry_each(trp_registry *registry, trp_plugin_visit_fn *visit,
                                           void *context, trp_error *error);
 
+/* Launches outside any run, and so with no pause. */
+TRP_MUST_USE trp_status trp_device_launch_alone(const trp_device *device, const trp_call *call);
 /* Launches through the device's profiler if it has one, else by the host's clock. */
 trp_status trp_device_launch_timed(const trp_device *device, const trp_call *call,
                                    uint64_t *out_nanoseconds);

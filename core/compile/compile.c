@@ -88,6 +88,8 @@ static void run_passes(void *context)
     trp_prune(graph);
     trp_find_lanes(graph);
     trp_schedule(graph, job->plan);
+    trp_weights_finish(graph->model_weights);
+    trp_weights_finish(graph->plan_weights);
     job->plan->skipped_code = graph->skipped_code;
 }
 
@@ -101,11 +103,12 @@ static bool may_be_the_guess(const trp_graph *graph, trp_status status)
     return status == TRP_ERR_SHAPE || graph->skipped_code;
 }
 
-trp_status trp_compile(const trp_compile_request *request, trp_plan **out, bool *out_needs_example,
-                       trp_error *error)
+trp_status trp_compile(const trp_compile_request *request, trp_plan **out,
+                       trp_compile_outcome *out_outcome, trp_error *error)
 {
     *out = NULL;
-    *out_needs_example = false;
+    out_outcome->needs_example = false;
+    out_outcome->reads.count = 0;
     trp_region scratch = {.heap = request->weights->region.heap};
     trp_plan *plan = trp_calloc(scratch.heap, 1, sizeof *plan);
     if (!plan)
@@ -128,13 +131,17 @@ trp_status trp_compile(const trp_compile_request *request, trp_plan **out, bool 
     trp_weights_settle(request->weights);
     trp_weights_settle(&plan->weights);
     request->weights->region.parent = plan->weights.region.parent = NULL;
+    trp_input_reads *reads = &out_outcome->reads;
+    reads->count = job.graph.early_variables.count;
+    for (size_t i = 0; i < TRP_MIN(reads->count, TRP_COUNTOF(reads->items)); i++)
+        reads->items[i] = *job.graph.early_variables.items[i];
     trp_region_release(&scratch);
     if (status == TRP_OK) {
         *out = plan;
         return TRP_OK;
     }
     trp_plan_destroy(plan);
-    *out_needs_example = may_be_the_guess(&job.graph, status);
+    out_outcome->needs_example = may_be_the_guess(&job.graph, status);
     return trp_blame(error, status, job.graph.origin);
 }
 

@@ -16,7 +16,18 @@ typedef struct trp_compile_request {
     void *context;
 } trp_compile_request;
 
-/* With no example it may fail only because it had to guess, and then sets `out_needs_example`. */
+/* The sizes and elements of the example that a compilation depended on. */
+typedef struct trp_input_reads {
+    trp_binder items[64];
+    size_t count; /* May be more than are listed. */
+} trp_input_reads;
+
+/* Of a compilation that failed. */
+typedef struct trp_compile_outcome {
+    bool needs_example; /* It had none, and failed only because it had to guess. */
+    trp_input_reads reads;
+} trp_compile_outcome;
+
 TRP_MUST_USE trp_status trp_compile(const trp_compile_request *request, trp_plan **out,
-                                    bool *out_needs_example, trp_error *error);
+                                    trp_compile_outcome *out_outcome, trp_error *error);
 void trp_plan_destroy(trp_plan *plan);

@@ -26,14 +26,15 @@ static bool repeats_along(trp_value x, int axis)
 static const char *uniform_element(trp_value x)
 {
     int64_t offset;
-    const char *elements = x->storage->weight ? trp_weight_elements(x->storage->weight) : NULL;
-    if (!elements || !trp_sym_constant(x->offset, &offset) || offset < 0 ||
-        offset >= x->storage->count.value)
+    trp_weight *weight = x->storage->weight;
+    if (!weight || !trp_weight_has_elements(weight) || !trp_sym_constant(x->offset, &offset) ||
+        offset < 0 || offset >= x->storage->count.value)
         return NULL;
     for (int axis = 0; axis < x->rank; axis++)
         if (!repeats_along(x, axis))
             return NULL;
-    trp_weight_note_peek(x->storage->weight);
+    const char *elements = trp_weight_borrow(weight);
+    trp_weight_note_peek(weight);
     return elements + offset * (int64_t)trp_dtype_size(x->storage->dtype);
 }
 
@@ -183,12 +184,16 @@ trp_value trp_elementwise(trp_scalar_op op, trp_dtype dtype, trp_value *args)
     return trp_expand(result, rank, dims);
 }
 
-/* As trp_elementwise, but 16-bit floats are computed and stored as f32. */
+/* As trp_elementwise, but 16-bit floats are computed and stored as f32, unless they make a weight.
+ */
 static trp_value map(trp_scalar_op op, trp_dtype dtype, trp_value *args)
 {
     for (int i = 0; i < trp_scalar_op_arity(op); i++)
         args[i] = trp_widened(args[i]);
-    return trp_with_dtype(trp_elementwise(op, trp_computed_dtype(dtype), args), dtype);
+    trp_value result = trp_with_dtype(trp_elementwise(op, trp_computed_dtype(dtype), args), dtype);
+    bool is_weight = trp_dtype_is_half(dtype) && trp_is_large_constant(result) &&
+                     trp_constant_fits(result, dtype);
+    return is_weight ? trp_rounded(result) : result;
 }
 
 static void require_type(bool allowed, trp_value x)

@@ -27,14 +27,15 @@ int64_t trp_element_position(trp_value x, int64_t index)
 bool trp_known_elements(trp_value x, trp_elements *out)
 {
     const trp_storage *storage = x->storage;
-    const void *constant = storage->weight ? trp_weight_elements(storage->weight) : NULL;
+    bool is_constant = storage->weight && trp_weight_has_elements(storage->weight);
     int64_t numbers[TRP_MAX_RANK], count;
-    if (!is_followed(x->dtype) || !(constant || storage->elements) ||
+    if (!is_followed(x->dtype) || !(is_constant || storage->elements) ||
         !trp_all_constant(x->dims, x->rank, numbers) ||
         !trp_all_constant(x->strides, x->rank, numbers) || !trp_sym_constant(x->offset, numbers) ||
         !trp_sym_constant(trp_sym_product(x->dims, (size_t)x->rank), &count) || count < 0 ||
         count > TRP_MAX_SYMBOLIC_ELEMENTS)
         return false;
+    const void *constant = is_constant ? trp_weight_borrow(storage->weight) : NULL;
     if (constant)
         trp_weight_note_peek(storage->weight);
     out->count = (size_t)count;
@@ -114,8 +115,7 @@ static bool may_overflow(trp_scalar_op op)
            (op >= TRP_OP_ADD && op <= TRP_OP_DIV);
 }
 
-/* Adds the condition under which each result is what the wrapping type would hold. Arithmetic on
- * sizes is taken to fit in int64 if it is no more than a few tensors' sizes could be. */
+/* Adds the condition under which each result is what the wrapping type would hold. */
 static void note_overflow(trp_elements *result, trp_scalar_op op, trp_dtype dtype)
 {
     if (dtype == TRP_BOOL || !may_overflow(op) || (op == TRP_OP_CAST && dtype == TRP_I64))

@@ -13,6 +13,9 @@
 #define ALL_FREE_ELEMENTS (1 << 24)
 #define ELEMENTS_PER_BYTE 8
 
+#define MOST_DEFERRED_DEPTH 4
+#define CONVERTED_AT_ONCE (1 << 17)
+
 static const int64_t *describe_numbers(trp_region *region, const trp_sym *items, int count)
 {
     int64_t *numbers = TRP_NEW_ARRAY(region, int64_t, (size_t)count);
@@ -198,22 +201,12 @@ static bool afford_fold(trp_node *const *nodes, size_t count, const trp_value *r
     return true;
 }
 
-static trp_status evaluate(trp_graph *graph, const trp_node *node, trp_error *error)
+static trp_status launch_once(trp_graph *graph, const trp_launch *launch, const trp_buffer *buffers,
+                              trp_error *error)
 {
-    trp_launch launch = trp_describe_launch(graph->region, node);
-    trp_buffer *buffers = TRP_NEW_ARRAY(graph->region, trp_buffer, node->uses.count);
-    for (size_t i = 0; i < node->uses.count; i++) {
-        /* Used once, so not worth packing. */
-        trp_operand *operand = (trp_operand *)&launch.operands[i];
-        operand->flags &= ~(uint32_t)TRP_OPERAND_CONSTANT;
-        operand->weight = NULL;
-        buffers[i].handle = (void *)trp_weight_borrow(node->uses.items[i].storage->weight);
-        buffers[i].offset = operand->offset * (int64_t)trp_dtype_size(operand->dtype);
-    }
-
     const trp_device *cpu = graph->cpu;
     const trp_allocator *heap = graph->region->heap;
-    const trp_launch *launches[] = {&launch};
+    const trp_launch *launches[] = {launch};
     trp_prepared prepared = {0};
     trp_status status = cpu->table.prepare(cpu->state, launches, 1, &prepared, error);
     if (status != TRP_OK)
@@ -225,12 +218,70 @@ static trp_status evaluate(trp_graph *graph, const trp_node *node, trp_error *er
     if (status == TRP_OK) {
         void *workspace = trp_alloc_bulk(heap, workspace_size);
         trp_call call = {prepared.kernel, binding, buffers, {workspace, 0}, error};
-        status = workspace ? cpu->table.launch(&call) : trp_fail_nomem(error);
+        status = workspace ? trp_device_launch_alone(cpu, &call) : trp_fail_nomem(error);
         trp_free(heap, workspace);
     }
     trp_free(heap, binding);
     cpu->table.release(cpu->state, prepared.kernel);
     return status;
+}
+
+/* Whether it only converts the whole of a weight. That is done a slice at a time, so that the
+ * weight need not be loaded. */
+static bool is_conversion(const trp_launch *launch)
+{
+    const trp_operand *from = launch->operands, *to = from + 1;
+    return launch->primitive == TRP_PRIM_AREA && launch->area.rank == 1 &&
+           launch->area.length == 3 && launch->area.code[1].op == TRP_OP_CAST &&
+           launch->operand_count == 2 && to->flags & TRP_OPERAND_WRITTEN && *from->strides == 1 &&
+           *to->strides == 1 && launch->area.dims[0] > CONVERTED_AT_ONCE;
+}
+
+static trp_status convert_by_slices(trp_graph *graph, trp_launch launch, trp_weight *from, char *to,
+                                    trp_error *error)
+{
+    trp_operand operands[] = {launch.operands[0], launch.operands[1]};
+    const size_t from_size = trp_dtype_size(operands[0].dtype),
+                 to_size = trp_dtype_size(operands[1].dtype);
+    if (!graph->conversion_room)
+        graph->conversion_room =
+            trp_region_alloc_bulk(graph->region, CONVERTED_AT_ONCE * sizeof(double));
+    int64_t count = launch.area.dims[0], length;
+    launch.operands = operands;
+    launch.area.dims = operands[0].dims = operands[1].dims = &length;
+    trp_status status = TRP_OK;
+    for (int64_t first = 0; status == TRP_OK && first < count; first += length) {
+        length = TRP_MIN(count - first, CONVERTED_AT_ONCE);
+        const void *slice = trp_weight_read(from, (size_t)(operands[0].offset + first) * from_size,
+                                            (size_t)length * from_size, graph->conversion_room);
+        const trp_buffer buffers[] = {{(void *)slice},
+                                      {to, (operands[1].offset + first) * (int64_t)to_size}};
+        status = launch_once(graph, &launch, buffers, error);
+    }
+    return status;
+}
+
+static trp_status evaluate(trp_graph *graph, const trp_node *node, trp_error *error)
+{
+    trp_launch launch = trp_describe_launch(graph->region, node);
+    const trp_use *uses = node->uses.items;
+    for (size_t i = 0; i < node->uses.count; i++) {
+        /* Used once, so not worth packing. */
+        trp_operand *operand = (trp_operand *)&launch.operands[i];
+        operand->flags &= ~(uint32_t)TRP_OPERAND_CONSTANT;
+        operand->weight = NULL;
+    }
+    if (is_conversion(&launch))
+        return convert_by_slices(graph, launch, uses[0].storage->weight,
+                                 uses[1].storage->weight->copy, error);
+    trp_buffer *buffers = TRP_NEW_ARRAY(graph->region, trp_buffer, node->uses.count);
+    for (size_t i = 0; i < node->uses.count; i++) {
+        trp_weight *weight = uses[i].storage->weight;
+        buffers[i].handle = writes(&uses[i]) ? weight->copy : (void *)trp_weight_borrow(weight);
+        buffers[i].offset =
+            launch.operands[i].offset * (int64_t)trp_dtype_size(launch.operands[i].dtype);
+    }
+    return launch_once(graph, &launch, buffers, error);
 }
 
 typedef struct folding {
@@ -248,10 +299,35 @@ static void compute(void *context)
         if (!job->results[i]->storage->weight->copy)
             trp_weight_allocate(job->results[i]->storage->weight);
     for (size_t i = 0; i < job->count; i++) {
+        TRP_EACH (use, job->nodes[i]->uses)
+            use->storage->weight->pins++;
         trp_error error;
         if (evaluate(graph, job->nodes[i], &error) != TRP_OK)
             trp_raise(graph->region, error.status, "%s", error.message);
+        TRP_EACH (use, job->nodes[i]->uses) {
+            use->storage->weight->pins--;
+            if (!writes(use))
+                trp_weight_unload(use->storage->weight);
+        }
     }
+}
+
+/* A large result of arithmetic, which cannot fail, is computed only when its elements are used. */
+static bool defer(const folding *job)
+{
+    trp_weight *result = job->results[0]->storage->weight;
+    int depth = 1;
+    TRP_EACH (use, job->nodes[0]->uses)
+        depth = writes(use) ? depth : TRP_MAX(depth, use->storage->weight->depth + 1);
+    if (job->count > 1 || job->result_count > 1 || job->nodes[0]->primitive != TRP_PRIM_AREA ||
+        result->size < TRP_LARGE_WEIGHT || depth > MOST_DEFERRED_DEPTH)
+        return false;
+    trp_region *region = job->results[0]->graph->region;
+    folding later = {TRP_COPY(region, job->nodes, 1), 1, TRP_COPY(region, job->results, 1), 1};
+    result->compute = compute;
+    result->context = TRP_COPY(region, &later, 1);
+    result->depth = depth;
+    return true;
 }
 
 /* A variant may find the originals dropped. It gets by on the packed form of a result that the
@@ -265,7 +341,7 @@ static bool fold(folding *job)
         TRP_EACH (use, job->nodes[i]->uses) {
             if (writes(use))
                 continue;
-            computable &= trp_weight_elements(use->storage->weight) != NULL;
+            computable &= trp_weight_has_elements(use->storage->weight);
             if (use->storage->weight->store == graph->model_weights)
                 store = graph->model_weights;
         }
@@ -281,9 +357,9 @@ static bool fold(folding *job)
         storage->count = trp_sym_simplify(storage->count);
         storage->weight = trp_weights_find(
             store, &graph->key, (size_t)storage->count.value * trp_dtype_size(storage->dtype));
-        known &= storage->weight->copy != NULL;
+        known &= trp_weight_has_elements(storage->weight);
     }
-    if (known || !computable)
+    if (known || !computable || defer(job))
         return true;
     trp_error error;
     if (trp_region_try(graph->region, compute, job, &error) != TRP_OK) {

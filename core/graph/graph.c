@@ -117,6 +117,7 @@ trp_binder *trp_early_variable(trp_graph *graph, trp_binder source, const char *
         .hinted = graph->example != NULL,
         .hint = graph->example ? trp_read_binder(binder, graph->example[source.input]) : 0,
         .origin = binder,
+        .tensor = is_size ? source.input + 1 : 0,
     };
     binder->variable = trp_sym_variable(graph->symbols, &variable);
     TRP_PUSH(graph->region, graph->early_variables, binder);

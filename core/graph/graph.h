@@ -181,6 +181,7 @@ struct trp_graph {
     double literal_bytes, folded; /* They bound how much more may be folded. */
     bool guessed;                 /* Something was assumed with no run at hand. */
     bool skipped_code;            /* An assumption left a branch unbuilt, or a size constant. */
+    void *conversion_room;        /* For a slice of a weight. */
     bool needs_example;           /* Why building stopped. */
 };
 
@@ -288,6 +289,7 @@ trp_value trp_as_stored(trp_value x);
 /* These keep x's dtype. The second stores a 16-bit float as f32. */
 trp_value trp_stored_as(trp_value x, trp_dtype stored);
 trp_value trp_widened(trp_value x);
+bool trp_is_large_constant(trp_value x);
 /* Whether a constant's elements are all finite in this 16-bit type. */
 bool trp_constant_fits(trp_value x, trp_dtype half);
 

@@ -54,10 +54,17 @@ trp_value trp_cast(trp_value x, trp_dtype dtype)
     return trp_with_dtype(trp_stored_as(x, trp_computed_dtype(dtype)), dtype);
 }
 
+bool trp_is_large_constant(trp_value x)
+{
+    return trp_is_constant(x) && x->storage->weight && x->storage->weight->size >= TRP_LARGE_WEIGHT;
+}
+
 bool trp_constant_fits(trp_value x, trp_dtype half)
 {
     const uint32_t axes = (1U << x->rank) - 1;
     const double bound = half == TRP_F16 ? 65504 : 3e38;
+    if (x->storage->dtype == TRP_F32)
+        return trp_weight_magnitude(x->storage->weight) <= bound;
     trp_value largest = trp_reduce(TRP_OP_REDUCE_MAX, x, axes);
     trp_value smallest = trp_reduce(TRP_OP_REDUCE_MIN, x, axes);
     size_t count;
@@ -69,20 +76,24 @@ trp_value trp_convert(trp_value x, trp_dtype dtype)
 {
     if (x->dtype == dtype)
         return x;
-    /* A cast there and back is meant to round, overflow included. */
-    if (trp_dtype_is_half(x->dtype) && x->storage->rounded)
+    /* A cast there and back is meant to round, overflow included. So is one that truncates. */
+    if (trp_dtype_is_half(x->dtype) && (x->storage->rounded || !trp_dtype_is_float(dtype)))
         x = trp_rounded(x);
     if (!trp_dtype_is_half(dtype))
         return trp_cast(x, dtype);
     x = trp_as_stored(x);
     trp_value rounded = trp_with_dtype(trp_stored_as(x, dtype), dtype);
-    if (trp_dtype_size(x->dtype) == 1 || (trp_is_constant(x) && trp_constant_fits(x, dtype)))
+    if (trp_dtype_size(x->dtype) == 1 || (trp_is_large_constant(x) && trp_constant_fits(x, dtype)))
         return rounded;
-    /* What is too large stays as it is for the operators that follow, as in ONNX Runtime. */
+    /* What is too large or too small stays as it is for the operators that follow, as in ONNX
+     * Runtime. */
     trp_value wide = trp_cast(rounded, TRP_F32);
-    trp_value overflows = trp_binary(TRP_OP_EQUAL, trp_unary(TRP_OP_ABS, wide),
-                                     trp_real(x->graph, TRP_F32, INFINITY));
-    trp_value kept = trp_select(overflows, trp_cast(x, TRP_F32), wide);
+    trp_value is_lost =
+        trp_binary(TRP_OP_OR, trp_binary(TRP_OP_EQUAL, wide, trp_real(x->graph, TRP_F32, 0)),
+                   trp_binary(TRP_OP_EQUAL, trp_unary(TRP_OP_ABS, wide),
+                              trp_real(x->graph, TRP_F32, INFINITY)));
+    trp_value kept =
+        trp_elementwise(TRP_OP_SELECT, TRP_F32, (trp_value[]){is_lost, trp_cast(x, TRP_F32), wide});
     bool lies_alike = trp_sym_same(kept->storage->count, rounded->storage->count);
     for (int axis = 0; axis < x->rank; axis++)
         lies_alike &= trp_sym_same(kept->strides[axis], rounded->strides[axis]);

@@ -37,8 +37,10 @@ static trp_value narrowed(trp_value weight)
     trp_value all = trp_view(weight, 1, &storage->count, &TRP_SYM(1), TRP_SYM(0));
     if (!trp_constant_fits(all, graph->weight_type))
         return weight;
-    return trp_view(trp_stored_as(all, graph->weight_type), weight->rank, weight->dims,
-                    weight->strides, weight->offset);
+    trp_value narrow = trp_stored_as(all, graph->weight_type);
+    if (narrow->storage->weight)
+        narrow->storage->weight->wide = storage->weight;
+    return trp_view(narrow, weight->rank, weight->dims, weight->strides, weight->offset);
 }
 
 /* Emits a matmul or conv with the epilogue that only stores. */

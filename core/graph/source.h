@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "base/region.h"
+#include "base/input_file.h"
 
 #include <troupe/plugin.h>
 
@@ -14,13 +14,20 @@ typedef struct trp_literal {
     trp_dtype dtype;
     int32_t rank;
     const int64_t *dims;
-    const void *data; /* Perhaps unaligned. NULL once a model has dropped it for its packed form. */
+    const void *data; /* Perhaps unaligned. NULL if it is in a file, or was dropped once packed. */
     size_t size;
     enum {
         TRP_LITERAL_OWNED,    /* In the source's region. */
-        TRP_LITERAL_BORROWED, /* In the caller's memory, until loading ends. */
-        TRP_LITERAL_MAPPED,   /* In a mapped file, until loading ends. */
+        TRP_LITERAL_BORROWED, /* In the caller's memory or the reader's, until loading ends. */
+        TRP_LITERAL_IN_FILE,  /* Not read yet. The file is open until loading ends. */
+        TRP_LITERAL_HELD,     /* In an allocation of its own, for variants yet to be compiled. */
+        TRP_LITERAL_DROPPED,
     } home;
+    const trp_input_file *file;
+    size_t offset;
+    /* Every use multiplies by it in one way, so whatever packs it first serves every variant. */
+    bool is_plain_weight;
+    bool is_packed;
 } trp_literal;
 
 typedef struct trp_declared_type {
@@ -64,7 +71,7 @@ typedef struct trp_op_function {
 /* Set the heap of both regions and zero the rest. */
 typedef struct trp_source {
     trp_region region;
-    trp_region files; /* Its cleanups unmap the files. Its parent is `region`. */
+    trp_region files; /* Its cleanups close the files. Its parent is `region`. */
     trp_op_graph graph;
     TRP_LIST(trp_op_function) functions;
     TRP_LIST(trp_literal *) literals; /* Every one, wherever it is used. */

@@ -2,12 +2,14 @@
 
 #include "tensor/dtype.h"
 
+#include <math.h>
+#include <stdatomic.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #define COPY_TILE ((size_t)2 << 20)
 #define MOST_GROWTHS 16
+/* A weight that has been loaded this often stays, or many small uses would each load it. */
+#define MOST_LOADS 4
 
 void trp_weights_begin(trp_weights *model_store, trp_weights *plan_store)
 {
@@ -19,6 +21,8 @@ void trp_weights_release(trp_weights *store)
 {
     for (trp_weight *weight = store->newest; weight; weight = weight->next)
         trp_weight_drop(weight);
+    TRP_EACH (literal, store->held)
+        trp_free(store->region.heap, (void *)(*literal)->data);
     trp_region_release(&store->region);
 }
 
@@ -53,57 +57,64 @@ static void *reserve(trp_weights *store, size_t size)
     return block;
 }
 
-/* Pages of a file that has been read would otherwise count twice towards the peak. */
-static void evict(const trp_literal *literal, size_t start, size_t size)
-{
-    if (!literal || literal->home != TRP_LITERAL_MAPPED || size < TRP_LARGE_WEIGHT)
-        return;
-    char *first = (char *)literal->data + start;
-    size_t into_page = (uintptr_t)first % (size_t)getpagesize();
-    madvise(first - into_page, size + into_page, MADV_DONTNEED);
-}
-
 typedef struct copy_job {
     const trp_literal *from;
     char *to;
+    atomic_bool has_failed;
+    trp_error error;
 } copy_job;
 
 static void copy_tile(void *context, size_t tile, size_t worker)
 {
     (void)worker;
-    const copy_job *job = context;
-    size_t start = tile * COPY_TILE;
-    size_t size = TRP_MIN(COPY_TILE, job->from->size - start);
-    memcpy(job->to + start, (const char *)job->from->data + start, size);
-    evict(job->from, start, size);
+    copy_job *job = context;
+    const trp_literal *from = job->from;
+    size_t start = tile * COPY_TILE, size = TRP_MIN(COPY_TILE, from->size - start);
+    trp_error error;
+    if (from->data)
+        memcpy(job->to + start, (const char *)from->data + start, size);
+    else if (trp_read_input_file(from->file, from->offset + start, size, job->to + start, &error) &&
+             !atomic_exchange(&job->has_failed, true))
+        job->error = error;
+}
+
+static void copy_literal(trp_weights *store, const trp_literal *literal, void *to)
+{
+    copy_job job = {literal, to};
+    size_t tiles = (literal->size + COPY_TILE - 1) / COPY_TILE;
+    store->pool->parallel_for(store->pool->runtime, tiles, copy_tile, &job);
+    if (job.has_failed)
+        trp_raise(&store->region, job.error.status, "%s", job.error.message);
 }
 
 static void own_literal(trp_weights *store, trp_literal *literal, void *home)
 {
-    copy_job job = {literal, home};
-    size_t tiles = (literal->size + COPY_TILE - 1) / COPY_TILE;
-    store->pool->parallel_for(store->pool->runtime, tiles, copy_tile, &job);
-    literal->data = job.to;
+    copy_literal(store, literal, home);
+    literal->data = home;
     literal->home = TRP_LITERAL_OWNED;
 }
 
-const void *trp_weight_elements(const trp_weight *weight)
+static bool can_load(const trp_weight *weight)
 {
-    return weight->copy ? weight->copy : weight->literal ? weight->literal->data : NULL;
+    return weight->compute || (weight->literal && weight->literal->home != TRP_LITERAL_DROPPED);
 }
 
-static const void *required_elements(const trp_weight *weight)
+bool trp_weight_has_elements(const trp_weight *weight)
 {
-    const void *elements = trp_weight_elements(weight);
-    if (!elements)
+    return weight->copy || can_load(weight);
+}
+
+static void require_elements(const trp_weight *weight)
+{
+    if (!trp_weight_has_elements(weight))
         trp_raise(&weight->store->region, TRP_ERR_UNSUPPORTED,
                   "these input sizes need a weight in a form that was not kept at load");
-    return elements;
 }
 
-static bool is_aligned(const trp_literal *literal)
+static bool is_in_place(const trp_literal *literal)
 {
-    return (uintptr_t)literal->data % trp_dtype_size(literal->dtype) == 0;
+    return literal && literal->data &&
+           (uintptr_t)literal->data % trp_dtype_size(literal->dtype) == 0;
 }
 
 void *trp_weight_allocate(trp_weight *weight)
@@ -123,24 +134,78 @@ void trp_weight_drop(trp_weight *weight)
 
 const void *trp_weight_borrow(trp_weight *weight)
 {
-    const void *elements = required_elements(weight);
-    if (weight->copy || is_aligned(weight->literal))
-        return elements;
-    return memcpy(trp_weight_allocate(weight), elements, weight->size);
+    require_elements(weight);
+    if (weight->copy && !weight->is_stale)
+        return weight->copy;
+    if (is_in_place(weight->literal))
+        return weight->literal->data;
+    if (!weight->copy)
+        trp_weight_allocate(weight);
+    weight->loads++;
+    weight->is_stale = true;
+    if (weight->literal)
+        copy_literal(weight->store, weight->literal, weight->copy);
+    else
+        weight->compute(weight->context);
+    weight->is_stale = false;
+    return weight->copy;
+}
+
+const void *trp_weight_read(trp_weight *weight, size_t start, size_t size, void *room)
+{
+    const trp_literal *literal = weight->literal;
+    if (weight->copy || !literal || literal->home == TRP_LITERAL_DROPPED || is_in_place(literal))
+        return (const char *)trp_weight_borrow(weight) + start;
+    if (literal->data)
+        return memcpy(room, (const char *)literal->data + start, size);
+    trp_read_file_part(&weight->store->region, literal->file, literal->offset + start, size, room);
+    return room;
+}
+
+void trp_weight_unload(trp_weight *weight)
+{
+    if (!weight->kept && !weight->pins && weight->size >= TRP_LARGE_WEIGHT && can_load(weight) &&
+        weight->loads < MOST_LOADS)
+        trp_weight_drop(weight);
+}
+
+float trp_weight_magnitude(trp_weight *weight)
+{
+    if (!weight->magnitude && !trp_weight_has_elements(weight))
+        return NAN;
+    int32_t room[8192], most = 0;
+    for (size_t start = 0; !weight->magnitude && start < weight->size; start += sizeof room) {
+        size_t size = TRP_MIN(sizeof room, weight->size - start);
+        const int32_t *bits = trp_weight_read(weight, start, size, room);
+        for (size_t i = 0; i < size / sizeof *bits; i++)
+            most = TRP_MAX(most, bits[i] & INT32_MAX);
+    }
+    trp_weight_unload(weight);
+    if (!weight->magnitude)
+        weight->magnitude = (uint32_t)most + 1;
+    float magnitude;
+    memcpy(&magnitude, &(uint32_t){weight->magnitude - 1}, sizeof magnitude);
+    return magnitude;
 }
 
 const void *trp_weight_keep(trp_weight *weight)
 {
-    required_elements(weight);
-    if (weight->copy && !weight->kept)
+    require_elements(weight);
+    trp_literal *literal = weight->literal;
+    if (!literal && !weight->copy) {
+        trp_weight_allocate(weight);
+        weight->is_stale = true;
+    }
+    if (weight->copy && !weight->kept && !weight->new_home)
         weight->store->held_bytes += weight->size;
     weight->kept = true;
-    trp_literal *literal = weight->literal;
-    if (weight->copy || (literal->home == TRP_LITERAL_OWNED && is_aligned(literal)))
-        return trp_weight_elements(weight);
-    if (!weight->new_home)
-        weight->new_home = reserve(weight->store, literal->size);
-    return weight->new_home;
+    if (literal)
+        literal->is_plain_weight = false;
+    if (weight->new_home || weight->copy)
+        return weight->new_home ? weight->new_home : weight->copy;
+    if (literal->home != TRP_LITERAL_BORROWED && is_in_place(literal))
+        return literal->data;
+    return weight->new_home = reserve(weight->store, literal->size);
 }
 
 void trp_weight_note_peek(trp_weight *weight)
@@ -149,33 +214,87 @@ void trp_weight_note_peek(trp_weight *weight)
         trp_weight_keep(weight);
 }
 
+static void unload_last_packed(trp_weights *store)
+{
+    if (store->last_packed)
+        trp_weight_unload(store->last_packed);
+    store->last_packed = NULL;
+}
+
+void trp_weights_finish(trp_weights *store)
+{
+    unload_last_packed(store);
+    for (trp_weight *weight = store->newest; weight; weight = weight->next) {
+        if (weight->new_home) {
+            own_literal(store, weight->literal, weight->new_home);
+            weight->new_home = NULL;
+            trp_weight_drop(weight);
+        } else if (weight->is_stale) {
+            trp_weight_borrow(weight);
+        }
+    }
+}
+
+static bool is_spent(const trp_literal *literal)
+{
+    return literal->is_plain_weight && literal->is_packed;
+}
+
 void trp_weights_settle(trp_weights *store)
 {
     size_t entries = store->by_key.count + store->packed.count;
     store->growths += entries > store->settled_entries;
     store->settled_entries = entries;
     store->overflow = NULL;
-    for (trp_weight *weight = store->newest; weight; weight = weight->next)
-        if (!weight->kept && weight->size >= TRP_LARGE_WEIGHT)
-            trp_weight_drop(weight);
-    /* Only now, so that these pages and those of a file being packed do not add up. */
+    store->last_packed = NULL;
     for (trp_weight *weight = store->newest; weight; weight = weight->next) {
-        if (weight->new_home)
-            own_literal(store, weight->literal, weight->new_home);
-        weight->new_home = NULL;
+        /* Only a compilation that failed leaves one stale. */
+        if (weight->is_stale || (!weight->kept && weight->size >= TRP_LARGE_WEIGHT))
+            trp_weight_drop(weight);
+        weight->kept &= !weight->is_stale;
+        weight->is_stale = false;
+        weight->compute = NULL;
+        weight->depth = weight->loads = weight->pins = 0;
     }
+    TRP_EACH (each, store->held) {
+        if (is_spent(*each)) {
+            trp_free(store->region.heap, (void *)(*each)->data);
+            (*each)->data = NULL;
+            (*each)->home = TRP_LITERAL_DROPPED;
+        }
+    }
+}
+
+static void hold_literal(trp_weights *store, trp_literal *literal)
+{
+    const trp_literal original = *literal;
+    literal->data = NULL;
+    TRP_PUSH(&store->region, store->held, literal);
+    literal->data = trp_weight_allocate(&(trp_weight){store, .size = literal->size});
+    literal->home = TRP_LITERAL_HELD;
+    copy_literal(store, &original, (void *)literal->data);
 }
 
 void trp_weights_detach(trp_weights *store, trp_source *source, bool keep_large)
 {
+    for (trp_weight *weight = store->newest; weight; weight = weight->next) {
+        if (weight->literal && weight->kept && weight->copy) {
+            weight->literal->data = weight->copy;
+            weight->literal->home = TRP_LITERAL_OWNED;
+        }
+    }
     TRP_EACH (each, source->literals) {
         trp_literal *literal = *each;
         if (literal->home == TRP_LITERAL_OWNED)
             continue;
-        if (keep_large || literal->size < TRP_LARGE_WEIGHT)
+        if (literal->size < TRP_LARGE_WEIGHT) {
             own_literal(store, literal, reserve(store, literal->size));
-        else
+        } else if (keep_large && !is_spent(literal)) {
+            hold_literal(store, literal);
+        } else {
             literal->data = NULL;
+            literal->home = TRP_LITERAL_DROPPED;
+        }
     }
 }
 
@@ -220,7 +339,8 @@ void *trp_weight_upload(trp_weight *weight, const trp_device *device)
     void **slot = trp_map_slot(&store->region, &store->packed, key, sizeof key);
     if (!*slot && weight->size > 0)
         *slot =
-            upload(store, new_upload(store, device), required_elements(weight), weight->size, NULL);
+            upload(store, new_upload(store, device), trp_weight_borrow(weight), weight->size, NULL);
+    trp_weight_unload(weight);
     return *slot;
 }
 
@@ -253,7 +373,7 @@ static void pack(void *context)
 {
     pack_job *job = context;
     const trp_operand *view = job->constant;
-    const trp_weight *weight = view->weight;
+    trp_weight *weight = (trp_weight *)view->weight;
     trp_weights *store = weight->store;
 
     /* A batch that repeats one matrix shares its form, whatever its size. */
@@ -273,10 +393,15 @@ static void pack(void *context)
         store = store->overflow;
     void **slot = trp_map_slot(&store->region, &store->packed, key, words * sizeof *key);
     if (!*slot) {
-        const char *elements = required_elements(weight);
+        if (weight->store->last_packed != weight)
+            unload_last_packed(weight->store);
+        weight->store->last_packed = weight;
+        const char *elements = trp_weight_borrow(weight);
         *slot =
             fill_packed(store, job, elements + view->offset * (int64_t)trp_dtype_size(view->dtype));
-        evict(weight->literal, 0, weight->size);
+        trp_literal *literal = weight->wide ? weight->wide->literal : weight->literal;
+        if (literal && store == weight->store)
+            literal->is_packed = true;
     }
     job->packed = *slot;
 }

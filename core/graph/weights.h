@@ -17,9 +17,18 @@ typedef struct trp_weight {
     struct trp_weight *next;
     size_t size;
     trp_literal *literal;
-    void *copy;     /* Its own allocation: a folded result, or a literal that had to be aligned. */
-    void *new_home; /* Where its literal goes when the store is settled. */
+    void *copy;     /* Its own allocation: a folded result, or a literal that had to be read. */
+    void *new_home; /* Where its literal goes when the compilation is finished. */
     bool kept;      /* A plan points at its elements. */
+    bool is_stale;  /* It is kept, but `copy` has not been computed yet. */
+    struct trp_weight *wide; /* If it is another weight in 16 bits, that one. */
+    uint32_t magnitude;      /* One more than the bits of the largest f32, or 0 if not known. */
+
+    /* During one compilation, a large constant is in memory only while it is being used. */
+    void (*compute)(void *context); /* Fills `copy`; NULL unless it is folded. */
+    void *context;
+    int depth; /* Of the computations that this one sets off. */
+    int loads, pins;
 } trp_weight;
 
 typedef struct trp_weights {
@@ -31,6 +40,8 @@ typedef struct trp_weights {
     trp_map by_key, packed;
     trp_map streams; /* Of random numbers: where each has got to. */
     trp_weight *newest;
+    trp_weight *last_packed; /* Still in memory, for the next form of it. */
+    TRP_LIST(trp_literal *) held;
     size_t held_bytes;
     size_t settled_entries, growths; /* How many compilations have added entries. */
     struct trp_weights *overflow;    /* If set, it takes what this store does not hold yet. */
@@ -45,11 +56,18 @@ void trp_weights_release(trp_weights *store);
 /* Added with no elements if absent. Equal keys must mean equal elements. */
 trp_weight *trp_weights_find(trp_weights *store, const trp_key *key, size_t size);
 
-/* Perhaps unaligned; NULL if they were dropped. */
-const void *trp_weight_elements(const trp_weight *weight);
-/* Aligned, and valid until the store is settled. Raises if they were dropped. */
+/* False if its elements were dropped. */
+bool trp_weight_has_elements(const trp_weight *weight);
+/* Aligned, and valid until the weight is unloaded or the store is settled. Raises if they were
+ * dropped. */
 const void *trp_weight_borrow(trp_weight *weight);
-/* Aligned, and valid from when the store is settled until it is released. */
+/* Some of its bytes, perhaps in `room`. It does not load the rest of a file. */
+const void *trp_weight_read(trp_weight *weight, size_t start, size_t size, void *room);
+/* Frees the elements of a large weight that is not pinned, if they can be had again. */
+void trp_weight_unload(trp_weight *weight);
+/* Of f32 elements. NaN if one is, or they were dropped. */
+float trp_weight_magnitude(trp_weight *weight);
+/* Aligned, and valid from when the compilation is finished until it is released. */
 const void *trp_weight_keep(trp_weight *weight);
 /* Its address in a device's own memory. It is uploaded once, and freed with its store. */
 void *trp_weight_upload(trp_weight *weight, const trp_device *device);
@@ -59,10 +77,13 @@ void trp_weight_note_peek(trp_weight *weight);
 void *trp_weight_allocate(trp_weight *weight);
 void trp_weight_drop(trp_weight *weight);
 
-/* Ends a compilation: copies what plans point at, and drops large results that none does. */
+/* Fills in what the plan points at. It comes last, so that these and a weight that is being packed
+ * do not add up. */
+void trp_weights_finish(trp_weights *store);
+/* Ends a compilation, even one that failed: drops the large constants that no plan points at. */
 void trp_weights_settle(trp_weights *store);
 
-/* Ends loading: copies the borrowed literals that a variant may need, and forgets the others. */
+/* Ends loading: copies the literals that a variant may need, and forgets the others. */
 void trp_weights_detach(trp_weights *store, trp_source *source, bool keep_large);
 
 /* trp_host.pack. */

@@ -82,6 +82,18 @@ void trp_copy_elements(trp_region *region, trp_literal *literal, const void *ele
         memcpy(copy, elements, literal->size);
 }
 
+void trp_own_elements(trp_region *region, trp_literal *literal)
+{
+    if (literal->home == TRP_LITERAL_BORROWED) {
+        trp_copy_elements(region, literal, literal->data);
+    } else if (literal->home == TRP_LITERAL_IN_FILE) {
+        uint8_t *bytes = trp_allocate_elements(region, literal);
+        trp_read_file_part(region, literal->file, literal->offset, literal->size, bytes);
+        for (size_t i = 0; literal->dtype == TRP_BOOL && i < literal->size; i++)
+            bytes[i] = bytes[i] != 0;
+    }
+}
+
 trp_literal *trp_add_literal(trp_source *source, trp_literal literal)
 {
     trp_literal *kept = TRP_COPY(&source->region, &literal, 1);

@@ -31,6 +31,8 @@ trp_literal trp_shape_literal(trp_region *region, const char *name, trp_dtype dt
 void *trp_allocate_elements(trp_region *region, trp_literal *literal);
 /* Gives the literal its own copy of `elements`, with every bool 0 or 1. */
 void trp_copy_elements(trp_region *region, trp_literal *literal, const void *elements);
+/* Likewise of those that it borrows, or that are still in its file. */
+void trp_own_elements(trp_region *region, trp_literal *literal);
 /* Records a literal in the source. */
 trp_literal *trp_add_literal(trp_source *source, trp_literal literal);
 

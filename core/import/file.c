@@ -1,12 +1,14 @@
 #include "import/file.h"
 
+#include "base/input_file.h"
+#include "base/output_file.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,44 +17,12 @@ bool trp_bytes_start_with(trp_bytes bytes, const char *prefix)
     return bytes.size >= strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
 }
 
-static _Noreturn void raise_errno(trp_region *region, const char *label, int number)
+trp_bytes trp_read_file(trp_region *region, const char *path)
 {
-    char text[128];
-    trp_raise(region, number == ENOMEM ? TRP_ERR_NOMEM : TRP_ERR_IO, "%s%s", label,
-              strerror_r(number, text, sizeof text));
-}
-
-static void unmap(void *object)
-{
-    const trp_bytes *mapping = object;
-    munmap((void *)mapping->data, mapping->size);
-}
-
-trp_bytes trp_map_file(trp_region *region, const char *path, const char *label)
-{
-    trp_bytes *mapping = TRP_NEW(region, trp_bytes);
-    /* Without O_NONBLOCK, opening a pipe waits for its writer. */
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0)
-        raise_errno(region, label, errno);
-    struct stat about;
-    bool described = fstat(descriptor, &about) == 0;
-    void *data = NULL;
-    if (described && S_ISREG(about.st_mode) && about.st_size > 0)
-        data = mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    int failure = errno;
-    close(descriptor);
-
-    if (!described || data == MAP_FAILED)
-        raise_errno(region, label, failure);
-    if (!S_ISREG(about.st_mode))
-        trp_raise(region, TRP_ERR_IO, "%sexpected a file, but this is %s", label,
-                  S_ISDIR(about.st_mode) ? "a folder" : "a pipe or device");
-    if (!data)
-        return (trp_bytes){(const uint8_t *)"", 0};
-    *mapping = (trp_bytes){data, (size_t)about.st_size};
-    trp_region_defer(region, unmap, mapping);
-    return *mapping;
+    const trp_input_file *file = trp_open_input_file(region, path, "", true);
+    uint8_t *bytes = trp_region_alloc_bulk(region, file->size);
+    trp_read_file_part(region, file, 0, file->size, bytes);
+    return (trp_bytes){bytes, file->size};
 }
 
 const char *trp_parent_dir(trp_region *region, const char *path)
@@ -107,16 +77,15 @@ const char *trp_guess_file_kind(trp_bytes bytes)
 }
 
 /* Returns 0 or an errno. */
-static int write_parts(const char *path, const char *mode, const trp_bytes *parts, size_t count)
+static int write_parts(const char *path, int flags, const trp_bytes *parts, size_t count)
 {
-    FILE *file = fopen(path, mode);
-    if (!file)
+    int descriptor = open(path, O_WRONLY | O_CLOEXEC | flags, 0666);
+    if (descriptor < 0)
         return errno;
     int failure = 0;
     for (size_t i = 0; i < count && !failure; i++)
-        if (parts[i].size && fwrite(parts[i].data, parts[i].size, 1, file) != 1)
-            failure = errno;
-    return fclose(file) != 0 && !failure ? errno : failure;
+        failure = trp_write_all(descriptor, parts[i].data, parts[i].size);
+    return close(descriptor) != 0 && !failure ? errno : failure;
 }
 
 static int replace(trp_region *region, const char *path, const trp_bytes *parts, size_t count)
@@ -124,7 +93,7 @@ static int replace(trp_region *region, const char *path, const trp_bytes *parts,
     const char *draft = trp_region_printf(region, "%s.%d.part", path, (int)gettid());
     /* A killed process leaves its draft, and in a container the next one has the same number. */
     unlink(draft);
-    int failure = write_parts(draft, "wbxe", parts, count);
+    int failure = write_parts(draft, O_CREAT | O_EXCL, parts, count);
     if (!failure && rename(draft, path) != 0)
         failure = errno;
     if (failure)
@@ -138,8 +107,9 @@ void trp_write_file(trp_region *region, const char *path, const trp_bytes *parts
     struct stat about;
     char target[PATH_MAX];
     int failure = stat(path, &about) == 0 && !S_ISREG(about.st_mode)
-                      ? write_parts(path, "wbe", parts, count)
+                      ? write_parts(path, 0, parts, count)
                       : replace(region, realpath(path, target) ? target : path, parts, count);
+    trp_error error;
     if (failure)
-        raise_errno(region, "", failure);
+        trp_raise(region, trp_fail_errno(&error, "", failure), "%s", error.message);
 }

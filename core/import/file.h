@@ -1,4 +1,4 @@
-/* Whole files: mapping one, saying what kind it is, and writing one. */
+/* Whole files: reading one, saying what kind it is, and writing one. */
 #pragma once
 
 #include "base/region.h"
@@ -15,8 +15,7 @@ static inline trp_bytes trp_bytes_after(trp_bytes bytes, size_t count)
 
 bool trp_bytes_start_with(trp_bytes bytes, const char *prefix);
 
-/* Mapped until the region is released. Messages start with `label`, which may be "". */
-trp_bytes trp_map_file(trp_region *region, const char *path, const char *label);
+trp_bytes trp_read_file(trp_region *region, const char *path);
 
 /* The folder that holds `path`, with symbolic links left as they are. */
 const char *trp_parent_dir(trp_region *region, const char *path);

@@ -17,16 +17,19 @@ static void read_and_link(void *context)
 {
     import *job = context;
     trp_source *source = job->source;
+    trp_onnx_file file;
     if (job->path) {
         job->data_dir = trp_parent_dir(&job->scratch, job->path);
-        job->bytes = trp_map_file(&source->files, job->path, "");
+        file = trp_read_onnx_file(&source->files, job->path);
+        job->bytes = file.image;
     }
     job->is_json = trp_is_json(job->bytes);
     if (job->is_json) {
         trp_json json = trp_parse_json(&job->scratch, job->bytes);
         trp_read_json(source, &json);
     } else {
-        trp_tensor_reader tensors = {&source->region, &source->files, job->data_dir, !job->path};
+        trp_tensor_reader tensors = {&source->region, &source->files, job->data_dir,
+                                     job->path ? &file : NULL};
         trp_read_onnx(source, &tensors, job->bytes);
     }
     trp_link_source(source, &job->scratch);

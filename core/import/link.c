@@ -2,8 +2,13 @@
 
 #include "base/map.h"
 #include "import/assemble.h"
+#include "import/weight_uses.h"
 
 #include <string.h>
+
+/* A node takes kilobytes to compile, so a small file may not stand for very many. */
+#define FREE_NODES 10000
+#define MOST_EXPANSION 200
 
 /* A node, and the nodes of its graph whose outputs it or its sub-graphs read. */
 typedef struct vertex {
@@ -26,7 +31,8 @@ typedef struct scope {
 
 typedef struct linker {
     trp_region *scratch;
-    trp_map functions; /* From function_key to a callee. */
+    trp_map functions;    /* From function_key to a callee. */
+    size_t written_nodes; /* Of the graphs and functions that have been counted. */
 } linker;
 
 typedef struct callee {
@@ -179,6 +185,7 @@ static size_t count_called_nodes(linker *link, const trp_operator *op, int depth
 static size_t count_nodes(linker *link, const trp_op_graph *graph, int depth)
 {
     trp_check_nesting(link->scratch, depth);
+    link->written_nodes += graph->nodes.count;
     size_t count = 0;
     for (size_t n = 0; n < graph->nodes.count; n++) {
         const trp_operator *op = &graph->nodes.items[n].op;
@@ -204,5 +211,11 @@ void trp_link_source(trp_source *source, trp_region *scratch)
         *trp_map_slot(scratch, &link.functions, key, strlen(key)) =
             TRP_COPY(scratch, &(callee){function}, 1);
     }
-    count_nodes(&link, &source->graph, 0);
+    size_t count = count_nodes(&link, &source->graph, 0);
+    if (count > FREE_NODES + MOST_EXPANSION * link.written_nodes)
+        trp_raise(scratch, TRP_ERR_LIMIT,
+                  "the model's functions expand its %zu nodes to %zu; the limit is %d, and %d for "
+                  "each node",
+                  link.written_nodes, count, FREE_NODES, MOST_EXPANSION);
+    trp_find_plain_weights(source, scratch);
 }

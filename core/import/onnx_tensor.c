@@ -29,6 +29,9 @@ enum {
     SPARSE_DIMS = 3,
 };
 
+/* A model may have a file for each tensor, and a process few descriptors. */
+#define MOST_OPEN_FILES 8
+
 /* Counts every size, but keeps only as many as a tensor may have. */
 typedef struct shape {
     size_t rank;
@@ -73,15 +76,29 @@ static void check_size(trp_region *region, const char *name, const trp_literal *
                   trp_format_dims((size_t)literal->rank, literal->dims).text, literal->size);
 }
 
-static void use_raw_data(trp_region *region, const char *name, trp_literal *literal, trp_bytes raw,
-                         bool borrowed)
+static void use_part_of_file(trp_region *region, trp_literal *literal, const trp_input_file *file,
+                             size_t offset)
 {
-    check_size(region, name, literal, raw.size);
-    if (raw.size <= TRP_SMALL_LITERAL_BYTES || literal->dtype == TRP_BOOL) {
-        trp_copy_elements(region, literal, raw.data);
+    literal->home = TRP_LITERAL_IN_FILE;
+    literal->file = file;
+    literal->offset = offset;
+    if (literal->size <= TRP_SMALL_LITERAL_BYTES || literal->dtype == TRP_BOOL)
+        trp_own_elements(region, literal);
+}
+
+static void use_raw_data(trp_tensor_reader *reader, const char *name, trp_literal *literal,
+                         trp_bytes raw)
+{
+    const trp_onnx_file *model = reader->model;
+    check_size(reader->region, name, literal, raw.size);
+    if (model && raw.size >= TRP_LEAST_LEFT_IN_FILE) {
+        use_part_of_file(reader->region, literal, model->file,
+                         (size_t)(raw.data - model->image.data));
+    } else if (raw.size <= TRP_SMALL_LITERAL_BYTES || literal->dtype == TRP_BOOL) {
+        trp_copy_elements(reader->region, literal, raw.data);
     } else {
         literal->data = raw.data;
-        literal->home = borrowed ? TRP_LITERAL_BORROWED : TRP_LITERAL_MAPPED;
+        literal->home = TRP_LITERAL_BORROWED;
     }
 }
 
@@ -145,9 +162,11 @@ static void use_typed_data(trp_tensor_reader *reader, const char *name, trp_lite
     }
     /* One packed run of floats has the same bytes as raw data. */
     if (runs == 1 && wanted.type != PB_WT_VARINT) {
-        use_raw_data(region, name, literal, run, reader->borrowed);
+        use_raw_data(reader, name, literal, run);
         return;
     }
+    if (reader->model && message.size >= TRP_LEAST_LEFT_IN_FILE)
+        trp_complete_image(region, reader->model, message);
     check_size(region, name, literal, decode_typed_data(region, message, literal->dtype, NULL));
     decode_typed_data(region, message, literal->dtype, trp_allocate_elements(region, literal));
 }
@@ -190,13 +209,13 @@ static bool leaves_folder(trp_region *region, const char *location)
     return *location == '/' || strstr(trp_region_printf(region, "/%s/", location), "/../");
 }
 
-static trp_bytes map_external_file(trp_tensor_reader *reader, const char *name,
-                                   const char *location)
+static const trp_input_file *open_external_file(trp_tensor_reader *reader, const char *name,
+                                                const char *location)
 {
     trp_region *files = reader->files;
-    trp_bytes *file = trp_map_get(&reader->external_files, location, strlen(location));
+    trp_input_file *file = trp_map_get(&reader->external_files, location, strlen(location));
     if (file)
-        return *file;
+        return file;
     if (!*location)
         trp_raise(files, TRP_ERR_FORMAT, "tensor '%s' has external data with no location", name);
     if (leaves_folder(files, location))
@@ -208,26 +227,26 @@ static trp_bytes map_external_file(trp_tensor_reader *reader, const char *name,
                   "tensor '%s' has external data in '%s', but no data_dir was given", name,
                   location);
     const char *path = trp_region_printf(files, "%s/%s", reader->data_dir, location);
-    file = TRP_NEW(files, trp_bytes);
-    *file = trp_map_file(files, path, trp_region_printf(files, "external data '%s': ", path));
-    *trp_map_slot(files, &reader->external_files, location, strlen(location)) = file;
-    return *file;
+    file = trp_open_input_file(files, path, trp_region_printf(files, "external data '%s': ", path),
+                               reader->external_files.count < MOST_OPEN_FILES);
+    return *trp_map_slot(files, &reader->external_files, location, strlen(location)) = file;
 }
 
 static void use_external_data(trp_tensor_reader *reader, const char *name, trp_literal *literal,
                               const external_data *external)
 {
     trp_region *region = reader->region;
-    trp_bytes file = map_external_file(reader, name, external->location);
+    const trp_input_file *file = open_external_file(reader, name, external->location);
     size_t offset = parse_byte_count(region, name, external->offset);
     size_t size =
         external->length ? parse_byte_count(region, name, external->length) : literal->size;
-    if (offset > file.size || size > file.size - offset)
+    if (offset > file->size || size > file->size - offset)
         trp_raise(region, TRP_ERR_FORMAT,
                   "external data '%s' is truncated: it has %zu bytes, but tensor '%s' needs %zu "
                   "at offset %zu",
-                  external->location, file.size, name, size, offset);
-    use_raw_data(region, name, literal, (trp_bytes){file.data + offset, size}, false);
+                  external->location, file->size, name, size, offset);
+    check_size(region, name, literal, size);
+    use_part_of_file(region, literal, file, offset);
 }
 
 /* ---- Whole tensors ---- */
@@ -273,7 +292,7 @@ trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, c
     if (is_external)
         use_external_data(reader, *name, &literal, &external);
     else if (raw.size)
-        use_raw_data(region, *name, &literal, raw, reader->borrowed);
+        use_raw_data(reader, *name, &literal, raw);
     else
         use_typed_data(reader, *name, &literal, message);
     return literal;
@@ -329,6 +348,8 @@ trp_literal trp_read_onnx_sparse_tensor(trp_tensor_reader *reader, trp_bytes mes
         trp_raise(region, TRP_ERR_LIMIT, "sparse tensor '%s' expands past the limit of %zu bytes",
                   *name, TRP_MAX_SPARSE_BYTES);
 
+    trp_own_elements(region, &values);
+    trp_own_elements(region, &indices);
     uint8_t *elements = trp_allocate_elements(region, &dense);
     size_t width = trp_dtype_size(dense.dtype);
     for (int64_t i = 0; i < values.dims[0]; i++) {

@@ -3,15 +3,15 @@
 
 #include "base/map.h"
 #include "graph/source.h"
-#include "import/file.h"
+#include "import/onnx_file.h"
 
 #define TRP_MAX_SPARSE_BYTES ((size_t)1 << 30) /* For one model, once expanded. */
 
 typedef struct trp_tensor_reader {
     trp_region *region;
-    trp_region *files;    /* Holds the mappings of external data. */
-    const char *data_dir; /* NULL if there may be no external data. */
-    bool borrowed;        /* The messages are in the caller's memory, not in a mapped file. */
+    trp_region *files;          /* Holds the files of external data. */
+    const char *data_dir;       /* NULL if there may be no external data. */
+    const trp_onnx_file *model; /* What the messages are part of; NULL if they are whole. */
     /* Zero the rest. */
     trp_map external_files;
     size_t sparse_bytes;

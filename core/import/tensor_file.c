@@ -20,7 +20,7 @@ static void read_tensor(void *context)
     transfer *job = context;
     trp_literal *literal = TRP_NEW(job->region, trp_literal);
     const char *name = trp_region_printf(job->region, "%s", basename(job->path));
-    job->bytes = trp_map_file(&job->files, job->path, "");
+    job->bytes = trp_read_file(&job->files, job->path);
     job->format = trp_is_npy(job->bytes) ? TRP_FORMAT_NPY : TRP_FORMAT_PB;
     if (job->format == TRP_FORMAT_NPY) {
         *literal = trp_read_npy(job->region, job->bytes, name);
@@ -28,8 +28,7 @@ static void read_tensor(void *context)
         trp_tensor_reader reader = {job->region, &job->files,
                                     trp_parent_dir(&job->files, job->path)};
         *literal = trp_read_onnx_tensor(&reader, job->bytes, &name);
-        if (literal->home != TRP_LITERAL_OWNED)
-            trp_copy_elements(job->region, literal, literal->data);
+        trp_own_elements(job->region, literal);
     }
     job->tensor = (trp_initializer){name, literal};
 }

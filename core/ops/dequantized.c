@@ -32,9 +32,6 @@ static bool dequantizes_bytes(const trp_site *site)
 
 bool trp_may_stay_coded(const trp_site *site)
 {
-    /* The axis is read later, but must not count as ignored meanwhile. */
-    if (dequantizes_bytes(site))
-        trp_attr_int(site, "axis", 1);
     return dequantizes_bytes(site) && trp_is_constant(trp_in(site, BYTES)) &&
            trp_is_constant(trp_in(site, SCALE)) && is_constant_or_absent(trp_in(site, ZERO_POINT));
 }

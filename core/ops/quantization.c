@@ -188,7 +188,7 @@ static void around_standard(const trp_site *site)
 
 static const trp_op_def rows[] = {
     {"ConvInteger", 10, 2, 4, 1, TRP_BYTES, conv_integer, TRP_WINDOW_LIMITS},
-    {"DequantizeLinear", 10, 2, 3, 1, TRP_INTEGERS, dequantize_linear},
+    {"DequantizeLinear", 10, 2, 3, 1, TRP_INTEGERS, dequantize_linear, .ignored = "axis"},
     {"DynamicQuantizeLinear", 11, 1, 1, 3, 1 << TRP_F32, dynamic_quantize_linear},
     {"MatMulInteger", 10, 2, 4, 1, TRP_BYTES, matmul_integer},
     {"QLinearConv", 10, 8, 9, 1, TRP_BYTES, qlinear_conv, TRP_WINDOW_LIMITS},

@@ -1,6 +1,7 @@
 /* RNN, GRU and LSTM: one product for the inputs of all steps, then a loop for the states. */
 #include "ops/kit.h"
 
+#include <math.h>
 #include <strings.h>
 
 /* Each is also its number of gates. */
@@ -36,6 +37,8 @@ typedef struct layer {
     trp_value weights;   /* [width, gates * width] */
     trp_value late_bias; /* GRU's recurrent bias for the candidate, if the reset gate scales it. */
     trp_value peepholes;
+    double clip;
+    bool couples_gates, resets_last;
 } layer;
 
 static trp_activation find_activation(const trp_site *site, const char *name)
@@ -80,10 +83,8 @@ static trp_value apply(const activation *function, trp_value x)
 
 static trp_value activate_gate(const layer *self, int which, trp_value x)
 {
-    if (trp_has_attr(self->site, "clip")) {
-        double limit = trp_attr_real(self->site, "clip", 0);
-        x = clamp(x, number(x, -limit), number(x, limit));
-    }
+    if (self->clip < INFINITY)
+        x = clamp(x, number(x, -self->clip), number(x, self->clip));
     return apply(&self->activations[which], x);
 }
 
@@ -111,9 +112,8 @@ static void lstm_step(const layer *self, trp_value x, const trp_value *state, tr
     };
     trp_value sums = add(trp_matmul(state[0], self->weights), x);
     trp_value input = lstm_gate(self, sums, INPUT, state[1]);
-    trp_value forget = trp_attr_flag(self->site, "input_forget", false)
-                           ? subtract(number(input, 1), input)
-                           : lstm_gate(self, sums, FORGET, state[1]);
+    trp_value forget = self->couples_gates ? subtract(number(input, 1), input)
+                                           : lstm_gate(self, sums, FORGET, state[1]);
     trp_value candidate = activate_gate(self, 1, gates(self, sums, CANDIDATE, 1));
     next[1] = add(multiply(forget, state[1]), multiply(input, candidate));
     next[0] =
@@ -127,7 +127,7 @@ static trp_value gru_step(const layer *self, trp_value x, trp_value hidden)
         RESET,
         CANDIDATE
     };
-    bool reset_last = trp_attr_flag(self->site, "linear_before_reset", false);
+    bool reset_last = self->resets_last;
     trp_value sums = trp_matmul(hidden, gates(self, self->weights, 0, reset_last ? 3 : 2));
     trp_value update =
         activate_gate(self, 0, add(gates(self, sums, UPDATE, 1), gates(self, x, UPDATE, 1)));
@@ -193,12 +193,16 @@ static void run_steps(layer *self, const trp_value *initial, trp_value *results)
 static void project_inputs(layer *self, trp_value x, int direction)
 {
     const trp_site *site = self->site;
+    self->clip = trp_attr_real(site, "clip", INFINITY);
+    self->couples_gates = site->def->variant == LSTM && trp_attr_flag(site, "input_forget", false);
+    self->resets_last =
+        site->def->variant == GRU && trp_attr_flag(site, "linear_before_reset", false);
     self->projected = trp_matmul(x, trp_flip_matrix(pick(trp_in(site, WEIGHTS), 0, direction)));
     if (!trp_in(site, BIASES))
         return;
     trp_value biases = pick(trp_in(site, BIASES), 0, direction);
     trp_value recurrent = gates(self, biases, site->def->variant, site->def->variant);
-    if (site->def->variant == GRU && trp_attr_flag(site, "linear_before_reset", false)) {
+    if (self->resets_last) {
         self->late_bias = gates(self, recurrent, 2, 1);
         recurrent =
             trp_pad_axis(gates(self, recurrent, 0, 2), 0, TRP_SYM(0), self->width, number(x, 0));

@@ -8,6 +8,7 @@
 
 void trp_release_message(trp_message *message)
 {
+    trp_set_mark(message, 0);
     if (message->release)
         message->release(message);
 }
@@ -84,13 +85,10 @@ __attribute__((noinline)) static void receive_traced(trp_runtime *runtime, trp_s
                                                      trp_message *message)
 {
     const trp_behavior *behavior = slot->behavior;
-    uint32_t from = message->internal.from;
-    trp_event event = {
-        .run = message->internal.sent ? message->internal.run : 0,
-        .kind = TRP_EVENT_HANDLER,
-        .handler = {slot->name, message->internal.sent, from & ~TRP_SENT_IN_SLICE,
-                    trp_slot_depth(slot), from & TRP_SENT_IN_SLICE},
-    };
+    trp_event event = {.kind = TRP_EVENT_HANDLER,
+                       .handler = {.actor = slot->name, .depth = trp_slot_depth(slot)}};
+    trp_read_stamp(runtime, message, &event);
+    trp_set_mark(message, 0);
     const char *kind = behavior->kind ? behavior->kind : "actor";
     trp_copy_text(event.handler.actor_kind, sizeof event.handler.actor_kind, kind);
     char name[TRP_NAME_CAPACITY]; /* The handler may free the original. */
@@ -108,10 +106,12 @@ static void receive(trp_worker *worker, trp_slot *slot, trp_message *message)
         return;
     }
     trp_count(&worker->messages, 1);
-    if (trp_tracing(worker->runtime))
+    if (trp_tracing(worker->runtime)) {
         receive_traced(worker->runtime, slot, message);
-    else
-        slot->behavior->receive(worker->runtime, slot->name, slot->state, message);
+        return;
+    }
+    trp_set_mark(message, 0);
+    slot->behavior->receive(worker->runtime, slot->name, slot->state, message);
 }
 
 static void run_actor(trp_worker *worker, trp_task *task)
@@ -219,17 +219,23 @@ trp_status trp_send(trp_runtime *runtime, trp_actor to, trp_message *message)
 {
     if (trp_is_forked(runtime))
         return TRP_ERR_FORKED;
+    if (trp_is_taken(runtime, message))
+        return TRP_ERR_ARGUMENT;
     trp_slot *slot = trp_live_slot(&runtime->slots, to);
     if (!slot)
         return TRP_ERR_GONE;
+    trp_set_mark(message, trp_mark_for(runtime, message));
     message->internal.to = to;
-    message->internal.sent = 0;
+    message->internal.stamp = 0;
     if (trp_tracing(runtime)) {
         message->internal.run = trp_traced_run();
         trp_stamp(runtime, message);
     }
-    return post(runtime, slot, message,
-                atomic_load_explicit(&slot->capacity, memory_order_relaxed));
+    trp_status status =
+        post(runtime, slot, message, atomic_load_explicit(&slot->capacity, memory_order_relaxed));
+    if (status != TRP_OK)
+        trp_set_mark(message, 0);
+    return status;
 }
 
 trp_status trp_send_heavy(trp_runtime *runtime, trp_actor to, trp_message *message)
@@ -244,7 +250,8 @@ trp_status trp_send_heavy(trp_runtime *runtime, trp_actor to, trp_message *messa
 void trp_deliver(trp_runtime *runtime, trp_message *message)
 {
     trp_slot *slot = trp_live_slot(&runtime->slots, message->internal.to & ~TRP_CARRIES_REPLY);
-    message->internal.sent = 0;
+    trp_set_mark(message, trp_mark_for(runtime, message));
+    message->internal.stamp = 0;
     if (trp_tracing(runtime))
         trp_stamp(runtime, message);
     if (!slot || push(runtime, slot, message, 0) != TRP_OK)
@@ -259,8 +266,8 @@ size_t trp_mailbox_depth(trp_runtime *runtime, trp_actor actor)
 
 /* ---- Beginning and ending ---- */
 
-trp_status trp_spawn(trp_runtime *runtime, const trp_behavior *behavior, void *state,
-                     trp_actor *out_actor)
+trp_status trp_spawn_in_group(trp_runtime *runtime, const trp_behavior *behavior, void *state,
+                              trp_group group, trp_task_class class, trp_actor *out_actor)
 {
     *out_actor = 0;
     if (trp_is_forked(runtime))
@@ -277,6 +284,8 @@ trp_status trp_spawn(trp_runtime *runtime, const trp_behavior *behavior, void *s
     trp_actor name = slot->name + ((uint64_t)TRP_STAGES << 32);
     slot->name = name;
     slot->task.run = run_actor;
+    __atomic_store_n(&slot->task.group, group, __ATOMIC_RELAXED); /* See stop_all. */
+    atomic_store_explicit(&slot->task.class, class, memory_order_relaxed);
     slot->behavior = behavior;
     slot->state = state;
     atomic_store_explicit(&slot->capacity, behavior->capacity, memory_order_relaxed);
@@ -286,6 +295,20 @@ trp_status trp_spawn(trp_runtime *runtime, const trp_behavior *behavior, void *s
     atomic_store_explicit(&slot->life, (uint64_t)trp_stage_of(name) << 32, memory_order_release);
     *out_actor = name;
     return TRP_OK;
+}
+
+trp_status trp_spawn(trp_runtime *runtime, const trp_behavior *behavior, void *state,
+                     trp_actor *out_actor)
+{
+    return trp_spawn_in_group(runtime, behavior, state, TRP_USER_GROUP, TRP_CLASS_MESSAGES,
+                              out_actor);
+}
+
+void trp_set_class(trp_runtime *runtime, trp_actor actor, trp_task_class class)
+{
+    trp_slot *slot = trp_live_slot(&runtime->slots, actor);
+    if (slot)
+        atomic_store_explicit(&slot->task.class, class, memory_order_relaxed);
 }
 
 trp_status trp_stop(trp_runtime *runtime, trp_actor actor, int32_t reason)

@@ -26,17 +26,21 @@ static void doze(trp_latch *latch, uint64_t since)
     trp_latch_sleep(latch, now + TRP_MIN((now - since) / 8 + TRP_MICROSECOND, TRP_MILLISECOND / 2));
 }
 
-/* Works until the visit's latch opens (true) or there has been nothing to do for a while. */
+/* Works until the visit's latch opens (true), there has been nothing to do for a while, or it is
+ * the turn of tasks that this thread may not run. */
 static bool work_while_closed(trp_worker *worker)
 {
     uint64_t give_up = 0;
     while (!trp_latch_is_open(worker->visit.latch)) {
+        if (worker->shared_first && !trp_keeps_time(worker))
+            return false;
         if (trp_work(worker)) {
             give_up = 0;
             continue;
         }
         uint64_t now = trp_now();
-        trp_keep_time(worker->runtime, now);
+        if (trp_keeps_time(worker))
+            trp_keep_time(worker->runtime, now);
         worker->last_look = 0;
         if (!give_up)
             give_up = now + TRP_SPIN_TIME;
@@ -47,21 +51,71 @@ static bool work_while_closed(trp_worker *worker)
     return true;
 }
 
-/* The handler's thread keeps its seat, since no other thread may be there to take it. */
-static trp_status run_nested(trp_worker *worker, void (*start)(void *), void *context,
-                             trp_latch *latch)
+/* The last resort of a thread that waits for a job: another job may hold the memory that its own
+ * needs, with no other thread to run it. False if there was no task. */
+static bool help_out(trp_worker *worker)
+{
+    worker->visit.helps_out = true;
+    trp_fire_timers(worker->runtime, trp_now());
+    bool worked = trp_work(worker);
+    worker->visit.helps_out = worker->shared_first = false;
+    return worked;
+}
+
+/* ---- Handlers ---- */
+
+/* A seat's thread keeps it, since no other thread may be there to take it. */
+static void idle_in_seat(trp_worker *worker, uint64_t since)
+{
+    if (!worker->visit.group ||
+        (!trp_give_way(worker, trp_classes_held_up(worker, trp_now())) && !help_out(worker)))
+        doze(worker->visit.latch, since);
+}
+
+static void wait_in_handler(trp_worker *worker, const trp_job_wait *wait, trp_task_class class)
 {
     trp_visit outer = worker->visit;
-    if (outer.depth == MAX_WAIT_DEPTH)
-        return TRP_ERR_LIMIT;
-    worker->visit = (trp_visit){.latch = latch, .depth = outer.depth + 1};
+    trp_group outer_group = atomic_load_explicit(&worker->group, memory_order_relaxed);
+    trp_task_class outer_class = worker->class;
+    trp_launch_part outside_launches;
+    trp_begin_part(&outside_launches, NULL);
+    worker->visit = (trp_visit){wait->latch, .depth = outer.depth + 1, .group = wait->group};
     worker->slice_end = 0;
-    start(context);
-    for (uint64_t since = 0; !work_while_closed(worker); doze(latch, since))
-        since = since ? since : trp_now();
+    worker->shared_first = false;
+    if (wait->group)
+        trp_share_deque(worker);
+    wait->start(wait->context);
+    bool is_substitute = worker->kind == TRP_WORKER_SUBSTITUTE;
+    /* Its seat runs the other actors, so a substitute need not. */
+    for (uint64_t since = 0; (is_substitute && !wait->group) || !work_while_closed(worker);) {
+        worker->class = class;
+        if (is_substitute) {
+            trp_pause_substitute(worker, wait->latch);
+            break;
+        }
+        idle_in_seat(worker, since = since ? since : trp_now());
+    }
+    trp_end_part(&outside_launches);
     worker->visit = outer;
-    return TRP_OK;
+    atomic_store_explicit(&worker->group, outer_group, memory_order_relaxed);
+    worker->class = outer_class;
 }
+
+void trp_lock_slow_mutex(trp_runtime *runtime, pthread_mutex_t *mutex)
+{
+    trp_worker *worker = trp_current_worker(runtime);
+    if (!worker) {
+        pthread_mutex_lock(mutex);
+        return;
+    }
+    trp_share_deque(worker);
+    for (uint64_t since = trp_now(); pthread_mutex_trylock(mutex) != 0;) {
+        trp_give_way(worker, trp_classes_held_up(worker, trp_now()));
+        doze(&(trp_latch){0}, since);
+    }
+}
+
+/* ---- Outside threads ---- */
 
 static void start_in_seat(trp_worker *worker, void (*start)(void *), void *context)
 {
@@ -75,61 +129,140 @@ static void start_in_seat(trp_worker *worker, void (*start)(void *), void *conte
     worker->countdown = worker->stride = UNTIMED_MESSAGES;
 }
 
-static void work_and_leave(trp_worker *worker, trp_latch *latch)
+static void work_and_leave(trp_worker *worker)
 {
-    worker->visit.latch = latch;
-    work_while_closed(worker);
+    /* With no workers, nobody else can do what the job waits for. */
+    bool is_alone = trp_has_no_workers(worker->runtime) && worker->visit.group;
+    while (!work_while_closed(worker) && is_alone && !worker->shared_first && help_out(worker))
+        continue;
     trp_return_seat(worker);
 }
 
-static void await(trp_runtime *runtime, trp_latch *latch)
+static trp_worker *borrow_seat_for(trp_runtime *runtime, const trp_job_wait *wait)
+{
+    trp_worker *worker = trp_borrow_seat(runtime);
+    if (worker)
+        worker->visit = (trp_visit){wait->latch, .group = wait->group};
+    return worker;
+}
+
+/* Grows as long as any worker gets anywhere. */
+static uint64_t measure_progress(trp_runtime *runtime)
+{
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < trp_tiered_count(runtime); i++) {
+        trp_worker *worker = &runtime->workers[i];
+        total += atomic_load(&worker->messages) + atomic_load(&worker->checkpoints_passed) +
+                 atomic_load(&worker->departures);
+    }
+    return total;
+}
+
+/* The workers may all be waiting for a lock that this thread holds, so it goes on without them. */
+static void work_as_guest(trp_runtime *runtime, const trp_job_wait *wait)
+{
+    trp_worker guest = {
+        .runtime = runtime, .fork_level = TRP_FORK_LEVELS, .kind = TRP_WORKER_GUEST};
+    trp_sit(&guest);
+    guest.visit = (trp_visit){wait->latch, .group = wait->group};
+    guest.needs_no_patrol = true;
+    while (!trp_latch_is_open(wait->latch) && help_out(&guest))
+        continue;
+    trp_stand(&guest, TRP_SEAT_FREE);
+    trp_slots_empty_cache(&runtime->slots, &guest.free_slots);
+}
+
+static void sleep_or_work_until(trp_runtime *runtime, const trp_job_wait *wait, uint64_t deadline)
 {
     if (!trp_has_no_workers(runtime)) {
-        trp_latch_sleep(latch, TRP_FOREVER);
+        trp_latch_sleep(wait->latch, deadline);
         return;
     }
-    for (uint64_t since = trp_now(); !trp_latch_is_open(latch); doze(latch, since)) {
-        trp_worker *worker = trp_borrow_seat(runtime);
-        if (worker)
-            work_and_leave(worker, latch);
+    for (uint64_t now = trp_now(), since = now; !trp_latch_is_open(wait->latch) && now < deadline;
+         now = trp_now()) {
+        trp_worker *worker = borrow_seat_for(runtime, wait);
+        if (worker) {
+            work_and_leave(worker);
+            since = wait->group && trp_tasks_visible(runtime) ? trp_now() : since;
+        }
+        doze(wait->latch, since);
     }
 }
 
-trp_status trp_run_until(trp_runtime *runtime, void (*start)(void *), void *context,
-                         trp_latch *latch, bool urgent)
+static void await(trp_runtime *runtime, const trp_job_wait *wait)
 {
-    if (trp_is_forked(runtime))
-        return TRP_ERR_FORKED;
-    trp_worker *worker = trp_current_worker(runtime);
-    if (worker)
-        return run_nested(worker, start, context, latch);
-    queued_start queued = {{run_queued_start}, start, context};
+    for (uint64_t before = TRP_FOREVER; !trp_latch_is_open(wait->latch);) {
+        sleep_or_work_until(runtime, wait,
+                            wait->group ? trp_now() + TRP_STALL_TIME / 2 : TRP_FOREVER);
+        if (trp_latch_is_open(wait->latch))
+            return;
+        /* The job's tasks may be queued behind a handler that has stalled. */
+        for (uint32_t i = 0; i < trp_tiered_count(runtime); i++)
+            trp_share_deque(&runtime->workers[i]);
+        if (measure_progress(runtime) == before)
+            work_as_guest(runtime, wait);
+        before = measure_progress(runtime);
+    }
+}
+
+static void wait_outside(trp_runtime *runtime, const trp_job_wait *wait, trp_task_class class)
+{
+    queued_start queued = {{wait->group, class, run_queued_start}, wait->start, wait->context};
     /* Only an urgent caller overtakes those that already wait. */
     bool first_in_line =
-        urgent || trp_has_no_workers(runtime) || !atomic_load(&runtime->shared.size);
-    worker = first_in_line ? trp_borrow_seat(runtime) : NULL;
+        wait->urgent || trp_has_no_workers(runtime) || !atomic_load(&runtime->shared.size);
+    trp_worker *worker = first_in_line ? borrow_seat_for(runtime, wait) : NULL;
     if (worker) {
-        start_in_seat(worker, start, context);
-        work_and_leave(worker, latch);
+        start_in_seat(worker, wait->start, wait->context);
+        work_and_leave(worker);
     } else {
-        trp_shared_push(&runtime->shared, &queued.task, urgent);
-        trp_call_worker(runtime);
+        trp_share(runtime, &queued.task);
     }
-    if (!trp_latch_is_open(latch))
-        await(runtime, latch);
-    return TRP_OK;
+    await(runtime, wait);
+}
+
+void trp_wait_for_job(trp_runtime *runtime, const trp_job_wait *wait)
+{
+    trp_task_class class = wait->urgent ? TRP_CLASS_URGENT : TRP_CLASS_BLOCKING_RUNS;
+    trp_worker *worker = trp_current_worker(runtime);
+    if (worker)
+        wait_in_handler(worker, wait, class);
+    else
+        wait_outside(runtime, wait, class);
+}
+
+bool trp_is_waiting_for_job(trp_runtime *runtime)
+{
+    const trp_worker *worker = trp_current_worker(runtime);
+    return worker && worker->visit.group;
+}
+
+bool trp_is_in_handler(trp_runtime *runtime)
+{
+    const trp_worker *worker = trp_current_worker(runtime);
+    return worker && !worker->visit.group && !trp_current_part;
 }
 
 trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void *), void *context,
                           trp_latch *latch)
 {
-    if (trp_is_forked(runtime) || trp_has_no_workers(runtime) || trp_current_worker(runtime))
-        return trp_run_until(runtime, start, context, latch, false);
-    start(context);
-    for (uint64_t give_up = trp_now() + TRP_SPIN_TIME;
-         !trp_latch_is_open(latch) && trp_now() < give_up;)
-        trp_spin_pause();
-    await(runtime, latch);
+    if (trp_is_forked(runtime))
+        return TRP_ERR_FORKED;
+    const trp_job_wait wait = {start, context, latch};
+    trp_worker *worker = trp_current_worker(runtime);
+    if (worker && worker->visit.depth >= MAX_WAIT_DEPTH)
+        return TRP_ERR_LIMIT;
+    if (worker) {
+        wait_in_handler(worker, &wait, TRP_CLASS_MESSAGES);
+    } else if (trp_has_no_workers(runtime)) {
+        wait_outside(runtime, &wait, TRP_CLASS_MESSAGES);
+    } else {
+        start(context);
+        for (uint64_t give_up = trp_now() + TRP_SPIN_TIME;
+             !trp_latch_is_open(latch) && trp_now() < give_up;)
+            trp_spin_pause();
+        await(runtime, &wait);
+    }
     return TRP_OK;
 }
 
@@ -162,7 +295,7 @@ trp_status trp_runtime_poll(trp_runtime *runtime, uint64_t budget_ns)
 static bool count_departures(trp_runtime *runtime, uint64_t *out_total)
 {
     *out_total = 0;
-    for (uint32_t i = 0; i < runtime->worker_count; i++) {
+    for (uint32_t i = 0; i < trp_tiered_count(runtime); i++) {
         if (atomic_load(&runtime->workers[i].seat) >= TRP_SEAT_BUSY)
             return false;
         *out_total += atomic_load(&runtime->workers[i].departures);

@@ -75,8 +75,12 @@ size_t trp_cgroup_cpu_limit(const char *root)
     for (char *lines = text, *group; (group = strsep(&lines, "\n"));) {
         strsep(&group, ":");
         const char *controllers = strsep(&group, ":");
-        if (group && (!*controllers || lists_cpu(controllers))) {
-            size_t here = hierarchy_limit(root, controllers, group);
+        if (!group || (*controllers && !lists_cpu(controllers)))
+            continue;
+        /* The mount point of cgroup v1 may list them in another order, or just the one. */
+        const char *const mounts[] = {controllers, "cpu,cpuacct", "cpu"};
+        for (size_t i = 0; i < (*controllers ? TRP_COUNTOF(mounts) : 1); i++) {
+            size_t here = hierarchy_limit(root, mounts[i], group);
             limit = TRP_MIN(limit, here);
         }
     }

@@ -61,7 +61,7 @@ bool trp_is_worth_waking(trp_worker *worker, const trp_habit *habit)
 uint32_t trp_expected_helpers(trp_runtime *runtime)
 {
     uint32_t wanted = 0, helping = 0;
-    for (uint32_t i = 0; i < runtime->worker_count; i++)
+    for (uint32_t i = 0; i < trp_tiered_count(runtime); i++)
         wanted += atomic_load(&runtime->workers[i].helpers_wanted);
     for (uint32_t i = 0; i < runtime->worker_count && helping < wanted; i++)
         helping += atomic_load(&runtime->workers[i].seat) >= TRP_SEAT_HELPING;

@@ -39,7 +39,7 @@ void trp_ring(trp_runtime *runtime)
 static bool needs_patrol(trp_runtime *runtime)
 {
     bool patrolled = false;
-    for (uint32_t i = 0; i < runtime->worker_count && !patrolled; i++)
+    for (uint32_t i = 0; i < trp_tiered_count(runtime) && !patrolled; i++)
         patrolled = atomic_load(&runtime->workers[i].patrolled);
     for (uint32_t i = 0; i < runtime->worker_count && patrolled; i++)
         if (atomic_load(&runtime->workers[i].seat) < TRP_SEAT_BUSY)
@@ -55,7 +55,7 @@ void trp_request_patrol(trp_runtime *runtime)
 
 static void patrol(trp_runtime *runtime)
 {
-    for (uint32_t i = 0; i < runtime->worker_count; i++) {
+    for (uint32_t i = 0; i < trp_tiered_count(runtime); i++) {
         trp_worker *worker = &runtime->workers[i];
         if (!atomic_load(&worker->patrolled))
             continue;
@@ -136,16 +136,16 @@ static trp_worker *sleep_until_called(trp_runtime *runtime)
     return worker;
 }
 
-static bool work_visible(trp_runtime *runtime)
+static bool work_visible(const trp_worker *worker)
 {
-    return trp_tasks_visible(runtime) || trp_vacancies(runtime) > 0;
+    return trp_tasks_visible(worker->runtime) || trp_vacancies(worker->runtime, worker) > 0;
 }
 
 void trp_let_messages_gather(trp_worker *worker)
 {
     if (worker->visit.latch || worker->visit.deadline || trp_deque_size(&worker->deque) > 0)
         return;
-    for (uint64_t end = trp_now() + GATHER_TIME; !work_visible(worker->runtime) && trp_now() < end;)
+    for (uint64_t end = trp_now() + GATHER_TIME; !work_visible(worker) && trp_now() < end;)
         trp_spin_pause();
     worker->last_look = 0;
 }
@@ -157,7 +157,7 @@ static bool search(trp_worker *worker)
     trp_runtime *runtime = worker->runtime;
     uint32_t expected = TRP_SEAT_SEARCHING;
     uint64_t began = trp_now(), give_up = began + TRP_SPIN_TIME;
-    while (!work_visible(runtime)) {
+    while (!work_visible(worker)) {
         if (atomic_load_explicit(&worker->seat, memory_order_relaxed) != TRP_SEAT_SEARCHING)
             return false;
         uint64_t now = trp_now();
@@ -168,7 +168,7 @@ static bool search(trp_worker *worker)
         } else if (now >= give_up) {
             /* The recheck: work shared since the last look counted on this seat's search. */
             if (!atomic_compare_exchange_strong(&worker->seat, &expected, TRP_SEAT_FREE) ||
-                !work_visible(runtime))
+                !work_visible(worker))
                 return false;
             expected = TRP_SEAT_FREE;
             break;

@@ -5,12 +5,21 @@ trp_status trp_address_notice(trp_runtime *runtime, trp_notice *notice, trp_acto
 {
     if (trp_is_forked(runtime))
         return TRP_ERR_FORKED;
+    if (trp_is_taken(runtime, &notice->message))
+        return TRP_ERR_ARGUMENT;
     if (!trp_live_slot(&runtime->slots, to))
         return TRP_ERR_GONE;
+    trp_set_mark(&notice->message, trp_mark_for(runtime, &notice->message));
     notice->message.internal.to = to;
     notice->message.internal.run = trp_traced_run();
     notice->internal = (__typeof__(notice->internal)){0};
     return TRP_OK;
+}
+
+trp_status trp_refuse_notice(trp_notice *notice, trp_status status)
+{
+    trp_set_mark(&notice->message, 0);
+    return status;
 }
 
 void trp_link_notice(trp_notice **link, trp_notice *notice)
@@ -88,7 +97,7 @@ static trp_status watch(trp_runtime *runtime, trp_actor watched, trp_actor to, t
         return status;
     trp_slot *slot = trp_slot_of(&runtime->slots, watched);
     if (!slot)
-        return TRP_ERR_GONE;
+        return trp_refuse_notice(notice, TRP_ERR_GONE);
     notice->message.reply_to = watched;
     pthread_mutex_lock(&runtime->notice_lock);
     atomic_store(&slot->end_watched, true);
@@ -103,7 +112,7 @@ static trp_status watch(trp_runtime *runtime, trp_actor watched, trp_actor to, t
             collect(&slot->room_watches, TRP_OK, &due);
     }
     unlock_and_deliver(runtime, due);
-    return ended ? TRP_ERR_GONE : TRP_OK;
+    return ended ? trp_refuse_notice(notice, TRP_ERR_GONE) : TRP_OK;
 }
 
 trp_status trp_watch(trp_runtime *runtime, trp_actor watched, trp_actor to, trp_notice *notice)
@@ -127,5 +136,7 @@ bool trp_cancel(trp_runtime *runtime, trp_notice *notice)
     else if (held)
         trp_unlink_notice(notice);
     pthread_mutex_unlock(&runtime->notice_lock);
+    if (held)
+        trp_set_mark(&notice->message, 0);
     return held;
 }

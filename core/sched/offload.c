@@ -23,7 +23,9 @@ static void *offload_main(void *context)
         pthread_mutex_unlock(&pool->lock);
         if (!job)
             return NULL;
-        if (atomic_load(&runtime->closing)) {
+        /* The runtime's own actors outlive the user's, and their work is always done. */
+        if (atomic_load(&runtime->closing) &&
+            !trp_live_slot(&runtime->slots, job->message.internal.to)) {
             trp_release_message(&job->message);
         } else {
             job->internal.work(job);
@@ -64,7 +66,7 @@ trp_status trp_offload(trp_runtime *runtime, void (*work)(trp_notice *), trp_act
         pthread_cond_signal(&pool->changed);
     }
     pthread_mutex_unlock(&pool->lock);
-    return staffed ? TRP_OK : TRP_ERR_NOMEM;
+    return staffed ? TRP_OK : trp_refuse_notice(notice, TRP_ERR_NOMEM);
 }
 
 void trp_offload_shut_down(trp_runtime *runtime)

@@ -18,6 +18,8 @@
 #define GRACE_TIME (2 * TRP_MICROSECOND)
 #define SPINS_PER_LOOK 16
 #define CONTEXT_LINES 3
+/* Tiles that take less than this together share one look at the clock. */
+#define BRIEF_TILES (20 * TRP_MICROSECOND)
 
 /* A post is the loop's number above its count of portions, which is 0 once all are taken. A range's
  * state is that number above the bites being eaten, and the portions gone from each end. */
@@ -29,6 +31,15 @@ enum {
     OPEN_BITE = 1 << 22,
 };
 
+/* Checkpoints between the tiles of one loop, on one worker. */
+typedef struct pace {
+    uint64_t last_look;
+    size_t countdown, stride;
+} pace;
+
+/* A loop's first tile is spared the clock. */
+#define FIRST_PACE ((pace){.countdown = 1, .stride = 1})
+
 /* One worker's part in one loop. */
 typedef struct diner {
     trp_worker *worker;
@@ -36,6 +47,8 @@ typedef struct diner {
     uint64_t post;
     uint32_t range_count;
     uint64_t tiles_eaten;
+    pace pace;
+    trp_launch_part part; /* A helper's, from its first tile on. */
     bool is_traced;
     uint32_t outer_run;
     trp_event event;
@@ -53,22 +66,42 @@ static uint32_t range_start(const diner *self, uint32_t range)
     return TRP_MAX((range * portions + self->range_count - 1) / self->range_count, 1);
 }
 
+/* Asked before each tile. */
+static bool skips_tile(trp_worker *worker, pace *self)
+{
+    trp_launch_part *part = trp_current_part;
+    if (!part || !part->scope->must_stop)
+        return false;
+    if (self->countdown-- == 0) {
+        uint64_t now = trp_now();
+        self->stride = now - self->last_look < BRIEF_TILES ? 2 * self->stride : 1;
+        *self = (pace){now, self->stride - 1, self->stride};
+        trp_pass_checkpoint(worker, part, now);
+    }
+    return part->scope->may_skip_tiles &&
+           atomic_load_explicit(&part->scope->has_stopped, memory_order_relaxed);
+}
+
 static void eat(diner *self, uint32_t first_portion, uint32_t portions)
 {
     const trp_fork *fork = self->fork;
     if (!self->tiles_eaten && (self->is_traced = trp_tracing(self->worker->runtime))) {
-        self->event = (trp_event){
-            .run = fork->traced_run, .kind = TRP_EVENT_TILES, .share.other = fork->owner + 1};
+        self->event = (trp_event){.run = fork->traced_run,
+                                  .kind = TRP_EVENT_TILES,
+                                  .share.other = fork->owner_tile_index + 1};
         self->outer_run = trp_begin_slice(self->worker->runtime, &self->event);
     }
     void *context = atomic_load_explicit(&fork->context, memory_order_relaxed);
     size_t first = first_portion * fork->portion_size;
     size_t count = TRP_MIN(portions * fork->portion_size, fork->tiles - first);
-    bool was_in_tile = self->worker->in_tile;
-    self->worker->in_tile = true;
-    for (size_t tile = first; tile < first + count; tile++)
-        fork->run(context, tile, self->worker->index);
-    self->worker->in_tile = was_in_tile;
+    trp_worker *worker = self->worker;
+    if (!self->tiles_eaten && worker->index != fork->owner)
+        trp_begin_part(&self->part, fork->scope);
+    bool was_in_tile = worker->in_tile;
+    worker->in_tile = true;
+    for (size_t tile = first; tile < first + count && !skips_tile(worker, &self->pace); tile++)
+        fork->run(context, tile, worker->tile_index);
+    worker->in_tile = was_in_tile;
     self->tiles_eaten += count;
 }
 
@@ -78,19 +111,31 @@ static void wake_owner(trp_fork *fork)
         trp_futex_wake(&fork->slept_on, 1);
 }
 
-/* Returns once every portion of the range is taken. */
-static void eat_range(diner *self, uint32_t range, bool own)
+/* A loop with no checkpoints may be under a lock, so its helpers leave it rather than pause. */
+static bool is_called_away(const diner *self)
+{
+    trp_runtime *runtime = self->worker->runtime;
+    const trp_launch_scope *scope = self->fork->scope;
+    return !(scope && scope->must_stop) && self->worker->index != self->fork->owner &&
+           (atomic_load_explicit(&runtime->shared.size, memory_order_relaxed) ||
+            atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm)) &&
+           trp_classes_held_up(self->worker, trp_now());
+}
+
+/* Returns once every portion of the range is taken; or false, sooner, if a helper must leave. */
+static bool eat_range(diner *self, uint32_t range, bool own)
 {
     uint32_t start = range_start(self, range), size = range_start(self, range + 1) - start;
     if (size == 0)
-        return;
+        return true;
+    bool stays = true;
     _Atomic uint64_t *shared = &self->fork->ranges[range].state;
     uint64_t number = self->post & NUMBER_MASK, held = 0;
-    for (uint64_t seen = atomic_load(shared);;) {
+    for (uint64_t seen = atomic_load(shared); stays;) {
         uint64_t state = (seen & NUMBER_MASK) == number ? seen : number;
         /* That other number may be a later loop's. */
         if (state != seen && atomic_load(&self->fork->post) != self->post)
-            return;
+            return true;
         uint32_t front = state / FRONT_PORTION & MOST_PORTIONS;
         uint32_t left = size - front - (state / BACK_PORTION & MOST_PORTIONS);
         if (left == 0)
@@ -103,19 +148,22 @@ static void eat_range(diner *self, uint32_t range, bool own)
         held = OPEN_BITE;
         eat(self, start + front + (own ? 0 : left - bite), bite);
         seen = state; /* A guess, which spares a fetch of the line just to read it. */
+        stays = !is_called_away(self);
     }
     if (held) {
         atomic_fetch_sub(shared, held);
         wake_owner(self->fork);
     }
+    return stays;
 }
 
-/* `rank` is the worker's distance from the loop's caller. Returns once every tile is taken. */
+/* `rank` is the worker's distance from the loop's caller. */
 static void eat_ranges(diner *self, uint32_t rank)
 {
     for (uint32_t step = 0; step < self->range_count; step++) {
         uint32_t range = (rank + step) % self->range_count;
-        eat_range(self, range, range == rank);
+        if (!eat_range(self, range, range == rank))
+            break;
     }
     if (self->is_traced) {
         self->event.share.count = self->tiles_eaten;
@@ -130,6 +178,7 @@ static void take_part(diner *self, trp_worker *worker, trp_fork *fork, uint64_t 
     self->post = post;
     self->range_count = count_ranges(worker->runtime, post);
     self->tiles_eaten = 0;
+    self->pace = FIRST_PACE;
     self->is_traced = false;
 }
 
@@ -148,10 +197,12 @@ static uint32_t vacancies_of(trp_runtime *runtime, const trp_fork *fork, uint64_
     return wanted;
 }
 
-uint32_t trp_vacancies(trp_runtime *runtime)
+uint32_t trp_vacancies(trp_runtime *runtime, const trp_worker *helper)
 {
     uint32_t total = 0;
-    for (uint32_t i = 0; i < runtime->worker_count; i++) {
+    for (uint32_t i = 0, count = trp_tiered_count(runtime); i < count; i++) {
+        if (helper && runtime->workers[i].forks->owner_tile_index == helper->tile_index)
+            continue;
         for (size_t level = 0; level < TRP_FORK_LEVELS; level++) {
             trp_fork *fork = &runtime->workers[i].forks[level];
             uint64_t post = atomic_load(&fork->post);
@@ -175,8 +226,12 @@ static bool help_with(trp_worker *helper, trp_fork *fork, service *last)
     if (!(uint32_t)post || (fork == last->fork && post == last->post))
         return false;
     trp_runtime *runtime = helper->runtime;
-    uint32_t rank = helper->index - fork->owner;
-    rank += helper->index < fork->owner ? runtime->worker_count : 0;
+    uint32_t rank = helper->index - fork->owner_tile_index;
+    rank += helper->index < fork->owner_tile_index ? runtime->worker_count : 0;
+    trp_group group = atomic_load_explicit(&fork->group, memory_order_relaxed);
+    if (rank == 0 || (helper->visit.group && group != helper->visit.group))
+        return false;
+    helper->class = TRP_CLASS_STARTED_RUNS;
     trp_prefetch_to_write(&fork->ranges[rank]);
     const char *context = atomic_load_explicit(&fork->context, memory_order_relaxed);
     for (uintptr_t line = 0; context && line < CONTEXT_LINES; line++)
@@ -193,6 +248,8 @@ static bool help_with(trp_worker *helper, trp_fork *fork, service *last)
     for (int spins = 0; rank >= self.range_count && spins < SPINS_PER_LOOK; spins++)
         trp_spin_pause();
     eat_ranges(&self, rank);
+    if (self.tiles_eaten)
+        trp_end_part(&self.part);
     /* The caller may be in a long tile, and others should not come for nothing meanwhile. */
     if (!self.tiles_eaten && atomic_load(&fork->post) == post)
         atomic_compare_exchange_strong(&fork->post, &post, post & NUMBER_MASK);
@@ -202,8 +259,8 @@ static bool help_with(trp_worker *helper, trp_fork *fork, service *last)
 static bool help_anyone(trp_worker *helper, service *last)
 {
     trp_runtime *runtime = helper->runtime;
-    for (uint32_t rank = 1; rank < runtime->worker_count; rank++) {
-        uint32_t owner = helper->index - rank + (rank > helper->index ? runtime->worker_count : 0);
+    for (uint32_t step = 1, count = trp_tiered_count(runtime); step < count; step++) {
+        uint32_t owner = helper->index - step + (step > helper->index ? count : 0);
         for (uint32_t level = 0; level < TRP_FORK_LEVELS; level++)
             if (help_with(helper, &runtime->workers[owner].forks[level], last))
                 return true;
@@ -231,14 +288,15 @@ bool trp_help(trp_worker *worker)
     trp_runtime *runtime = worker->runtime;
     service last = {0};
     /* A tile that waits must not start another tile of its own loop under the same index. */
-    if (worker->in_tile || !help_anyone(worker, &last))
+    if (worker->in_tile || worker->kind != TRP_WORKER_SEAT || !help_anyone(worker, &last))
         return false;
     for (uint64_t idle_since = 0, next_ask = 0; !has_other_work(worker);) {
         /* On a crowded machine the two may share a processor, and spinning would halve it. */
         if (sched_getcpu() == atomic_load_explicit(&last.fork->cpu, memory_order_relaxed))
             sched_yield();
         uint64_t now = trp_now();
-        trp_keep_time(runtime, now);
+        if (trp_keeps_time(worker))
+            trp_keep_time(runtime, now);
         if (!idle_since) {
             idle_since = now;
             next_ask = now + GRACE_TIME;
@@ -331,11 +389,17 @@ static void split(trp_worker *worker, size_t tiles, trp_tile_runner *run, void *
     uint64_t post = next_number(fork, runtime->worker_count) + (tiles - 1) / portion_size + 1;
     int cpu = sched_getcpu();
     uint32_t traced_run = trp_traced_run();
+    trp_launch_part *part = trp_current_part;
+    trp_group group = part && part->scope->must_stop && !worker->in_tile
+                          ? atomic_load_explicit(&worker->group, memory_order_relaxed)
+                          : TRP_USER_GROUP;
     /* Nothing comes between these stores, so the line is taken from the helpers just once. */
     fork->run = run;
     fork->tiles = tiles;
     fork->portion_size = portion_size;
     fork->traced_run = traced_run;
+    fork->scope = part ? part->scope : NULL;
+    atomic_store_explicit(&fork->group, group, memory_order_relaxed);
     atomic_store_explicit(&fork->context, context, memory_order_relaxed);
     atomic_store_explicit(&fork->cpu, cpu, memory_order_relaxed);
     atomic_store_explicit(&fork->post, post, memory_order_release);
@@ -365,11 +429,14 @@ void trp_parallel_for(trp_runtime *runtime, size_t tiles, trp_tile_runner *run, 
     bool divisible = tiles > 1 && runtime->worker_count > 1 && !trp_is_forked(runtime);
     if (divisible && !worker)
         worker = borrowed = trp_borrow_seat(runtime);
+    if (trp_current_part)
+        trp_current_part->scratch_is_kept = false;
     if (divisible && worker && worker->fork_level < TRP_FORK_LEVELS) {
         split(worker, tiles, run, context);
     } else {
-        for (size_t tile = 0; tile < tiles; tile++)
-            run(context, tile, worker ? worker->index : 0);
+        pace checks = FIRST_PACE;
+        for (size_t tile = 0; tile < tiles && !(worker && skips_tile(worker, &checks)); tile++)
+            run(context, tile, worker ? worker->tile_index : 0);
     }
     if (borrowed)
         trp_return_seat(borrowed);

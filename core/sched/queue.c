@@ -1,6 +1,6 @@
 #include "sched/queue.h"
 
-/* One in this many turns goes to an ordinary task, so that none starves. */
+/* While urgent tasks wait, one in this many turns goes to another run, so that none starves. */
 #define FAIR_TURN 64
 
 size_t trp_deque_steal(trp_deque *deque, trp_task **tasks, size_t limit)
@@ -19,31 +19,83 @@ size_t trp_deque_steal(trp_deque *deque, trp_task **tasks, size_t limit)
     return count;
 }
 
-void trp_shared_push(trp_shared_queue *queue, trp_task *task, bool urgent)
+/* With the lock held. */
+static void mark_class(trp_shared_queue *queue, trp_task_class class, bool has_tasks)
 {
-    trp_task_line *line = &queue->lines[urgent];
+    unsigned others = atomic_load_explicit(&queue->classes, memory_order_relaxed) & ~(1u << class);
+    atomic_store_explicit(&queue->classes, others | (unsigned)has_tasks << class,
+                          memory_order_relaxed);
+}
+
+void trp_shared_push(trp_shared_queue *queue, trp_task *task)
+{
+    trp_task_class class = atomic_load_explicit(&task->class, memory_order_relaxed);
+    trp_task_line *line = &queue->lines[class];
     task->next = NULL;
     pthread_mutex_lock(&queue->lock);
-    *(line->first ? &line->last->next : &line->first) = task;
+    *(line->length++ ? &line->last->next : &line->first) = task;
     line->last = task;
-    atomic_store_explicit(&queue->has_urgent, queue->lines[true].first, memory_order_relaxed);
+    mark_class(queue, class, true);
     atomic_fetch_add(&queue->size, 1);
     pthread_mutex_unlock(&queue->lock);
 }
 
-trp_task *trp_shared_pop(trp_shared_queue *queue)
+/* Removes the task after `previous`, or with NULL the first. */
+static trp_task *remove_task(trp_shared_queue *queue, trp_task_class class, trp_task *previous)
+{
+    trp_task_line *line = &queue->lines[class];
+    trp_task **link = previous ? &previous->next : &line->first, *task = *link;
+    if (!(*link = task->next))
+        line->last = previous;
+    mark_class(queue, class, --line->length > 0);
+    atomic_fetch_sub(&queue->size, 1);
+    return task;
+}
+
+/* The ordinary classes take turns, so blocking and started runs share the workers evenly however
+ * many of each wait. A turn is one run's time slice, or all the messages that waited as it began.
+ * Urgent tasks go ahead, but alternate with messages, which are brief. */
+static trp_task_class next_class(trp_shared_queue *queue, unsigned ready)
+{
+    bool has_messages = ready >> TRP_CLASS_MESSAGES & 1;
+    unsigned ordinary = ready & ~(1u << TRP_CLASS_URGENT);
+    queue->urgent_turns = ready == ordinary ? 0 : queue->urgent_turns + 1;
+    if (!ordinary || queue->urgent_turns % FAIR_TURN)
+        return has_messages && queue->urgent_turns % 2 == 0 ? TRP_CLASS_MESSAGES : TRP_CLASS_URGENT;
+    while (!queue->left_in_turn || !(ordinary >> queue->turn & 1)) {
+        queue->turn = (queue->turn + 1) % TRP_CLASS_URGENT;
+        queue->left_in_turn =
+            queue->turn == TRP_CLASS_MESSAGES ? queue->lines[TRP_CLASS_MESSAGES].length : 1;
+    }
+    queue->left_in_turn--;
+    return queue->turn;
+}
+
+trp_task *trp_shared_pop(trp_shared_queue *queue, unsigned classes)
 {
     if (!atomic_load(&queue->size))
         return NULL;
     pthread_mutex_lock(&queue->lock);
-    bool urgent = queue->lines[true].first &&
-                  (!queue->lines[false].first || ++queue->overtakings % FAIR_TURN);
-    trp_task *task = queue->lines[urgent].first;
-    if (task) {
-        queue->lines[urgent].first = task->next;
-        atomic_store_explicit(&queue->has_urgent, queue->lines[true].first, memory_order_relaxed);
-        atomic_fetch_sub(&queue->size, 1);
-    }
+    unsigned ready = atomic_load_explicit(&queue->classes, memory_order_relaxed) & classes;
+    trp_task *task = ready ? remove_task(queue, next_class(queue, ready), NULL) : NULL;
     pthread_mutex_unlock(&queue->lock);
     return task;
+}
+
+trp_task *trp_shared_take(trp_shared_queue *queue, trp_group group)
+{
+    if (!atomic_load(&queue->size))
+        return NULL;
+    trp_task *found = NULL;
+    pthread_mutex_lock(&queue->lock);
+    /* A job's actors are never in the class of messages, which may be long. */
+    for (trp_task_class class = group == TRP_SYSTEM_GROUP ? 0 : TRP_CLASS_STARTED_RUNS;
+         !found && class < TRP_CLASS_COUNT; class ++) {
+        trp_task *previous = NULL, *task = queue->lines[class].first;
+        for (; task && !trp_is_in_group(task, group); task = task->next)
+            previous = task;
+        found = task ? remove_task(queue, class, previous) : NULL;
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return found;
 }

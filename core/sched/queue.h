@@ -6,9 +6,17 @@
 struct trp_worker;
 
 typedef struct trp_task {
+    trp_group group;
+    _Atomic trp_task_class class;
     void (*run)(struct trp_worker *worker, struct trp_task *task);
     struct trp_task *next; /* In the shared queue. */
 } trp_task;
+
+/* TRP_SYSTEM_GROUP stands for every group but the user's. */
+static inline bool trp_is_in_group(const trp_task *task, trp_group group)
+{
+    return group == TRP_SYSTEM_GROUP ? task->group != TRP_USER_GROUP : task->group == group;
+}
 
 #define TRP_DEQUE_CAPACITY 1024
 
@@ -54,16 +62,24 @@ size_t trp_deque_steal(trp_deque *deque, trp_task **tasks, size_t limit);
 
 typedef struct trp_task_line {
     trp_task *first, *last;
+    size_t length;
 } trp_task_line;
 
-/* First in, first out, except that urgent tasks mostly go ahead. */
+#define TRP_ANY_CLASS ((1u << TRP_CLASS_COUNT) - 1)
+
+/* First in, first out within each class. */
 typedef struct trp_shared_queue {
     _Alignas(TRP_CACHE_LINE) atomic_size_t size;
-    atomic_bool has_urgent;
+    atomic_uint classes; /* A bit for each that has tasks. */
     pthread_mutex_t lock;
-    trp_task_line lines[2]; /* By urgency. */
-    uint32_t overtakings;
+    trp_task_line lines[TRP_CLASS_COUNT];
+    trp_task_class turn;
+    size_t left_in_turn;
+    uint32_t urgent_turns;
 } trp_shared_queue;
 
-void trp_shared_push(trp_shared_queue *queue, trp_task *task, bool urgent);
-trp_task *trp_shared_pop(trp_shared_queue *queue);
+void trp_shared_push(trp_shared_queue *queue, trp_task *task);
+/* `classes` has a bit for each that may be taken. */
+trp_task *trp_shared_pop(trp_shared_queue *queue, unsigned classes);
+/* The first task that is in the group. */
+trp_task *trp_shared_take(trp_shared_queue *queue, trp_group group);

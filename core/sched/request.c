@@ -147,12 +147,15 @@ trp_status trp_request(trp_runtime *runtime, trp_actor to, trp_message *request,
     trp_status status = trp_address_notice(runtime, outcome, from);
     if (status != TRP_OK)
         return status;
+    if (trp_is_taken(runtime, request))
+        return trp_refuse_notice(outcome, TRP_ERR_ARGUMENT);
     relay *self = trp_calloc(&runtime->heap, 1, sizeof *self);
     if (!self)
-        return TRP_ERR_NOMEM;
+        return trp_refuse_notice(outcome, TRP_ERR_NOMEM);
     *self = (relay){runtime, .target = to, .request = request,
                     .deadline = trp_deadline_after(timeout_ns), .outcome = outcome};
-    return launch(self);
+    status = launch(self);
+    return status == TRP_OK ? TRP_OK : trp_refuse_notice(outcome, status);
 }
 
 static void launch_for_waiter(void *context)
@@ -169,6 +172,9 @@ static trp_status await_relay(relay *self)
 trp_status trp_ask(trp_runtime *runtime, trp_actor to, trp_message *request, uint64_t timeout_ns,
                    trp_message **out_reply)
 {
+    *out_reply = NULL;
+    if (trp_is_taken(runtime, request))
+        return TRP_ERR_ARGUMENT;
     relay self = {runtime, .target = to, .request = request,
                   .deadline = trp_deadline_after(timeout_ns)};
     trp_status status = await_relay(&self);

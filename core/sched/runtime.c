@@ -40,35 +40,50 @@ static trp_status read_options(const trp_runtime_options *given, trp_runtime_opt
     return TRP_OK;
 }
 
+static bool unmapped_mark;
+
 /* Where the kernel cannot wipe the page, it stays false and each call asks for the process id. */
 static bool *map_fork_mark(void)
 {
     bool *mark =
         mmap(NULL, sizeof *mark, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mark == MAP_FAILED)
-        return NULL;
+        return &unmapped_mark;
     *mark = madvise(mark, sizeof *mark, MADV_WIPEONFORK) == 0;
     return mark;
 }
 
+bool trp_add_tier(trp_runtime *runtime)
+{
+    uint32_t count = runtime->worker_count, first = trp_tiered_count(runtime);
+    /* Each is cleared when its fork is first used. */
+    trp_tile_range *ranges = trp_alloc_aligned(
+        &runtime->heap, (size_t)count * TRP_FORK_LEVELS * count * sizeof *ranges, TRP_CACHE_LINE);
+    for (uint32_t i = 0; ranges && i < count; i++) {
+        trp_worker *worker = &runtime->workers[first + i];
+        *worker = (trp_worker){.runtime = runtime,
+                               .index = first + i,
+                               .tile_index = i,
+                               .kind = first ? TRP_WORKER_SUBSTITUTE : TRP_WORKER_SEAT};
+        for (size_t level = 0; level < TRP_FORK_LEVELS; level++, ranges += count)
+            worker->forks[level] =
+                (trp_fork){.ranges = ranges, .owner = first + i, .owner_tile_index = i};
+    }
+    if (ranges)
+        atomic_store(&runtime->tiered_count, first + count);
+    return ranges;
+}
+
 static trp_status start(trp_runtime *runtime, const trp_runtime_options *options, trp_error *error)
 {
-    size_t count = options->workers;
-    runtime->not_forked = map_fork_mark();
-    runtime->threads = trp_calloc(&runtime->heap, count, sizeof *runtime->threads);
-    runtime->workers =
-        trp_alloc_aligned(&runtime->heap, count * sizeof(trp_worker), _Alignof(trp_worker));
-    runtime->ranges = trp_alloc_aligned(
-        &runtime->heap, count * TRP_FORK_LEVELS * count * sizeof(trp_tile_range), TRP_CACHE_LINE);
-    if (!runtime->not_forked || !runtime->threads || !runtime->workers || !runtime->ranges)
-        return trp_fail_nomem(error);
+    size_t count = options->workers, most = count * (options->no_workers ? 1 : 1 + TRP_SUBSTITUTES);
     runtime->worker_count = (uint32_t)count;
-    trp_tile_range *ranges = runtime->ranges;
-    for (uint32_t i = 0; i < count; i++) {
-        runtime->workers[i] = (trp_worker){.runtime = runtime, .index = i};
-        for (size_t level = 0; level < TRP_FORK_LEVELS; level++, ranges += count)
-            runtime->workers[i].forks[level] = (trp_fork){.ranges = ranges, .owner = i};
-    }
+    runtime->not_forked = map_fork_mark();
+    runtime->threads = trp_calloc(&runtime->heap, most, sizeof *runtime->threads);
+    runtime->workers =
+        trp_alloc_aligned(&runtime->heap, most * sizeof(trp_worker), _Alignof(trp_worker));
+    if (!runtime->threads || !runtime->workers || !trp_add_tier(runtime))
+        return trp_fail_nomem(error);
     if (options->no_workers) {
         runtime->host_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
         if (runtime->host_fd < 0)
@@ -76,38 +91,72 @@ static trp_status start(trp_runtime *runtime, const trp_runtime_options *options
                             strerror(errno));
         return TRP_OK;
     }
-    for (; runtime->thread_count < count; runtime->thread_count++)
-        if (!trp_thread_start(&runtime->threads[runtime->thread_count], trp_thread_main, runtime))
-            return trp_fail(error, TRP_ERR_NOMEM, "the system refused worker thread %u of %zu",
-                            runtime->thread_count + 1, count);
+    for (size_t i = 0; i < count; i++)
+        if (!trp_thread_start(&runtime->threads[i], trp_thread_main, runtime))
+            return trp_fail(error, TRP_ERR_NOMEM, "the system refused worker thread %zu of %zu",
+                            i + 1, count);
     return TRP_OK;
 }
 
 /* Accepts a half-built runtime. */
-static void dismantle(trp_runtime *runtime)
+static void shut_down(trp_runtime *runtime)
 {
     atomic_store(&runtime->exiting, true);
     atomic_fetch_add(&runtime->bell, 1);
     trp_futex_wake(&runtime->bell, INT_MAX);
-    for (uint32_t i = 0; i < runtime->thread_count; i++)
-        pthread_join(runtime->threads[i], NULL);
+    trp_wake_substitutes(runtime);
+    for (uint32_t i = 0; i < trp_tiered_count(runtime); i++)
+        if (runtime->threads[i])
+            pthread_join(runtime->threads[i], NULL);
     trp_offload_shut_down(runtime);
     /* Their actors have ended, so this releases them. */
     trp_fire_timers(runtime, TRP_FOREVER);
     if (runtime->trace.tracer)
+        runtime->trace.stop(runtime->trace.tracer);
+    trp_runtime_release(runtime);
+}
+
+void trp_runtime_retain(trp_runtime *runtime)
+{
+    atomic_fetch_add_explicit(&runtime->references, 1, memory_order_relaxed);
+}
+
+void trp_runtime_release(trp_runtime *runtime)
+{
+    if (trp_is_forked(runtime) || atomic_fetch_sub(&runtime->references, 1) > 1)
+        return;
+    void *attachment = atomic_exchange(&runtime->attachment, NULL);
+    if (attachment)
+        runtime->attachment_type->destroy(attachment);
+    if (runtime->trace.tracer)
         runtime->trace.destroy(runtime->trace.tracer);
-    if (runtime->destroy_attachment)
-        runtime->destroy_attachment(atomic_load(&runtime->attachment));
     if (trp_has_no_workers(runtime))
         close(runtime->host_fd);
-    if (runtime->not_forked)
+    if (runtime->not_forked != &unmapped_mark)
         munmap(runtime->not_forked, sizeof *runtime->not_forked);
-    trp_allocator heap = runtime->heap;
+    trp_allocator heap = runtime->allocator;
     trp_slots_release(&runtime->slots, &heap);
-    trp_free(&heap, runtime->ranges);
+    for (uint32_t i = 0; i < trp_tiered_count(runtime); i += runtime->worker_count)
+        trp_free(&heap, runtime->workers[i].forks->ranges);
     trp_free(&heap, runtime->workers);
     trp_free(&heap, runtime->threads);
     trp_free(&heap, runtime);
+}
+
+static void *allocate_or_reclaim(void *context, size_t size, size_t alignment)
+{
+    trp_runtime *runtime = context;
+    const trp_allocator *allocator = &runtime->allocator;
+    void *memory = allocator->allocate(allocator->context, size, alignment);
+    void *attachment = memory ? NULL : atomic_load(&runtime->attachment);
+    if (attachment && !trp_is_forked(runtime) && runtime->attachment_type->reclaim(attachment))
+        memory = allocator->allocate(allocator->context, size, alignment);
+    return memory;
+}
+
+static void release_memory(void *context, void *memory)
+{
+    trp_free(&((trp_runtime *)context)->allocator, memory);
 }
 
 trp_status trp_runtime_create(const trp_runtime_options *options, trp_runtime **out_runtime,
@@ -124,7 +173,11 @@ trp_status trp_runtime_create(const trp_runtime_options *options, trp_runtime **
         return trp_fail_nomem(error);
     *runtime = (trp_runtime){
         .trace.lock = PTHREAD_MUTEX_INITIALIZER,
-        .heap = *settings.allocator,
+        .heap = {allocate_or_reclaim, release_memory, runtime},
+        .allocator = *settings.allocator,
+        .references = 1,
+        .groups = TRP_SYSTEM_GROUP,
+        .tier_lock = PTHREAD_MUTEX_INITIALIZER,
         .host_fd = -1,
         .process = getpid(),
         .slots.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -141,20 +194,32 @@ trp_status trp_runtime_create(const trp_runtime_options *options, trp_runtime **
     if (status == TRP_OK)
         *out_runtime = runtime;
     else
-        dismantle(runtime);
+        shut_down(runtime);
     return status;
 }
 
-/* False if every actor had ended. */
-static bool stop_all(trp_runtime *runtime)
+/* False if every such actor had ended. */
+static bool stop_all(trp_runtime *runtime, bool only_users)
 {
     bool any = false;
     for (uint32_t i = 0; i < atomic_load(&runtime->slots.count); i++) {
-        uint32_t stage = trp_stage_of(atomic_load(&trp_slot_at(&runtime->slots, i)->life));
+        trp_slot *slot = trp_slot_at(&runtime->slots, i);
+        uint32_t stage = trp_stage_of(atomic_load(&slot->life));
+        if (only_users && __atomic_load_n(&slot->task.group, __ATOMIC_RELAXED) != TRP_USER_GROUP)
+            continue;
         any |= stage % TRP_STAGES != TRP_STAGE_ENDED;
         trp_stop(runtime, (uint64_t)stage << 32 | i, TRP_ERR_CANCELLED);
     }
     return any;
+}
+
+/* A spawn that was under way may add an actor behind the sweep, so it sweeps until all is quiet. */
+static void end_actors(trp_runtime *runtime, bool only_users)
+{
+    do
+        stop_all(runtime, only_users);
+    while (trp_runtime_drain(runtime, 100 * TRP_MILLISECOND) != TRP_OK ||
+           stop_all(runtime, only_users));
 }
 
 void trp_runtime_destroy(trp_runtime *runtime)
@@ -162,11 +227,10 @@ void trp_runtime_destroy(trp_runtime *runtime)
     if (!runtime || trp_is_forked(runtime))
         return;
     atomic_store(&runtime->closing, true);
-    /* A spawn that was under way may add an actor behind the sweep, so sweep until all is quiet. */
-    do
-        stop_all(runtime);
-    while (trp_runtime_drain(runtime, 100 * TRP_MILLISECOND) != TRP_OK || stop_all(runtime));
-    dismantle(runtime);
+    /* The runtime's own actors see that it is closing, and first bring their jobs to an end. */
+    end_actors(runtime, true);
+    end_actors(runtime, false);
+    shut_down(runtime);
 }
 
 size_t trp_runtime_workers(const trp_runtime *runtime)
@@ -179,39 +243,66 @@ const trp_allocator *trp_runtime_heap(trp_runtime *runtime)
     return &runtime->heap;
 }
 
-trp_status trp_check_not_forked(trp_runtime *runtime, trp_error *error)
+const trp_allocator *trp_runtime_allocator(trp_runtime *runtime)
 {
-    if (!trp_is_forked(runtime))
-        return TRP_OK;
-    return trp_fail(error, TRP_ERR_FORKED,
-                    "the runtime was made before a fork; make another in this process");
+    return &runtime->allocator;
 }
 
-trp_status trp_runtime_attachment(trp_runtime *runtime,
-                                  trp_status (*create)(trp_runtime *, void **out, trp_error *),
-                                  void (*destroy)(void *), void **out, trp_error *error)
+const atomic_bool *trp_runtime_closing(trp_runtime *runtime)
 {
-    *out = NULL;
+    return &runtime->closing;
+}
+
+bool trp_runtime_is_forked(const trp_runtime *runtime)
+{
+    return trp_is_forked(runtime);
+}
+
+trp_status trp_check_usable(trp_runtime *runtime, trp_error *error)
+{
     if (trp_is_forked(runtime))
-        return trp_check_not_forked(runtime, error);
-    *out = atomic_load(&runtime->attachment);
-    if (*out)
-        return TRP_OK;
-    trp_status status = TRP_OK;
+        return trp_fail(error, TRP_ERR_FORKED,
+                        "the runtime was made before a fork; make another in this process");
+    if (atomic_load(&runtime->closing))
+        return trp_fail(error, TRP_ERR_GONE, "the runtime has been destroyed");
+    return TRP_OK;
+}
+
+trp_group trp_new_group(trp_runtime *runtime)
+{
+    /* A number that comes round again at worst lets two jobs help each other. */
+    trp_group group;
+    while ((group = atomic_fetch_add(&runtime->groups, 1) + 1) <= TRP_SYSTEM_GROUP)
+        continue;
+    return group;
+}
+
+trp_status trp_runtime_attachment(trp_runtime *runtime, const trp_attachment_type *type, void **out,
+                                  trp_error *error)
+{
+    trp_status status = trp_check_usable(runtime, error);
+    *out = status == TRP_OK ? atomic_load(&runtime->attachment) : NULL;
+    if (*out || status != TRP_OK)
+        return status;
     pthread_mutex_lock(&runtime->attachment_lock);
     *out = atomic_load(&runtime->attachment);
-    if (!*out && (status = create(runtime, out, error)) == TRP_OK) {
-        runtime->destroy_attachment = destroy;
+    if (!*out && (status = type->create(runtime, out, error)) == TRP_OK) {
+        runtime->attachment_type = type;
         atomic_store(&runtime->attachment, *out);
     }
     pthread_mutex_unlock(&runtime->attachment_lock);
     return status;
 }
 
+void *trp_runtime_attached(trp_runtime *runtime)
+{
+    return atomic_load(&runtime->attachment);
+}
+
 void trp_runtime_read_counters(trp_runtime *runtime, trp_runtime_counters *counters)
 {
     trp_runtime_counters sum = {.size = counters->size, .sleeps = atomic_load(&runtime->sleeps)};
-    for (uint32_t i = 0; i < runtime->worker_count; i++) {
+    for (uint32_t i = 0; i < trp_tiered_count(runtime); i++) {
         sum.messages += atomic_load(&runtime->workers[i].messages);
         sum.steals += atomic_load(&runtime->workers[i].steals);
     }

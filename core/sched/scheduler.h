@@ -2,7 +2,8 @@
  *
  * A worker is a seat, not a thread: a runtime has as many threads as seats, but any thread may sit
  * in any seat, and a blocking caller may take one while its thread sleeps on. Only the thread in a
- * seat runs handlers or tiles, so the seats bound how many threads are busy.
+ * seat runs handlers or tiles, so the seats bound how many threads are busy. A thread that cannot
+ * leave its seat, as in the middle of a launch, lends its turn to a substitute: see substitute.c.
  *
  * Atomic operations that name no order are sequentially consistent on purpose: most are one half
  * of a store-then-load handshake. tests/sched/scheduler.pml models the central ones. */
@@ -20,6 +21,15 @@
 #define TRP_LINGER_TIME (250 * TRP_MICROSECOND)
 /* Parallel loops nested deeper than this on one worker run on that worker alone. */
 #define TRP_FORK_LEVELS 3
+/* After this long, tasks that wait get their turn. */
+#define TRP_SLICE (100 * TRP_MICROSECOND)
+/* A handler that yields loses its caches, so it is asked to less often. */
+#define TRP_LONG_SLICE TRP_MILLISECOND
+/* A worker that spends this long in one handler may be waiting for a lock that a blocked caller
+ * holds, so nobody waits for it any longer. */
+#define TRP_STALL_TIME (100 * TRP_MILLISECOND)
+/* For each worker. */
+#define TRP_SUBSTITUTES 4
 
 enum {
     TRP_SEAT_FREE,
@@ -41,12 +51,14 @@ typedef struct trp_fork {
     trp_tile_runner *run;
     _Atomic(void *) context;
     size_t tiles, portion_size;
+    trp_launch_scope *scope;
+    _Atomic trp_group group;
     uint32_t traced_run;
     atomic_int cpu; /* Where the owner ran as it posted. */
 
     /* Seldom written. */
     _Alignas(TRP_CACHE_LINE) trp_tile_range *ranges; /* One for each worker. */
-    uint32_t owner;
+    uint32_t owner, owner_tile_index;
     _Atomic uint32_t slept_on;
 
     _Alignas(TRP_CACHE_LINE) uint64_t loops; /* The owner's alone. */
@@ -57,14 +69,19 @@ typedef struct trp_visit {
     trp_latch *latch;
     uint64_t deadline; /* Of a poll; otherwise 0. */
     uint32_t depth;    /* Of waits inside handlers. */
+    /* If set, the thread runs only this group's tasks; or with `helps_out`, any but the user's. */
+    trp_group group;
+    bool helps_out;
 } trp_visit;
 
 typedef struct trp_worker {
     _Alignas(TRP_CACHE_LINE) _Atomic uint32_t seat;
     _Atomic uint64_t departures;
+    _Atomic uint32_t turn; /* Of a substitute: counts up, and is odd while it may run. */
 
     /* Seldom written, so that idle threads can spin on them without slowing this worker. */
     _Alignas(TRP_CACHE_LINE) atomic_bool offering; /* The deque holds work worth stealing. */
+    _Atomic trp_group group;                       /* Of the running task. */
     trp_fork forks[TRP_FORK_LEVELS];
     /* By the running task, for its parallel loops. */
     _Alignas(TRP_CACHE_LINE) _Atomic uint32_t helpers_wanted;
@@ -76,13 +93,25 @@ typedef struct trp_worker {
     _Alignas(TRP_CACHE_LINE) trp_runtime *runtime;
     struct trp_worker *outer; /* This thread's seat in another runtime. */
     trp_visit visit;
-    uint32_t index, fork_level;
+    uint32_t index;      /* In the runtime's array. */
+    uint32_t tile_index; /* What its tiles are told: a substitute has that of its seat. */
+    uint32_t fork_level;
+    trp_task_class class;          /* Of the running task. */
     int32_t countdown, stride;     /* Messages until, and between, looks at the clock. */
     uint64_t last_look, slice_end; /* 0: not yet known. */
     uint64_t next_courtesy, courtesy_paid_off; /* See courtesy.c. */
     uint64_t unhelped_since, last_unhelped;    /* See habit.c. */
-    bool needs_no_patrol, shared_first, in_tile;
-    _Atomic uint64_t messages, steals;
+    bool needs_no_patrol, shared_first, in_tile, must_yield;
+    enum {
+        TRP_WORKER_SEAT,
+        TRP_WORKER_SUBSTITUTE,
+        TRP_WORKER_GUEST, /* A blocked caller while all seats are stalled. It is in no array. */
+    } kind;
+    uint64_t turn_end; /* Of a substitute. */
+    /* A substitute that has kept this seat's turn for too long, and which turn that is. */
+    struct trp_worker *overdue;
+    uint32_t overdue_turn;
+    _Atomic uint64_t messages, steals, checkpoints_passed;
     trp_free_slots free_slots;
     trp_deque deque;
 } trp_worker;
@@ -99,13 +128,14 @@ typedef struct trp_offload_pool {
 
 struct trp_runtime {
     trp_trace_port trace; /* First: see trp_trace_port_of. */
-    trp_allocator heap;
+    trp_allocator heap, allocator;
+    /* In tiers of `worker_count`: the seats, then as many substitutes as have been needed. */
     trp_worker *workers;
-    trp_tile_range *ranges; /* Those of all forks. Each is cleared when its fork is first used. */
-    uint32_t worker_count, thread_count;
-    pthread_t *threads;
-    int host_fd;      /* A timerfd if there are no threads; otherwise -1. */
-    bool *not_forked; /* On a page that a fork wipes. */
+    uint32_t worker_count;
+    _Atomic uint32_t tiered_count;
+    pthread_t *threads; /* Likewise; zero where none has been started. */
+    int host_fd;        /* A timerfd if there are no threads; otherwise -1. */
+    bool *not_forked;   /* On a page that a fork wipes. */
     pid_t process;
     atomic_bool closing, exiting;
     _Atomic(void *) attachment;
@@ -125,8 +155,10 @@ struct trp_runtime {
     trp_notice *timers;
 
     trp_offload_pool offload;
-    pthread_mutex_t host_lock, attachment_lock;
-    void (*destroy_attachment)(void *);
+    pthread_mutex_t host_lock, attachment_lock, tier_lock;
+    const trp_attachment_type *attachment_type;
+    _Alignas(TRP_CACHE_LINE) atomic_size_t references;
+    _Atomic trp_group groups;
 };
 
 static inline bool trp_is_forked(const trp_runtime *runtime)
@@ -137,6 +169,12 @@ static inline bool trp_is_forked(const trp_runtime *runtime)
 static inline bool trp_has_no_workers(const trp_runtime *runtime)
 {
     return runtime->host_fd >= 0;
+}
+
+/* The seats and the substitutes: all that may have work. Only seats are called for it. */
+static inline uint32_t trp_tiered_count(trp_runtime *runtime)
+{
+    return atomic_load_explicit(&runtime->tiered_count, memory_order_acquire);
 }
 
 /* For a counter with one writer. */
@@ -151,6 +189,11 @@ static inline void trp_want_no_helpers(trp_worker *worker)
     if (atomic_load_explicit(&worker->helpers_wanted, memory_order_relaxed))
         atomic_store_explicit(&worker->helpers_wanted, 0, memory_order_relaxed);
 }
+
+/* ---- runtime.c ---- */
+
+/* Adds a worker for each seat. False if memory has run out. */
+bool trp_add_tier(trp_runtime *runtime);
 
 /* ---- seat.c: taking seats, and waking threads for them ---- */
 
@@ -203,11 +246,22 @@ bool trp_tasks_visible(trp_runtime *runtime);
 /* Runs one task, or helps with parallel loops for a while. False if there was nothing to do. */
 bool trp_work(trp_worker *worker);
 bool trp_check_clock(trp_worker *worker);
+/* Shares the tasks in the worker's deque. Any thread may call it. */
+void trp_share_deque(trp_worker *worker);
+/* A bit for each class whose tasks or timers wait, with no idle worker to come for them. */
+unsigned trp_classes_held_up(trp_worker *worker, uint64_t now);
 
-/* Runs the task next on this worker. */
+/* A thread that waits for a job leaves timers to others, as one may call the user's code. */
+static inline bool trp_keeps_time(const trp_worker *worker)
+{
+    return !worker->visit.group || worker->visit.helps_out;
+}
+
+/* Runs the task next on this worker, unless its thread is waiting for another job. */
 static inline void trp_schedule(trp_worker *worker, trp_task *task)
 {
-    if (!trp_deque_push(&worker->deque, task))
+    if ((worker->visit.group && task->group != worker->visit.group) ||
+        !trp_deque_push(&worker->deque, task))
         trp_share(worker->runtime, task);
     else if (!worker->needs_no_patrol)
         trp_start_patrol(worker);
@@ -218,6 +272,19 @@ static inline bool trp_must_yield(trp_worker *worker)
 {
     return --worker->countdown <= 0 && trp_check_clock(worker);
 }
+
+/* ---- substitute.c ---- */
+
+/* Lets tasks of these classes run for a time slice while this thread sleeps. False if it cannot. */
+bool trp_give_way(trp_worker *worker, unsigned classes);
+/* For a substitute: ends its turn, sleeps until the latch (if any) opens, and waits for another. */
+void trp_pause_substitute(trp_worker *worker, trp_latch *latch);
+bool trp_turn_is_over(trp_worker *worker, uint64_t now);
+/* The classes that it may take from the shared queue. */
+unsigned trp_classes_of(const trp_worker *worker);
+/* For a part that may be paused. */
+void trp_pass_checkpoint(trp_worker *worker, trp_launch_part *part, uint64_t now);
+void trp_wake_substitutes(trp_runtime *runtime);
 
 /* ---- courtesy.c ---- */
 
@@ -230,8 +297,8 @@ void trp_let_host_run(trp_worker *worker, uint64_t now);
 
 /* ---- parallel.c ---- */
 
-/* How many more helpers the open loops could use. */
-uint32_t trp_vacancies(trp_runtime *runtime);
+/* How many more helpers the open loops could use: all of them, or those open to `helper`. */
+uint32_t trp_vacancies(trp_runtime *runtime, const trp_worker *helper);
 /* Helps with other workers' parallel loops until they stop coming. False if none was open. */
 bool trp_help(trp_worker *worker);
 
@@ -248,8 +315,10 @@ void trp_call_expected_helpers(trp_runtime *runtime);
 
 /* ---- caller.c ---- */
 
-/* As trp_run_until, but leaves the actors to the workers if it can, so that no handler can hold
- * this thread past a timeout. */
+/* Calls start(context), and waits until the latch opens. A handler's thread runs other actors
+ * meanwhile, and so does any if there are no workers.
+ *
+ * Errors, before `start` is called: TRP_ERR_FORKED, TRP_ERR_LIMIT (waits nested too deeply). */
 TRP_MUST_USE trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void *), void *context,
                                        trp_latch *latch);
 
@@ -259,8 +328,31 @@ TRP_MUST_USE trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void 
 #define TRP_CARRIES_REPLY (UINT64_C(1) << 32) /* It is a notice that owns its `reply`. */
 #define TRP_ADMITTED (UINT64_C(2) << 32)      /* It counts against the mailbox's capacity. */
 
-/* In a message's `from`, beside the tid. */
-#define TRP_SENT_IN_SLICE (UINT32_C(1) << 31)
+/* A traced message's stamp has the low bits of the time, then a flag, then the sender's tid. */
+#define TRP_STAMP_TIME_SHIFT 24
+#define TRP_SENT_IN_SLICE (UINT32_C(1) << 23)
+
+/* A message bears a mark from the call that takes it until it is passed on. Users need not zero a
+ * message, so the mark is a number that chance contents will not hold: it depends on the address,
+ * and on the process, whose children may reuse the memory. */
+static inline uint32_t trp_mark_for(const trp_runtime *runtime, const trp_message *message)
+{
+    return (uint32_t)(((uintptr_t)message + (uintptr_t)runtime->process) * 0x9e3779b97f4a7c15u >>
+                      32) |
+           1;
+}
+
+static inline void trp_set_mark(trp_message *message, uint32_t mark)
+{
+    __atomic_store_n(&message->internal.mark, mark, __ATOMIC_RELEASE);
+}
+
+static inline bool trp_is_taken(trp_runtime *runtime, const trp_message *message)
+{
+    return __atomic_load_n(&message->internal.mark, __ATOMIC_ACQUIRE) ==
+               trp_mark_for(runtime, message) &&
+           (uint32_t)message->internal.to < atomic_load(&runtime->slots.count);
+}
 
 void trp_release_message(trp_message *message);
 
@@ -268,6 +360,8 @@ void trp_release_message(trp_message *message);
 
 /* Addresses a notice, if the runtime and `to` can take it. */
 TRP_MUST_USE trp_status trp_address_notice(trp_runtime *runtime, trp_notice *notice, trp_actor to);
+/* Undoes that, and returns `status`. */
+trp_status trp_refuse_notice(trp_notice *notice, trp_status status);
 void trp_link_notice(trp_notice **link, trp_notice *notice);
 void trp_unlink_notice(trp_notice *notice);
 void trp_announce_end(trp_runtime *runtime, trp_slot *slot, int32_t reason);

@@ -22,6 +22,7 @@ void trp_sit(trp_worker *worker)
     worker->visit = (trp_visit){0};
     worker->countdown = worker->stride = 1;
     worker->last_look = worker->slice_end = 0;
+    worker->shared_first = worker->must_yield = false;
     worker->needs_no_patrol = worker->runtime->worker_count == 1;
 }
 
@@ -60,7 +61,7 @@ static trp_worker *take_seat(trp_runtime *runtime, uint32_t state)
 size_t trp_home_worker(const trp_runtime *runtime)
 {
     const trp_worker *worker = trp_current_worker(runtime);
-    return worker ? worker->index : last_borrowed < runtime->worker_count ? last_borrowed : 0;
+    return worker ? worker->tile_index : last_borrowed < runtime->worker_count ? last_borrowed : 0;
 }
 
 trp_worker *trp_borrow_seat(trp_runtime *runtime)
@@ -117,5 +118,6 @@ bool trp_call_worker(trp_runtime *runtime)
 
 void trp_hand_on(trp_runtime *runtime)
 {
-    trp_recruit(runtime, trp_tasks_visible(runtime) + trp_vacancies(runtime), TRP_SEAT_SEARCHING);
+    trp_recruit(runtime, trp_tasks_visible(runtime) + trp_vacancies(runtime, NULL),
+                TRP_SEAT_SEARCHING);
 }

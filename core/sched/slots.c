@@ -5,8 +5,6 @@
 /* Slots are made, and moved to and from the workers' caches, this many at a time. */
 #define BATCH ((size_t)64)
 
-_Static_assert(sizeof(trp_slot) == 2 * (size_t)TRP_CACHE_LINE, "an actor has outgrown two lines");
-
 static void push(trp_free_slots *list, trp_slot *slot)
 {
     slot->next_free = list->first;
@@ -79,6 +77,14 @@ void trp_slot_give_back(trp_slot_table *table, trp_free_slots *cache, trp_slot *
         pthread_mutex_unlock(&table->lock);
     }
     push(cache, slot);
+}
+
+void trp_slots_empty_cache(trp_slot_table *table, trp_free_slots *cache)
+{
+    pthread_mutex_lock(&table->lock);
+    while (cache->count > 0)
+        move_batch(cache, &table->free);
+    pthread_mutex_unlock(&table->lock);
 }
 
 void trp_slots_release(trp_slot_table *table, const trp_allocator *heap)

@@ -34,7 +34,7 @@ typedef struct trp_slot {
     _Atomic(struct trp_worker *) fed_by;    /* The last to push; NULL for an outside thread. */
     trp_notice *end_watches, *room_watches; /* Under the runtime's notice lock. */
 
-    _Alignas(TRP_CACHE_LINE) trp_task task;
+    trp_task task; /* Its group and class, which are seldom written, end the senders' line. */
     trp_message *pending; /* Taken from the inbox, oldest first. */
     const trp_behavior *behavior;
     union {
@@ -46,6 +46,10 @@ typedef struct trp_slot {
     /* Hints: each may be set in vain, and saves a look elsewhere when it is not. */
     atomic_bool stop_asked, end_watched, room_watched;
 } trp_slot;
+
+_Static_assert(offsetof(trp_slot, task.run) == TRP_CACHE_LINE &&
+                   sizeof(trp_slot) == 2 * (size_t)TRP_CACHE_LINE,
+               "a slot is two cache lines");
 
 static inline uint32_t trp_stage_of(uint64_t life_or_name)
 {
@@ -111,4 +115,5 @@ static inline trp_slot *trp_live_slot(trp_slot_table *table, trp_actor actor)
 /* `cache` is the calling worker's, or NULL. Returns NULL if memory has run out. */
 trp_slot *trp_slot_take(trp_slot_table *table, trp_free_slots *cache, const trp_allocator *heap);
 void trp_slot_give_back(trp_slot_table *table, trp_free_slots *cache, trp_slot *slot);
+void trp_slots_empty_cache(trp_slot_table *table, trp_free_slots *cache);
 void trp_slots_release(trp_slot_table *table, const trp_allocator *heap);

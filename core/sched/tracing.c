@@ -22,6 +22,13 @@ static _Thread_local struct {
     usage sample;
 } thread __attribute__((tls_model("initial-exec")));
 
+/* A substitute's slices may overlap those of its seat, so it counts as an outside thread. */
+static trp_worker *traced_worker(const trp_runtime *runtime)
+{
+    trp_worker *worker = trp_current_worker(runtime);
+    return worker && worker->kind == TRP_WORKER_SEAT ? worker : NULL;
+}
+
 static uint32_t tid_of(const trp_worker *worker)
 {
     if (worker)
@@ -52,7 +59,7 @@ trp_event *trp_open_event(trp_runtime *runtime, trp_event_kind kind, uint32_t ru
     trp_tracer *tracer = trp_tracing(runtime);
     if (!tracer || trp_is_forked(runtime))
         return NULL;
-    trp_worker *worker = trp_current_worker(runtime);
+    trp_worker *worker = traced_worker(runtime);
     if (!worker)
         pthread_mutex_lock(&tracer->outside_lock);
     trp_event *event = trp_ring_claim(ring_of(runtime, worker));
@@ -73,7 +80,7 @@ void trp_close_event(trp_runtime *runtime, trp_event *event, const char *name)
     size_t size = trp_event_size(event->kind);
     if (name)
         size += trp_copy_text((char *)event + size, TRP_NAME_CAPACITY, name) + 1;
-    trp_worker *worker = trp_current_worker(runtime);
+    trp_worker *worker = traced_worker(runtime);
     bool filling = trp_ring_publish(ring_of(runtime, worker), event, size);
     if (!worker)
         pthread_mutex_unlock(&runtime->trace.tracer->outside_lock);
@@ -149,10 +156,23 @@ trp_status trp_send_in_run(trp_runtime *runtime, trp_actor to, trp_message *mess
 
 void trp_stamp(trp_runtime *runtime, trp_message *message)
 {
-    message->internal.sent = read_clock(runtime);
-    message->internal.from = tid_of(trp_current_worker(runtime));
-    if (thread.open_slices)
-        message->internal.from |= TRP_SENT_IN_SLICE;
+    message->internal.stamp = read_clock(runtime) << TRP_STAMP_TIME_SHIFT |
+                              (thread.open_slices ? TRP_SENT_IN_SLICE : 0) |
+                              tid_of(traced_worker(runtime));
+}
+
+void trp_read_stamp(trp_runtime *runtime, const trp_message *message, trp_event *event)
+{
+    uint64_t stamp = message->internal.stamp;
+    if (!stamp)
+        return;
+    /* The nearest time with those low bits, which repeat every 18 minutes. */
+    uint64_t near = read_clock(runtime);
+    int64_t later = (int64_t)(stamp - (near << TRP_STAMP_TIME_SHIFT)) >> TRP_STAMP_TIME_SHIFT;
+    event->run = message->internal.run;
+    event->handler.sent = near + (uint64_t)later;
+    event->handler.from = stamp % TRP_SENT_IN_SLICE;
+    event->handler.sent_in_slice = stamp & TRP_SENT_IN_SLICE;
 }
 
 static usage take_sample(void)

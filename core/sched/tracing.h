@@ -26,7 +26,8 @@ typedef struct trp_trace_port {
     _Atomic(trp_tracer *) active; /* NULL unless it is recording. */
     trp_tracer *tracer;
     _Atomic uint64_t stopwatch_rate;
-    void (*destroy)(trp_tracer *tracer); /* Called when no other thread is left. */
+    /* Called once the runtime's threads have ended, and at its last release. */
+    void (*stop)(trp_tracer *tracer), (*destroy)(trp_tracer *tracer);
     pthread_mutex_t lock;
 } trp_trace_port;
 
@@ -75,6 +76,8 @@ uint32_t trp_new_run(trp_tracer *tracer);
 
 /* Notes when, and on which thread, a message was sent. */
 void trp_stamp(trp_runtime *runtime, trp_message *message);
+/* Copies that, and the message's run, into its handler's event. */
+void trp_read_stamp(trp_runtime *runtime, const trp_message *message, trp_event *event);
 /* A slice of a worker's time, in `event->run`. Returns what trp_end_slice needs. */
 uint32_t trp_begin_slice(trp_runtime *runtime, trp_event *event);
 void trp_end_slice(trp_runtime *runtime, trp_event *event, const char *name, uint32_t outer_run);

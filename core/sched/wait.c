@@ -72,5 +72,7 @@ bool trp_thread_start(pthread_t *thread, void *(*main)(void *), void *context)
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (started)
         pthread_setname_np(*thread, "troupe");
+    else
+        *thread = 0;
     return started;
 }

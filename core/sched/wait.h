@@ -42,5 +42,6 @@ static inline bool trp_latch_is_open(trp_latch *latch)
 
 void trp_latch_sleep(trp_latch *latch, uint64_t deadline);
 
-/* Starts a thread that leaves the process's signals to the host's threads. */
+/* Starts a thread that leaves the process's signals to the host's threads. After a failure
+ * `*thread` is zero. */
 TRP_MUST_USE bool trp_thread_start(pthread_t *thread, void *(*main)(void *), void *context);

@@ -5,10 +5,6 @@
  * when its messages are slow, or when they have waited a whole time slice. */
 #include "sched/scheduler.h"
 
-/* After this long, tasks that wait get their turn. */
-#define SLICE (100 * TRP_MICROSECOND)
-/* A handler that yields loses its caches, so it is asked to less often. */
-#define LONG_SLICE TRP_MILLISECOND
 /* Messages that take this long are worth moving to another core. */
 #define HEAVY_MESSAGE (2 * TRP_MICROSECOND)
 /* A look at the clock costs as much as a few light messages. */
@@ -17,8 +13,14 @@
 
 void trp_share(trp_runtime *runtime, trp_task *task)
 {
-    trp_shared_push(&runtime->shared, task, false);
+    trp_shared_push(&runtime->shared, task);
     trp_call_worker(runtime);
+}
+
+void trp_share_deque(trp_worker *worker)
+{
+    for (trp_task *task; trp_deque_steal(&worker->deque, &task, 1);)
+        trp_share(worker->runtime, task);
 }
 
 bool trp_offer(trp_worker *worker)
@@ -37,7 +39,7 @@ void trp_start_patrol(trp_worker *worker)
 
 bool trp_tasks_visible(trp_runtime *runtime)
 {
-    for (uint32_t i = 0; i < runtime->worker_count; i++)
+    for (uint32_t i = 0; i < trp_tiered_count(runtime); i++)
         if (atomic_load(&runtime->workers[i].offering))
             return true;
     return atomic_load(&runtime->shared.size) > 0;
@@ -53,9 +55,9 @@ static void rob(trp_worker *thief, trp_worker *victim)
         atomic_store(&victim->offering, false);
     trp_count(&thief->steals, count);
     if (count && trp_tracing(thief->runtime))
-        trp_record_moment(thief->runtime,
-                          (trp_event){.kind = TRP_EVENT_STEAL, .share = {count, victim->index + 1}},
-                          NULL);
+        trp_record_moment(
+            thief->runtime,
+            (trp_event){.kind = TRP_EVENT_STEAL, .share = {count, victim->tile_index + 1}}, NULL);
     while (count > 0)
         trp_schedule(thief, haul[--count]);
 }
@@ -65,9 +67,10 @@ static trp_task *steal(trp_worker *thief)
     trp_runtime *runtime = thief->runtime;
     if (atomic_load(&thief->offering))
         atomic_store(&thief->offering, false);
-    for (uint32_t step = 1; step < runtime->worker_count; step++) {
-        trp_worker *victim = &runtime->workers[(thief->index + step) % runtime->worker_count];
-        if (!atomic_load(&victim->offering))
+    for (uint32_t step = 1, count = trp_tiered_count(runtime); step < count; step++) {
+        trp_worker *victim = &runtime->workers[(thief->index + step) % count];
+        if (!atomic_load(&victim->offering) ||
+            (thief->visit.group && atomic_load(&victim->group) != thief->visit.group))
             continue;
         rob(thief, victim);
         trp_task *task = trp_deque_pop(&thief->deque);
@@ -77,18 +80,26 @@ static trp_task *steal(trp_worker *thief)
     return NULL;
 }
 
+static trp_task *take_shared(trp_worker *worker)
+{
+    trp_shared_queue *shared = &worker->runtime->shared;
+    if (!worker->visit.group)
+        return trp_shared_pop(shared, trp_classes_of(worker));
+    trp_task *task = trp_shared_take(shared, worker->visit.group);
+    return task || !worker->visit.helps_out ? task : trp_shared_take(shared, TRP_SYSTEM_GROUP);
+}
+
 static trp_task *find_task(trp_worker *worker)
 {
-    trp_runtime *runtime = worker->runtime;
     worker->shared_first = false;
     worker->slice_end = 0;
-    trp_task *task = trp_shared_pop(&runtime->shared);
+    trp_task *task = take_shared(worker);
     if (!task)
         task = trp_deque_pop(&worker->deque);
-    if (!task)
+    if (!task && trp_classes_of(worker) == TRP_ANY_CLASS)
         task = steal(worker);
     if (task)
-        trp_hand_on(runtime);
+        trp_hand_on(worker->runtime);
     return task;
 }
 
@@ -99,17 +110,28 @@ bool trp_work(trp_worker *worker)
         task = find_task(worker);
     if (!task)
         return trp_help(worker);
+    if (atomic_load_explicit(&worker->group, memory_order_relaxed) != task->group)
+        atomic_store_explicit(&worker->group, task->group, memory_order_relaxed);
+    worker->class = atomic_load_explicit(&task->class, memory_order_relaxed);
     task->run(worker, task);
     trp_want_no_helpers(worker);
     return true;
 }
 
-/* True if tasks wait that no idle worker will come for. */
-static bool holds_up_others(trp_worker *worker)
+unsigned trp_classes_held_up(trp_worker *worker, uint64_t now)
 {
-    if (trp_deque_size(&worker->deque) > 0)
-        return !trp_offer(worker);
-    return atomic_load(&worker->runtime->shared.size) && !trp_call_worker(worker->runtime);
+    trp_runtime *runtime = worker->runtime;
+    unsigned classes = atomic_load(&runtime->shared.classes);
+    if (atomic_load(&runtime->next_timer) <= now - TRP_SLICE)
+        classes |= 1u << TRP_CLASS_MESSAGES;
+    return classes && !trp_call_worker(runtime) ? classes : 0;
+}
+
+/* True if tasks wait that no idle worker will come for. Those of a thread's own job can wait. */
+static bool holds_up_others(trp_worker *worker, uint64_t now)
+{
+    bool holds_own = trp_deque_size(&worker->deque) > 0 && !trp_offer(worker);
+    return (holds_own && !worker->visit.group) || trp_classes_held_up(worker, now);
 }
 
 /* Starts the slice if need be. A handler that waits inside another's wait gets a longer one, since
@@ -117,7 +139,9 @@ static bool holds_up_others(trp_worker *worker)
 static uint64_t slice_end(trp_worker *worker, uint64_t now)
 {
     if (!worker->slice_end)
-        worker->slice_end = now + (SLICE << TRP_MIN(worker->visit.depth, 10));
+        worker->slice_end =
+            now +
+            (worker->visit.group ? TRP_LONG_SLICE : TRP_SLICE << TRP_MIN(worker->visit.depth, 10));
     return worker->slice_end;
 }
 
@@ -132,48 +156,95 @@ static void adapt_stride(trp_worker *worker, uint64_t now)
         trp_offer(worker);
 }
 
+/* Does what falls due on a busy worker. True if the thread has other things to do than work. */
+static bool keep_up(trp_worker *worker, uint64_t now)
+{
+    if (trp_keeps_time(worker))
+        trp_fire_timers(worker->runtime, now);
+    if (worker->class != TRP_CLASS_URGENT && trp_host_is_expected(worker->runtime))
+        trp_let_host_run(worker, now);
+    return trp_latch_is_open(worker->visit.latch) ||
+           (worker->visit.deadline && now >= worker->visit.deadline);
+}
+
+/* A handler that waits for its own job cannot leave it on the stack under another, so it lends the
+ * worker out instead. */
+static bool gives_way_in_place(trp_worker *worker, uint64_t now)
+{
+    const trp_visit *visit = &worker->visit;
+    if (!visit->group || !visit->depth || visit->helps_out)
+        return false;
+    trp_give_way(worker, trp_classes_held_up(worker, now));
+    worker->slice_end = 0;
+    return true;
+}
+
 bool trp_check_clock(trp_worker *worker)
 {
     uint64_t now = trp_now();
     adapt_stride(worker, now);
-    trp_fire_timers(worker->runtime, now);
-    if (trp_host_is_expected(worker->runtime))
-        trp_let_host_run(worker, now);
-    if (trp_latch_is_open(worker->visit.latch) ||
-        (worker->visit.deadline && now >= worker->visit.deadline))
+    bool must_yield = worker->must_yield || trp_turn_is_over(worker, now);
+    worker->must_yield = false;
+    if (keep_up(worker, now))
         return true;
-    if (now < slice_end(worker, now))
+    if (!must_yield) {
+        if (now < slice_end(worker, now))
+            return false;
+        worker->slice_end = now + TRP_SLICE;
+        if (!holds_up_others(worker, now))
+            return false;
+    }
+    if (gives_way_in_place(worker, now))
         return false;
-    worker->slice_end = now + SLICE;
-    if (!holds_up_others(worker))
-        return false;
-    /* The oldest local task joins the shared queue, whose head runs next: everyone gets a turn. */
+    /* The oldest local task joins the shared queue, which is served next: everyone gets a turn. */
     trp_task *oldest;
     if (trp_deque_steal(&worker->deque, &oldest, 1))
-        trp_shared_push(&worker->runtime->shared, oldest, false);
+        trp_shared_push(&worker->runtime->shared, oldest);
     worker->shared_first = true;
     return true;
 }
 
-bool trp_should_yield(trp_runtime *runtime, bool urgent)
+static void end_slice(trp_worker *worker)
+{
+    worker->must_yield = true;
+    worker->countdown = 0;
+}
+
+/* With nothing at all to attend to, a handler is spared the clock. */
+static bool has_concerns(trp_worker *worker)
+{
+    trp_runtime *runtime = worker->runtime;
+    return atomic_load(&runtime->shared.size) || trp_deque_size(&worker->deque) > 0 ||
+           atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm) ||
+           trp_host_is_expected(runtime) || trp_latch_is_open(worker->visit.latch) ||
+           worker->visit.deadline || worker->kind == TRP_WORKER_SUBSTITUTE;
+}
+
+bool trp_should_yield(trp_runtime *runtime)
 {
     trp_worker *worker = trp_current_worker(runtime);
     if (!worker)
         return false;
-    if (atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm))
-        trp_fire_timers(runtime, trp_now());
-    if (!urgent && trp_host_is_expected(runtime))
-        trp_let_host_run(worker, trp_now());
-    bool yield = trp_latch_is_open(worker->visit.latch) ||
-                 (worker->visit.deadline && trp_now() >= worker->visit.deadline);
-    if (!yield && holds_up_others(worker)) {
-        if (!urgent && !worker->visit.depth &&
-            atomic_load_explicit(&runtime->shared.has_urgent, memory_order_relaxed))
-            worker->slice_end = 1;
-        uint64_t now = trp_now();
-        yield = now >= slice_end(worker, now) + LONG_SLICE;
+    trp_count(&worker->checkpoints_passed, 1);
+    if (!has_concerns(worker))
+        return false;
+    uint64_t now = trp_now();
+    bool yields = keep_up(worker, now) || trp_turn_is_over(worker, now);
+    if (!yields && holds_up_others(worker, now)) {
+        bool is_overtaken = worker->class != TRP_CLASS_URGENT &&
+                            atomic_load(&runtime->shared.classes) >> TRP_CLASS_URGENT;
+        yields = is_overtaken ||
+                 now >= slice_end(worker, now) + (worker->visit.group ? 0 : TRP_LONG_SLICE);
     }
-    if (yield)
-        worker->countdown = 0;
-    return yield;
+    if (!yields || gives_way_in_place(worker, now))
+        return false;
+    end_slice(worker);
+    return true;
+}
+
+void trp_yield_to_blocking_runs(trp_runtime *runtime)
+{
+    trp_worker *worker = trp_current_worker(runtime);
+    if (worker && atomic_load(&runtime->shared.classes) >> TRP_CLASS_BLOCKING_RUNS & 1)
+        end_slice(worker);
 }

@@ -159,16 +159,19 @@ void trp_sym_range(trp_sym a, int64_t *out_min, int64_t *out_max)
 
 bool trp_sym_is_modest(trp_sym a)
 {
-    const int64_t limit = 1 << 16;
+    int64_t room = 1 << 16;
     for (int i = 0; i < trp_term_count(a.node); i++) {
         const trp_sym term = trp_term(a.node, i);
-        if (term.value > limit || term.value < -limit)
+        if (term.value > room || term.value < -room)
             return false;
+        room -= TRP_MAX(term.value, -term.value);
+        const trp_sym_node *previous = NULL;
         for (int j = 0; j < trp_factor_count(term.node); j++) {
             const trp_sym_node *factor = trp_factor(term.node, j);
-            if (factor->kind == TRP_SYM_MUL_ADD ||
-                (j > 0 && factor == trp_factor(term.node, j - 1)))
+            if (!factor->variable || !factor->variable->tensor || factor == previous ||
+                (previous && previous->variable->tensor != factor->variable->tensor))
                 return false;
+            previous = factor;
         }
     }
     return a.value >= INT32_MIN && a.value <= INT32_MAX;

@@ -27,7 +27,8 @@ typedef struct trp_variable {
     bool late;   /* Bound in the middle of a run, not from the inputs before it. */
     bool hinted; /* The run that this compilation is for has the value `hint`. */
     int64_t hint;
-    void *origin; /* For the caller. */
+    void *origin;  /* For the caller. */
+    size_t tensor; /* Equal, and not 0, for the sizes of one tensor. */
 } trp_variable;
 
 /* A fresh variable. The description is copied. */
@@ -67,7 +68,8 @@ bool trp_sym_same(trp_sym a, trp_sym b);
 /* Whether a = b * quotient for some polynomial, as for 384 * seq and 32 * seq, or 8 * n and 4. */
 bool trp_sym_divides(trp_sym a, trp_sym b, trp_sym *out_quotient);
 void trp_sym_range(trp_sym a, int64_t *out_min, int64_t *out_max);
-/* Whether it is a sum of products of different unknowns, with small coefficients. */
+/* Whether it is a sum, with small coefficients, of products of one tensor's different sizes. Bounds
+ * cannot show that these fit in 63 bits, but the limit on a tensor's bytes does. */
 bool trp_sym_is_modest(trp_sym a);
 /* As written, like trp_assemble. Simplifying never makes an expression late. */
 bool trp_sym_is_late(trp_sym a);

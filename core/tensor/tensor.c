@@ -6,9 +6,16 @@
 
 #include <string.h>
 
+/* It has a copy of the allocator, and so needs nothing of its runtime. */
+typedef struct heap_tensor {
+    trp_tensor tensor;
+    trp_allocator allocator;
+} heap_tensor;
+
 static void free_tensor(trp_tensor *tensor)
 {
-    trp_free(tensor->owner, tensor);
+    trp_allocator allocator = ((heap_tensor *)tensor)->allocator;
+    trp_free(&allocator, tensor);
 }
 
 trp_status trp_check_elements(trp_dtype dtype, size_t rank, const int64_t *dims, size_t *out_bytes,
@@ -51,11 +58,12 @@ static trp_status new_tensor(trp_runtime *runtime, trp_dtype dtype, size_t rank,
         return status;
 
     const trp_allocator *heap = trp_runtime_heap(runtime);
-    size_t header = trp_align_up(sizeof(trp_tensor), TRP_CACHE_LINE);
+    size_t header = trp_align_up(sizeof(heap_tensor), TRP_CACHE_LINE);
     trp_tensor *tensor = owns ? trp_alloc_bulk(heap, header + bytes) : trp_calloc(heap, 1, header);
     if (!tensor)
         return trp_fail_nomem(error);
-    *tensor = (trp_tensor){dtype, rank, bytes / trp_dtype_size(dtype), data, free_tensor, heap};
+    *tensor = (trp_tensor){dtype, rank, bytes / trp_dtype_size(dtype), data, free_tensor};
+    ((heap_tensor *)tensor)->allocator = *trp_runtime_allocator(runtime);
     for (size_t axis = 0; axis < rank; axis++)
         tensor->dims[axis] = dims[axis];
     if (owns)

@@ -1,5 +1,6 @@
 #include "trace/writer.h"
 
+#include "base/output_file.h"
 #include "trace/labels.h"
 #include "trace/text.h"
 
@@ -14,13 +15,8 @@
 
 static void flush(trp_trace_writer *writer)
 {
-    for (size_t done = 0; done < writer->used && !writer->failure;) {
-        ssize_t written = write(writer->file, writer->buffer + done, writer->used - done);
-        if (written >= 0)
-            done += (size_t)written;
-        else if (errno != EINTR)
-            writer->failure = errno;
-    }
+    if (writer->used && !writer->failure)
+        writer->failure = trp_write_all(writer->file, writer->buffer, writer->used);
     writer->used = 0;
 }
 

@@ -3,7 +3,8 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <event2/event.h>
+#include <event2/listener.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -11,10 +12,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MAX_HEADER_BYTES = 16 << 10,
-    IDLE_SECONDS = 30
+    IDLE_SECONDS = 30,
+    ACCEPT_PAUSE_US = 100000,
+    LAST_REPLIES_US = 1000000
 };
 
 static const char usage[] =
@@ -25,6 +29,8 @@ static const char usage[] =
     "  --max-body BYTES      default 16777216; a longer body gets 413\n"
     "  --max-runs N          default 256 in flight, of each priority; one more gets 429\n"
     "  --memory-limit BYTES  for runs in flight; default none\n"
+    "  --timeout US          default 30000000 for a run, which a request may shorten; 0: none\n"
+    "  --grace US            default 10000000 for open requests to end, after SIGTERM\n"
     "  --trace FILE          where POST /trace/start records\n"
     "  --trace-keep BYTES    keep only the newest events, in this much memory\n"
     "  --trace-slow US       and save them whenever a run takes longer than this\n";
@@ -35,6 +41,8 @@ enum {
     MAX_BODY,
     MAX_RUNS,
     MEMORY_LIMIT,
+    TIMEOUT,
+    GRACE,
     TRACE_KEEP,
     TRACE_SLOW,
     NUMBER_COUNT
@@ -82,6 +90,8 @@ static bool parse_arguments(int argc, char **argv, settings *chosen, server *s)
         {"max-body", required_argument, NULL, MAX_BODY},
         {"max-runs", required_argument, NULL, MAX_RUNS},
         {"memory-limit", required_argument, NULL, MEMORY_LIMIT},
+        {"timeout", required_argument, NULL, TIMEOUT},
+        {"grace", required_argument, NULL, GRACE},
         {"trace", required_argument, NULL, TRACE},
         {"trace-keep", required_argument, NULL, TRACE_KEEP},
         {"trace-slow", required_argument, NULL, TRACE_SLOW},
@@ -98,6 +108,10 @@ static bool parse_arguments(int argc, char **argv, settings *chosen, server *s)
         else if (option >= NUMBER_COUNT || !parse_number(optarg, &chosen->numbers[option]))
             return false;
     }
+    s->timeout_us = chosen->numbers[TIMEOUT];
+    /* Those of both priorities, and as many again that are being read or written. */
+    s->most_in_flight = 4 * chosen->numbers[MAX_RUNS];
+    s->most_buffered = chosen->numbers[MAX_BODY] + MAX_HEADER_BYTES;
     s->trace.keep_bytes = chosen->numbers[TRACE_KEEP];
     s->trace.slow_run_ns = chosen->numbers[TRACE_SLOW] * 1000;
     for (int i = optind; i < argc; i++)
@@ -108,16 +122,36 @@ static bool parse_arguments(int argc, char **argv, settings *chosen, server *s)
 
 static bool load(server *s, const settings *chosen, trp_error *error)
 {
-    trp_runtime_options options = {.size = sizeof options, .workers = chosen->numbers[WORKERS]};
+    /* One thread reads long JSON, as its tree takes up to 40 times the text's size. */
+    trp_runtime_options options = {
+        .size = sizeof options, .workers = chosen->numbers[WORKERS], .blocking_threads = 1};
     if (trp_runtime_create(&options, &s->runtime, error) ||
         trp_runtime_set_run_limit(s->runtime, chosen->numbers[MAX_RUNS], error) ||
         trp_runtime_set_memory_limit(s->runtime, chosen->numbers[MEMORY_LIMIT], error) ||
         trp_queue_create(s->runtime, &s->ended, error))
         return false;
+    if (pipe2(s->returned_jobs, O_CLOEXEC) != 0 ||
+        trp_spawn(s->runtime, &courier_behavior, s, &s->courier) != TRP_OK)
+        return fail(error, TRP_ERR_IO, "cannot make a pipe and its actor");
     for (served_model *m = s->models; m < s->models + s->model_count; m++)
         if (trp_model_load(s->runtime, m->path, NULL, &m->model, error))
             return false;
     return true;
+}
+
+static void accept_again(evutil_socket_t fd, short what, void *listener)
+{
+    (void)fd, (void)what;
+    evconnlistener_enable(listener);
+}
+
+/* Out of descriptors, the listener stays readable, and would be tried without end. */
+static void pause_accepting(struct evconnlistener *listener, void *context)
+{
+    (void)context;
+    if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, accept_again, listener,
+                        &(struct timeval){0, ACCEPT_PAUSE_US}) == 0)
+        evconnlistener_disable(listener);
 }
 
 static bool open_port(struct evhttp *http, const settings *chosen, trp_error *error)
@@ -127,6 +161,7 @@ static bool open_port(struct evhttp *http, const settings *chosen, trp_error *er
     if (!bound)
         return fail(error, TRP_ERR_IO, "cannot listen on %s port %zu: %s", chosen->address, port,
                     strerror(errno));
+    evconnlistener_set_error_cb(evhttp_bound_socket_get_listener(bound), pause_accepting);
     int fd = evhttp_bound_socket_get_fd(bound);
     /* Connections inherit this. Without it, the end of a long reply waits for an ACK. */
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
@@ -137,14 +172,16 @@ static bool open_port(struct evhttp *http, const settings *chosen, trp_error *er
     return true;
 }
 
-static void on_event(evutil_socket_t fd, short what, void *context)
+static void set_flag(evutil_socket_t fd, short what, void *flag)
 {
-    (void)fd;
-    server *s = context;
-    if (what & EV_SIGNAL)
-        s->stopping = true;
-    else
-        answer_ended_runs(s);
+    (void)fd, (void)what;
+    *(bool *)flag = true;
+}
+
+static void set_flag_after(server *s, bool *flag, size_t microseconds)
+{
+    struct timeval delay = {(time_t)(microseconds / 1000000), (long)(microseconds % 1000000)};
+    *flag = event_base_once(s->base, -1, EV_TIMEOUT, set_flag, flag, &delay) != 0;
 }
 
 static int is_writing(const struct event_base *base, const struct event *event, void *context)
@@ -153,9 +190,27 @@ static int is_writing(const struct event_base *base, const struct event *event, 
     return event_pending(event, EV_WRITE, NULL);
 }
 
-/* After a signal it takes no new runs, and returns once the last reply has been written. */
-static bool serve(server *s, struct event_base *base, const settings *chosen, trp_error *error)
+static bool run_loop_once(server *s, trp_error *error)
 {
+    return event_base_loop(s->base, EVLOOP_ONCE) == 0 || fail(error, TRP_ERR_IO, "cannot poll");
+}
+
+/* Returns once the last reply has been written. Requests that outlast the grace are cancelled, and
+ * clients that do not read are then left behind. */
+static bool wind_down(server *s, size_t grace_us, trp_error *error)
+{
+    bool running = true, gives_up;
+    set_flag_after(s, &s->out_of_grace, grace_us);
+    set_flag_after(s, &gives_up, grace_us + LAST_REPLIES_US);
+    while (running &&
+           (s->in_flight || (!gives_up && event_base_foreach_event(s->base, is_writing, s))))
+        running = run_loop_once(s, error);
+    return running;
+}
+
+static bool serve(server *s, const settings *chosen, trp_error *error)
+{
+    struct event_base *base = s->base;
     struct evhttp *http = evhttp_new(base);
     if (!http)
         return fail(error, TRP_ERR_NOMEM, "out of memory");
@@ -167,9 +222,10 @@ static bool serve(server *s, struct event_base *base, const settings *chosen, tr
     evhttp_set_flags(http, EVHTTP_SERVER_LINGERING_CLOSE); /* Or the client may miss its 413. */
 
     struct event *events[] = {
-        event_new(base, trp_queue_fd(s->ended), EV_READ | EV_PERSIST, on_event, s),
-        evsignal_new(base, SIGTERM, on_event, s),
-        evsignal_new(base, SIGINT, on_event, s),
+        event_new(base, trp_queue_fd(s->ended), EV_READ | EV_PERSIST, answer_ended_runs, s),
+        event_new(base, s->returned_jobs[0], EV_READ | EV_PERSIST, resume_returned_job, s),
+        evsignal_new(base, SIGTERM, set_flag, &s->stopping),
+        evsignal_new(base, SIGINT, set_flag, &s->stopping),
     };
     const size_t event_count = sizeof events / sizeof *events;
     bool running = true;
@@ -177,9 +233,9 @@ static bool serve(server *s, struct event_base *base, const settings *chosen, tr
         if (!events[i] || event_add(events[i], NULL) != 0)
             running = fail(error, TRP_ERR_IO, "cannot watch for runs and signals");
     running = running && open_port(http, chosen, error);
-    while (running &&
-           (!s->stopping || s->in_flight || event_base_foreach_event(base, is_writing, s)))
-        running = event_base_loop(base, EVLOOP_ONCE) == 0 || fail(error, TRP_ERR_IO, "cannot poll");
+    while (running && !s->stopping)
+        running = run_loop_once(s, error);
+    running = running && wind_down(s, chosen->numbers[GRACE], error);
 
     for (size_t i = 0; i < event_count; i++)
         if (events[i])
@@ -192,7 +248,12 @@ int main(int argc, char **argv)
 {
     served_model models[argc];
     server s = {.models = models, .trace.size = sizeof s.trace};
-    settings chosen = {"127.0.0.1", {[PORT] = 8000, [MAX_BODY] = 16 << 20, [MAX_RUNS] = 256}};
+    settings chosen = {"127.0.0.1",
+                       {[PORT] = 8000,
+                        [MAX_BODY] = 16 << 20,
+                        [MAX_RUNS] = 256,
+                        [TIMEOUT] = 30000000,
+                        [GRACE] = 10000000}};
     if (!parse_arguments(argc, argv, &chosen, &s)) {
         fputs(usage, stderr);
         return 2;
@@ -200,12 +261,12 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
 
     trp_error error = {TRP_ERR_IO, "cannot start the event loop"};
-    struct event_base *base = event_base_new();
-    bool served = base && load(&s, &chosen, &error) && serve(&s, base, &chosen, &error);
+    s.base = event_base_new();
+    bool served = s.base && load(&s, &chosen, &error) && serve(&s, &chosen, &error);
     if (!served)
         fprintf(stderr, "server: %s\n", error.message);
-    if (base)
-        event_base_free(base);
+    if (s.base)
+        event_base_free(s.base);
     trp_queue_destroy(s.ended);
     for (size_t i = 0; i < s.model_count; i++)
         trp_model_release(models[i].model);

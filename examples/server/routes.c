@@ -1,9 +1,11 @@
 /* What each path does, and the replies that need no run. */
 #include "server.h"
 
+#include <event2/bufferevent.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 bool fail(trp_error *error, trp_status status, const char *format, ...)
 {
@@ -53,6 +55,7 @@ static int code_for(trp_status status)
     case TRP_ERR_FULL:
         return HTTP_BUSY;
     case TRP_ERR_NOMEM:
+    case TRP_ERR_CANCELLED:
         return HTTP_SERVUNAVAIL;
     case TRP_ERR_TIMEOUT:
         return HTTP_TIMEOUT;
@@ -135,6 +138,32 @@ static void control_trace(server *s, struct evhttp_request *http, bool start)
         reply_json(s, http, HTTP_OK, cJSON_CreateObject());
 }
 
+/* Refuses a request for one of the protocol's other extensions, or in an encoding. */
+static bool refuse_unsupported(server *s, struct evhttp_request *http, const char *path)
+{
+    static const char *const extensions[] = {
+        "systemsharedmemory", "cudasharedmemory", "repository", "logging",
+        "trace/setting",      "config",           "stats",      "generate",
+        "generate_stream"};
+    trp_error error;
+    for (size_t i = 0; i < sizeof extensions / sizeof *extensions; i++) {
+        const char *rest = path + 1;
+        if (*path && skip(&rest, extensions[i])) {
+            fail(&error, TRP_ERR_UNSUPPORTED, "the endpoint '%s' is not supported", extensions[i]);
+            refuse(s, http, HTTP_NOTFOUND, error.message);
+            return true;
+        }
+    }
+    const char *encoding =
+        evhttp_find_header(evhttp_request_get_input_headers(http), "Content-Encoding");
+    if (!encoding || strcasecmp(encoding, "identity") == 0)
+        return false;
+    fail(&error, TRP_ERR_UNSUPPORTED, "the Content-Encoding '%.*s' is not supported",
+         (int)strspn(encoding, "abcdefghijklmnopqrstuvwxyz-, "), encoding);
+    refuse(s, http, HTTP_UNSUPPORTED_MEDIA, error.message);
+    return true;
+}
+
 void route(struct evhttp_request *http, void *context)
 {
     server *s = context;
@@ -143,6 +172,13 @@ void route(struct evhttp_request *http, void *context)
     const char *rest = path;
     const served_model *model = find_model(s, &rest);
     bool post = evhttp_request_get_command(http) == EVHTTP_REQ_POST, get = !post;
+    /* While a reply waits for its client to read it, libevent buffers all that the client sends. */
+    bufferevent_setwatermark(evhttp_connection_get_bufferevent(evhttp_request_get_connection(http)),
+                             EV_READ, 0, s->most_buffered);
+    const char *endpoint = model ? rest : path;
+    skip(&endpoint, "/v2");
+    if (refuse_unsupported(s, http, endpoint))
+        return;
 
     if (get && strcmp(path, "/v2/health/live") == 0) {
         reply_json(s, http, HTTP_OK, cJSON_CreateRaw("{\"live\":true}"));

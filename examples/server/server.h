@@ -1,14 +1,18 @@
 /* An HTTP server for the Open Inference Protocol. One thread runs libevent's loop: it starts runs,
- * and answers them as they come out of a queue. See docs/server.md. */
+ * and answers them as they come out of a queue. Long JSON is read and written on another. See
+ * docs/server.md. */
 #pragma once
 
 #include <cJSON.h>
 #include <event2/buffer.h>
+#include <event2/event.h>
 #include <event2/http.h>
+#include <stdatomic.h>
 #include <troupe/trace.h>
 #include <troupe/troupe.h>
 
 enum {
+    HTTP_UNSUPPORTED_MEDIA = 415,
     HTTP_BUSY = 429,
     HTTP_TIMEOUT = 504,
     HTTP_CODES = 600
@@ -25,8 +29,13 @@ typedef struct server {
     served_model *models;
     size_t model_count;
     trp_trace_options trace;
-    size_t in_flight;
-    bool stopping;
+    struct event_base *base;
+    /* Jobs come back from the other thread through this actor, which writes them to the pipe. */
+    trp_actor courier;
+    int returned_jobs[2];
+    uint64_t timeout_us;
+    size_t in_flight, most_in_flight, most_buffered;
+    bool stopping, out_of_grace;
     uint64_t replies[HTTP_CODES];
 } server;
 
@@ -45,8 +54,50 @@ bool write_json(struct evbuffer *out, cJSON *json);
 
 /* ---- infer.c ---- */
 
+typedef struct inference {
+    server *server;
+    struct evhttp_request *http;
+    const served_model *served;
+    trp_error error; /* Its status is TRP_OK until something fails. */
+
+    struct evbuffer *body; /* The request's, and then the reply's. */
+    size_t json_length;
+    char *id;
+    trp_run_options options;
+    trp_input *inputs;
+    size_t input_count;
+
+    trp_pending *run;
+    struct event *watch; /* Looks now and then whether the reply is still wanted. */
+    atomic_bool is_unwanted;
+    /* A step that may be done off the loop's thread, and what follows it there. */
+    bool (*step)(struct inference *job);
+    void (*after_step)(struct inference *job);
+    trp_notice notice;
+
+    struct {
+        trp_tensor *tensor;
+        enum {
+            NOT_SENT,
+            AS_JSON,
+            AS_BYTES
+        } form;
+    } outputs[]; /* One for each of the model's. */
+} inference;
+
+extern const trp_behavior courier_behavior;
+
 void start_inference(server *s, const served_model *model, struct evhttp_request *http);
-void answer_ended_runs(server *s);
+/* libevent's handlers for the queue of runs, and for the pipe. `context` is the server. */
+void answer_ended_runs(evutil_socket_t fd, short what, void *context);
+void resume_returned_job(evutil_socket_t fd, short what, void *context);
+
+/* ---- protocol.c: these touch only the job, so any thread may call them ---- */
+
+/* Turns the body into inputs and options, and keeps nothing of its JSON tree. */
+bool read_request(inference *job);
+/* Turns the outputs into the body. */
+bool write_response(inference *job);
 
 /* ---- tensors.c ---- */
 

@@ -58,6 +58,36 @@ trp_status trp_cpu_fail(trp_error *error, trp_status status, const char *format,
     __attribute__((format(printf, 3, 4)));
 trp_status trp_cpu_fail_nomem(trp_error *error);
 
+extern _Thread_local int64_t trp_cpu_cycles_to_checkpoint;
+bool trp_cpu_pass_checkpoint(const trp_cpu_device *device);
+
+/* Asked before about so many cycles of work, in any loop that can be long. Once it has said that
+ * the launch must stop it goes on saying so, and what the launch has written may be anything. */
+static inline bool trp_cpu_must_stop(const trp_cpu_device *device, int64_t cycles)
+{
+    return (trp_cpu_cycles_to_checkpoint -= cycles) < 0 && trp_cpu_pass_checkpoint(device);
+}
+
+/* In bind. */
+static inline void trp_cpu_declare_scratch(const trp_cpu_device *device, int64_t bytes,
+                                           int64_t tiles)
+{
+    device->pool.declare_scratch(device->pool.runtime, (size_t)bytes, (size_t)tiles);
+}
+
+/* The calling worker's memory for a tile, or NULL. `out_is_kept`, which may be NULL, says that an
+ * earlier tile of the same loop was the last to use it. */
+static inline char *trp_cpu_scratch(const trp_cpu_device *device, size_t tile, int64_t bytes,
+                                    bool *out_is_kept)
+{
+    bool is_kept;
+    char *scratch = device->pool.scratch(device->pool.runtime, (size_t)bytes, &is_kept);
+    /* The pool does not hear of a loop that stays on this thread. */
+    if (out_is_kept)
+        *out_is_kept = is_kept && tile > 0;
+    return scratch;
+}
+
 /* A single tile runs here, as worker 0, without a call to the pool. */
 static inline void trp_cpu_parallel_for(const trp_cpu_device *device, size_t tiles,
                                         trp_tile_fn *run, void *context)
@@ -66,7 +96,7 @@ static inline void trp_cpu_parallel_for(const trp_cpu_device *device, size_t til
         device->pool.parallel_for(device->pool.runtime, tiles, run, context);
         return;
     }
-    for (size_t tile = 0; tile < tiles; tile++)
+    for (size_t tile = 0; tile < tiles && !trp_cpu_must_stop(device, 0); tile++)
         run(context, tile, 0);
 }
 

@@ -56,10 +56,9 @@ static trp_status choose_level(size_t *out, trp_error *error)
             return TRP_OK;
         }
     }
-    return trp_cpu_fail(
-        error, TRP_ERR_ARGUMENT,
-        "TROUPE_CPU_ISA is '%s'; expected baseline or, on x86-64, avx2 or avx512",
-        limit);
+    return trp_cpu_fail(error, TRP_ERR_ARGUMENT,
+                        "TROUPE_CPU_ISA is '%s'; expected baseline or, on x86-64, avx2 or avx512",
+                        limit);
 }
 
 static trp_status open_device(const trp_host *host, void **out_device, trp_error *error)
@@ -161,6 +160,7 @@ const trp_plugin *trp_plugin_query(uint32_t host_abi_version)
         .bind = bind,
         .launch = launch,
         .extra = {.set_thread_pool = set_thread_pool, .is_kernel_registered = is_kernel_registered},
+        .allows_skipped_tiles = true,
     };
     return host_abi_version == TRP_PLUGIN_ABI ? &plugin : NULL;
 }

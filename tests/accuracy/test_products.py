@@ -106,6 +106,10 @@ PRODUCTS = [
     Product("depthwise", 40, 40, (12, 12), (3, 3), groups=40),
     Product("fanned", 20, 40, (12, 12), (3, 3), groups=20),
     Product("grouped", 32, 32, (12, 12), (3, 3), groups=8),
+    Product("depthwise", 1, 1, (8300,), (8192,)),
+    Product("depthwise", 20, 20, (12, 64), (63, 63), groups=20),
+    Product("fanned", 4, 8, (4200,), (4096,), groups=4),
+    Product("grouped", 32, 32, (16, 16), (15, 15), groups=8),
     Product("packed", 256, 256, (32,)),
     Product("packed", 5000, 70, (13,)),
     Product("packed", 3000, 1, (9,)),
@@ -189,6 +193,13 @@ def pruned(random, x, w):
     return np.exp(3 * x), w * (random.random(w.shape) < 0.3)
 
 
+def few_zeros_over_outliers(random, x, w):
+    """So few that Winograd's method is kept. Each filter has them in one channel."""
+    w.reshape(len(w), w.shape[1], -1)[:, 0, 1:] = 0
+    x[0] *= np.where(random.random(x.shape[1:]) < 0.05, 10 ** random.uniform(0, 6, x.shape[1:]), 1)
+    return x, w
+
+
 DATA = [
     plain,
     no_data_pixel,
@@ -204,6 +215,7 @@ DATA = [
     one_loud_channel,
     identical_channels,
     pruned,
+    few_zeros_over_outliers,
 ]
 
 
@@ -245,14 +257,24 @@ def test_each_element_keeps_the_promise(cpu, product):
     assert_counts_are_exact(product, cpu)
 
 
+@pytest.mark.parametrize("zeros", [0, 0.005])
 @pytest.mark.parametrize("product", WINOGRAD, ids=str)
-def test_winograd_takes_ordinary_tiles(cpu, product):
+def test_winograd_takes_ordinary_tiles(cpu, product, zeros):
     """Only rounding shows that: a pixel moves the last bits of outputs that it is no part of."""
     x, w = map(np.float32, product.draw(np.random.default_rng(0)))
+    w *= np.random.default_rng(1).random(w.shape) >= zeros
     nudge = np.zeros_like(x)
     nudge[:, *(size // 2 for size in product.size)] = 0.5
     moved = product.run(cpu, x + nudge, w) != product.run(cpu, x, w)
     assert moved[product.exact(nudge, w) == 0].any()
+
+
+@pytest.mark.parametrize("product", WINOGRAD, ids=str)
+def test_sparse_weights_go_directly(product):
+    x, w = map(
+        np.float32, pruned(np.random.default_rng(0), *product.draw(np.random.default_rng(1)))
+    )
+    assert "direct" in [launch["method"] for launch in launches(product.model(x, w))]
 
 
 def graph(nodes, inputs, constants, outputs):

@@ -129,7 +129,9 @@ Test(lanes, a_failed_allocation_in_either_ends_the_run_and_spoils_nothing)
         outcome got = RUN(model, x);
         fired = heap.calls >= heap.failing_call;
         heap.failing_call = 0;
-        cr_assert_eq(got.status, fired ? TRP_ERR_NOMEM : TRP_OK, "at %zu: %s", n, got.text);
+        /* An allocation is tried again if there was a cache to free. */
+        if (!fired || got.status != TRP_ERR_NOMEM)
+            assert_gives(got, "[1, 1] 2087; [1, 1] 6047");
         assert_gives(RUN(model, x), "[1, 1] 2087; [1, 1] 6047");
         fixture_close();
         fixture_open();

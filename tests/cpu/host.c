@@ -41,17 +41,58 @@ void test_weight_free(struct trp_weight *weight)
     }
 }
 
+static void drop_scratch(test_host *host)
+{
+    for (size_t i = 0; i < TRP_COUNTOF(host->scratch); i++) {
+        free(host->scratch[i].bytes);
+        host->scratch[i].bytes = NULL;
+    }
+}
+
 static void parallel_for(struct trp_runtime *runtime, size_t tiles, trp_tile_fn *run, void *context)
 {
-    const test_host *host = (const test_host *)runtime;
-    while (tiles--)
-        run(context, tiles, tiles % host->pool.workers);
+    test_host *host = (test_host *)runtime;
+    size_t caller = host->worker;
+    if (host->depth++ == 0)
+        drop_scratch(host);
+    while (tiles--) {
+        host->worker = tiles % host->pool.workers;
+        run(context, tiles, host->worker);
+    }
+    host->depth--;
+    host->worker = caller;
+}
+
+static bool checkpoint(struct trp_runtime *runtime)
+{
+    (void)runtime;
+    return false;
+}
+
+static void declare_scratch(struct trp_runtime *runtime, size_t size, size_t tiles)
+{
+    (void)tiles;
+    test_host *host = (test_host *)runtime;
+    host->declared_scratch = TRP_MAX(host->declared_scratch, size);
+}
+
+static void *scratch(struct trp_runtime *runtime, size_t size, bool *out_is_kept)
+{
+    test_host *host = (test_host *)runtime;
+    cr_assert_leq(size, host->declared_scratch);
+    __typeof__(*host->scratch) *own = &host->scratch[host->worker];
+    if (!(*out_is_kept = own->bytes && own->size == size)) {
+        free(own->bytes);
+        own->bytes = dirty_alloc(own->size = size);
+    }
+    return own->bytes;
 }
 
 void test_host_open(test_host *host, int isa, size_t workers)
 {
     static const char *const names[] = {"baseline", "avx2", "avx512"};
     setenv("TROUPE_CPU_ISA", TEST_ISA_COUNT > 1 ? names[isa] : "", 1);
+    *host = (test_host){0};
     void *library = dlopen(CPU_PLUGIN, RTLD_NOW);
     cr_assert_not_null(library, "%s", dlerror());
     __typeof__(trp_plugin_query) *query = dlsym(library, "trp_plugin_query");
@@ -59,8 +100,9 @@ void test_host_open(test_host *host, int isa, size_t workers)
     counting_heap_init(&host->heap, 0);
     host->services =
         (trp_host){.size = sizeof(trp_host), .allocator = &host->heap.allocator, .pack = pack};
+    cr_assert_leq(workers, TRP_COUNTOF(host->scratch));
     host->pool = (trp_thread_pool){
-        .runtime = (struct trp_runtime *)host, .workers = workers, .parallel_for = parallel_for};
+        (struct trp_runtime *)host, workers, parallel_for, checkpoint, declare_scratch, scratch};
     trp_error error;
     cr_assert_eq(host->plugin->open(&host->services, &host->device, &error), TRP_OK, "%s",
                  error.message);
@@ -87,7 +129,7 @@ trp_status test_host_run_all(test_host *host, const trp_launch *const *declared,
     cr_assert_eq((size_t)prepared.launch_count, count);
 
     void *binding = dirty_alloc(prepared.binding_size);
-    size_t workspace_size = 0;
+    size_t workspace_size = host->declared_scratch = 0;
     cr_assert_eq(plugin->bind(prepared.kernel, launches, binding, &workspace_size, &error), TRP_OK,
                  "%s", error.message);
 
@@ -107,6 +149,7 @@ trp_status test_host_run_all(test_host *host, const trp_launch *const *declared,
                            .error = &error};
     trp_status status = plugin->launch(&call);
 
+    drop_scratch(host);
     free(call.workspace.handle);
     free(binding);
     plugin->release(host->device, prepared.kernel);

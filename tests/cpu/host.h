@@ -24,6 +24,12 @@ typedef struct test_host {
     trp_host services;
     trp_thread_pool pool;
     counting_heap heap;
+    size_t worker, depth; /* Of the running tile. */
+    size_t declared_scratch;
+    struct {
+        void *bytes;
+        size_t size;
+    } scratch[64];
 } test_host;
 
 /* `isa` is below TEST_ISA_COUNT; a processor that lacks it runs the best that it has. The pool

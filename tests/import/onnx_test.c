@@ -82,13 +82,13 @@ Test(onnx, large_weights_stay_in_place)
 {
     /* As raw_data, and as packed float_data. */
     for (uint32_t tag = 4; tag <= 9; tag += 5) {
-        trp_bytes model = WEIGHT_MODEL(TRP_F32, number(1, 1000), blob(tag, zeros(4000)));
+        trp_bytes model = WEIGHT_MODEL(TRP_F32, number(1, 2000), blob(tag, zeros(8000)));
         ASSERT_OK(import_bytes(model));
         const uint8_t *data = weight()->data;
         cr_expect(data > model.data && data < model.data + model.size);
         cr_expect_eq(weight()->home, TRP_LITERAL_BORROWED);
         ASSERT_OK(import_path(save("model.onnx", model)));
-        cr_expect_eq(weight()->home, TRP_LITERAL_MAPPED);
+        cr_expect_eq(weight()->home, TRP_LITERAL_IN_FILE);
         cr_expect(source.literals.count == 1 && source.literals.items[0] == weight());
     }
 }

@@ -50,7 +50,7 @@ Test(caller, nested_loops_from_many_threads_run_each_tile_once)
 {
     for (size_t i = 0; i < TRP_COUNTOF(modes); i++) {
         trp_runtime *runtime = make_runtime(modes[i]);
-        counting_heap *heap = trp_runtime_heap(runtime)->context;
+        counting_heap *heap = trp_runtime_allocator(runtime)->context;
         size_t allocations = heap->calls;
         run_nests(runtime, 9);
         on_threads(4, run_nests, runtime);
@@ -176,7 +176,7 @@ static const trp_behavior serving = {serve};
 static pthread_t pay_visit(office *place, uint32_t depth, bool delayed)
 {
     visit self = {.office = place, spawn(place->runtime, &serving, NULL), depth, delayed};
-    REQUIRE(trp_run_until(place->runtime, start_visit, &self, &self.done, false) == TRP_OK);
+    trp_wait_for_job(place->runtime, &(trp_job_wait){start_visit, &self, &self.done});
     return self.served_on;
 }
 

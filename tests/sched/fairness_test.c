@@ -92,7 +92,7 @@ Test(fairness, an_idle_worker_takes_what_is_stuck_behind_a_long_handler)
                       .splits = round & 1};
         job.hog = spawn(runtime, &hogging, &job);
         if (round & 2)
-            ASSERT_OK(trp_run_until(runtime, start_errand, &job, &job.done, false));
+            trp_wait_for_job(runtime, &(trp_job_wait){start_errand, &job, &job.done});
         else
             start_errand(&job);
         settle(runtime);
@@ -137,9 +137,9 @@ static void send_and_ask(trp_runtime *runtime, trp_actor self, void *state, trp_
         return;
     }
     spin_for(2 * MS);
-    REQUIRE(!trp_should_yield(runtime, false));
+    REQUIRE(!trp_should_yield(runtime));
     REQUIRE(trp_send(runtime, job->bystander, message_of(&job->aside)) == TRP_OK);
-    AWAIT(trp_should_yield(runtime, false));
+    AWAIT(trp_should_yield(runtime));
     REQUIRE(trp_send(runtime, self, message) == TRP_OK);
 }
 
@@ -159,12 +159,34 @@ Test(fairness, a_handler_that_yields_lets_others_go_first)
 Test(fairness, urgent_tasks_go_ahead_but_starve_nobody)
 {
     trp_shared_queue queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
-    trp_task ordinary, urgent[200];
-    trp_shared_push(&queue, &ordinary, false);
-    for (size_t i = 0; i < TRP_COUNTOF(urgent); i++)
-        trp_shared_push(&queue, &urgent[i], true);
+    trp_task ordinary = {.class = TRP_CLASS_STARTED_RUNS}, urgent[200];
+    trp_shared_push(&queue, &ordinary);
+    for (size_t i = 0; i < TRP_COUNTOF(urgent); i++) {
+        urgent[i] = (trp_task){.class = TRP_CLASS_URGENT};
+        trp_shared_push(&queue, &urgent[i]);
+    }
     size_t ahead = 0;
-    for (trp_task *task; (task = trp_shared_pop(&queue)) != &ordinary; ahead++)
+    for (trp_task *task; (task = trp_shared_pop(&queue, TRP_ANY_CLASS)) != &ordinary; ahead++)
         cr_assert_eq(task, &urgent[ahead]);
-    cr_assert(ahead > 0 && ahead < TRP_COUNTOF(urgent));
+    cr_assert(ahead > 1 && ahead < TRP_COUNTOF(urgent));
+}
+
+Test(fairness, a_class_of_many_runs_does_not_crowd_out_the_others)
+{
+    trp_shared_queue queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    trp_task tasks[64];
+    for (size_t i = 0; i < TRP_COUNTOF(tasks); i++) {
+        tasks[i] = (trp_task){.class = i < 60   ? TRP_CLASS_BLOCKING_RUNS
+                                       : i < 62 ? TRP_CLASS_STARTED_RUNS
+                                                : TRP_CLASS_MESSAGES};
+        trp_shared_push(&queue, &tasks[i]);
+    }
+    size_t turns[TRP_CLASS_COUNT] = {0};
+    for (int i = 0; i < 400; i++) {
+        trp_task *task = trp_shared_pop(&queue, TRP_ANY_CLASS);
+        turns[task->class]++;
+        trp_shared_push(&queue, task);
+    }
+    cr_assert_eq(turns[TRP_CLASS_BLOCKING_RUNS], 100);
+    cr_assert_eq(turns[TRP_CLASS_STARTED_RUNS], 100);
 }

@@ -17,7 +17,7 @@ trp_runtime *make_runtime(size_t workers)
 
 void finish(trp_runtime *runtime)
 {
-    counting_heap *heap = trp_runtime_heap(runtime)->context;
+    counting_heap *heap = trp_runtime_allocator(runtime)->context;
     trp_runtime_destroy(runtime);
     cr_assert_eq(heap->live, 0);
     free(heap);

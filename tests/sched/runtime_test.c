@@ -79,6 +79,10 @@ Test(runtime, cgroup_quotas_are_read)
          "5:cpuset:/x\n4:cpu,cpuacct:/docker/id\n0::/\n",
          {{"cpu,cpuacct/cpu.cfs_quota_us", "100000\n"},
           {"cpu,cpuacct/cpu.cfs_period_us", "50000\n"}}},
+        {2,
+         "4:cpuacct,cpu:/\n",
+         {{"cpu,cpuacct/cpu.cfs_quota_us", "100000\n"},
+          {"cpu,cpuacct/cpu.cfs_period_us", "50000\n"}}},
         {SIZE_MAX,
          "junk\n1:cpu:/\n",
          {{"cpu/cpu.cfs_quota_us", "-1\n"}, {"cpu/cpu.cfs_period_us", "100000\n"}}},
@@ -239,7 +243,7 @@ static bool all_calls_refuse(trp_runtime *runtime, trp_actor actor)
         trp_ask(runtime, actor, message_of(&note), TRP_FOREVER, &reply),
         trp_spawn(runtime, &echoing, NULL, &actor),
         trp_runtime_drain(runtime, TRP_FOREVER),
-        trp_runtime_attachment(runtime, NULL, NULL, &attachment, NULL),
+        trp_runtime_attachment(runtime, NULL, &attachment, NULL),
     };
     trp_runtime_destroy(runtime);
     for (size_t i = 0; i < TRP_COUNTOF(statuses); i++)
@@ -279,11 +283,13 @@ static void detach(void *notes)
     ends_at_detach = ((recorder *)notes)->ends;
 }
 
+static const trp_attachment_type attachment_type = {attach, .destroy = detach};
+
 static void fetch_attachment(void *runtime, size_t index)
 {
     (void)index;
     void *attachment;
-    REQUIRE(trp_runtime_attachment(runtime, attach, detach, &attachment, NULL) == TRP_OK);
+    REQUIRE(trp_runtime_attachment(runtime, &attachment_type, &attachment, NULL) == TRP_OK);
     REQUIRE(attachment == &attached);
 }
 
@@ -291,7 +297,8 @@ Test(runtime, the_attachment_is_made_once_and_outlives_the_actors)
 {
     trp_runtime *runtime = make_runtime(2);
     void *attachment;
-    cr_assert_eq(trp_runtime_attachment(runtime, attach, detach, &attachment, NULL), TRP_ERR_NOMEM);
+    cr_assert_eq(trp_runtime_attachment(runtime, &attachment_type, &attachment, NULL),
+                 TRP_ERR_NOMEM);
     on_threads(8, fetch_attachment, runtime);
     finish(runtime);
     cr_assert(creations == 2 && ends_at_detach == 1 && attached.reason == TRP_ERR_CANCELLED);

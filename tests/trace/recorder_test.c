@@ -316,7 +316,7 @@ Test(trace, survives_each_failed_allocation)
 {
     for (size_t failing = 1;; failing++) {
         trp_runtime *runtime = make_runtime(0);
-        counting_heap *heap = trp_runtime_heap(runtime)->context;
+        counting_heap *heap = trp_runtime_allocator(runtime)->context;
         heap->failing_call = heap->calls + failing;
         trp_status status = trp_trace_start(
             runtime, &(trp_trace_options){sizeof(trp_trace_options), path_of(0)}, NULL);

@@ -2,6 +2,7 @@
 #include "cases.h"
 #include "trial.h"
 
+#include "actors/engine.h"
 #include "backend/device.h"
 #include "base/map.h"
 #include "tools/cli/cli.h"
@@ -16,7 +17,6 @@
 typedef struct checking {
     cli_session *session;
     trp_host host;
-    trp_thread_pool pool;
     trp_device device;
     size_t passed, failed, declined;
     cJSON *failures;
@@ -57,10 +57,11 @@ static void open_device(checking *check, const char *target)
         trp_region_printf(session->region, "%s%.*s", *target == '/' ? "" : "./", length, target);
     check->device.options = suffix ? suffix + 4 : "";
     check->host = (trp_host){sizeof check->host, session->region->heap, pack_sample};
-    check->pool = (trp_thread_pool){session->runtime, trp_runtime_workers(session->runtime),
-                                    trp_parallel_for};
-    trp_status status =
-        trp_device_open(&check->device, NULL, &check->host, &check->pool, &session->error);
+    trp_engine *engine;
+    trp_status status = trp_engine_of(session->runtime, &engine, &session->error);
+    if (status == TRP_OK)
+        status =
+            trp_device_open(&check->device, NULL, &check->host, &engine->pool, &session->error);
     if (status != TRP_OK)
         trp_raise(session->region, status, "plugin %s: %s", target, session->error.message);
     trp_region_defer(session->region, close_device, &check->device);

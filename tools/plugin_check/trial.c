@@ -134,8 +134,9 @@ static bound_kernel prepare_and_bind(trial *test, const trp_launch *offered,
 static trp_status launch(trial *test, const bound_kernel *bound, const trp_buffer *buffers,
                          trp_buffer workspace)
 {
-    return test->device->table.launch(&(trp_call){bound->kernel, bound->binding.bytes + GUARD_SIZE,
-                                                  buffers, workspace, &test->error, test->batch});
+    return trp_device_launch_alone(test->device,
+                                   &(trp_call){bound->kernel, bound->binding.bytes + GUARD_SIZE,
+                                               buffers, workspace, &test->error, test->batch});
 }
 
 /* ---- For a device with memory of its own ---- */

@@ -28,8 +28,7 @@ typedef struct invocation {
 static const trace_data *load(invocation *call, const char *path)
 {
     call->file = path;
-    const trace_data *trace =
-        read_trace(&call->region, trp_map_file(&call->region, path, ""), true);
+    const trace_data *trace = read_trace(&call->region, trp_read_file(&call->region, path), true);
     call->file = NULL;
     return trace;
 }

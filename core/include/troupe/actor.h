@@ -14,7 +14,7 @@ typedef uint64_t trp_actor;
  *
  * A call that returns TRP_OK takes the message, and later passes it exactly once to either the
  * handler or `release`. From then on it may be freed or sent again. After an error it is still
- * yours. */
+ * yours. Until then, a call that is given it again fails with TRP_ERR_ARGUMENT. */
 typedef struct trp_message {
     /* Called, on any thread, if the message cannot be delivered. May be NULL. */
     void (*release)(struct trp_message *message);
@@ -24,8 +24,8 @@ typedef struct trp_message {
     struct {
         struct trp_message *next;
         trp_actor to;
-        uint64_t sent;
-        uint32_t from, run;
+        uint64_t stamp;
+        uint32_t mark, run;
     } internal;
 } trp_message;
 

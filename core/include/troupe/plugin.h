@@ -305,6 +305,18 @@ typedef struct trp_thread_pool {
      * contiguous ranges, and idle workers steal. Results must not depend on who runs what. */
     void (*parallel_for)(struct trp_runtime *runtime, size_t tiles, trp_tile_fn *run,
                          void *context);
+    /* In a launch or its tiles: lets timers and urgent work have this worker for a while, as also
+     * happens between tiles. Call it about every 100 microseconds of a long loop, with no lock
+     * held. If true, the run has failed or is out of time: return soon, with any results. */
+    bool (*checkpoint)(struct trp_runtime *runtime);
+    /* In bind: says that each of so many tiles will ask for this much scratch. */
+    void (*declare_scratch)(struct trp_runtime *runtime, size_t size, size_t tiles);
+    /* In a launch or its tiles: the calling thread's own memory, aligned to 64 bytes, until its
+     * next call or the tile's end. Unlike workspace for each worker, it does not grow with the
+     * number of runs in flight.
+     * `*out_is_kept` says that it is as an earlier tile of this parallel_for left it. If it is
+     * NULL, return: the host fails the launch. */
+    void *(*scratch)(struct trp_runtime *runtime, size_t size, bool *out_is_kept);
 } trp_thread_pool;
 
 /* ---- The plugin's table ---- */
@@ -388,6 +400,8 @@ typedef struct trp_plugin {
     const char *(*warning)(void *device);
     /* Each run of claimed operators arrives as one launch: see trp_operator.parts. */
     bool takes_subgraphs;
+    /* Once a run has failed or is out of time, parallel_for may leave out its remaining tiles. */
+    bool allows_skipped_tiles;
 } trp_plugin;
 
 /* The one function that a plugin exports. NULL if it cannot serve a host of this ABI version. */

@@ -13,8 +13,8 @@
 #define STREAM_CYCLES 12
 /* The fewest additions in a row into one lane before a sum starts a new chunk. */
 #define CHUNK_ADDITIONS 64
-/* Between the memories of two workers: one's prefetcher would else take lines from the next. */
-#define WORKER_GAP 8192
+/* A tile has no checkpoint within it. */
+#define MOST_TILE_ELEMENTS (1 << 17)
 /* From these sizes on, inputs come from memory, and outputs would be evicted before their next use.
  */
 #define STREAMING_ELEMENTS (2 << 20)
@@ -174,6 +174,9 @@ static void choose_tile(binder *b, bool bounded)
     } else if (stages_along(b, b->across)) {
         columns = elements;
     }
+    columns = TRP_MIN(columns, MOST_TILE_ELEMENTS);
+    if (rows * columns > MOST_TILE_ELEMENTS)
+        rows = round_down(MOST_TILE_ELEMENTS / columns, TRP_BLOCK_VECTORS);
     set_tile(b, rows, columns);
 }
 
@@ -215,7 +218,7 @@ static void plan_map_tasks(binder *b, int64_t rows)
 
 static bool is_flat(const binder *b)
 {
-    if (b->out->tasks > 1 || b->down->size > 1 || b->out->streaming)
+    if (b->out->tasks > 1 || b->down->size > 1 || b->across->size > MOST_TILE_ELEMENTS)
         return false;
     for (int i = 0; i < b->program->stream_count; i++) {
         const trp_stream *stream = &b->program->streams[i];
@@ -444,15 +447,15 @@ size_t trp_area_bind(const trp_program *program, const trp_launch *launch, trp_a
         bind_rows(&b);
     else
         bind_map(&b);
-    if (out->walk == TRP_WALK_NOTHING)
-        return 0;
-    const bool shares_chunks = program->by_rows && out->reduce.shares_chunks;
-    const int64_t group_size = program->by_rows ? out->reduce.group_size : 0;
-    if (out->tasks == 1 && !shares_chunks)
-        return group_size + out->worker_size;
-    out->worker_size += WORKER_GAP;
-    return shares_chunks ? group_size + out->worker_size * (b.workers + 1)
-                         : (group_size + out->worker_size) * b.workers;
+    if (out->walk <= TRP_WALK_FLAT)
+        return out->walk == TRP_WALK_FLAT ? out->worker_size : 0;
+    const int64_t with_group = out->worker_size + (program->by_rows ? out->reduce.group_size : 0);
+    if (program->by_rows && out->reduce.shares_chunks) {
+        trp_cpu_declare_scratch(program->kernel.device, out->worker_size, out->reduce.chunks);
+        return with_group;
+    }
+    trp_cpu_declare_scratch(program->kernel.device, with_group, out->tasks);
+    return 0;
 }
 
 size_t trp_area_bind_epilogue(const trp_program *program, const trp_launch *launch,

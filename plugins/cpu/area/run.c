@@ -110,15 +110,28 @@ TRP_INLINE trp_frame *open_frame(const job *j, char *memory)
     return frame;
 }
 
-TRP_INLINE void run_tiles(trp_frame *frame, const trp_pass *pass, int64_t first_row, int64_t rows,
+/* Comes before a pass over so many elements. */
+TRP_INLINE bool must_stop(const trp_program *program, int64_t elements)
+{
+    return trp_cpu_must_stop(program->kernel.device,
+                             elements * (program->cost + 64) / TRP_BLOCK_LANES + 32);
+}
+
+/* False if the launch must stop. */
+TRP_INLINE bool run_tiles(trp_frame *frame, const trp_pass *pass, int64_t first_row, int64_t rows,
                           int64_t first_column, int64_t columns)
 {
     const int64_t *tile = frame->binding->tile;
-    for (int64_t row = 0; row < rows; row += tile[TRP_DOWN])
-        for (int64_t column = 0; column < columns; column += tile[TRP_ACROSS])
-            TRP_ISA(run_tile)
-    (frame, pass, first_row + row, first_column + column, TRP_MIN(rows - row, tile[TRP_DOWN]),
-     TRP_MIN(columns - column, tile[TRP_ACROSS]));
+    for (int64_t row = 0; row < rows; row += tile[TRP_DOWN]) {
+        const int64_t height = TRP_MIN(rows - row, tile[TRP_DOWN]);
+        for (int64_t column = 0; column < columns; column += tile[TRP_ACROSS]) {
+            const int64_t width = TRP_MIN(columns - column, tile[TRP_ACROSS]);
+            if (must_stop(frame->program, height * width))
+                return false;
+            TRP_ISA(run_tile)(frame, pass, first_row + row, first_column + column, height, width);
+        }
+    }
+    return true;
 }
 
 /* ---- Areas without reductions ---- */
@@ -156,7 +169,8 @@ TRP_INLINE void run_map(const job *j, char *memory, int64_t first_row, int64_t r
         if (j->results)
             point_at_results(j, frame, row, done);
         int64_t count = TRP_MIN(rows - done, height - row);
-        run_tiles(frame, &j->program->passes[TRP_MAP_PASS], row, count, first_column, columns);
+        if (!run_tiles(frame, &j->program->passes[TRP_MAP_PASS], row, count, first_column, columns))
+            return;
         done += count;
     }
 }
@@ -184,12 +198,15 @@ static void run_flat(const trp_program *program, const trp_area_binding *binding
 
 static void run_map_task(void *context, size_t task, size_t worker)
 {
+    (void)worker;
     const job *j = context;
     const trp_map_plan *plan = &j->binding->map;
+    char *memory = trp_cpu_scratch(j->program->kernel.device, task, j->binding->worker_size, NULL);
+    if (!memory)
+        return;
     int64_t band = task ? (int64_t)task / plan->column_tasks : 0, row = band * plan->task_rows;
     int64_t column = ((int64_t)task - band * plan->column_tasks) * plan->task_columns;
-    run_map(j, j->workspace + worker * j->binding->worker_size, row,
-            TRP_MIN(plan->rows - row, plan->task_rows), column,
+    run_map(j, memory, row, TRP_MIN(plan->rows - row, plan->task_rows), column,
             TRP_MIN(axis_of(j, TRP_ACROSS)[0] - column, plan->task_columns));
     if (j->binding->bypassed)
         vf_finish_streaming();
@@ -275,8 +292,9 @@ static void run_chunk(const group *g, trp_frame *frame, int64_t chunk, int64_t c
         if (plane > 0)
             enter_plane(g, frame, plane);
         int64_t count = TRP_MIN(left, extent - start);
-        run_tiles(frame, g->pass, across ? 0 : start, across ? g->count : count, across ? start : 0,
-                  across ? count : g->count);
+        if (!run_tiles(frame, g->pass, across ? 0 : start, across ? g->count : count,
+                       across ? start : 0, across ? count : g->count))
+            break;
         left -= count;
     }
     if (plane > 1)
@@ -285,9 +303,13 @@ static void run_chunk(const group *g, trp_frame *frame, int64_t chunk, int64_t c
 
 static void run_chunk_task(void *context, size_t chunk, size_t worker)
 {
+    (void)worker;
     const group *g = context;
     const trp_area_binding *binding = g->job->binding;
-    char *memory = g->memory + binding->reduce.group_size + (worker + 1) * binding->worker_size;
+    char *memory =
+        trp_cpu_scratch(g->job->program->kernel.device, chunk, binding->worker_size, NULL);
+    if (!memory)
+        return;
     trp_frame *frame = open_frame(g->job, memory);
     attach_group(g, frame);
     enter_plane(g, frame, 0);
@@ -324,7 +346,7 @@ static void run_elements(group *g, trp_frame *frame)
         join_chunks(g, frame, plan->chunks - 1);
         return;
     }
-    for (int64_t chunk = 0; chunk < plan->chunks; chunk++) {
+    for (int64_t chunk = 0; chunk < plan->chunks && !must_stop(g->job->program, 0); chunk++) {
         run_chunk(g, frame, chunk, chunk > 0);
         if (chunk > 0)
             join_chunks(g, frame, 1);
@@ -345,10 +367,17 @@ static void run_group(group *g, trp_frame *frame)
 
 static void run_groups_task(void *context, size_t task, size_t worker)
 {
+    (void)worker;
     const job *j = context;
     const trp_area_binding *binding = j->binding;
     const trp_reduce_plan *plan = &binding->reduce;
-    group g = {j, j->workspace + worker * (plan->group_size + binding->worker_size)};
+    /* Chunks that are shared out take the scratch. */
+    group g = {j, plan->shares_chunks
+                      ? j->workspace
+                      : trp_cpu_scratch(j->program->kernel.device, task,
+                                        plan->group_size + binding->worker_size, NULL)};
+    if (!g.memory)
+        return;
     trp_frame *frame = open_frame(j, g.memory + plan->group_size);
     attach_group(&g, frame);
 
@@ -361,7 +390,7 @@ static void run_groups_task(void *context, size_t task, size_t worker)
     for (int64_t left = TRP_MIN(plan->groups - first, plan->task_groups);;) {
         g.count = TRP_MIN(extent - g.first, size);
         run_group(&g, frame);
-        if (--left == 0)
+        if (--left == 0 || must_stop(j->program, plan->one_tile ? g.count * plan->row_length : 0))
             break;
         g.first += size;
         if (g.first < extent) {

@@ -34,10 +34,13 @@ static int64_t next_stretch(int64_t left, int64_t most)
 
 static void run_task(void *context, size_t number, size_t worker)
 {
+    (void)worker;
     const trp_call *call = context;
     const trp_byte_kernel *self = call->kernel;
     const trp_byte_binding *sizes = call->binding;
-    char *own = (char *)trp_cpu_address(call->workspace) + worker * sizes->worker_bytes;
+    char *own = trp_cpu_scratch(self->base.device, number, (int64_t)sizes->worker_bytes, NULL);
+    if (!own)
+        return;
     const uint8_t zero_point = *(const uint8_t *)trp_cpu_address(call->buffers[ZERO_POINT]);
     const int64_t row = (int64_t)number % sizes->row_blocks * sizes->task_rows;
     const int64_t strip = (int64_t)number / sizes->row_blocks, group = strip / sizes->column_blocks;
@@ -59,6 +62,9 @@ static void run_task(void *context, size_t number, size_t worker)
     for (; column < end; column += task.tile.columns) {
         task.tile.first_column = group * self->columns + column;
         task.tile.columns = next_stretch(end - column, TILE_COLUMNS);
+        if (trp_cpu_must_stop(self->base.device,
+                              task.tile.rows * task.tile.columns * (self->quads + 4) / TRP_LANES))
+            return;
         (self->is_depthwise ? TRP_ISA(multiply_byte_taps) : TRP_ISA(multiply_byte_panels))(&task);
         if (sizes->requantizer.count > 0)
             TRP_ISA(requantize)(&sizes->requantizer, call->buffers, &task.tile);
@@ -139,7 +145,7 @@ static void choose_tasks(const trp_byte_kernel *self, trp_byte_binding *sizes, i
 static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
                        size_t *out_workspace, trp_error *error)
 {
-    (void)error;
+    (void)out_workspace, (void)error;
     const trp_byte_kernel *self = opaque;
     trp_byte_binding *sizes = memset(memory, 0, sizeof *sizes);
     describe_rows(self, launches[0], sizes);
@@ -158,7 +164,8 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     sizes->staged_bytes = (size_t)trp_cpu_round_up(staged, 2 * (int64_t)TRP_CACHE_LINE);
     sizes->worker_bytes = sizes->sums_bytes + sizes->staged_bytes +
                           trp_cpu_epilogue_bind(self->epilogue, launches[0], sizes->epilogue);
-    *out_workspace = sizes->worker_bytes * self->base.device->pool.workers;
+    trp_cpu_declare_scratch(self->base.device, (int64_t)sizes->worker_bytes,
+                            task_goal(self, sizes->rows));
     return TRP_OK;
 }
 

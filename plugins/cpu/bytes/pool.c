@@ -50,6 +50,8 @@ static void pool_line(const trp_call *call, int64_t line)
     const trp_extent *axes = plan->geometry.axes, width = axes[TRP_WIDTH];
     const int64_t channels = plan->geometry.channels, result_step = plan->result_step;
     const uint8_t flip = plan->flip;
+    const trp_cpu_device *device = ((const trp_cpu_kernel *)call->kernel)->device;
+    const int64_t cycles = trp_geometry_taps(&plan->geometry) * channels / TRP_VECTOR_BYTES;
     uint8_t *to = trp_offset_by(trp_cpu_address(call->buffers[1]),
                                 trp_axes_offset(&plan->line_offsets, line));
     trp_range taps[TRP_MAX_WINDOW_RANK];
@@ -63,6 +65,8 @@ static void pool_line(const trp_call *call, int64_t line)
     offset += trp_axes_offset(&plan->geometry.images, line);
     const void *source = trp_offset_by(trp_cpu_address(call->buffers[0]), offset);
     for (int64_t output = 0; output < width.outputs; output++, to += result_step) {
+        if (output % 16 == 0 && trp_cpu_must_stop(device, 16 * cycles))
+            return;
         const int64_t start = output * width.stride - width.pad;
         const bool is_inside =
             start >= 0 && start + (width.taps - 1) * width.dilation < width.inputs;
@@ -85,8 +89,9 @@ static void run_task(void *context, size_t task, size_t worker)
     const pooling *plan = call->binding;
     const trp_range lines =
         trp_share_of(trp_axes_count(&plan->line_offsets), plan->tasks, (int64_t)task);
-    for (int64_t line = lines.first; line < lines.first + lines.count; line++)
-        pool_line(call, line);
+    const trp_cpu_device *device = ((const trp_cpu_kernel *)call->kernel)->device;
+    for (int64_t i = 0; i < lines.count && !trp_cpu_must_stop(device, 0); i++)
+        pool_line(call, lines.first + i);
 }
 
 static trp_status launch(const trp_call *call)

@@ -36,7 +36,7 @@ typedef struct attention_binding {
     int64_t queries, block_rows, head_blocks, tasks, shares;
     trp_softmax softmax;
     trp_axes heads[STAGES]; /* Where each head's keys and values are. */
-    int64_t packed_offsets[STAGES], scores_offset, worker_stride;
+    int64_t packed_offsets[STAGES], scores_offset, worker_bytes;
 } attention_binding;
 
 /* ---- Recognising ---- */
@@ -209,20 +209,19 @@ static void place_scratch(const attention *kernel, attention_binding *binding)
             offset += trp_cpu_round_up(trp_packing_bytes(&own[stage]->packing), TRP_CACHE_LINE);
     }
     binding->scores_offset = offset;
-    binding->worker_stride = trp_scratch_stride(
-        offset + trp_capped_product(binding->block_rows * 4, binding->softmax.stride));
+    binding->worker_bytes =
+        offset + trp_capped_product(binding->block_rows * 4, binding->softmax.stride);
 }
 
-/* Returns the size of the workspace, as plan_turns does. */
-static int64_t plan_blocks(const attention *kernel, const trp_launch *const *launches,
-                           int64_t heads, int64_t depths, attention_binding *binding)
+static void plan_blocks(const attention *kernel, const trp_launch *const *launches, int64_t heads,
+                        int64_t depths, attention_binding *binding)
 {
     const trp_cpu_device *device = kernel->merged.base.device;
     binding->block_rows = choose_block_rows(binding->queries, binding->softmax.stride, depths);
     binding->head_blocks = trp_cpu_ceil_div(binding->queries, binding->block_rows);
     bind_stage(kernel, MIXTURE, launches[2], binding);
     if (trp_member_binding(&kernel->merged.members[MIXTURE], binding)->tasks == 0)
-        return 0;
+        return;
     bind_stage(kernel, SCORES, launches[0], binding);
     const double vectors = (double)heads * (double)TRP_MAX(binding->queries, TRP_TILE_ROWS) *
                            (double)binding->softmax.stride / device->isa->dense->lanes;
@@ -230,11 +229,10 @@ static int64_t plan_blocks(const attention *kernel, const trp_launch *const *lau
     binding->shares =
         TRP_MIN(trp_task_goal(device, vectors * (double)(depths + SOFTMAX_CYCLES)), binding->tasks);
     place_scratch(kernel, binding);
-    return trp_capped_product(binding->shares > 1 ? (int64_t)device->pool.workers : 1,
-                              binding->worker_stride);
+    trp_cpu_declare_scratch(device, binding->worker_bytes, binding->shares);
 }
 
-/* All of the scores follow the members' own workspace. */
+/* All of the scores follow the members' own workspace. Returns the size of the whole. */
 static int64_t plan_turns(const attention *kernel, const trp_launch *const *launches, int64_t heads,
                           attention_binding *binding)
 {
@@ -274,13 +272,16 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
         .takes_turns = heads == 1 || depths > MAX_DEPTHS,
         .queries = queries->dims[rank - 2],
         .softmax = {keys, trp_cpu_round_up(TRP_MAX(keys, 1), lanes), kernel->zeroes_nan}};
-    *out_workspace =
-        (size_t)(binding->takes_turns ? plan_turns(kernel, launches, heads, binding)
-                                      : plan_blocks(kernel, launches, heads, depths, binding));
+    if (binding->takes_turns)
+        *out_workspace = (size_t)plan_turns(kernel, launches, heads, binding);
+    else
+        plan_blocks(kernel, launches, heads, depths, binding);
     return TRP_OK;
 }
 
 /* ---- Running ---- */
+
+#define SCORES_AT_ONCE (1 << 16)
 
 /* Points a member's run at one head's keys or values, which it packs if many blocks will meet them.
  */
@@ -310,10 +311,14 @@ static void run_softmax(const trp_call *call, float *scores, int64_t rows)
 
 static void run_share(void *context, size_t share, size_t worker)
 {
+    (void)worker;
     const trp_call *call = context;
     const trp_member *members = ((const trp_merged *)call->kernel)->members;
     const attention_binding *binding = call->binding;
-    char *scratch = (char *)trp_cpu_address(call->workspace) + worker * binding->worker_stride;
+    const trp_cpu_device *device = ((const trp_cpu_kernel *)call->kernel)->device;
+    char *scratch = trp_cpu_scratch(device, share, binding->worker_bytes, NULL);
+    if (!scratch)
+        return;
     float *scores = (float *)(scratch + binding->scores_offset);
     trp_dense_run runs[STAGES];
     for (int stage = 0; stage < STAGES; stage++) {
@@ -321,7 +326,8 @@ static void run_share(void *context, size_t share, size_t worker)
         runs[stage] = trp_dense_run_of(&own);
     }
     const trp_range tasks = trp_share_of(binding->tasks, binding->shares, (int64_t)share);
-    for (int64_t task = tasks.first; task < tasks.first + tasks.count; task++) {
+    for (int64_t task = tasks.first;
+         task < tasks.first + tasks.count && !trp_cpu_must_stop(device, 0); task++) {
         const int64_t head = task / binding->head_blocks;
         const int64_t query = task % binding->head_blocks * binding->block_rows;
         const trp_range rows = {head * binding->queries + query,
@@ -350,7 +356,11 @@ static void share_softmax(void *context, size_t share, size_t worker)
     const attention_binding *binding = call->binding;
     const trp_range rows = trp_share_of(binding->tasks, binding->shares, (int64_t)share);
     float *scores = trp_offset_by(trp_cpu_address(call->workspace), binding->scores_offset);
-    run_softmax(call, scores + rows.first * binding->softmax.stride, rows.count);
+    const trp_cpu_device *device = ((const trp_cpu_kernel *)call->kernel)->device;
+    const int64_t stride = binding->softmax.stride, step = trp_cpu_ceil_div(SCORES_AT_ONCE, stride);
+    for (int64_t row = 0; row < rows.count && !trp_cpu_must_stop(device, step * stride);
+         row += step)
+        run_softmax(call, scores + (rows.first + row) * stride, TRP_MIN(rows.count - row, step));
 }
 
 static trp_status launch(const trp_call *call)

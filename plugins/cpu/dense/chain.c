@@ -15,8 +15,7 @@ typedef struct chain_binding {
     int64_t image_bands, tasks, shares; /* A task is a band of the last stage's output. */
     /* In a worker's scratch; or, when taking turns, of the whole tensors in the workspace. */
     int64_t band_offsets[MAX_STAGES - 1];
-    int64_t stage_offset, worker_stride;
-    int64_t first_workspace; /* Only the first stage may copy its input. */
+    int64_t stage_offset, worker_bytes;
 } chain_binding;
 
 /* At the start of a worker's scratch: the lines that its bands hold, counted over all images. A
@@ -149,10 +148,10 @@ static int64_t plan_bands(const trp_merged *kernel, chain_binding *binding)
     binding->tasks = trp_axes_count(&last->images) * binding->image_bands;
     binding->shares = TRP_MIN(trp_cpu_round_up(binding->shares, workers), binding->tasks);
     binding->stage_offset = place_bands(kernel, binding, lines);
-    binding->worker_stride = trp_scratch_stride(binding->stage_offset + stage_bytes);
-    const trp_dense_binding *first = binding_of(kernel, binding, 0);
-    binding->first_workspace = workers * binding->worker_stride - first->staged_offset;
-    return workers * binding->worker_stride + first->staging.bytes;
+    binding->worker_bytes = binding->stage_offset + stage_bytes;
+    trp_cpu_declare_scratch(kernel->base.device, binding->worker_bytes, binding->shares);
+    /* Only the first stage may copy its input. */
+    return binding_of(kernel, binding, 0)->staging.bytes;
 }
 
 /* The tensors go after the stages' own workspace, which ends at `offset`. Returns where they end.
@@ -212,7 +211,6 @@ typedef struct chain_run {
     const trp_merged *kernel;
     const chain_binding *binding;
     trp_dense_run stages[MAX_STAGES];
-    char *scratch;
 } chain_run;
 
 /* Keeps the lines of a band that are still wanted, moved to its start. Returns the rest. */
@@ -261,16 +259,25 @@ static void produce(const chain_run *whole, int index, int64_t image, trp_range 
 
 static void run_share(void *context, size_t share, size_t worker)
 {
+    (void)worker;
     const chain_run *run = context;
     const chain_binding *binding = run->binding;
     const int last = run->kernel->count - 1;
     const int64_t height = run->stages[last].binding->geometry.axes[TRP_HEIGHT].outputs;
     const trp_range tasks = trp_share_of(binding->tasks, binding->shares, (int64_t)share);
-    for (int64_t task = tasks.first; task < tasks.first + tasks.count; task++) {
+    const trp_cpu_device *device = run->kernel->base.device;
+    bool is_kept;
+    char *scratch = trp_cpu_scratch(device, share, binding->worker_bytes, &is_kept);
+    if (!scratch)
+        return;
+    if (!is_kept)
+        memset(scratch, 0, sizeof(held_lines));
+    for (int64_t task = tasks.first;
+         task < tasks.first + tasks.count && !trp_cpu_must_stop(device, 0); task++) {
         int64_t band = task % binding->image_bands, first = band * height / binding->image_bands;
         produce(run, last, task / binding->image_bands,
                 (trp_range){first, (band + 1) * height / binding->image_bands - first}, NULL,
-                run->scratch + (int64_t)worker * binding->worker_stride);
+                scratch);
     }
 }
 
@@ -297,13 +304,10 @@ static trp_status launch(const trp_call *call)
         return TRP_OK;
     }
     chain_run run = {kernel, binding};
-    run.scratch = (char *)trp_cpu_address(call->workspace);
     for (int i = 0; i < kernel->count; i++) {
-        const trp_call part = trp_member_call(&kernel->members[i], call, binding->first_workspace);
+        const trp_call part = trp_member_call(&kernel->members[i], call, 0);
         run.stages[i] = trp_dense_start(&part);
     }
-    for (size_t worker = 0; worker < kernel->base.device->pool.workers; worker++)
-        memset(run.scratch + (int64_t)worker * binding->worker_stride, 0, sizeof(held_lines));
     trp_cpu_parallel_for(kernel->base.device, (size_t)binding->shares, run_share, &run);
     return TRP_OK;
 }

@@ -1,6 +1,13 @@
 /* Chooses a conv's method, and describes the direct one as a product. */
 #include "dense.h"
 
+#include <string.h>
+
+/* With a larger share of zeros in one filter, Winograd's guard passes too few tiles. */
+#define MOST_ZEROS_IN 16
+/* Not a layout: the host keeps the count, as it does a packed form, for later variants. */
+#define ZERO_COUNT_FORM UINT64_C(0x7a65726f00000000)
+
 static bool supports(const trp_launch *launch)
 {
     return launch->primitive == TRP_PRIM_CONV && trp_dtype_is_real(launch->operands[0].dtype) &&
@@ -32,8 +39,54 @@ trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launc
                                                                               : TRP_CONV_DIRECT;
 }
 
+/* A trp_pack_fn, whose context is the operand. */
+static void count_zeros(void *context, const void *elements, void *out)
+{
+    const trp_operand *w = context;
+    const trp_axes filter = trp_axes_of(w, w->rank, 0);
+    const int64_t depth = trp_axes_count(&filter), size = trp_cpu_dtype_size(w->dtype);
+    const int64_t line = filter.dims[filter.rank - 1], step = filter.strides[filter.rank - 1];
+    int64_t most = 0;
+    for (int64_t column = 0; column < w->dims[0]; column++) {
+        int64_t zeros = 0;
+        for (int64_t first = 0; first < depth; first += line) {
+            const char *from = trp_offset_by(
+                elements, (column * w->strides[0] + trp_axes_offset(&filter, first)) * size);
+            for (int64_t i = 0; i < line; i++) {
+                uint16_t top, bottom; /* The same, in a 16-bit float. */
+                memcpy(&bottom, from + i * step * size, 2);
+                memcpy(&top, from + i * step * size + size - 2, 2);
+                zeros += (top & 0x7fff) == 0 && (size == 2 || bottom == 0);
+            }
+        }
+        most = zeros < depth ? TRP_MAX(most, zeros) : most;
+    }
+    *(int64_t *)out = most;
+}
+
+/* See trp_packing. Only windows that some form of Winograd's method can take are counted. */
+static trp_status find_most_zeros(const trp_cpu_device *device, const trp_launch *launch,
+                                  int64_t *out, trp_error *error)
+{
+    const trp_operand *w = &launch->operands[1];
+    const int last = launch->window.rank - 1;
+    const void *count = NULL;
+    trp_status status = TRP_OK;
+    if ((w->flags & TRP_OPERAND_CONSTANT) && trp_accumulator_of(w->dtype) == TRP_F32 &&
+        w->dims[1] > 1 && launch->window.sizes[last] > 1 && launch->window.strides[last] == 1)
+        status = device->host->pack(w, ZERO_COUNT_FORM, sizeof *out, count_zeros, (void *)w, &count,
+                                    error);
+    *out = count ? *(const int64_t *)count : TRP_UNKNOWN;
+    return status;
+}
+
+static bool is_sparse(const trp_packing *packing)
+{
+    return packing->most_zeros > packing->taps * packing->channels / MOST_ZEROS_IN;
+}
+
 static trp_packing packing_of(const trp_cpu_device *device, const trp_launch *launch,
-                              trp_conv_method chosen, bool packed)
+                              trp_conv_method chosen, bool packed, int64_t most_zeros)
 {
     const trp_operand *w = &launch->operands[1];
     const int64_t groups = chosen == TRP_CONV_DIRECT ? launch->window.groups : 1;
@@ -47,7 +100,8 @@ static trp_packing packing_of(const trp_cpu_device *device, const trp_launch *la
                            .taps = 1,
                            .source_rows = trp_axes_of(w, w->rank, 0),
                            .column_stride = w->strides[0],
-                           .taps_outermost = chosen == TRP_CONV_DIRECT};
+                           .taps_outermost = chosen == TRP_CONV_DIRECT,
+                           .most_zeros = most_zeros};
     for (int axis = 2; axis < w->rank; axis++)
         packing.taps *= w->dims[axis];
     trp_packing_choose_panels(&packing);
@@ -56,8 +110,8 @@ static trp_packing packing_of(const trp_cpu_device *device, const trp_launch *la
     else if (packed)
         trp_packing_specialise(&packing);
     packing.marks_channels =
-        chosen == TRP_CONV_WINOGRAD ||
-        (chosen == TRP_CONV_DIRECT && trp_winograd_line_suits(&launch->window, &packing));
+        chosen == TRP_CONV_WINOGRAD || (chosen == TRP_CONV_DIRECT && !is_sparse(&packing) &&
+                                        trp_winograd_line_suits(&launch->window, &packing));
     return packing;
 }
 
@@ -100,12 +154,21 @@ static trp_status prepare_method(const trp_cpu_device *device, const trp_launch 
 {
     static const char *const names[] = {"direct", "depthwise", "fanned", "grouped", "winograd"};
     const bool packs = launch->operands[1].flags & TRP_OPERAND_CONSTANT;
-    trp_packing packing = packing_of(device, launch, chosen, packs);
+    int64_t most_zeros;
+    trp_status status = find_most_zeros(device, launch, &most_zeros, error);
+    if (status != TRP_OK)
+        return status;
+    trp_packing packing = packing_of(device, launch, chosen, packs, most_zeros);
+    if (chosen == TRP_CONV_WINOGRAD && is_sparse(&packing))
+        packing = packing_of(device, launch, chosen = TRP_CONV_DIRECT, packs, most_zeros);
     const bool is_line = chosen == TRP_CONV_DIRECT && expects_line_method(launch, &packing);
     out->method = is_line ? "winograd-1d" : names[chosen];
-    trp_status status = trp_dense_prepare(device, launch, 1, packs ? &packing : NULL, out, error);
-    if (status == TRP_OK)
-        ((trp_dense_kernel *)out->kernel)->method = chosen;
+    status = trp_dense_prepare(device, launch, 1, packs ? &packing : NULL, out, error);
+    if (status == TRP_OK) {
+        trp_dense_kernel *kernel = out->kernel;
+        kernel->method = chosen;
+        kernel->most_zeros = most_zeros;
+    }
     return status;
 }
 
@@ -197,7 +260,8 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     trp_conv_method chosen = kernel->packed ? kernel->method : trp_conv_method_of(device, launch);
     if (!kernel->packed && chosen == TRP_CONV_WINOGRAD && has_few_pixels(launch))
         chosen = TRP_CONV_DIRECT;
-    binding->packing = packing_of(device, launch, chosen, kernel->packed);
+    binding->packing = packing_of(device, launch, chosen, kernel->packed,
+                                  kernel->packed ? kernel->most_zeros : TRP_UNKNOWN);
     binding->packs = !kernel->packed;
     if (trp_conv_slides(chosen)) {
         static const trp_window_op ops[] = {[TRP_CONV_DEPTHWISE] = TRP_WINDOW_WEIGH,

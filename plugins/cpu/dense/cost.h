@@ -19,14 +19,6 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
     return 2 * (double)trp_cpu_ceil_div(depth, lanes) + 16;
 }
 
-/* Cache lines are slow to move between cores. With just two distances between the workers' scratch,
- * a line of the workspace mostly stays with one worker from launch to launch. */
-static inline int64_t trp_scratch_stride(int64_t bytes)
-{
-    const int64_t small = 128 << 10, large = 1 << 20;
-    return trp_cpu_round_up(bytes, bytes <= small ? small : large);
-}
-
 /* How many tasks to aim for. */
 static inline int64_t trp_task_goal(const trp_cpu_device *device, double cycles)
 {

@@ -61,13 +61,8 @@ size_t trp_dense_bind_end(const trp_dense_kernel *kernel, const trp_launch *laun
         binding->worker_bytes +=
             (int64_t)trp_cpu_epilogue_bind(kernel->epilogue, launch, binding->epilogue);
     binding->shares = TRP_MIN(binding->shares, binding->tasks);
-    int64_t workers = binding->shares > 1 ? (int64_t)kernel->base.device->pool.workers : 1;
-    binding->worker_stride = trp_scratch_stride(binding->worker_bytes);
-    binding->staged_offset = trp_cpu_round_up(
-        trp_capped_product(workers - 1, binding->worker_stride) + binding->worker_bytes,
-        TRP_CACHE_LINE);
-    binding->packed_offset =
-        binding->staged_offset + trp_cpu_round_up(binding->staging.bytes, TRP_CACHE_LINE);
+    trp_cpu_declare_scratch(kernel->base.device, binding->worker_bytes, binding->shares);
+    binding->packed_offset = trp_cpu_round_up(binding->staging.bytes, TRP_CACHE_LINE);
     return (size_t)(binding->packed_offset +
                     (binding->packs ? trp_packing_bytes(&binding->packing) : 0));
 }
@@ -78,17 +73,21 @@ void trp_dense_apply_epilogue(const trp_dense_run *run, const trp_cpu_tile *tile
                            scratch + run->binding->task_bytes);
 }
 
-static char *scratch_of(const trp_dense_run *run, size_t worker)
-{
-    return trp_offset_by(run->scratch, (int64_t)worker * run->binding->worker_stride);
-}
-
 void trp_dense_run_share(void *context, size_t share, size_t worker)
 {
+    (void)worker;
     const trp_dense_run *run = context;
-    const trp_range tasks = trp_share_of(run->binding->tasks, run->binding->shares, (int64_t)share);
-    for (int64_t task = tasks.first; task < tasks.first + tasks.count; task++)
-        run->binding->run_task(run, task, scratch_of(run, worker));
+    const trp_dense_binding *binding = run->binding;
+    bool is_kept;
+    char *scratch =
+        trp_cpu_scratch(run->kernel->base.device, share, binding->worker_bytes, &is_kept);
+    if (!scratch)
+        return;
+    if (binding->clears_scratch && !is_kept)
+        *(int64_t *)scratch = 0;
+    const trp_range tasks = trp_share_of(binding->tasks, binding->shares, (int64_t)share);
+    for (int64_t i = 0; i < tasks.count && !trp_dense_must_stop(run, 0); i++)
+        binding->run_task(run, tasks.first + i, scratch);
 }
 
 trp_dense_run trp_dense_run_of(const trp_call *call)
@@ -100,8 +99,7 @@ trp_dense_run trp_dense_run_of(const trp_call *call)
                            .buffers = call->buffers,
                            .input = trp_cpu_address(call->buffers[0]),
                            .weights =
-                               kernel->packed ? kernel->packed : trp_cpu_address(call->buffers[1]),
-                           .scratch = trp_cpu_address(call->workspace)};
+                               kernel->packed ? kernel->packed : trp_cpu_address(call->buffers[1])};
 }
 
 trp_dense_run trp_dense_start(const trp_call *call)
@@ -110,29 +108,21 @@ trp_dense_run trp_dense_start(const trp_call *call)
     const trp_dense_binding *binding = run.binding;
     const trp_cpu_device *device = run.kernel->base.device;
     if (binding->stages) {
-        void *staged = trp_offset_by(run.scratch, binding->staged_offset);
+        void *staged = trp_cpu_address(call->workspace);
         trp_stage(device, &binding->staging, run.input, staged);
         run.input = staged;
     }
     if (binding->packs) {
-        void *packed = trp_offset_by(run.scratch, binding->packed_offset);
+        void *packed = trp_offset_by(trp_cpu_address(call->workspace), binding->packed_offset);
         trp_pack((void *)&binding->packing, run.weights, packed);
         run.weights = packed;
     }
     return run;
 }
 
-static void clear_scratch(const trp_dense_run *run)
-{
-    size_t workers = run->binding->shares > 1 ? run->kernel->base.device->pool.workers : 1;
-    for (size_t worker = 0; run->binding->clears_scratch && worker < workers; worker++)
-        *(int64_t *)scratch_of(run, worker) = 0;
-}
-
 trp_status trp_dense_launch(const trp_call *call)
 {
     trp_dense_run run = trp_dense_start(call);
-    clear_scratch(&run);
     trp_cpu_parallel_for(run.kernel->base.device, (size_t)run.binding->shares, trp_dense_run_share,
                          &run);
     return TRP_OK;

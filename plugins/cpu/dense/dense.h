@@ -24,6 +24,7 @@ typedef struct trp_dense_kernel {
     trp_cpu_epilogue *epilogue; /* NULL if the launch has none. */
     const void *packed;         /* The weights, if they are constant. */
     trp_conv_method method;     /* Of a conv whose weights are packed. */
+    int64_t most_zeros;         /* Likewise: see trp_packing. */
     int siblings; /* Other launches that share its parallel loop, and that loop's cost. */
 } trp_dense_kernel;
 
@@ -43,8 +44,8 @@ typedef struct trp_product {
     int64_t block_rows, block_columns, block_depth;
     int64_t row_blocks, column_blocks;
     bool columns_outermost, weights_stay_cached;
-    bool takes_dots, sweeps; /* Which inner loop it takes, if not the tile. */
-    int64_t small_input_bytes;          /* 0 unless all of A is a few lines. */
+    bool takes_dots, sweeps;   /* Which inner loop it takes, if not the tile. */
+    int64_t small_input_bytes; /* 0 unless all of A is a few lines. */
     int64_t sums_columns;
     /* Scratch holds a cache line, the sums, the totals if the product is very deep, then room for a
      * block of B. */
@@ -89,7 +90,8 @@ typedef struct trp_dense_binding {
     int64_t shares;      /* Runs of neighbouring tasks, which the workers take whole. */
     bool clears_scratch; /* Whether each worker's first word of scratch must start as zero. */
     int64_t task_bytes;  /* Of scratch; the epilogue's follows. */
-    int64_t worker_bytes, worker_stride, staged_offset, packed_offset;
+    int64_t worker_bytes;
+    int64_t packed_offset; /* In the workspace, after the staged input. */
     union {
         trp_product product;
         trp_winograd winograd;
@@ -108,7 +110,6 @@ struct trp_dense_run {
     const trp_dense_routines *routines;
     const trp_buffer *buffers;
     const void *input, *weights;
-    char *scratch;
 };
 
 extern const trp_cpu_family trp_matmul_family, trp_conv_family, trp_pool_family, trp_chain_family,
@@ -159,6 +160,11 @@ bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, i
  * weights allow it, and then whether it costs less at these sizes. */
 bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packing);
 bool trp_winograd_line_pays(const trp_dense_binding *binding);
+
+static inline bool trp_dense_must_stop(const trp_dense_run *run, int64_t cycles)
+{
+    return trp_cpu_must_stop(run->kernel->base.device, cycles);
+}
 
 /* Completes some of the rows and columns that a finish has stored. */
 static inline void trp_dense_gate(const trp_dense_run *run, const trp_finish *finish,

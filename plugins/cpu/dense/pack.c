@@ -43,8 +43,9 @@ int64_t trp_packing_bytes(const trp_packing *packing)
 {
     int64_t columns = packing->groups * trp_cpu_round_up(packing->columns, packing->lanes);
     int64_t rows = trp_capped_product(packing->taps, packing->channels);
-    return trp_capped_product(trp_capped_product(columns, rows), trp_packing_element_size(packing)) +
- marks_bytes(packing);
+    return trp_capped_product(trp_capped_product(columns, rows),
+                              trp_packing_element_size(packing)) +
+           marks_bytes(packing);
 }
 
 uint64_t trp_packing_form(const trp_packing *packing)
@@ -90,7 +91,9 @@ static void pack_panel(const trp_packing *packing, const void *source, int64_t c
                        .columns = columns,
                        .row_stride = rows->strides[inner],
                        .column_stride = packing->column_stride};
-    for (int64_t row = 0; row < count; row += block.rows) {
+    for (int64_t row = 0;
+         row < count && !trp_cpu_must_stop(packing->device, ROWS_AT_ONCE * (columns + 4));
+         row += block.rows) {
         block.rows = TRP_MIN(line - row % line, ROWS_AT_ONCE);
         block.elements =
             trp_offset_by(source, trp_axes_offset(rows, row) * trp_cpu_dtype_size(packing->dtype));
@@ -110,11 +113,14 @@ static void mark_channels(const trp_packing *packing, const float *panel, int64_
                           uint32_t *marks)
 {
     const int64_t width = trp_cpu_round_up(columns, packing->lanes);
-    trp_filters filters = {.channels = packing->channels,
-                           .taps = packing->taps,
-                           .channel_stride = packing->taps_outermost ? width : packing->taps * width,
-                           .tap_stride = packing->taps_outermost ? packing->channels * width : width};
-    for (filters.weights = panel; filters.weights < panel + width; filters.weights += packing->lanes)
+    trp_filters filters = {
+        .channels = packing->channels,
+        .taps = packing->taps,
+        .channel_stride = packing->taps_outermost ? width : packing->taps * width,
+        .tap_stride = packing->taps_outermost ? packing->channels * width : width,
+        .marks_zeros = packing->most_zeros == TRP_UNKNOWN};
+    for (filters.weights = panel; filters.weights < panel + width;
+         filters.weights += packing->lanes)
         packing->device->isa->dense->mark_channels(&filters, marks);
 }
 
@@ -125,6 +131,8 @@ static void pack_panels(void *context, size_t task, size_t worker)
     const trp_packing *packing = work->plan;
     int64_t first = (int64_t)task * work->units_per_task, panels = work->units / packing->groups;
     for (int64_t unit = first; unit < TRP_MIN(first + work->units_per_task, work->units); unit++) {
+        if (trp_cpu_must_stop(packing->device, 0))
+            return;
         int64_t group = unit / panels, column = unit % panels * packing->panel_columns;
         int64_t offset = (group * packing->columns + column) * packing->column_stride;
         int64_t columns = TRP_MIN(packing->columns - column, packing->panel_columns);
@@ -169,7 +177,7 @@ trp_staging trp_staging_plan(trp_geometry *geometry, trp_dtype dtype, bool padde
 }
 
 typedef struct stage_plan {
-    const trp_dense_routines *routines;
+    const trp_cpu_device *device;
     const trp_staging *staging;
     int64_t pixel_bytes, piece_pixels, line_pieces;
 } stage_plan;
@@ -203,7 +211,7 @@ static void stage_piece(const stage_plan *plan, const void *source, int64_t line
                              staging->source.channel_step};
     int64_t before = first - wanted.first, after = wanted.count - before - count;
     memset(to, 0, (size_t)(before * plan->pixel_bytes));
-    plan->routines->copy(&block, to + before * plan->pixel_bytes, block.columns);
+    plan->device->isa->dense->copy(&block, to + before * plan->pixel_bytes, block.columns);
     memset(to + (before + count) * plan->pixel_bytes, 0, (size_t)(after * plan->pixel_bytes));
 }
 
@@ -215,6 +223,9 @@ static void stage_pieces(void *context, size_t task, size_t worker)
     const trp_range kept = plan->staging->kept[TRP_WIDTH];
     int64_t first = (int64_t)task * work->units_per_task;
     for (int64_t unit = first; unit < TRP_MIN(first + work->units_per_task, work->units); unit++) {
+        if (trp_cpu_must_stop(plan->device,
+                              TRP_MIN(kept.count, plan->piece_pixels) * plan->pixel_bytes / 4))
+            return;
         int64_t line = unit / plan->line_pieces, x = unit % plan->line_pieces * plan->piece_pixels;
         stage_piece(plan, work->source, line,
                     (trp_range){kept.first + x, TRP_MIN(kept.count - x, plan->piece_pixels)},
@@ -228,7 +239,7 @@ void trp_stage(const trp_cpu_device *device, const trp_staging *staging, const v
     if (staging->bytes == 0)
         return;
     const trp_dense_routines *routines = device->isa->dense;
-    stage_plan plan = {routines, staging,
+    stage_plan plan = {device, staging,
                        staging->source.channels * trp_accumulator_size(staging->dtype)};
     int64_t pixels = staging->kept[TRP_WIDTH].count;
     plan.piece_pixels =

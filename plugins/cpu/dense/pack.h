@@ -16,6 +16,7 @@ typedef struct trp_packing {
     bool taps_outermost; /* Makes a panel [tap][channel][column]. */
     bool is_for_dots;    /* Each column is then a panel, and `lanes` is 1. */
     bool marks_channels; /* For Winograd's guard. The marks follow the panels. */
+    int64_t most_zeros;  /* Of any filter that has other weights too; or TRP_UNKNOWN. */
 } trp_packing;
 
 /* Sets `lanes` and `panel_columns`: the fewest panels, as even as whole vectors allow. */
@@ -47,8 +48,9 @@ static inline int64_t trp_panel_offset(const trp_packing *packing, int64_t group
 static inline uint32_t *trp_channel_marks(const trp_packing *packing, const void *packed,
                                           int64_t group)
 {
-    return trp_offset_by(packed, trp_panel_offset(packing, packing->groups, 0) +
-                                     group * trp_cpu_round_up(packing->channels, packing->lanes) * 4);
+    return trp_offset_by(packed,
+                         trp_panel_offset(packing, packing->groups, 0) +
+                             group * trp_cpu_round_up(packing->channels, packing->lanes) * 4);
 }
 
 /* An input's dense, channels-last copy, of the accumulator's type. */
@@ -63,3 +65,8 @@ typedef struct trp_staging {
 trp_staging trp_staging_plan(trp_geometry *geometry, trp_dtype dtype, bool padded);
 void trp_stage(const trp_cpu_device *device, const trp_staging *staging, const void *source,
                void *copy);
+
+static inline trp_marks trp_marks_of(const trp_packing *packing, const void *packed, int64_t group)
+{
+    return (trp_marks){trp_channel_marks(packing, packed, group), TRP_MAX(packing->most_zeros, 0)};
+}

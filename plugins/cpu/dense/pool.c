@@ -3,6 +3,9 @@
 
 #include <math.h>
 
+/* A line is pooled with no checkpoint. */
+#define LONGEST_PLANAR_LINE (1 << 17)
+
 static bool supports(const trp_launch *launch)
 {
     if (launch->primitive != TRP_PRIM_POOL)
@@ -110,7 +113,8 @@ static void pool_pixel(const trp_dense_run *run, int64_t pixel)
     source += trp_axes_offset(&geometry->images, pixel);
     const int64_t size = trp_cpu_dtype_size(plan->dtype);
     void *results = trp_cpu_address(run->buffers[1]);
-    for (int64_t c = 0; c < geometry->channels; c++)
+    const int64_t cycles = window.counts[0] * window.counts[1] * window.counts[2] + 8;
+    for (int64_t c = 0; c < geometry->channels && !trp_dense_must_stop(run, cycles); c++)
         reducers[plan->dtype](
             &window, trp_offset_by(run->input, (source + c * geometry->channel_step) * size),
             trp_offset_by(results, (target + c * plan->target_channel_step) * size));
@@ -121,7 +125,7 @@ static void pool_plainly(const trp_dense_run *run, int64_t task, char *scratch)
     (void)scratch;
     int64_t each = run->binding->sliding.task_pixels;
     int64_t end = TRP_MIN((task + 1) * each, trp_geometry_pixels(&run->binding->geometry));
-    for (int64_t pixel = task * each; pixel < end; pixel++)
+    for (int64_t pixel = task * each; pixel < end && !trp_dense_must_stop(run, 0); pixel++)
         pool_pixel(run, pixel);
 }
 
@@ -139,7 +143,9 @@ static void pool_planes(const trp_dense_run *run, int64_t task, char *scratch)
         planar.lines[i] = plan->op == TRP_WINDOW_ADD ? 0 : -INFINITY;
     float *results = (float *)trp_cpu_address(run->buffers[1]) + channel * planar.target_step;
     const int64_t first = task / blocks * plan->task_pixels;
-    for (int64_t pixel = first; pixel < first + plan->task_pixels;
+    const int64_t line_cycles = plan->line_step * trp_geometry_taps(geometry) / 4;
+    for (int64_t pixel = first;
+         pixel < first + plan->task_pixels && !trp_dense_must_stop(run, line_cycles);
          pixel += geometry->axes[TRP_WIDTH].outputs) {
         trp_slide slide = {plan->op, geometry};
         trp_sliding_aim(run, pixel, &slide);
@@ -150,13 +156,15 @@ static void pool_planes(const trp_dense_run *run, int64_t task, char *scratch)
 }
 
 /* Whether the planes are better pooled as they lie than copied to channels last and back. */
-static bool suits_planes(const trp_launch *launch, const trp_extent *width, int64_t lanes)
+static bool suits_planes(const trp_launch *launch, const trp_geometry *geometry, int64_t lanes)
 {
+    const trp_extent *width = &geometry->axes[TRP_WIDTH];
     const trp_operand *y = &launch->operands[1];
     const trp_axes pixels = trp_axes_of(y, y->rank, 1);
     return y->dtype == TRP_F32 && pixels.rank > 0 && pixels.strides[pixels.rank - 1] == 1 &&
            width->step == 1 && width->stride <= 2 && width->pad >= 0 &&
-           width->outputs >= lanes / 2 && trp_extent_span(width) <= 2 * width->inputs;
+           width->outputs >= lanes / 2 && trp_extent_span(width) <= 2 * width->inputs &&
+           trp_geometry_taps(geometry) <= TRP_SUM_TERMS && width->inputs <= LONGEST_PLANAR_LINE;
 }
 
 static void plan_planes(trp_dense_binding *binding, int64_t lanes)
@@ -188,7 +196,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     trp_sliding_plan(kernel->base.device, binding,
                      launch->combine == TRP_OP_MAX ? TRP_WINDOW_MAX : TRP_WINDOW_ADD);
     const int64_t lanes = kernel->base.device->isa->dense->lanes;
-    if (!has_vectors(launch) || suits_planes(launch, &binding->geometry.axes[TRP_WIDTH], lanes)) {
+    if (!has_vectors(launch) || suits_planes(launch, &binding->geometry, lanes)) {
         binding->output.target_rows = trp_axes_of(y, y->rank, 1);
         binding->sliding.dtype = x->dtype;
         binding->sliding.target_channel_step = y->strides[1];

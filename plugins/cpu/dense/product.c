@@ -179,7 +179,7 @@ static void multiply_panel(const trp_dense_run *run, const block *b, int64_t col
     trp_stretch stretches[TRP_MAX_STRETCHES];
     strip->stretches = stretches;
     cursor at = {0};
-    int64_t blocks = 0;
+    int64_t blocks = 0, cycles;
     do {
         int64_t depth = take_stretches(product, count, product->block_depth, &at, stretches,
                                        &strip->stretch_count);
@@ -204,7 +204,9 @@ static void multiply_panel(const trp_dense_run *run, const block *b, int64_t col
             run->routines->multiply(strip);
         else
             trp_multiply_plainly(strip, accumulator);
-    } while (at.stretch < count);
+        cycles =
+            (strip->rows + 4) * (depth + 4) * strip->columns / (accumulator == TRP_F32 ? 16 : 2);
+    } while (!trp_dense_must_stop(run, cycles) && at.stretch < count);
     strip->stretches = NULL;
 }
 
@@ -313,10 +315,12 @@ void trp_product_run_rows(const trp_dense_run *run, trp_range rows, char *scratc
 {
     const trp_product *product = &run->binding->product;
     const trp_packing *packing = &run->binding->packing;
-    for (int64_t row = 0; row < rows.count; row += product->block_rows) {
+    for (int64_t row = 0; row < rows.count && !trp_dense_must_stop(run, 0);
+         row += product->block_rows) {
         block b = {.rows = {rows.first + row, TRP_MIN(rows.count - row, product->block_rows)}};
         for (; b.group < packing->groups; b.group++) {
-            for (int64_t column = 0; column < packing->columns; column += product->block_columns) {
+            for (int64_t column = 0; column < packing->columns && !trp_dense_must_stop(run, 0);
+                 column += product->block_columns) {
                 b.columns =
                     (trp_range){column, TRP_MIN(packing->columns - column, product->block_columns)};
                 multiply_block(run, &b, scratch);

@@ -6,12 +6,6 @@
 #define TRP_MAX_BLOCK_ROWS (24 * TRP_TILE_ROWS)
 #define TRP_MAX_STRETCHES 64 /* In one block of a dot product. */
 
-/* The error of n like terms added in turn can reach n / 2^25 of their sum. So each block of terms
- * is summed from zero, and after so many blocks their sum moves to a double. That bounds the error
- * at 1.2e-5 for any depth. */
-#define TRP_SUM_TERMS 256
-#define TRP_SUM_BLOCKS 128
-
 void trp_product_run_task(const trp_dense_run *run, int64_t task, char *scratch);
 /* For a product of one batch. */
 void trp_product_run_rows(const trp_dense_run *run, trp_range rows, char *scratch);

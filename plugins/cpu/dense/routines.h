@@ -93,6 +93,12 @@ typedef enum trp_window_op {
     TRP_WINDOW_ADD
 } trp_window_op;
 
+/* The error of n terms added in turn can reach n / 2^24 of their sum. So each block of terms is
+ * summed from zero, and after at most so many blocks their sum moves to a double. That bounds the
+ * error at 1.91e-5 for any depth. */
+#define TRP_SUM_TERMS 256
+#define TRP_SUM_BLOCKS 64
+
 /* Adjacent outputs of a conv in narrow groups or a pool, in every channel. */
 typedef struct trp_slide {
     trp_window_op op;
@@ -105,6 +111,7 @@ typedef struct trp_slide {
     int64_t columns;   /* Channels of the output. */
     trp_range outputs; /* Along the width. */
     const trp_finish *finish;
+    const trp_cpu_device *device;
 } trp_slide;
 
 #define TRP_PLANES_AT_ONCE 4
@@ -138,7 +145,14 @@ typedef struct trp_filters {
     const float *weights;
     int64_t channels, taps;
     int64_t channel_stride, tap_stride;
+    bool marks_zeros;
 } trp_filters;
+
+/* What the guard must know of the weights. */
+typedef struct trp_marks {
+    const uint32_t *channels;
+    int64_t most_zeros; /* Of any filter, if a zero does not mark its channel. */
+} trp_marks;
 
 /* A block of Winograd tiles, and one panel of the weights. */
 typedef struct trp_winograd_block {
@@ -148,7 +162,7 @@ typedef struct trp_winograd_block {
     bool falls_short;   /* They are two by two, and have a row and a column of outputs to spare. */
     /* [chunk][point][tile][channel in the chunk]. A direct tile has its pixels for points. */
     float *inputs;
-    const uint32_t *marks;
+    trp_marks marks;
     bool *is_direct; /* For each tile: whether the guard refused it. */
 
     const float *panel; /* [vector of columns][channel][tap][lane] */
@@ -170,7 +184,7 @@ typedef struct trp_line_tile {
     int64_t offset, step;  /* To the tile's first pixel in a line, and from pixel to pixel. */
     uint32_t inside;       /* Bit i is clear if pixel i is padding. */
     int64_t taps, outputs; /* The outputs that exist. */
-    const uint32_t *marks;
+    trp_marks marks;
     float error;
     float *points; /* [point][line][channel], stored in whole vectors. */
     int64_t point_stride;

@@ -140,10 +140,9 @@ static void run_tile(void *context, size_t tile, size_t worker)
     }
     for (trp_dense_run *member = run->members; member < run->members + run->count; member++) {
         const int64_t shares = member->binding->shares;
-        /* A member with one share has scratch for one worker. */
         for (int64_t share = shares * (int64_t)tile / run->tiles;
              share < shares * (int64_t)(tile + 1) / run->tiles; share++)
-            trp_dense_run_share(member, (size_t)share, shares > 1 ? worker : 0);
+            trp_dense_run_share(member, (size_t)share, worker);
     }
 }
 

@@ -40,13 +40,18 @@ static void run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch
         for (int64_t i = 0; i < PIECE_PIXELS; i++)
             target_rows[i] = i * channels;
 
+    const int64_t pixel_cycles = trp_cpu_ceil_div(channels, run->routines->lanes) *
+                                 TRP_MIN(trp_geometry_taps(&binding->geometry), TRP_SUM_TERMS);
     trp_slide slide = {.op = binding->sliding.op,
+                       .device = run->kernel->base.device,
                        .geometry = &binding->geometry,
                        .group_channels = (int32_t)binding->packing.channels,
                        .columns = channels,
                        .finish = &finish};
     for (int64_t pixel = pixels.first; pixel < end; pixel += slide.outputs.count) {
         int64_t x = pixel % width, count = TRP_MIN(TRP_MIN(width - x, end - pixel), PIECE_PIXELS);
+        if (trp_dense_must_stop(run, count * (pixel_cycles + 8)))
+            return;
         slide.outputs = (trp_range){x, count};
         trp_sliding_aim(run, pixel, &slide);
         if (output->in_registers)

@@ -149,7 +149,7 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
         .is_only_block = plan->tiles <= plan->block_tiles,
         .falls_short = plan->falls_short,
         .inputs = (float *)inputs,
-        .marks = trp_channel_marks(packing, run->weights, 0),
+        .marks = trp_marks_of(packing, run->weights, 0),
         .is_direct = held->is_direct,
         .panel = trp_offset_by(run->weights, trp_panel_offset(packing, 0, column)),
         .columns = TRP_MIN(packing->columns - column, plan->panel_columns),
@@ -172,6 +172,7 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
     trp_denormals_restore(flags);
     if (!binding->output.in_registers)
         apply_to_lines(run, &block, first, lines, scratch);
+    trp_dense_must_stop(run, block.tiles * POINTS * (packing->channels + 8));
 }
 
 static bool falls_short(const trp_extent *axis)
@@ -212,8 +213,8 @@ void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding)
     plan->inputs_bytes = trp_capped_product(plan->block_tiles * POINTS * 4, channels);
     int64_t lines_bytes =
         binding->output.in_registers ? 0 : plan->block_tiles * OUTPUTS * OUTPUTS * width * 4;
-    binding->task_bytes =
-        (int64_t)sizeof(held_block) + plan->weights_bytes + plan->sums_bytes + plan->inputs_bytes + lines_bytes;
+    binding->task_bytes = (int64_t)sizeof(held_block) + plan->weights_bytes + plan->sums_bytes +
+                          plan->inputs_bytes + lines_bytes;
     binding->tasks = trp_cpu_ceil_div(plan->tiles, plan->block_tiles) * plan->panels;
     binding->clears_scratch = true;
     binding->run_task = run_task;

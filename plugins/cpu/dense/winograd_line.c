@@ -101,8 +101,7 @@ static void transform_inputs(const trp_dense_run *run, block *b, const pixels *f
                           .channels = run->binding->packing.channels,
                           .step = width->step * width->dilation,
                           .taps = width->taps,
-                          .marks =
-                              trp_channel_marks(&run->binding->packing, run->weights, b->group),
+                          .marks = trp_marks_of(&run->binding->packing, run->weights, b->group),
                           .point_stride = b->tiles.count * plan->row_stride};
     /* With fewer outputs to a tile, the last transform magnifies less. */
     tile.error = trp_winograd_error(plan->depth, plan->block_depth) * (tile.taps == 2 ? 1 : 0.55F);
@@ -279,6 +278,8 @@ static void run_block(const trp_dense_run *run, block b, char *scratch)
         finish = trp_output_finish(output, run->buffers, found.target_rows, found.residual_rows);
     for (int64_t done = 0; done < b.columns.count; done += width) {
         const trp_range columns = {b.columns.first + done, TRP_MIN(b.columns.count - done, width)};
+        if (trp_dense_must_stop(run, b.tiles.count * POINTS * (plan->depth + 8)))
+            return;
         const uint64_t flags = trp_denormals_flush();
         if (done == 0)
             transform_inputs(run, &b, &found);
@@ -314,7 +315,7 @@ static void run_pixels(const trp_dense_run *run, trp_range range, char *scratch)
     const int64_t width = run->binding->geometry.axes[TRP_WIDTH].outputs;
     const int64_t tiles = range.count / width * plan->line_tiles;
     const int64_t blocks = trp_cpu_ceil_div(tiles, plan->block_tiles);
-    for (int64_t i = 0; i < blocks * packing->groups; i++) {
+    for (int64_t i = 0; i < blocks * packing->groups && !trp_dense_must_stop(run, 0); i++) {
         block b = {i % packing->groups,
                    trp_share_of(tiles, blocks, i / packing->groups),
                    {0, packing->columns}};

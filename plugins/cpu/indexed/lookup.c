@@ -21,6 +21,7 @@ enum {
 enum {
     BLOCK = 512,
     SHORTEST_BLOCK = 8,
+    MOST_BYTES_AT_ONCE = 256 << 10,
     WIDE_LANES = TRP_LANES / 2
 };
 
@@ -40,6 +41,7 @@ typedef struct lookup {
 } lookup;
 
 typedef struct job {
+    const trp_cpu_device *device;
     const lookup *plan;
     const trp_nest *nest;
     atomic_bool failed;
@@ -100,6 +102,36 @@ static bool find_offsets(job *self, const trp_nest_box *box, int64_t start, int6
     return true;
 }
 
+/* Halves the outermost loop until the parts are short, which keeps the order. False if the launch
+ * must stop. */
+static bool move_in_parts(const job *self, trp_move first)
+{
+    const int64_t bytes = first.rows * first.count * first.run * first.size;
+    if (bytes <= MOST_BYTES_AT_ONCE) {
+        self->plan->move(&first);
+        return !trp_cpu_must_stop(self->device, bytes + 16 * first.count);
+    }
+    trp_move second = first;
+    if (first.rows > 1) {
+        second.rows -= first.rows /= 2;
+        second.table += first.rows * first.table_row;
+        second.values += first.rows * first.values_row;
+    } else if (first.count > 1) {
+        second.count -= first.count /= 2;
+        second.offsets += first.count;
+        second.values += first.count * first.values_step;
+    } else if (first.run > 1) {
+        second.run -= first.run /= 2;
+        second.table += first.run * first.table_run;
+        second.values += first.run * first.values_run;
+    } else {
+        second.size -= first.size /= 2;
+        second.table += first.size;
+        second.values += first.size;
+    }
+    return move_in_parts(self, first) && move_in_parts(self, second);
+}
+
 static void run_box(void *context, const trp_nest_box *box)
 {
     job *self = context;
@@ -121,16 +153,16 @@ static void run_box(void *context, const trp_nest_box *box)
     for (int64_t start = 0; start < dims[1]; start += BLOCK) {
         move.count = TRP_MIN(BLOCK, dims[1] - start);
         move.values = box->at[VALUES] + start * step[VALUES];
-        if (!find_offsets(self, box, start, move.count, offsets))
+        if (!find_offsets(self, box, start, move.count, offsets) || !move_in_parts(self, move))
             return;
-        self->plan->move(&move);
     }
 }
 
 static trp_status launch(const trp_call *call)
 {
     const lookup *plan = call->binding;
-    job self = {plan, (const trp_nest *)(plan + 1), .error = call->error};
+    job self = {((const trp_cpu_kernel *)call->kernel)->device, plan, (const trp_nest *)(plan + 1),
+                .error = call->error};
     trp_nest_run(self.nest, 3, call, run_box, &self);
     return atomic_load_explicit(&self.failed, memory_order_relaxed) ? TRP_ERR_RANGE : TRP_OK;
 }

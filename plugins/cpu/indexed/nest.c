@@ -92,6 +92,7 @@ void trp_nest_init(trp_nest *nest, const trp_launch *launch, int rank, bool any_
 
 void trp_nest_split(trp_nest *nest, int64_t point_cost, uint32_t axis_mask)
 {
+    nest->point_cost = point_cost;
     double cost = (double)point_cost;
     for (int axis = 0; axis < nest->rank; axis++)
         cost *= (double)trp_nest_dim(nest, axis);
@@ -111,6 +112,7 @@ void trp_nest_split(trp_nest *nest, int64_t point_cost, uint32_t axis_mask)
 }
 
 typedef struct sweep {
+    const trp_cpu_device *device;
     const trp_nest *nest;
     int outer_rank;
     const trp_buffer *buffers;
@@ -131,19 +133,20 @@ static void run_from(const sweep *job, trp_nest_box *box, int axis)
         return;
     }
     run_from(job, box, axis + 1);
-    for (int64_t i = 1; i < box->dims[axis]; i++) {
+    int64_t i = 1;
+    for (; i < box->dims[axis] && !trp_cpu_must_stop(job->device, job->nest->point_cost / 4); i++) {
         move_box(job->nest, box, axis, 1);
         run_from(job, box, axis + 1);
     }
-    move_box(job->nest, box, axis, 1 - box->dims[axis]);
+    move_box(job->nest, box, axis, 1 - i);
 }
 
 static void run_tile(void *context, size_t tile, size_t worker)
 {
+    (void)worker;
     const sweep *job = context;
     const trp_nest *nest = job->nest;
     trp_nest_box box;
-    box.worker = worker;
     for (int i = 0; i < nest->operand_count; i++)
         box.at[i] = trp_cpu_address(job->buffers[i]);
     for (int axis = 0; axis < nest->rank; axis++)
@@ -159,7 +162,7 @@ static void run_tile(void *context, size_t tile, size_t worker)
 void trp_nest_run(const trp_nest *nest, int inner_rank, const trp_call *call, trp_box_fn *run,
                   void *context)
 {
-    sweep job = {nest, nest->rank - inner_rank, call->buffers, run, context};
-    trp_cpu_parallel_for(((const trp_cpu_kernel *)call->kernel)->device, nest->tiles, run_tile,
-                         &job);
+    const trp_cpu_device *device = ((const trp_cpu_kernel *)call->kernel)->device;
+    sweep job = {device, nest, nest->rank - inner_rank, call->buffers, run, context};
+    trp_cpu_parallel_for(device, nest->tiles, run_tile, &job);
 }

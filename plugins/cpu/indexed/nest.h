@@ -11,8 +11,9 @@ typedef struct trp_nest {
     int rank, operand_count;
     int split_axis;
     int64_t tile_length; /* Along that axis. */
-    size_t tiles;        /* 0 if the nest is empty. */
-    int64_t axes[];      /* For each, outermost first: its size, then its strides in bytes. */
+    int64_t point_cost;
+    size_t tiles;   /* 0 if the nest is empty. */
+    int64_t axes[]; /* For each, outermost first: its size, then its strides in bytes. */
 } trp_nest;
 
 static inline int64_t trp_nest_dim(const trp_nest *nest, int axis)
@@ -40,7 +41,6 @@ void trp_nest_split(trp_nest *nest, int64_t point_cost, uint32_t axis_mask);
 typedef struct trp_nest_box {
     char *at[TRP_MAX_OPERANDS];
     int64_t dims[TRP_MAX_RANK + TRP_NEST_SPARE_AXES];
-    size_t worker;
 } trp_nest_box;
 
 typedef void trp_box_fn(void *context, const trp_nest_box *box);

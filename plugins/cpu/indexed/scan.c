@@ -8,7 +8,8 @@
 #include <stdlib.h>
 
 enum {
-    BLOCK = 1024
+    BLOCK = 1024,
+    STEPS_AT_ONCE = 256
 };
 
 /* `count` rows of `length` elements. Steps are along a row, and gaps between rows, in bytes. */
@@ -17,6 +18,7 @@ typedef struct rows {
     char *y;
     int64_t count, length;
     int64_t x_step, y_step, x_gap, y_gap;
+    const trp_cpu_device *device;
 } rows;
 
 typedef struct scan {
@@ -30,6 +32,13 @@ static bool is_row_major(const rows *r)
     return r->count == 1 || llabs(r->x_step) + llabs(r->y_step) < llabs(r->x_gap) + llabs(r->y_gap);
 }
 
+/* Comes before step i of `count` rows. */
+TRP_INLINE bool stops_at(const rows *r, int64_t i, int64_t count)
+{
+    return i % STEPS_AT_ONCE == 0 &&
+           trp_cpu_must_stop(r->device, 2 * count * TRP_MIN(r->length, STEPS_AT_ONCE));
+}
+
 TRP_INLINE void scan_along(rows r, trp_dtype dtype, trp_scalar_op op)
 {
     for (int64_t row = 0; row < r.count; row++) {
@@ -38,6 +47,8 @@ TRP_INLINE void scan_along(rows r, trp_dtype dtype, trp_scalar_op op)
         trp_element total = trp_load_element(dtype, x);
         trp_store_element(dtype, y, total);
         for (int64_t i = 1; i < r.length; i++) {
+            if (stops_at(&r, i, 1))
+                return;
             total = trp_combine(dtype, op, total, trp_load_element(dtype, x + i * r.x_step));
             trp_store_element(dtype, y + i * r.y_step, total);
         }
@@ -47,7 +58,7 @@ TRP_INLINE void scan_along(rows r, trp_dtype dtype, trp_scalar_op op)
 TRP_INLINE void scan_across(rows r, trp_dtype dtype, trp_scalar_op op)
 {
     trp_element totals[BLOCK];
-    for (int64_t i = 0; i < r.length; i++) {
+    for (int64_t i = 0; i < r.length && !stops_at(&r, i, r.count); i++) {
         for (int64_t row = 0; row < r.count; row++) {
             trp_element x = trp_load_element(dtype, r.x + i * r.x_step + row * r.x_gap);
             totals[row] = i ? trp_combine(dtype, op, totals[row], x) : x;
@@ -76,7 +87,7 @@ static void scan_columns(const rows *given, trp_scalar_op op)
 {
     const rows r = *given;
     vf totals[BLOCK / TRP_LANES];
-    for (int64_t i = 0; i < r.length; i++) {
+    for (int64_t i = 0; i < r.length && !stops_at(&r, i, r.count); i++) {
         const char *x = r.x + i * r.x_step;
         char *y = r.y + i * r.y_step;
         vf *total = totals;
@@ -93,7 +104,7 @@ static void scan_columns(const rows *given, trp_scalar_op op)
 static void scan_squares(rows r, trp_scalar_op op)
 {
     vf total = vf_splat(op == TRP_OP_ADD ? -0.0F : 1);
-    for (int64_t left = r.length; left > 0;
+    for (int64_t left = r.length; left > 0 && !stops_at(&r, r.length - left, TRP_LANES);
          left -= TRP_LANES, r.x += sizeof(vf), r.y += sizeof(vf)) {
         int width = (int)TRP_MIN(left, TRP_LANES);
         vf square[TRP_LANES];
@@ -132,7 +143,8 @@ static void run_box(void *context, const trp_nest_box *box)
     const scan *plan = context;
     int64_t count = box->dims[nest_of(plan)->rank - 1];
     rows r = plan->shape;
-    for (int64_t start = 0; start < count; start += BLOCK) {
+    for (int64_t start = 0; start < count && !stops_at(&r, 0, TRP_MIN(count, BLOCK));
+         start += BLOCK) {
         r.x = box->at[0] + start * r.x_gap;
         r.y = box->at[1] + start * r.y_gap;
         r.count = TRP_MIN(BLOCK, count - start);
@@ -149,7 +161,7 @@ static trp_status launch(const trp_call *call)
 static trp_status bind(void *kernel, const trp_launch *const *launches, void *binding,
                        size_t *out_workspace, trp_error *error)
 {
-    (void)kernel, (void)out_workspace, (void)error;
+    (void)out_workspace, (void)error;
     const trp_operand *x = &launches[0]->operands[0], *y = x + 1;
     int last = x->rank - 1, size = trp_cpu_dtype_size(x->dtype);
     scan *plan = binding;
@@ -168,7 +180,8 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
                     .x_step = x->strides[last] * size,
                     .y_step = y->strides[last] * size,
                     .x_gap = gaps[0],
-                    .y_gap = gaps[1]}};
+                    .y_gap = gaps[1],
+                    .device = ((const trp_cpu_kernel *)kernel)->device}};
     if (x->dtype == TRP_F32 && gaps[0] == size && gaps[1] == size)
         plan->run = scan_columns;
     else if (x->dtype == TRP_F32 && x->strides[last] == 1 && y->strides[last] == 1)

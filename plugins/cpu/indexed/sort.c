@@ -13,7 +13,8 @@ enum {
     POSITIONS
 };
 enum {
-    MOST_RANKED = 12 * TRP_LANES
+    MOST_RANKED = 12 * TRP_LANES,
+    SPAN = 1 << 14
 };
 
 /* A 64-bit key is sorted by its halves, and bounded by a coarse key that keeps its order. */
@@ -33,7 +34,16 @@ typedef struct sort {
     int32_t flip; /* All ones for largest first. */
     int64_t n, k, room;
     int64_t steps[3];
+    const trp_cpu_device *device;
 } sort;
+
+/* Every pass over a row's items goes by spans. Once a launch must stop they are all left out, so
+ * none reads the positions that an earlier one did not write. */
+#define EACH_SPAN(plan, first, end, count)                                      \
+    for (int64_t first = 0, end; end = TRP_MIN(first + SPAN, count),            \
+                 first < end && ((plan)->n <= SPAN ||                           \
+                                 !trp_cpu_must_stop((plan)->device, 4 * SPAN)); \
+         first = end)
 
 /* ---- Keys ---- */
 
@@ -78,10 +88,11 @@ static void load_keys(const sort *plan, const char *row, const int32_t *position
 {
     int64_t step = plan->steps[X];
     int32_t flip = plan->flip;
-#define LOAD_KEYS(type)                                                                       \
-    case type:                                                                                \
-        for (int64_t i = 0; i < count; i++)                                                   \
-            keys[i] = key_of(type, row + (positions ? positions[i] : i) * step, part) ^ flip; \
+#define LOAD_KEYS(type)                                                                           \
+    case type:                                                                                    \
+        EACH_SPAN (plan, first, end, count)                                                       \
+            for (int64_t i = first; i < end; i++)                                                 \
+                keys[i] = key_of(type, row + (positions ? positions[i] : i) * step, part) ^ flip; \
         break;
     switch (plan->dtype) {
         TRP_EACH_DTYPE(LOAD_KEYS)
@@ -136,14 +147,15 @@ static void load_row(const sort *plan, const char *row, int32_t *keys)
         return;
     }
     int32_t flip = plan->flip;
-    for (int64_t i = 0; i < n; i += TRP_LANES) {
-        const char *from = row + i * sizeof(float);
-        bool whole = n - i >= TRP_LANES;
-        vi bits = (vi)(whole ? vf_load(from) : vf_load_part(from, (int)(n - i)));
-        vi magnitude = bits & INT32_MAX, sign = bits >> 31, last = (vi){0} + INT32_MAX;
-        vi key = vi_select(magnitude > 0x7f800000, last, (magnitude ^ sign) - sign) ^ flip;
-        vf_store(keys + i, (vf)(whole ? key : vi_select(vi_iota() < (int)(n - i), key, last)));
-    }
+    EACH_SPAN (plan, first, end, n)
+        for (int64_t i = first; i < end; i += TRP_LANES) {
+            const char *from = row + i * sizeof(float);
+            bool whole = n - i >= TRP_LANES;
+            vi bits = (vi)(whole ? vf_load(from) : vf_load_part(from, (int)(n - i)));
+            vi magnitude = bits & INT32_MAX, sign = bits >> 31, last = (vi){0} + INT32_MAX;
+            vi key = vi_select(magnitude > 0x7f800000, last, (magnitude ^ sign) - sign) ^ flip;
+            vf_store(keys + i, (vf)(whole ? key : vi_select(vi_iota() < (int)(n - i), key, last)));
+        }
 }
 
 /* ---- Stable sorts. Each leaves its result in `list`, and may swap it with `spare` ---- */
@@ -181,14 +193,15 @@ TRP_INLINE uint8_t digit_of(int32_t key, int place)
     return (uint8_t)((uint32_t)(key ^ INT32_MIN) >> 8 * place);
 }
 
-static void sort_by_digits(items *list, items *spare, int count)
+static void sort_by_digits(const sort *plan, items *list, items *spare, int count)
 {
     int32_t starts[4][256] = {0};
-    for (int i = 0; i < count; i++) {
-        TRP_UNROLL
-        for (int place = 0; place < 4; place++)
-            starts[place][digit_of(list->keys[i], place)]++;
-    }
+    EACH_SPAN (plan, first, end, count)
+        for (int64_t i = first; i < end; i++) {
+            TRP_UNROLL
+            for (int place = 0; place < 4; place++)
+                starts[place][digit_of(list->keys[i], place)]++;
+        }
     for (int place = 0; place < 4; place++) {
         int32_t *next = starts[place];
         if (next[digit_of(list->keys[0], place)] == count)
@@ -198,18 +211,22 @@ static void sort_by_digits(items *list, items *spare, int count)
             next[digit] = total - next[digit];
         }
         const items from = *list, to = *spare;
-        for (int i = 0; i < count; i++) {
-            int32_t key = from.keys[i], target = next[digit_of(key, place)]++;
-            to.keys[target] = key;
-            to.positions[target] = from.positions[i];
-        }
+        EACH_SPAN (plan, first, end, count)
+            for (int64_t i = first; i < end; i++) {
+                int32_t key = from.keys[i], target = next[digit_of(key, place)]++;
+                to.keys[target] = key;
+                to.positions[target] = from.positions[i];
+            }
         swap(list, spare);
     }
 }
 
-static void sort_items(items *list, items *spare, int count)
+static void sort_items(const sort *plan, items *list, items *spare, int count)
 {
-    (count <= MOST_RANKED ? sort_by_rank : sort_by_digits)(list, spare, count);
+    if (count <= MOST_RANKED)
+        sort_by_rank(list, spare, count);
+    else
+        sort_by_digits(plan, list, spare, count);
 }
 
 /* ---- Rows ---- */
@@ -223,10 +240,13 @@ static int64_t group_count(const sort *plan)
 static int32_t bound_kth_key(const sort *plan, const int32_t *keys, items bests)
 {
     int64_t groups = group_count(plan), n = plan->n;
+    /* Of each group, after its first. The last round is short. */
+    const int64_t members = (n - 1) / groups, last_width = n - members * groups;
     for (int64_t group = 0; group < groups; group += TRP_LANES) {
         vi best = vi_load(keys + group);
-        for (int64_t i = group + groups; i < n; i += groups)
-            best = vi_min(best, vi_load(keys + i));
+        EACH_SPAN (plan, first, end, members - (group >= last_width))
+            for (int64_t i = first; i < end; i++)
+                best = vi_min(best, vi_load(keys + group + (i + 1) * groups));
         if (plan->k == 1) {
             int32_t least = INT32_MAX;
             for (int lane = 0; lane < TRP_LANES; lane++)
@@ -236,7 +256,7 @@ static int32_t bound_kth_key(const sort *plan, const int32_t *keys, items bests)
         vf_store(bests.keys + group, (vf)best);
     }
     items spare = {bests.keys + groups, bests.positions + groups};
-    sort_items(&bests, &spare, (int)groups);
+    sort_items(plan, &bests, &spare, (int)groups);
     return bests.keys[plan->k - 1];
 }
 
@@ -245,30 +265,33 @@ static int select_candidates(const sort *plan, items list, items spare)
 {
     int n = (int)plan->n, count = 0;
     if (plan->k > 1 && n < 4 * group_count(plan)) {
-        for (int i = 0; i < n; i += TRP_LANES)
-            vf_store(list.positions + i, (vf)(vi_iota() + i));
+        EACH_SPAN (plan, first, end, n)
+            for (int i = (int)first; i < end; i += TRP_LANES)
+                vf_store(list.positions + i, (vf)(vi_iota() + i));
         return n;
     }
     int32_t bound = bound_kth_key(plan, list.keys, spare);
     /* Which vectors hold a candidate cannot be predicted, so they are listed without a branch. */
     int hits = 0;
-    for (int first = 0; first < n; first += TRP_LANES) {
-        int32_t lanes = lane_bits(vi_load(list.keys + first) <= bound);
-        spare.keys[hits] = lanes;
-        spare.positions[hits] = first;
-        hits += lanes != 0;
-    }
-    bool exact = trp_cpu_dtype_size(plan->dtype) < 8;
-    for (int hit = 0; hit < hits; hit++) {
-        for (uint32_t lanes = (uint32_t)spare.keys[hit]; lanes; lanes &= lanes - 1) {
-            int32_t position = spare.positions[hit] + __builtin_ctz(lanes);
-            int32_t key = list.keys[position];
-            list.keys[count] = key;
-            list.positions[count] = position;
-            /* Once k are kept, a later tie with the bound comes after them all. */
-            count += (position < n) & (!exact | (count < plan->k) | (key < bound));
+    EACH_SPAN (plan, start, end, n)
+        for (int first = (int)start; first < end; first += TRP_LANES) {
+            int32_t lanes = lane_bits(vi_load(list.keys + first) <= bound);
+            spare.keys[hits] = lanes;
+            spare.positions[hits] = first;
+            hits += lanes != 0;
         }
-    }
+    bool exact = trp_cpu_dtype_size(plan->dtype) < 8;
+    EACH_SPAN (plan, first, end, hits)
+        for (int64_t hit = first; hit < end; hit++) {
+            for (uint32_t lanes = (uint32_t)spare.keys[hit]; lanes; lanes &= lanes - 1) {
+                int32_t position = spare.positions[hit] + __builtin_ctz(lanes);
+                int32_t key = list.keys[position];
+                list.keys[count] = key;
+                list.positions[count] = position;
+                /* Once k are kept, a later tie with the bound comes after them all. */
+                count += (position < n) & (!exact | (count < plan->k) | (key < bound));
+            }
+        }
     return count;
 }
 
@@ -281,15 +304,15 @@ static const int32_t *rank_row(const sort *plan, const char *row, int32_t *works
     for (key_part part = size == 8 ? LOW_HALF : HIGH_HALF; count > 1 && part <= HIGH_HALF; part++) {
         if (size == 8)
             load_keys(plan, row, list.positions, count, part, list.keys);
-        sort_items(&list, &spare, count);
+        sort_items(plan, &list, &spare, count);
     }
     return list.positions;
 }
 
-const int32_t *TRP_ISA(largest_first)(const char *row, int64_t step, int64_t n, int64_t k,
-                                      int32_t *workspace)
+const int32_t *TRP_ISA(largest_first)(const trp_cpu_device *device, const char *row, int64_t step,
+                                      int64_t n, int64_t k, int32_t *workspace)
 {
-    return rank_row(&(sort){TRP_F32, -1, n, k, trp_sort_room(n), {step}}, row, workspace);
+    return rank_row(&(sort){TRP_F32, -1, n, k, trp_sort_room(n), {step}, device}, row, workspace);
 }
 
 /* Bit i says whether bool i of up to 64 is true. */
@@ -318,6 +341,8 @@ static void sort_bools(const sort *given, char *const at[3])
     int64_t left = plan.k;
     for (bool wanted = plan.flip; left > 0; wanted = !wanted) {
         for (int64_t first = 0; first < plan.n && left > 0; first += 64) {
+            if (first % SPAN == SPAN - 64 && trp_cpu_must_stop(plan.device, SPAN))
+                return;
             uint64_t bits = true_bits(at[X] + first * plan.steps[X], plan.steps[X], plan.n - first);
             bits = wanted ? bits : ~bits & UINT64_MAX >> (64 - TRP_MIN(plan.n - first, 64));
             for (; bits && left > 0; bits &= bits - 1, left--) {
@@ -334,13 +359,14 @@ static void sort_row(const sort *plan, char *const at[3], int32_t *workspace)
 {
     const int32_t *positions = rank_row(plan, at[X], workspace);
     const int size = trp_cpu_dtype_size(plan->dtype);
-    for (int64_t i = 0; i < plan->k; i++) {
-        int64_t position = positions[i];
-        char *to = at[VALUES] + i * plan->steps[VALUES];
-        const char *from = at[X] + position * plan->steps[X];
-        size == 4 ? memcpy(to, from, 4) : memcpy(to, from, (size_t)size);
-        memcpy(at[POSITIONS] + i * plan->steps[POSITIONS], &position, sizeof position);
-    }
+    EACH_SPAN (plan, first, end, plan->k)
+        for (int64_t i = first; i < end; i++) {
+            int64_t position = positions[i];
+            char *to = at[VALUES] + i * plan->steps[VALUES];
+            const char *from = at[X] + position * plan->steps[X];
+            size == 4 ? memcpy(to, from, 4) : memcpy(to, from, (size_t)size);
+            memcpy(at[POSITIONS] + i * plan->steps[POSITIONS], &position, sizeof position);
+        }
 }
 
 static const trp_nest *nest_of(const sort *plan)
@@ -352,11 +378,11 @@ static void run_box(void *context, const trp_nest_box *box)
 {
     const trp_call *call = context;
     const sort *plan = call->binding;
-    int32_t *workspace = trp_cpu_address(call->workspace);
+    char *scratch = trp_cpu_scratch(plan->device, 0, TRP_SORT_ARRAYS * plan->room * 4, NULL);
     if (plan->dtype == TRP_BOOL)
         sort_bools(plan, box->at);
-    else
-        sort_row(plan, box->at, workspace + (int64_t)box->worker * TRP_SORT_ARRAYS * plan->room);
+    else if (scratch)
+        sort_row(plan, box->at, (int32_t *)scratch);
 }
 
 static trp_status launch(const trp_call *call)
@@ -368,11 +394,13 @@ static trp_status launch(const trp_call *call)
 static trp_status bind(void *kernel, const trp_launch *const *launches, void *binding,
                        size_t *out_workspace, trp_error *error)
 {
+    (void)out_workspace;
     const trp_operand *operands = launches[0]->operands;
     int last = operands[X].rank - 1;
     sort *plan = binding;
     *plan = (sort){operands[X].dtype, launches[0]->combine == TRP_OP_MAX ? -1 : 0,
-                   operands[X].dims[last], operands[VALUES].dims[last]};
+                   operands[X].dims[last], operands[VALUES].dims[last],
+                   .device = ((const trp_cpu_kernel *)kernel)->device};
     trp_nest *nest = (trp_nest *)(plan + 1);
     trp_nest_init(nest, launches[0], last, true);
     if (nest->tiles == 0)
@@ -384,10 +412,8 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
         return TRP_OK;
     if (plan->n > TRP_LONGEST_SORT)
         return trp_cpu_fail(error, TRP_ERR_LIMIT, "cannot sort rows of 2^31 elements or more");
-
-    size_t workers = nest->tiles > 1 ? ((trp_cpu_kernel *)kernel)->device->pool.workers : 1;
     plan->room = trp_sort_room(plan->n);
-    *out_workspace = workers * TRP_SORT_ARRAYS * (size_t)plan->room * sizeof(int32_t);
+    trp_cpu_declare_scratch(plan->device, TRP_SORT_ARRAYS * plan->room * 4, (int64_t)nest->tiles);
     return TRP_OK;
 }
 

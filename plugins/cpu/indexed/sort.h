@@ -13,6 +13,6 @@ static inline int64_t trp_sort_room(int64_t n)
 }
 
 /* The positions of the first k, from 1 to n, of f32 that are `step` bytes apart. They lie in the
- * workspace. */
-const int32_t *TRP_ISA(largest_first)(const char *row, int64_t step, int64_t n, int64_t k,
-                                      int32_t *workspace);
+ * workspace, and may be anything if the launch must stop. */
+const int32_t *TRP_ISA(largest_first)(const trp_cpu_device *device, const char *row, int64_t step,
+                                      int64_t n, int64_t k, int32_t *workspace);

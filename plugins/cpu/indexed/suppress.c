@@ -89,8 +89,10 @@ static void run_row(void *context, const trp_nest_box *row)
     const trp_call *call = context;
     const suppression *plan = call->binding;
     char *const *at = row->at;
-    int32_t *workspace = trp_cpu_address(call->workspace);
-    workspace += (int64_t)row->worker * plan->worker_size;
+    const trp_cpu_device *device = ((const trp_cpu_kernel *)call->kernel)->device;
+    int32_t *workspace = (int32_t *)trp_cpu_scratch(device, 0, plan->worker_size * 4, NULL);
+    if (!workspace)
+        return;
     vf *chosen = (vf *)(workspace + TRP_SORT_ARRAYS * trp_sort_room(plan->n));
     const int64_t candidates = count_candidates(plan, at[SCORES], load_real(at[SCORE_LIMIT]));
     const float limit = load_real(at[OVERLAP_LIMIT]);
@@ -100,9 +102,11 @@ static void run_row(void *context, const trp_nest_box *row)
     for (int64_t next = 0, sorted = 0; next < candidates && count < plan->k; next++) {
         if (next == sorted) {
             sorted = TRP_MIN(sorted ? 4 * sorted : 2 * plan->k, candidates);
-            order =
-                TRP_ISA(largest_first)(at[SCORES], plan->steps[SCORES], plan->n, sorted, workspace);
+            order = TRP_ISA(largest_first)(device, at[SCORES], plan->steps[SCORES], plan->n, sorted,
+                                           workspace);
         }
+        if (trp_cpu_must_stop(device, count + 32))
+            return;
         const int64_t position = order[next];
         float box[FIELDS];
         load_box(at[BOXES] + position * plan->steps[BOXES], plan->corner_step, box);
@@ -126,6 +130,7 @@ static trp_status launch(const trp_call *call)
 static trp_status bind(void *kernel, const trp_launch *const *launches, void *binding,
                        size_t *out_workspace, trp_error *error)
 {
+    (void)out_workspace;
     const trp_operand *operands = launches[0]->operands;
     const int last = operands[SCORES].rank - 1;
     suppression *plan = binding;
@@ -141,10 +146,9 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
     for (int i = SCORES; i <= BOXES; i++)
         plan->steps[i] = operands[i].strides[last] * trp_cpu_dtype_size(operands[i].dtype);
     trp_nest_split(nest, 8 * plan->n + 2048 * TRP_MIN(plan->k, 64), UINT32_MAX);
-
-    size_t workers = nest->tiles > 1 ? ((trp_cpu_kernel *)kernel)->device->pool.workers : 1;
     plan->worker_size = TRP_SORT_ARRAYS * trp_sort_room(plan->n) + FIELDS * trp_sort_room(plan->k);
-    *out_workspace = workers * (size_t)plan->worker_size * sizeof(int32_t);
+    trp_cpu_declare_scratch(((const trp_cpu_kernel *)kernel)->device, plan->worker_size * 4,
+                            (int64_t)nest->tiles);
     return TRP_OK;
 }
 

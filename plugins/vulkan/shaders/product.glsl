@@ -22,6 +22,14 @@ int find_part()
     return int(rest);
 }
 
+// Moves a block's sum to the total. What that rounds off starts the next block, so the error does not
+// grow with the depth.
+#define CARRY(type, total, sum) { \
+    precise type before = total, after = before + sum, rest = sum - (after - before); \
+    total = after; \
+    sum = mix(rest, type(0.0), isinf(after)); \
+}
+
 float sum_alone(int batch, int row, int column)
 {
     float sum = 0.0;
@@ -30,10 +38,8 @@ float sum_alone(int batch, int row, int column)
         float term = locate_first(batch, row, k, first) ? load0(first) : 0.0;
         locate_second(batch, column, k, second);
         sum = fma(term, load1(second), sum);
-        if (k % SUM_TERMS == SUM_TERMS - 1) {
-            total += sum;
-            sum = 0.0;
-        }
+        if (k % SUM_TERMS == SUM_TERMS - 1)
+            CARRY(float, total, sum)
     }
     return total + sum;
 }

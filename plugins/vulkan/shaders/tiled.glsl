@@ -92,7 +92,7 @@ void accumulate(int k)
         down[i] = pool[DOWN + (k * LINE + i * THREADS_DOWN)];
     [[unroll]] for (int j = 0; j < across.length(); j++)
         across[j] = pool[ACROSS + (k * LINE + TILE_ROWS / 4 + j * THREADS_ACROSS)];
-    EACH_OWN_RUN sums[i][j] += down[i / 4][i % 4] * across[j];
+    EACH_OWN_RUN sums[i][j] = fma(vec4(down[i / 4][i % 4]), across[j], sums[i][j]);
 }
 
 // The inner loop has no branch, and carries no load from one trip to the next. Either would make a
@@ -100,11 +100,10 @@ void accumulate(int k)
 void sum_tile()
 {
     vec4 totals[OWN_ROWS][OWN_RUNS];
-    EACH_OWN_RUN totals[i][j] = vec4(0.0);
+    EACH_OWN_RUN totals[i][j] = sums[i][j] = vec4(0.0);
     fetch(depth_begin);
     share();
     [[dont_unroll]] for (int block = depth_begin; block < depth_end; block += SUM_TERMS) {
-        EACH_OWN_RUN sums[i][j] = vec4(0.0);
         [[dont_unroll]] for (int depth = block; depth < min(block + SUM_TERMS, depth_end); depth += TILE_DEPTH) {
             fetch(depth + TILE_DEPTH);
             barrier();
@@ -113,7 +112,7 @@ void sum_tile()
             barrier();
             share();
         }
-        EACH_OWN_RUN totals[i][j] += sums[i][j];
+        EACH_OWN_RUN CARRY(vec4, totals[i][j], sums[i][j])
     }
     EACH_OWN_RUN sums[i][j] = totals[i][j];
 }

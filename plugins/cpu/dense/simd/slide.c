@@ -18,6 +18,22 @@ typedef struct form {
     int taps, stride, vectors;
 } form;
 
+typedef double vd __attribute__((vector_size(2 * TRP_VECTOR_BYTES)));
+
+/* Where the sums of a long window move to, a block of terms at a time. */
+typedef struct totals {
+    const trp_cpu_device *device;
+    int64_t terms; /* In the sums now. */
+    bool is_used, must_stop;
+    vd *values;
+} totals;
+
+static __attribute__((noinline)) void carry(vd *values, const vf *sums, bool is_first)
+{
+    for (int p = 0; p < PIXELS; p++)
+        values[p] = (is_first ? (vd){0} : values[p]) + __builtin_convertvector(sums[p], vd);
+}
+
 /* One line of the input, under PIXELS outputs. */
 typedef struct line {
     const float *input; /* At position 0. */
@@ -93,10 +109,30 @@ TRP_INLINE uint32_t bits_between(int64_t first, int64_t end)
     return (uint32_t)((UINT64_C(1) << end) - (UINT64_C(1) << first));
 }
 
-/* Takes as many whole segments of `f.taps` as there are from tap k on. Returns the next tap. */
-TRP_INLINE int64_t combine_segments(form f, vf *sums, line l, const trp_extent *width, int64_t k)
+/* Comes before `terms` more of a form that takes any number of taps. */
+TRP_INLINE bool make_room_for(form f, vf *sums, totals *carried, int64_t terms)
 {
-    for (; k + f.taps <= width->taps; k += f.taps) {
+    if (__builtin_expect((carried->terms += terms) <= TRP_SUM_TERMS, 1))
+        return true;
+    if (f.op != TRP_WINDOW_MAX) {
+        /* A copy, so that the sums stay in registers. */
+        vf full[PIXELS];
+        UNROLLED(p, PIXELS) {
+            full[p] = sums[p];
+            sums[p] = (vf){0};
+        }
+        carry(carried->values, full, !carried->is_used);
+        carried->is_used = true;
+    }
+    carried->terms = terms;
+    return !(carried->must_stop = trp_cpu_must_stop(carried->device, TRP_SUM_TERMS * PIXELS));
+}
+
+/* Takes as many whole segments of `f.taps` as there are from tap k on. Returns the next tap. */
+TRP_INLINE int64_t combine_segments(form f, vf *sums, totals *carried, line l,
+                                    const trp_extent *width, int64_t k)
+{
+    for (; k + f.taps <= width->taps && make_room_for(f, sums, carried, f.taps); k += f.taps) {
         line segment = l;
         segment.start += k * width->dilation;
         segment.inside = bits_between(-segment.start, width->inputs - segment.start);
@@ -106,17 +142,19 @@ TRP_INLINE int64_t combine_segments(form f, vf *sums, line l, const trp_extent *
     return k;
 }
 
-TRP_INLINE void combine_long_line(form f, vf *sums, line l, const trp_extent *width)
+TRP_INLINE void combine_long_line(form f, vf *sums, totals *carried, line l,
+                                  const trp_extent *width)
 {
     int64_t k = 0;
     if (has_weights(f) && width->dilation == 1)
-        k = combine_segments((form){f.op, SEGMENT, f.stride, f.vectors}, sums, l, width, k);
-    combine_segments((form){f.op, 1, f.stride, f.vectors}, sums, l, width, k);
+        k = combine_segments((form){f.op, SEGMENT, f.stride, f.vectors}, sums, carried, l, width,
+                             k);
+    combine_segments((form){f.op, 1, f.stride, f.vectors}, sums, carried, l, width, k);
 }
 
-TRP_INLINE void combine_any_line(form f, vf *sums, line l, const trp_extent *width)
+TRP_INLINE void combine_any_line(form f, vf *sums, totals *carried, line l, const trp_extent *width)
 {
-    for (int64_t k = 0; k < width->taps; k++) {
+    for (int64_t k = 0; k < width->taps && make_room_for(f, sums, carried, 1); k++) {
         vf weight = has_weights(f) ? vf_load(l.weights + k * TRP_LANES) : (vf){0};
         UNROLLED(p, PIXELS) {
             uint64_t x = (uint64_t)(l.start + k * width->dilation) + p * (uint64_t)width->stride;
@@ -132,19 +170,21 @@ TRP_INLINE void combine_lines(form f, vf *sums, const trp_slide *slide, line fir
 {
     const trp_extent *depth = &slide->geometry->axes[TRP_DEPTH], *height = depth + 1;
     const trp_extent *width = height + 1;
-    for (int64_t d = 0; d < slide->depth_taps; d++) {
+    vd values[PIXELS];
+    totals carried = {slide->device, .values = values};
+    for (int64_t d = 0; d < slide->depth_taps && !carried.must_stop; d++) {
         line l = first;
         l.input = trp_offset_by(l.input, d * depth->dilation * depth->step * 4);
         l.weights = trp_offset_by(l.weights, d * height->taps * width->taps * TRP_VECTOR_BYTES);
-        for (int64_t h = 0; h < slide->height_taps; h++) {
+        for (int64_t h = 0; h < slide->height_taps && !carried.must_stop; h++) {
             line member = l;
             for (int32_t i = 0; i < group; i++) {
                 if (f.taps)
                     combine_known_line(f, sums, member, width->step);
                 else if (f.stride)
-                    combine_long_line(f, sums, member, width);
+                    combine_long_line(f, sums, &carried, member, width);
                 else
-                    combine_any_line(f, sums, member, width);
+                    combine_any_line(f, sums, &carried, member, width);
                 member.weights = trp_offset_by(member.weights, taps * TRP_VECTOR_BYTES);
                 member.sources += 1;
             }
@@ -152,6 +192,10 @@ TRP_INLINE void combine_lines(form f, vf *sums, const trp_slide *slide, line fir
             l.weights = trp_offset_by(l.weights, width->taps * TRP_VECTOR_BYTES);
         }
     }
+    if (!f.taps && carried.is_used)
+        UNROLLED(p, PIXELS)
+            sums[p] = __builtin_convertvector(
+                carried.values[p] + __builtin_convertvector(sums[p], vd), vf);
 }
 
 /* Aims a line at the few input channels that the outputs from `column` on read. */
@@ -229,11 +273,13 @@ static const struct {
 void TRP_ISA(slide)(const trp_slide *slide)
 {
     const trp_extent *width = &slide->geometry->axes[TRP_WIDTH];
+    const bool is_long =
+        trp_geometry_taps(slide->geometry) * TRP_MAX(slide->group_channels, 1) > TRP_SUM_TERMS;
     trp_range left = {0, slide->columns};
     for (size_t i = 0; left.count > 0; i++) {
         const form *f = &instances[i].form;
         if (f->op != slide->op || (f->stride && f->stride != width->stride) ||
-            (f->taps && (f->taps != width->taps || width->dilation != 1)))
+            (f->taps && (f->taps != width->taps || width->dilation != 1 || is_long)))
             continue;
         int64_t count =
             takes_only_whole_vectors(*f) ? left.count & -(f->vectors * TRP_LANES) : left.count;

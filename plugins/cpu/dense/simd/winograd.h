@@ -55,5 +55,5 @@ TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const 
 
 /* Whether a tile may be transformed. Of a square one's outputs, `lines` by `columns` exist. */
 bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t channels,
-                           const uint32_t *marks, int64_t lines, int64_t columns, float error);
+                           trp_marks marks, int64_t lines, int64_t columns, float error);
 bool TRP_ISA(guard_line)(const trp_line_tile *tile);

@@ -5,8 +5,10 @@
  * passes if the two are close for every output. So it fails with an outlier, at the edge of a mask
  * or of silence, and with a NaN or an infinity.
  *
- * An input whose weight is 0 must not count towards its window, and whole numbers must give exact
- * sums. A channel that has such weights is therefore marked, and counts towards the tile alone. */
+ * Whole numbers must give exact sums, so a channel that has such weights is marked, and counts
+ * towards the tile alone. An input whose weight is 0 must not count towards its window either. If
+ * no filter has more than z zeros, then with each square capped at c, they hide at most z * c of
+ * the window's capped energy. */
 #include "winograd.h"
 
 #define PROMISE 2e-5F
@@ -14,6 +16,8 @@
 #define LEAST_ENERGY 1e-30F
 #define MOST_ENERGY 1e30F
 #define MOST_WEIGHT 0x1p23F
+/* The cap lets zeros hide this much of a tile, which is a quarter of a typical window. */
+#define HIDDEN_SHARE (1.0F / 16)
 
 /* For a magnitude that is below MOST_WEIGHT. */
 TRP_INLINE vi is_whole(vf magnitude)
@@ -39,7 +43,7 @@ void TRP_ISA(mark_channels)(const trp_filters *filters, uint32_t *marks)
         for (int64_t tap = 0; tap < filters->taps; tap++) {
             const vf weight = vf_abs(vf_load(filters->weights + c * filters->channel_stride +
                                              tap * filters->tap_stride));
-            has_whole |= is_whole(weight);
+            has_whole |= is_whole(weight) & (filters->marks_zeros ? ~(vi){0} : weight != 0);
             is_dyadic &= is_whole(weight * 256);
         }
         if (vi_any(is_live & (has_whole | is_dyadic)))
@@ -74,6 +78,21 @@ TRP_INLINE void add_energies(const float *const pixels[SIDE], int64_t channels,
     }
 }
 
+/* Likewise with each square capped, in the channels with no mark. */
+TRP_INLINE void add_capped_energies(const float *const pixels[SIDE], int64_t channels,
+                                    trp_marks marks, float tile, vf energies[SIDE])
+{
+    const vf cap = vf_splat(tile * HIDDEN_SHARE / (float)marks.most_zeros);
+    for (int64_t c = 0; c < channels; c += TRP_LANES) {
+        const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
+        const vf caps = (vf)((vi)cap & ~(vi)vf_load(marks.channels + c));
+        UNROLLED(x, SIDE) {
+            const vf value = pixels[x] ? load_lanes(pixels[x] + c, lanes) : (vf){0};
+            energies[x] += vf_below(value * value, caps);
+        }
+    }
+}
+
 TRP_INLINE vf sum_of(const vf *terms, int count)
 {
     vf sum = terms[0];
@@ -92,21 +111,22 @@ static bool is_blank(const float *const *pixels, int count, int64_t channels)
 }
 
 /* Each lane of `windows` is the energy of one window. */
-TRP_INLINE bool are_close(float tile, vf windows, float error)
+TRP_INLINE bool are_close(float tile, vf windows, trp_marks marks, float error)
 {
+    windows -= marks.most_zeros ? tile * HIDDEN_SHARE : 0;
     const float most_ratio = PROMISE / error;
     return tile < MOST_ENERGY && !vi_any(windows * (most_ratio * most_ratio) < tile);
 }
 
 bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t channels,
-                           const uint32_t *marks, int64_t lines, int64_t columns, float error)
+                           trp_marks marks, int64_t lines, int64_t columns, float error)
 {
-    const bool is_marked = has_marks(marks, channels);
+    const bool is_marked = has_marks(marks.channels, channels);
     vf across[OUTPUTS][SIDE], total = {0};
     for (int y = 0; y < SIDE; y++) {
         vf energies[SIDE] = {0};
         if (is_marked)
-            add_energies(pixels + y * SIDE, channels, marks, energies, &total);
+            add_energies(pixels + y * SIDE, channels, marks.channels, energies, &total);
         else
             add_energies(pixels + y * SIDE, channels, NULL, energies, NULL);
         UNROLLED(x, OUTPUTS)
@@ -116,6 +136,12 @@ bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t chann
     const float tile = vf_sum(total);
     if (tile < LEAST_ENERGY)
         return !is_marked && is_blank(pixels, SIDE * SIDE, channels);
+    for (int y = 0; marks.most_zeros && y < SIDE; y++) {
+        vf energies[SIDE] = {0};
+        add_capped_energies(pixels + y * SIDE, channels, marks, tile, energies);
+        UNROLLED(x, OUTPUTS)
+            across[x][y] = sum_of(energies + x, 3);
+    }
     bool passes = true;
     UNROLLED(part, OUTPUTS * OUTPUTS / TRP_LANES) {
         vf windows[TRP_LANES];
@@ -124,21 +150,21 @@ bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t chann
         const vi output = vi_iota() + (int32_t)part * TRP_LANES;
         const vi exists =
             (output / OUTPUTS < (int32_t)lines) & (output % OUTPUTS < (int32_t)columns);
-        passes &=
-            are_close(tile, vf_select(exists, fold_lanes(windows, vf_add), vf_splat(tile)), error);
+        passes &= are_close(tile, vf_select(exists, fold_lanes(windows, vf_add), vf_splat(tile)),
+                            marks, error);
     }
     return passes;
 }
 
 bool TRP_ISA(guard_line)(const trp_line_tile *tile)
 {
-    const bool is_marked = has_marks(tile->marks, tile->channels);
+    const bool is_marked = has_marks(tile->marks.channels, tile->channels);
     const float *pixels[SIDE];
     vf energies[SIDE] = {0}, marked = {0};
     for (int64_t line = 0; line < tile->line_count; line++) {
         find_line_pixels(tile, line, pixels);
         if (is_marked)
-            add_energies(pixels, tile->channels, tile->marks, energies, &marked);
+            add_energies(pixels, tile->channels, tile->marks.channels, energies, &marked);
         else
             add_energies(pixels, tile->channels, NULL, energies, NULL);
     }
@@ -153,11 +179,20 @@ bool TRP_ISA(guard_line)(const trp_line_tile *tile)
         }
         return !is_marked;
     }
+    if (tile->marks.most_zeros) {
+        vf capped[SIDE] = {0};
+        for (int64_t line = 0; line < tile->line_count; line++) {
+            find_line_pixels(tile, line, pixels);
+            add_capped_energies(pixels, tile->channels, tile->marks, total, capped);
+        }
+        UNROLLED(x, SIDE)
+            sums[x] = vf_sum(capped[x]);
+    }
     for (int64_t output = 0; output < tile->outputs; output++) {
         float window = 0;
         for (int64_t tap = 0; tap < tile->taps; tap++)
             window += sums[output + tap];
         least = TRP_MIN(least, window);
     }
-    return are_close(total, vf_splat(least), tile->error);
+    return are_close(total, vf_splat(least), tile->marks, tile->error);
 }
