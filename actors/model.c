@@ -47,7 +47,7 @@ static void compile_first(void *context)
     trp_region *region = &model->source.region;
     size_t weight_bytes = 0;
     TRP_EACH (literal, model->source.literals)
-        weight_bytes += (*literal)->size;
+        weight_bytes += (*literal)->size / (model->request.weight_type ? 2 : 1);
     model->weights.slab_size = TRP_MIN(TRP_MAX(weight_bytes, SMALLEST_SLAB), LARGEST_SLAB);
 
     trp_error error;

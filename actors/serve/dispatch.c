@@ -15,6 +15,7 @@
 typedef struct trp_runner {
     struct trp_dispatcher *dispatcher;
     trp_actor actor;
+    trp_actor callbacks; /* For the worker of this number, if it is an ordinary runner. */
     bool is_urgent;
     trp_message go;
     struct trp_runner *next_idle;
@@ -22,7 +23,7 @@ typedef struct trp_runner {
 
 typedef struct trp_dispatcher {
     trp_engine *engine;
-    trp_actor sweeper, callbacks;
+    trp_actor sweeper;
     trp_notice sweep;
 
     pthread_mutex_t lock;
@@ -220,15 +221,16 @@ static void finished(trp_run *run, trp_status status)
     pending->next = NULL;
     dispatcher->open[run->urgent] -= !pending->members && status != TRP_ERR_FULL;
     pthread_mutex_unlock(&dispatcher->lock);
+    /* First, so that the callback, which is sent later, runs sooner. */
+    trp_send_in_run(dispatcher->engine->runtime, runner->actor, &runner->go, 0);
+    if (!runner->is_urgent)
+        trp_yield_to_blocking_runs(dispatcher->engine->runtime);
     if (pending->members)
         end_batch(pending, status);
     else if (status == TRP_ERR_FULL)
         park(dispatcher, pending);
     else
         conclude(pending, status);
-    if (!runner->is_urgent)
-        trp_yield_to_blocking_runs(dispatcher->engine->runtime);
-    trp_send_in_run(dispatcher->engine->runtime, runner->actor, &runner->go, 0);
 }
 
 static trp_pending *form_batch(trp_pending *chain)
@@ -313,7 +315,7 @@ static void call_back(trp_runtime *runtime, trp_actor self, void *state, trp_mes
 
 trp_actor trp_callback_actor(const trp_dispatcher *dispatcher)
 {
-    return dispatcher->callbacks;
+    return dispatcher->runners[trp_home_worker(dispatcher->engine->runtime)].callbacks;
 }
 
 void trp_pending_cancel(trp_pending *pending)
@@ -329,8 +331,10 @@ void trp_pending_cancel(trp_pending *pending)
     for (trp_pending *each = dispatcher->running.first; each; each = each->next)
         cancel_if_unwanted(each);
     pthread_mutex_unlock(&dispatcher->lock);
-    if (was_queued)
+    if (was_queued) {
+        pending->ends_in_cancel = true;
         end(pending, interruption_of(pending));
+    }
 }
 
 trp_status trp_runtime_set_run_limit(trp_runtime *runtime, size_t runs, trp_error *error)
@@ -362,10 +366,8 @@ trp_status trp_dispatcher_create(trp_engine *engine, trp_dispatcher **out)
     for (int queue = 0; queue <= PARKED; queue++)
         dispatcher->queues[queue].end = &dispatcher->queues[queue].first;
     trp_status status =
-        trp_spawn(engine->runtime, &callback_behavior, NULL, &dispatcher->callbacks);
-    if (status == TRP_OK)
-        status = trp_spawn_in_group(engine->runtime, &sweeper_behavior, dispatcher,
-                                    TRP_SYSTEM_GROUP, TRP_CLASS_MESSAGES, &dispatcher->sweeper);
+        trp_spawn_in_group(engine->runtime, &sweeper_behavior, dispatcher, TRP_SYSTEM_GROUP,
+                           TRP_CLASS_MESSAGES, &dispatcher->sweeper);
     for (size_t i = 0; status == TRP_OK && i < count; i++) {
         trp_runner *runner = &dispatcher->runners[i];
         bool urgent = i >= engine->pool.workers;
@@ -375,6 +377,8 @@ trp_status trp_dispatcher_create(trp_engine *engine, trp_dispatcher **out)
         status =
             trp_spawn_in_group(engine->runtime, &runner_behavior, runner, TRP_SYSTEM_GROUP,
                                urgent ? TRP_CLASS_URGENT : TRP_CLASS_STARTED_RUNS, &runner->actor);
+        if (status == TRP_OK && !urgent)
+            status = trp_spawn(engine->runtime, &callback_behavior, NULL, &runner->callbacks);
     }
     return status;
 }
@@ -385,10 +389,11 @@ void trp_dispatcher_destroy(trp_dispatcher *dispatcher)
         return;
     /* They are still there if it is the engine's creation that failed. */
     trp_runtime *runtime = dispatcher->engine->runtime;
-    trp_stop(runtime, dispatcher->callbacks, 0);
     trp_stop(runtime, dispatcher->sweeper, 0);
-    for (size_t i = 0; i < 2 * dispatcher->engine->pool.workers; i++)
+    for (size_t i = 0; i < 2 * dispatcher->engine->pool.workers; i++) {
         trp_stop(runtime, dispatcher->runners[i].actor, 0);
+        trp_stop(runtime, dispatcher->runners[i].callbacks, 0);
+    }
     pthread_mutex_destroy(&dispatcher->lock);
     trp_free(dispatcher->engine->heap, dispatcher);
 }

@@ -58,7 +58,7 @@ void trp_complete(trp_pending *pending)
     pending->has_ended = true;
     if (completion->queue) {
         trp_queue_put(completion->queue, pending);
-    } else if (completion->callback && !trp_is_waiting_for_job(runtime)) {
+    } else if (completion->callback && pending->ends_in_cancel) {
         trp_call_back(&pending->message);
     } else {
         pending->message = (trp_message){completion->actor ? release_undelivered : trp_call_back,

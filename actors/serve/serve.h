@@ -24,6 +24,7 @@ struct trp_pending {
     trp_pending *next, **link;
     trp_pending_list *queue; /* Where it waits to begin, or NULL. */
     atomic_bool has_ended;
+    bool ends_in_cancel; /* On the thread of the user's call. */
 
     trp_loan loan;
     struct trp_runner *runner; /* It goes on once the run has ended. */
@@ -63,7 +64,8 @@ static inline void trp_list_remove(trp_pending_list *list, trp_pending *pending)
 /* ---- dispatch.c ---- */
 
 TRP_MUST_USE trp_status trp_submit(trp_pending *pending, trp_error *error);
-/* An actor of the user's group that passes its messages to trp_call_back. */
+/* An actor of the user's group that passes its messages to trp_call_back. A callback that blocked
+ * inside the actor that ended its run would hold up the next run of that frame. */
 trp_actor trp_callback_actor(const struct trp_dispatcher *dispatcher);
 
 /* ---- queue.c ---- */

@@ -231,12 +231,6 @@ void trp_wait_for_job(trp_runtime *runtime, const trp_job_wait *wait)
         wait_outside(runtime, wait, class);
 }
 
-bool trp_is_waiting_for_job(trp_runtime *runtime)
-{
-    const trp_worker *worker = trp_current_worker(runtime);
-    return worker && worker->visit.group;
-}
-
 bool trp_is_in_handler(trp_runtime *runtime)
 {
     const trp_worker *worker = trp_current_worker(runtime);

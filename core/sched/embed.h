@@ -101,9 +101,7 @@ typedef struct trp_job_wait {
  * An outside thread takes an idle worker's place. If there is none, or once others have waited for
  * it, the workers do the rest while it sleeps. A handler keeps its place, and lends it out. */
 void trp_wait_for_job(trp_runtime *runtime, const trp_job_wait *wait);
-/* Whether this thread is inside that call, and so must not call the user's code. */
-bool trp_is_waiting_for_job(trp_runtime *runtime);
-/* Whether it is inside a handler or a tile, and not inside that call. */
+/* Whether this thread is inside a handler or a tile, and not inside that call or a launch. */
 bool trp_is_in_handler(trp_runtime *runtime);
 
 /* Locks a mutex that may be held for long. A worker does other work meanwhile. */

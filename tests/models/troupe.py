@@ -53,6 +53,7 @@ class ModelOptions(ctypes.Structure):
         ("strict_device", c_bool),
         ("no_fuse", c_bool),
         ("data_dir", c_char_p),
+        ("precision", c_int),
     )
 
 
@@ -127,7 +128,7 @@ class Call(Closing):
     """A model with its inputs wrapped once, to be run any number of times."""
 
     def __init__(self, model: "Model", inputs: Mapping[str, Array]) -> None:
-        self.lib = library()
+        self.lib, self.model = library(), model
         self.arrays = {name: np.asarray(array, order="C") for name, array in inputs.items()}
         self.inputs = (Input * len(inputs))()
         for slot, (name, array) in zip(self.inputs, self.arrays.items(), strict=True):
@@ -151,6 +152,14 @@ class Call(Closing):
             self.lib.trp_model_run_with,
             *(model.handle, byref(options), *inputs_and_count, byref((c_void_p * count)()), *rest),
         )
+
+    def run_within(self, timeout_ns: int) -> None:
+        """Runs the model for its status alone."""
+        options = RunOptions(sizeof(RunOptions), timeout_ns)
+        inputs = (byref(self.inputs), c_size_t(len(self.inputs)))
+        rest = (None, c_size_t(0), byref(self.error))
+        if self.lib.trp_model_run_with(self.model.handle, byref(options), *inputs, *rest):
+            raise TroupeError(self.error.message.decode())
 
     def run(self) -> None:
         """Runs the model, in place of the previous run's outputs."""
@@ -191,10 +200,10 @@ class Runtime(Closing):
         options = RuntimeOptions(sizeof(RuntimeOptions), workers, allocator)
         self.handle = create(library().trp_runtime_create, byref(options))
 
-    def load(self, model: Path | bytes, *, fuse: bool = True) -> Model:
+    def load(self, model: Path | bytes, *, fuse: bool = True, precision: int = 0) -> Model:
         """Loads a file, or a serialised model."""
         lib = library()
-        options = byref(ModelOptions(sizeof(ModelOptions), no_fuse=not fuse))
+        options = byref(ModelOptions(sizeof(ModelOptions), no_fuse=not fuse, precision=precision))
         if isinstance(model, Path):
             return Model(self, create(lib.trp_model_load, self.handle, bytes(model), options))
         return Model(

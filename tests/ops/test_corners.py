@@ -136,6 +136,35 @@ def test_no_steps_end_as_a_sequence_of_length_0_does(runtime, op, gates):
         assert np.array_equal(states, np.zeros((len(states), 1, 2, 2)))
 
 
+def test_no_steps_still_read_every_attribute(runtime):
+    node = recurrent("LSTM", 4, 0, None)
+    node.attributes.update(clip=1.0, input_forget=0)
+    assert all(len(y) == 0 for y, *_ in every_form(runtime, node))
+
+
+def test_a_large_average_does_not_drift(runtime):
+    x = np.full((1, 1, 512, 520), 0.1, np.float32)
+    for (y,) in every_form(runtime, Node("AveragePool", [x], {"kernel_shape": [512, 512]})):
+        np.testing.assert_allclose(y, 0.1, rtol=1e-5)
+
+
+def test_an_epsilon_cast_to_float16_still_prevents_nan(check):  # noqa: F811
+    text = """(float16[2] x, float tiny) => (float16[2] y) {
+        epsilon = CastLike(tiny, x)  sum = Add(x, epsilon)  y = Div(x, sum) }"""
+    check(text, {"x": np.float16([0, 2]), "tiny": f32(1e-12)}, np.float16([0, 1]))
+
+
+def test_a_product_of_several_inputs_sizes_wraps_too(load):  # noqa: F811
+    text = """(float[a] x, float[b] y, float[c] z) => (int64[1] size)
+        <int64[1] k = {65536}, int64[1] most = {1000}> {
+        p = Shape(x)  q = Shape(y)  r = Shape(z)  pq = Mul(p, q)  all = Mul(pq, r)
+        big = Mul(all, k)  rest = Mod(big, most)
+        filled = ConstantOfShape(rest)  size = Shape(filled) }"""
+    with load(parse(text).SerializeToString()) as loaded:
+        inputs = {name: np.zeros(100000 + i, np.float32) for i, name in enumerate("xyz")}
+        assert loaded.run(inputs) == [i64([100000]) * 100001 * 100002 * 65536 % 1000]
+
+
 def test_unpooling_returns_each_maximum_to_its_place(check):  # noqa: F811
     text = """(float[1, 2, 5, 5] x) => (float[1, 2, 5, 5] y) {
         most, places = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)  shape = Shape(x)

@@ -1,5 +1,7 @@
 #include "tests/sched/rig.h"
 
+#include <string.h>
+
 TestSuite(actor, .timeout = TEST_TIMEOUT);
 
 Test(actor, messages_arrive_in_order)
@@ -261,4 +263,31 @@ Test(actor, ask_returns_the_reply_or_says_why_not)
         cr_assert_eq(trp_ask(runtime, server, message_of(&request), MS, &reply), TRP_ERR_TIMEOUT);
         finish(runtime);
     }
+}
+
+Test(actor, a_message_that_is_still_queued_is_refused_and_need_not_be_zeroed)
+{
+    trp_runtime *runtime = make_runtime(2);
+    recorder first = {0}, second = {0};
+    trp_actor slow = spawn(runtime, &recording, &first),
+              other = spawn(runtime, &recording, &second);
+    letter plug = {0}, twice = {0}, behind = {0}, timer = {0};
+    memset(&twice.notice.message.internal, 0xa5, sizeof twice.notice.message.internal);
+    hold(runtime, slow, &first, &plug);
+    trp_message *message = message_of(&twice), *reply;
+    ASSERT_OK(trp_send(runtime, slow, message));
+    ASSERT_OK(trp_send(runtime, slow, message_of(&behind)));
+    cr_assert_eq(trp_send(runtime, other, message), TRP_ERR_ARGUMENT);
+    cr_assert_eq(trp_ask(runtime, other, message, PATIENCE, &reply), TRP_ERR_ARGUMENT);
+    cr_assert_eq(trp_send_after(runtime, other, &twice.notice, 0), TRP_ERR_ARGUMENT);
+    ASSERT_OK(trp_send_after(runtime, other, notice_of(&timer), PATIENCE));
+    cr_assert_eq(trp_send(runtime, other, &timer.notice.message), TRP_ERR_ARGUMENT);
+    cr_assert(trp_cancel(runtime, &timer.notice));
+    ASSERT_OK(trp_send(runtime, other, &timer.notice.message));
+    first.held = false;
+    settle(runtime);
+    ASSERT_OK(trp_send(runtime, other, message));
+    settle(runtime);
+    cr_assert(twice.received == 2 && behind.received == 1 && !twice.released);
+    finish(runtime);
 }

@@ -39,3 +39,6 @@ expect fails 1 1 1 0 NO_POKE
 check holds loop
 check fails loop NO_LOOK_AT_POST
 check fails loop NO_WAIT_FOR_BITES
+check holds substitute
+check fails substitute NO_TURN_BEFORE_REQUEST
+check fails substitute NO_TURN_BEFORE_FREE

@@ -8,10 +8,11 @@ counting_heap heap;
 trp_runtime *runtime;
 trp_queue *queue;
 
-void start_runtime(void)
+static void create_runtime(size_t workers)
 {
     counting_heap_init(&heap, 0);
-    trp_runtime_options options = {sizeof options, 2, &heap.allocator};
+    trp_runtime_options options = {sizeof options, workers, &heap.allocator,
+                                   .no_workers = !workers};
     cr_assert_eq(trp_runtime_create(&options, &runtime, NULL), TRP_OK);
     cr_assert_eq(trp_queue_create(runtime, &queue, NULL), TRP_OK);
 }
@@ -23,7 +24,18 @@ void stop_runtime(void)
     cr_assert_eq(heap.live, 0);
 }
 
-static trp_model *finish(trp_builder *b, const char *outputs)
+void start_runtime(void)
+{
+    create_runtime(2);
+}
+
+void restart_runtime(size_t workers)
+{
+    stop_runtime();
+    create_runtime(workers);
+}
+
+trp_model *build(trp_builder *b, const char *outputs)
 {
     trp_builder_outputs(b, outputs);
     trp_model *model;
@@ -46,7 +58,7 @@ trp_model *counter_model(void)
     trp_builder_node(b, "Add", "before, one", "after");
     trp_builder_outputs(b, "goes, after");
     trp_builder_end_graph(b);
-    return finish(b, "y");
+    return build(b, "y");
 }
 
 trp_model *stateful_model(void)
@@ -59,7 +71,7 @@ trp_model *stateful_model(void)
     trp_builder_node(b, "Gather", "table, index", "picked");
     trp_builder_node(b, "Mul", "picked, gain", "y");
     trp_builder_node(b, "Add", "state, y", "next");
-    return finish(b, "y, next");
+    return build(b, "y, next");
 }
 
 trp_model *search_model(void)
@@ -71,7 +83,27 @@ trp_model *search_model(void)
     trp_builder_node(b, "Cast", "positions", "reals");
     trp_builder_int(b, "to", TRP_F32);
     trp_builder_node(b, "ReduceSum", "reals", "y");
-    return finish(b, "y");
+    return build(b, "y");
+}
+
+trp_model *wall_model(void)
+{
+    trp_builder *b = trp_builder_create(runtime, 21);
+    trp_builder_input(b, "x", TRP_F32, "n, 1");
+    trp_builder_node(b, "Transpose", "x", "row");
+    trp_builder_node(b, "Mul", "x, row", "square");
+    trp_builder_constant(b, "across", TRP_I64, "1", &(int64_t){1});
+    trp_builder_node(b, "ReduceMax", "square, across", "largest");
+    trp_builder_node(b, "ReduceMax", "largest", "y");
+    return build(b, "y");
+}
+
+trp_model *unary_model(const char *op)
+{
+    trp_builder *b = trp_builder_create(runtime, 21);
+    trp_builder_input(b, "x", TRP_F32, "n");
+    trp_builder_node(b, op, "x", "y");
+    return build(b, "y");
 }
 
 trp_tensor *filled(trp_dtype dtype, size_t rank, const int64_t *dims, double value)
@@ -120,4 +152,24 @@ float result_of(trp_pending *run, trp_status expected)
     trp_tensor_release(output);
     trp_pending_release(run);
     return value;
+}
+
+trp_status run_now(trp_model *model, trp_run_options options, size_t count,
+                   trp_tensor *const *inputs)
+{
+    trp_input named[3];
+    for (size_t i = 0; i < count; i++)
+        named[i] = (trp_input){NULL, inputs[i]};
+    options.size = sizeof options;
+    trp_tensor *output;
+    trp_status status = trp_model_run_with(model, &options, named, count, &output, 1, NULL);
+    trp_tensor_release(output);
+    return status;
+}
+
+trp_memory_counters read_memory(void)
+{
+    trp_memory_counters memory = {sizeof memory};
+    cr_assert_eq(trp_runtime_read_memory(runtime, &memory, NULL), TRP_OK);
+    return memory;
 }

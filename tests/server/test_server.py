@@ -1,11 +1,14 @@
 """The example server, started here on a free loopback port, through Triton's client and by hand."""
 
 import json
+import resource
 import signal
+import socket
 import subprocess
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -85,10 +88,10 @@ def receive(connection):
 
 
 @contextmanager
-def serving(*arguments):
+def serving(*arguments, **options):
     """Every server must stop cleanly, which in a sanitizer's build also means with no leak."""
     command = [SERVER, "--port", "0", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             yield Server(process)
             process.terminate()
@@ -234,12 +237,94 @@ def test_overload_gets_429_while_urgent_runs_pass_and_a_timeout_gets_504(models)
         assert server.metric('run_seconds_bucket{model="spin",le="+Inf"}') == 3
 
 
-def test_a_client_may_leave_before_its_reply(server):
-    leaving = server.spin(ENDLESS, timeout=1_000_000)
-    server.wait_for_runs(1)
-    leaving.close()
-    server.wait_for_runs(0)
-    assert receive(server.spin(1))[0] == 200
+def test_a_run_is_cancelled_when_its_client_leaves(models):
+    with serving("--timeout", "0", "--workers", "2", *models) as server:
+        leaving = [server.spin(ENDLESS) for _ in range(2)]
+        server.wait_for_runs(2)
+        for client in leaving:
+            client.close()
+        server.wait_for_runs(0)
+        assert receive(server.spin(1))[0] == 200
+
+
+def test_a_request_cannot_outlast_the_servers_timeout(models):
+    with serving("--timeout", "50000", *models) as server:
+        assert receive(server.spin(ENDLESS))[0] == 504
+        assert receive(server.spin(ENDLESS, timeout=10**12))[0] == 504
+
+
+def pipeline_without_reading(server):
+    """Returns the connection, and how many bytes the server took before it stopped reading."""
+    client = socket.create_connection((LOOPBACK, server.port), timeout=1)
+    requests, sent = b"GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n" * 10000, 0
+    with suppress(TimeoutError):
+        while sent < 200_000_000:
+            client.sendall(requests)
+            sent += len(requests)
+    return client, sent
+
+
+def test_a_client_that_does_not_read_is_not_read_from_and_cannot_delay_the_exit(models):
+    with serving("--timeout", "0", "--grace", "100000", "--max-body", "100000", *models) as server:
+        endless = server.spin(ENDLESS)
+        client, sent = pipeline_without_reading(server)
+        with client:
+            assert sent < 50_000_000
+            server.process.terminate()
+            assert receive(endless)[0] == 503
+            assert server.process.wait(20) == 0
+
+
+def test_it_waits_quietly_when_out_of_descriptors(models, tmp_path):
+    with (tmp_path / "log").open("w") as log, serving(*models, stderr=log) as server:
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (64, 64))
+        with ExitStack() as idle:
+            for _ in range(80):
+                idle.enter_context(socket.create_connection((LOOPBACK, server.port)))
+            time.sleep(0.3)
+        assert server.ask("/v2/health/live")[0] == 200
+    assert (tmp_path / "log").read_text() == ""
+
+
+def test_queued_requests_keep_no_json_tree(models):
+    count, requests = 500_000, 12
+    inputs = [{"name": "x", "datatype": "FP32", "shape": [count], "data": [0] * count}]
+    body = json.dumps({"inputs": inputs, "outputs": [{"name": "minus"}]})
+    with serving("--workers", "1", *models) as server:
+        blocker = server.spin(ENDLESS)
+        server.wait_for_runs(1)
+        waiting = [server.send("/v2/models/pair/infer", body) for _ in range(requests)]
+        blocker.close()
+        for status, text in map(receive, waiting):
+            assert status == 200
+            assert len(json.loads(text)["outputs"][0]["data"]) == count
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+    tree_bytes = 80 * count
+    assert 1024 * int(status.split("VmHWM:")[1].split()[0]) < requests * tree_bytes * 0.75
+
+
+ONE = {"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}
+
+
+@pytest.mark.parametrize(
+    ("request_parts", "name"),
+    [
+        ({"parameters": {"sequence_id": 7}}, "sequence_id"),
+        ({"parameters": {"timeout": "soon"}}, "timeout"),
+        ({"outputs": [{"name": "root", "parameters": {"classification": 3}}]}, "classification"),
+        ({"inputs": [ONE | {"parameters": {"shared_memory_region": "r"}}]}, "shared_memory_region"),
+    ],
+)
+def test_a_parameter_that_it_lacks_is_refused_by_name(server, request_parts, name):
+    status, text = server.ask("/v2/models/pair/infer", {"inputs": [ONE]} | request_parts)
+    assert status == 400
+    assert name in text
+
+
+def test_encodings_and_other_extensions_are_refused_by_name(server):
+    status, text = server.ask("/v2/models/pair/infer", "x", {"Content-Encoding": "gzip"})
+    assert (status, "gzip" in text) == (415, True)
+    assert "systemsharedmemory" in server.ask("/v2/systemsharedmemory/status")[1]
 
 
 def test_sigterm_refuses_new_runs_and_answers_those_in_flight(models):

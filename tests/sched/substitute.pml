@@ -1,0 +1,72 @@
+/* A model of how seats lend their turns to a substitute (substitute.c).
+ *
+ * The first seat gives way to its substitute a few times. The substitute then finishes, or pauses and
+ * queues a task by which any seat resumes it. A lender may give up waiting at any moment, as it does
+ * for a stalled turn. Each statement or atomic block is one sequentially consistent operation of the
+ * C. In every interleaving a turn is given only to a substitute that has none, no more threads work
+ * than there are seats unless a lender gave up, and the substitute is not left paused.
+ *
+ * Each NO_... reverses an order that the protocol needs, and the check must then fail. */
+
+#define SEATS 2
+#define LOANS 3
+#define PAUSES 2
+
+byte turn;
+bool busy, resumption_queued;
+
+byte working; /* For the assertions only. */
+bool gave_up;
+
+inline work() {
+    atomic { working++; assert(working <= SEATS || gave_up) };
+    working--
+}
+
+active proctype substitute() {
+    byte pauses;
+    do
+    :: turn % 2 == 1;
+        work();
+        if
+        :: pauses < PAUSES ->
+            pauses++;
+#ifdef NO_TURN_BEFORE_REQUEST
+            resumption_queued = true;
+            turn++
+#else
+            turn++;
+            resumption_queued = true
+#endif
+        :: true ->
+#ifdef NO_TURN_BEFORE_FREE
+            busy = false;
+            turn++
+#else
+            turn++;
+            busy = false
+#endif
+        fi
+    od
+}
+
+inline lend() {
+    atomic { turn++; given = turn; assert(given % 2 == 1) };
+    if
+    :: turn != given
+    :: gave_up = true
+    fi;
+    work()
+}
+
+active [SEATS] proctype seat() {
+    byte loans, given;
+    do
+    :: _pid == 1 && loans < LOANS && !busy -> loans++; busy = true; lend()
+    :: atomic { resumption_queued -> resumption_queued = false }; lend()
+    od
+}
+
+active proctype judge() {
+    timeout -> assert(!busy && turn % 2 == 0)
+}
