@@ -219,7 +219,7 @@ trp_status trp_send(trp_runtime *runtime, trp_actor to, trp_message *message)
 {
     if (trp_is_forked(runtime))
         return TRP_ERR_FORKED;
-    if (trp_is_taken(runtime, message))
+    if (__builtin_expect(trp_is_taken(runtime, message), false))
         return TRP_ERR_ARGUMENT;
     trp_slot *slot = trp_live_slot(&runtime->slots, to);
     if (!slot)

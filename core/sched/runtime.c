@@ -180,6 +180,7 @@ trp_status trp_runtime_create(const trp_runtime_options *options, trp_runtime **
         .tier_lock = PTHREAD_MUTEX_INITIALIZER,
         .host_fd = -1,
         .process = getpid(),
+        .mark_key = (uint32_t)getpid() * 0x9e3779b9U | 1,
         .slots.lock = PTHREAD_MUTEX_INITIALIZER,
         .shared.lock = TRP_BRIEF_LOCK,
         .alarm = TRP_FOREVER,

@@ -137,6 +137,7 @@ struct trp_runtime {
     int host_fd;        /* A timerfd if there are no threads; otherwise -1. */
     bool *not_forked;   /* On a page that a fork wipes. */
     pid_t process;
+    uint32_t mark_key; /* Odd, so that no mark is 0. */
     atomic_bool closing, exiting;
     _Atomic(void *) attachment;
     _Atomic uint64_t host_expected_until; /* Or 0. */
@@ -260,7 +261,7 @@ static inline bool trp_keeps_time(const trp_worker *worker)
 /* Runs the task next on this worker, unless its thread is waiting for another job. */
 static inline void trp_schedule(trp_worker *worker, trp_task *task)
 {
-    if ((worker->visit.group && task->group != worker->visit.group) ||
+    if ((__builtin_expect(worker->visit.group, 0) && task->group != worker->visit.group) ||
         !trp_deque_push(&worker->deque, task))
         trp_share(worker->runtime, task);
     else if (!worker->needs_no_patrol)
@@ -279,7 +280,15 @@ static inline bool trp_must_yield(trp_worker *worker)
 bool trp_give_way(trp_worker *worker, unsigned classes);
 /* For a substitute: ends its turn, sleeps until the latch (if any) opens, and waits for another. */
 void trp_pause_substitute(trp_worker *worker, trp_latch *latch);
-bool trp_turn_is_over(trp_worker *worker, uint64_t now);
+/* For a substitute whose time slice has passed. */
+bool trp_goes_on_urgently(trp_worker *worker, uint64_t now);
+
+static inline bool trp_turn_is_over(trp_worker *worker, uint64_t now)
+{
+    return worker->kind == TRP_WORKER_SUBSTITUTE && now >= worker->turn_end &&
+           !trp_goes_on_urgently(worker, now);
+}
+
 /* The classes that it may take from the shared queue. */
 unsigned trp_classes_of(const trp_worker *worker);
 /* For a part that may be paused. */
@@ -337,9 +346,7 @@ TRP_MUST_USE trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void 
  * and on the process, whose children may reuse the memory. */
 static inline uint32_t trp_mark_for(const trp_runtime *runtime, const trp_message *message)
 {
-    return (uint32_t)(((uintptr_t)message + (uintptr_t)runtime->process) * 0x9e3779b97f4a7c15u >>
-                      32) |
-           1;
+    return (uint32_t)(uintptr_t)message ^ runtime->mark_key;
 }
 
 static inline void trp_set_mark(trp_message *message, uint32_t mark)

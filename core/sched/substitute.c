@@ -15,7 +15,7 @@
 #define CHECKPOINT_PERIOD (250 * TRP_MICROSECOND)
 /* A switch costs two wake-ups and the caches, so a launch goes on for this long first. */
 #define PATIENCE_WITH_MESSAGES TRP_MILLISECOND
-#define PATIENCE_WITH_RUNS (3 * TRP_MILLISECOND)
+#define PATIENCE_WITH_RUNS (2 * TRP_MILLISECOND)
 #define URGENT_TURN (20 * TRP_MILLISECOND)
 
 #define PROMPT_CLASSES (1u << TRP_CLASS_MESSAGES | 1u << TRP_CLASS_URGENT)
@@ -45,12 +45,10 @@ static void await_turn(trp_worker *self)
     self->turn_end = trp_now() + TRP_LONG_SLICE;
 }
 
-bool trp_turn_is_over(trp_worker *worker, uint64_t now)
+bool trp_goes_on_urgently(trp_worker *worker, uint64_t now)
 {
-    if (worker->kind != TRP_WORKER_SUBSTITUTE || now < worker->turn_end)
-        return false;
-    return worker->class != TRP_CLASS_URGENT || now >= worker->turn_end + URGENT_TURN ||
-           trp_classes_held_up(worker, now) >> TRP_CLASS_MESSAGES & 1;
+    return worker->class == TRP_CLASS_URGENT && now < worker->turn_end + URGENT_TURN &&
+           !(trp_classes_held_up(worker, now) >> TRP_CLASS_MESSAGES & 1);
 }
 
 static void *substitute_main(void *context)

@@ -110,7 +110,8 @@ bool trp_work(trp_worker *worker)
         task = find_task(worker);
     if (!task)
         return trp_help(worker);
-    if (atomic_load_explicit(&worker->group, memory_order_relaxed) != task->group)
+    if (__builtin_expect(atomic_load_explicit(&worker->group, memory_order_relaxed) != task->group,
+                         false))
         atomic_store_explicit(&worker->group, task->group, memory_order_relaxed);
     worker->class = atomic_load_explicit(&task->class, memory_order_relaxed);
     task->run(worker, task);

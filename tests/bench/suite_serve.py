@@ -23,6 +23,7 @@ from tests.models.troupe import BUILD
 from tests.models.zoo import model_path
 
 PROGRAM = "tests/bench/serve/clients"
+LATENCY_PROGRAM = "tests/bench/serve/latency"
 SECONDS = 1.0
 STREAMS, SENTENCE_CLIENTS, BATCH = 500, 32, 50
 CHUNK_PERIOD_US = 1000  # 32 live streams.
@@ -148,8 +149,16 @@ def race(bench: Bench, name: str, unit: str, ours: Measure, peers: Mapping[str, 
     bench.report(Row(name, rate, best, who, unit, rate / best))
 
 
+def longest_wait_us(side: int) -> float:
+    """The worst p99 of timers, asks, urgent runs, deadlines and cancelling, during a MatMul."""
+    output = subprocess.check_output([BUILD / LATENCY_PROGRAM, str(WORKERS), str(side)])
+    return max(map(float, output.split()))
+
+
 def run(bench: Bench) -> None:
-    subprocess.run(["make", "--silent", "-C", BUILD, PROGRAM], check=True, stdout=2)
+    subprocess.run(["make", "-s", "-C", BUILD, PROGRAM, LATENCY_PROGRAM], check=True, stdout=2)
+    target = {"the target": lambda: 5000.0}
+    race(bench, "Waits during a MatMul of 8000²", "us", lambda: longest_wait_us(8000), target)
     race(
         bench,
         "500 Silero streams",

@@ -23,8 +23,7 @@ typedef struct trp_array trp_array;
 
 /* ---- Streams and scopes ---- */
 
-/* `device` may be NULL, for the CPU. Destroy a stream, and release every kept array and every
- * tensor read from one, before the runtime is destroyed. */
+/* `device` may be NULL, for the CPU. */
 TRP_API TRP_MUST_USE trp_status trp_stream_create(trp_runtime *runtime, const char *device,
                                                   trp_stream **out, trp_error *error);
 /* Ends every scope, and waits for the work that is left. Accepts NULL. */
@@ -64,9 +63,10 @@ TRP_API TRP_MUST_USE trp_status trp_array_read(trp_stream *stream, trp_array *ar
                                                trp_tensor **out, trp_error *error);
 
 struct DLManagedTensor;
-/* Takes a DLPack tensor in host memory, and calls its deleter in time; even if the call fails. */
+/* Takes a DLPack tensor in host memory, and calls its deleter in time, with no lock held; even if the call fails. */
 TRP_API trp_array *trp_array_from_dlpack(trp_stream *stream, struct DLManagedTensor *tensor);
-/* Waits for the elements and shares them, with their strides, until you call the deleter. */
+/* Waits for the elements and shares them, with their strides, until you call the deleter. If a
+ * stride is negative, it shares a dense copy. */
 TRP_API TRP_MUST_USE trp_status trp_array_to_dlpack(trp_stream *stream, trp_array *array,
                                                     struct DLManagedTensor **out, trp_error *error);
 

@@ -34,7 +34,7 @@ typedef struct trp_model_options {
  * memory, is not touched after the call returns.
  *
  * Threads:   any.
- * Ownership: the options are not kept. Release the model before its runtime is destroyed. */
+ * Ownership: the options are not kept. */
 TRP_API TRP_MUST_USE trp_status trp_model_load(trp_runtime *runtime, const char *path,
                                                const trp_model_options *options, trp_model **out,
                                                trp_error *error);
@@ -66,12 +66,12 @@ typedef struct trp_input {
     const trp_tensor *tensor;
 } trp_input;
 
-/* Runs the model and waits. The calling thread does the work, in a worker's place.
+/* Runs the model and waits. The calling thread does the work, in a worker's place, and calls
+ * no handler or callback meanwhile.
  *
  * Threads:   any, and any number at once on one model.
  * Ownership: inputs are only read. `outputs` receives the model's first `output_count` outputs,
- *            which you release before the runtime is destroyed. After a failure they are all
- *            NULL. */
+ *            which you release. After a failure they are all NULL. */
 TRP_API TRP_MUST_USE trp_status trp_model_run(trp_model *model, const trp_input *inputs,
                                               size_t input_count, trp_tensor **outputs,
                                               size_t output_count, trp_error *error);
@@ -79,9 +79,9 @@ TRP_API TRP_MUST_USE trp_status trp_model_run(trp_model *model, const trp_input 
 /* Zero the structure and set `size`; zeros are the defaults. */
 typedef struct trp_run_options {
     size_t size;         /* sizeof(trp_run_options) */
-    uint64_t timeout_ns; /* Seen between launches: the run then fails with TRP_ERR_TIMEOUT. */
+    uint64_t timeout_ns; /* After this long the run fails with TRP_ERR_TIMEOUT. */
     uint64_t tag; /* Yours: it names the run in a trace, and comes back with a started run. */
-    /* An urgent run goes ahead of others in queues, and they pause for it between launches. */
+    /* An urgent run goes ahead of others in queues, and they pause for it. */
     bool urgent;
     /* NULL, or for each output a tensor of yours to write it to, or NULL. It must have the output's
      * type and shape, and may be one of the inputs. That output is then returned as NULL. After a

@@ -1,7 +1,8 @@
 /* A runtime: one pool of workers, shared by actors, parallel loops and models.
  *
  * Any thread may call these functions unless one says otherwise. In the child of a fork, every
- * call on the parent's runtime that returns a status returns TRP_ERR_FORKED. */
+ * call on the parent's runtime that returns a status returns TRP_ERR_FORKED, and releasing its objects
+ * does nothing. */
 #ifndef TROUPE_RUNTIME_H
 #define TROUPE_RUNTIME_H
 
@@ -41,7 +42,9 @@ TRP_API trp_status trp_runtime_drain(trp_runtime *runtime, uint64_t timeout_ns);
  * releases every undelivered message. Accepts NULL. In the child of a fork it does nothing.
  *
  * Threads:   not a handler or a tile, and no other thread of yours may still be using `runtime`.
- * Ownership: first release its models, tensors, builders, streams, queues and ended runs. */
+ *            Others may be releasing its objects.
+ * Ownership: its runs are cancelled. Its models, tensors and other objects stay yours to release, at
+ *            any time; calls on them return TRP_ERR_GONE. The allocator must outlive the last. */
 TRP_API void trp_runtime_destroy(trp_runtime *runtime);
 
 /* The most handlers and tiles that run at once. At least 1. */

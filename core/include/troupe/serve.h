@@ -36,24 +36,26 @@ TRP_API TRP_MUST_USE trp_status trp_model_start(trp_model *model, const trp_run_
                                                 trp_error *error);
 
 /* Unless it finishes first, the run ends with TRP_ERR_CANCELLED: at once if it is still queued,
- * else between two launches. */
+ * else within a few milliseconds. */
 TRP_API void trp_pending_cancel(trp_pending *run);
 
 /* Of a run that has ended: its status, and its first `output_count` outputs, which become yours to
- * release. Each is given once, and is NULL after that or after a failure. */
+ * release. Each is given once, and is NULL after that or after a failure.
+ *
+ * Errors: the run's, or TRP_ERR_ARGUMENT if it has not ended. */
 TRP_API TRP_MUST_USE trp_status trp_pending_result(trp_pending *run, trp_tensor **outputs,
                                                    size_t output_count, trp_error *error);
 TRP_API uint64_t trp_pending_tag(const trp_pending *run);
 /* The run that a message to a completion's actor stands for. */
 TRP_API trp_pending *trp_pending_of(trp_message *message);
-/* Accepts NULL. Release every run before its runtime is destroyed, or in its callback. */
+/* Accepts NULL. */
 TRP_API void trp_pending_release(trp_pending *run);
 
 /* ---- Queues, for a host with its own event loop ---- */
 
 TRP_API TRP_MUST_USE trp_status trp_queue_create(trp_runtime *runtime, trp_queue **out,
                                                  trp_error *error);
-/* Releases the runs in it, and those that end later. Call it before the runtime is destroyed. */
+/* Releases the runs in it, and those that end later. */
 TRP_API void trp_queue_destroy(trp_queue *queue);
 /* Readable while the queue holds a run. Only wait on it; do not read or close it. */
 TRP_API int trp_queue_fd(const trp_queue *queue);

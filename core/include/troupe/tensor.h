@@ -15,8 +15,7 @@ TRP_API size_t trp_dtype_size(trp_dtype dtype);
 /* Makes a tensor over the caller's elements, without a copy. They must be aligned to their size.
  *
  * Threads:   any.
- * Ownership: `data` stays yours and must outlive the tensor; `dims` is copied. Release the tensor
- *            before its runtime is destroyed. */
+ * Ownership: `data` stays yours and must outlive the tensor; `dims` is copied. */
 TRP_API TRP_MUST_USE trp_status trp_tensor_wrap(trp_runtime *runtime, trp_dtype dtype, size_t rank,
                                                 const int64_t *dims, void *data, trp_tensor **out,
                                                 trp_error *error);
