@@ -1,6 +1,6 @@
 /* Carrying out a call: as a view, at once, deferred, or on the stream. */
 #include "actors/eager/eager.h"
-#include "actors/model.h"
+#include "actors/model/model.h"
 #include "tensor/tensor.h"
 
 #include <string.h>

@@ -9,7 +9,7 @@
  * dropping arrays needs none, nor does a tiny call that is repeated: see shortcuts.c. */
 #pragma once
 
-#include "actors/frame.h"
+#include "actors/run/frame.h"
 #include "base/map.h"
 #include "sched/embed.h"
 #include "tensor/strides.h"
@@ -253,6 +253,8 @@ static inline trp_binding trp_bind_input(const trp_form_input *input, trp_ref re
     return (trp_binding){ref.store, (ref.offset + input->lowest) *
                                         (int64_t)trp_dtype_size(input->layout.dtype)};
 }
+
+TRP_MUST_USE trp_status trp_eager_of(trp_engine *engine, trp_eager **out, trp_error *error);
 
 /* ---- arrays.c ----
  *

@@ -164,8 +164,9 @@ static trp_status take_fitting_frame(trp_engine *engine, const trp_program *prog
     trp_status status = TRP_OK;
     if ((*out = recipe->idle))
         recipe->idle = recipe->idle->next;
-    else if ((status = trp_frame_create(engine, recipe->plan, engine->eager->group, out, error)) !=
-             TRP_OK)
+    else if ((status = trp_frame_create(engine, recipe->plan,
+                                        ((trp_eager *)engine->parts[TRP_EAGER_PART].object)->group,
+                                        out, error)) != TRP_OK)
         return status;
     bool fits;
     trp_tensor sizes = as_tensor(program->sizes, program->size_count);

@@ -356,6 +356,9 @@ trp_status trp_stream_create(trp_runtime *runtime, const char *device, trp_strea
     trp_engine *engine;
     const trp_device *cpu, *chosen;
     trp_status status = trp_engine_of(runtime, &engine, error);
+    trp_eager *eager;
+    if (status == TRP_OK)
+        status = trp_eager_of(engine, &eager, error);
     if (status == TRP_OK)
         status = trp_registry_open(engine->registry, "cpu", &cpu, error);
     if (status == TRP_OK)
@@ -365,7 +368,7 @@ trp_status trp_stream_create(trp_runtime *runtime, const char *device, trp_strea
     trp_stream *stream = trp_calloc(engine->heap, 1, sizeof *stream);
     if (!stream)
         return trp_fail_nomem(error);
-    stream->eager = engine->eager;
+    stream->eager = eager;
     stream->cpu = cpu;
     stream->device = chosen;
     stream->end = &stream->first;

@@ -117,8 +117,9 @@ trp_pending *trp_join_batch(trp_pending *members)
     trp_pending *batch = trp_new_pending(model);
     if (!batch)
         return NULL;
-    batch->desk = members->desk;
-    batch->desk->references++;
+    batch->shard = members->shard;
+    batch->shard->references++;
+    batch->dispatcher = members->dispatcher;
     batch->members = members;
     batch->run.tag = members->run.tag;
     batch->run.urgent = members->run.urgent;
@@ -174,6 +175,6 @@ void trp_release_batch(trp_pending *batch)
     for (size_t i = 0; i < trp_model_input_count(model); i++)
         if (model->batching.axes[i] >= 0)
             trp_tensor_release((trp_tensor *)batch->run.inputs[i]);
-    trp_leave_desk(model, batch->desk);
+    trp_release_shard(model, batch->shard);
     trp_pending_release(batch);
 }

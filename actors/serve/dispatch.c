@@ -1,6 +1,8 @@
-/* Admitting started runs, choosing which goes next, and ending them. */
-#include "actors/serve/dispatch.h"
-
+/* Admitting started runs, choosing which goes next, and ending them. It has three kinds of actor.
+ *
+ * A runner gets `go` when it is idle and a run is queued, and again when its run has ended.
+ * The sweeper gets a timer every 2 ms while a queued run has a deadline.
+ * A callback actor gets an ended run, and calls its callback. */
 #include "actors/serve/serve.h"
 #include "sched/tracing.h"
 
@@ -103,20 +105,6 @@ static void queue_and_wake(trp_dispatcher *dispatcher, trp_pending *pending)
         trp_send_heavy(dispatcher->engine->runtime, runner->actor, &runner->go);
 }
 
-trp_status trp_submit(trp_pending *pending, trp_error *error)
-{
-    trp_dispatcher *dispatcher = pending->engine->dispatcher;
-    pthread_mutex_lock(&dispatcher->lock);
-    size_t open = dispatcher->open[pending->run.urgent];
-    if (open >= dispatcher->limit) {
-        pthread_mutex_unlock(&dispatcher->lock);
-        return trp_fail(error, TRP_ERR_FULL, "busy: %zu runs have not ended", open);
-    }
-    dispatcher->open[pending->run.urgent]++;
-    queue_and_wake(dispatcher, pending);
-    return TRP_OK;
-}
-
 /* Another run is compiling for its model, and a runner that waited would hold up other models. */
 static void park(trp_dispatcher *dispatcher, trp_pending *chain)
 {
@@ -132,8 +120,11 @@ static void park(trp_dispatcher *dispatcher, trp_pending *chain)
     }
 }
 
-void trp_resume_parked_runs(trp_dispatcher *dispatcher)
+static void resume_parked_runs(trp_engine *engine)
 {
+    trp_dispatcher *dispatcher = engine->parts[TRP_DISPATCHER_PART].object;
+    if (!dispatcher)
+        return;
     for (;;) {
         pthread_mutex_lock(&dispatcher->lock);
         trp_pending *pending = dispatcher->queues[PARKED].first;
@@ -156,14 +147,15 @@ static trp_status interruption_of(trp_pending *pending)
 static void conclude(trp_pending *pending, trp_status status)
 {
     pending->status = trp_conclude_run(pending->model, &pending->run, pending->was_batched, status);
-    trp_leave_desk(pending->model, pending->desk);
-    trp_complete(pending);
+    trp_release_shard(pending->model, pending->shard);
+    trp_complete(pending,
+                 pending->dispatcher->runners[trp_home_worker(pending->engine->runtime)].callbacks);
 }
 
 /* Of a run that is in no list. */
 static void end(trp_pending *pending, trp_status status)
 {
-    trp_dispatcher *dispatcher = pending->engine->dispatcher;
+    trp_dispatcher *dispatcher = pending->dispatcher;
     pthread_mutex_lock(&dispatcher->lock);
     dispatcher->open[pending->run.urgent]--;
     pthread_mutex_unlock(&dispatcher->lock);
@@ -192,9 +184,9 @@ static void requeue_alone(trp_dispatcher *dispatcher, trp_pending *members)
 static void end_batch(trp_pending *batch, trp_status status)
 {
     if (status == TRP_ERR_FULL) {
-        park(batch->engine->dispatcher, batch->members);
+        park(batch->dispatcher, batch->members);
     } else if (status != TRP_OK || !trp_split_batch(batch)) {
-        requeue_alone(batch->engine->dispatcher, batch->members);
+        requeue_alone(batch->dispatcher, batch->members);
     } else {
         batch->members->run.traced = batch->run.traced;
         for (trp_pending *member = batch->members, *next; member; member = next) {
@@ -212,10 +204,10 @@ static void end_batch(trp_pending *batch, trp_status status)
 static void finished(trp_run *run, trp_status status)
 {
     trp_pending *pending = TRP_CONTAINER_OF(run, trp_pending, run);
-    trp_dispatcher *dispatcher = pending->engine->dispatcher;
+    trp_dispatcher *dispatcher = pending->dispatcher;
     trp_runner *runner = pending->runner;
-    if (pending->loan.frame)
-        trp_return_frame(pending->model, pending->loan);
+    if (pending->lease.frame)
+        trp_return_frame(pending->model, pending->lease);
     pthread_mutex_lock(&dispatcher->lock);
     trp_list_remove(&dispatcher->running, pending);
     pending->next = NULL;
@@ -235,7 +227,7 @@ static void finished(trp_run *run, trp_status status)
 
 static trp_pending *form_batch(trp_pending *chain)
 {
-    trp_dispatcher *dispatcher = chain->engine->dispatcher;
+    trp_dispatcher *dispatcher = chain->dispatcher;
     trp_pending *pending = trp_join_batch(chain);
     if (!pending) {
         requeue_alone(dispatcher, chain->next);
@@ -255,10 +247,10 @@ static void begin(trp_pending *chain, trp_runner *runner)
     pending->run.finished = finished;
     trp_status status = interruption_of(pending);
     if (status == TRP_OK)
-        status = trp_borrow_frame(pending->model, pending->run.inputs, false, &pending->loan,
-                                  &pending->error);
+        status = trp_lease_frame(pending->model, pending->run.inputs, false, &pending->lease,
+                                 &pending->error);
     if (status == TRP_OK)
-        trp_frame_start(pending->loan.frame, &pending->run);
+        trp_frame_start(pending->lease.frame, &pending->run);
     else
         finished(&pending->run, status);
 }
@@ -313,14 +305,9 @@ static void call_back(trp_runtime *runtime, trp_actor self, void *state, trp_mes
     trp_call_back(message);
 }
 
-trp_actor trp_callback_actor(const trp_dispatcher *dispatcher)
-{
-    return dispatcher->runners[trp_home_worker(dispatcher->engine->runtime)].callbacks;
-}
-
 void trp_pending_cancel(trp_pending *pending)
 {
-    trp_dispatcher *dispatcher = pending->engine->dispatcher;
+    trp_dispatcher *dispatcher = pending->dispatcher;
     if (trp_runtime_is_forked(pending->engine->runtime))
         return;
     pending->run.cancelled = true;
@@ -337,19 +324,21 @@ void trp_pending_cancel(trp_pending *pending)
     }
 }
 
-trp_status trp_runtime_set_run_limit(trp_runtime *runtime, size_t runs, trp_error *error)
+static void destroy(void *object)
 {
-    trp_engine *engine;
-    trp_status status = trp_engine_of(runtime, &engine, error);
-    if (status != TRP_OK)
-        return status;
-    pthread_mutex_lock(&engine->dispatcher->lock);
-    engine->dispatcher->limit = runs;
-    pthread_mutex_unlock(&engine->dispatcher->lock);
-    return TRP_OK;
+    trp_dispatcher *dispatcher = object;
+    /* They are still there if it is its creation that failed. */
+    trp_runtime *runtime = dispatcher->engine->runtime;
+    trp_stop(runtime, dispatcher->sweeper, 0);
+    for (size_t i = 0; i < 2 * dispatcher->engine->pool.workers; i++) {
+        trp_stop(runtime, dispatcher->runners[i].actor, 0);
+        trp_stop(runtime, dispatcher->runners[i].callbacks, 0);
+    }
+    pthread_mutex_destroy(&dispatcher->lock);
+    trp_free(dispatcher->engine->heap, dispatcher);
 }
 
-trp_status trp_dispatcher_create(trp_engine *engine, trp_dispatcher **out)
+static trp_status create(trp_engine *engine, void **out)
 {
     static const trp_behavior runner_behavior = {run_next, .kind = "runner"},
                               sweeper_behavior = {sweep, .kind = "sweeper"},
@@ -380,20 +369,44 @@ trp_status trp_dispatcher_create(trp_engine *engine, trp_dispatcher **out)
         if (status == TRP_OK && !urgent)
             status = trp_spawn(engine->runtime, &callback_behavior, NULL, &runner->callbacks);
     }
+    if (status == TRP_OK)
+        engine->compilation_ended = resume_parked_runs;
+    else
+        destroy(dispatcher);
     return status;
 }
 
-void trp_dispatcher_destroy(trp_dispatcher *dispatcher)
+static trp_status dispatcher_of(trp_engine *engine, trp_dispatcher **out, trp_error *error)
 {
-    if (!dispatcher)
-        return;
-    /* They are still there if it is the engine's creation that failed. */
-    trp_runtime *runtime = dispatcher->engine->runtime;
-    trp_stop(runtime, dispatcher->sweeper, 0);
-    for (size_t i = 0; i < 2 * dispatcher->engine->pool.workers; i++) {
-        trp_stop(runtime, dispatcher->runners[i].actor, 0);
-        trp_stop(runtime, dispatcher->runners[i].callbacks, 0);
+    return trp_engine_part(engine, TRP_DISPATCHER_PART, create, destroy, (void **)out, error);
+}
+
+trp_status trp_submit(trp_pending *pending, trp_error *error)
+{
+    trp_status status = dispatcher_of(pending->engine, &pending->dispatcher, error);
+    if (status != TRP_OK)
+        return status;
+    trp_dispatcher *dispatcher = pending->dispatcher;
+    pthread_mutex_lock(&dispatcher->lock);
+    size_t open = dispatcher->open[pending->run.urgent];
+    if (open >= dispatcher->limit) {
+        pthread_mutex_unlock(&dispatcher->lock);
+        return trp_fail(error, TRP_ERR_FULL, "busy: %zu runs have not ended", open);
     }
-    pthread_mutex_destroy(&dispatcher->lock);
-    trp_free(dispatcher->engine->heap, dispatcher);
+    dispatcher->open[pending->run.urgent]++;
+    queue_and_wake(dispatcher, pending);
+    return TRP_OK;
+}
+
+trp_status trp_runtime_set_run_limit(trp_runtime *runtime, size_t runs, trp_error *error)
+{
+    trp_engine *engine;
+    trp_status status = trp_engine_of(runtime, &engine, error);
+    trp_dispatcher *dispatcher;
+    if (status != TRP_OK || (status = dispatcher_of(engine, &dispatcher, error)) != TRP_OK)
+        return status;
+    pthread_mutex_lock(&dispatcher->lock);
+    dispatcher->limit = runs;
+    pthread_mutex_unlock(&dispatcher->lock);
+    return TRP_OK;
 }

@@ -4,7 +4,7 @@
  * whole requests run side by side, on a few frames that stay in cache, however many are queued. */
 #pragma once
 
-#include "actors/model.h"
+#include "actors/model/model.h"
 
 typedef struct trp_pending_list {
     trp_pending *first, **end;
@@ -14,8 +14,9 @@ struct trp_pending {
     trp_message message;
     atomic_size_t references;
     trp_engine *engine;
+    struct trp_dispatcher *dispatcher;
     trp_model *model;
-    trp_desk *desk; /* A reference, until the run ends. */
+    trp_model_shard *shard; /* A reference, until the run ends. */
     trp_completion completion;
     trp_run run;
     trp_status status;
@@ -26,7 +27,7 @@ struct trp_pending {
     atomic_bool has_ended;
     bool ends_in_cancel; /* On the thread of the user's call. */
 
-    trp_loan loan;
+    trp_frame_lease lease;
     struct trp_runner *runner; /* It goes on once the run has ended. */
 
     trp_pending *members; /* If it is a batch: the runs that it stands for, linked by `next`. */
@@ -40,10 +41,6 @@ struct trp_pending {
 
 /* With one reference, room for the model's inputs and outputs, and no list. NULL without memory. */
 trp_pending *trp_new_pending(trp_model *model);
-/* Passes an ended run to its completion. */
-void trp_complete(trp_pending *pending);
-/* The message is that of an ended run. */
-void trp_call_back(trp_message *message);
 
 static inline void trp_list_append(trp_pending_list *list, trp_pending *pending)
 {
@@ -64,9 +61,14 @@ static inline void trp_list_remove(trp_pending_list *list, trp_pending *pending)
 /* ---- dispatch.c ---- */
 
 TRP_MUST_USE trp_status trp_submit(trp_pending *pending, trp_error *error);
-/* An actor of the user's group that passes its messages to trp_call_back. A callback that blocked
- * inside the actor that ended its run would hold up the next run of that frame. */
-trp_actor trp_callback_actor(const struct trp_dispatcher *dispatcher);
+
+/* ---- completion.c ---- */
+
+/* `callbacks` is an actor of the user's group that passes its messages to trp_call_back. A callback
+ * that blocked inside the actor that ended its run would hold up the next run of that frame. */
+void trp_complete(trp_pending *pending, trp_actor callbacks);
+/* The message is that of an ended run. */
+void trp_call_back(trp_message *message);
 
 /* ---- queue.c ---- */
 

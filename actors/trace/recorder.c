@@ -1,8 +1,7 @@
 /* The recorder actor. It moves events from the rings into a history, and has the history written
  * off the workers, so that a slow disk costs events and never a request's time. */
-#include "actors/engine.h"
-#include "base/error.h"
 #include "base/heap.h"
+#include "base/options.h"
 #include "sched/stopwatch.h"
 #include "sched/tracing.h"
 #include "trace/writer.h"

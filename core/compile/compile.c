@@ -86,8 +86,8 @@ static void run_passes(void *context)
     }
     trp_choose_devices(graph, job->request->strict_device);
     trp_prune(graph);
-    trp_find_lanes(graph);
-    trp_schedule(graph, job->plan);
+    trp_find_parallel_paths(graph);
+    trp_schedule_plan(graph, job->plan);
     trp_weights_finish(graph->model_weights);
     trp_weights_finish(graph->plan_weights);
     job->plan->skipped_code = graph->skipped_code;

@@ -21,10 +21,10 @@ void trp_group_matmuls(trp_graph *graph);
 void trp_choose_devices(trp_graph *graph, bool strict);
 
 /* Moves heavy, independent runs of small launches into the blocks of a fork. */
-void trp_find_lanes(trp_graph *graph);
+void trp_find_parallel_paths(trp_graph *graph);
 
 /* Prepares the kernels, and writes the plan's steps, actors and memory. */
-void trp_schedule(trp_graph *graph, trp_plan *plan);
+void trp_schedule_plan(trp_graph *graph, trp_plan *plan);
 
 static inline bool trp_use_writes(const trp_use *use)
 {

@@ -46,8 +46,8 @@ static void begin_lifetime(trp_scheduler *scheduler, const trp_storage *storage)
         .place = storage->place,
         .storage = storage,
         .first = now,
-        .outer_first = scheduler->lane ? scheduler->fork_start : now,
-        .lane = scheduler->lane,
+        .outer_first = scheduler->path ? scheduler->fork_start : now,
+        .path = scheduler->path,
         .is_late = trp_is_placed_late(storage),
     };
     TRP_PUSH(scheduler->scratch, scheduler->lifetimes, lifetime);
@@ -87,9 +87,9 @@ int32_t trp_place_of(trp_scheduler *scheduler, trp_storage *storage)
     trp_lifetime *lifetime = lifetime_of(scheduler, storage);
     if (lifetime) {
         lifetime->last = lifetime->outer_last = scheduler->clock;
-        if (scheduler->lane && lifetime->first >= scheduler->fork_start &&
-            lifetime->lane != scheduler->lane)
-            lifetime->lane = NULL;
+        if (scheduler->path && lifetime->first >= scheduler->fork_start &&
+            lifetime->path != scheduler->path)
+            lifetime->path = NULL;
         TRP_PUSH(scheduler->scratch, scheduler->touched, storage);
     }
     return storage->place;
@@ -184,9 +184,9 @@ bool trp_is_last_use(const trp_scheduler *scheduler, const trp_node *node, const
     if (storage->kind != TRP_STORAGE_COMPUTED || storage->block != scheduler->home ||
         storage->aliased || trp_use_writes(use))
         return false;
-    /* A reader in another lane may come later. */
+    /* A reader in another path may come later. */
     return storage->readers.items[storage->readers.count - 1] == node &&
-           (!scheduler->lane || storage->readers.count == 1);
+           (!scheduler->path || storage->readers.count == 1);
 }
 
 static bool can_overwrite(const trp_scheduler *scheduler, const trp_node *node, const trp_use *load,
@@ -194,7 +194,7 @@ static bool can_overwrite(const trp_scheduler *scheduler, const trp_node *node, 
 {
     const trp_lifetime *lifetime = lifetime_of(scheduler, load->storage);
     if (!lifetime || !trp_is_last_use(scheduler, node, load) ||
-        (scheduler->lane && lifetime->lane != scheduler->lane) || lifetime->is_late ||
+        (scheduler->path && lifetime->path != scheduler->path) || lifetime->is_late ||
         trp_dtype_size(load->storage->dtype) != trp_dtype_size(store->storage->dtype) ||
         !trp_sym_same(load->storage->count, store->storage->count))
         return false;
@@ -254,7 +254,7 @@ static bool are_exclusive(const trp_block *a, const trp_block *b)
 /* Of two lifetimes whose outer spans overlap. */
 static bool conflict(const trp_lifetime *earlier, const trp_lifetime *later)
 {
-    if (earlier->lane && earlier->lane == later->lane)
+    if (earlier->path && earlier->path == later->path)
         return earlier->last >= later->first;
     return !are_exclusive(earlier->storage->block, later->storage->block);
 }

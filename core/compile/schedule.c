@@ -177,22 +177,22 @@ static frontier link_loop(trp_scheduler *scheduler, const trp_node *node, fronti
 
 static frontier link_fork(trp_scheduler *scheduler, const trp_node *node, frontier end)
 {
-    int32_t lanes = (int32_t)node->blocks.count;
-    int32_t first = give_arrows(scheduler, in_segment(scheduler, end).segment, lanes);
+    int32_t paths = (int32_t)node->blocks.count;
+    int32_t first = give_arrows(scheduler, in_segment(scheduler, end).segment, paths);
     size_t touched = scheduler->touched.count;
     scheduler->fork_start = ++scheduler->clock;
     int32_t join = -1;
-    for (int32_t i = 0; i < lanes; i++) {
-        scheduler->lane = node->blocks.items[i];
-        frontier lane = link_block(scheduler, scheduler->lane, (frontier){first + i, -1});
-        actor_at(scheduler, lane.segment)->workspace = i ? scheduler->plan->block_count++ : 0;
+    for (int32_t i = 0; i < paths; i++) {
+        scheduler->path = node->blocks.items[i];
+        frontier path = link_block(scheduler, scheduler->path, (frontier){first + i, -1});
+        actor_at(scheduler, path.segment)->workspace = i ? scheduler->plan->block_count++ : 0;
         if (i == 0)
-            join = add_actor(scheduler, TRP_ACTOR_KERNEL, lane.arrow);
-        point(scheduler, lane.arrow, join, 0);
+            join = add_actor(scheduler, TRP_ACTOR_KERNEL, path.arrow);
+        point(scheduler, path.arrow, join, 0);
     }
-    scheduler->lane = NULL;
+    scheduler->path = NULL;
     trp_outlive(scheduler, touched, scheduler->fork_start, true);
-    actor_at(scheduler, join)->arrivals = lanes;
+    actor_at(scheduler, join)->arrivals = paths;
     return (frontier){give_arrows(scheduler, join, 1), join};
 }
 
@@ -207,8 +207,8 @@ static frontier link_block(trp_scheduler *scheduler, const trp_block *block, fro
             end = link_loop(scheduler, nodes[i], end);
         } else if (nodes[i]->kind == TRP_NODE_FORK && scheduler->plan->device) {
             /* One batch serves better: the device overlaps what is independent. */
-            TRP_EACH (lane, nodes[i]->blocks)
-                end = link_block(scheduler, *lane, end);
+            TRP_EACH (path, nodes[i]->blocks)
+                end = link_block(scheduler, *path, end);
         } else if (nodes[i]->kind == TRP_NODE_FORK) {
             end = link_fork(scheduler, nodes[i], end);
         } else if (nodes[i]->kind == TRP_NODE_LAUNCH) {
@@ -225,7 +225,7 @@ static frontier link_block(trp_scheduler *scheduler, const trp_block *block, fro
     return end;
 }
 
-void trp_schedule(trp_graph *graph, trp_plan *plan)
+void trp_schedule_plan(trp_graph *graph, trp_plan *plan)
 {
     trp_scheduler scheduler = {
         .graph = graph,

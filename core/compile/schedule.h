@@ -8,9 +8,9 @@ typedef struct trp_lifetime {
     int32_t place;
     const trp_storage *storage;
     size_t first, last;
-    /* Within a fork, other lanes are at unknown steps: to them it is alive throughout. */
+    /* Within a fork, other paths are at unknown steps: to them it is alive throughout. */
     size_t outer_first, outer_last;
-    const trp_block *lane; /* The one lane that uses it during the fork that made it, or NULL. */
+    const trp_block *path; /* The one path that uses it during the fork that made it, or NULL. */
     bool is_late;
 } trp_lifetime;
 
@@ -24,8 +24,8 @@ typedef struct trp_scheduler {
     trp_region *scratch, *kept;
     trp_assembler *assembler;
 
-    const trp_block *home; /* The block being scheduled; for a lane, the one around its fork. */
-    const trp_block *lane;
+    const trp_block *home; /* The block being scheduled; for a path, the one around its fork. */
+    const trp_block *path;
     size_t clock, fork_start;
     TRP_LIST(trp_lifetime) lifetimes;
     int32_t *lifetime_of;            /* By storage id, counted from 1. */

@@ -1,4 +1,4 @@
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
 const trp_activation_def trp_activations[TRP_ACTIVATION_COUNT] = {
     [TRP_AFFINE] = {"Affine", 2, 1, 0},
@@ -76,83 +76,83 @@ trp_value trp_activate(trp_activation kind, trp_value x, double alpha, double be
     }
 }
 
-static void activate(const trp_site *site)
+static void activate(const trp_node_args *args)
 {
-    const trp_activation_def *def = &trp_activations[site->def->variant];
-    site->out[0] =
-        trp_activate((trp_activation)site->def->variant, trp_in(site, 0),
-                     def->parameter_count > 0 ? trp_attr_real(site, "alpha", def->alpha) : 0,
-                     def->parameter_count > 1 ? trp_attr_real(site, "beta", def->beta) : 0);
+    const trp_activation_def *def = &trp_activations[args->def->variant];
+    args->out[0] =
+        trp_activate((trp_activation)args->def->variant, trp_in(args, 0),
+                     def->parameter_count > 0 ? trp_attr_real(args, "alpha", def->alpha) : 0,
+                     def->parameter_count > 1 ? trp_attr_real(args, "beta", def->beta) : 0);
 }
 
-static void gelu(const trp_site *site)
+static void gelu(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    if (TRP_CHOICE(site, "approximate", "none", "tanh")) {
+    trp_value x = trp_in(args, 0);
+    if (TRP_CHOICE(args, "approximate", "none", "tanh")) {
         /* (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel when u is very negative. */
         double slope = 2 * sqrt(2 / M_PI);
         trp_value twice_u = multiply(x, plus(times(square(x), 0.044715 * slope), slope));
-        site->out[0] = multiply(x, trp_unary(TRP_OP_SIGMOID, twice_u));
+        args->out[0] = multiply(x, trp_unary(TRP_OP_SIGMOID, twice_u));
     } else {
-        site->out[0] = multiply(times(x, 0.5), plus(trp_unary(TRP_OP_ERF, times(x, M_SQRT1_2)), 1));
+        args->out[0] = multiply(times(x, 0.5), plus(trp_unary(TRP_OP_ERF, times(x, M_SQRT1_2)), 1));
     }
 }
 
-static void prelu(const trp_site *site)
+static void prelu(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0), slope = trp_in(site, 1);
+    trp_value x = trp_in(args, 0), slope = trp_in(args, 1);
     /* Before opset 7 there was one slope for each channel. */
-    if (site->op.opset < 7 && slope->rank == 1)
+    if (args->op.opset < 7 && slope->rank == 1)
         slope = trp_append_axes(slope, x->rank - 2);
-    site->out[0] = if_negative(x, multiply(x, slope));
+    args->out[0] = if_negative(x, multiply(x, slope));
 }
 
-static void selu(const trp_site *site)
+static void selu(const trp_node_args *args)
 {
-    bool rounded = site->op.opset < 6;
-    double alpha = trp_attr_real(site, "alpha", rounded ? 1.6732 : 1.6732632423543772);
-    double gamma = trp_attr_real(site, "gamma", rounded ? 1.0507 : 1.0507009873554805);
-    site->out[0] = times(trp_activate(TRP_ELU, trp_in(site, 0), alpha, 0), gamma);
+    bool rounded = args->op.opset < 6;
+    double alpha = trp_attr_real(args, "alpha", rounded ? 1.6732 : 1.6732632423543772);
+    double gamma = trp_attr_real(args, "gamma", rounded ? 1.0507 : 1.0507009873554805);
+    args->out[0] = times(trp_activate(TRP_ELU, trp_in(args, 0), alpha, 0), gamma);
 }
 
-static void shrink(const trp_site *site)
+static void shrink(const trp_node_args *args)
 {
-    trp_value x = as_real(trp_in(site, 0));
-    double bias = trp_attr_real(site, "bias", 0), threshold = trp_attr_real(site, "lambd", 0.5);
+    trp_value x = as_real(trp_in(args, 0));
+    double bias = trp_attr_real(args, "bias", 0), threshold = trp_attr_real(args, "lambd", 0.5);
     trp_value y = trp_select(less(x, number(x, -threshold)), plus(x, bias),
                              zero_unless(less(number(x, threshold), x), plus(x, -bias)));
-    site->out[0] = trp_cast(y, trp_in(site, 0)->dtype);
+    args->out[0] = trp_cast(y, trp_in(args, 0)->dtype);
 }
 
 /* Before opset 13, these worked on all the axes from `axis` onwards as if they were one. */
-static uint32_t softmax_axes(const trp_site *site)
+static uint32_t softmax_axes(const trp_node_args *args)
 {
-    int rank = trp_in(site, 0)->rank;
-    if (site->op.opset >= 13)
-        return axis_bit(trp_attr_axis(site, -1, rank));
-    return axis_span(trp_attr_axis(site, 1, rank), rank);
+    int rank = trp_in(args, 0)->rank;
+    if (args->op.opset >= 13)
+        return axis_bit(trp_attr_axis(args, -1, rank));
+    return axis_span(trp_attr_axis(args, 1, rank), rank);
 }
 
-static void softmax(const trp_site *site)
+static void softmax(const trp_node_args *args)
 {
-    site->out[0] = trp_softmax(trp_in(site, 0), softmax_axes(site));
+    args->out[0] = trp_softmax(trp_in(args, 0), softmax_axes(args));
 }
 
-static void log_softmax(const trp_site *site)
+static void log_softmax(const trp_node_args *args)
 {
-    site->out[0] = trp_log_softmax(trp_in(site, 0), softmax_axes(site));
+    args->out[0] = trp_log_softmax(trp_in(args, 0), softmax_axes(args));
 }
 
-static void hardmax(const trp_site *site)
+static void hardmax(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    uint32_t axes = softmax_axes(site);
+    trp_value x = trp_in(args, 0);
+    uint32_t axes = softmax_axes(args);
     int axis = __builtin_ctz(axes);
     trp_value flat = trp_merge_axes(x, axis, axis + __builtin_popcount(axes));
     trp_value chosen =
         equal(trp_position_of(TRP_OP_REDUCE_MAX, flat, axis, false),
-              trp_positions(site->graph, TRP_I64, flat->dims[axis], flat->rank - 1 - axis));
-    site->out[0] = trp_reshape(trp_cast(chosen, x->dtype), x->rank, x->dims);
+              trp_positions(args->graph, TRP_I64, flat->dims[axis], flat->rank - 1 - axis));
+    args->out[0] = trp_reshape(trp_cast(chosen, x->dtype), x->rank, x->dims);
 }
 
 static const trp_op_def rows[] = {

@@ -1,5 +1,5 @@
 /* Attention in its several forms, and rotary position embedding. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 #include "ops/scope.h"
 
 trp_value trp_split_heads(trp_value x, int64_t heads)
@@ -14,14 +14,14 @@ trp_value trp_merge_heads(trp_value x)
 }
 
 /* An input as [batch, heads, time, size]. */
-static trp_value headed_input(const trp_site *site, size_t index, const char *heads)
+static trp_value headed_input(const trp_node_args *args, size_t index, const char *heads)
 {
-    int rank = trp_expect_rank(site, 0, 3, 4)->rank;
-    trp_value x = trp_expect_rank(site, index, rank, rank);
+    int rank = trp_expect_rank(args, 0, 3, 4)->rank;
+    trp_value x = trp_expect_rank(args, index, rank, rank);
     if (rank == 3)
-        return trp_split_heads(x, trp_attr_count(site, heads, 0));
-    if (trp_attr_int(site, heads, 0))
-        TRP_REQUIRE(site->graph, trp_sym_equal(x->dims[1], TRP_SYM(trp_required_int(site, heads))),
+        return trp_split_heads(x, trp_attr_count(args, heads, 0));
+    if (trp_attr_int(args, heads, 0))
+        TRP_REQUIRE(args->graph, trp_sym_equal(x->dims[1], TRP_SYM(trp_required_int(args, heads))),
                     "an input of shape {} does not have the stated number of heads",
                     TRP_SHAPE_OF(x));
     return x;
@@ -47,9 +47,9 @@ static trp_value scaled(trp_value x, double scale, trp_sym head_size)
     return multiply(x, reciprocal(trp_unary(TRP_OP_SQRT, sym_number(x, head_size))));
 }
 
-static trp_value scores_of(const trp_site *site, trp_value query, trp_value key)
+static trp_value scores_of(const trp_node_args *args, trp_value query, trp_value key)
 {
-    return scaled(grouped_product(query, trp_flip_matrix(key)), trp_attr_real(site, "scale", NAN),
+    return scaled(grouped_product(query, trp_flip_matrix(key)), trp_attr_real(args, "scale", NAN),
                   last_dim(query));
 }
 
@@ -70,14 +70,14 @@ static void restrict_to(masks *all, trp_value visible)
 }
 
 /* A mask that is shorter than the keys hides the rest of them. */
-static void read_mask(const trp_site *site, trp_value scores, masks *all)
+static void read_mask(const trp_node_args *args, trp_value scores, masks *all)
 {
-    trp_value mask = trp_expect_rank(site, 3, 1, 4);
+    trp_value mask = trp_expect_rank(args, 3, 1, 4);
     bool boolean = mask->dtype == TRP_BOOL;
     if (!boolean)
         mask = trp_cast(mask, scores->dtype);
     trp_sym missing = trp_sym_sub(last_dim(scores), last_dim(mask));
-    if (site->op.opset >= 24 && trp_decide(site->graph, trp_sym_less(TRP_SYM(0), missing), false))
+    if (args->op.opset >= 24 && trp_decide(args->graph, trp_sym_less(TRP_SYM(0), missing), false))
         mask = trp_pad_axis(mask, mask->rank - 1, TRP_SYM(0), missing,
                             number(mask, boolean ? 0 : -INFINITY));
     expand_like(mask, scores); /* Checks its shape. */
@@ -85,15 +85,15 @@ static void read_mask(const trp_site *site, trp_value scores, masks *all)
     all->may_hide_all = true;
 }
 
-static int64_t window_side(const trp_site *site, const char *name)
+static int64_t window_side(const trp_node_args *args, const char *name)
 {
-    int64_t size = trp_attr_int(site, name, -1);
+    int64_t size = trp_attr_int(args, name, -1);
     if (size < -1)
-        TRP_REJECT(site, "attribute '%s' must be -1 or more, not %" PRId64, name, size);
+        TRP_REJECT(args, "attribute '%s' must be -1 or more, not %" PRId64, name, size);
     return size;
 }
 
-static masks read_masks(const trp_site *site, trp_value scores)
+static masks read_masks(const trp_node_args *args, trp_value scores)
 {
     enum {
         MASK = 3,
@@ -101,24 +101,24 @@ static masks read_masks(const trp_site *site, trp_value scores)
         LENGTHS = 6
     };
     masks all = {0};
-    if (trp_in(site, MASK))
-        read_mask(site, scores, &all);
-    trp_value keys = trp_iota(site->graph, last_dim(scores));
+    if (trp_in(args, MASK))
+        read_mask(args, scores, &all);
+    trp_value keys = trp_iota(args->graph, last_dim(scores));
     /* Each query's position among the keys. The queries are the last of a sequence. */
     trp_value first =
-        sym_number(keys, trp_in(site, PAST) ? trp_in(site, PAST)->dims[2] : TRP_SYM(0));
-    if (trp_in(site, LENGTHS)) {
-        if (trp_in(site, PAST))
-            TRP_REJECT(site, "nonpad_kv_seqlen cannot be combined with past_key");
-        trp_value lengths = trp_append_axes(TRP_EXPECT_DIMS(site, LENGTHS, scores->dims[0]), 3);
+        sym_number(keys, trp_in(args, PAST) ? trp_in(args, PAST)->dims[2] : TRP_SYM(0));
+    if (trp_in(args, LENGTHS)) {
+        if (trp_in(args, PAST))
+            TRP_REJECT(args, "nonpad_kv_seqlen cannot be combined with past_key");
+        trp_value lengths = trp_append_axes(TRP_EXPECT_DIMS(args, LENGTHS, scores->dims[0]), 3);
         restrict_to(&all, less(keys, lengths));
         first = subtract(lengths, sym_number(keys, scores->dims[2]));
         all.may_hide_all = true;
     }
-    trp_value queries = add(trp_positions(site->graph, TRP_I64, scores->dims[2], 1), first);
-    int64_t left = window_side(site, "left_window_size");
-    int64_t right = window_side(site, "right_window_size");
-    if (trp_attr_flag(site, "is_causal", false))
+    trp_value queries = add(trp_positions(args->graph, TRP_I64, scores->dims[2], 1), first);
+    int64_t left = window_side(args, "left_window_size");
+    int64_t right = window_side(args, "right_window_size");
+    if (trp_attr_flag(args, "is_causal", false))
         right = 0;
     if (right >= 0)
         restrict_to(&all,
@@ -148,22 +148,22 @@ static trp_value sees_any(masks all)
 }
 
 /* Softmax is never computed in less than f32. */
-static trp_value in_softmax_precision(const trp_site *site, trp_value scores)
+static trp_value in_softmax_precision(const trp_node_args *args, trp_value scores)
 {
-    bool wide = trp_attr_dtype(site, "softmax_precision", scores->dtype) == TRP_F64;
+    bool wide = trp_attr_dtype(args, "softmax_precision", scores->dtype) == TRP_F64;
     return trp_cast(scores, wide ? TRP_F64 : TRP_F32);
 }
 
-static trp_value after_past(const trp_site *site, size_t index, trp_value present)
+static trp_value after_past(const trp_node_args *args, size_t index, trp_value present)
 {
-    return trp_in(site, index) ? trp_join(trp_expect_rank(site, index, 4, 4), present, 2) : present;
+    return trp_in(args, index) ? trp_join(trp_expect_rank(args, index, 4, 4), present, 2) : present;
 }
 
-static void attention(const trp_site *site)
+static void attention(const trp_node_args *args)
 {
-    trp_value query = headed_input(site, 0, "q_num_heads");
-    trp_value key = after_past(site, 4, headed_input(site, 1, "kv_num_heads"));
-    trp_value value = after_past(site, 5, headed_input(site, 2, "kv_num_heads"));
+    trp_value query = headed_input(args, 0, "q_num_heads");
+    trp_value key = after_past(args, 4, headed_input(args, 1, "kv_num_heads"));
+    trp_value value = after_past(args, 5, headed_input(args, 2, "kv_num_heads"));
     enum {
         PRODUCT,
         CAPPED,
@@ -171,19 +171,19 @@ static void attention(const trp_site *site)
         WEIGHTS,
         STAGE_COUNT
     };
-    if (!trp_in(site, 4) != !trp_in(site, 5))
-        TRP_REJECT(site, "past_key and past_value must be given together");
+    if (!trp_in(args, 4) != !trp_in(args, 5))
+        TRP_REJECT(args, "past_key and past_value must be given together");
     /* The masks come first, so that nothing stands between the launches that a device may merge. */
     masks all =
-        read_masks(site, trp_expand(number(query, 0), TRP_DIMS(query->dims[0], query->dims[1],
+        read_masks(args, trp_expand(number(query, 0), TRP_DIMS(query->dims[0], query->dims[1],
                                                                query->dims[2], key->dims[2])));
     trp_value sees = sees_any(all);
-    trp_value stages[STAGE_COUNT] = {scores_of(site, query, key)};
-    double cap = trp_attr_real(site, "softcap", 0);
+    trp_value stages[STAGE_COUNT] = {scores_of(args, query, key)};
+    double cap = trp_attr_real(args, "softcap", 0);
     stages[CAPPED] =
         cap > 0 ? trp_activate(TRP_SCALED_TANH, stages[PRODUCT], cap, 1 / cap) : stages[PRODUCT];
     stages[MASKED] = apply_masks(all, stages[CAPPED]);
-    stages[WEIGHTS] = trp_cast(trp_softmax(in_softmax_precision(site, stages[MASKED]), axis_bit(3)),
+    stages[WEIGHTS] = trp_cast(trp_softmax(in_softmax_precision(args, stages[MASKED]), axis_bit(3)),
                                query->dtype);
     trp_value y =
         trp_cast(grouped_product(trp_cast(stages[WEIGHTS], value->dtype), value), query->dtype);
@@ -191,35 +191,35 @@ static void attention(const trp_site *site)
         y = zero_unless(sees, y);
         stages[WEIGHTS] = zero_unless(sees, stages[WEIGHTS]);
     }
-    int64_t shown = trp_attr_int(site, "qk_matmul_output_mode", 0);
+    int64_t shown = trp_attr_int(args, "qk_matmul_output_mode", 0);
     if (shown < 0 || shown >= STAGE_COUNT)
-        TRP_REJECT(site, "qk_matmul_output_mode must be from 0 to 3, not %" PRId64, shown);
-    site->out[0] = trp_in(site, 0)->rank == 3 ? trp_merge_heads(y) : y;
-    site->out[1] = key;
-    site->out[2] = value;
-    site->out[3] = stages[shown];
+        TRP_REJECT(args, "qk_matmul_output_mode must be from 0 to 3, not %" PRId64, shown);
+    args->out[0] = trp_in(args, 0)->rank == 3 ? trp_merge_heads(y) : y;
+    args->out[1] = key;
+    args->out[2] = value;
+    args->out[3] = stages[shown];
 }
 
-static trp_value modified(const trp_site *site, const char *name, trp_value x)
+static trp_value modified(const trp_node_args *args, const char *name, trp_value x)
 {
-    if (!trp_has_attr(site, name))
+    if (!trp_has_attr(args, name))
         return x;
     trp_value result;
-    trp_lower_body(site, trp_attr_graph(site, name, 1, 1), &x, &result);
+    trp_lower_body(args, trp_attr_graph(args, name, 1, 1), &x, &result);
     if (result->kind != TRP_VALUE_TENSOR)
-        TRP_REJECT(site, "graph '%s' must give a tensor", name);
+        TRP_REJECT(args, "graph '%s' must give a tensor", name);
     return expand_like(trp_cast(result, x->dtype), x);
 }
 
-static void flex_attention(const trp_site *site)
+static void flex_attention(const trp_node_args *args)
 {
-    trp_value query = trp_expect_rank(site, 0, 4, 4), value = trp_expect_rank(site, 2, 4, 4);
-    trp_value scores = scores_of(site, query, trp_expect_rank(site, 1, 4, 4));
-    trp_dtype precision = trp_attr_dtype(site, "softmax_precision", scores->dtype);
-    scores = modified(site, "score_mod", trp_cast(scores, precision));
+    trp_value query = trp_expect_rank(args, 0, 4, 4), value = trp_expect_rank(args, 2, 4, 4);
+    trp_value scores = scores_of(args, query, trp_expect_rank(args, 1, 4, 4));
+    trp_dtype precision = trp_attr_dtype(args, "softmax_precision", scores->dtype);
+    scores = modified(args, "score_mod", trp_cast(scores, precision));
     trp_value weights =
-        modified(site, "prob_mod", trp_cast(trp_softmax(widen(scores), axis_bit(3)), precision));
-    site->out[0] = grouped_product(trp_cast(weights, value->dtype), value);
+        modified(args, "prob_mod", trp_cast(trp_softmax(widen(scores), axis_bit(3)), precision));
+    args->out[0] = grouped_product(trp_cast(weights, value->dtype), value);
 }
 
 /* Each is [batch, heads, time, size]; the decay and the rate may be NULL. */
@@ -242,80 +242,80 @@ static void linear_step(void *context, trp_value trip, const trp_value *carried,
     results[2] = trp_remove_axis(grouped_product(trp_take(all->query, 2, now), results[1]), 2);
 }
 
-static void linear_attention(const trp_site *site)
+static void linear_attention(const trp_node_args *args)
 {
     enum {
         GATED_DELTA,
         GATED,
         DELTA,
         LINEAR
-    } rule = TRP_CHOICE(site, "update_rule", "gated_delta", "gated", "delta", "linear");
-    trp_value x = trp_expect_rank(site, 0, 3, 3);
+    } rule = TRP_CHOICE(args, "update_rule", "gated_delta", "gated", "delta", "linear");
+    trp_value x = trp_expect_rank(args, 0, 3, 3);
     trp_value inputs[6] = {0};
     for (size_t i = 0; i < 6; i++) {
         bool needed = i < 3 || (i == 4 && rule <= GATED) ||
                       (i == 5 && (rule == GATED_DELTA || rule == DELTA));
         if (needed)
-            inputs[i] = widen(TRP_EXPECT_DIMS(site, i, x->dims[0], x->dims[1],
-                                              last_dim(trp_expect_rank(site, i, 3, 3))));
+            inputs[i] = widen(TRP_EXPECT_DIMS(args, i, x->dims[0], x->dims[1],
+                                              last_dim(trp_expect_rank(args, i, 3, 3))));
     }
-    int64_t heads = trp_attr_count(site, "kv_num_heads", 0);
-    linear_inputs all = {trp_split_heads(inputs[0], trp_attr_count(site, "q_num_heads", 0)),
+    int64_t heads = trp_attr_count(args, "kv_num_heads", 0);
+    linear_inputs all = {trp_split_heads(inputs[0], trp_attr_count(args, "q_num_heads", 0)),
                          trp_split_heads(inputs[1], heads), trp_split_heads(inputs[2], heads),
                          inputs[4] ? trp_split_heads(inputs[4], heads) : NULL,
                          inputs[5] ? trp_insert_axis(trp_flip_matrix(inputs[5]), 3) : NULL};
     trp_sym dims[] = {x->dims[0], TRP_SYM(heads), last_dim(all.key), last_dim(all.value)};
     trp_value past =
-        trp_in(site, 3) ? trp_expect_dims(site, 3, 4, dims) : trp_expand(number(x, 0), 4, dims);
+        trp_in(args, 3) ? trp_expect_dims(args, 3, 4, dims) : trp_expand(number(x, 0), 4, dims);
     trp_value state = trp_cast(past, all.key->dtype), results[2];
-    trp_loop(site->graph,
-             &(trp_loop_spec){trp_from_sym(site->graph, x->dims[1]), NULL, &state, 1, 1,
+    trp_loop(args->graph,
+             &(trp_loop_spec){trp_from_sym(args->graph, x->dims[1]), NULL, &state, 1, 1,
                               linear_step, &all},
              results);
-    double scale = trp_attr_real(site, "scale", 0);
+    double scale = trp_attr_real(args, "scale", 0);
     trp_value y = scaled(trp_move_axis(results[1], 0, 2), scale ? scale : NAN, last_dim(all.query));
-    site->out[0] = trp_merge_heads(trp_cast(y, x->dtype));
-    site->out[1] = trp_cast(results[0], past->dtype);
+    args->out[0] = trp_merge_heads(trp_cast(y, x->dtype));
+    args->out[1] = trp_cast(results[0], past->dtype);
 }
 
 /* Cosines or sines, as [batch, 1, time, half]. */
-static trp_value rotation_cache(const trp_site *site, size_t index, trp_sym half)
+static trp_value rotation_cache(const trp_node_args *args, size_t index, trp_sym half)
 {
-    int rank = trp_in(site, 3) ? 2 : 3;
-    trp_value cache = trp_expect_rank(site, index, rank, rank);
-    TRP_REQUIRE(site->graph, trp_sym_equal(last_dim(cache), half),
+    int rank = trp_in(args, 3) ? 2 : 3;
+    trp_value cache = trp_expect_rank(args, index, rank, rank);
+    TRP_REQUIRE(args->graph, trp_sym_equal(last_dim(cache), half),
                 "a cache has shape {}, but {} pairs are rotated", TRP_SHAPE_OF(cache),
                 TRP_NUMBER(half));
-    if (trp_in(site, 3) && trp_expect_type(site, 3, TRP_INDICES))
-        cache = trp_take(cache, 0, trp_expect_rank(site, 3, 2, 2));
+    if (trp_in(args, 3) && trp_expect_type(args, 3, TRP_INDICES))
+        cache = trp_take(cache, 0, trp_expect_rank(args, 3, 2, 2));
     return trp_insert_axis(cache, 1);
 }
 
-static void rotary_embedding(const trp_site *site)
+static void rotary_embedding(const trp_node_args *args)
 {
-    trp_value x = headed_input(site, 0, "num_heads");
-    int64_t stated = trp_attr_int(site, "rotary_embedding_dim", 0);
+    trp_value x = headed_input(args, 0, "num_heads");
+    int64_t stated = trp_attr_int(args, "rotary_embedding_dim", 0);
     trp_sym size = last_dim(x), rotated = stated ? TRP_SYM(stated) : size;
-    TRP_REQUIRE(site->graph, sym_between(rotated, TRP_SYM(0), size),
+    TRP_REQUIRE(args->graph, sym_between(rotated, TRP_SYM(0), size),
                 "cannot rotate {} elements of a head of {}", TRP_NUMBER(rotated), TRP_NUMBER(size));
-    trp_sym half = trp_exact_quotient(site->graph, rotated, TRP_SYM(2));
+    trp_sym half = trp_exact_quotient(args->graph, rotated, TRP_SYM(2));
 
     /* With an axis for the two members of a pair, swapping them is a view and all is one pass. */
-    bool interleaved = trp_attr_flag(site, "interleaved", false);
+    bool interleaved = trp_attr_flag(args, "interleaved", false);
     int member = interleaved ? 4 : 3;
     trp_value pairs =
         trp_split_axis(part(x, 3, TRP_SYM(0), rotated), 3, interleaved ? half : TRP_SYM(2),
                        interleaved ? TRP_SYM(2) : half);
-    trp_value cosines = trp_insert_axis(rotation_cache(site, 1, half), member);
-    trp_value sines = trp_insert_axis(rotation_cache(site, 2, half), member);
+    trp_value cosines = trp_insert_axis(rotation_cache(args, 1, half), member);
+    trp_value sines = trp_insert_axis(rotation_cache(args, 2, half), member);
     trp_value signs =
-        plus(times(trp_positions(site->graph, x->dtype, TRP_SYM(2), 4 - member), 2), -1);
+        plus(times(trp_positions(args->graph, x->dtype, TRP_SYM(2), 4 - member), 2), -1);
     trp_value y =
         add(multiply(pairs, cosines), multiply(trp_reverse(pairs, member), multiply(sines, signs)));
     y = trp_merge_axes(expand_like(y, pairs), 3, 5);
     if (!trp_sym_same(rotated, size))
         y = trp_join(y, part(x, 3, rotated, trp_sym_sub(size, rotated)), 3);
-    site->out[0] = trp_in(site, 0)->rank == 3 ? trp_merge_heads(y) : y;
+    args->out[0] = trp_in(args, 0)->rank == 3 ? trp_merge_heads(y) : y;
 }
 
 static const trp_op_def rows[] = {

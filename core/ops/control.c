@@ -1,22 +1,22 @@
 /* Loop and Scan. If is part of the sweep. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 #include "ops/scope.h"
 
 typedef struct loop {
-    const trp_site *site;
+    const trp_node_args *args;
     const trp_op_graph *body;
     size_t carried_count;
 } loop;
 
-static trp_value *new_values(const trp_site *site, size_t count)
+static trp_value *new_values(const trp_node_args *args, size_t count)
 {
-    return TRP_NEW_ARRAY(site->region, trp_value, count);
+    return TRP_NEW_ARRAY(args->region, trp_value, count);
 }
 
-static void expect_tensor(const trp_site *site, trp_value result)
+static void expect_tensor(const trp_node_args *args, trp_value result)
 {
     if (result->kind != TRP_VALUE_TENSOR)
-        TRP_REFUSE(site, "the body's condition and states must be tensors of one rank");
+        TRP_REFUSE(args, "the body's condition and states must be tensors of one rank");
 }
 
 /* Some exporters declare the trip number and the condition as vectors of one. */
@@ -28,14 +28,14 @@ static trp_value as_declared(trp_value scalar, const trp_declaration *input)
 static void loop_body(void *context, trp_value trip, const trp_value *carried, trp_value *results)
 {
     const loop *self = context;
-    const trp_site *site = self->site;
-    trp_value *inputs = new_values(site, 2 + self->carried_count);
+    const trp_node_args *args = self->args;
+    trp_value *inputs = new_values(args, 2 + self->carried_count);
     inputs[0] = as_declared(trip, &self->body->inputs.items[0]);
-    inputs[1] = as_declared(trp_integer(site->graph, TRP_BOOL, 1), &self->body->inputs.items[1]);
+    inputs[1] = as_declared(trp_integer(args->graph, TRP_BOOL, 1), &self->body->inputs.items[1]);
     for (size_t i = 0; i < self->carried_count; i++)
         inputs[2 + i] = carried[i];
-    trp_lower_body(site, self->body, inputs, results);
-    expect_tensor(site, results[0]);
+    trp_lower_body(args, self->body, inputs, results);
+    expect_tensor(args, results[0]);
 }
 
 /* ---- Sequences that a Loop only appends to: each trip starts them empty, and what it adds is
@@ -51,12 +51,12 @@ static void appending_body(void *context, trp_value trip, const trp_value *carri
                            trp_value *results)
 {
     const appending *self = context;
-    const trp_site *site = self->loop.site;
+    const trp_node_args *args = self->loop.args;
     size_t count = self->plain->carried_count, scans = self->plain->scan_count;
-    trp_value *inputs = new_values(site, count), *made = new_values(site, 1 + count + scans);
+    trp_value *inputs = new_values(args, count), *made = new_values(args, 1 + count + scans);
     for (size_t i = 0; i < count; i++)
         inputs[i] = self->appends[i]
-                        ? trp_sequence(site->graph, self->plain->initial[i]->dtype, inputs, 0)
+                        ? trp_sequence(args->graph, self->plain->initial[i]->dtype, inputs, 0)
                         : *carried++;
     loop_body((void *)&self->loop, trip, inputs, made);
     *results++ = *made++;
@@ -98,9 +98,9 @@ static trp_value extended(trp_value sequence, const trp_value *stacks, size_t co
 
 static bool try_appending(const loop *self, const trp_loop_spec *plain)
 {
-    const trp_site *site = self->site;
-    size_t *appends = TRP_NEW_ARRAY(site->region, size_t, plain->carried_count), stacks = 0;
-    trp_value *initial = new_values(site, plain->carried_count);
+    const trp_node_args *args = self->args;
+    size_t *appends = TRP_NEW_ARRAY(args->region, size_t, plain->carried_count), stacks = 0;
+    trp_value *initial = new_values(args, plain->carried_count);
     trp_loop_spec spec = {plain->trip_count,
                           plain->condition,
                           initial,
@@ -110,7 +110,7 @@ static bool try_appending(const loop *self, const trp_loop_spec *plain)
                           &(appending){*self, plain, appends}};
     for (size_t i = 0; i < plain->carried_count; i++) {
         if (plain->initial[i]->kind == TRP_VALUE_SEQUENCE)
-            appends[i] = trp_count_appends(site, self->body, self->body->inputs.items[2 + i].name,
+            appends[i] = trp_count_appends(args, self->body, self->body->inputs.items[2 + i].name,
                                            self->body->outputs.items[1 + i].name);
         if (!appends[i] && plain->initial[i]->kind != TRP_VALUE_TENSOR)
             return false;
@@ -122,45 +122,45 @@ static bool try_appending(const loop *self, const trp_loop_spec *plain)
         return false;
     size_t others = spec.carried_count + spec.scan_count;
     spec.scan_count += stacks;
-    trp_value *results = new_values(site, others + stacks), *next_stack = results + others;
-    trp_loop(site->graph, &spec, results);
+    trp_value *results = new_values(args, others + stacks), *next_stack = results + others;
+    trp_loop(args->graph, &spec, results);
     /* A condition on a counter looks like one on data, until it is followed trip by trip. */
-    if (trp_sym_is_late(next_stack[0]->dims[0]) && trp_try_unroll(site->graph, plain, site->out))
+    if (trp_sym_is_late(next_stack[0]->dims[0]) && trp_try_unroll(args->graph, plain, args->out))
         return true;
     for (size_t i = 0; i < plain->carried_count + plain->scan_count; i++) {
         size_t count = i < plain->carried_count ? appends[i] : 0;
-        site->out[i] = count ? extended(plain->initial[i], next_stack, count) : *results++;
+        args->out[i] = count ? extended(plain->initial[i], next_stack, count) : *results++;
         next_stack += count;
-        if (!site->out[i])
+        if (!args->out[i])
             return false;
     }
     return true;
 }
 
-static void loop_op(const trp_site *site)
+static void loop_op(const trp_node_args *args)
 {
-    size_t carried = TRP_MAX(site->op.input_count, 2) - 2, outputs = site->op.output_count;
+    size_t carried = TRP_MAX(args->op.input_count, 2) - 2, outputs = args->op.output_count;
     if (outputs < carried)
-        TRP_REJECT(site, "there are %zu outputs for %zu carried values", outputs, carried);
-    loop self = {site, trp_attr_graph(site, "body", 2 + carried, 1 + outputs), carried};
+        TRP_REJECT(args, "there are %zu outputs for %zu carried values", outputs, carried);
+    loop self = {args, trp_attr_graph(args, "body", 2 + carried, 1 + outputs), carried};
     /* With no condition input, the specification ignores the body's. But onnxscript writes a `for`
      * with a `break` that way, and ONNX Runtime obeys it. */
-    trp_loop_spec spec = {.condition = trp_integer(site->graph, TRP_BOOL, 1),
-                          .initial = trp_ins(site, 2, carried),
+    trp_loop_spec spec = {.condition = trp_integer(args->graph, TRP_BOOL, 1),
+                          .initial = trp_ins(args, 2, carried),
                           .carried_count = carried,
                           .scan_count = outputs - carried,
                           .body = loop_body,
                           .context = &self,
                           .declared_scans = self.body->outputs.items + 1 + carried};
-    if (trp_in(site, 0) && trp_expect_type(site, 0, TRP_INDICES))
-        spec.trip_count = trp_cast(trp_scalar_input(site, 0), TRP_I64);
-    if (trp_in(site, 1) && trp_expect_type(site, 1, TRP_BOOLS))
-        spec.condition = trp_scalar_input(site, 1);
+    if (trp_in(args, 0) && trp_expect_type(args, 0, TRP_INDICES))
+        spec.trip_count = trp_cast(trp_scalar_input(args, 0), TRP_I64);
+    if (trp_in(args, 1) && trp_expect_type(args, 1, TRP_BOOLS))
+        spec.condition = trp_scalar_input(args, 1);
     for (size_t i = 0; i < carried; i++)
         if (!spec.initial[i])
-            TRP_REJECT(site, "input %zu is missing", 2 + i);
+            TRP_REJECT(args, "input %zu is missing", 2 + i);
     if (!try_appending(&self, &spec))
-        trp_loop(site->graph, &spec, site->out);
+        trp_loop(args->graph, &spec, args->out);
 }
 
 typedef struct scan {
@@ -170,55 +170,55 @@ typedef struct scan {
 } scan;
 
 /* Item `index` of a list attribute that has one for each of `count` values; 0 if absent. */
-static int64_t setting(const trp_site *site, const char *name, size_t index, size_t count)
+static int64_t setting(const trp_node_args *args, const char *name, size_t index, size_t count)
 {
-    trp_ints list = trp_attr_ints(site, name);
+    trp_ints list = trp_attr_ints(args, name);
     if (list.count && list.count != count)
-        TRP_REJECT(site, "attribute '%s' has %zu values, not %zu", name, list.count, count);
+        TRP_REJECT(args, "attribute '%s' has %zu values, not %zu", name, list.count, count);
     return list.count ? list.items[index] : 0;
 }
 
 static void scan_body(void *context, trp_value trip, const trp_value *carried, trp_value *results)
 {
     const scan *self = context;
-    const trp_site *site = self->loop.site;
+    const trp_node_args *args = self->loop.args;
     size_t states = self->loop.carried_count;
-    trp_value *inputs = new_values(site, states + self->scanned_count);
+    trp_value *inputs = new_values(args, states + self->scanned_count);
     for (size_t i = 0; i < states + self->scanned_count; i++)
         inputs[i] = i < states ? carried[i] : trp_take(self->inputs[i], 0, trip);
-    trp_lower_body(site, self->loop.body, inputs, results + 1);
+    trp_lower_body(args, self->loop.body, inputs, results + 1);
     for (size_t i = 0; i < states; i++)
-        expect_tensor(site, results[1 + i]);
+        expect_tensor(args, results[1 + i]);
 }
 
 /* `inputs` are as the node gives them, and are rearranged in place. */
 static void run_scan(scan self, trp_value *inputs, trp_value *results)
 {
-    const trp_site *site = self.loop.site;
-    size_t states = self.loop.carried_count, scans = site->op.output_count - states;
-    const char *directions = site->op.opset < 9 ? "directions" : "scan_input_directions";
+    const trp_node_args *args = self.loop.args;
+    size_t states = self.loop.carried_count, scans = args->op.output_count - states;
+    const char *directions = args->op.opset < 9 ? "directions" : "scan_input_directions";
     for (size_t i = 0; i < self.scanned_count; i++) {
         trp_value x = inputs[states + i];
-        int axis = trp_axis(site, setting(site, "scan_input_axes", i, self.scanned_count), x->rank);
+        int axis = trp_axis(args, setting(args, "scan_input_axes", i, self.scanned_count), x->rank);
         x = trp_move_axis(x, axis, 0);
         inputs[states + i] =
-            setting(site, directions, i, self.scanned_count) ? trp_reverse(x, 0) : x;
-        TRP_REQUIRE(site->graph, trp_sym_equal(x->dims[0], inputs[states]->dims[0]),
+            setting(args, directions, i, self.scanned_count) ? trp_reverse(x, 0) : x;
+        TRP_REQUIRE(args->graph, trp_sym_equal(x->dims[0], inputs[states]->dims[0]),
                     "scanned inputs have lengths {} and {}", TRP_NUMBER(inputs[states]->dims[0]),
                     TRP_NUMBER(x->dims[0]));
     }
     self.inputs = inputs;
-    trp_value trips = trp_from_sym(site->graph, inputs[states]->dims[0]);
-    trp_loop(site->graph,
+    trp_value trips = trp_from_sym(args->graph, inputs[states]->dims[0]);
+    trp_loop(args->graph,
              &(trp_loop_spec){trips, NULL, inputs, states, scans, scan_body, &self,
                               self.loop.body->outputs.items + states},
              results);
     for (size_t i = 0; i < scans; i++) {
         trp_value y = results[states + i];
-        if (setting(site, "scan_output_directions", i, scans))
+        if (setting(args, "scan_output_directions", i, scans))
             y = trp_reverse(y, 0);
         results[states + i] = trp_move_axis(
-            y, 0, trp_axis(site, setting(site, "scan_output_axes", i, scans), y->rank));
+            y, 0, trp_axis(args, setting(args, "scan_output_axes", i, scans), y->rank));
     }
 }
 
@@ -229,31 +229,31 @@ static void scan_one_of_batch(void *context, trp_value trip, const trp_value *ca
     (void)carried;
     const scan *self = context;
     size_t count = self->loop.carried_count + self->scanned_count;
-    trp_value *inputs = new_values(self->loop.site, count);
+    trp_value *inputs = new_values(self->loop.args, count);
     for (size_t i = 0; i < count; i++)
         inputs[i] = trp_take(self->inputs[i], 0, trip);
     run_scan(*self, inputs, results + 1);
 }
 
-static void scan_op(const trp_site *site)
+static void scan_op(const trp_node_args *args)
 {
-    size_t first = site->op.opset < 9, outputs = site->op.output_count;
-    size_t scanned = (size_t)trp_attr_count(site, "num_scan_inputs", 0);
-    if (first + scanned > site->op.input_count || site->op.input_count - first - scanned > outputs)
-        TRP_REJECT(site, "num_scan_inputs does not fit the number of inputs and outputs");
-    size_t count = site->op.input_count - first;
-    for (size_t i = first; i < site->op.input_count; i++)
-        trp_expect_rank(site, i, (int)first, TRP_MAX_RANK);
-    trp_value *inputs = trp_ins(site, first, count);
+    size_t first = args->op.opset < 9, outputs = args->op.output_count;
+    size_t scanned = (size_t)trp_attr_count(args, "num_scan_inputs", 0);
+    if (first + scanned > args->op.input_count || args->op.input_count - first - scanned > outputs)
+        TRP_REJECT(args, "num_scan_inputs does not fit the number of inputs and outputs");
+    size_t count = args->op.input_count - first;
+    for (size_t i = first; i < args->op.input_count; i++)
+        trp_expect_rank(args, i, (int)first, TRP_MAX_RANK);
+    trp_value *inputs = trp_ins(args, first, count);
     scan self = {
-        {site, trp_attr_graph(site, "body", count, outputs), count - scanned}, scanned, inputs};
+        {args, trp_attr_graph(args, "body", count, outputs), count - scanned}, scanned, inputs};
     if (!first) {
-        run_scan(self, inputs, site->out);
+        run_scan(self, inputs, args->out);
         return;
     }
-    trp_value batch = trp_from_sym(site->graph, self.inputs[0]->dims[0]);
-    trp_loop(site->graph, &(trp_loop_spec){batch, NULL, NULL, 0, outputs, scan_one_of_batch, &self},
-             site->out);
+    trp_value batch = trp_from_sym(args->graph, self.inputs[0]->dims[0]);
+    trp_loop(args->graph, &(trp_loop_spec){batch, NULL, NULL, 0, outputs, scan_one_of_batch, &self},
+             args->out);
 }
 
 static const trp_op_def rows[] = {

@@ -1,22 +1,22 @@
 #include "ops/scope.h"
 #include "ops/window.h"
 
-static trp_geometry weight_geometry(const trp_site *site, trp_value x, trp_value weights)
+static trp_geometry weight_geometry(const trp_node_args *args, trp_value x, trp_value weights)
 {
     if (x->rank < 3 || weights->rank != x->rank)
-        TRP_MISFIT(site, "the input has rank %d and the weights %d; both need one of at least 3",
+        TRP_MISFIT(args, "the input has rank %d and the weights %d; both need one of at least 3",
                    x->rank, weights->rank);
-    return trp_read_geometry(site, x->rank - 2, weights->dims + 2);
+    return trp_read_geometry(args, x->rank - 2, weights->dims + 2);
 }
 
 /* Converters from TensorFlow write a convolution's padding as a Pad before it, which is a copy. */
-static trp_value absorb_pad(const trp_site *site, trp_geometry *geometry)
+static trp_value absorb_pad(const trp_node_args *args, trp_geometry *geometry)
 {
-    const trp_site *pad = trp_private_producer(site, 0);
+    const trp_node_args *pad = trp_private_producer(args, 0);
     trp_sym before[TRP_MAX_RANK], after[TRP_MAX_RANK];
-    if (!pad || trp_attr_auto_pad(site) >= TRP_SAME_UPPER ||
+    if (!pad || trp_attr_auto_pad(args) >= TRP_SAME_UPPER ||
         !trp_pads_image_with_zeros(pad, before, after))
-        return trp_in(site, 0);
+        return trp_in(args, 0);
     for (int i = 0; i < geometry->window.fixed.rank; i++) {
         geometry->window.pads[i] = trp_sym_add(geometry->window.pads[i], before[2 + i]);
         geometry->end_pads[i] = trp_sym_add(geometry->end_pads[i], after[2 + i]);
@@ -24,25 +24,25 @@ static trp_value absorb_pad(const trp_site *site, trp_geometry *geometry)
     return trp_in(pad, 0);
 }
 
-trp_value trp_convolve(const trp_site *site, trp_value x, trp_value weights)
+trp_value trp_convolve(const trp_node_args *args, trp_value x, trp_value weights)
 {
-    trp_geometry geometry = weight_geometry(site, x, weights);
-    if (x == trp_in(site, 0))
-        x = absorb_pad(site, &geometry);
-    trp_fit_geometry(site, &geometry, x->dims + 2);
+    trp_geometry geometry = weight_geometry(args, x, weights);
+    if (x == trp_in(args, 0))
+        x = absorb_pad(args, &geometry);
+    trp_fit_geometry(args, &geometry, x->dims + 2);
     return trp_conv(x, weights, &geometry.window);
 }
 
-trp_value trp_add_bias(const trp_site *site, trp_value y, size_t index)
+trp_value trp_add_bias(const trp_node_args *args, trp_value y, size_t index)
 {
-    if (!trp_in(site, index))
+    if (!trp_in(args, index))
         return y;
-    return add(y, trp_append_axes(TRP_EXPECT_DIMS(site, index, y->dims[1]), y->rank - 2));
+    return add(y, trp_append_axes(TRP_EXPECT_DIMS(args, index, y->dims[1]), y->rank - 2));
 }
 
-static void conv(const trp_site *site)
+static void conv(const trp_node_args *args)
 {
-    site->out[0] = trp_add_bias(site, trp_convolve(site, trp_in(site, 0), trp_in(site, 1)), 2);
+    args->out[0] = trp_add_bias(args, trp_convolve(args, trp_in(args, 0), trp_in(args, 1)), 2);
 }
 
 /* ---- ConvTranspose ----
@@ -79,14 +79,14 @@ static trp_value phase_weights(trp_value w, const trp_window *window)
 }
 
 /* Sets the pads, which here crop the full result, and the output's dims. */
-static void fit_transposed(const trp_site *site, trp_geometry *geometry, const trp_sym *dims)
+static void fit_transposed(const trp_node_args *args, trp_geometry *geometry, const trp_sym *dims)
 {
     trp_sym_window *window = &geometry->window;
     size_t rank = (size_t)window->fixed.rank;
-    trp_auto_pad mode = trp_attr_auto_pad(site);
-    const int64_t *extra = trp_attr_counts(site, "output_padding", rank, 0);
-    size_t stated = trp_attr_ints(site, "output_shape").count, skipped = stated == rank + 2 ? 2 : 0;
-    const int64_t *shape = trp_attr_counts(site, "output_shape", rank + skipped, 0) + skipped;
+    trp_auto_pad mode = trp_attr_auto_pad(args);
+    const int64_t *extra = trp_attr_counts(args, "output_padding", rank, 0);
+    size_t stated = trp_attr_ints(args, "output_shape").count, skipped = stated == rank + 2 ? 2 : 0;
+    const int64_t *shape = trp_attr_counts(args, "output_shape", rank + skipped, 0) + skipped;
     for (int i = 0; i < window->fixed.rank; i++) {
         int64_t stride = window->fixed.strides[i];
         trp_sym full = sym_plus(sym_times(sym_plus(dims[i], -1), stride),
@@ -101,17 +101,17 @@ static void fit_transposed(const trp_site *site, trp_geometry *geometry, const t
                 trp_sym_sub(full, trp_sym_add(window->pads[i], geometry->end_pads[i]));
         }
     }
-    trp_checked_dims(site, (trp_syms){window->output_dims, rank});
+    trp_checked_dims(args, (trp_syms){window->output_dims, rank});
 }
 
-static void conv_transpose(const trp_site *site)
+static void conv_transpose(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0), weights = trp_in(site, 1);
-    trp_geometry geometry = weight_geometry(site, x, weights);
-    TRP_REQUIRE(site->graph, trp_sym_equal(x->dims[1], weights->dims[0]),
+    trp_value x = trp_in(args, 0), weights = trp_in(args, 1);
+    trp_geometry geometry = weight_geometry(args, x, weights);
+    TRP_REQUIRE(args->graph, trp_sym_equal(x->dims[1], weights->dims[0]),
                 "an input of shape {} does not fit weights of shape {}", TRP_SHAPE_OF(x),
                 TRP_SHAPE_OF(weights));
-    fit_transposed(site, &geometry, x->dims + 2);
+    fit_transposed(args, &geometry, x->dims + 2);
     const trp_sym_window *target = &geometry.window;
     int rank = target->fixed.rank;
     trp_sym_window phases = {.fixed = {rank, target->fixed.groups}};
@@ -135,52 +135,52 @@ static void conv_transpose(const trp_site *site)
     y = trp_reshape(y, 2 + rank, dims);
     for (int i = 0; i < rank; i++)
         y = part(y, 2 + i, target->pads[i], target->output_dims[i]);
-    site->out[0] = trp_add_bias(site, y, 2);
+    args->out[0] = trp_add_bias(args, y, 2);
 }
 
-static void causal_conv_with_state(const trp_site *site)
+static void causal_conv_with_state(const trp_node_args *args)
 {
-    trp_value x = trp_expect_rank(site, 0, 3, 3), weights = trp_expect_rank(site, 1, 3, 3);
-    TRP_EXPECT_DIMS(site, 1, x->dims[1], TRP_SYM(1), weights->dims[2]);
-    trp_sym_window window = trp_read_geometry(site, 1, &weights->dims[2]).window;
-    window.fixed.groups = TRP_MAX(trp_pin(site->graph, x->dims[1]), 1);
+    trp_value x = trp_expect_rank(args, 0, 3, 3), weights = trp_expect_rank(args, 1, 3, 3);
+    TRP_EXPECT_DIMS(args, 1, x->dims[1], TRP_SYM(1), weights->dims[2]);
+    trp_sym_window window = trp_read_geometry(args, 1, &weights->dims[2]).window;
+    window.fixed.groups = TRP_MAX(trp_pin(args->graph, x->dims[1]), 1);
     window.output_dims[0] = x->dims[2];
     trp_sym kept = TRP_SYM(window.fixed.sizes[0] - 1);
-    trp_value past = trp_in(site, 3) ? TRP_EXPECT_DIMS(site, 3, x->dims[0], x->dims[1], kept)
+    trp_value past = trp_in(args, 3) ? TRP_EXPECT_DIMS(args, 3, x->dims[0], x->dims[1], kept)
                                      : trp_filled_like(x, 2, kept, number(x, 0));
     trp_value history = trp_join(past, x, 2);
-    trp_value y = trp_add_bias(site, trp_conv(history, weights, &window), 2);
-    if (TRP_CHOICE(site, "activation", "none", "silu", "swish"))
+    trp_value y = trp_add_bias(args, trp_conv(history, weights, &window), 2);
+    if (TRP_CHOICE(args, "activation", "none", "silu", "swish"))
         y = trp_activate(TRP_SWISH, y, 1, 0);
-    site->out[0] = y;
-    site->out[1] = part(history, 2, x->dims[2], kept);
+    args->out[0] = y;
+    args->out[1] = part(history, 2, x->dims[2], kept);
 }
 
-static void col2im(const trp_site *site)
+static void col2im(const trp_node_args *args)
 {
-    trp_value columns = trp_expect_rank(site, 0, 3, 3);
-    trp_syms image = trp_argument_syms(site, "image_shape", 1);
-    trp_syms block = trp_argument_syms(site, "block_shape", 2);
-    int rank = trp_checked_dims(site, image);
+    trp_value columns = trp_expect_rank(args, 0, 3, 3);
+    trp_syms image = trp_argument_syms(args, "image_shape", 1);
+    trp_syms block = trp_argument_syms(args, "block_shape", 2);
+    int rank = trp_checked_dims(args, image);
     if (block.count != image.count)
-        TRP_MISFIT(site, "the image has %zu axes, but a block has %zu", image.count, block.count);
-    trp_geometry geometry = trp_read_geometry(site, rank, block.items);
-    trp_fit_geometry(site, &geometry, image.items);
+        TRP_MISFIT(args, "the image has %zu axes, but a block has %zu", image.count, block.count);
+    trp_geometry geometry = trp_read_geometry(args, rank, block.items);
+    trp_fit_geometry(args, &geometry, image.items);
     const trp_sym_window *window = &geometry.window;
 
     /* Each element's place in the flattened image, over [block..., positions...]. */
-    trp_value place = trp_integer(site->graph, TRP_I64, 0);
-    trp_value inside = trp_integer(site->graph, TRP_BOOL, 1);
+    trp_value place = trp_integer(args->graph, TRP_I64, 0);
+    trp_value inside = trp_integer(args->graph, TRP_BOOL, 1);
     trp_sym dims[TRP_MAX_RANK] = {columns->dims[0]};
     for (int i = 0; i < rank; i++) {
-        trp_value at = trp_window_positions(site->graph, window, i, 2 * rank - 1 - i, rank - 1 - i);
+        trp_value at = trp_window_positions(args->graph, window, i, 2 * rank - 1 - i, rank - 1 - i);
         place = add(multiply(place, sym_number(place, image.items[i])), at);
         inside = both(inside, trp_within(at, image.items[i]));
         dims[2 + i] = image.items[i];
     }
     trp_sym block_size = trp_extent(place, axis_span(0, rank));
-    dims[1] = trp_exact_quotient(site->graph, columns->dims[1], block_size);
-    TRP_EXPECT_DIMS(site, 0, dims[0], columns->dims[1],
+    dims[1] = trp_exact_quotient(args->graph, columns->dims[1], block_size);
+    TRP_EXPECT_DIMS(args, 0, dims[0], columns->dims[1],
                     trp_extent(place, axis_span(rank, 2 * rank)));
     trp_value updates = TRP_RESHAPE(columns, dims[0], dims[1], size_of(place));
     /* One slot past the image takes whatever falls in the padding. */
@@ -188,7 +188,7 @@ static void col2im(const trp_site *site)
     place = flatten(trp_select(inside, place, sym_number(place, pixels)));
     trp_value blank = trp_filled_like(updates, 2, sym_plus(pixels, 1), number(updates, 0));
     trp_value summed = trp_put_along(TRP_OP_ADD, blank, 2, expand_like(place, updates), updates);
-    site->out[0] = trp_reshape(part(summed, 2, TRP_SYM(0), pixels), 2 + rank, dims);
+    args->out[0] = trp_reshape(part(summed, 2, TRP_SYM(0), pixels), 2 + rank, dims);
 }
 
 static const trp_op_def rows[] = {

@@ -20,23 +20,23 @@ static bool is_constant_or_absent(trp_value x)
     return !x || trp_is_constant(x);
 }
 
-static bool dequantizes_bytes(const trp_site *site)
+static bool dequantizes_bytes(const trp_node_args *args)
 {
-    return site && strcmp(site->def->name, "DequantizeLinear") == 0 &&
-           1 << trp_in(site, BYTES)->dtype & TRP_BYTES && trp_in(site, SCALE)->dtype == TRP_F32 &&
-           trp_attr_dtype(site, "output_dtype", TRP_F32) == TRP_F32 &&
-           trp_attr_int(site, "block_size", 0) <= 0 &&
-           (!trp_in(site, ZERO_POINT) ||
-            trp_in(site, ZERO_POINT)->dtype == trp_in(site, BYTES)->dtype);
+    return args && strcmp(args->def->name, "DequantizeLinear") == 0 &&
+           1 << trp_in(args, BYTES)->dtype & TRP_BYTES && trp_in(args, SCALE)->dtype == TRP_F32 &&
+           trp_attr_dtype(args, "output_dtype", TRP_F32) == TRP_F32 &&
+           trp_attr_int(args, "block_size", 0) <= 0 &&
+           (!trp_in(args, ZERO_POINT) ||
+            trp_in(args, ZERO_POINT)->dtype == trp_in(args, BYTES)->dtype);
 }
 
-bool trp_may_stay_coded(const trp_site *site)
+bool trp_may_stay_coded(const trp_node_args *args)
 {
-    return dequantizes_bytes(site) && trp_is_constant(trp_in(site, BYTES)) &&
-           trp_is_constant(trp_in(site, SCALE)) && is_constant_or_absent(trp_in(site, ZERO_POINT));
+    return dequantizes_bytes(args) && trp_is_constant(trp_in(args, BYTES)) &&
+           trp_is_constant(trp_in(args, SCALE)) && is_constant_or_absent(trp_in(args, ZERO_POINT));
 }
 
-static bool is_uniform(const trp_site *source)
+static bool is_uniform(const trp_node_args *source)
 {
     trp_value zero_point = trp_in(source, ZERO_POINT);
     return trp_sym_is(size_of(trp_in(source, SCALE)), 1) &&
@@ -48,7 +48,7 @@ typedef struct operands {
     trp_value scale; /* Of the sums: one number, or a vector over the output channels. */
 } operands;
 
-static trp_coded coded_source(const trp_site *source, trp_value *out_scale)
+static trp_coded coded_source(const trp_node_args *source, trp_value *out_scale)
 {
     int64_t axis = trp_attr_int(source, "axis", 1);
     *out_scale = trp_spread(source, SCALE, trp_in(source, BYTES), axis);
@@ -56,12 +56,12 @@ static trp_coded coded_source(const trp_site *source, trp_value *out_scale)
                     trp_spread(source, ZERO_POINT, trp_in(source, BYTES), axis));
 }
 
-static operands operands_of(const trp_site *site)
+static operands operands_of(const trp_node_args *args)
 {
-    trp_ins(site, 0, 2); /* They are read by way of their producers. */
+    trp_ins(args, 0, 2); /* They are read by way of their producers. */
     trp_value scales[2];
-    operands made = {coded_source(trp_producer(site, 0), &scales[0]),
-                     coded_source(trp_producer(site, 1), &scales[1])};
+    operands made = {coded_source(trp_producer(args, 0), &scales[0]),
+                     coded_source(trp_producer(args, 1), &scales[1])};
     made.scale = multiply(scales[0], scales[1]->rank ? flatten(scales[1]) : scales[1]);
     return made;
 }
@@ -73,33 +73,33 @@ static trp_value over(trp_value x, trp_value unit)
 
 /* These give the result in multiples of `unit`, unless that is NULL. */
 
-static trp_value conv(const trp_site *site, trp_value unit)
+static trp_value conv(const trp_node_args *args, trp_value unit)
 {
-    operands given = operands_of(site);
-    trp_value y = trp_cast(trp_integer_conv(site, given.x, given.weights), TRP_F32);
+    operands given = operands_of(args);
+    trp_value y = trp_cast(trp_integer_conv(args, given.x, given.weights), TRP_F32);
     y = multiply(y, trp_append_axes(over(given.scale, unit), y->rank - 2));
-    if (!trp_in(site, 2))
+    if (!trp_in(args, 2))
         return y;
-    return add(y, trp_append_axes(over(TRP_EXPECT_DIMS(site, 2, y->dims[1]), unit), y->rank - 2));
+    return add(y, trp_append_axes(over(TRP_EXPECT_DIMS(args, 2, y->dims[1]), unit), y->rank - 2));
 }
 
-static trp_value scaled_product(const trp_site *site, operands given, trp_value unit)
+static trp_value scaled_product(const trp_node_args *args, operands given, trp_value unit)
 {
-    return multiply(trp_cast(trp_integer_product(site, given.x, given.weights), TRP_F32),
+    return multiply(trp_cast(trp_integer_product(args, given.x, given.weights), TRP_F32),
                     over(given.scale, unit));
 }
 
-static trp_value gemm(const trp_site *site)
+static trp_value gemm(const trp_node_args *args)
 {
-    operands given = operands_of(site);
-    trp_expect_rank(site, 0, 2, 2);
-    if (trp_attr_flag(site, "transA", false))
+    operands given = operands_of(args);
+    trp_expect_rank(args, 0, 2, 2);
+    if (trp_attr_flag(args, "transA", false))
         given.x.bytes = trp_flip_matrix(given.x.bytes);
-    if (trp_attr_flag(site, "transB", false))
+    if (trp_attr_flag(args, "transB", false))
         given.weights.bytes = trp_flip_matrix(given.weights.bytes);
     if (given.weights.zero_point)
         given.weights.zero_point = flatten(given.weights.zero_point);
-    return trp_finish_gemm(site, scaled_product(site, given, NULL));
+    return trp_finish_gemm(args, scaled_product(args, given, NULL));
 }
 
 enum {
@@ -108,22 +108,22 @@ enum {
     MATMUL
 };
 
-static trp_value result_of(const trp_site *site, trp_value unit)
+static trp_value result_of(const trp_node_args *args, trp_value unit)
 {
-    if (site->def->variant == GEMM)
-        return over(gemm(site), unit);
-    return site->def->variant == CONV ? conv(site, unit)
-                                      : scaled_product(site, operands_of(site), unit);
+    if (args->def->variant == GEMM)
+        return over(gemm(args), unit);
+    return args->def->variant == CONV ? conv(args, unit)
+                                      : scaled_product(args, operands_of(args), unit);
 }
 
-static void product(const trp_site *site)
+static void product(const trp_node_args *args)
 {
-    site->out[0] = result_of(site, NULL);
+    args->out[0] = result_of(args, NULL);
 }
 
-trp_value trp_product_in_steps(const trp_site *site, trp_value scale)
+trp_value trp_product_in_steps(const trp_node_args *args, trp_value scale)
 {
-    const trp_site *producer = trp_private_producer(site, 0);
+    const trp_node_args *producer = trp_private_producer(args, 0);
     if (!producer || producer->def->lower != product || scale->rank > 0 ||
         scale->dtype != TRP_F32 || !trp_is_constant(scale))
         return NULL;
@@ -136,25 +136,25 @@ static const trp_op_def rows[] = {
     {"MatMul", 1, 2, 2, 1, TRP_BYTES, product, 0, MATMUL},
 };
 
-const trp_op_def *trp_coded_form(const trp_site *site)
+const trp_op_def *trp_coded_form(const trp_node_args *args)
 {
     const trp_op_def *def = rows;
-    while (def < rows + TRP_COUNTOF(rows) && strcmp(def->name, site->op.type) != 0)
+    while (def < rows + TRP_COUNTOF(rows) && strcmp(def->name, args->op.type) != 0)
         def++;
-    if (def == rows + TRP_COUNTOF(rows) || *site->op.domain || site->op.input_count < 2)
+    if (def == rows + TRP_COUNTOF(rows) || *args->op.domain || args->op.input_count < 2)
         return NULL;
-    const trp_site *x = trp_producer(site, 0), *weights = trp_producer(site, 1);
+    const trp_node_args *x = trp_producer(args, 0), *weights = trp_producer(args, 1);
     if (!dequantizes_bytes(x) || !is_uniform(x) || !trp_may_stay_coded(weights))
         return NULL;
     trp_value w = trp_in(weights, BYTES);
     if (def->variant == CONV ? w->rank < 3 : w->rank != 2)
         return NULL;
     int channel_axis =
-        def->variant == MATMUL || (def->variant == GEMM && !trp_attr_flag(site, "transB", false));
+        def->variant == MATMUL || (def->variant == GEMM && !trp_attr_flag(args, "transB", false));
     int64_t axis = trp_attr_int(weights, "axis", 1);
     trp_sym terms = trp_extent(w, ~axis_bit(channel_axis));
     bool by_channel = axis == channel_axis || axis == channel_axis - w->rank;
-    return (by_channel || is_uniform(weights)) && trp_pin(site->graph, terms) <= MOST_TERMS ? def
+    return (by_channel || is_uniform(weights)) && trp_pin(args->graph, terms) <= MOST_TERMS ? def
                                                                                             : NULL;
 }
 
@@ -167,22 +167,22 @@ static double only_real(trp_value x)
                                                              : NAN;
 }
 
-trp_value trp_pool_of_bytes(const trp_site *site, trp_dtype dtype)
+trp_value trp_pool_of_bytes(const trp_node_args *args, trp_dtype dtype)
 {
-    const trp_site *pool = trp_private_producer(site, 0);
+    const trp_node_args *pool = trp_private_producer(args, 0);
     if (!pool || strcmp(pool->def->name, "MaxPool") != 0)
         return NULL;
-    const trp_site *source = trp_producer(pool, 0);
+    const trp_node_args *source = trp_producer(pool, 0);
     if (!dequantizes_bytes(source) || trp_in(source, BYTES)->dtype != dtype ||
-        trp_has_attr(site, "precision"))
+        trp_has_attr(args, "precision"))
         return NULL;
     /* With such a scale, dequantising keeps the order and quantising undoes it. */
-    double scale = only_real(trp_in(site, SCALE));
+    double scale = only_real(trp_in(args, SCALE));
     if (!(scale > 1e-30 && scale < 1e30) || scale != only_real(trp_in(source, SCALE)) ||
-        only_real(trp_in(site, ZERO_POINT)) != only_real(trp_in(source, ZERO_POINT)))
+        only_real(trp_in(args, ZERO_POINT)) != only_real(trp_in(source, ZERO_POINT)))
         return NULL;
-    trp_graph_set_origin(site->graph, pool->node);
+    trp_graph_set_origin(args->graph, pool->node);
     trp_value y = *TRP_STANDARD(pool, "MaxPool", trp_ins(source, BYTES, 1), 1);
-    trp_graph_set_origin(site->graph, site->node);
+    trp_graph_set_origin(args->graph, args->node);
     return y;
 }

@@ -1,36 +1,36 @@
 /* Operators that make a tensor from a few numbers: constants, ranges and random draws. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
-static void constant(const trp_site *site)
+static void constant(const trp_node_args *args)
 {
-    const trp_attribute *value = trp_attr(site, "value", TRP_ATTRIBUTE_TENSOR);
-    trp_ints ints = trp_attr_ints(site, "value_ints");
-    trp_reals reals = trp_attr_reals(site, "value_floats");
+    const trp_attribute *value = trp_attr(args, "value", TRP_ATTRIBUTE_TENSOR);
+    trp_ints ints = trp_attr_ints(args, "value_ints");
+    trp_reals reals = trp_attr_reals(args, "value_floats");
     if (value) {
-        site->out[0] = trp_from_literal(site->graph, value->tensor);
-    } else if (trp_has_attr(site, "value_int")) {
-        site->out[0] = trp_integer(site->graph, TRP_I64, trp_required_int(site, "value_int"));
-    } else if (trp_has_attr(site, "value_float")) {
-        site->out[0] = trp_real(site->graph, TRP_F32, trp_attr_real(site, "value_float", 0));
+        args->out[0] = trp_from_literal(args->graph, value->tensor);
+    } else if (trp_has_attr(args, "value_int")) {
+        args->out[0] = trp_integer(args->graph, TRP_I64, trp_required_int(args, "value_int"));
+    } else if (trp_has_attr(args, "value_float")) {
+        args->out[0] = trp_real(args->graph, TRP_F32, trp_attr_real(args, "value_float", 0));
     } else if (ints.items) {
         int64_t length = (int64_t)ints.count;
-        site->out[0] = trp_constant(site->graph, TRP_I64, 1, &length, ints.items);
+        args->out[0] = trp_constant(args->graph, TRP_I64, 1, &length, ints.items);
     } else if (reals.items) {
         int64_t length = (int64_t)reals.count;
-        site->out[0] =
-            trp_cast(trp_constant(site->graph, TRP_F64, 1, &length, reals.items), TRP_F32);
+        args->out[0] =
+            trp_cast(trp_constant(args->graph, TRP_F64, 1, &length, reals.items), TRP_F32);
     } else {
-        TRP_REFUSE(site, "a Constant needs a dense tensor or numbers as its value");
+        TRP_REFUSE(args, "a Constant needs a dense tensor or numbers as its value");
     }
 }
 
-static void constant_of_shape(const trp_site *site)
+static void constant_of_shape(const trp_node_args *args)
 {
-    const trp_attribute *given = trp_attr(site, "value", TRP_ATTRIBUTE_TENSOR);
-    trp_value value = given ? trp_as_scalar(trp_from_literal(site->graph, given->tensor))
-                            : trp_real(site->graph, TRP_F32, 0);
-    trp_syms dims = trp_argument_syms(site, "shape", 0);
-    site->out[0] = trp_expand(value, trp_checked_dims(site, dims), dims.items);
+    const trp_attribute *given = trp_attr(args, "value", TRP_ATTRIBUTE_TENSOR);
+    trp_value value = given ? trp_as_scalar(trp_from_literal(args->graph, given->tensor))
+                            : trp_real(args->graph, TRP_F32, 0);
+    trp_syms dims = trp_argument_syms(args, "shape", 0);
+    args->out[0] = trp_expand(value, trp_checked_dims(args, dims), dims.items);
 }
 
 /* Column minus row, for each element of x's last two axes. */
@@ -40,52 +40,52 @@ static trp_value diagonal_numbers(trp_value x)
                     trp_positions(x->graph, TRP_I64, x->dims[x->rank - 2], 1));
 }
 
-static void eye_like(const trp_site *site)
+static void eye_like(const trp_node_args *args)
 {
-    trp_value x = trp_expect_rank(site, 0, 2, 2);
-    trp_value k = trp_integer(site->graph, TRP_I64, trp_attr_int(site, "k", 0));
-    site->out[0] = trp_cast(equal(diagonal_numbers(x), k), trp_attr_dtype(site, "dtype", x->dtype));
+    trp_value x = trp_expect_rank(args, 0, 2, 2);
+    trp_value k = trp_integer(args->graph, TRP_I64, trp_attr_int(args, "k", 0));
+    args->out[0] = trp_cast(equal(diagonal_numbers(x), k), trp_attr_dtype(args, "dtype", x->dtype));
 }
 
-static void trilu(const trp_site *site)
+static void trilu(const trp_node_args *args)
 {
-    trp_value x = trp_expect_rank(site, 0, 2, TRP_MAX_RANK);
+    trp_value x = trp_expect_rank(args, 0, 2, TRP_MAX_RANK);
     trp_value diagonals = diagonal_numbers(x);
-    trp_value k = trp_in(site, 1) ? trp_scalar_input(site, 1) : number(diagonals, 0);
-    bool upper = trp_attr_flag(site, "upper", true);
-    site->out[0] = zero_unless(upper ? at_most(k, diagonals) : at_most(diagonals, k), x);
+    trp_value k = trp_in(args, 1) ? trp_scalar_input(args, 1) : number(diagonals, 0);
+    bool upper = trp_attr_flag(args, "upper", true);
+    args->out[0] = zero_unless(upper ? at_most(k, diagonals) : at_most(diagonals, k), x);
 }
 
-static void one_hot(const trp_site *site)
+static void one_hot(const trp_node_args *args)
 {
-    trp_value indices = trp_cast(trp_in(site, 0), TRP_I64);
-    trp_value values = TRP_EXPECT_DIMS(site, 2, TRP_SYM(2));
-    trp_sym depth = trp_sym_input(site, 1);
-    trp_checked_dims(site, (trp_syms){&depth, 1});
-    int axis = trp_attr_axis(site, -1, indices->rank + 1);
-    if (site->op.opset >= 11)
+    trp_value indices = trp_cast(trp_in(args, 0), TRP_I64);
+    trp_value values = TRP_EXPECT_DIMS(args, 2, TRP_SYM(2));
+    trp_sym depth = trp_sym_input(args, 1);
+    trp_checked_dims(args, (trp_syms){&depth, 1});
+    int axis = trp_attr_axis(args, -1, indices->rank + 1);
+    if (args->op.opset >= 11)
         indices = add(indices,
                       zero_unless(less(indices, number(indices, 0)), sym_number(indices, depth)));
     trp_value hot = equal(trp_insert_axis(indices, axis),
-                          trp_positions(site->graph, TRP_I64, depth, indices->rank - axis));
-    site->out[0] = trp_select(hot, pick(values, 0, 1), pick(values, 0, 0));
+                          trp_positions(args->graph, TRP_I64, depth, indices->rank - axis));
+    args->out[0] = trp_select(hot, pick(values, 0, 1), pick(values, 0, 0));
 }
 
-static void range(const trp_site *site)
+static void range(const trp_node_args *args)
 {
-    trp_value start = trp_scalar_input(site, 0), delta = trp_scalar_input(site, 2);
+    trp_value start = trp_scalar_input(args, 0), delta = trp_scalar_input(args, 2);
     trp_sym length;
     if (trp_dtype_is_float(start->dtype)) {
-        trp_value steps = divide(subtract(trp_scalar_input(site, 1), start), delta);
+        trp_value steps = divide(subtract(trp_scalar_input(args, 1), start), delta);
         length = trp_only_sym(trp_cast(trp_unary(TRP_OP_CEIL, steps), TRP_I64));
     } else {
-        trp_sym step = trp_sym_input(site, 2);
-        TRP_REQUIRE(site->graph, trp_sym_not(trp_sym_equal(step, TRP_SYM(0))), "delta is 0");
+        trp_sym step = trp_sym_input(args, 2);
+        TRP_REQUIRE(args->graph, trp_sym_not(trp_sym_equal(step, TRP_SYM(0))), "delta is 0");
         length =
-            trp_sym_ceil_div(trp_sym_sub(trp_sym_input(site, 1), trp_sym_input(site, 0)), step);
+            trp_sym_ceil_div(trp_sym_sub(trp_sym_input(args, 1), trp_sym_input(args, 0)), step);
     }
-    trp_value counts = trp_positions(site->graph, start->dtype, trp_sym_max(length, TRP_SYM(0)), 0);
-    site->out[0] = add(multiply(counts, delta), start);
+    trp_value counts = trp_positions(args->graph, start->dtype, trp_sym_max(length, TRP_SYM(0)), 0);
+    args->out[0] = add(multiply(counts, delta), start);
 }
 
 /* ---- Random draws: a hash of one draw and each element's position ---- */
@@ -101,11 +101,11 @@ static trp_value wide_constant(trp_graph *graph, uint64_t value)
 }
 
 /* A u64 for each element. The hash is SplitMix64's (Steele, Lea and Flood). */
-static trp_value random_bits(const trp_site *site, int rank, const trp_sym *dims)
+static trp_value random_bits(const trp_node_args *args, int rank, const trp_sym *dims)
 {
-    trp_graph *graph = site->graph;
-    double seed = trp_attr_real(site, "seed", 0);
-    trp_value key = trp_draw(graph, trp_has_attr(site, "seed") ? &seed : NULL);
+    trp_graph *graph = args->graph;
+    double seed = trp_attr_real(args, "seed", 0);
+    trp_value key = trp_draw(graph, trp_has_attr(args, "seed") ? &seed : NULL);
     trp_value bits = trp_positions(graph, TRP_U64, trp_sym_product(dims, (size_t)rank), 0);
     bits = add(multiply(bits, wide_constant(graph, 0x9e3779b97f4a7c15u)), key);
     bits = multiply(xor_shift(bits, 30), wide_constant(graph, 0xbf58476d1ce4e5b9u));
@@ -122,83 +122,83 @@ static trp_value fraction_of(trp_value bits, int field, trp_dtype like)
     return times(plus(trp_cast(bits, like == TRP_F64 ? like : TRP_F32), 0.5), 0x1p-23);
 }
 
-static trp_value uniform_like(const trp_site *site, trp_value like)
+static trp_value uniform_like(const trp_node_args *args, trp_value like)
 {
-    return fraction_of(random_bits(site, like->rank, like->dims), 1, like->dtype);
+    return fraction_of(random_bits(args, like->rank, like->dims), 1, like->dtype);
 }
 
 /* A value with the type and dims that the draws are to have. */
-static trp_value draw_template(const trp_site *site)
+static trp_value draw_template(const trp_node_args *args)
 {
-    trp_value like = site->op.input_count ? trp_in(site, 0) : NULL;
+    trp_value like = args->op.input_count ? trp_in(args, 0) : NULL;
     trp_value zero =
-        trp_real(site->graph, trp_attr_dtype(site, "dtype", like ? like->dtype : TRP_F32), 0);
+        trp_real(args->graph, trp_attr_dtype(args, "dtype", like ? like->dtype : TRP_F32), 0);
     if (like)
         return expand_like(zero, like);
-    const trp_attribute *shape = trp_required_attr(site, "shape", TRP_ATTRIBUTE_INTS);
+    const trp_attribute *shape = trp_required_attr(args, "shape", TRP_ATTRIBUTE_INTS);
     trp_sym dims[TRP_MAX_RANK];
-    for (int i = trp_checked_rank(site, shape->count); i-- > 0;)
+    for (int i = trp_checked_rank(args, shape->count); i-- > 0;)
         dims[i] = TRP_SYM(shape->ints[i]);
-    return trp_expand(zero, trp_checked_dims(site, (trp_syms){dims, shape->count}), dims);
+    return trp_expand(zero, trp_checked_dims(args, (trp_syms){dims, shape->count}), dims);
 }
 
-static void random_uniform(const trp_site *site)
+static void random_uniform(const trp_node_args *args)
 {
-    trp_value like = draw_template(site);
-    double low = trp_attr_real(site, "low", 0), high = trp_attr_real(site, "high", 1);
-    trp_value draws = uniform_like(site, like);
-    site->out[0] = trp_cast(plus(times(draws, high - low), low), like->dtype);
+    trp_value like = draw_template(args);
+    double low = trp_attr_real(args, "low", 0), high = trp_attr_real(args, "high", 1);
+    trp_value draws = uniform_like(args, like);
+    args->out[0] = trp_cast(plus(times(draws, high - low), low), like->dtype);
 }
 
 /* By the Box-Muller transform. */
-static void random_normal(const trp_site *site)
+static void random_normal(const trp_node_args *args)
 {
-    trp_value like = draw_template(site);
-    trp_value bits = random_bits(site, like->rank, like->dims);
+    trp_value like = draw_template(args);
+    trp_value bits = random_bits(args, like->rank, like->dims);
     trp_value first = fraction_of(bits, 1, like->dtype), second = fraction_of(bits, 2, like->dtype);
     trp_value radius = trp_unary(TRP_OP_SQRT, times(trp_unary(TRP_OP_LOG, first), -2));
     trp_value draws = multiply(radius, trp_unary(TRP_OP_COS, times(second, 2 * M_PI)));
-    draws = plus(times(draws, trp_attr_real(site, "scale", 1)), trp_attr_real(site, "mean", 0));
-    site->out[0] = trp_cast(draws, like->dtype);
+    draws = plus(times(draws, trp_attr_real(args, "scale", 1)), trp_attr_real(args, "mean", 0));
+    args->out[0] = trp_cast(draws, like->dtype);
 }
 
-static void bernoulli(const trp_site *site)
+static void bernoulli(const trp_node_args *args)
 {
-    trp_value p = trp_in(site, 0);
-    trp_value hit = less(uniform_like(site, p), widen(p));
-    site->out[0] = trp_cast(hit, trp_attr_dtype(site, "dtype", p->dtype));
+    trp_value p = trp_in(args, 0);
+    trp_value hit = less(uniform_like(args, p), widen(p));
+    args->out[0] = trp_cast(hit, trp_attr_dtype(args, "dtype", p->dtype));
 }
 
-static void multinomial(const trp_site *site)
+static void multinomial(const trp_node_args *args)
 {
-    trp_value logits = trp_cast(trp_expect_rank(site, 0, 2, 2), TRP_F64);
-    trp_sym samples = TRP_SYM(trp_attr_count(site, "sample_size", 1));
+    trp_value logits = trp_cast(trp_expect_rank(args, 0, 2, 2), TRP_F64);
+    trp_sym samples = TRP_SYM(trp_attr_count(args, "sample_size", 1));
     trp_value bounds = trp_scan(TRP_OP_ADD, trp_softmax(logits, axis_bit(1)));
     trp_value draws =
-        fraction_of(random_bits(site, TRP_DIMS(logits->dims[0], samples, TRP_SYM(1))), 1, TRP_F64);
+        fraction_of(random_bits(args, TRP_DIMS(logits->dims[0], samples, TRP_SYM(1))), 1, TRP_F64);
     trp_value passed = trp_cast(at_most(trp_insert_axis(bounds, 1), draws), TRP_I64);
-    site->out[0] = trp_cast(trp_remove_axis(sum(passed, axis_bit(2)), 2),
-                            trp_attr_dtype(site, "dtype", TRP_I32));
+    args->out[0] = trp_cast(trp_remove_axis(sum(passed, axis_bit(2)), 2),
+                            trp_attr_dtype(args, "dtype", TRP_I32));
 }
 
-static void dropout(const trp_site *site)
+static void dropout(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    if (trp_in(site, 2) &&
-        trp_decide(site->graph, trp_only_sym(trp_expect_type(site, 2, TRP_BOOLS)), false)) {
-        trp_value ratio = trp_in(site, 1) ? trp_cast(trp_scalar_input(site, 1), TRP_F64)
-                                          : trp_real(site->graph, TRP_F64, 0.5);
+    trp_value x = trp_in(args, 0);
+    if (trp_in(args, 2) &&
+        trp_decide(args->graph, trp_only_sym(trp_expect_type(args, 2, TRP_BOOLS)), false)) {
+        trp_value ratio = trp_in(args, 1) ? trp_cast(trp_scalar_input(args, 1), TRP_F64)
+                                          : trp_real(args->graph, TRP_F64, 0.5);
         trp_value kept = at_most(trp_cast(ratio, TRP_F32),
-                                 fraction_of(random_bits(site, x->rank, x->dims), 1, TRP_F32));
+                                 fraction_of(random_bits(args, x->rank, x->dims), 1, TRP_F32));
         trp_value share = trp_cast(subtract(number(ratio, 1), ratio), x->dtype);
-        site->out[0] = zero_unless(kept, divide(x, share));
-        site->out[1] = kept;
+        args->out[0] = zero_unless(kept, divide(x, share));
+        args->out[1] = kept;
         return;
     }
-    site->out[0] = x;
-    if (trp_wants(site, 1))
-        site->out[1] =
-            expand_like(trp_integer(site->graph, site->op.opset < 10 ? x->dtype : TRP_BOOL, 1), x);
+    args->out[0] = x;
+    if (trp_wants(args, 1))
+        args->out[1] =
+            expand_like(trp_integer(args->graph, args->op.opset < 10 ? x->dtype : TRP_BOOL, 1), x);
 }
 
 static const trp_op_def rows[] = {

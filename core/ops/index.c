@@ -1,51 +1,51 @@
 /* Reading and writing at positions that tensors give. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
-static void gather(const trp_site *site)
+static void gather(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    site->out[0] =
-        trp_take(x, trp_attr_axis(site, 0, x->rank), trp_expect_type(site, 1, TRP_INDICES));
+    trp_value x = trp_in(args, 0);
+    args->out[0] =
+        trp_take(x, trp_attr_axis(args, 0, x->rank), trp_expect_type(args, 1, TRP_INDICES));
 }
 
 /* The indices of GatherElements and ScatterElements, which may cover less than the data. */
-static trp_value element_indices(const trp_site *site, int axis)
+static trp_value element_indices(const trp_node_args *args, int axis)
 {
-    trp_value x = trp_in(site, 0), indices = trp_expect_type(site, 1, TRP_INDICES);
-    trp_expect_rank(site, 1, x->rank, x->rank);
+    trp_value x = trp_in(args, 0), indices = trp_expect_type(args, 1, TRP_INDICES);
+    trp_expect_rank(args, 1, x->rank, x->rank);
     for (int i = 0; i < x->rank; i++)
         if (i != axis)
-            TRP_REQUIRE(site->graph, trp_sym_less_equal(indices->dims[i], x->dims[i]),
+            TRP_REQUIRE(args->graph, trp_sym_less_equal(indices->dims[i], x->dims[i]),
                         "indices of shape {} do not fit data of shape {}", TRP_SHAPE_OF(indices),
                         TRP_SHAPE_OF(x));
     return indices;
 }
 
-static void gather_elements(const trp_site *site)
+static void gather_elements(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    int axis = trp_attr_axis(site, 0, x->rank);
-    trp_value indices = element_indices(site, axis);
+    trp_value x = trp_in(args, 0);
+    int axis = trp_attr_axis(args, 0, x->rank);
+    trp_value indices = element_indices(args, axis);
     for (int i = 0; i < x->rank; i++)
         if (i != axis)
             x = part(x, i, TRP_SYM(0), indices->dims[i]);
-    site->out[0] = trp_take_along(x, axis, indices);
+    args->out[0] = trp_take_along(x, axis, indices);
 }
 
-static trp_scalar_op scatter_reduction(const trp_site *site)
+static trp_scalar_op scatter_reduction(const trp_node_args *args)
 {
     static const trp_scalar_op ops[] = {TRP_OP_STORE, TRP_OP_ADD, TRP_OP_MUL, TRP_OP_MAX,
                                         TRP_OP_MIN};
-    return ops[TRP_CHOICE(site, "reduction", "none", "add", "mul", "max", "min")];
+    return ops[TRP_CHOICE(args, "reduction", "none", "add", "mul", "max", "min")];
 }
 
-static void scatter_elements(const trp_site *site)
+static void scatter_elements(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    int axis = trp_attr_axis(site, 0, x->rank);
-    trp_value indices = element_indices(site, axis);
-    trp_value updates = trp_expect_dims(site, 2, indices->rank, indices->dims);
-    site->out[0] = trp_put_along(scatter_reduction(site), x, axis, indices, updates);
+    trp_value x = trp_in(args, 0);
+    int axis = trp_attr_axis(args, 0, x->rank);
+    trp_value indices = element_indices(args, axis);
+    trp_value updates = trp_expect_dims(args, 2, indices->rank, indices->dims);
+    args->out[0] = trp_put_along(scatter_reduction(args), x, axis, indices, updates);
 }
 
 /* Data is [batch..., indexed..., rest...] and indices are [batch..., outer..., count]. */
@@ -54,17 +54,17 @@ typedef struct tuples {
     trp_value coordinates[TRP_MAX_RANK]; /* Each [batch..., outer..., 1...]. */
 } tuples;
 
-static tuples index_tuples(const trp_site *site)
+static tuples index_tuples(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0), indices = trp_expect_type(site, 1, TRP_INDICES);
-    int64_t batch_rank = trp_attr_int(site, "batch_dims", 0);
+    trp_value x = trp_in(args, 0), indices = trp_expect_type(args, 1, TRP_INDICES);
+    int64_t batch_rank = trp_attr_int(args, "batch_dims", 0);
     if (batch_rank < 0 || batch_rank >= TRP_MIN(x->rank, indices->rank))
-        TRP_MISFIT(site,
+        TRP_MISFIT(args,
                    "batch_dims %" PRId64 " does not fit data of rank %d and indices of rank %d",
                    batch_rank, x->rank, indices->rank);
-    int64_t count = trp_pin(site->graph, last_dim(indices));
+    int64_t count = trp_pin(args->graph, last_dim(indices));
     if (count < 1 || count > x->rank - batch_rank)
-        TRP_MISFIT(site, "an index of %" PRId64 " coordinates does not fit data of rank %d", count,
+        TRP_MISFIT(args, "an index of %" PRId64 " coordinates does not fit data of rank %d", count,
                    x->rank);
     tuples where = {(int)batch_rank, indices->rank - 1 - (int)batch_rank, (int)count};
     for (int i = 0; i < where.count; i++)
@@ -81,54 +81,54 @@ static trp_value tuple_table(void *context, trp_value x)
     return trp_insert_axes(x, where->batch_rank, where->outer_rank);
 }
 
-static void gather_nd(const trp_site *site)
+static void gather_nd(const trp_node_args *args)
 {
-    tuples where = index_tuples(site);
-    site->out[0] =
-        trp_gather(tuple_table(&where, trp_in(site, 0)), where.coordinates, (size_t)where.count);
+    tuples where = index_tuples(args);
+    args->out[0] =
+        trp_gather(tuple_table(&where, trp_in(args, 0)), where.coordinates, (size_t)where.count);
 }
 
-static void scatter_nd(const trp_site *site)
+static void scatter_nd(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0), indices = trp_in(site, 1);
-    tuples where = index_tuples(site);
+    trp_value x = trp_in(args, 0), indices = trp_in(args, 1);
+    tuples where = index_tuples(args);
     trp_sym dims[TRP_MAX_RANK];
     int rank = where.coordinates[0]->rank, outer = indices->rank - 1;
     for (int i = 0; i < rank; i++)
         dims[i] = i < outer ? indices->dims[i] : x->dims[x->rank - rank + i];
-    site->out[0] = trp_scatter(scatter_reduction(site), x, tuple_table, &where, where.coordinates,
-                               (size_t)where.count, trp_expect_dims(site, 2, rank, dims));
+    args->out[0] = trp_scatter(scatter_reduction(args), x, tuple_table, &where, where.coordinates,
+                               (size_t)where.count, trp_expect_dims(args, 2, rank, dims));
 }
 
-static void tensor_scatter(const trp_site *site)
+static void tensor_scatter(const trp_node_args *args)
 {
-    trp_value cache = trp_expect_rank(site, 0, 2, TRP_MAX_RANK);
-    int axis = trp_attr_axis(site, -2, cache->rank);
+    trp_value cache = trp_expect_rank(args, 0, 2, TRP_MAX_RANK);
+    int axis = trp_attr_axis(args, -2, cache->rank);
     if (axis == 0)
-        TRP_REJECT(site, "the axis cannot be 0, which is the batch");
-    trp_value update = trp_expect_rank(site, 1, cache->rank, cache->rank);
+        TRP_REJECT(args, "the axis cannot be 0, which is the batch");
+    trp_value update = trp_expect_rank(args, 1, cache->rank, cache->rank);
     trp_value fitting = trp_filled_like(cache, axis, update->dims[axis], number(cache, 0));
-    trp_expect_dims(site, 1, fitting->rank, fitting->dims);
-    trp_value at = trp_positions(site->graph, TRP_I64, update->dims[axis], cache->rank - 1 - axis);
-    if (trp_in(site, 2))
-        at = add(at, trp_append_axes(TRP_EXPECT_DIMS(site, 2, cache->dims[0]), cache->rank - 1));
-    if (TRP_CHOICE(site, "mode", "linear", "circular"))
+    trp_expect_dims(args, 1, fitting->rank, fitting->dims);
+    trp_value at = trp_positions(args->graph, TRP_I64, update->dims[axis], cache->rank - 1 - axis);
+    if (trp_in(args, 2))
+        at = add(at, trp_append_axes(TRP_EXPECT_DIMS(args, 2, cache->dims[0]), cache->rank - 1));
+    if (TRP_CHOICE(args, "mode", "linear", "circular"))
         at = trp_binary(TRP_OP_REM, at, sym_number(at, cache->dims[axis]));
-    site->out[0] = trp_put_along(TRP_OP_STORE, cache, axis, expand_like(at, update), update);
+    args->out[0] = trp_put_along(TRP_OP_STORE, cache, axis, expand_like(at, update), update);
 }
 
-static void reverse_sequence(const trp_site *site)
+static void reverse_sequence(const trp_node_args *args)
 {
-    trp_value x = trp_expect_rank(site, 0, 2, TRP_MAX_RANK);
-    int time = trp_axis(site, trp_attr_int(site, "time_axis", 0), 2);
-    int batch = trp_axis(site, trp_attr_int(site, "batch_axis", 1), 2);
+    trp_value x = trp_expect_rank(args, 0, 2, TRP_MAX_RANK);
+    int time = trp_axis(args, trp_attr_int(args, "time_axis", 0), 2);
+    int batch = trp_axis(args, trp_attr_int(args, "batch_axis", 1), 2);
     if (time == batch)
-        TRP_REJECT(site, "time_axis and batch_axis are both %d", time);
+        TRP_REJECT(args, "time_axis and batch_axis are both %d", time);
     trp_value lengths =
-        trp_append_axes(TRP_EXPECT_DIMS(site, 1, x->dims[batch]), x->rank - 1 - batch);
-    trp_value at = trp_positions(site->graph, TRP_I64, x->dims[time], x->rank - 1 - time);
+        trp_append_axes(TRP_EXPECT_DIMS(args, 1, x->dims[batch]), x->rank - 1 - batch);
+    trp_value at = trp_positions(args->graph, TRP_I64, x->dims[time], x->rank - 1 - time);
     at = trp_select(less(at, lengths), subtract(plus(lengths, -1), at), at);
-    site->out[0] = trp_take_along(x, time, at);
+    args->out[0] = trp_take_along(x, time, at);
 }
 
 static const trp_op_def rows[] = {

@@ -7,21 +7,21 @@
 #define EXACT_IN_F32 (1 << 24)
 #define MAX_EXACT_RUNS 32
 
-trp_value trp_spread(const trp_site *site, size_t index, trp_value x, int64_t given_axis)
+trp_value trp_spread(const trp_node_args *args, size_t index, trp_value x, int64_t given_axis)
 {
-    trp_value parameter = trp_in(site, index);
+    trp_value parameter = trp_in(args, index);
     if (!parameter)
         return NULL;
-    int64_t block = trp_attr_int(site, "block_size", 0);
-    if (block <= 0 && trp_decide(site->graph, trp_sym_equal(size_of(parameter), TRP_SYM(1)),
+    int64_t block = trp_attr_int(args, "block_size", 0);
+    if (block <= 0 && trp_decide(args->graph, trp_sym_equal(size_of(parameter), TRP_SYM(1)),
                                  parameter->rank == 0))
         return trp_as_scalar(parameter);
-    int axis = trp_axis(site, given_axis, x->rank);
+    int axis = trp_axis(args, given_axis, x->rank);
     if (block <= 0)
-        return trp_append_axes(TRP_EXPECT_DIMS(site, index, x->dims[axis]), x->rank - 1 - axis);
+        return trp_append_axes(TRP_EXPECT_DIMS(args, index, x->dims[axis]), x->rank - 1 - axis);
     trp_value blocks =
         trp_filled_like(x, axis, trp_sym_ceil_div(x->dims[axis], TRP_SYM(block)), number(x, 0));
-    parameter = trp_insert_axis(trp_expect_dims(site, index, x->rank, blocks->dims), axis + 1);
+    parameter = trp_insert_axis(trp_expect_dims(args, index, x->rank, blocks->dims), axis + 1);
     parameter =
         trp_filled_like(parameter, axis + 1, trp_sym_min(TRP_SYM(block), x->dims[axis]), parameter);
     return part(trp_merge_axes(parameter, axis, axis + 2), axis, TRP_SYM(0), x->dims[axis]);
@@ -39,12 +39,12 @@ trp_value trp_quantize(trp_value steps, trp_value zero_point, trp_dtype dtype)
     return trp_saturate(zero_point ? add(steps, trp_cast(zero_point, steps->dtype)) : steps, dtype);
 }
 
-trp_coded trp_code(const trp_site *site, trp_value bytes, trp_value zero_point)
+trp_coded trp_code(const trp_node_args *args, trp_value bytes, trp_value zero_point)
 {
     if (!zero_point)
         return (trp_coded){bytes};
     if (zero_point->dtype != bytes->dtype)
-        trp_raise(site->region, TRP_ERR_TYPE, "a zero point is %s, but its tensor is %s",
+        trp_raise(args->region, TRP_ERR_TYPE, "a zero point is %s, but its tensor is %s",
                   trp_dtype_name(zero_point->dtype), trp_dtype_name(bytes->dtype));
     bool is_zero = trp_is_constant(zero_point) &&
                    trp_sym_is(trp_only_sym(trp_any(trp_cast(zero_point, TRP_BOOL),
@@ -59,23 +59,23 @@ static trp_value decoded(trp_coded x)
 }
 
 /* The same numbers as i8. */
-static trp_coded as_signed(const trp_site *site, trp_coded x)
+static trp_coded as_signed(const trp_node_args *args, trp_coded x)
 {
     if (x.bytes->dtype == TRP_I8)
         return x;
-    trp_value top_bit = trp_integer(site->graph, TRP_I8, INT8_MIN);
-    return trp_code(site, trp_binary(TRP_OP_XOR, trp_cast(x.bytes, TRP_I8), top_bit),
+    trp_value top_bit = trp_integer(args->graph, TRP_I8, INT8_MIN);
+    return trp_code(args, trp_binary(TRP_OP_XOR, trp_cast(x.bytes, TRP_I8), top_bit),
                     x.zero_point ? trp_binary(TRP_OP_XOR, trp_cast(x.zero_point, TRP_I8), top_bit)
                                  : top_bit);
 }
 
 /* Whether the kernels for bytes can take these. If so, the weights become i8. */
-static bool fits_byte_kernel(const trp_site *site, trp_coded x, trp_coded *weights)
+static bool fits_byte_kernel(const trp_node_args *args, trp_coded x, trp_coded *weights)
 {
     if (trp_is_constant(x.bytes) || !trp_is_constant(weights->bytes) ||
         trp_sym_is(size_of(weights->bytes), 0) || trp_repeats(weights->bytes))
         return false;
-    *weights = as_signed(site, *weights);
+    *weights = as_signed(args, *weights);
     return trp_is_constant(weights->bytes);
 }
 
@@ -99,17 +99,17 @@ static int64_t exact_terms(trp_coded x)
 }
 
 /* The i32 product of whole numbers held as f32: on the fast kernels, in runs that stay exact. */
-static trp_value exact_product(const trp_site *site, trp_value a, trp_value b, int64_t terms)
+static trp_value exact_product(const trp_node_args *args, trp_value a, trp_value b, int64_t terms)
 {
     int b_axis = TRP_MAX(b->rank - 2, 0);
     int64_t depth;
     if (!a->rank || !b->rank || !trp_sym_constant(last_dim(a), &depth) || depth == 0 ||
         !trp_sym_is(b->dims[b_axis], depth) || depth > MAX_EXACT_RUNS * terms)
-        return trp_product(site, trp_cast(a, TRP_I32), trp_cast(b, TRP_I32));
+        return trp_product(args, trp_cast(a, TRP_I32), trp_cast(b, TRP_I32));
     trp_value total = NULL;
     for (int64_t start = 0; start < depth; start += terms) {
         trp_sym length = TRP_SYM(TRP_MIN(terms, depth - start));
-        trp_value run = trp_product(site, part(a, a->rank - 1, TRP_SYM(start), length),
+        trp_value run = trp_product(args, part(a, a->rank - 1, TRP_SYM(start), length),
                                     part(b, b_axis, TRP_SYM(start), length));
         total = total ? add(trp_cast(run, TRP_I32), total) : trp_cast(run, TRP_I32);
     }
@@ -133,11 +133,11 @@ static trp_value product_with_weights(trp_coded a, trp_coded b)
     return y;
 }
 
-trp_value trp_integer_product(const trp_site *site, trp_coded a, trp_coded b)
+trp_value trp_integer_product(const trp_node_args *args, trp_coded a, trp_coded b)
 {
-    if (a.bytes->rank >= 2 && b.bytes->rank == 2 && fits_byte_kernel(site, a, &b))
+    if (a.bytes->rank >= 2 && b.bytes->rank == 2 && fits_byte_kernel(args, a, &b))
         return product_with_weights(a, b);
-    return exact_product(site, decoded(a), decoded(b), exact_terms(b));
+    return exact_product(args, decoded(a), decoded(b), exact_terms(b));
 }
 
 /* From [N, C, spatial...] to [N, groups, output positions, window elements * C / groups]. */
@@ -188,16 +188,16 @@ static trp_value conv_with_weights(trp_coded x, trp_coded w, const trp_sym_windo
     return trp_merge_axes(y, 1, 3);
 }
 
-trp_value trp_integer_conv(const trp_site *site, trp_coded image, trp_coded weights)
+trp_value trp_integer_conv(const trp_node_args *args, trp_coded image, trp_coded weights)
 {
     int rank = image.bytes->rank;
     if (rank < 3 || weights.bytes->rank != rank)
-        TRP_MISFIT(site, "the input has rank %d and the weights %d; both need one of at least 3",
+        TRP_MISFIT(args, "the input has rank %d and the weights %d; both need one of at least 3",
                    rank, weights.bytes->rank);
     const trp_sym *shape = weights.bytes->dims;
-    trp_geometry geometry = trp_read_geometry(site, rank - 2, shape + 2);
-    trp_fit_geometry(site, &geometry, image.bytes->dims + 2);
-    if (fits_byte_kernel(site, image, &weights))
+    trp_geometry geometry = trp_read_geometry(args, rank - 2, shape + 2);
+    trp_fit_geometry(args, &geometry, image.bytes->dims + 2);
+    if (fits_byte_kernel(args, image, &weights))
         return conv_with_weights(image, weights, &geometry.window);
 
     trp_sym fits = trp_sym_less_equal(trp_extent(weights.bytes, axis_span(1, rank)),
@@ -210,7 +210,7 @@ trp_value trp_integer_conv(const trp_site *site, trp_coded image, trp_coded weig
     if (weights.zero_point && weights.zero_point->rank)
         weights.zero_point = as_matrices(weights.zero_point, groups);
     trp_value y = trp_integer_product(
-        site, (trp_coded){unfolded(image, &geometry), image.zero_point}, weights);
+        args, (trp_coded){unfolded(image, &geometry), image.zero_point}, weights);
     trp_sym dims[TRP_MAX_RANK] = {image.bytes->dims[0], shape[0]};
     for (int i = 2; i < rank; i++)
         dims[i] = geometry.window.output_dims[i - 2];

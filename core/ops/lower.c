@@ -34,7 +34,7 @@ typedef struct binding {
     /* NULL for a function's input that the caller leaves out, and for a producer that is lowered
      * only where it is read. */
     trp_value value;
-    trp_site *producer;
+    trp_node_args *producer;
 } binding;
 
 /* The nodes after an If, to be lowered at the end of each of its branches. */
@@ -54,7 +54,7 @@ static trp_scope inner_scope(const trp_scope *outer)
     return (trp_scope){outer->sweep, outer, outer->function, outer->call, outer->depth + 1};
 }
 
-static void bind(trp_scope *scope, const char *name, trp_value value, trp_site *producer)
+static void bind(trp_scope *scope, const char *name, trp_value value, trp_node_args *producer)
 {
     trp_region *region = scope->sweep->region;
     *trp_map_slot(region, &scope->bindings, name, strlen(name)) =
@@ -115,22 +115,22 @@ static size_t times_read(trp_scope *scope, const char *name)
     return *reads_of(scope, name);
 }
 
-const trp_site *trp_producer(const trp_site *site, size_t index)
+const trp_node_args *trp_producer(const trp_node_args *args, size_t index)
 {
-    return find_binding(site->scope, site->node->inputs[index]).producer;
+    return find_binding(args->scope, args->node->inputs[index]).producer;
 }
 
-const trp_site *trp_private_producer(const trp_site *site, size_t index)
+const trp_node_args *trp_private_producer(const trp_node_args *args, size_t index)
 {
-    const char *name = site->node->inputs[index];
-    const binding *found = trp_map_get(&site->scope->bindings, name, strlen(name));
-    return found && times_read(site->scope, name) == 1 ? found->producer : NULL;
+    const char *name = args->node->inputs[index];
+    const binding *found = trp_map_get(&args->scope->bindings, name, strlen(name));
+    return found && times_read(args->scope, name) == 1 ? found->producer : NULL;
 }
 
-size_t trp_count_appends(const trp_site *site, const trp_op_graph *graph, const char *input,
+size_t trp_count_appends(const trp_node_args *args, const trp_op_graph *graph, const char *input,
                          const char *output)
 {
-    trp_scope scope = {site->scope->sweep, .graph = graph};
+    trp_scope scope = {args->scope->sweep, .graph = graph};
     size_t appends = 0;
     TRP_EACH (node, graph->nodes) {
         const trp_operator *op = &node->op;
@@ -148,7 +148,7 @@ size_t trp_count_appends(const trp_site *site, const trp_op_graph *graph, const 
 }
 
 static void bind_outputs(trp_scope *scope, const trp_op_node *node, const trp_value *values,
-                         trp_site *producer)
+                         trp_node_args *producer)
 {
     for (size_t i = 0; i < node->op.output_count; i++) {
         if (!*node->outputs[i])
@@ -178,27 +178,27 @@ static void lower_graph(trp_scope *scope, const trp_op_graph *graph, const trp_v
     lower_from(scope, 0, after, results);
 }
 
-const trp_op_graph *trp_attr_graph(const trp_site *site, const char *name, size_t input_count,
+const trp_op_graph *trp_attr_graph(const trp_node_args *args, const char *name, size_t input_count,
                                    size_t output_count)
 {
-    const trp_op_graph *graph = trp_required_attr(site, name, TRP_ATTRIBUTE_GRAPH)->graph;
+    const trp_op_graph *graph = trp_required_attr(args, name, TRP_ATTRIBUTE_GRAPH)->graph;
     if (graph->inputs.count != input_count || graph->outputs.count != output_count)
-        TRP_REJECT(site, "graph '%s' has %zu inputs and %zu outputs, but must have %zu and %zu",
+        TRP_REJECT(args, "graph '%s' has %zu inputs and %zu outputs, but must have %zu and %zu",
                    name, graph->inputs.count, graph->outputs.count, input_count, output_count);
     return graph;
 }
 
-void trp_lower_body(const trp_site *site, const trp_op_graph *body, const trp_value *inputs,
+void trp_lower_body(const trp_node_args *args, const trp_op_graph *body, const trp_value *inputs,
                     trp_value *results)
 {
-    trp_scope scope = inner_scope(site->scope);
+    trp_scope scope = inner_scope(args->scope);
     lower_graph(&scope, body, inputs, body->inputs.count, NULL, results);
 }
 
 /* ---- If ---- */
 
 typedef struct branches {
-    const trp_site *site;
+    const trp_node_args *args;
     const trp_op_graph *when_true, *when_false;
     const sequel *after;
 } branches;
@@ -206,33 +206,33 @@ typedef struct branches {
 static void lower_branch(void *context, bool taken_if, trp_value *results)
 {
     const branches *choice = context;
-    trp_scope scope = inner_scope(choice->site->scope);
+    trp_scope scope = inner_scope(choice->args->scope);
     lower_graph(&scope, taken_if ? choice->when_true : choice->when_false, NULL, 0, choice->after,
                 results);
 }
 
-static void lower_branches(const trp_site *site, const sequel *after, size_t count,
+static void lower_branches(const trp_node_args *args, const sequel *after, size_t count,
                            trp_value *results)
 {
-    branches choice = {site, trp_attr_graph(site, "then_branch", 0, site->op.output_count),
-                       trp_attr_graph(site, "else_branch", 0, site->op.output_count), after};
-    trp_if(trp_scalar_input(site, 0), lower_branch, &choice, count, results);
+    branches choice = {args, trp_attr_graph(args, "then_branch", 0, args->op.output_count),
+                       trp_attr_graph(args, "else_branch", 0, args->op.output_count), after};
+    trp_if(trp_scalar_input(args, 0), lower_branch, &choice, count, results);
 }
 
-void trp_lower_if(const trp_site *site)
+void trp_lower_if(const trp_node_args *args)
 {
-    lower_branches(site, NULL, site->op.output_count, site->out);
+    lower_branches(args, NULL, args->op.output_count, args->out);
 }
 
 /* Whether later nodes need a result on whose rank the branches disagree. */
-static bool must_fork(const trp_site *site, const sequel *rest)
+static bool must_fork(const trp_node_args *args, const sequel *rest)
 {
-    for (size_t i = 0; i < site->op.output_count; i++) {
-        const char *name = site->node->outputs[i];
-        if (!*name || site->out[i]->kind != TRP_VALUE_ANY_RANK)
+    for (size_t i = 0; i < args->op.output_count; i++) {
+        const char *name = args->node->outputs[i];
+        if (!*name || args->out[i]->kind != TRP_VALUE_ANY_RANK)
             continue;
-        size_t reads = times_read(site->scope, name);
-        TRP_EACH (output, site->scope->graph->outputs)
+        size_t reads = times_read(args->scope, name);
+        TRP_EACH (output, args->scope->graph->outputs)
             reads -= !rest->next && strcmp(output->name, name) == 0;
         if (reads)
             return true;
@@ -240,33 +240,33 @@ static bool must_fork(const trp_site *site, const sequel *rest)
     return false;
 }
 
-static void fork_rest(const trp_site *site, const sequel *rest, trp_value *results)
+static void fork_rest(const trp_node_args *args, const sequel *rest, trp_value *results)
 {
-    if (++site->scope->sweep->forks > MAX_FORKS)
-        trp_raise(site->region, TRP_ERR_LIMIT,
+    if (++args->scope->sweep->forks > MAX_FORKS)
+        trp_raise(args->region, TRP_ERR_LIMIT,
                   "the ranks that computed data chooses make more than %d cases", MAX_FORKS);
     const sequel *last = rest;
     while (last->next)
         last = last->next;
-    lower_branches(site, rest, last->scope->graph->outputs.count, results);
+    lower_branches(args, rest, last->scope->graph->outputs.count, results);
 }
 
 /* ---- Functions ---- */
 
-static void call_function(const trp_site *site, const trp_op_function *function)
+static void call_function(const trp_node_args *args, const trp_op_function *function)
 {
     const trp_op_graph *body = &function->body;
-    if (site->op.input_count > body->inputs.count || site->op.output_count > body->outputs.count)
-        TRP_REJECT(site, "function %s has %zu inputs and %zu outputs, not %zu and %zu",
-                   function->type, body->inputs.count, body->outputs.count, site->op.input_count,
-                   site->op.output_count);
-    trp_scope scope = inner_scope(site->scope);
+    if (args->op.input_count > body->inputs.count || args->op.output_count > body->outputs.count)
+        TRP_REJECT(args, "function %s has %zu inputs and %zu outputs, not %zu and %zu",
+                   function->type, body->inputs.count, body->outputs.count, args->op.input_count,
+                   args->op.output_count);
+    trp_scope scope = inner_scope(args->scope);
     scope.outer = NULL;
     scope.function = function;
-    scope.call = &site->op;
-    trp_value *results = TRP_NEW_ARRAY(site->region, trp_value, body->outputs.count);
-    lower_graph(&scope, body, site->inputs, site->op.input_count, NULL, results);
-    memcpy(site->out, results, site->op.output_count * sizeof(trp_value));
+    scope.call = &args->op;
+    trp_value *results = TRP_NEW_ARRAY(args->region, trp_value, body->outputs.count);
+    lower_graph(&scope, body, args->inputs, args->op.input_count, NULL, results);
+    memcpy(args->out, results, args->op.output_count * sizeof(trp_value));
 }
 
 /* A reference to an attribute that has neither a value nor a default is dropped. */
@@ -298,13 +298,13 @@ static trp_operator resolve_references(const trp_scope *scope, trp_operator op)
 
 /* ---- The sweep ---- */
 
-static trp_site *make_site(trp_scope *scope, const trp_op_node *node)
+static trp_node_args *make_args(trp_scope *scope, const trp_op_node *node)
 {
     sweep *state = scope->sweep;
     if (++state->lowered > MAX_LOWERED_NODES)
         trp_raise(state->region, TRP_ERR_LIMIT, "the model expands to more than %zu nodes",
                   MAX_LOWERED_NODES);
-    trp_site site = {
+    trp_node_args args = {
         .graph = state->graph,
         .region = state->region,
         .node = node,
@@ -315,32 +315,32 @@ static trp_site *make_site(trp_scope *scope, const trp_op_node *node)
         .scope = scope,
     };
     /* Another device is better off with its own floats than with the CPU's bytes. */
-    if (trp_runs_on_cpu(state->graph) && !trp_find_function(&state->functions, &site.op))
-        site.def = trp_coded_form(&site);
+    if (trp_runs_on_cpu(state->graph) && !trp_find_function(&state->functions, &args.op))
+        args.def = trp_coded_form(&args);
     for (size_t i = 0; i < node->op.input_count; i++)
-        site.inputs[i] =
-            site.def && i < 2 ? trp_producer(&site, i)->inputs[0] : look_up(scope, node->inputs[i]);
-    return TRP_COPY(state->region, &site, 1);
+        args.inputs[i] =
+            args.def && i < 2 ? trp_producer(&args, i)->inputs[0] : look_up(scope, node->inputs[i]);
+    return TRP_COPY(state->region, &args, 1);
 }
 
-static void lower_site(trp_site *site)
+static void lower_args(trp_node_args *args)
 {
-    if (trp_try_custom(site->graph, &site->op, site->inputs, site->out))
+    if (trp_try_custom(args->graph, &args->op, args->inputs, args->out))
         return;
-    const trp_op_function *function = trp_find_function(&site->scope->sweep->functions, &site->op);
+    const trp_op_function *function = trp_find_function(&args->scope->sweep->functions, &args->op);
     if (function) {
-        call_function(site, function);
+        call_function(args, function);
         return;
     }
-    if (!site->def)
-        site->def = trp_find_op(site->op.domain, site->op.type);
-    if (!site->def)
-        TRP_REFUSE(site, "operator %s%s%s is not supported", site->op.domain,
-                   *site->op.domain ? "." : "", site->op.type);
-    trp_check_op(site);
-    if (!trp_may_stay_coded(site))
-        trp_apply_op(site);
-    trp_refuse_unread(site);
+    if (!args->def)
+        args->def = trp_find_op(args->op.domain, args->op.type);
+    if (!args->def)
+        TRP_REFUSE(args, "operator %s%s%s is not supported", args->op.domain,
+                   *args->op.domain ? "." : "", args->op.type);
+    trp_check_op(args);
+    if (!trp_may_stay_coded(args))
+        trp_apply_op(args);
+    trp_refuse_unread(args);
 }
 
 static void finish(const trp_scope *scope, const sequel *after, trp_value *results)
@@ -368,14 +368,14 @@ static void lower_from(trp_scope *scope, size_t first, const sequel *after, trp_
     for (size_t position = first; position < scope->graph->nodes.count; position++) {
         const trp_op_node *node = &scope->graph->nodes.items[position];
         const trp_op_node *enclosing = trp_graph_set_origin(scope->sweep->graph, node);
-        trp_site *site = make_site(scope, node);
-        lower_site(site);
+        trp_node_args *args = make_args(scope, node);
+        lower_args(args);
         sequel rest = {scope, position, after};
-        bool forks = site->def && site->def->lower == trp_lower_if && must_fork(site, &rest);
+        bool forks = args->def && args->def->lower == trp_lower_if && must_fork(args, &rest);
         if (forks)
-            fork_rest(site, &rest, results);
+            fork_rest(args, &rest, results);
         else
-            bind_outputs(scope, node, site->out, site->def ? site : NULL);
+            bind_outputs(scope, node, args->out, args->def ? args : NULL);
         trp_graph_set_origin(scope->sweep->graph, enclosing);
         if (forks)
             return;

@@ -1,114 +1,114 @@
 /* Arithmetic, comparisons, logic and casts. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
-static void unary(const trp_site *site)
+static void unary(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    site->out[0] = trp_unary((trp_scalar_op)site->def->variant, x);
+    trp_value x = trp_in(args, 0);
+    args->out[0] = trp_unary((trp_scalar_op)args->def->variant, x);
 }
 
-static void erf_op(const trp_site *site)
+static void erf_op(const trp_node_args *args)
 {
-    site->out[0] =
-        trp_cast(trp_unary(TRP_OP_ERF, as_real(trp_in(site, 0))), trp_in(site, 0)->dtype);
+    args->out[0] =
+        trp_cast(trp_unary(TRP_OP_ERF, as_real(trp_in(args, 0))), trp_in(args, 0)->dtype);
 }
 
 /* Before opset 7, the second operand could be aligned at an axis instead of at the end. */
-static trp_value second_operand(const trp_site *site)
+static trp_value second_operand(const trp_node_args *args)
 {
-    trp_value a = trp_in(site, 0), b = trp_in(site, 1);
-    if (site->op.opset >= 7)
+    trp_value a = trp_in(args, 0), b = trp_in(args, 1);
+    if (args->op.opset >= 7)
         return b;
-    trp_attr_flag(site, "broadcast", false); /* It only permits what is done anyway. */
-    if (!trp_has_attr(site, "axis"))
+    trp_attr_flag(args, "broadcast", false); /* It only permits what is done anyway. */
+    if (!trp_has_attr(args, "axis"))
         return b;
-    return trp_append_axes(b, a->rank - b->rank - trp_attr_axis(site, 0, a->rank));
+    return trp_append_axes(b, a->rank - b->rank - trp_attr_axis(args, 0, a->rank));
 }
 
-static void binary(const trp_site *site)
+static void binary(const trp_node_args *args)
 {
-    site->out[0] =
-        trp_binary((trp_scalar_op)site->def->variant, trp_in(site, 0), second_operand(site));
+    args->out[0] =
+        trp_binary((trp_scalar_op)args->def->variant, trp_in(args, 0), second_operand(args));
 }
 
-static void swapped(const trp_site *site)
+static void swapped(const trp_node_args *args)
 {
-    site->out[0] =
-        trp_binary((trp_scalar_op)site->def->variant, second_operand(site), trp_in(site, 0));
+    args->out[0] =
+        trp_binary((trp_scalar_op)args->def->variant, second_operand(args), trp_in(args, 0));
 }
 
-static void variadic(const trp_site *site)
+static void variadic(const trp_node_args *args)
 {
-    site->out[0] = trp_in(site, 0);
-    for (size_t i = 1; i < site->op.input_count; i++)
-        site->out[0] = trp_binary((trp_scalar_op)site->def->variant, site->out[0], trp_in(site, i));
+    args->out[0] = trp_in(args, 0);
+    for (size_t i = 1; i < args->op.input_count; i++)
+        args->out[0] = trp_binary((trp_scalar_op)args->def->variant, args->out[0], trp_in(args, i));
 }
 
-static void mean(const trp_site *site)
+static void mean(const trp_node_args *args)
 {
-    variadic(site);
-    site->out[0] = divide(site->out[0], number(site->out[0], (double)site->op.input_count));
+    variadic(args);
+    args->out[0] = divide(args->out[0], number(args->out[0], (double)args->op.input_count));
 }
 
-static void bit_shift(const trp_site *site)
+static void bit_shift(const trp_node_args *args)
 {
-    trp_required_attr(site, "direction", TRP_ATTRIBUTE_STRINGS);
-    bool right = TRP_CHOICE(site, "direction", "LEFT", "RIGHT");
-    site->out[0] = trp_binary(right ? TRP_OP_SHIFT_RIGHT : TRP_OP_SHIFT_LEFT, trp_in(site, 0),
-                              trp_in(site, 1));
+    trp_required_attr(args, "direction", TRP_ATTRIBUTE_STRINGS);
+    bool right = TRP_CHOICE(args, "direction", "LEFT", "RIGHT");
+    args->out[0] = trp_binary(right ? TRP_OP_SHIFT_RIGHT : TRP_OP_SHIFT_LEFT, trp_in(args, 0),
+                              trp_in(args, 1));
 }
 
-static void cast(const trp_site *site)
+static void cast(const trp_node_args *args)
 {
-    site->out[0] = trp_convert(trp_in(site, 0), trp_attr_dtype(site, "to", TRP_NO_DTYPE));
+    args->out[0] = trp_convert(trp_in(args, 0), trp_attr_dtype(args, "to", TRP_NO_DTYPE));
 }
 
-static void cast_like(const trp_site *site)
+static void cast_like(const trp_node_args *args)
 {
-    site->out[0] = trp_convert(trp_in(site, 0), trp_in(site, 1)->dtype);
+    args->out[0] = trp_convert(trp_in(args, 0), trp_in(args, 1)->dtype);
 }
 
-static trp_value clip_bound(const trp_site *site, const char *name, size_t index)
+static trp_value clip_bound(const trp_node_args *args, const char *name, size_t index)
 {
-    if (trp_in(site, index))
-        return trp_scalar_input(site, index);
-    return trp_has_attr(site, name) ? number(trp_in(site, 0), trp_attr_real(site, name, 0)) : NULL;
+    if (trp_in(args, index))
+        return trp_scalar_input(args, index);
+    return trp_has_attr(args, name) ? number(trp_in(args, 0), trp_attr_real(args, name, 0)) : NULL;
 }
 
-static void clip(const trp_site *site)
+static void clip(const trp_node_args *args)
 {
-    trp_value low = clip_bound(site, "min", 1), high = clip_bound(site, "max", 2);
-    trp_value raised = low ? maximum(trp_in(site, 0), low) : trp_in(site, 0);
-    site->out[0] = high ? minimum(raised, high) : raised;
+    trp_value low = clip_bound(args, "min", 1), high = clip_bound(args, "max", 2);
+    trp_value raised = low ? maximum(trp_in(args, 0), low) : trp_in(args, 0);
+    args->out[0] = high ? minimum(raised, high) : raised;
 }
 
-static void is_inf(const trp_site *site)
+static void is_inf(const trp_node_args *args)
 {
-    trp_value x = trp_rounded(trp_in(site, 0));
-    trp_value found = expand_like(trp_integer(site->graph, TRP_BOOL, 0), x);
-    if (trp_attr_flag(site, "detect_positive", true))
+    trp_value x = trp_rounded(trp_in(args, 0));
+    trp_value found = expand_like(trp_integer(args->graph, TRP_BOOL, 0), x);
+    if (trp_attr_flag(args, "detect_positive", true))
         found = equal(x, number(x, INFINITY));
-    if (trp_attr_flag(site, "detect_negative", true))
+    if (trp_attr_flag(args, "detect_negative", true))
         found = either(found, equal(x, number(x, -INFINITY)));
-    site->out[0] = found;
+    args->out[0] = found;
 }
 
-static void is_nan(const trp_site *site)
+static void is_nan(const trp_node_args *args)
 {
-    site->out[0] = trp_unary(TRP_OP_NOT, equal(trp_in(site, 0), trp_in(site, 0)));
+    args->out[0] = trp_unary(TRP_OP_NOT, equal(trp_in(args, 0), trp_in(args, 0)));
 }
 
-static void mod(const trp_site *site)
+static void mod(const trp_node_args *args)
 {
-    trp_value a = trp_in(site, 0), b = trp_in(site, 1);
-    site->out[0] =
-        trp_attr_flag(site, "fmod", false) ? trp_binary(TRP_OP_REM, a, b) : trp_floor_mod(a, b);
+    trp_value a = trp_in(args, 0), b = trp_in(args, 1);
+    args->out[0] =
+        trp_attr_flag(args, "fmod", false) ? trp_binary(TRP_OP_REM, a, b) : trp_floor_mod(a, b);
 }
 
-static void power(const trp_site *site)
+static void power(const trp_node_args *args)
 {
-    trp_expect_type(site, 1, TRP_NUMBERS);
-    trp_value base = trp_in(site, 0), exponent = second_operand(site);
+    trp_expect_type(args, 1, TRP_NUMBERS);
+    trp_value base = trp_in(args, 0), exponent = second_operand(args);
     bool real = trp_dtype_is_float(base->dtype) || trp_dtype_is_float(exponent->dtype);
     trp_value x = real ? as_real(base) : base;
     trp_value y;
@@ -119,25 +119,25 @@ static void power(const trp_site *site)
     } else {
         y = trp_binary(TRP_OP_POW, x, trp_cast(exponent, x->dtype));
     }
-    site->out[0] = trp_cast(y, base->dtype);
+    args->out[0] = trp_cast(y, base->dtype);
 }
 
-static void reciprocal_op(const trp_site *site)
+static void reciprocal_op(const trp_node_args *args)
 {
-    site->out[0] = reciprocal(trp_in(site, 0));
+    args->out[0] = reciprocal(trp_in(args, 0));
 }
 
-static void sign(const trp_site *site)
+static void sign(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
+    trp_value x = trp_in(args, 0);
     trp_value rest =
         trp_dtype_is_signed(x->dtype) ? trp_select(less(x, number(x, 0)), number(x, -1), x) : x;
-    site->out[0] = trp_select(less(number(x, 0), x), number(x, 1), rest);
+    args->out[0] = trp_select(less(number(x, 0), x), number(x, 1), rest);
 }
 
-static void where(const trp_site *site)
+static void where(const trp_node_args *args)
 {
-    site->out[0] = trp_select(trp_in(site, 0), trp_in(site, 1), trp_in(site, 2));
+    args->out[0] = trp_select(trp_in(args, 0), trp_in(args, 1), trp_in(args, 2));
 }
 
 static const trp_op_def rows[] = {

@@ -1,12 +1,12 @@
 /* Matrix products, Einsum and determinants. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
 #include <string.h>
 
-trp_value trp_product(const trp_site *site, trp_value a, trp_value b)
+trp_value trp_product(const trp_node_args *args, trp_value a, trp_value b)
 {
     if (a->rank == 0 || b->rank == 0)
-        TRP_MISFIT(site, "a matrix product cannot take a scalar");
+        TRP_MISFIT(args, "a matrix product cannot take a scalar");
     trp_value y = trp_matmul(a->rank == 1 ? trp_insert_axis(a, 0) : a,
                              b->rank == 1 ? trp_insert_axis(b, 1) : b);
     uint32_t added =
@@ -14,9 +14,9 @@ trp_value trp_product(const trp_site *site, trp_value a, trp_value b)
     return trp_remove_axes(y, added);
 }
 
-static void matmul(const trp_site *site)
+static void matmul(const trp_node_args *args)
 {
-    site->out[0] = trp_product(site, trp_in(site, 0), trp_in(site, 1));
+    args->out[0] = trp_product(args, trp_in(args, 0), trp_in(args, 1));
 }
 
 static trp_value scaled(trp_value x, double factor)
@@ -24,21 +24,21 @@ static trp_value scaled(trp_value x, double factor)
     return factor == 1 ? x : trp_cast(times(as_real(x), factor), x->dtype);
 }
 
-trp_value trp_finish_gemm(const trp_site *site, trp_value product)
+trp_value trp_finish_gemm(const trp_node_args *args, trp_value product)
 {
-    trp_value y = scaled(product, trp_attr_real(site, "alpha", 1));
-    double beta = trp_attr_real(site, "beta", 1);
-    if (trp_in(site, 2) && beta != 0)
-        y = add(y, expand_like(scaled(trp_expect_rank(site, 2, 0, 2), beta), y));
+    trp_value y = scaled(product, trp_attr_real(args, "alpha", 1));
+    double beta = trp_attr_real(args, "beta", 1);
+    if (trp_in(args, 2) && beta != 0)
+        y = add(y, expand_like(scaled(trp_expect_rank(args, 2, 0, 2), beta), y));
     return y;
 }
 
-static void gemm(const trp_site *site)
+static void gemm(const trp_node_args *args)
 {
-    trp_value a = trp_expect_rank(site, 0, 2, 2), b = trp_expect_rank(site, 1, 2, 2);
-    trp_value y = trp_product(site, trp_attr_flag(site, "transA", false) ? trp_flip_matrix(a) : a,
-                              trp_attr_flag(site, "transB", false) ? trp_flip_matrix(b) : b);
-    site->out[0] = trp_finish_gemm(site, y);
+    trp_value a = trp_expect_rank(args, 0, 2, 2), b = trp_expect_rank(args, 1, 2, 2);
+    trp_value y = trp_product(args, trp_attr_flag(args, "transA", false) ? trp_flip_matrix(a) : a,
+                              trp_attr_flag(args, "transB", false) ? trp_flip_matrix(b) : b);
+    args->out[0] = trp_finish_gemm(args, y);
 }
 
 /* ---- Einsum ---- */
@@ -65,7 +65,8 @@ static void drop_label(term *of, int axis)
 
 /* Reads labels up to a comma, an arrow or the end. An ellipsis stands for `ellipsis_rank` axes or,
  * in an operand's term, for those that the letters leave. */
-static const char *parse_term(const trp_site *site, const char *text, int ellipsis_rank, term *out)
+static const char *parse_term(const trp_node_args *args, const char *text, int ellipsis_rank,
+                              term *out)
 {
     size_t length = strcspn(text, ",-"), count = 0;
     if (out->value) {
@@ -75,19 +76,19 @@ static const char *parse_term(const trp_site *site, const char *text, int ellips
     }
     for (size_t i = 0; i < length; i++) {
         if (strncmp(&text[i], "...", 3) == 0) {
-            trp_checked_rank(site, count + (size_t)ellipsis_rank);
+            trp_checked_rank(args, count + (size_t)ellipsis_rank);
             for (int back = ellipsis_rank; back-- > 0;)
                 out->labels[count++] = (char)(LAST_ELLIPSIS_LABEL - back);
             i += 2;
         } else if ((text[i] >= 'a' && text[i] <= 'z') || (text[i] >= 'A' && text[i] <= 'Z')) {
-            trp_checked_rank(site, count + 1);
+            trp_checked_rank(args, count + 1);
             out->labels[count++] = text[i];
         } else if (text[i] != ' ') {
-            TRP_REJECT(site, "the equation has a stray character at '%s'", &text[i]);
+            TRP_REJECT(args, "the equation has a stray character at '%s'", &text[i]);
         }
     }
     if (out->value && count != (size_t)out->value->rank)
-        TRP_MISFIT(site, "'%.*s' does not fit rank %d", (int)length, text, out->value->rank);
+        TRP_MISFIT(args, "'%.*s' does not fit rank %d", (int)length, text, out->value->rank);
     return text + length;
 }
 
@@ -127,7 +128,7 @@ static trp_value arrange(const term *of, const char *labels)
 }
 
 /* Shared labels that are needed later become a batch; the others are summed by the product. */
-static term contract(const trp_site *site, term a, term b, size_t *uses)
+static term contract(const trp_node_args *args, term a, term b, size_t *uses)
 {
     char batch[TRP_MAX_RANK + 1] = "", inner[TRP_MAX_RANK + 1] = "";
     char left[TRP_MAX_RANK + 1] = "", right[TRP_MAX_RANK + 1] = "";
@@ -137,7 +138,7 @@ static term contract(const trp_site *site, term a, term b, size_t *uses)
         group[strlen(group)] = a.labels[i];
         if (group == inner) {
             trp_sym size[TRP_MAX_RANK];
-            trp_broadcast_dims(site->graph, 1, &a.value->dims[i], 1, &b.value->dims[other], size);
+            trp_broadcast_dims(args->graph, 1, &a.value->dims[i], 1, &b.value->dims[other], size);
             a.value = trp_filled_like(a.value, i, size[0], a.value);
             b.value = trp_filled_like(b.value, other, size[0], b.value);
         }
@@ -147,20 +148,20 @@ static term contract(const trp_site *site, term a, term b, size_t *uses)
             right[strlen(right)] = b.labels[i];
 
     term result = {0};
-    const char *labels = trp_region_printf(site->region, "%s%s%s", batch, left, right);
-    int rank = trp_checked_rank(site, strlen(labels));
+    const char *labels = trp_region_printf(args->region, "%s%s%s", batch, left, right);
+    int rank = trp_checked_rank(args, strlen(labels));
     memcpy(result.labels, labels, (size_t)rank);
     int batches = (int)strlen(batch), lefts = batches + (int)strlen(left);
     int inners = batches + (int)strlen(inner);
-    trp_value x = arrange(&a, trp_region_printf(site->region, "%s%s%s", batch, left, inner));
-    trp_value y = arrange(&b, trp_region_printf(site->region, "%s%s%s", batch, inner, right));
+    trp_value x = arrange(&a, trp_region_printf(args->region, "%s%s%s", batch, left, inner));
+    trp_value y = arrange(&b, trp_region_printf(args->region, "%s%s%s", batch, inner, right));
     if (!*inner) {
         result.value = multiply(trp_append_axes(x, rank - lefts),
                                 trp_insert_axes(y, batches, lefts - batches));
         return result;
     }
     trp_value product =
-        trp_product(site, trp_merge_axes(trp_merge_axes(x, lefts, x->rank), batches, lefts),
+        trp_product(args, trp_merge_axes(trp_merge_axes(x, lefts, x->rank), batches, lefts),
                     trp_merge_axes(trp_merge_axes(y, inners, y->rank), batches, inners));
     trp_sym dims[TRP_MAX_RANK];
     for (int i = 0; i < rank; i++)
@@ -171,7 +172,7 @@ static term contract(const trp_site *site, term a, term b, size_t *uses)
     return result;
 }
 
-static term parse_result(const trp_site *site, const char *text, const size_t *uses)
+static term parse_result(const trp_node_args *args, const char *text, const size_t *uses)
 {
     term result = {0};
     int ellipsis_rank = 0;
@@ -181,40 +182,40 @@ static term parse_result(const trp_site *site, const char *text, const size_t *u
         /* With no arrow: the ellipsis, then each letter that occurs once, in order. */
         for (int label = 1, count = 0; label < LABEL_COUNT; label++)
             if (uses[label] == 1 || (uses[label] && label <= LAST_ELLIPSIS_LABEL))
-                result.labels[trp_checked_rank(site, (size_t)++count) - 1] = (char)label;
-    } else if (strncmp(text, "->", 2) != 0 || *parse_term(site, text + 2, ellipsis_rank, &result)) {
-        TRP_REJECT(site, "the equation does not fit the inputs at '%s'", text);
+                result.labels[trp_checked_rank(args, (size_t)++count) - 1] = (char)label;
+    } else if (strncmp(text, "->", 2) != 0 || *parse_term(args, text + 2, ellipsis_rank, &result)) {
+        TRP_REJECT(args, "the equation does not fit the inputs at '%s'", text);
     }
     for (int i = 0; result.labels[i]; i++)
         if (!uses[(int)result.labels[i]] || axis_of(&result, result.labels[i]) != i)
-            TRP_REJECT(site, "a label of the result is repeated, or in no operand");
+            TRP_REJECT(args, "a label of the result is repeated, or in no operand");
     return result;
 }
 
-static void einsum(const trp_site *site)
+static void einsum(const trp_node_args *args)
 {
-    const trp_attribute *equation = trp_required_attr(site, "equation", TRP_ATTRIBUTE_STRINGS);
+    const trp_attribute *equation = trp_required_attr(args, "equation", TRP_ATTRIBUTE_STRINGS);
     const char *text = equation->count ? equation->strings[0] : "";
-    size_t count = site->op.input_count, uses[LABEL_COUNT] = {0};
-    term *terms = TRP_NEW_ARRAY(site->region, term, count);
+    size_t count = args->op.input_count, uses[LABEL_COUNT] = {0};
+    term *terms = TRP_NEW_ARRAY(args->region, term, count);
     for (size_t i = 0; i < count; i++) {
         if (i > 0 && *text++ != ',')
-            TRP_REJECT(site, "the equation has %zu operands, but there are %zu inputs", i, count);
-        terms[i].value = trp_in(site, i);
-        text = parse_term(site, text, 0, &terms[i]);
+            TRP_REJECT(args, "the equation has %zu operands, but there are %zu inputs", i, count);
+        terms[i].value = trp_in(args, i);
+        text = parse_term(args, text, 0, &terms[i]);
         for (const char *label = terms[i].labels; *label; label++)
             uses[(int)*label]++;
     }
-    term result = parse_result(site, text, uses);
+    term result = parse_result(args, text, uses);
     for (const char *label = result.labels; *label; label++)
         uses[(int)*label]++;
     for (size_t i = 0; i < count; i++) {
         take_diagonals(&terms[i], uses);
         sum_unused(&terms[i], uses);
         if (i > 0)
-            terms[0] = contract(site, terms[0], terms[i], uses);
+            terms[0] = contract(args, terms[0], terms[i], uses);
     }
-    site->out[0] = arrange(&terms[0], result.labels);
+    args->out[0] = arrange(&terms[0], result.labels);
 }
 
 /* ---- Det ---- */
@@ -222,10 +223,10 @@ static void einsum(const trp_site *site)
 /* One column of Gaussian elimination with partial pivoting. Carried: the matrix and the product. */
 static void eliminate(void *context, trp_value trip, const trp_value *carried, trp_value *results)
 {
-    const trp_site *site = context;
+    const trp_node_args *args = context;
     trp_value matrix = carried[0], here = trp_insert_axis(trip, 0);
     int rows = matrix->rank - 2, columns = rows + 1;
-    trp_value row = trp_positions(site->graph, TRP_I64, matrix->dims[rows], 1);
+    trp_value row = trp_positions(args->graph, TRP_I64, matrix->dims[rows], 1);
     trp_value sizes = trp_unary(TRP_OP_ABS, trp_take(matrix, columns, here));
     trp_value best = trp_position_of(
         TRP_OP_REDUCE_MAX, trp_select(less(row, trip), number(sizes, -1), sizes), rows, false);
@@ -239,18 +240,18 @@ static void eliminate(void *context, trp_value trip, const trp_value *carried, t
         multiply(carried[1], trp_select(equal(best, trip), pivot, trp_unary(TRP_OP_NEG, pivot)));
 }
 
-static void determinant(const trp_site *site)
+static void determinant(const trp_node_args *args)
 {
-    trp_value x = trp_expect_rank(site, 0, 2, TRP_MAX_RANK);
-    TRP_REQUIRE(site->graph, trp_sym_equal(last_dim(x), x->dims[x->rank - 2]),
+    trp_value x = trp_expect_rank(args, 0, 2, TRP_MAX_RANK);
+    TRP_REQUIRE(args->graph, trp_sym_equal(last_dim(x), x->dims[x->rank - 2]),
                 "shape {} does not end in a square", TRP_SHAPE_OF(x));
     trp_value ones = trp_append_axes(trp_expand(number(x, 1), x->rank - 2, x->dims), 2);
     trp_value results[2];
-    trp_loop(site->graph,
-             &(trp_loop_spec){trp_from_sym(site->graph, last_dim(x)), NULL, (trp_value[]){x, ones},
-                              2, 0, eliminate, (void *)site},
+    trp_loop(args->graph,
+             &(trp_loop_spec){trp_from_sym(args->graph, last_dim(x)), NULL, (trp_value[]){x, ones},
+                              2, 0, eliminate, (void *)args},
              results);
-    site->out[0] = trp_remove_axes(results[1], axis_span(x->rank - 2, x->rank));
+    args->out[0] = trp_remove_axes(results[1], axis_span(x->rank - 2, x->rank));
 }
 
 static const trp_op_def rows[] = {

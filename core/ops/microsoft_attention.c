@@ -6,12 +6,12 @@ typedef struct heads {
 } heads;
 
 /* `mask` is bool or additive, or NULL. */
-static trp_value attend(const trp_site *site, heads given, trp_value mask)
+static trp_value attend(const trp_node_args *args, heads given, trp_value mask)
 {
-    double scale = trp_attr_real(site, "scale", 0);
-    trp_attribute attributes[] = {TRP_REAL_ATTR("softcap", trp_attr_real(site, "softcap", 0)),
+    double scale = trp_attr_real(args, "scale", 0);
+    trp_attribute attributes[] = {TRP_REAL_ATTR("softcap", trp_attr_real(args, "softcap", 0)),
                                   TRP_REAL_ATTR("scale", scale)};
-    return trp_merge_heads(*TRP_STANDARD(site, "Attention",
+    return trp_merge_heads(*TRP_STANDARD(args, "Attention",
                                          TRP_INPUTS(given.query, given.key, given.value, mask),
                                          attributes, scale != 0 ? 2 : 1));
 }
@@ -23,33 +23,33 @@ static trp_value add_to(trp_value total, trp_value term)
 
 /* Inputs `padding` and `bias` as one additive mask, or NULL. Padding is given by each sequence's
  * length, or by zeros for each key, or for each query and key. */
-static trp_value additive_mask(const trp_site *site, heads given, size_t padding, size_t bias)
+static trp_value additive_mask(const trp_node_args *args, heads given, size_t padding, size_t bias)
 {
     trp_value mask = NULL, zero = number(given.query, 0),
-              keys = trp_iota(site->graph, given.key->dims[2]);
-    trp_value filter = number(zero, trp_attr_real(site, "mask_filter_value", -10000));
-    if (trp_in(site, padding)) {
-        trp_value shown = trp_cast(trp_expect_rank(site, padding, 1, 3), TRP_I64);
+              keys = trp_iota(args->graph, given.key->dims[2]);
+    trp_value filter = number(zero, trp_attr_real(args, "mask_filter_value", -10000));
+    if (trp_in(args, padding)) {
+        trp_value shown = trp_cast(trp_expect_rank(args, padding, 1, 3), TRP_I64);
         if (shown->rank == 1) {
-            TRP_EXPECT_DIMS(site, padding, given.query->dims[0]);
+            TRP_EXPECT_DIMS(args, padding, given.query->dims[0]);
             shown = less(keys, trp_append_axes(shown, 3));
         } else if (shown->rank == 2 &&
-                   trp_decide(site->graph, trp_sym_equal(shown->dims[1], TRP_SYM(1)), false)) {
+                   trp_decide(args->graph, trp_sym_equal(shown->dims[1], TRP_SYM(1)), false)) {
             /* One number for all keys changes no softmax. */
-            shown = trp_integer(site->graph, TRP_BOOL, 1);
+            shown = trp_integer(args->graph, TRP_BOOL, 1);
         } else {
             shown = less(number(shown, 0), trp_insert_axes(shown, 1, 4 - shown->rank));
         }
         mask = trp_select(shown, zero, filter);
     }
-    if (trp_attr_flag(site, "unidirectional", false)) {
+    if (trp_attr_flag(args, "unidirectional", false)) {
         trp_sym past = trp_sym_sub(given.key->dims[2], given.query->dims[2]);
-        trp_value queries = trp_positions(site->graph, TRP_I64, given.query->dims[2], 1);
+        trp_value queries = trp_positions(args->graph, TRP_I64, given.query->dims[2], 1);
         mask = add_to(mask, trp_select(at_most(keys, add(queries, sym_number(keys, past))), zero,
                                        number(zero, -INFINITY)));
     }
-    if (trp_in(site, bias))
-        mask = add_to(mask, trp_expect_rank(site, bias, 4, 4));
+    if (trp_in(args, bias))
+        mask = add_to(mask, trp_expect_rank(args, bias, 4, 4));
     if (!mask)
         return NULL;
     /* It broadcasts over the keys, where the standard operator would pad it. */
@@ -57,7 +57,7 @@ static trp_value additive_mask(const trp_site *site, heads given, size_t padding
     return trp_filled_like(mask, 3, given.key->dims[2], mask);
 }
 
-static void projected_attention(const trp_site *site)
+static void projected_attention(const trp_node_args *args)
 {
     enum {
         X,
@@ -67,37 +67,37 @@ static void projected_attention(const trp_site *site)
         PAST,
         SCORE_BIAS
     };
-    trp_refuse_unless(site, "do_rotary", 0);
-    trp_refuse_unless(site, "past_present_share_buffer", 0);
-    trp_value x = trp_expect_rank(site, X, 3, 3), w = trp_expect_rank(site, WEIGHTS, 2, 2);
-    bool is_uneven = trp_attr_ints(site, "qkv_hidden_sizes").count > 0;
-    const int64_t *stated = trp_attr_counts(site, "qkv_hidden_sizes", 3, 1);
+    trp_refuse_unless(args, "do_rotary", 0);
+    trp_refuse_unless(args, "past_present_share_buffer", 0);
+    trp_value x = trp_expect_rank(args, X, 3, 3), w = trp_expect_rank(args, WEIGHTS, 2, 2);
+    bool is_uneven = trp_attr_ints(args, "qkv_hidden_sizes").count > 0;
+    const int64_t *stated = trp_attr_counts(args, "qkv_hidden_sizes", 3, 1);
     trp_sym sizes[3];
     for (int i = 0; i < 3; i++)
         sizes[i] = is_uneven ? TRP_SYM(stated[i])
-                             : trp_exact_quotient(site->graph, w->dims[1], TRP_SYM(3));
+                             : trp_exact_quotient(args->graph, w->dims[1], TRP_SYM(3));
     trp_value made[3], biases[3];
-    trp_cut(site, w, 1, (trp_syms){sizes, 3}, made);
-    if (trp_in(site, BIAS))
-        trp_cut(site, trp_expect_rank(site, BIAS, 1, 1), 0, (trp_syms){sizes, 3}, biases);
+    trp_cut(args, w, 1, (trp_syms){sizes, 3}, made);
+    if (trp_in(args, BIAS))
+        trp_cut(args, trp_expect_rank(args, BIAS, 1, 1), 0, (trp_syms){sizes, 3}, biases);
     for (int i = 0; i < 3; i++) {
         made[i] = trp_matmul(x, made[i]);
-        made[i] = trp_split_heads(trp_in(site, BIAS) ? add(made[i], biases[i]) : made[i],
-                                  trp_attr_count(site, "num_heads", 0));
+        made[i] = trp_split_heads(trp_in(args, BIAS) ? add(made[i], biases[i]) : made[i],
+                                  trp_attr_count(args, "num_heads", 0));
     }
-    if (trp_in(site, PAST)) {
-        trp_value past = trp_expect_rank(site, PAST, 5, 5);
-        TRP_REQUIRE(site->graph, trp_sym_equal(past->dims[0], TRP_SYM(2)), "the past has shape {}",
+    if (trp_in(args, PAST)) {
+        trp_value past = trp_expect_rank(args, PAST, 5, 5);
+        TRP_REQUIRE(args->graph, trp_sym_equal(past->dims[0], TRP_SYM(2)), "the past has shape {}",
                     TRP_SHAPE_OF(past));
         for (int i = 0; i < 2; i++)
             made[1 + i] = trp_join(pick(past, 0, i), made[1 + i], 2);
     }
     heads given = {made[0], made[1], made[2]};
-    site->out[0] = attend(site, given, additive_mask(site, given, PADDING, SCORE_BIAS));
-    site->out[1] = trp_wants(site, 1) ? trp_stack(made + 1, 2, 0) : NULL;
+    args->out[0] = attend(args, given, additive_mask(args, given, PADDING, SCORE_BIAS));
+    args->out[1] = trp_wants(args, 1) ? trp_stack(made + 1, 2, 0) : NULL;
 }
 
-static void multi_head_attention(const trp_site *site)
+static void multi_head_attention(const trp_node_args *args)
 {
     enum {
         BIAS = 3,
@@ -108,37 +108,37 @@ static void multi_head_attention(const trp_site *site)
     trp_value made[3], biases[3];
     trp_sym sizes[3];
     for (size_t i = 0; i < 3; i++) {
-        made[i] = trp_expect_rank(site, i, 3, i ? 4 : 3);
+        made[i] = trp_expect_rank(args, i, 3, i ? 4 : 3);
         sizes[i] =
             trp_extent(made[i], made[i]->rank == 3 ? axis_bit(2) : axis_bit(1) | axis_bit(3));
     }
-    if (trp_in(site, BIAS))
-        trp_cut(site, trp_expect_rank(site, BIAS, 1, 1), 0, (trp_syms){sizes, 3}, biases);
+    if (trp_in(args, BIAS))
+        trp_cut(args, trp_expect_rank(args, BIAS, 1, 1), 0, (trp_syms){sizes, 3}, biases);
     for (size_t i = 0; i < 3; i++) {
         /* Keys and values that are in heads already have had their bias. */
         if (made[i]->rank == 3)
-            made[i] = trp_split_heads(trp_in(site, BIAS) ? add(made[i], biases[i]) : made[i],
-                                      trp_attr_count(site, "num_heads", 0));
-        if (i == 1 && trp_attr_flag(site, "unidirectional", false))
-            TRP_REQUIRE(site->graph,
+            made[i] = trp_split_heads(trp_in(args, BIAS) ? add(made[i], biases[i]) : made[i],
+                                      trp_attr_count(args, "num_heads", 0));
+        if (i == 1 && trp_attr_flag(args, "unidirectional", false))
+            TRP_REQUIRE(args->graph,
                         trp_sym_or(trp_sym_equal(made[0]->dims[2], made[1]->dims[2]),
                                    trp_sym_equal(made[0]->dims[2], TRP_SYM(1))),
                         "causal attention needs a new key for each query, not {} for {}",
                         TRP_NUMBER(made[1]->dims[2]), TRP_NUMBER(made[0]->dims[2]));
-        if (i > 0 && trp_in(site, PAST_KEY + i - 1))
-            made[i] = trp_join(trp_expect_rank(site, PAST_KEY + i - 1, 4, 4), made[i], 2);
-        site->out[i] = made[i];
+        if (i > 0 && trp_in(args, PAST_KEY + i - 1))
+            made[i] = trp_join(trp_expect_rank(args, PAST_KEY + i - 1, 4, 4), made[i], 2);
+        args->out[i] = made[i];
     }
     heads given = {made[0], made[1], made[2]};
-    site->out[0] = attend(site, given, additive_mask(site, given, PADDING, SCORE_BIAS));
+    args->out[0] = attend(args, given, additive_mask(args, given, PADDING, SCORE_BIAS));
 }
 
 /* Input `index`, as rows for `pairs` pairs. ONNX Runtime reads a wider one as if it were that wide.
  */
-static trp_value rotation_cache(const trp_site *site, size_t index, int64_t pairs)
+static trp_value rotation_cache(const trp_node_args *args, size_t index, int64_t pairs)
 {
-    trp_value cache = trp_expect_rank(site, index, 2, 2);
-    TRP_REQUIRE(site->graph, trp_sym_less_equal(TRP_SYM(pairs), cache->dims[1]),
+    trp_value cache = trp_expect_rank(args, index, 2, 2);
+    TRP_REQUIRE(args->graph, trp_sym_less_equal(TRP_SYM(pairs), cache->dims[1]),
                 "a cache of shape {} is too narrow for {} pairs", TRP_SHAPE_OF(cache),
                 TRP_NUMBER(TRP_SYM(pairs)));
     trp_sym rows = cache->dims[0];
@@ -148,40 +148,40 @@ static trp_value rotation_cache(const trp_site *site, size_t index, int64_t pair
 
 /* x has rank 4, and the caches are inputs `cosines` and the next. If `size` is 0, they say how many
  * elements turn. */
-static trp_value rotated(const trp_site *site, trp_value x, trp_value positions, size_t cosines,
-                         bool interleaved, int64_t size)
+static trp_value rotated(const trp_node_args *args, trp_value x, trp_value positions,
+                         size_t cosines, bool interleaved, int64_t size)
 {
     if (size == 0)
-        size = 2 * trp_pin(site->graph, trp_expect_rank(site, cosines, 2, 2)->dims[1]);
-    return *TRP_STANDARD(site, "RotaryEmbedding",
-                         TRP_INPUTS(x, rotation_cache(site, cosines, size / 2),
-                                    rotation_cache(site, cosines + 1, size / 2), positions),
+        size = 2 * trp_pin(args->graph, trp_expect_rank(args, cosines, 2, 2)->dims[1]);
+    return *TRP_STANDARD(args, "RotaryEmbedding",
+                         TRP_INPUTS(x, rotation_cache(args, cosines, size / 2),
+                                    rotation_cache(args, cosines + 1, size / 2), positions),
                          TRP_ATTRS(TRP_INT_ATTR("interleaved", interleaved),
                                    TRP_INT_ATTR("rotary_embedding_dim", size)));
 }
 
-static void rotary_embedding(const trp_site *site)
+static void rotary_embedding(const trp_node_args *args)
 {
-    trp_refuse_unless(site, "is_packed_batching", 0);
-    trp_value x = trp_expect_rank(site, 0, 3, 4), positions = trp_expect_type(site, 1, TRP_INDICES);
+    trp_refuse_unless(args, "is_packed_batching", 0);
+    trp_value x = trp_expect_rank(args, 0, 3, 4), positions = trp_expect_type(args, 1, TRP_INDICES);
     bool is_flat = x->rank == 3;
-    int64_t size = *trp_attr_counts(site, "rotary_embedding_dim", 1, 0);
-    int64_t count = *trp_attr_counts(site, "num_heads", 1, 0);
+    int64_t size = *trp_attr_counts(args, "rotary_embedding_dim", 1, 0);
+    int64_t count = *trp_attr_counts(args, "num_heads", 1, 0);
     if (is_flat && count == 0) {
         if (size)
-            TRP_REJECT(site, "rotary_embedding_dim needs num_heads");
-        trp_sym head = sym_times(trp_expect_rank(site, 2, 2, 2)->dims[1], 2);
-        count = trp_pin(site->graph, trp_exact_quotient(site->graph, x->dims[2], head));
+            TRP_REJECT(args, "rotary_embedding_dim needs num_heads");
+        trp_sym head = sym_times(trp_expect_rank(args, 2, 2, 2)->dims[1], 2);
+        count = trp_pin(args->graph, trp_exact_quotient(args->graph, x->dims[2], head));
     }
     if (is_flat)
         x = trp_split_heads(x, TRP_MAX(count, 1));
     /* One number is the first position. */
     if (positions->rank < 2)
-        positions = trp_insert_axis(add(trp_positions(site->graph, positions->dtype, x->dims[2], 0),
-                                        trp_scalar_input(site, 1)),
+        positions = trp_insert_axis(add(trp_positions(args->graph, positions->dtype, x->dims[2], 0),
+                                        trp_scalar_input(args, 1)),
                                     0);
-    x = rotated(site, x, positions, 2, trp_attr_flag(site, "interleaved", false), size);
-    site->out[0] = is_flat ? trp_merge_heads(x) : x;
+    x = rotated(args, x, positions, 2, trp_attr_flag(args, "interleaved", false), size);
+    args->out[0] = is_flat ? trp_merge_heads(x) : x;
 }
 
 enum {
@@ -192,79 +192,79 @@ enum {
     POSITIONS = COSINES + 2
 };
 
-static heads grouped_heads(const trp_site *site)
+static heads grouped_heads(const trp_node_args *args)
 {
-    int64_t queries = trp_attr_count(site, "num_heads", 0),
-            keys = trp_attr_count(site, "kv_num_heads", 0);
-    trp_value x = trp_expect_rank(site, 0, 3, 3);
-    if (trp_in(site, 1))
+    int64_t queries = trp_attr_count(args, "num_heads", 0),
+            keys = trp_attr_count(args, "kv_num_heads", 0);
+    trp_value x = trp_expect_rank(args, 0, 3, 3);
+    if (trp_in(args, 1))
         return (heads){trp_split_heads(x, queries),
-                       trp_split_heads(trp_expect_rank(site, 1, 3, 3), keys),
-                       trp_split_heads(trp_expect_rank(site, 2, 3, 3), keys)};
+                       trp_split_heads(trp_expect_rank(args, 1, 3, 3), keys),
+                       trp_split_heads(trp_expect_rank(args, 2, 3, 3), keys)};
     trp_value packed[3];
-    trp_cut(site, trp_split_heads(x, queries + 2 * keys), 1,
+    trp_cut(args, trp_split_heads(x, queries + 2 * keys), 1,
             (trp_syms){(trp_sym[]){TRP_SYM(queries), TRP_SYM(keys), TRP_SYM(keys)}, 3}, packed);
     return (heads){packed[0], packed[1], packed[2]};
 }
 
 /* The past, made long enough, with the new steps at `places`. */
-static trp_value cached(const trp_site *site, size_t index, trp_value steps, trp_value places)
+static trp_value cached(const trp_node_args *args, size_t index, trp_value steps, trp_value places)
 {
     trp_value zero = number(steps, 0), past = trp_filled_like(steps, 2, TRP_SYM(0), zero);
-    if (trp_in(site, index))
-        past = TRP_EXPECT_DIMS(site, index, steps->dims[0], steps->dims[1],
-                               trp_expect_rank(site, index, 4, 4)->dims[2], steps->dims[3]);
+    if (trp_in(args, index))
+        past = TRP_EXPECT_DIMS(args, index, steps->dims[0], steps->dims[1],
+                               trp_expect_rank(args, index, 4, 4)->dims[2], steps->dims[3]);
     trp_sym missing =
-        trp_sym_max(trp_sym_sub(trp_sym_input(site, TOTAL_LENGTH), past->dims[2]), TRP_SYM(0));
+        trp_sym_max(trp_sym_sub(trp_sym_input(args, TOTAL_LENGTH), past->dims[2]), TRP_SYM(0));
     return trp_put_along(TRP_OP_STORE, trp_pad_axis(past, 2, TRP_SYM(0), missing, zero), 2,
                          expand_like(places, steps), steps);
 }
 
 /* A first prompt counts up from the first id, in every sequence. */
-static trp_value stated_positions(const trp_site *site, trp_sym steps)
+static trp_value stated_positions(const trp_node_args *args, trp_sym steps)
 {
-    trp_expect_type(site, POSITIONS, TRP_INDICES);
-    trp_value ids = trp_cast(trp_expect_rank(site, POSITIONS, 2, 2), TRP_I64);
+    trp_expect_type(args, POSITIONS, TRP_INDICES);
+    trp_value ids = trp_cast(trp_expect_rank(args, POSITIONS, 2, 2), TRP_I64);
     trp_value counted =
-        add(trp_take(flatten(ids), 0, number(ids, 0)), trp_iota(site->graph, steps));
+        add(trp_take(flatten(ids), 0, number(ids, 0)), trp_iota(args->graph, steps));
     trp_value is_first =
-        equal(trp_cast(trp_scalar_input(site, TOTAL_LENGTH), TRP_I64), sym_number(ids, steps));
+        equal(trp_cast(trp_scalar_input(args, TOTAL_LENGTH), TRP_I64), sym_number(ids, steps));
     return trp_select(is_first, counted, ids);
 }
 
-static void group_query_attention(const trp_site *site)
+static void group_query_attention(const trp_node_args *args)
 {
-    trp_refuse_unless(site, "qk_output", 0);
-    TRP_CHOICE(site, "k_quant_type", "NONE");
-    TRP_CHOICE(site, "v_quant_type", "NONE");
-    trp_refuse_unless(site, "causal", 1);
-    trp_refuse_unless(site, "sliding_window_cache", 0);
-    if (trp_attr_int(site, "smooth_softmax", 0) == 1)
-        TRP_REFUSE(site, "smooth_softmax is not supported");
-    heads given = grouped_heads(site);
+    trp_refuse_unless(args, "qk_output", 0);
+    TRP_CHOICE(args, "k_quant_type", "NONE");
+    TRP_CHOICE(args, "v_quant_type", "NONE");
+    trp_refuse_unless(args, "causal", 1);
+    trp_refuse_unless(args, "sliding_window_cache", 0);
+    if (trp_attr_int(args, "smooth_softmax", 0) == 1)
+        TRP_REFUSE(args, "smooth_softmax is not supported");
+    heads given = grouped_heads(args);
     trp_sym batch = given.query->dims[0], steps = given.query->dims[2];
     /* A first prompt may be padded at its end, and still starts at 0. */
     trp_value last = TRP_RESHAPE(
-        trp_cast(trp_expect_type(site, LAST_POSITIONS, TRP_INDICES), TRP_I64), batch, TRP_SYM(1));
+        trp_cast(trp_expect_type(args, LAST_POSITIONS, TRP_INDICES), TRP_I64), batch, TRP_SYM(1));
     trp_value first =
         maximum(subtract(last, sym_number(last, sym_plus(steps, -1))), number(last, 0));
-    trp_value places = add(first, trp_iota(site->graph, steps));
-    bool interleaved = trp_attr_flag(site, "rotary_interleaved", false);
-    if (trp_attr_flag(site, "do_rotary", false)) {
-        trp_value positions = trp_in(site, POSITIONS) ? stated_positions(site, steps) : places;
-        given.query = rotated(site, given.query, positions, COSINES, interleaved, 0);
-        given.key = rotated(site, given.key, positions, COSINES, interleaved, 0);
+    trp_value places = add(first, trp_iota(args->graph, steps));
+    bool interleaved = trp_attr_flag(args, "rotary_interleaved", false);
+    if (trp_attr_flag(args, "do_rotary", false)) {
+        trp_value positions = trp_in(args, POSITIONS) ? stated_positions(args, steps) : places;
+        given.query = rotated(args, given.query, positions, COSINES, interleaved, 0);
+        given.key = rotated(args, given.key, positions, COSINES, interleaved, 0);
     }
     places = TRP_RESHAPE(places, batch, TRP_SYM(1), steps, TRP_SYM(1));
-    site->out[1] = given.key = cached(site, PAST_KEY, given.key, places);
-    site->out[2] = given.value = cached(site, PAST_KEY + 1, given.value, places);
+    args->out[1] = given.key = cached(args, PAST_KEY, given.key, places);
+    args->out[2] = given.value = cached(args, PAST_KEY + 1, given.value, places);
 
-    trp_value ages = subtract(places, trp_iota(site->graph, given.key->dims[2]));
+    trp_value ages = subtract(places, trp_iota(args->graph, given.key->dims[2]));
     trp_value shown = at_most(number(ages, 0), ages);
-    int64_t window = trp_attr_int(site, "local_window_size", -1);
+    int64_t window = trp_attr_int(args, "local_window_size", -1);
     if (window > 0)
-        shown = both(shown, less(ages, trp_integer(site->graph, TRP_I64, window)));
-    site->out[0] = attend(site, given, shown);
+        shown = both(shown, less(ages, trp_integer(args->graph, TRP_I64, window)));
+    args->out[0] = attend(args, given, shown);
 }
 
 static const trp_op_def rows[] = {

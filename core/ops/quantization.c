@@ -4,53 +4,53 @@
 
 #include <string.h>
 
-static trp_value axis_parameter(const trp_site *site, size_t index)
+static trp_value axis_parameter(const trp_node_args *args, size_t index)
 {
-    return trp_spread(site, index, trp_in(site, 0), trp_attr_int(site, "axis", 1));
+    return trp_spread(args, index, trp_in(args, 0), trp_attr_int(args, "axis", 1));
 }
 
-static void quantize_linear(const trp_site *site)
+static void quantize_linear(const trp_node_args *args)
 {
     trp_dtype dtype =
-        trp_attr_dtype(site, "output_dtype", trp_in(site, 2) ? trp_in(site, 2)->dtype : TRP_U8);
-    if (trp_in(site, 2) && trp_in(site, 2)->dtype != dtype)
-        TRP_REJECT(site, "output_dtype is not the zero point's type");
+        trp_attr_dtype(args, "output_dtype", trp_in(args, 2) ? trp_in(args, 2)->dtype : TRP_U8);
+    if (trp_in(args, 2) && trp_in(args, 2)->dtype != dtype)
+        TRP_REJECT(args, "output_dtype is not the zero point's type");
     if (!trp_dtype_is_integer(dtype))
-        TRP_REFUSE(site, "cannot quantize to %s", trp_dtype_name(dtype));
-    trp_value x = trp_in(site, 0);
-    site->out[0] = trp_pool_of_bytes(site, dtype);
-    if (site->out[0])
+        TRP_REFUSE(args, "cannot quantize to %s", trp_dtype_name(dtype));
+    trp_value x = trp_in(args, 0);
+    args->out[0] = trp_pool_of_bytes(args, dtype);
+    if (args->out[0])
         return;
-    trp_value scale = as_real(axis_parameter(site, 1));
-    trp_dtype precision = trp_attr_dtype(site, "precision", scale->dtype);
+    trp_value scale = as_real(axis_parameter(args, 1));
+    trp_dtype precision = trp_attr_dtype(args, "precision", scale->dtype);
     scale = trp_cast(scale, precision);
-    trp_value steps = trp_product_in_steps(site, scale);
+    trp_value steps = trp_product_in_steps(args, scale);
     if (!steps)
         steps = divide(trp_cast(x, precision), scale);
-    site->out[0] = trp_quantize(widen(steps), axis_parameter(site, 2), dtype);
+    args->out[0] = trp_quantize(widen(steps), axis_parameter(args, 2), dtype);
 }
 
-static void dequantize_linear(const trp_site *site)
+static void dequantize_linear(const trp_node_args *args)
 {
-    trp_expect_type(site, 1, TRP_FLOATS);
-    trp_value scale = widen(axis_parameter(site, 1));
+    trp_expect_type(args, 1, TRP_FLOATS);
+    trp_value scale = widen(axis_parameter(args, 1));
     trp_value y = multiply(
-        trp_less_zero_point(trp_in(site, 0), axis_parameter(site, 2), scale->dtype), scale);
-    site->out[0] = trp_cast(y, trp_attr_dtype(site, "output_dtype", trp_in(site, 1)->dtype));
+        trp_less_zero_point(trp_in(args, 0), axis_parameter(args, 2), scale->dtype), scale);
+    args->out[0] = trp_cast(y, trp_attr_dtype(args, "output_dtype", trp_in(args, 1)->dtype));
 }
 
-static void dynamic_quantize_linear(const trp_site *site)
+static void dynamic_quantize_linear(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0), zero = number(x, 0);
+    trp_value x = trp_in(args, 0), zero = number(x, 0);
     uint32_t all = axis_span(0, x->rank);
     trp_value low = minimum(trp_as_scalar(trp_reduce(TRP_OP_REDUCE_MIN, x, all)), zero);
     trp_value high = maximum(trp_as_scalar(trp_reduce(TRP_OP_REDUCE_MAX, x, all)), zero);
     trp_value scale = trp_select(equal(low, high), number(x, 1),
                                  divide(subtract(high, low), number(x, UINT8_MAX)));
     trp_value zero_point = trp_quantize(divide(subtract(zero, low), scale), NULL, TRP_U8);
-    site->out[0] = trp_quantize(divide(x, scale), zero_point, TRP_U8);
-    site->out[1] = scale;
-    site->out[2] = zero_point;
+    args->out[0] = trp_quantize(divide(x, scale), zero_point, TRP_U8);
+    args->out[1] = scale;
+    args->out[2] = zero_point;
 }
 
 /* A vector that goes with the left operand of a product has one element for each row. */
@@ -60,38 +60,38 @@ static trp_value by_row(trp_value parameter, trp_value a)
                                                             : parameter;
 }
 
-static trp_coded coded_input(const trp_site *site, size_t index, trp_value zero_point)
+static trp_coded coded_input(const trp_node_args *args, size_t index, trp_value zero_point)
 {
-    return trp_code(site, trp_expect_type(site, index, TRP_BYTES), zero_point);
+    return trp_code(args, trp_expect_type(args, index, TRP_BYTES), zero_point);
 }
 
-static trp_value optional_scalar(const trp_site *site, size_t index)
+static trp_value optional_scalar(const trp_node_args *args, size_t index)
 {
-    return trp_in(site, index) ? trp_scalar_input(site, index) : NULL;
+    return trp_in(args, index) ? trp_scalar_input(args, index) : NULL;
 }
 
 /* The arguments are positions among the inputs; a is always first. */
-static trp_value integer_matmul(const trp_site *site, size_t a_zero, size_t b, size_t b_zero)
+static trp_value integer_matmul(const trp_node_args *args, size_t a_zero, size_t b, size_t b_zero)
 {
-    return trp_integer_product(site,
-                               coded_input(site, 0, by_row(trp_in(site, a_zero), trp_in(site, 0))),
-                               coded_input(site, b, trp_in(site, b_zero)));
+    return trp_integer_product(args,
+                               coded_input(args, 0, by_row(trp_in(args, a_zero), trp_in(args, 0))),
+                               coded_input(args, b, trp_in(args, b_zero)));
 }
 
-static trp_value integer_conv(const trp_site *site, size_t x_zero, size_t w, size_t w_zero)
+static trp_value integer_conv(const trp_node_args *args, size_t x_zero, size_t w, size_t w_zero)
 {
-    return trp_integer_conv(site, coded_input(site, 0, optional_scalar(site, x_zero)),
-                            coded_input(site, w, trp_spread(site, w_zero, trp_in(site, w), 0)));
+    return trp_integer_conv(args, coded_input(args, 0, optional_scalar(args, x_zero)),
+                            coded_input(args, w, trp_spread(args, w_zero, trp_in(args, w), 0)));
 }
 
-static void matmul_integer(const trp_site *site)
+static void matmul_integer(const trp_node_args *args)
 {
-    site->out[0] = integer_matmul(site, 2, 1, 3);
+    args->out[0] = integer_matmul(args, 2, 1, 3);
 }
 
-static void conv_integer(const trp_site *site)
+static void conv_integer(const trp_node_args *args)
 {
-    site->out[0] = integer_conv(site, 2, 1, 3);
+    args->out[0] = integer_conv(args, 2, 1, 3);
 }
 
 enum {
@@ -106,84 +106,85 @@ enum {
     BIAS
 };
 
-static trp_value requantize(const trp_site *site, trp_value sums, trp_value a_scale,
+static trp_value requantize(const trp_node_args *args, trp_value sums, trp_value a_scale,
                             trp_value b_scale)
 {
-    trp_expect_type(site, Y_ZERO, TRP_BYTES);
+    trp_expect_type(args, Y_ZERO, TRP_BYTES);
     trp_value factor =
-        divide(multiply(widen(a_scale), widen(b_scale)), widen(trp_scalar_input(site, Y_SCALE)));
-    return trp_quantize(multiply(trp_cast(sums, TRP_F32), factor), trp_scalar_input(site, Y_ZERO),
-                        trp_in(site, Y_ZERO)->dtype);
+        divide(multiply(widen(a_scale), widen(b_scale)), widen(trp_scalar_input(args, Y_SCALE)));
+    return trp_quantize(multiply(trp_cast(sums, TRP_F32), factor), trp_scalar_input(args, Y_ZERO),
+                        trp_in(args, Y_ZERO)->dtype);
 }
 
-static void qlinear_matmul(const trp_site *site)
+static void qlinear_matmul(const trp_node_args *args)
 {
-    site->out[0] =
-        requantize(site, integer_matmul(site, A_ZERO, B, B_ZERO),
-                   by_row(trp_in(site, A_SCALE), trp_in(site, A)), trp_in(site, B_SCALE));
+    args->out[0] =
+        requantize(args, integer_matmul(args, A_ZERO, B, B_ZERO),
+                   by_row(trp_in(args, A_SCALE), trp_in(args, A)), trp_in(args, B_SCALE));
 }
 
-static void qlinear_conv(const trp_site *site)
+static void qlinear_conv(const trp_node_args *args)
 {
-    trp_value sums = trp_add_bias(site, integer_conv(site, A_ZERO, B, B_ZERO), BIAS);
-    site->out[0] =
-        requantize(site, sums, trp_scalar_input(site, A_SCALE), trp_spread(site, B_SCALE, sums, 1));
+    trp_value sums = trp_add_bias(args, integer_conv(args, A_ZERO, B, B_ZERO), BIAS);
+    args->out[0] =
+        requantize(args, sums, trp_scalar_input(args, A_SCALE), trp_spread(args, B_SCALE, sums, 1));
 }
 
 /* ---- The domain com.microsoft ---- */
 
-static trp_value real_input(const trp_site *site, size_t index)
+static trp_value real_input(const trp_node_args *args, size_t index)
 {
-    return trp_cast(trp_scalar_input(site, index), TRP_F32);
+    return trp_cast(trp_scalar_input(args, index), TRP_F32);
 }
 
 /* Inputs `scale` and the next are the result's scale and zero point. */
-static trp_value quantize_result(const trp_site *site, trp_value y, size_t scale, trp_dtype dtype)
+static trp_value quantize_result(const trp_node_args *args, trp_value y, size_t scale,
+                                 trp_dtype dtype)
 {
-    trp_value zero_point = optional_scalar(site, scale + 1);
+    trp_value zero_point = optional_scalar(args, scale + 1);
     if (zero_point)
-        dtype = trp_expect_type(site, scale + 1, TRP_BYTES)->dtype;
-    return trp_quantize(divide(y, real_input(site, scale)), zero_point, dtype);
+        dtype = trp_expect_type(args, scale + 1, TRP_BYTES)->dtype;
+    return trp_quantize(divide(y, real_input(args, scale)), zero_point, dtype);
 }
 
-static void quantized_gemm(const trp_site *site)
+static void quantized_gemm(const trp_node_args *args)
 {
     enum {
         C = B_ZERO + 1,
         RESULT_SCALE
     };
-    trp_value a = trp_expect_rank(site, A, 2, 2), b = trp_expect_rank(site, B, 2, 2);
-    trp_expect_type(site, B, TRP_BYTES);
-    a = trp_attr_flag(site, "transA", false) ? trp_flip_matrix(a) : a;
-    b = trp_attr_flag(site, "transB", false) ? trp_flip_matrix(b) : b;
-    trp_value y = trp_integer_product(site, trp_code(site, a, optional_scalar(site, A_ZERO)),
-                                      trp_code(site, b, trp_spread(site, B_ZERO, b, 1)));
-    if (trp_in(site, C))
-        y = add(y, expand_like(trp_expect_rank(site, C, 0, 2), y));
-    trp_value factor = multiply(real_input(site, A_SCALE), trp_spread(site, B_SCALE, b, 1));
-    y = multiply(trp_cast(y, TRP_F32), times(factor, trp_attr_real(site, "alpha", 1)));
-    site->out[0] = trp_in(site, RESULT_SCALE) ? quantize_result(site, y, RESULT_SCALE, TRP_U8) : y;
+    trp_value a = trp_expect_rank(args, A, 2, 2), b = trp_expect_rank(args, B, 2, 2);
+    trp_expect_type(args, B, TRP_BYTES);
+    a = trp_attr_flag(args, "transA", false) ? trp_flip_matrix(a) : a;
+    b = trp_attr_flag(args, "transB", false) ? trp_flip_matrix(b) : b;
+    trp_value y = trp_integer_product(args, trp_code(args, a, optional_scalar(args, A_ZERO)),
+                                      trp_code(args, b, trp_spread(args, B_ZERO, b, 1)));
+    if (trp_in(args, C))
+        y = add(y, expand_like(trp_expect_rank(args, C, 0, 2), y));
+    trp_value factor = multiply(real_input(args, A_SCALE), trp_spread(args, B_SCALE, b, 1));
+    y = multiply(trp_cast(y, TRP_F32), times(factor, trp_attr_real(args, "alpha", 1)));
+    args->out[0] = trp_in(args, RESULT_SCALE) ? quantize_result(args, y, RESULT_SCALE, TRP_U8) : y;
 }
 
 /* The standard operator of the same name, between dequantising and quantising. Each operand comes
  * with its scale and zero point. `variant` is how many there are, and the result's two follow; if
  * it is 0, those come first. */
-static void around_standard(const trp_site *site)
+static void around_standard(const trp_node_args *args)
 {
-    size_t count = (size_t)site->def->variant, first = count ? 0 : 2, scale = 3 * count;
-    if (!count && (site->op.input_count - first) % 3 != 0)
-        TRP_REJECT(site, "each input needs a scale and a zero point");
-    trp_refuse_unless(site, "channels_last", 0);
-    count = count ? count : (site->op.input_count - first) / 3;
-    trp_value *reals = TRP_NEW_ARRAY(site->region, trp_value, count);
+    size_t count = (size_t)args->def->variant, first = count ? 0 : 2, scale = 3 * count;
+    if (!count && (args->op.input_count - first) % 3 != 0)
+        TRP_REJECT(args, "each input needs a scale and a zero point");
+    trp_refuse_unless(args, "channels_last", 0);
+    count = count ? count : (args->op.input_count - first) / 3;
+    trp_value *reals = TRP_NEW_ARRAY(args->region, trp_value, count);
     for (size_t i = 0, at = first; i < count; i++, at += 3) {
-        trp_value x = trp_expect_type(site, at, TRP_BYTES);
-        reals[i] = multiply(trp_less_zero_point(x, optional_scalar(site, at + 2), TRP_F32),
-                            real_input(site, at + 1));
+        trp_value x = trp_expect_type(args, at, TRP_BYTES);
+        reals[i] = multiply(trp_less_zero_point(x, optional_scalar(args, at + 2), TRP_F32),
+                            real_input(args, at + 1));
     }
-    trp_value y = *TRP_STANDARD(site, site->def->name + strlen("QLinear"), reals, count,
-                                .opset = trp_attr_int(site, "opset", 0));
-    site->out[0] = quantize_result(site, y, scale, trp_in(site, first)->dtype);
+    trp_value y = *TRP_STANDARD(args, args->def->name + strlen("QLinear"), reals, count,
+                                .opset = trp_attr_int(args, "opset", 0));
+    args->out[0] = quantize_result(args, y, scale, trp_in(args, first)->dtype);
 }
 
 static const trp_op_def rows[] = {

@@ -1,5 +1,5 @@
 /* RNN, GRU and LSTM: one product for the inputs of all steps, then a loop for the states. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
 #include <math.h>
 #include <strings.h>
@@ -29,7 +29,7 @@ typedef struct activation {
 
 /* One direction of one node. */
 typedef struct layer {
-    const trp_site *site;
+    const trp_node_args *args;
     trp_sym width;
     const activation *activations;
     trp_value projected; /* [step, batch, gates * width], in the order of the trips. */
@@ -41,12 +41,12 @@ typedef struct layer {
     bool couples_gates, resets_last;
 } layer;
 
-static trp_activation find_activation(const trp_site *site, const char *name)
+static trp_activation find_activation(const trp_node_args *args, const char *name)
 {
     for (int kind = 0; kind < TRP_ACTIVATION_COUNT; kind++)
         if (strcasecmp(trp_activations[kind].name, name) == 0)
             return (trp_activation)kind;
-    TRP_REJECT(site, "'%s' is not an activation", name);
+    TRP_REJECT(args, "'%s' is not an activation", name);
 }
 
 static double next_parameter(trp_reals *list, double absent)
@@ -57,18 +57,19 @@ static double next_parameter(trp_reals *list, double absent)
     return *list->items++;
 }
 
-static void read_activations(const trp_site *site, size_t each, size_t directions, activation *out)
+static void read_activations(const trp_node_args *args, size_t each, size_t directions,
+                             activation *out)
 {
-    const trp_attribute *names = trp_attr(site, "activations", TRP_ATTRIBUTE_STRINGS);
+    const trp_attribute *names = trp_attr(args, "activations", TRP_ATTRIBUTE_STRINGS);
     size_t given = names ? names->count : 0;
     if (given && given < each * directions)
-        TRP_REJECT(site, "there are %zu activations, not %zu", given, each * directions);
-    trp_reals alphas = trp_attr_reals(site, "activation_alpha");
-    trp_reals betas = trp_attr_reals(site, "activation_beta");
+        TRP_REJECT(args, "there are %zu activations, not %zu", given, each * directions);
+    trp_reals alphas = trp_attr_reals(args, "activation_alpha");
+    trp_reals betas = trp_attr_reals(args, "activation_beta");
     for (size_t i = 0; i < each * directions; i++) {
         trp_activation kind = each > 1 && i % each == 0 ? TRP_SIGMOID : TRP_TANH;
         if (given)
-            kind = find_activation(site, names->strings[i]);
+            kind = find_activation(args, names->strings[i]);
         const trp_activation_def *def = &trp_activations[kind];
         out[i] =
             (activation){kind, def->parameter_count > 0 ? next_parameter(&alphas, def->alpha) : 0,
@@ -144,44 +145,44 @@ static trp_value gru_step(const layer *self, trp_value x, trp_value hidden)
     return add(multiply(subtract(number(update, 1), update), candidate), multiply(update, hidden));
 }
 
-static size_t state_count(const trp_site *site)
+static size_t state_count(const trp_node_args *args)
 {
-    return site->def->variant == LSTM ? 2 : 1;
+    return args->def->variant == LSTM ? 2 : 1;
 }
 
 static void step(void *context, trp_value trip, const trp_value *state, trp_value *results)
 {
     const layer *self = context;
-    const trp_site *site = self->site;
+    const trp_node_args *args = self->args;
     trp_value x = trp_take(self->projected, 0, trip), *next = results + 1;
-    if (site->def->variant == LSTM)
+    if (args->def->variant == LSTM)
         lstm_step(self, x, state, next);
-    else if (site->def->variant == GRU)
+    else if (args->def->variant == GRU)
         next[0] = gru_step(self, x, state[0]);
     else
         next[0] = activate_gate(self, 0, add(trp_matmul(state[0], self->weights), x));
     trp_value output = next[0];
-    if (trp_in(site, LENGTHS)) {
-        trp_value lengths = trp_insert_axis(trp_cast(trp_in(site, LENGTHS), TRP_I64), 1);
+    if (trp_in(args, LENGTHS)) {
+        trp_value lengths = trp_insert_axis(trp_cast(trp_in(args, LENGTHS), TRP_I64), 1);
         trp_value running = less(trp_take(self->times, 0, trip), lengths);
         output = zero_unless(running, output);
-        for (size_t i = 0; i < state_count(site); i++)
+        for (size_t i = 0; i < state_count(args); i++)
             next[i] = trp_select(running, next[i], state[i]);
     }
-    if (trp_wants(site, 0))
-        next[state_count(site)] = output;
+    if (trp_wants(args, 0))
+        next[state_count(args)] = output;
 }
 
 /* The results are the last states, and then every step's output. */
 static void run_steps(layer *self, const trp_value *initial, trp_value *results)
 {
-    const trp_site *site = self->site;
+    const trp_node_args *args = self->args;
     const trp_sym steps = self->times->dims[0];
-    const size_t states = state_count(site);
+    const size_t states = state_count(args);
     if (!trp_sym_is(steps, 0)) {
-        trp_loop(site->graph,
-                 &(trp_loop_spec){trp_from_sym(site->graph, steps), NULL, initial, states,
-                                  trp_wants(site, 0), step, self},
+        trp_loop(args->graph,
+                 &(trp_loop_spec){trp_from_sym(args->graph, steps), NULL, initial, states,
+                                  trp_wants(args, 0), step, self},
                  results);
         return;
     }
@@ -192,77 +193,77 @@ static void run_steps(layer *self, const trp_value *initial, trp_value *results)
 
 static void project_inputs(layer *self, trp_value x, int direction)
 {
-    const trp_site *site = self->site;
-    self->clip = trp_attr_real(site, "clip", INFINITY);
-    self->couples_gates = site->def->variant == LSTM && trp_attr_flag(site, "input_forget", false);
+    const trp_node_args *args = self->args;
+    self->clip = trp_attr_real(args, "clip", INFINITY);
+    self->couples_gates = args->def->variant == LSTM && trp_attr_flag(args, "input_forget", false);
     self->resets_last =
-        site->def->variant == GRU && trp_attr_flag(site, "linear_before_reset", false);
-    self->projected = trp_matmul(x, trp_flip_matrix(pick(trp_in(site, WEIGHTS), 0, direction)));
-    if (!trp_in(site, BIASES))
+        args->def->variant == GRU && trp_attr_flag(args, "linear_before_reset", false);
+    self->projected = trp_matmul(x, trp_flip_matrix(pick(trp_in(args, WEIGHTS), 0, direction)));
+    if (!trp_in(args, BIASES))
         return;
-    trp_value biases = pick(trp_in(site, BIASES), 0, direction);
-    trp_value recurrent = gates(self, biases, site->def->variant, site->def->variant);
+    trp_value biases = pick(trp_in(args, BIASES), 0, direction);
+    trp_value recurrent = gates(self, biases, args->def->variant, args->def->variant);
     if (self->resets_last) {
         self->late_bias = gates(self, recurrent, 2, 1);
         recurrent =
             trp_pad_axis(gates(self, recurrent, 0, 2), 0, TRP_SYM(0), self->width, number(x, 0));
     }
     self->projected =
-        add(self->projected, add(gates(self, biases, 0, site->def->variant), recurrent));
+        add(self->projected, add(gates(self, biases, 0, args->def->variant), recurrent));
 }
 
-static void check_inputs(const trp_site *site, trp_value x, trp_sym directions, trp_sym width)
+static void check_inputs(const trp_node_args *args, trp_value x, trp_sym directions, trp_sym width)
 {
-    trp_sym rows = sym_times(width, site->def->variant);
-    TRP_EXPECT_DIMS(site, WEIGHTS, directions, rows, x->dims[2]);
-    TRP_EXPECT_DIMS(site, RECURRENT_WEIGHTS, directions, rows, width);
-    if (trp_in(site, BIASES))
-        TRP_EXPECT_DIMS(site, BIASES, directions, sym_times(rows, 2));
-    if (trp_in(site, LENGTHS))
-        TRP_EXPECT_DIMS(site, LENGTHS, x->dims[1]);
-    if (site->def->variant == LSTM && trp_in(site, PEEPHOLES))
-        TRP_EXPECT_DIMS(site, PEEPHOLES, directions, sym_times(width, 3));
-    bool batch_first = trp_attr_flag(site, "layout", false);
-    for (size_t i = INITIAL_HIDDEN; i < INITIAL_HIDDEN + state_count(site); i++)
-        if (trp_in(site, i))
-            TRP_EXPECT_DIMS(site, i, batch_first ? x->dims[1] : directions,
+    trp_sym rows = sym_times(width, args->def->variant);
+    TRP_EXPECT_DIMS(args, WEIGHTS, directions, rows, x->dims[2]);
+    TRP_EXPECT_DIMS(args, RECURRENT_WEIGHTS, directions, rows, width);
+    if (trp_in(args, BIASES))
+        TRP_EXPECT_DIMS(args, BIASES, directions, sym_times(rows, 2));
+    if (trp_in(args, LENGTHS))
+        TRP_EXPECT_DIMS(args, LENGTHS, x->dims[1]);
+    if (args->def->variant == LSTM && trp_in(args, PEEPHOLES))
+        TRP_EXPECT_DIMS(args, PEEPHOLES, directions, sym_times(width, 3));
+    bool batch_first = trp_attr_flag(args, "layout", false);
+    for (size_t i = INITIAL_HIDDEN; i < INITIAL_HIDDEN + state_count(args); i++)
+        if (trp_in(args, i))
+            TRP_EXPECT_DIMS(args, i, batch_first ? x->dims[1] : directions,
                             batch_first ? directions : x->dims[1], width);
 }
 
 /* A sequence of no steps ends in a state of zeros, as in ONNX Runtime. */
-static trp_value has_steps(const trp_site *site, trp_value x)
+static trp_value has_steps(const trp_node_args *args, trp_value x)
 {
-    trp_value lengths = trp_in(site, LENGTHS) ? trp_insert_axis(trp_in(site, LENGTHS), 1)
-                                              : trp_from_sym(site->graph, x->dims[0]);
+    trp_value lengths = trp_in(args, LENGTHS) ? trp_insert_axis(trp_in(args, LENGTHS), 1)
+                                              : trp_from_sym(args->graph, x->dims[0]);
     return less(number(lengths, 0), lengths);
 }
 
-static void recurrent(const trp_site *site)
+static void recurrent(const trp_node_args *args)
 {
     enum {
         FORWARD,
         REVERSE,
         BOTH
-    } order = TRP_CHOICE(site, "direction", "forward", "reverse", "bidirectional");
-    int directions = order == BOTH ? 2 : 1, batch_first = trp_attr_flag(site, "layout", false);
-    size_t states = state_count(site),
-           each = site->def->variant == RNN ? 1 : (size_t)site->def->variant - 1;
-    trp_value x = trp_move_axis(trp_expect_rank(site, X, 3, 3), batch_first, 0);
-    trp_sym width = trp_has_attr(site, "hidden_size")
-                        ? TRP_SYM(trp_attr_count(site, "hidden_size", 0))
-                        : last_dim(trp_expect_rank(site, RECURRENT_WEIGHTS, 3, 3));
-    check_inputs(site, x, TRP_SYM(directions), width);
+    } order = TRP_CHOICE(args, "direction", "forward", "reverse", "bidirectional");
+    int directions = order == BOTH ? 2 : 1, batch_first = trp_attr_flag(args, "layout", false);
+    size_t states = state_count(args),
+           each = args->def->variant == RNN ? 1 : (size_t)args->def->variant - 1;
+    trp_value x = trp_move_axis(trp_expect_rank(args, X, 3, 3), batch_first, 0);
+    trp_sym width = trp_has_attr(args, "hidden_size")
+                        ? TRP_SYM(trp_attr_count(args, "hidden_size", 0))
+                        : last_dim(trp_expect_rank(args, RECURRENT_WEIGHTS, 3, 3));
+    check_inputs(args, x, TRP_SYM(directions), width);
     activation activations[2 * MAX_ACTIVATIONS];
-    read_activations(site, each, (size_t)directions, activations);
+    read_activations(args, each, (size_t)directions, activations);
 
     trp_value outputs[3][2];
     for (int direction = 0; direction < directions; direction++) {
-        layer self = {site, width, &activations[(size_t)direction * each],
-                      .times = trp_iota(site->graph, x->dims[0]),
+        layer self = {args, width, &activations[(size_t)direction * each],
+                      .times = trp_iota(args->graph, x->dims[0]),
                       .weights =
-                          trp_flip_matrix(pick(trp_in(site, RECURRENT_WEIGHTS), 0, direction))};
-        if (site->def->variant == LSTM && trp_in(site, PEEPHOLES))
-            self.peepholes = pick(trp_in(site, PEEPHOLES), 0, direction);
+                          trp_flip_matrix(pick(trp_in(args, RECURRENT_WEIGHTS), 0, direction))};
+        if (args->def->variant == LSTM && trp_in(args, PEEPHOLES))
+            self.peepholes = pick(trp_in(args, PEEPHOLES), 0, direction);
         project_inputs(&self, x, direction);
         bool backward = order == REVERSE || direction == 1;
         if (backward) {
@@ -271,22 +272,22 @@ static void recurrent(const trp_site *site)
         }
         trp_value initial[2], results[3];
         for (size_t i = 0; i < states; i++) {
-            trp_value given = trp_in(site, INITIAL_HIDDEN + i);
+            trp_value given = trp_in(args, INITIAL_HIDDEN + i);
             initial[i] = given ? pick(given, batch_first, direction)
                                : trp_expand(number(x, 0), TRP_DIMS(x->dims[1], width));
         }
         run_steps(&self, initial, results);
-        if (trp_wants(site, 0))
+        if (trp_wants(args, 0))
             outputs[0][direction] = backward ? trp_reverse(results[states], 0) : results[states];
         for (size_t i = 0; i < states; i++)
-            outputs[1 + i][direction] = zero_unless(has_steps(site, x), results[i]);
+            outputs[1 + i][direction] = zero_unless(has_steps(args, x), results[i]);
     }
-    if (trp_wants(site, 0))
-        site->out[0] =
+    if (trp_wants(args, 0))
+        args->out[0] =
             trp_move_axis(trp_stack(outputs[0], (size_t)directions, 1), 2, batch_first ? 0 : 2);
     for (size_t i = 1; i <= states; i++)
-        if (trp_wants(site, i))
-            site->out[i] = trp_stack(outputs[i], (size_t)directions, batch_first);
+        if (trp_wants(args, i))
+            args->out[i] = trp_stack(outputs[i], (size_t)directions, batch_first);
 }
 
 static const trp_op_def rows[] = {

@@ -1,5 +1,5 @@
 /* Reductions, running totals and losses. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
 enum reduction {
     L1,
@@ -49,70 +49,70 @@ static trp_value reduce_by(enum reduction kind, trp_value x, uint32_t axes)
     }
 }
 
-static trp_value keep_or_drop(const trp_site *site, trp_value reduced, uint32_t axes)
+static trp_value keep_or_drop(const trp_node_args *args, trp_value reduced, uint32_t axes)
 {
-    return trp_attr_flag(site, "keepdims", true) ? reduced : trp_remove_axes(reduced, axes);
+    return trp_attr_flag(args, "keepdims", true) ? reduced : trp_remove_axes(reduced, axes);
 }
 
-static void reduce(const trp_site *site)
+static void reduce(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    trp_ints given = trp_argument_ints(site, "axes", 1);
+    trp_value x = trp_in(args, 0);
+    trp_ints given = trp_argument_ints(args, "axes", 1);
     uint32_t axes = 0;
     for (size_t i = 0; i < given.count; i++)
-        axes |= axis_bit(trp_axis(site, given.items[i], x->rank));
-    if (!trp_attr_flag(site, "noop_with_empty_axes", false) && !axes)
+        axes |= axis_bit(trp_axis(args, given.items[i], x->rank));
+    if (!trp_attr_flag(args, "noop_with_empty_axes", false) && !axes)
         axes = axis_span(0, x->rank);
     trp_value y =
-        reduce_by(site->def->variant, x->dtype == TRP_BOOL ? trp_cast(x, TRP_U8) : x, axes);
-    site->out[0] = keep_or_drop(site, trp_cast(y, x->dtype), axes);
+        reduce_by(args->def->variant, x->dtype == TRP_BOOL ? trp_cast(x, TRP_U8) : x, axes);
+    args->out[0] = keep_or_drop(args, trp_cast(y, x->dtype), axes);
 }
 
-static void arg_extreme(const trp_site *site)
+static void arg_extreme(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    int axis = trp_attr_axis(site, 0, x->rank);
-    TRP_REQUIRE(site->graph, trp_sym_less(TRP_SYM(0), x->dims[axis]), "the axis is empty");
-    trp_value found = trp_position_of((trp_scalar_op)site->def->variant, x, axis,
-                                      trp_attr_flag(site, "select_last_index", false));
-    site->out[0] = keep_or_drop(site, found, axis_bit(axis));
+    trp_value x = trp_in(args, 0);
+    int axis = trp_attr_axis(args, 0, x->rank);
+    TRP_REQUIRE(args->graph, trp_sym_less(TRP_SYM(0), x->dims[axis]), "the axis is empty");
+    trp_value found = trp_position_of((trp_scalar_op)args->def->variant, x, axis,
+                                      trp_attr_flag(args, "select_last_index", false));
+    args->out[0] = keep_or_drop(args, found, axis_bit(axis));
 }
 
-static void cumulate(const trp_site *site)
+static void cumulate(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    trp_scalar_op combine = (trp_scalar_op)site->def->variant;
-    int axis = trp_axis(site, trp_pin(site->graph, trp_sym_input(site, 1)), x->rank);
+    trp_value x = trp_in(args, 0);
+    trp_scalar_op combine = (trp_scalar_op)args->def->variant;
+    int axis = trp_axis(args, trp_pin(args->graph, trp_sym_input(args, 1)), x->rank);
     int last = x->rank - 1;
-    bool reverse = trp_attr_flag(site, "reverse", false);
+    bool reverse = trp_attr_flag(args, "reverse", false);
     trp_value y = trp_move_axis(reverse ? trp_reverse(x, axis) : x, axis, last);
-    if (trp_attr_flag(site, "exclusive", false)) {
+    if (trp_attr_flag(args, "exclusive", false)) {
         y = trp_pad_axis(y, last, TRP_SYM(1), TRP_SYM(0), number(x, combine == TRP_OP_MUL));
         y = part(y, last, TRP_SYM(0), x->dims[axis]);
     }
     y = trp_move_axis(trp_scan(combine, y), last, axis);
-    site->out[0] = reverse ? trp_reverse(y, axis) : y;
+    args->out[0] = reverse ? trp_reverse(y, axis) : y;
 }
 
 /* `scores` are log-probabilities [batch, class, ...]; inputs 1 and 2 are labels and weights. */
-static trp_value likelihood_loss(const trp_site *site, trp_value scores)
+static trp_value likelihood_loss(const trp_node_args *args, trp_value scores)
 {
     enum {
         AVERAGE,
         TOTAL,
         EACH
-    } reduction = TRP_CHOICE(site, "reduction", "mean", "sum", "none");
-    trp_value labels = trp_cast(trp_expect_type(site, 1, TRP_INDICES), TRP_I64);
-    trp_expect_dims(site, 1, scores->rank - 1, trp_move_axis(scores, 1, scores->rank - 1)->dims);
-    trp_value counted = trp_integer(site->graph, TRP_BOOL, 1);
-    if (trp_has_attr(site, "ignore_index")) {
+    } reduction = TRP_CHOICE(args, "reduction", "mean", "sum", "none");
+    trp_value labels = trp_cast(trp_expect_type(args, 1, TRP_INDICES), TRP_I64);
+    trp_expect_dims(args, 1, scores->rank - 1, trp_move_axis(scores, 1, scores->rank - 1)->dims);
+    trp_value counted = trp_integer(args->graph, TRP_BOOL, 1);
+    if (trp_has_attr(args, "ignore_index")) {
         trp_value ignored =
-            trp_integer(site->graph, TRP_I64, trp_required_int(site, "ignore_index"));
+            trp_integer(args->graph, TRP_I64, trp_required_int(args, "ignore_index"));
         counted = trp_unary(TRP_OP_NOT, equal(labels, ignored));
         labels = zero_unless(counted, labels);
     }
-    trp_value weights = trp_in(site, 2)
-                            ? trp_take(TRP_EXPECT_DIMS(site, 2, scores->dims[1]), 0, labels)
+    trp_value weights = trp_in(args, 2)
+                            ? trp_take(TRP_EXPECT_DIMS(args, 2, scores->dims[1]), 0, labels)
                             : expand_like(number(scores, 1), labels);
     trp_value picked = trp_remove_axis(trp_take_along(scores, 1, trp_insert_axis(labels, 1)), 1);
     trp_value losses = zero_unless(counted, multiply(trp_unary(TRP_OP_NEG, picked), weights));
@@ -124,15 +124,15 @@ static trp_value likelihood_loss(const trp_site *site, trp_value scores)
         reduction == TOTAL ? total : divide(total, sum(zero_unless(counted, weights), all)));
 }
 
-static void negative_log_likelihood(const trp_site *site)
+static void negative_log_likelihood(const trp_node_args *args)
 {
-    site->out[0] = likelihood_loss(site, trp_expect_rank(site, 0, 2, TRP_MAX_RANK));
+    args->out[0] = likelihood_loss(args, trp_expect_rank(args, 0, 2, TRP_MAX_RANK));
 }
 
-static void softmax_cross_entropy(const trp_site *site)
+static void softmax_cross_entropy(const trp_node_args *args)
 {
-    site->out[1] = trp_log_softmax(trp_expect_rank(site, 0, 2, TRP_MAX_RANK), axis_bit(1));
-    site->out[0] = likelihood_loss(site, site->out[1]);
+    args->out[1] = trp_log_softmax(trp_expect_rank(args, 0, 2, TRP_MAX_RANK), axis_bit(1));
+    args->out[0] = likelihood_loss(args, args->out[1]);
 }
 
 static const trp_op_def rows[] = {

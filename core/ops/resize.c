@@ -1,5 +1,5 @@
 /* Resize and Upsample, one axis at a time. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
 enum mode {
     NEAREST,
@@ -25,7 +25,7 @@ enum rounding {
 };
 
 typedef struct method {
-    const trp_site *site;
+    const trp_node_args *args;
     enum mode mode;
     enum transform transform;
     enum rounding rounding;
@@ -66,7 +66,7 @@ static trp_value unscaled(const stretch *along, trp_value distance)
 /* Where in the input each output position lies. */
 static trp_value source_positions(const method *how, const stretch *along, trp_dtype dtype)
 {
-    trp_value at = trp_positions(how->site->graph, dtype, along->to, 0);
+    trp_value at = trp_positions(how->args->graph, dtype, along->to, 0);
     trp_value from = sym_number(at, along->from), to = sym_number(at, along->to);
     trp_value unrounded = along->scale ? times(from, along->scale) : to;
     trp_value several = less(number(at, 1), to), last = plus(from, -1);
@@ -126,9 +126,9 @@ static trp_sym reach(const method *how, const stretch *along)
 
 static trp_value interpolate(const method *how, const stretch *along, trp_value x, trp_value at)
 {
-    const trp_site *site = how->site;
+    const trp_node_args *args = how->args;
     trp_sym side = reach(how, along);
-    trp_value taps = add(trp_positions(site->graph, at->dtype, sym_times(side, 2), 1),
+    trp_value taps = add(trp_positions(args->graph, at->dtype, sym_times(side, 2), 1),
                          subtract(trp_unary(TRP_OP_FLOOR, at), sym_number(at, sym_plus(side, -1))));
     trp_value distance = subtract(taps, at);
     if (how->antialias)
@@ -182,37 +182,37 @@ static int64_t repeats(const method *how, const stretch *along)
     return count == 1 || (how->mode == NEAREST && plain) ? count : 0;
 }
 
-static void read_scales(const trp_site *site, trp_reals scales, stretch *stretches)
+static void read_scales(const trp_node_args *args, trp_reals scales, stretch *stretches)
 {
     for (size_t i = 0; i < scales.count; i++) {
         double scale = scales.items[i];
         if (!(scale > 0 && scale <= TRP_MAX_COUNT))
-            TRP_REJECT(site, "a scale of %g is out of range", scale);
+            TRP_REJECT(args, "a scale of %g is out of range", scale);
         stretches[i].scale = scale;
         stretches[i].to = scale == floor(scale) ? sym_times(stretches[i].from, (int64_t)scale)
                                                 : trp_sym_scale(stretches[i].from, (float)scale);
     }
 }
 
-static void read_sizes(const trp_site *site, trp_syms sizes, stretch *stretches)
+static void read_sizes(const trp_node_args *args, trp_syms sizes, stretch *stretches)
 {
     enum {
         STRETCH,
         NOT_LARGER,
         NOT_SMALLER
-    } policy = TRP_CHOICE(site, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller");
-    trp_checked_dims(site, sizes);
+    } policy = TRP_CHOICE(args, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller");
+    trp_checked_dims(args, sizes);
     double scale = policy == NOT_LARGER ? TRP_MAX_COUNT : 0;
     for (size_t i = 0; i < sizes.count; i++) {
         stretches[i].to = sizes.items[i];
         if (policy == STRETCH)
             continue;
-        double ratio = (double)trp_pin(site->graph, sizes.items[i]) /
-                       fmax((double)trp_pin(site->graph, stretches[i].from), 1);
+        double ratio = (double)trp_pin(args->graph, sizes.items[i]) /
+                       fmax((double)trp_pin(args->graph, stretches[i].from), 1);
         scale = policy == NOT_LARGER ? fmin(scale, ratio) : fmax(scale, ratio);
     }
     for (size_t i = 0; i < sizes.count && policy != STRETCH; i++) {
-        double length = round(scale * (double)trp_pin(site->graph, stretches[i].from));
+        double length = round(scale * (double)trp_pin(args->graph, stretches[i].from));
         stretches[i].scale = scale;
         stretches[i].to = TRP_SYM((int64_t)fmin(length, (double)TRP_MAX_TENSOR_BYTES));
     }
@@ -220,47 +220,47 @@ static void read_sizes(const trp_site *site, trp_syms sizes, stretch *stretches)
 
 static size_t read_stretches(const method *how, stretch *stretches)
 {
-    const trp_site *site = how->site;
-    trp_value x = trp_in(site, 0);
+    const trp_node_args *args = how->args;
+    trp_value x = trp_in(args, 0);
     int axes[TRP_MAX_RANK];
-    size_t count = trp_axis_list(site, trp_attr_ints(site, "axes"), x->rank, axes);
+    size_t count = trp_axis_list(args, trp_attr_ints(args, "axes"), x->rank, axes);
     trp_value crop =
-        how->transform == CROP ? TRP_EXPECT_DIMS(site, 1, TRP_SYM(2 * (int64_t)count)) : NULL;
+        how->transform == CROP ? TRP_EXPECT_DIMS(args, 1, TRP_SYM(2 * (int64_t)count)) : NULL;
     for (size_t i = 0; i < count; i++)
         stretches[i] =
             (stretch){axes[i], x->dims[axes[i]], .start = crop ? pick(crop, 0, (int64_t)i) : NULL,
                       .end = crop ? pick(crop, 0, (int64_t)(count + i)) : NULL};
-    bool old = site->op.opset < 11 || site->def->max_inputs == 2;
-    trp_reals scales = trp_argument_reals(site, "scales", old ? 1 : 2);
-    trp_syms sizes = old ? (trp_syms){0} : trp_argument_syms(site, "sizes", 3);
+    bool old = args->op.opset < 11 || args->def->max_inputs == 2;
+    trp_reals scales = trp_argument_reals(args, "scales", old ? 1 : 2);
+    trp_syms sizes = old ? (trp_syms){0} : trp_argument_syms(args, "sizes", 3);
     if (scales.count + sizes.count != count || (scales.count && sizes.count))
-        TRP_MISFIT(site,
+        TRP_MISFIT(args,
                    "there are %zu scales and %zu sizes; one list must have %zu and the other none",
                    scales.count, sizes.count, count);
-    read_scales(site, scales, stretches);
-    read_sizes(site, sizes, stretches);
+    read_scales(args, scales, stretches);
+    read_sizes(args, sizes, stretches);
     return count;
 }
 
-static void resize(const trp_site *site)
+static void resize(const trp_node_args *args)
 {
-    method how = {site, TRP_CHOICE(site, "mode", "nearest", "linear", "cubic"), ASYMMETRIC,
+    method how = {args, TRP_CHOICE(args, "mode", "nearest", "linear", "cubic"), ASYMMETRIC,
                   BY_SCALE};
-    if (site->op.opset >= 11 && site->def->max_inputs > 2) {
-        how.transform = TRP_CHOICE(site, "coordinate_transformation_mode", "half_pixel",
+    if (args->op.opset >= 11 && args->def->max_inputs > 2) {
+        how.transform = TRP_CHOICE(args, "coordinate_transformation_mode", "half_pixel",
                                    "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                                    "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize");
-        how.rounding = TRP_CHOICE(site, "nearest_mode", "round_prefer_floor", "round_prefer_ceil",
+        how.rounding = TRP_CHOICE(args, "nearest_mode", "round_prefer_floor", "round_prefer_ceil",
                                   "floor", "ceil");
-        how.antialias = trp_attr_flag(site, "antialias", false);
-        how.exclude_outside = trp_attr_flag(site, "exclude_outside", false);
-        how.extrapolation = trp_attr_real(site, "extrapolation_value", 0);
+        how.antialias = trp_attr_flag(args, "antialias", false);
+        how.exclude_outside = trp_attr_flag(args, "exclude_outside", false);
+        how.extrapolation = trp_attr_real(args, "extrapolation_value", 0);
     }
-    how.cubic_coefficient = trp_attr_real(site, "cubic_coeff_a", -0.75);
+    how.cubic_coefficient = trp_attr_real(args, "cubic_coeff_a", -0.75);
     stretch stretches[TRP_MAX_RANK];
     size_t count = read_stretches(&how, stretches);
 
-    trp_value x = trp_in(site, 0);
+    trp_value x = trp_in(args, 0);
     bool rounds = how.mode != NEAREST && !trp_dtype_is_float(x->dtype);
     if (how.mode != NEAREST)
         x = rounds ? trp_cast(x, trp_dtype_size(x->dtype) > 2 ? TRP_F64 : TRP_F32) : widen(x);
@@ -282,8 +282,8 @@ static void resize(const trp_site *site)
         }
     }
     x = trp_reshape(x, rank, dims);
-    site->out[0] = rounds ? trp_saturate(trp_unary(TRP_OP_ROUND, x), trp_in(site, 0)->dtype)
-                          : trp_cast(x, trp_in(site, 0)->dtype);
+    args->out[0] = rounds ? trp_saturate(trp_unary(TRP_OP_ROUND, x), trp_in(args, 0)->dtype)
+                          : trp_cast(x, trp_in(args, 0)->dtype);
 }
 
 static const trp_op_def rows[] = {

@@ -107,18 +107,18 @@ static trp_value sample(const sampler *how, trp_value table, const trp_value *at
     return total;
 }
 
-static void grid_sample(const trp_site *site)
+static void grid_sample(const trp_node_args *args)
 {
     static const enum mode modes[] = {LINEAR, LINEAR, NEAREST, CUBIC, CUBIC};
     sampler how = {
-        modes[TRP_CHOICE(site, "mode", "linear", "bilinear", "nearest", "cubic", "bicubic")],
-        TRP_CHOICE(site, "padding_mode", "zeros", "border", "reflection"),
-        trp_attr_flag(site, "align_corners", false)};
-    trp_value x = trp_expect_rank(site, 0, 3, 2 + TRP_MAX_WINDOW_RANK);
-    trp_expect_type(site, 1, TRP_FLOATS);
-    trp_value grid = trp_expect_rank(site, 1, x->rank, x->rank);
+        modes[TRP_CHOICE(args, "mode", "linear", "bilinear", "nearest", "cubic", "bicubic")],
+        TRP_CHOICE(args, "padding_mode", "zeros", "border", "reflection"),
+        trp_attr_flag(args, "align_corners", false)};
+    trp_value x = trp_expect_rank(args, 0, 3, 2 + TRP_MAX_WINDOW_RANK);
+    trp_expect_type(args, 1, TRP_FLOATS);
+    trp_value grid = trp_expect_rank(args, 1, x->rank, x->rank);
     int count = x->rank - 2;
-    TRP_REQUIRE(site->graph,
+    TRP_REQUIRE(args->graph,
                 trp_sym_and(trp_sym_equal(grid->dims[0], x->dims[0]),
                             trp_sym_equal(last_dim(grid), TRP_SYM(count))),
                 "a grid of shape {} does not fit an input of shape {}", TRP_SHAPE_OF(grid),
@@ -131,27 +131,27 @@ static void grid_sample(const trp_site *site)
         at[i] = times(plus(twice, how.align_corners ? 0 : -1), 0.5);
     }
     trp_value y = sample(&how, trp_insert_axes(for_sampling(as_real(x)), 2, count), at, count);
-    site->out[0] = trp_cast(y, x->dtype);
+    args->out[0] = trp_cast(y, x->dtype);
 }
 
-static void affine_grid(const trp_site *site)
+static void affine_grid(const trp_node_args *args)
 {
-    trp_syms size = trp_argument_syms(site, "size", 1);
-    int count = trp_checked_dims(site, size) - 2;
+    trp_syms size = trp_argument_syms(args, "size", 1);
+    int count = trp_checked_dims(args, size) - 2;
     if (count != 2 && count != 3)
-        TRP_MISFIT(site, "size has %zu elements, not 4 or 5", size.count);
-    trp_value theta = TRP_EXPECT_DIMS(site, 0, size.items[0], TRP_SYM(count), TRP_SYM(count + 1));
+        TRP_MISFIT(args, "size has %zu elements, not 4 or 5", size.count);
+    trp_value theta = TRP_EXPECT_DIMS(args, 0, size.items[0], TRP_SYM(count), TRP_SYM(count + 1));
     theta = trp_insert_axes(theta, 1, count);
-    bool align_corners = trp_attr_flag(site, "align_corners", false);
+    bool align_corners = trp_attr_flag(args, "align_corners", false);
     trp_value grid = pick(theta, theta->rank - 1, count);
     for (int i = 0; i < count; i++) {
         trp_sym length = size.items[2 + i];
-        trp_value twice = times(trp_positions(site->graph, theta->dtype, length, count - i), 2);
+        trp_value twice = times(trp_positions(args->graph, theta->dtype, length, count - i), 2);
         trp_sym steps = trp_sym_max(sym_plus(length, -align_corners), TRP_SYM(1));
         trp_value unit = plus(divide(plus(twice, !align_corners), sym_number(twice, steps)), -1);
         grid = add(grid, multiply(pick(theta, theta->rank - 1, count - 1 - i), unit));
     }
-    site->out[0] = grid;
+    args->out[0] = grid;
 }
 
 /* From [..., region, 1, row, column] to [..., 1, bin], so that loops are long. */
@@ -168,21 +168,21 @@ static trp_value by_bin(trp_value x, const trp_sym bins[3])
 }
 
 /* Positions are over [sample row, sample column, region, channel, row, column]. */
-static void roi_align(const trp_site *site)
+static void roi_align(const trp_node_args *args)
 {
-    trp_graph *graph = site->graph;
-    trp_value x = trp_expect_rank(site, 0, 4, 4), regions = trp_expect_rank(site, 1, 2, 2);
-    TRP_EXPECT_DIMS(site, 1, regions->dims[0], TRP_SYM(4));
-    trp_expect_type(site, 2, TRP_INDICES);
-    bool takes_max = TRP_CHOICE(site, "mode", "avg", "max");
-    bool half_pixel = site->op.opset >= 16 && !TRP_CHOICE(site, "coordinate_transformation_mode",
+    trp_graph *graph = args->graph;
+    trp_value x = trp_expect_rank(args, 0, 4, 4), regions = trp_expect_rank(args, 1, 2, 2);
+    TRP_EXPECT_DIMS(args, 1, regions->dims[0], TRP_SYM(4));
+    trp_expect_type(args, 2, TRP_INDICES);
+    bool takes_max = TRP_CHOICE(args, "mode", "avg", "max");
+    bool half_pixel = args->op.opset >= 16 && !TRP_CHOICE(args, "coordinate_transformation_mode",
                                                           "half_pixel", "output_half_pixel");
-    trp_sym bins[] = {regions->dims[0], TRP_SYM(trp_attr_count(site, "output_height", 1)),
-                      TRP_SYM(trp_attr_count(site, "output_width", 1))};
+    trp_sym bins[] = {regions->dims[0], TRP_SYM(trp_attr_count(args, "output_height", 1)),
+                      TRP_SYM(trp_attr_count(args, "output_width", 1))};
     sampler how = {LINEAR, BORDER, false,
-                   by_bin(trp_append_axes(TRP_EXPECT_DIMS(site, 2, bins[0]), 3), bins)};
-    regions = plus(times(regions, trp_attr_real(site, "spatial_scale", 1)), half_pixel ? -0.5 : 0);
-    int64_t ratio = trp_attr_int(site, "sampling_ratio", 0);
+                   by_bin(trp_append_axes(TRP_EXPECT_DIMS(args, 2, bins[0]), 3), bins)};
+    regions = plus(times(regions, trp_attr_real(args, "spatial_scale", 1)), half_pixel ? -0.5 : 0);
+    int64_t ratio = trp_attr_int(args, "sampling_ratio", 0);
 
     trp_value at[2], one = number(x, 1), share = one, used = trp_integer(graph, TRP_BOOL, 1);
     for (int i = 0; i < 2; i++) {
@@ -218,7 +218,7 @@ static void roi_align(const trp_site *site)
             trp_reduce(TRP_OP_REDUCE_MAX, trp_select(used, terms, number(x, -INFINITY)), axes));
     else
         y = sum(terms, axes);
-    site->out[0] = trp_move_axis(TRP_RESHAPE(y, x->dims[1], bins[0], bins[1], bins[2]), 1, 0);
+    args->out[0] = trp_move_axis(TRP_RESHAPE(y, x->dims[1], bins[0], bins[1], bins[2]), 1, 0);
 }
 
 static trp_value round_half_away(trp_value x)
@@ -228,20 +228,20 @@ static trp_value round_half_away(trp_value x)
 }
 
 /* Over the same axes as roi_align. A bin smaller than the largest reads its last pixel again. */
-static void max_roi_pool(const trp_site *site)
+static void max_roi_pool(const trp_node_args *args)
 {
-    trp_value x = trp_expect_rank(site, 0, 4, 4), regions = trp_expect_rank(site, 1, 2, 2);
-    TRP_EXPECT_DIMS(site, 1, regions->dims[0], TRP_SYM(5));
-    trp_required_attr(site, "pooled_shape", TRP_ATTRIBUTE_INTS);
-    const int64_t *bins = trp_attr_counts(site, "pooled_shape", 2, 1);
-    trp_value ends = round_half_away(times(regions, trp_attr_real(site, "spatial_scale", 1)));
+    trp_value x = trp_expect_rank(args, 0, 4, 4), regions = trp_expect_rank(args, 1, 2, 2);
+    TRP_EXPECT_DIMS(args, 1, regions->dims[0], TRP_SYM(5));
+    trp_required_attr(args, "pooled_shape", TRP_ATTRIBUTE_INTS);
+    const int64_t *bins = trp_attr_counts(args, "pooled_shape", 2, 1);
+    trp_value ends = round_half_away(times(regions, trp_attr_real(args, "spatial_scale", 1)));
     trp_value at[3] = {trp_append_axes(trp_cast(pick(regions, 1, 0), TRP_I64), 3)};
-    trp_value filled = trp_integer(site->graph, TRP_BOOL, 1);
+    trp_value filled = trp_integer(args->graph, TRP_BOOL, 1);
     for (int i = 0; i < 2; i++) {
         trp_value start = trp_append_axes(pick(ends, 1, 2 - i), 3);
         trp_value extent = plus(subtract(trp_append_axes(pick(ends, 1, 4 - i), 3), start), 1);
         trp_value size = divide(maximum(extent, number(x, 1)), number(x, (double)bins[i]));
-        trp_value bin = trp_positions(site->graph, x->dtype, TRP_SYM(bins[i]), 1 - i);
+        trp_value bin = trp_positions(args->graph, x->dtype, TRP_SYM(bins[i]), 1 - i);
         trp_sym length = x->dims[2 + i];
         trp_value first =
             nearest_index(add(trp_unary(TRP_OP_FLOOR, multiply(bin, size)), start), length);
@@ -251,26 +251,26 @@ static void max_roi_pool(const trp_site *site)
         trp_sym most =
             trp_only_sym(trp_reduce(TRP_OP_REDUCE_MAX, subtract(end, first), axis_span(0, 4)));
         trp_value step =
-            trp_positions(site->graph, end->dtype, trp_sym_max(most, TRP_SYM(1)), 5 - i);
+            trp_positions(args->graph, end->dtype, trp_sym_max(most, TRP_SYM(1)), 5 - i);
         at[1 + i] = minimum(add(first, step), plus(end, -1));
     }
     trp_value table = trp_insert_axes(trp_move_axis(for_sampling(x), 1, 0), 1, 2);
     trp_value largest = trp_reduce(TRP_OP_REDUCE_MAX, trp_gather(table, at, 3), axis_span(0, 2));
-    site->out[0] = zero_unless(filled, trp_remove_axes(largest, axis_span(0, 2)));
+    args->out[0] = zero_unless(filled, trp_remove_axes(largest, axis_span(0, 2)));
 }
 
 /* Samples over [N, offset group, channel of the group, window element, output position], which a
  * product with the weights then sums. */
-static void deform_conv(const trp_site *site)
+static void deform_conv(const trp_node_args *args)
 {
-    trp_graph *graph = site->graph;
-    trp_value x = trp_expect_rank(site, 0, 3, TRP_MAX_RANK);
-    trp_value weights = trp_expect_rank(site, 1, x->rank, x->rank);
+    trp_graph *graph = args->graph;
+    trp_value x = trp_expect_rank(args, 0, 3, TRP_MAX_RANK);
+    trp_value weights = trp_expect_rank(args, 1, x->rank, x->rank);
     int count = x->rank - 2;
-    trp_geometry geometry = trp_read_geometry(site, count, weights->dims + 2);
-    trp_fit_geometry(site, &geometry, x->dims + 2);
+    trp_geometry geometry = trp_read_geometry(args, count, weights->dims + 2);
+    trp_fit_geometry(args, &geometry, x->dims + 2);
     trp_sym batch = x->dims[0], groups = TRP_SYM(geometry.window.fixed.groups);
-    trp_sym offset_groups = TRP_SYM(trp_attr_count(site, "offset_group", 1));
+    trp_sym offset_groups = TRP_SYM(trp_attr_count(args, "offset_group", 1));
     trp_sym elements = trp_extent(weights, axis_span(2, x->rank));
     trp_sym positions = trp_sym_product(geometry.window.output_dims, (size_t)count);
     trp_sym dims[TRP_MAX_RANK] = {batch, sym_times(trp_sym_mul(offset_groups, elements), count)};
@@ -279,7 +279,7 @@ static void deform_conv(const trp_site *site)
         full[i] = weights->dims[2 + i];
         full[count + i] = dims[2 + i] = geometry.window.output_dims[i];
     }
-    trp_value offsets = TRP_RESHAPE(trp_expect_dims(site, 2, x->rank, dims), batch, offset_groups,
+    trp_value offsets = TRP_RESHAPE(trp_expect_dims(args, 2, x->rank, dims), batch, offset_groups,
                                     TRP_SYM(1), elements, TRP_SYM(count), positions);
     trp_value at[TRP_MAX_WINDOW_RANK];
     for (int i = 0; i < count; i++) {
@@ -293,15 +293,15 @@ static void deform_conv(const trp_site *site)
         trp_split_axis(x, 1, offset_groups, trp_exact_quotient(graph, x->dims[1], offset_groups));
     trp_value columns =
         sample(&(sampler){LINEAR, ZEROS, false}, trp_insert_axes(table, 3, 2), at, count);
-    if (trp_in(site, 4))
-        columns = multiply(columns, TRP_RESHAPE(trp_in(site, 4), batch, offset_groups, TRP_SYM(1),
+    if (trp_in(args, 4))
+        columns = multiply(columns, TRP_RESHAPE(trp_in(args, 4), batch, offset_groups, TRP_SYM(1),
                                                 elements, positions));
     trp_sym depth = trp_sym_mul(weights->dims[1], elements);
     trp_value y = trp_matmul(
         TRP_RESHAPE(weights, groups, trp_exact_quotient(graph, weights->dims[0], groups), depth),
         TRP_RESHAPE(columns, batch, groups, depth, positions));
     dims[1] = weights->dims[0];
-    site->out[0] = trp_add_bias(site, trp_reshape(y, x->rank, dims), 3);
+    args->out[0] = trp_add_bias(args, trp_reshape(y, x->rank, dims), 3);
 }
 
 static const trp_op_def rows[] = {

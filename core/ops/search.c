@@ -1,15 +1,15 @@
 /* Operators that sort or filter, most of them with sizes that depend on the data. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
-static void top_k(const trp_site *site)
+static void top_k(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    int axis = trp_attr_axis(site, -1, x->rank), last = x->rank - 1;
-    trp_sym k = site->op.opset < 10 ? TRP_SYM(trp_required_int(site, "k")) : trp_sym_input(site, 1);
-    trp_sort(trp_attr_flag(site, "largest", true) ? TRP_OP_MAX : TRP_OP_MIN,
-             trp_move_axis(x, axis, last), k, &site->out[0], &site->out[1]);
+    trp_value x = trp_in(args, 0);
+    int axis = trp_attr_axis(args, -1, x->rank), last = x->rank - 1;
+    trp_sym k = args->op.opset < 10 ? TRP_SYM(trp_required_int(args, "k")) : trp_sym_input(args, 1);
+    trp_sort(trp_attr_flag(args, "largest", true) ? TRP_OP_MAX : TRP_OP_MIN,
+             trp_move_axis(x, axis, last), k, &args->out[0], &args->out[1]);
     for (int i = 0; i < 2; i++)
-        site->out[i] = trp_move_axis(site->out[i], last, axis);
+        args->out[i] = trp_move_axis(args->out[i], last, axis);
 }
 
 /* For positions in the flattened `like`, the coordinates along each of its axes. */
@@ -23,30 +23,30 @@ static void unravel(trp_value positions, trp_value like, trp_value *coordinates)
     coordinates[0] = positions;
 }
 
-static void non_zero(const trp_site *site)
+static void non_zero(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
+    trp_value x = trp_in(args, 0);
     trp_value found = trp_true_positions(flatten(trp_cast(x, TRP_BOOL)));
     trp_value coordinates[TRP_MAX_RANK];
     unravel(found, x, coordinates);
-    site->out[0] = x->rank ? trp_stack(coordinates, (size_t)x->rank, 0)
+    args->out[0] = x->rank ? trp_stack(coordinates, (size_t)x->rank, 0)
                            : trp_expand(number(found, 0), TRP_DIMS(TRP_SYM(0), found->dims[0]));
 }
 
 /* The input, flattened unless the node names an axis. */
-static trp_value along_optional_axis(const trp_site *site, int *axis)
+static trp_value along_optional_axis(const trp_node_args *args, int *axis)
 {
-    trp_value x = trp_has_attr(site, "axis") ? trp_in(site, 0) : flatten(trp_in(site, 0));
-    *axis = trp_attr_axis(site, 0, x->rank);
+    trp_value x = trp_has_attr(args, "axis") ? trp_in(args, 0) : flatten(trp_in(args, 0));
+    *axis = trp_attr_axis(args, 0, x->rank);
     return x;
 }
 
-static void compress(const trp_site *site)
+static void compress(const trp_node_args *args)
 {
     int axis;
-    trp_value x = along_optional_axis(site, &axis);
-    trp_expect_type(site, 1, TRP_BOOLS);
-    site->out[0] = trp_take(x, axis, trp_true_positions(trp_expect_rank(site, 1, 1, 1)));
+    trp_value x = along_optional_axis(args, &axis);
+    trp_expect_type(args, 1, TRP_BOOLS);
+    args->out[0] = trp_take(x, axis, trp_true_positions(trp_expect_rank(args, 1, 1, 1)));
 }
 
 static trp_value sorting_order(trp_value keys)
@@ -69,11 +69,11 @@ static void sort_by_column(void *context, trp_value trip, const trp_value *carri
     results[1] = trp_take(carried[0], 0, sorting_order(trp_take(column, 0, carried[0])));
 }
 
-static void unique(const trp_site *site)
+static void unique(const trp_node_args *args)
 {
-    trp_graph *graph = site->graph;
+    trp_graph *graph = args->graph;
     int axis;
-    trp_value x = along_optional_axis(site, &axis);
+    trp_value x = along_optional_axis(args, &axis);
     trp_value rows = trp_merge_axes(trp_move_axis(x, axis, 0), 1, x->rank);
     if (rows->dtype == TRP_BOOL)
         rows = trp_cast(rows, TRP_U8);
@@ -90,15 +90,15 @@ static void unique(const trp_site *site)
     trp_value firsts = trp_take(order, 0, trp_true_positions(is_first));
     trp_value groups = plus(trp_scan(TRP_OP_ADD, trp_cast(is_first, TRP_I64)), -1);
     groups = trp_take(groups, 0, inverse_order(order));
-    if (!trp_attr_flag(site, "sorted", true)) {
+    if (!trp_attr_flag(args, "sorted", true)) {
         trp_value appearance = sorting_order(firsts);
         firsts = trp_take(firsts, 0, appearance);
         groups = trp_take(inverse_order(appearance), 0, groups);
     }
-    site->out[0] = trp_take(x, axis, firsts);
-    site->out[1] = firsts;
-    site->out[2] = groups;
-    site->out[3] = trp_put_along(TRP_OP_ADD, expand_like(number(firsts, 0), firsts), 0, groups,
+    args->out[0] = trp_take(x, axis, firsts);
+    args->out[1] = firsts;
+    args->out[2] = groups;
+    args->out[3] = trp_put_along(TRP_OP_ADD, expand_like(number(firsts, 0), firsts), 0, groups,
                                  expand_like(number(groups, 1), groups));
 }
 
@@ -110,20 +110,20 @@ static trp_value corners_of(trp_value boxes)
     return trp_join(subtract(centres, reach), add(centres, reach), 2);
 }
 
-static void non_max_suppression(const trp_site *site)
+static void non_max_suppression(const trp_node_args *args)
 {
-    trp_expect_type(site, 1, TRP_FLOATS);
-    trp_value scores = trp_cast(trp_expect_rank(site, 1, 3, 3), TRP_F32);
+    trp_expect_type(args, 1, TRP_FLOATS);
+    trp_value scores = trp_cast(trp_expect_rank(args, 1, 3, 3), TRP_F32);
     trp_value boxes =
-        trp_cast(TRP_EXPECT_DIMS(site, 0, scores->dims[0], scores->dims[2], TRP_SYM(4)), TRP_F32);
-    if (trp_attr_flag(site, "center_point_box", false))
+        trp_cast(TRP_EXPECT_DIMS(args, 0, scores->dims[0], scores->dims[2], TRP_SYM(4)), TRP_F32);
+    if (trp_attr_flag(args, "center_point_box", false))
         boxes = corners_of(boxes);
     /* No score is at most NaN. */
     trp_value limits[] = {number(scores, 0), number(scores, NAN)};
     for (size_t i = 0; i < 2; i++)
-        if (trp_in(site, 3 + i))
-            limits[i] = trp_cast(trp_scalar_input(site, 3 + i), TRP_F32);
-    trp_sym most = trp_in(site, 2) ? trp_sym_input(site, 2) : TRP_SYM(0);
+        if (trp_in(args, 3 + i))
+            limits[i] = trp_cast(trp_scalar_input(args, 3 + i), TRP_F32);
+    trp_sym most = trp_in(args, 2) ? trp_sym_input(args, 2) : TRP_SYM(0);
     most = trp_sym_min(trp_sym_max(most, TRP_SYM(0)), scores->dims[2]);
 
     trp_value chosen = trp_suppress(trp_insert_axis(boxes, 1), scores, limits, most);
@@ -131,7 +131,7 @@ static void non_max_suppression(const trp_site *site)
     trp_value columns[3];
     unravel(found, chosen, columns);
     columns[2] = trp_take(flatten(chosen), 0, found);
-    site->out[0] = trp_stack(columns, 3, 1);
+    args->out[0] = trp_stack(columns, 3, 1);
 }
 
 static const trp_op_def rows[] = {

@@ -1,66 +1,66 @@
 /* Sequences and optionals, which are taken apart while lowering. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 #include "ops/scope.h"
 
 #define MAX_SEQUENCE_LENGTH 65536
 
-static trp_value sequence_input(const trp_site *site, size_t index)
+static trp_value sequence_input(const trp_node_args *args, size_t index)
 {
-    trp_value list = trp_in(site, index);
+    trp_value list = trp_in(args, index);
     if (list->kind != TRP_VALUE_SEQUENCE)
-        trp_raise(site->region, TRP_ERR_TYPE, "input %zu must be a sequence", index);
+        trp_raise(args->region, TRP_ERR_TYPE, "input %zu must be a sequence", index);
     return list;
 }
 
-static trp_value items_input(const trp_site *site, size_t index)
+static trp_value items_input(const trp_node_args *args, size_t index)
 {
-    return trp_itemized(sequence_input(site, index));
+    return trp_itemized(sequence_input(args, index));
 }
 
-static trp_value make_sequence(const trp_site *site, trp_dtype dtype, const trp_value *items,
+static trp_value make_sequence(const trp_node_args *args, trp_dtype dtype, const trp_value *items,
                                size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (items[i]->kind != TRP_VALUE_TENSOR || items[i]->dtype != items[0]->dtype)
-            trp_raise(site->region, TRP_ERR_TYPE, "a sequence holds tensors of one type");
-    return trp_sequence(site->graph, count ? items[0]->dtype : dtype, items, count);
+            trp_raise(args->region, TRP_ERR_TYPE, "a sequence holds tensors of one type");
+    return trp_sequence(args->graph, count ? items[0]->dtype : dtype, items, count);
 }
 
 /* A position from 0 up to, but not including, `end`: the last if the input is left out. */
-static size_t position_input(const trp_site *site, size_t index, trp_value list, size_t end)
+static size_t position_input(const trp_node_args *args, size_t index, trp_value list, size_t end)
 {
     int64_t length = (int64_t)list->item_count;
     int64_t given =
-        trp_in(site, index) ? trp_pin(site->graph, trp_sym_input(site, index)) : (int64_t)end - 1;
+        trp_in(args, index) ? trp_pin(args->graph, trp_sym_input(args, index)) : (int64_t)end - 1;
     if (given < -length || given >= (int64_t)end)
-        trp_raise(site->region, TRP_ERR_RANGE,
+        trp_raise(args->region, TRP_ERR_RANGE,
                   "position %" PRId64 " is outside a sequence of length %" PRId64, given, length);
     return (size_t)(given < 0 ? given + length : given);
 }
 
-static void empty(const trp_site *site)
+static void empty(const trp_node_args *args)
 {
-    site->out[0] = make_sequence(site, trp_attr_dtype(site, "dtype", TRP_F32), site->inputs, 0);
+    args->out[0] = make_sequence(args, trp_attr_dtype(args, "dtype", TRP_F32), args->inputs, 0);
 }
 
-static void construct(const trp_site *site)
+static void construct(const trp_node_args *args)
 {
-    site->out[0] = make_sequence(site, trp_in(site, 0)->dtype,
-                                 trp_ins(site, 0, site->op.input_count), site->op.input_count);
+    args->out[0] = make_sequence(args, trp_in(args, 0)->dtype,
+                                 trp_ins(args, 0, args->op.input_count), args->op.input_count);
 }
 
-static void length(const trp_site *site)
+static void length(const trp_node_args *args)
 {
-    trp_value list = sequence_input(site, 0);
+    trp_value list = sequence_input(args, 0);
     trp_sym slices = list->stack ? list->stack->dims[0] : TRP_SYM(0);
-    site->out[0] = trp_from_sym(site->graph, sym_plus(slices, (int64_t)list->item_count));
+    args->out[0] = trp_from_sym(args->graph, sym_plus(slices, (int64_t)list->item_count));
 }
 
 /* The whole sequence, which is not just an empty list of items, along a new first axis. */
-static trp_value stacked(const trp_site *site, trp_value list)
+static trp_value stacked(const trp_node_args *args, trp_value list)
 {
     size_t count = 0;
-    trp_value *parts = TRP_NEW_ARRAY(site->region, trp_value, list->item_count + 1);
+    trp_value *parts = TRP_NEW_ARRAY(args->region, trp_value, list->item_count + 1);
     for (; count < list->item_count; count++)
         parts[count] = trp_insert_axis(list->items[count], 0);
     if (list->stack)
@@ -83,139 +83,139 @@ static bool has_one_shape(trp_value list)
     return true;
 }
 
-static void at(const trp_site *site)
+static void at(const trp_node_args *args)
 {
-    trp_value list = sequence_input(site, 0);
-    trp_expect_type(site, 1, TRP_INDICES);
-    if ((list->stack || trp_sym_is_late(trp_sym_input(site, 1))) && has_one_shape(list)) {
-        site->out[0] = trp_take(stacked(site, list), 0, trp_scalar_input(site, 1));
+    trp_value list = sequence_input(args, 0);
+    trp_expect_type(args, 1, TRP_INDICES);
+    if ((list->stack || trp_sym_is_late(trp_sym_input(args, 1))) && has_one_shape(list)) {
+        args->out[0] = trp_take(stacked(args, list), 0, trp_scalar_input(args, 1));
         return;
     }
     list = trp_itemized(list);
-    site->out[0] = list->items[position_input(site, 1, list, list->item_count)];
+    args->out[0] = list->items[position_input(args, 1, list, list->item_count)];
 }
 
-static void insert(const trp_site *site)
+static void insert(const trp_node_args *args)
 {
-    trp_value list = sequence_input(site, 0), item = trp_tensor_input(site, 1);
-    if (list->stack && !trp_in(site, 2) &&
-        has_one_shape(trp_with_stack(make_sequence(site, item->dtype, &item, 1), list->stack))) {
-        site->out[0] = trp_with_stack(list, trp_join(list->stack, trp_insert_axis(item, 0), 0));
+    trp_value list = sequence_input(args, 0), item = trp_tensor_input(args, 1);
+    if (list->stack && !trp_in(args, 2) &&
+        has_one_shape(trp_with_stack(make_sequence(args, item->dtype, &item, 1), list->stack))) {
+        args->out[0] = trp_with_stack(list, trp_join(list->stack, trp_insert_axis(item, 0), 0));
         return;
     }
     list = trp_itemized(list);
-    size_t count = list->item_count + 1, position = position_input(site, 2, list, count);
-    trp_value *items = TRP_NEW_ARRAY(site->region, trp_value, count);
+    size_t count = list->item_count + 1, position = position_input(args, 2, list, count);
+    trp_value *items = TRP_NEW_ARRAY(args->region, trp_value, count);
     for (size_t i = 0; i < count; i++)
-        items[i] = i == position ? trp_in(site, 1) : list->items[i - (i > position)];
-    site->out[0] = make_sequence(site, list->dtype, items, count);
+        items[i] = i == position ? trp_in(args, 1) : list->items[i - (i > position)];
+    args->out[0] = make_sequence(args, list->dtype, items, count);
 }
 
-static void erase(const trp_site *site)
+static void erase(const trp_node_args *args)
 {
-    trp_value list = items_input(site, 0);
-    size_t position = position_input(site, 1, list, list->item_count), count = list->item_count - 1;
-    trp_value *items = TRP_NEW_ARRAY(site->region, trp_value, count);
+    trp_value list = items_input(args, 0);
+    size_t position = position_input(args, 1, list, list->item_count), count = list->item_count - 1;
+    trp_value *items = TRP_NEW_ARRAY(args->region, trp_value, count);
     for (size_t i = 0; i < count; i++)
         items[i] = list->items[i + (i >= position)];
-    site->out[0] = make_sequence(site, list->dtype, items, count);
+    args->out[0] = make_sequence(args, list->dtype, items, count);
 }
 
-static void concat_from_sequence(const trp_site *site)
+static void concat_from_sequence(const trp_node_args *args)
 {
-    trp_value list = sequence_input(site, 0), stack = list->stack;
+    trp_value list = sequence_input(args, 0), stack = list->stack;
     if (list->item_count == 0 && !stack)
-        TRP_MISFIT(site, "the sequence is empty");
-    bool new_axis = trp_attr_flag(site, "new_axis", false);
+        TRP_MISFIT(args, "the sequence is empty");
+    bool new_axis = trp_attr_flag(args, "new_axis", false);
     trp_value parts[2];
     size_t count = 0;
     if (list->item_count > 0)
-        parts[count++] = trp_checked_concat(site, list->items, list->item_count, new_axis);
+        parts[count++] = trp_checked_concat(args, list->items, list->item_count, new_axis);
     if (!stack) {
-        site->out[0] = parts[0];
+        args->out[0] = parts[0];
         return;
     }
-    int axis = trp_axis(site, trp_required_int(site, "axis"), stack->rank - !new_axis);
+    int axis = trp_axis(args, trp_required_int(args, "axis"), stack->rank - !new_axis);
     stack = trp_move_axis(stack, 0, axis);
     parts[count++] = new_axis ? stack : trp_merge_axes(stack, axis, axis + 2);
     if (parts[0]->rank != parts[count - 1]->rank)
-        TRP_MISFIT(site, "cannot join tensors of rank %d and %d", parts[0]->rank, parts[1]->rank);
-    site->out[0] = trp_concat(parts, count, axis);
+        TRP_MISFIT(args, "cannot join tensors of rank %d and %d", parts[0]->rank, parts[1]->rank);
+    args->out[0] = trp_concat(parts, count, axis);
 }
 
-static void split_to_sequence(const trp_site *site)
+static void split_to_sequence(const trp_node_args *args)
 {
-    trp_value x = trp_in(site, 0);
-    int axis = trp_attr_axis(site, 0, x->rank);
-    bool keeps_axis = trp_attr_flag(site, "keepdims", true); /* Unless there are sizes. */
-    if (!trp_in(site, 1)) {
+    trp_value x = trp_in(args, 0);
+    int axis = trp_attr_axis(args, 0, x->rank);
+    bool keeps_axis = trp_attr_flag(args, "keepdims", true); /* Unless there are sizes. */
+    if (!trp_in(args, 1)) {
         trp_value slices = keeps_axis ? trp_insert_axis(x, axis + 1) : x;
-        site->out[0] = trp_with_stack(make_sequence(site, x->dtype, site->inputs, 0),
+        args->out[0] = trp_with_stack(make_sequence(args, x->dtype, args->inputs, 0),
                                       trp_move_axis(slices, axis, 0));
         return;
     }
-    trp_syms sizes = trp_argument_syms(site, "split", 1);
-    if (trp_in(site, 1)->rank == 0) {
+    trp_syms sizes = trp_argument_syms(args, "split", 1);
+    if (trp_in(args, 1)->rank == 0) {
         trp_sym each = sizes.items[0];
-        TRP_REQUIRE(site->graph, trp_sym_less(TRP_SYM(0), each), "pieces cannot have size {}",
+        TRP_REQUIRE(args->graph, trp_sym_less(TRP_SYM(0), each), "pieces cannot have size {}",
                     TRP_NUMBER(each));
-        int64_t count = trp_pin(site->graph, trp_sym_ceil_div(x->dims[axis], each));
+        int64_t count = trp_pin(args->graph, trp_sym_ceil_div(x->dims[axis], each));
         if (count > MAX_SEQUENCE_LENGTH)
-            TRP_REFUSE(site, "a sequence has over %d tensors", MAX_SEQUENCE_LENGTH);
-        sizes = trp_even_sizes(site->region, x->dims[axis], each, (size_t)count);
+            TRP_REFUSE(args, "a sequence has over %d tensors", MAX_SEQUENCE_LENGTH);
+        sizes = trp_even_sizes(args->region, x->dims[axis], each, (size_t)count);
     }
-    trp_value *items = TRP_NEW_ARRAY(site->region, trp_value, sizes.count);
-    trp_cut(site, x, axis, sizes, items);
-    site->out[0] = make_sequence(site, x->dtype, items, sizes.count);
+    trp_value *items = TRP_NEW_ARRAY(args->region, trp_value, sizes.count);
+    trp_cut(args, x, axis, sizes, items);
+    args->out[0] = make_sequence(args, x->dtype, items, sizes.count);
 }
 
-static void map(const trp_site *site)
+static void map(const trp_node_args *args)
 {
-    size_t count = items_input(site, 0)->item_count;
-    size_t input_count = site->op.input_count, output_count = site->op.output_count;
+    size_t count = items_input(args, 0)->item_count;
+    size_t input_count = args->op.input_count, output_count = args->op.output_count;
     for (size_t i = 0; i < input_count; i++)
-        if (trp_in(site, i) && trp_in(site, i)->kind == TRP_VALUE_SEQUENCE)
-            site->inputs[i] = items_input(site, i);
-    const trp_op_graph *body = trp_attr_graph(site, "body", input_count, output_count);
-    trp_value *inputs = TRP_NEW_ARRAY(site->region, trp_value, input_count);
-    trp_value *items = TRP_NEW_ARRAY(site->region, trp_value, output_count * count);
+        if (trp_in(args, i) && trp_in(args, i)->kind == TRP_VALUE_SEQUENCE)
+            args->inputs[i] = items_input(args, i);
+    const trp_op_graph *body = trp_attr_graph(args, "body", input_count, output_count);
+    trp_value *inputs = TRP_NEW_ARRAY(args->region, trp_value, input_count);
+    trp_value *items = TRP_NEW_ARRAY(args->region, trp_value, output_count * count);
     for (size_t item = 0; item < count; item++) {
         for (size_t i = 0; i < input_count; i++) {
-            bool listed = trp_in(site, i) && trp_in(site, i)->kind == TRP_VALUE_SEQUENCE;
-            if (listed && trp_in(site, i)->item_count != count)
-                TRP_MISFIT(site, "sequences have lengths %zu and %zu", count,
-                           trp_in(site, i)->item_count);
-            inputs[i] = listed ? trp_in(site, i)->items[item] : trp_tensor_input(site, i);
+            bool listed = trp_in(args, i) && trp_in(args, i)->kind == TRP_VALUE_SEQUENCE;
+            if (listed && trp_in(args, i)->item_count != count)
+                TRP_MISFIT(args, "sequences have lengths %zu and %zu", count,
+                           trp_in(args, i)->item_count);
+            inputs[i] = listed ? trp_in(args, i)->items[item] : trp_tensor_input(args, i);
         }
-        trp_lower_body(site, body, inputs, site->out);
+        trp_lower_body(args, body, inputs, args->out);
         for (size_t i = 0; i < output_count; i++)
-            items[i * count + item] = site->out[i];
+            items[i * count + item] = args->out[i];
     }
     for (size_t i = 0; i < output_count; i++)
-        site->out[i] =
-            make_sequence(site, body->outputs.items[i].type.dtype, &items[i * count], count);
+        args->out[i] =
+            make_sequence(args, body->outputs.items[i].type.dtype, &items[i * count], count);
 }
 
-static bool has_value(const trp_site *site)
+static bool has_value(const trp_node_args *args)
 {
-    return trp_in(site, 0) && trp_in(site, 0)->kind != TRP_VALUE_NOTHING;
+    return trp_in(args, 0) && trp_in(args, 0)->kind != TRP_VALUE_NOTHING;
 }
 
-static void optional(const trp_site *site)
+static void optional(const trp_node_args *args)
 {
-    site->out[0] = trp_in(site, 0) ? trp_in(site, 0) : trp_nothing(site->graph);
+    args->out[0] = trp_in(args, 0) ? trp_in(args, 0) : trp_nothing(args->graph);
 }
 
-static void has_element(const trp_site *site)
+static void has_element(const trp_node_args *args)
 {
-    site->out[0] = trp_integer(site->graph, TRP_BOOL, has_value(site));
+    args->out[0] = trp_integer(args->graph, TRP_BOOL, has_value(args));
 }
 
-static void get_element(const trp_site *site)
+static void get_element(const trp_node_args *args)
 {
-    if (!has_value(site))
-        TRP_MISFIT(site, "the optional is empty");
-    site->out[0] = trp_in(site, 0);
+    if (!has_value(args))
+        TRP_MISFIT(args, "the optional is empty");
+    args->out[0] = trp_in(args, 0);
 }
 
 static const trp_op_def rows[] = {

@@ -1,5 +1,5 @@
 /* Fourier transforms, and the windows and filters that go with them. */
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
 /* A transform up to this long is one matrix product. A longer one is split into two shorter ones.
  */
@@ -94,11 +94,11 @@ static complex_value transform(complex_value x, trp_sym bins, double sign)
 }
 
 /* From a last axis of one or two elements. */
-static complex_value to_complex(const trp_site *site, trp_value x)
+static complex_value to_complex(const trp_node_args *args, trp_value x)
 {
-    int64_t parts = trp_pin(site->graph, last_dim(x));
+    int64_t parts = trp_pin(args->graph, last_dim(x));
     if (parts != 1 && parts != 2)
-        TRP_MISFIT(site, "the last axis has size %" PRId64 ", not 1 (real) or 2 (complex)", parts);
+        TRP_MISFIT(args, "the last axis has size %" PRId64 ", not 1 (real) or 2 (complex)", parts);
     x = widen(x);
     return (complex_value){pick(x, x->rank - 1, 0), parts == 2 ? pick(x, x->rank - 1, 1) : NULL};
 }
@@ -122,9 +122,9 @@ static trp_sym one_side(trp_sym length)
     return sym_plus(trp_sym_floor_div(length, TRP_SYM(2)), 1);
 }
 
-static trp_sym positive(const trp_site *site, const char *message, trp_sym length)
+static trp_sym positive(const trp_node_args *args, const char *message, trp_sym length)
 {
-    TRP_REQUIRE(site->graph, trp_sym_less(TRP_SYM(0), length), message, TRP_NUMBER(length));
+    TRP_REQUIRE(args->graph, trp_sym_less(TRP_SYM(0), length), message, TRP_NUMBER(length));
     return length;
 }
 
@@ -136,26 +136,26 @@ static trp_value with_mirrors(trp_value spectrum, int axis, trp_sym length)
     return trp_select(alone, spectrum, times(spectrum, 2));
 }
 
-static void dft(const trp_site *site)
+static void dft(const trp_node_args *args)
 {
-    trp_value x = trp_expect_rank(site, 0, 2, TRP_MAX_RANK);
-    int64_t given = trp_in(site, 2) ? trp_pin(site->graph, trp_sym_input(site, 2))
-                                    : trp_attr_int(site, "axis", site->op.opset < 20 ? 1 : -2);
-    int axis = trp_axis(site, given, x->rank), last = x->rank - 1;
+    trp_value x = trp_expect_rank(args, 0, 2, TRP_MAX_RANK);
+    int64_t given = trp_in(args, 2) ? trp_pin(args->graph, trp_sym_input(args, 2))
+                                    : trp_attr_int(args, "axis", args->op.opset < 20 ? 1 : -2);
+    int axis = trp_axis(args, given, x->rank), last = x->rank - 1;
     if (axis == last)
-        TRP_MISFIT(site, "the last axis holds real and imaginary parts, and cannot be transformed");
-    bool inverse = trp_attr_flag(site, "inverse", false),
-         onesided = trp_attr_flag(site, "onesided", false);
+        TRP_MISFIT(args, "the last axis holds real and imaginary parts, and cannot be transformed");
+    bool inverse = trp_attr_flag(args, "inverse", false),
+         onesided = trp_attr_flag(args, "onesided", false);
     trp_sym length =
         inverse && onesided ? sym_times(sym_plus(x->dims[axis], -1), 2) : x->dims[axis];
-    length = positive(site, "the transform has length {}",
-                      trp_in(site, 1) ? trp_sym_input(site, 1) : length);
+    length = positive(args, "the transform has length {}",
+                      trp_in(args, 1) ? trp_sym_input(args, 1) : length);
 
     /* A matrix product needs an axis before the transformed one. */
     x = trp_insert_axis(trp_move_axis(x, axis, last - 1), 0);
     if (inverse && onesided)
         x = with_mirrors(x, last, length);
-    complex_value y = transform(to_complex(site, cut_or_pad(x, last, length)),
+    complex_value y = transform(to_complex(args, cut_or_pad(x, last, length)),
                                 onesided && !inverse ? one_side(length) : length, inverse ? 1 : -1);
     if (inverse) {
         trp_value count = sym_number(y.real, length);
@@ -163,25 +163,25 @@ static void dft(const trp_site *site)
     }
     x = inverse && onesided ? trp_append_axes(trp_cast(y.real, x->dtype), 1)
                             : from_complex(y, x->dtype);
-    site->out[0] = trp_move_axis(trp_remove_axis(x, 0), last - 1, axis);
+    args->out[0] = trp_move_axis(trp_remove_axis(x, 0), last - 1, axis);
 }
 
-static void stft(const trp_site *site)
+static void stft(const trp_node_args *args)
 {
-    trp_value x = trp_expect_rank(site, 0, 2, 3);
+    trp_value x = trp_expect_rank(args, 0, 2, 3);
     x = trp_append_axes(x, 3 - x->rank);
-    trp_sym step = positive(site, "frame_step is {}", trp_sym_input(site, 1));
+    trp_sym step = positive(args, "frame_step is {}", trp_sym_input(args, 1));
     trp_sym length =
-        trp_in(site, 3) ? trp_sym_input(site, 3) : trp_expect_rank(site, 2, 1, 1)->dims[0];
-    TRP_REQUIRE(site->graph, sym_between(length, TRP_SYM(1), x->dims[1]),
+        trp_in(args, 3) ? trp_sym_input(args, 3) : trp_expect_rank(args, 2, 1, 1)->dims[0];
+    TRP_REQUIRE(args->graph, sym_between(length, TRP_SYM(1), x->dims[1]),
                 "frames of length {} do not fit a signal of shape {}", TRP_NUMBER(length),
                 TRP_SHAPE_OF(x));
     trp_sym count = sym_plus(trp_sym_floor_div(trp_sym_sub(x->dims[1], length), step), 1);
     trp_value frames = trp_windows(x, 1, count, trp_sym_min(step, x->dims[1]), length, TRP_SYM(1));
-    if (trp_in(site, 2))
-        frames = multiply(frames, trp_insert_axis(TRP_EXPECT_DIMS(site, 2, length), 1));
-    trp_sym bins = trp_attr_flag(site, "onesided", true) ? one_side(length) : length;
-    site->out[0] = from_complex(transform(to_complex(site, frames), bins, -1), x->dtype);
+    if (trp_in(args, 2))
+        frames = multiply(frames, trp_insert_axis(TRP_EXPECT_DIMS(args, 2, length), 1));
+    trp_sym bins = trp_attr_flag(args, "onesided", true) ? one_side(length) : length;
+    args->out[0] = from_complex(transform(to_complex(args, frames), bins, -1), x->dtype);
 }
 
 enum {
@@ -190,22 +190,22 @@ enum {
     HANN
 };
 
-static void window(const trp_site *site)
+static void window(const trp_node_args *args)
 {
     static const double cosine_terms[][3] = {
         [BLACKMAN] = {0.42, -0.5, 0.08}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [HANN] = {0.5, -0.5}};
-    const double *terms = cosine_terms[site->def->variant];
-    trp_sym size = positive(site, "the window has size {}", trp_sym_input(site, 0));
+    const double *terms = cosine_terms[args->def->variant];
+    trp_sym size = positive(args, "the window has size {}", trp_sym_input(args, 0));
     trp_sym period =
-        trp_sym_max(sym_plus(size, trp_attr_flag(site, "periodic", true) - 1), TRP_SYM(1));
-    trp_value cosines = roots_of_unity(site->graph, TRP_F64, TRP_SYM(3), size, period, 1).real;
+        trp_sym_max(sym_plus(size, trp_attr_flag(args, "periodic", true) - 1), TRP_SYM(1));
+    trp_value cosines = roots_of_unity(args->graph, TRP_F64, TRP_SYM(3), size, period, 1).real;
     trp_value y = add(times(pick(cosines, 0, 1), terms[1]), times(pick(cosines, 0, 2), terms[2]));
-    site->out[0] = trp_cast(plus(y, terms[0]), trp_attr_dtype(site, "output_datatype", TRP_F32));
+    args->out[0] = trp_cast(plus(y, terms[0]), trp_attr_dtype(args, "output_datatype", TRP_F32));
 }
 
-static trp_value real_input(const trp_site *site, size_t index)
+static trp_value real_input(const trp_node_args *args, size_t index)
 {
-    return trp_cast(trp_scalar_input(site, index), TRP_F64);
+    return trp_cast(trp_scalar_input(args, index), TRP_F64);
 }
 
 /* The mel scale, but for a factor that cancels. */
@@ -214,26 +214,26 @@ static trp_value to_mel(trp_value hertz)
     return trp_unary(TRP_OP_LOG1P, times(hertz, 1.0 / 700));
 }
 
-static void mel_weight_matrix(const trp_site *site)
+static void mel_weight_matrix(const trp_node_args *args)
 {
-    trp_sym bands = positive(site, "num_mel_bins is {}", trp_sym_input(site, 0));
-    trp_sym length = positive(site, "dft_length is {}", trp_sym_input(site, 1));
-    trp_value low = to_mel(real_input(site, 3)), high = to_mel(real_input(site, 4));
+    trp_sym bands = positive(args, "num_mel_bins is {}", trp_sym_input(args, 0));
+    trp_sym length = positive(args, "dft_length is {}", trp_sym_input(args, 1));
+    trp_value low = to_mel(real_input(args, 3)), high = to_mel(real_input(args, 4));
     trp_value step = divide(subtract(high, low), sym_number(low, sym_plus(bands, 2)));
     trp_value mels =
-        add(multiply(trp_positions(site->graph, TRP_F64, sym_plus(bands, 2), 0), step), low);
+        add(multiply(trp_positions(args->graph, TRP_F64, sym_plus(bands, 2), 0), step), low);
     trp_value hertz = times(plus(trp_unary(TRP_OP_EXP, mels), -1), 700);
     trp_value edges =
         trp_unary(TRP_OP_FLOOR, divide(multiply(hertz, sym_number(hertz, sym_plus(length, 1))),
-                                       real_input(site, 2)));
+                                       real_input(args, 2)));
     trp_value left = part(edges, 0, TRP_SYM(0), bands), peak = part(edges, 0, TRP_SYM(1), bands);
     trp_value right = part(edges, 0, TRP_SYM(2), bands);
-    trp_value bin = trp_positions(site->graph, TRP_F64, one_side(length), 1);
+    trp_value bin = trp_positions(args->graph, TRP_F64, one_side(length), 1);
     trp_value foot = trp_select(less(bin, peak), left, right);
     trp_value slope = divide(subtract(bin, foot), subtract(peak, foot));
     trp_value y = trp_select(equal(bin, peak), number(bin, 1),
                              zero_unless(both(less(left, bin), less(bin, right)), slope));
-    site->out[0] = trp_cast(y, trp_attr_dtype(site, "output_datatype", TRP_F32));
+    args->out[0] = trp_cast(y, trp_attr_dtype(args, "output_datatype", TRP_F32));
 }
 
 #define FOURIER_LIMITS .limits = "Quadratic in a length that is prime, or not fixed by the model."

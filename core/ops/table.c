@@ -1,4 +1,4 @@
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
 #include <string.h>
 
@@ -42,39 +42,39 @@ const trp_op_def *trp_find_op(const char *domain, const char *type)
     return NULL;
 }
 
-static void check_signature(const trp_op_def *def, const trp_site *site)
+static void check_signature(const trp_op_def *def, const trp_node_args *args)
 {
-    const trp_operator *op = &site->op;
+    const trp_operator *op = &args->op;
     if (op->opset < def->since)
-        TRP_REJECT(site, "%s needs opset %d, but the model has %" PRId64, def->name, def->since,
+        TRP_REJECT(args, "%s needs opset %d, but the model has %" PRId64, def->name, def->since,
                    op->opset);
     if (op->opset > TRP_NEWEST_OPSET)
-        TRP_REFUSE(site, "opset %" PRId64 " is newer than %d, the newest that troupe knows",
+        TRP_REFUSE(args, "opset %" PRId64 " is newer than %d, the newest that troupe knows",
                    op->opset, TRP_NEWEST_OPSET);
     if (def->max_inputs != TRP_MANY && op->input_count > def->max_inputs)
-        TRP_REJECT(site, "%s takes at most %d inputs, not %zu", def->name, def->max_inputs,
+        TRP_REJECT(args, "%s takes at most %d inputs, not %zu", def->name, def->max_inputs,
                    op->input_count);
     if (def->max_outputs != TRP_MANY && op->output_count > def->max_outputs)
-        TRP_REJECT(site, "%s has at most %d outputs, not %zu", def->name, def->max_outputs,
+        TRP_REJECT(args, "%s has at most %d outputs, not %zu", def->name, def->max_outputs,
                    op->output_count);
     for (size_t i = 0; i < def->min_inputs; i++)
-        if (i >= op->input_count || !site->inputs[i])
-            TRP_REJECT(site, "%s needs %d inputs, and input %zu is missing", def->name,
+        if (i >= op->input_count || !args->inputs[i])
+            TRP_REJECT(args, "%s needs %d inputs, and input %zu is missing", def->name,
                        def->min_inputs, i);
 }
 
-static void check_inputs(const trp_op_def *def, const trp_site *site)
+static void check_inputs(const trp_op_def *def, const trp_node_args *args)
 {
-    for (size_t i = 0; i < site->op.input_count; i++) {
-        trp_value x = site->inputs[i];
+    for (size_t i = 0; i < args->op.input_count; i++) {
+        trp_value x = args->inputs[i];
         if (x && x->kind == TRP_VALUE_ANY_RANK)
-            TRP_REFUSE(site, "the rank of input %zu depends on computed data", i);
+            TRP_REFUSE(args, "the rank of input %zu depends on computed data", i);
         if (def->flags & TRP_ANY_KIND)
             continue;
         if (x || def->max_inputs == TRP_MANY)
-            trp_tensor_input(site, i);
+            trp_tensor_input(args, i);
         if (x && i == 0)
-            trp_expect_type(site, 0, def->types);
+            trp_expect_type(args, 0, def->types);
     }
 }
 
@@ -85,34 +85,34 @@ static trp_value *with_room(trp_region *region, const trp_value *values, size_t 
     return memcpy(copy, values, count * sizeof(trp_value));
 }
 
-void trp_check_op(trp_site *site)
+void trp_check_op(trp_node_args *args)
 {
-    const trp_op_def *def = site->def;
-    const size_t room = TRP_MAX(site->op.input_count, 1);
-    site->input_read = TRP_NEW_ARRAY(site->region, bool, room);
-    check_signature(def, site);
-    check_inputs(def, site);
-    memset(site->input_read, 0, room);
-    site->inputs = with_room(site->region, site->inputs, site->op.input_count, def->max_inputs);
-    site->out = with_room(site->region, site->out, site->op.output_count, def->max_outputs);
+    const trp_op_def *def = args->def;
+    const size_t room = TRP_MAX(args->op.input_count, 1);
+    args->input_read = TRP_NEW_ARRAY(args->region, bool, room);
+    check_signature(def, args);
+    check_inputs(def, args);
+    memset(args->input_read, 0, room);
+    args->inputs = with_room(args->region, args->inputs, args->op.input_count, def->max_inputs);
+    args->out = with_room(args->region, args->out, args->op.output_count, def->max_outputs);
 }
 
-void trp_apply_op(trp_site *site)
+void trp_apply_op(trp_node_args *args)
 {
-    const trp_op_def *def = site->def;
-    size_t inputs = site->op.input_count, outputs = site->op.output_count;
+    const trp_op_def *def = args->def;
+    size_t inputs = args->op.input_count, outputs = args->op.output_count;
     if (!(def->flags & TRP_IN_F32)) {
-        def->lower(site);
+        def->lower(args);
         return;
     }
-    trp_dtype narrow = site->inputs[0]->dtype;
+    trp_dtype narrow = args->inputs[0]->dtype;
     for (size_t i = 0; i < inputs; i++)
-        if (site->inputs[i])
-            site->inputs[i] = widen(site->inputs[i]);
-    def->lower(site);
+        if (args->inputs[i])
+            args->inputs[i] = widen(args->inputs[i]);
+    def->lower(args);
     for (size_t i = 0; i < outputs && trp_dtype_is_half(narrow); i++)
-        if (site->out[i] && site->out[i]->dtype == TRP_F32)
-            site->out[i] = trp_cast(site->out[i], narrow);
+        if (args->out[i] && args->out[i]->dtype == TRP_F32)
+            args->out[i] = trp_cast(args->out[i], narrow);
 }
 
 static bool is_listed(const char *list, const char *name)
@@ -127,20 +127,20 @@ static bool is_listed(const char *list, const char *name)
     return false;
 }
 
-static bool has_no_effect(const trp_site *site, const char *attribute)
+static bool has_no_effect(const trp_node_args *args, const char *attribute)
 {
     /* ONNX leaves names with two underscores to tools. The hint was dropped in opset 6. */
-    return strncmp(attribute, "__", 2) == 0 || is_listed(site->def->ignored, attribute) ||
-           (site->op.opset < 6 && strcmp(attribute, "consumed_inputs") == 0);
+    return strncmp(attribute, "__", 2) == 0 || is_listed(args->def->ignored, attribute) ||
+           (args->op.opset < 6 && strcmp(attribute, "consumed_inputs") == 0);
 }
 
-void trp_refuse_unread(const trp_site *site)
+void trp_refuse_unread(const trp_node_args *args)
 {
-    for (size_t i = 0; i < site->op.attribute_count; i++)
-        if (!site->attribute_read[i] && !has_no_effect(site, site->op.attributes[i].name))
-            TRP_REFUSE(site, "attribute '%s' is not supported", site->op.attributes[i].name);
-    for (size_t i = 0; i < site->op.input_count; i++)
-        if (site->inputs[i] && !site->input_read[i] &&
-            !(i < 32 && site->def->ignored_inputs >> i & 1))
-            TRP_REFUSE(site, "input %zu ('%s') is not supported", i, site->node->inputs[i]);
+    for (size_t i = 0; i < args->op.attribute_count; i++)
+        if (!args->attribute_read[i] && !has_no_effect(args, args->op.attributes[i].name))
+            TRP_REFUSE(args, "attribute '%s' is not supported", args->op.attributes[i].name);
+    for (size_t i = 0; i < args->op.input_count; i++)
+        if (args->inputs[i] && !args->input_read[i] &&
+            !(i < 32 && args->def->ignored_inputs >> i & 1))
+            TRP_REFUSE(args, "input %zu ('%s') is not supported", i, args->node->inputs[i]);
 }

@@ -26,7 +26,7 @@ enum {
 };
 
 /* One use of an operator. `inputs` and `out` have room for as many values as the row allows. */
-typedef struct trp_site {
+typedef struct trp_node_args {
     trp_graph *graph;
     trp_region *region;
     const trp_op_node *node;
@@ -36,14 +36,14 @@ typedef struct trp_site {
     trp_value *out;
     bool *input_read, *attribute_read; /* See trp_refuse_unread. */
     struct trp_scope *scope;
-} trp_site;
+} trp_node_args;
 
 typedef struct trp_op_def {
     const char *name;
     int since; /* The first opset. */
     uint16_t min_inputs, max_inputs, max_outputs;
     uint32_t types; /* Of the first input. */
-    void (*lower)(const trp_site *site);
+    void (*lower)(const trp_node_args *args);
     unsigned flags;
     int variant;        /* Tells apart the rows that share a function. */
     const char *limits; /* For the manual, where troupe does less than the specification. */
@@ -73,10 +73,10 @@ extern const trp_op_family *const trp_op_families[];
 /* NULL if there is no such row. */
 const trp_op_def *trp_find_op(const char *domain, const char *type);
 
-/* Checks the site against its row, and gives `inputs` and `out` their room. */
-void trp_check_op(trp_site *site);
-/* Lowers a site that has been checked. */
-void trp_apply_op(trp_site *site);
-/* Refuses a site that has an attribute or input which nothing has read, and its row does not list.
+/* Checks the node against its row, and gives `inputs` and `out` their room. */
+void trp_check_op(trp_node_args *args);
+/* Lowers a node that has been checked. */
+void trp_apply_op(trp_node_args *args);
+/* Refuses a node that has an attribute or input which nothing has read, and its row does not list.
  */
-void trp_refuse_unread(const trp_site *site);
+void trp_refuse_unread(const trp_node_args *args);

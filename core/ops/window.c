@@ -1,32 +1,32 @@
 #include "ops/window.h"
 
-trp_auto_pad trp_attr_auto_pad(const trp_site *site)
+trp_auto_pad trp_attr_auto_pad(const trp_node_args *args)
 {
     /* Some converters write an empty string for the default. */
-    int choice = TRP_CHOICE(site, "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "");
+    int choice = TRP_CHOICE(args, "auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "");
     return choice > TRP_SAME_LOWER ? TRP_EXPLICIT_PADS : (trp_auto_pad)choice;
 }
 
-trp_geometry trp_read_geometry(const trp_site *site, int rank, const trp_sym *sizes)
+trp_geometry trp_read_geometry(const trp_node_args *args, int rank, const trp_sym *sizes)
 {
     if (rank < 1 || rank > TRP_MAX_WINDOW_RANK)
-        TRP_REFUSE(site, "a window has %d axes, and troupe takes 1 to %d", rank,
+        TRP_REFUSE(args, "a window has %d axes, and troupe takes 1 to %d", rank,
                    TRP_MAX_WINDOW_RANK);
     size_t count = (size_t)rank;
     if (!sizes)
-        trp_required_attr(site, "kernel_shape", TRP_ATTRIBUTE_INTS);
-    const int64_t *stated = trp_attr_counts(site, "kernel_shape", count, 1);
-    const int64_t *strides = trp_attr_counts(site, "strides", count, 1);
-    const int64_t *dilations = trp_attr_counts(site, "dilations", count, 1);
-    const int64_t *pads = trp_attr_counts(site, "pads", 2 * count, 0);
-    bool padded = trp_attr_auto_pad(site) == TRP_EXPLICIT_PADS;
-    trp_geometry geometry = {.window.fixed = {rank, trp_attr_count(site, "group", 1)}};
+        trp_required_attr(args, "kernel_shape", TRP_ATTRIBUTE_INTS);
+    const int64_t *stated = trp_attr_counts(args, "kernel_shape", count, 1);
+    const int64_t *strides = trp_attr_counts(args, "strides", count, 1);
+    const int64_t *dilations = trp_attr_counts(args, "dilations", count, 1);
+    const int64_t *pads = trp_attr_counts(args, "pads", 2 * count, 0);
+    bool padded = trp_attr_auto_pad(args) == TRP_EXPLICIT_PADS;
+    trp_geometry geometry = {.window.fixed = {rank, trp_attr_count(args, "group", 1)}};
     trp_window *fixed = &geometry.window.fixed;
     for (int i = 0; i < rank; i++) {
-        fixed->sizes[i] = sizes ? trp_pin(site->graph, sizes[i]) : stated[i];
+        fixed->sizes[i] = sizes ? trp_pin(args->graph, sizes[i]) : stated[i];
         if (fixed->sizes[i] < 1 || fixed->sizes[i] > TRP_MAX_COUNT ||
-            (trp_attr_ints(site, "kernel_shape").count && fixed->sizes[i] != stated[i]))
-            TRP_MISFIT(site, "a kernel size of %" PRId64 " is out of range, or not kernel_shape's",
+            (trp_attr_ints(args, "kernel_shape").count && fixed->sizes[i] != stated[i]))
+            TRP_MISFIT(args, "a kernel size of %" PRId64 " is out of range, or not kernel_shape's",
                        fixed->sizes[i]);
         fixed->strides[i] = strides[i];
         fixed->dilations[i] = dilations[i];
@@ -36,10 +36,10 @@ trp_geometry trp_read_geometry(const trp_site *site, int rank, const trp_sym *si
     return geometry;
 }
 
-void trp_fit_geometry(const trp_site *site, trp_geometry *geometry, const trp_sym *dims)
+void trp_fit_geometry(const trp_node_args *args, trp_geometry *geometry, const trp_sym *dims)
 {
     trp_sym_window *window = &geometry->window;
-    trp_auto_pad mode = trp_attr_auto_pad(site);
+    trp_auto_pad mode = trp_attr_auto_pad(args);
     for (int i = 0; i < window->fixed.rank; i++) {
         trp_sym stride = TRP_SYM(window->fixed.strides[i]), count;
         int64_t span = window_span(&window->fixed, i);
@@ -57,7 +57,7 @@ void trp_fit_geometry(const trp_site *site, trp_geometry *geometry, const trp_sy
             count = geometry->round_up ? trp_sym_min(sym_plus(trp_sym_ceil_div(slack, stride), 1),
                                                      trp_sym_ceil_div(end, stride))
                                        : sym_plus(trp_sym_floor_div(slack, stride), 1);
-            TRP_REQUIRE(site->graph, trp_sym_less(TRP_SYM(0), count),
+            TRP_REQUIRE(args->graph, trp_sym_less(TRP_SYM(0), count),
                         "an input of size {} is too small for a window that spans {}",
                         TRP_NUMBER(dims[i]), TRP_NUMBER(TRP_SYM(span)));
         }

@@ -1,7 +1,7 @@
 /* The geometry that convolutions and pools share. */
 #pragma once
 
-#include "ops/kit.h"
+#include "ops/formulas.h"
 
 typedef struct trp_geometry {
     trp_sym_window window;
@@ -16,7 +16,7 @@ typedef enum trp_auto_pad {
     TRP_SAME_LOWER
 } trp_auto_pad;
 
-trp_auto_pad trp_attr_auto_pad(const trp_site *site);
+trp_auto_pad trp_attr_auto_pad(const trp_node_args *args);
 
 /* The distance from a window's first element to just past its last. */
 static inline int64_t window_span(const trp_window *window, int axis)
@@ -25,14 +25,14 @@ static inline int64_t window_span(const trp_window *window, int axis)
 }
 
 /* Reads strides, dilations, explicit pads and groups. `sizes` is NULL to take "kernel_shape". */
-trp_geometry trp_read_geometry(const trp_site *site, int rank, const trp_sym *sizes);
+trp_geometry trp_read_geometry(const trp_node_args *args, int rank, const trp_sym *sizes);
 /* Settles automatic pads and the output's dims, for an input with these spatial dims. */
-void trp_fit_geometry(const trp_site *site, trp_geometry *geometry, const trp_sym *dims);
+void trp_fit_geometry(const trp_node_args *args, trp_geometry *geometry, const trp_sym *dims);
 
-/* The site's convolution of x and weights, without a bias. */
-trp_value trp_convolve(const trp_site *site, trp_value x, trp_value weights);
+/* The node's convolution of x and weights, without a bias. */
+trp_value trp_convolve(const trp_node_args *args, trp_value x, trp_value weights);
 /* Adds input `index`, if there is one, along axis 1. */
-trp_value trp_add_bias(const trp_site *site, trp_value y, size_t index);
+trp_value trp_add_bias(const trp_node_args *args, trp_value y, size_t index);
 
 /* The i64 input position, along one spatial axis, of each element of each window. Elements and
  * windows lie along axes that so many others follow. */

@@ -19,19 +19,20 @@ static void run_queued_start(trp_worker *worker, trp_task *task)
     queued->start(queued->context);
 }
 
-/* For the rare waits that nobody can ring for: sleeps an eighth of the time waited so far. */
+/* For the rare waits that nobody can end by a wake-up: sleeps an eighth of the time waited so far.
+ */
 static void doze(trp_latch *latch, uint64_t since)
 {
     uint64_t now = trp_now();
     trp_latch_sleep(latch, now + TRP_MIN((now - since) / 8 + TRP_MICROSECOND, TRP_MILLISECOND / 2));
 }
 
-/* Works until the visit's latch opens (true), there has been nothing to do for a while, or it is
+/* Works until the wait's latch opens (true), there has been nothing to do for a while, or it is
  * the turn of tasks that this thread may not run. */
 static bool work_while_closed(trp_worker *worker)
 {
     uint64_t give_up = 0;
-    while (!trp_latch_is_open(worker->visit.latch)) {
+    while (!trp_latch_is_open(worker->waiting.latch)) {
         if (worker->shared_first && !trp_keeps_time(worker))
             return false;
         if (trp_work(worker)) {
@@ -55,48 +56,48 @@ static bool work_while_closed(trp_worker *worker)
  * needs, with no other thread to run it. False if there was no task. */
 static bool help_out(trp_worker *worker)
 {
-    worker->visit.helps_out = true;
+    worker->waiting.helps_out = true;
     trp_fire_timers(worker->runtime, trp_now());
     bool worked = trp_work(worker);
-    worker->visit.helps_out = worker->shared_first = false;
+    worker->waiting.helps_out = worker->shared_first = false;
     return worked;
 }
 
 /* ---- Handlers ---- */
 
-/* A seat's thread keeps it, since no other thread may be there to take it. */
-static void idle_in_seat(trp_worker *worker, uint64_t since)
+/* The thread keeps its worker, since no other thread may be there to take it. */
+static void idle_in_handler(trp_worker *worker, uint64_t since)
 {
-    if (!worker->visit.group ||
+    if (!worker->waiting.group ||
         (!trp_give_way(worker, trp_classes_held_up(worker, trp_now())) && !help_out(worker)))
-        doze(worker->visit.latch, since);
+        doze(worker->waiting.latch, since);
 }
 
 static void wait_in_handler(trp_worker *worker, const trp_job_wait *wait, trp_task_class class)
 {
-    trp_visit outer = worker->visit;
+    trp_wait_state outer = worker->waiting;
     trp_group outer_group = atomic_load_explicit(&worker->group, memory_order_relaxed);
     trp_task_class outer_class = worker->class;
     trp_launch_part outside_launches;
     trp_begin_part(&outside_launches, NULL);
-    worker->visit = (trp_visit){wait->latch, .depth = outer.depth + 1, .group = wait->group};
+    worker->waiting = (trp_wait_state){wait->latch, .depth = outer.depth + 1, .group = wait->group};
     worker->slice_end = 0;
     worker->shared_first = false;
     if (wait->group)
         trp_share_deque(worker);
     wait->start(wait->context);
-    bool is_substitute = worker->kind == TRP_WORKER_SUBSTITUTE;
-    /* Its seat runs the other actors, so a substitute need not. */
+    bool is_substitute = worker->kind == TRP_SUBSTITUTE_WORKER;
+    /* Its primary runs the other actors, so a substitute need not. */
     for (uint64_t since = 0; (is_substitute && !wait->group) || !work_while_closed(worker);) {
         worker->class = class;
         if (is_substitute) {
             trp_pause_substitute(worker, wait->latch);
             break;
         }
-        idle_in_seat(worker, since = since ? since : trp_now());
+        idle_in_handler(worker, since = since ? since : trp_now());
     }
     trp_end_part(&outside_launches);
-    worker->visit = outer;
+    worker->waiting = outer;
     atomic_store_explicit(&worker->group, outer_group, memory_order_relaxed);
     worker->class = outer_class;
 }
@@ -117,7 +118,7 @@ void trp_lock_slow_mutex(trp_runtime *runtime, pthread_mutex_t *mutex)
 
 /* ---- Outside threads ---- */
 
-static void start_in_seat(trp_worker *worker, void (*start)(void *), void *context)
+static void start_as_worker(trp_worker *worker, void (*start)(void *), void *context)
 {
     /* The one task that `start` wakes runs at once, so nobody need be woken to watch over it. */
     bool alone = worker->needs_no_patrol;
@@ -132,17 +133,17 @@ static void start_in_seat(trp_worker *worker, void (*start)(void *), void *conte
 static void work_and_leave(trp_worker *worker)
 {
     /* With no workers, nobody else can do what the job waits for. */
-    bool is_alone = trp_has_no_workers(worker->runtime) && worker->visit.group;
+    bool is_alone = trp_has_no_workers(worker->runtime) && worker->waiting.group;
     while (!work_while_closed(worker) && is_alone && !worker->shared_first && help_out(worker))
         continue;
-    trp_return_seat(worker);
+    trp_release_worker(worker);
 }
 
-static trp_worker *borrow_seat_for(trp_runtime *runtime, const trp_job_wait *wait)
+static trp_worker *claim_worker_for(trp_runtime *runtime, const trp_job_wait *wait)
 {
-    trp_worker *worker = trp_borrow_seat(runtime);
+    trp_worker *worker = trp_claim_worker(runtime);
     if (worker)
-        worker->visit = (trp_visit){wait->latch, .group = wait->group};
+        worker->waiting = (trp_wait_state){wait->latch, .group = wait->group};
     return worker;
 }
 
@@ -162,13 +163,13 @@ static uint64_t measure_progress(trp_runtime *runtime)
 static void work_as_guest(trp_runtime *runtime, const trp_job_wait *wait)
 {
     trp_worker guest = {
-        .runtime = runtime, .fork_level = TRP_FORK_LEVELS, .kind = TRP_WORKER_GUEST};
-    trp_sit(&guest);
-    guest.visit = (trp_visit){wait->latch, .group = wait->group};
+        .runtime = runtime, .fork_level = TRP_FORK_LEVELS, .kind = TRP_GUEST_WORKER};
+    trp_enter_worker(&guest);
+    guest.waiting = (trp_wait_state){wait->latch, .group = wait->group};
     guest.needs_no_patrol = true;
     while (!trp_latch_is_open(wait->latch) && help_out(&guest))
         continue;
-    trp_stand(&guest, TRP_SEAT_FREE);
+    trp_leave_worker(&guest, TRP_WORKER_FREE);
     trp_slots_empty_cache(&runtime->slots, &guest.free_slots);
 }
 
@@ -180,7 +181,7 @@ static void sleep_or_work_until(trp_runtime *runtime, const trp_job_wait *wait, 
     }
     for (uint64_t now = trp_now(), since = now; !trp_latch_is_open(wait->latch) && now < deadline;
          now = trp_now()) {
-        trp_worker *worker = borrow_seat_for(runtime, wait);
+        trp_worker *worker = claim_worker_for(runtime, wait);
         if (worker) {
             work_and_leave(worker);
             since = wait->group && trp_tasks_visible(runtime) ? trp_now() : since;
@@ -211,9 +212,9 @@ static void wait_outside(trp_runtime *runtime, const trp_job_wait *wait, trp_tas
     /* Only an urgent caller overtakes those that already wait. */
     bool first_in_line =
         wait->urgent || trp_has_no_workers(runtime) || !atomic_load(&runtime->shared.size);
-    trp_worker *worker = first_in_line ? borrow_seat_for(runtime, wait) : NULL;
+    trp_worker *worker = first_in_line ? claim_worker_for(runtime, wait) : NULL;
     if (worker) {
-        start_in_seat(worker, wait->start, wait->context);
+        start_as_worker(worker, wait->start, wait->context);
         work_and_leave(worker);
     } else {
         trp_share(runtime, &queued.task);
@@ -234,7 +235,7 @@ void trp_wait_for_job(trp_runtime *runtime, const trp_job_wait *wait)
 bool trp_is_in_handler(trp_runtime *runtime)
 {
     const trp_worker *worker = trp_current_worker(runtime);
-    return worker && !worker->visit.group && !trp_current_part;
+    return worker && !worker->waiting.group && !trp_current_part;
 }
 
 trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void *), void *context,
@@ -244,7 +245,7 @@ trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void *), void *con
         return TRP_ERR_FORKED;
     const trp_job_wait wait = {start, context, latch};
     trp_worker *worker = trp_current_worker(runtime);
-    if (worker && worker->visit.depth >= MAX_WAIT_DEPTH)
+    if (worker && worker->waiting.depth >= MAX_WAIT_DEPTH)
         return TRP_ERR_LIMIT;
     if (worker) {
         wait_in_handler(worker, &wait, TRP_CLASS_MESSAGES);
@@ -271,33 +272,33 @@ trp_status trp_runtime_poll(trp_runtime *runtime, uint64_t budget_ns)
         return TRP_ERR_FORKED;
     if (!trp_has_no_workers(runtime) || trp_current_worker(runtime))
         return TRP_ERR_ARGUMENT;
-    trp_worker *worker = trp_borrow_seat(runtime);
+    trp_worker *worker = trp_claim_worker(runtime);
     if (worker) {
         uint64_t deadline = trp_deadline_after(budget_ns);
-        worker->visit.deadline = deadline;
+        worker->waiting.deadline = deadline;
         worker->countdown = 2; /* The first message is not asked to yield. */
         trp_fire_timers(runtime, trp_now());
         while (worker->last_look < deadline && trp_work(worker))
             ;
-        trp_return_seat(worker);
+        trp_release_worker(worker);
     }
-    trp_ring(runtime);
+    trp_wake_sleeper(runtime);
     return TRP_OK;
 }
 
-/* False if a seat is busy. */
+/* False if a worker is busy. */
 static bool count_departures(trp_runtime *runtime, uint64_t *out_total)
 {
     *out_total = 0;
     for (uint32_t i = 0; i < trp_tiered_count(runtime); i++) {
-        if (atomic_load(&runtime->workers[i].seat) >= TRP_SEAT_BUSY)
+        if (atomic_load(&runtime->workers[i].state) >= TRP_WORKER_BUSY)
             return false;
         *out_total += atomic_load(&runtime->workers[i].departures);
     }
     return true;
 }
 
-/* Work may move while we look, but not without some seat being busy or left meanwhile. */
+/* Work may move while we look, but not without some worker being busy or left meanwhile. */
 static bool is_quiet(trp_runtime *runtime)
 {
     uint64_t before, after;

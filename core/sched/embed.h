@@ -157,16 +157,16 @@ bool trp_checkpoint(trp_runtime *runtime);
 void trp_expect_host(trp_runtime *runtime, uint64_t now);
 
 /* What the parallel loops of some recurring work are like. All zeros is not yet known. */
-typedef struct trp_habit {
+typedef struct trp_work_profile {
     uint64_t work, work_so_far; /* In nanoseconds of one worker. */
-    uint32_t helpers, lessons;
-} trp_habit;
+    uint32_t helpers, samples;
+} trp_work_profile;
 
 /* Between these two, this thread's loops are that work's. It may go on later unless `finished`. */
-void trp_follow_habit(trp_runtime *runtime, trp_habit *habit);
-void trp_leave_habit(bool finished);
+void trp_begin_profiled_work(trp_runtime *runtime, trp_work_profile *profile);
+void trp_end_profiled_work(bool finished);
 /* Says that the work under way is not the same each time. */
-void trp_distrust_habit(void);
+void trp_discard_work_profile(void);
 
 /* Nanoseconds on the monotonic clock. */
 uint64_t trp_now(void);

@@ -1,6 +1,6 @@
-/* A runtime's threads: they sleep until a seat is called, search, work, and sleep again.
+/* A runtime's threads: they sleep until a worker is called, search, work, and sleep again.
  *
- * The sleepers also keep time. One sets its alarm for the next timer. While a seat is idle and
+ * The sleepers also keep time. One sets its alarm for the next timer. While a worker is idle and
  * another has queued work for itself, one patrols, in case that work is stuck behind a long
  * handler. With neither duty, nothing wakes. */
 #include "sched/scheduler.h"
@@ -11,14 +11,14 @@
 /* A stuck task is found by the second patrol at the latest, and so waits less than a millisecond.
  */
 #define PATROL_PERIOD (400 * TRP_MICROSECOND)
-/* A worker that handles fewer messages than this between patrols is holding its tasks up. */
+/* A worker that handles fewer messages than this between patrols is block_set its tasks up. */
 #define BRISK_PACE 32
 #define GATHER_TIME (2 * TRP_MICROSECOND)
 
 static void set_host_timer(trp_runtime *runtime)
 {
     pthread_mutex_lock(&runtime->host_lock);
-    bool called = atomic_load(&runtime->workers[0].seat) == TRP_SEAT_CALLED;
+    bool called = atomic_load(&runtime->workers[0].state) == TRP_WORKER_CALLED;
     uint64_t time = called ? 1 : atomic_load(&runtime->next_timer);
     /* A time in the past makes the descriptor readable, and 0 disarms it. */
     struct itimerspec setting = {.it_value = trp_timespec(time == TRP_FOREVER ? 0 : time)};
@@ -26,13 +26,13 @@ static void set_host_timer(trp_runtime *runtime)
     pthread_mutex_unlock(&runtime->host_lock);
 }
 
-void trp_ring(trp_runtime *runtime)
+void trp_wake_sleeper(trp_runtime *runtime)
 {
     if (trp_has_no_workers(runtime)) {
         set_host_timer(runtime);
     } else if (atomic_load(&runtime->sleepers)) {
-        atomic_fetch_add(&runtime->bell, 1);
-        trp_futex_wake(&runtime->bell, 1);
+        atomic_fetch_add(&runtime->wake_count, 1);
+        trp_futex_wake(&runtime->wake_count, 1);
     }
 }
 
@@ -42,7 +42,7 @@ static bool needs_patrol(trp_runtime *runtime)
     for (uint32_t i = 0; i < trp_tiered_count(runtime) && !patrolled; i++)
         patrolled = atomic_load(&runtime->workers[i].patrolled);
     for (uint32_t i = 0; i < runtime->worker_count && patrolled; i++)
-        if (atomic_load(&runtime->workers[i].seat) < TRP_SEAT_BUSY)
+        if (atomic_load(&runtime->workers[i].state) < TRP_WORKER_BUSY)
             return true;
     return false;
 }
@@ -50,7 +50,7 @@ static bool needs_patrol(trp_runtime *runtime)
 void trp_request_patrol(trp_runtime *runtime)
 {
     if (!atomic_load(&runtime->patrolling) && needs_patrol(runtime))
-        trp_ring(runtime);
+        trp_wake_sleeper(runtime);
 }
 
 static void patrol(trp_runtime *runtime)
@@ -99,24 +99,24 @@ static uint64_t take_alarm(trp_runtime *runtime)
 static trp_worker *answer_call(trp_runtime *runtime)
 {
     for (uint32_t i = 0; i < runtime->worker_count; i++) {
-        _Atomic uint32_t *seat = &runtime->workers[i].seat;
-        uint32_t called = TRP_SEAT_CALLED;
-        if (atomic_load(seat) == called &&
-            atomic_compare_exchange_strong(seat, &called, TRP_SEAT_SEARCHING))
+        _Atomic uint32_t *state = &runtime->workers[i].state;
+        uint32_t called = TRP_WORKER_CALLED;
+        if (atomic_load(state) == called &&
+            atomic_compare_exchange_strong(state, &called, TRP_WORKER_SEARCHING))
             return &runtime->workers[i];
     }
     return NULL;
 }
 
-/* Returns a searching seat, or NULL when the runtime ends. */
+/* Returns a searching worker, or NULL when the runtime ends. */
 static trp_worker *sleep_until_called(trp_runtime *runtime)
 {
     trp_worker *worker;
     bool patrolling = false;
     atomic_fetch_add(&runtime->sleepers, 1);
     for (;;) {
-        /* Read first: a ring after this cuts the sleep short. */
-        uint32_t bell = atomic_load(&runtime->bell);
+        /* Read first: a wake-up after this cuts the sleep short. */
+        uint32_t wake_count = atomic_load(&runtime->wake_count);
         worker = answer_call(runtime);
         if (worker || atomic_load(&runtime->exiting))
             break;
@@ -124,7 +124,7 @@ static trp_worker *sleep_until_called(trp_runtime *runtime)
         uint64_t alarm = take_alarm(runtime);
         uint64_t next_patrol = patrolling ? atomic_load(&runtime->next_patrol) : TRP_FOREVER;
         atomic_fetch_add_explicit(&runtime->sleeps, 1, memory_order_relaxed);
-        trp_futex_wait(&runtime->bell, bell, TRP_MIN(alarm, next_patrol));
+        trp_futex_wait(&runtime->wake_count, wake_count, TRP_MIN(alarm, next_patrol));
         atomic_compare_exchange_strong(&runtime->alarm, &alarm, TRP_FOREVER);
         trp_keep_time(runtime, trp_now());
     }
@@ -132,7 +132,7 @@ static trp_worker *sleep_until_called(trp_runtime *runtime)
     if (patrolling)
         atomic_store(&runtime->patrolling, false);
     if (atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm))
-        trp_ring(runtime);
+        trp_wake_sleeper(runtime);
     return worker;
 }
 
@@ -143,22 +143,22 @@ static bool work_visible(const trp_worker *worker)
 
 void trp_let_messages_gather(trp_worker *worker)
 {
-    if (worker->visit.latch || worker->visit.deadline || trp_deque_size(&worker->deque) > 0)
+    if (worker->waiting.latch || worker->waiting.deadline || trp_deque_size(&worker->deque) > 0)
         return;
     for (uint64_t end = trp_now() + GATHER_TIME; !work_visible(worker) && trp_now() < end;)
         trp_spin_pause();
     worker->last_look = 0;
 }
 
-/* True if the seat is now busy and this thread's; false if it is freed or a caller has taken it.
+/* True if the worker is now busy and this thread's; false if it is freed or a caller has taken it.
  * It waits longer for loops that a running task has yet to open. */
 static bool search(trp_worker *worker)
 {
     trp_runtime *runtime = worker->runtime;
-    uint32_t expected = TRP_SEAT_SEARCHING;
+    uint32_t expected = TRP_WORKER_SEARCHING;
     uint64_t began = trp_now(), give_up = began + TRP_SPIN_TIME;
     while (!work_visible(worker)) {
-        if (atomic_load_explicit(&worker->seat, memory_order_relaxed) != TRP_SEAT_SEARCHING)
+        if (atomic_load_explicit(&worker->state, memory_order_relaxed) != TRP_WORKER_SEARCHING)
             return false;
         uint64_t now = trp_now();
         trp_keep_time(runtime, now);
@@ -166,16 +166,16 @@ static bool search(trp_worker *worker)
             give_up = now + TRP_SPIN_TIME;
             sched_yield(); /* It may have been woken on that task's own processor. */
         } else if (now >= give_up) {
-            /* The recheck: work shared since the last look counted on this seat's search. */
-            if (!atomic_compare_exchange_strong(&worker->seat, &expected, TRP_SEAT_FREE) ||
+            /* The recheck: work shared since the last look counted on this worker's search. */
+            if (!atomic_compare_exchange_strong(&worker->state, &expected, TRP_WORKER_FREE) ||
                 !work_visible(worker))
                 return false;
-            expected = TRP_SEAT_FREE;
+            expected = TRP_WORKER_FREE;
             break;
         }
         trp_spin_pause();
     }
-    return atomic_compare_exchange_strong(&worker->seat, &expected, TRP_SEAT_BUSY);
+    return atomic_compare_exchange_strong(&worker->state, &expected, TRP_WORKER_BUSY);
 }
 
 void *trp_thread_main(void *context)
@@ -185,10 +185,10 @@ void *trp_thread_main(void *context)
         trp_call_expected_helpers(runtime);
         while (search(worker)) {
             trp_request_patrol(runtime);
-            trp_sit(worker);
+            trp_enter_worker(worker);
             while (trp_work(worker))
                 ;
-            trp_stand(worker, TRP_SEAT_SEARCHING);
+            trp_leave_worker(worker, TRP_WORKER_SEARCHING);
         }
         if (trp_tracing(runtime))
             trp_record_moment(runtime,

@@ -1,13 +1,13 @@
 /* Parallel loops.
  *
- * The caller posts a loop in its seat. The tiles fall into one range for each worker, who eats its
- * own from the front, then the others from the back. A worker gets the same range in every loop of
- * one caller, so its cache stays useful from loop to loop.
+ * The caller posts a loop in its worker. The tiles fall into one range for each worker, who runs
+ * its own from the front, then the others from the back. A worker gets the same range in every loop
+ * of one caller, so its cache stays useful from loop to loop.
  *
  * What a short loop costs is the cache lines that cross between cores, so only two do for each
  * helper: the post, which helpers just read, and the state of its range. Nobody sets the ranges up:
- * one whose state bears another loop's number is whole. Whoever holds a bite keeps the loop from
- * ending, and only then may look at its function and context. */
+ * one whose state bears another loop's number is whole. The caller waits for every open claim, so a
+ * helper may read the loop's function and context only while it has one. */
 #include "sched/scheduler.h"
 
 #include "base/float_env.h"
@@ -22,13 +22,13 @@
 #define BRIEF_TILES (20 * TRP_MICROSECOND)
 
 /* A post is the loop's number above its count of portions, which is 0 once all are taken. A range's
- * state is that number above the bites being eaten, and the portions gone from each end. */
+ * state is that number above the claims being run, and the portions gone from each end. */
 #define NUMBER_MASK (~UINT64_C(0) << 32)
 enum {
     MOST_PORTIONS = 0x7ff, /* In one range. */
     FRONT_PORTION = 1,
     BACK_PORTION = 1 << 11,
-    OPEN_BITE = 1 << 22,
+    OPEN_CLAIM = 1 << 22,
 };
 
 /* Checkpoints between the tiles of one loop, on one worker. */
@@ -41,18 +41,18 @@ typedef struct pace {
 #define FIRST_PACE ((pace){.countdown = 1, .stride = 1})
 
 /* One worker's part in one loop. */
-typedef struct diner {
+typedef struct participant {
     trp_worker *worker;
     trp_fork *fork;
     uint64_t post;
     uint32_t range_count;
-    uint64_t tiles_eaten;
+    uint64_t tiles_run;
     pace pace;
     trp_launch_part part; /* A helper's, from its first tile on. */
     bool is_traced;
     uint32_t outer_run;
     trp_event event;
-} diner;
+} participant;
 
 static uint32_t count_ranges(const trp_runtime *runtime, uint64_t post)
 {
@@ -60,7 +60,7 @@ static uint32_t count_ranges(const trp_runtime *runtime, uint64_t post)
 }
 
 /* The first portion is in no range: the caller starts on it without asking. */
-static uint32_t range_start(const diner *self, uint32_t range)
+static uint32_t range_start(const participant *self, uint32_t range)
 {
     uint32_t portions = (uint32_t)self->post;
     return TRP_MAX((range * portions + self->range_count - 1) / self->range_count, 1);
@@ -82,10 +82,10 @@ static bool skips_tile(trp_worker *worker, pace *self)
            atomic_load_explicit(&part->scope->has_stopped, memory_order_relaxed);
 }
 
-static void eat(diner *self, uint32_t first_portion, uint32_t portions)
+static void run_portions(participant *self, uint32_t first_portion, uint32_t portions)
 {
     const trp_fork *fork = self->fork;
-    if (!self->tiles_eaten && (self->is_traced = trp_tracing(self->worker->runtime))) {
+    if (!self->tiles_run && (self->is_traced = trp_tracing(self->worker->runtime))) {
         self->event = (trp_event){.run = fork->traced_run,
                                   .kind = TRP_EVENT_TILES,
                                   .share.other = fork->owner_tile_index + 1};
@@ -95,14 +95,14 @@ static void eat(diner *self, uint32_t first_portion, uint32_t portions)
     size_t first = first_portion * fork->portion_size;
     size_t count = TRP_MIN(portions * fork->portion_size, fork->tiles - first);
     trp_worker *worker = self->worker;
-    if (!self->tiles_eaten && worker->index != fork->owner)
+    if (!self->tiles_run && worker->index != fork->owner)
         trp_begin_part(&self->part, fork->scope);
     bool was_in_tile = worker->in_tile;
     worker->in_tile = true;
     for (size_t tile = first; tile < first + count && !skips_tile(worker, &self->pace); tile++)
         fork->run(context, tile, worker->tile_index);
     worker->in_tile = was_in_tile;
-    self->tiles_eaten += count;
+    self->tiles_run += count;
 }
 
 static void wake_owner(trp_fork *fork)
@@ -112,7 +112,7 @@ static void wake_owner(trp_fork *fork)
 }
 
 /* A loop with no checkpoints may be under a lock, so its helpers leave it rather than pause. */
-static bool is_called_away(const diner *self)
+static bool is_called_away(const participant *self)
 {
     trp_runtime *runtime = self->worker->runtime;
     const trp_launch_scope *scope = self->fork->scope;
@@ -123,7 +123,7 @@ static bool is_called_away(const diner *self)
 }
 
 /* Returns once every portion of the range is taken; or false, sooner, if a helper must leave. */
-static bool eat_range(diner *self, uint32_t range, bool own)
+static bool run_range(participant *self, uint32_t range, bool own)
 {
     uint32_t start = range_start(self, range), size = range_start(self, range + 1) - start;
     if (size == 0)
@@ -140,13 +140,13 @@ static bool eat_range(diner *self, uint32_t range, bool own)
         uint32_t left = size - front - (state / BACK_PORTION & MOST_PORTIONS);
         if (left == 0)
             break;
-        /* Large bites while much is left save atomic operations; small ones balance the end. */
-        uint32_t bite = left / 16 + 1;
-        state += OPEN_BITE - held + (uint64_t)bite * (own ? FRONT_PORTION : BACK_PORTION);
+        /* Large claims while much is left save atomic operations; small ones balance the end. */
+        uint32_t claim = left / 16 + 1;
+        state += OPEN_CLAIM - held + (uint64_t)claim * (own ? FRONT_PORTION : BACK_PORTION);
         if (!atomic_compare_exchange_weak(shared, &seen, state))
             continue;
-        held = OPEN_BITE;
-        eat(self, start + front + (own ? 0 : left - bite), bite);
+        held = OPEN_CLAIM;
+        run_portions(self, start + front + (own ? 0 : left - claim), claim);
         seen = state; /* A guess, which spares a fetch of the line just to read it. */
         stays = !is_called_away(self);
     }
@@ -158,34 +158,34 @@ static bool eat_range(diner *self, uint32_t range, bool own)
 }
 
 /* `rank` is the worker's distance from the loop's caller. */
-static void eat_ranges(diner *self, uint32_t rank)
+static void run_ranges(participant *self, uint32_t rank)
 {
     for (uint32_t step = 0; step < self->range_count; step++) {
         uint32_t range = (rank + step) % self->range_count;
-        if (!eat_range(self, range, range == rank))
+        if (!run_range(self, range, range == rank))
             break;
     }
     if (self->is_traced) {
-        self->event.share.count = self->tiles_eaten;
+        self->event.share.count = self->tiles_run;
         trp_end_slice(self->worker->runtime, &self->event, NULL, self->outer_run);
     }
 }
 
-static void take_part(diner *self, trp_worker *worker, trp_fork *fork, uint64_t post)
+static void take_part(participant *self, trp_worker *worker, trp_fork *fork, uint64_t post)
 {
     self->worker = worker;
     self->fork = fork;
     self->post = post;
     self->range_count = count_ranges(worker->runtime, post);
-    self->tiles_eaten = 0;
+    self->tiles_run = 0;
     self->pace = FIRST_PACE;
     self->is_traced = false;
 }
 
-/* The state of a seat that serves the loops of this fork. */
+/* The state of a worker that serves the loops of this fork. */
 static uint32_t helping(const trp_runtime *runtime, const trp_fork *fork)
 {
-    return TRP_SEAT_HELPING + fork->owner * TRP_FORK_LEVELS +
+    return TRP_WORKER_HELPING + fork->owner * TRP_FORK_LEVELS +
            (uint32_t)(fork - runtime->workers[fork->owner].forks);
 }
 
@@ -193,7 +193,7 @@ static uint32_t vacancies_of(trp_runtime *runtime, const trp_fork *fork, uint64_
 {
     uint32_t wanted = count_ranges(runtime, post) - 1, state = helping(runtime, fork);
     for (uint32_t i = 0; i < runtime->worker_count && wanted > 0; i++)
-        wanted -= atomic_load(&runtime->workers[i].seat) == state;
+        wanted -= atomic_load(&runtime->workers[i].state) == state;
     return wanted;
 }
 
@@ -229,7 +229,7 @@ static bool help_with(trp_worker *helper, trp_fork *fork, service *last)
     uint32_t rank = helper->index - fork->owner_tile_index;
     rank += helper->index < fork->owner_tile_index ? runtime->worker_count : 0;
     trp_group group = atomic_load_explicit(&fork->group, memory_order_relaxed);
-    if (rank == 0 || (helper->visit.group && group != helper->visit.group))
+    if (rank == 0 || (helper->waiting.group && group != helper->waiting.group))
         return false;
     helper->class = TRP_CLASS_STARTED_RUNS;
     trp_prefetch_to_write(&fork->ranges[rank]);
@@ -237,21 +237,21 @@ static bool help_with(trp_worker *helper, trp_fork *fork, service *last)
     for (uintptr_t line = 0; context && line < CONTEXT_LINES; line++)
         __builtin_prefetch(context + line * TRP_CACHE_LINE);
     if (fork != last->fork) {
-        atomic_store(&helper->seat, helping(runtime, fork));
+        atomic_store(&helper->state, helping(runtime, fork));
         trp_hand_on(runtime);
     }
     *last = (service){fork, post};
 
-    diner self;
+    participant self;
     take_part(&self, helper, fork, post);
     /* One with no range of its own lets those come first whose caches are warm. */
     for (int spins = 0; rank >= self.range_count && spins < SPINS_PER_LOOK; spins++)
         trp_spin_pause();
-    eat_ranges(&self, rank);
-    if (self.tiles_eaten)
+    run_ranges(&self, rank);
+    if (self.tiles_run)
         trp_end_part(&self.part);
     /* The caller may be in a long tile, and others should not come for nothing meanwhile. */
-    if (!self.tiles_eaten && atomic_load(&fork->post) == post)
+    if (!self.tiles_run && atomic_load(&fork->post) == post)
         atomic_compare_exchange_strong(&fork->post, &post, post & NUMBER_MASK);
     return true;
 }
@@ -271,7 +271,7 @@ static bool help_anyone(trp_worker *helper, service *last)
 static bool has_other_work(trp_worker *helper)
 {
     return trp_deque_size(&helper->deque) > 0 || trp_tasks_visible(helper->runtime) ||
-           trp_latch_is_open(helper->visit.latch);
+           trp_latch_is_open(helper->waiting.latch);
 }
 
 static bool help_with_next(trp_worker *helper, service *last)
@@ -288,7 +288,7 @@ bool trp_help(trp_worker *worker)
     trp_runtime *runtime = worker->runtime;
     service last = {0};
     /* A tile that waits must not start another tile of its own loop under the same index. */
-    if (worker->in_tile || worker->kind != TRP_WORKER_SEAT || !help_anyone(worker, &last))
+    if (worker->in_tile || worker->kind != TRP_PRIMARY_WORKER || !help_anyone(worker, &last))
         return false;
     for (uint64_t idle_since = 0, next_ask = 0; !has_other_work(worker);) {
         /* On a crowded machine the two may share a processor, and spinning would halve it. */
@@ -311,21 +311,21 @@ bool trp_help(trp_worker *worker)
             idle_since = 0;
     }
     worker->last_look = 0;
-    atomic_store(&worker->seat, TRP_SEAT_BUSY);
+    atomic_store(&worker->state, TRP_WORKER_BUSY);
     return true;
 }
 
 /* ---- The caller ---- */
 
-static bool is_being_eaten(trp_tile_range *range)
+static bool has_open_claims(trp_tile_range *range)
 {
-    return (uint32_t)atomic_load(&range->state) >= OPEN_BITE;
+    return (uint32_t)atomic_load(&range->state) >= OPEN_CLAIM;
 }
 
 static void await_range(trp_fork *fork, trp_tile_range *range)
 {
     uint64_t since = 0;
-    for (uint32_t spins = 1; is_being_eaten(range); spins++) {
+    for (uint32_t spins = 1; has_open_claims(range); spins++) {
         trp_spin_pause();
         if (spins % (4 * SPINS_PER_LOOK))
             continue;
@@ -334,34 +334,34 @@ static void await_range(trp_fork *fork, trp_tile_range *range)
         if (now < since + TRP_LINGER_TIME)
             continue;
         atomic_store(&fork->slept_on, 1);
-        if (is_being_eaten(range))
+        if (has_open_claims(range))
             trp_futex_wait(&fork->slept_on, 1, TRP_FOREVER);
     }
 }
 
 /* Numbers come round again, so each round begins by clearing the ranges: to a state that no late
- * helper can have seen, and that has no open bite. No helper is taken to stall for a whole round
+ * helper can have seen, and that has no open claim. No helper is taken to stall for a whole round
  * of 2^32 loops. */
 static uint64_t next_number(trp_fork *fork, uint32_t range_count)
 {
     if ((uint32_t)fork->loops == 0) {
         for (uint32_t i = 0; i < range_count; i++)
-            atomic_store(&fork->ranges[i].state, (fork->loops >> 32) % OPEN_BITE);
+            atomic_store(&fork->ranges[i].state, (fork->loops >> 32) % OPEN_CLAIM);
         fork->loops++;
     }
     return fork->loops++ << 32;
 }
 
-static bool has_free_seat(trp_runtime *runtime)
+static bool has_free_worker(trp_runtime *runtime)
 {
     for (uint32_t i = 0; i < runtime->worker_count; i++)
-        if (atomic_load(&runtime->workers[i].seat) == TRP_SEAT_FREE)
+        if (atomic_load(&runtime->workers[i].state) == TRP_WORKER_FREE)
             return true;
     return false;
 }
 
-static void summon_helpers(trp_worker *worker, trp_fork *fork, uint64_t post,
-                           const trp_habit *habit)
+static void call_helpers(trp_worker *worker, trp_fork *fork, uint64_t post,
+                         const trp_work_profile *profile)
 {
     trp_runtime *runtime = worker->runtime;
     uint32_t helpers = count_ranges(runtime, post) - 1;
@@ -370,7 +370,7 @@ static void summon_helpers(trp_worker *worker, trp_fork *fork, uint64_t post,
      */
     if (vacancies_of(runtime, fork, post) > 0) {
         atomic_fetch_add(&fork->post, 0);
-        if ((wakes = has_free_seat(runtime)) && !trp_is_worth_waking(worker, habit))
+        if ((wakes = has_free_worker(runtime)) && !trp_is_worth_waking(worker, profile))
             return;
     }
     if (atomic_load_explicit(&worker->helpers_wanted, memory_order_relaxed) < helpers)
@@ -382,7 +382,7 @@ static void summon_helpers(trp_worker *worker, trp_fork *fork, uint64_t post,
 static void split(trp_worker *worker, size_t tiles, trp_tile_runner *run, void *context)
 {
     trp_runtime *runtime = worker->runtime;
-    trp_habit *habit = worker->in_tile ? NULL : trp_current_habit;
+    trp_work_profile *profile = worker->in_tile ? NULL : trp_current_profile;
     trp_fork *fork = &worker->forks[worker->fork_level++];
     size_t most = (size_t)runtime->worker_count * MOST_PORTIONS;
     size_t portion_size = tiles <= most ? 1 : (tiles - 1) / most + 1;
@@ -404,18 +404,18 @@ static void split(trp_worker *worker, size_t tiles, trp_tile_runner *run, void *
     atomic_store_explicit(&fork->cpu, cpu, memory_order_relaxed);
     atomic_store_explicit(&fork->post, post, memory_order_release);
 
-    diner self;
+    participant self;
     take_part(&self, worker, fork, post);
     uint32_t helpers = self.range_count - 1;
-    summon_helpers(worker, fork, post, habit);
+    call_helpers(worker, fork, post, profile);
     trp_prefetch_to_write(fork->ranges);
-    uint64_t began = trp_is_learning(habit) ? trp_now() : 0;
-    eat(&self, 0, 1);
-    eat_ranges(&self, 0);
+    uint64_t began = trp_is_learning(profile) ? trp_now() : 0;
+    run_portions(&self, 0, 1);
+    run_ranges(&self, 0);
     if (began) {
-        habit->work_so_far +=
-            (uint64_t)((double)(trp_now() - began) * (double)tiles / (double)self.tiles_eaten);
-        habit->helpers = TRP_MAX(habit->helpers, helpers);
+        profile->work_so_far +=
+            (uint64_t)((double)(trp_now() - began) * (double)tiles / (double)self.tiles_run);
+        profile->helpers = TRP_MAX(profile->helpers, helpers);
     }
     atomic_store_explicit(&fork->post, post & NUMBER_MASK, memory_order_release);
     for (uint32_t i = 0; i < self.range_count; i++)
@@ -428,7 +428,7 @@ void trp_parallel_for(trp_runtime *runtime, size_t tiles, trp_tile_runner *run, 
     trp_worker *worker = trp_current_worker(runtime), *borrowed = NULL;
     bool divisible = tiles > 1 && runtime->worker_count > 1 && !trp_is_forked(runtime);
     if (divisible && !worker)
-        worker = borrowed = trp_borrow_seat(runtime);
+        worker = borrowed = trp_claim_worker(runtime);
     if (trp_current_part)
         trp_current_part->scratch_is_kept = false;
     if (divisible && worker && worker->fork_level < TRP_FORK_LEVELS) {
@@ -439,5 +439,5 @@ void trp_parallel_for(trp_runtime *runtime, size_t tiles, trp_tile_runner *run, 
             run(context, tile, worker ? worker->tile_index : 0);
     }
     if (borrowed)
-        trp_return_seat(borrowed);
+        trp_release_worker(borrowed);
 }

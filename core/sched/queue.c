@@ -5,7 +5,7 @@
 
 size_t trp_deque_steal(trp_deque *deque, trp_task **tasks, size_t limit)
 {
-    if (atomic_exchange_explicit(&deque->robbed, true, memory_order_acquire))
+    if (atomic_exchange_explicit(&deque->has_thief, true, memory_order_acquire))
         return 0;
     uint32_t oldest = atomic_load_explicit(&deque->oldest, memory_order_relaxed);
     size_t count = 0;
@@ -15,7 +15,7 @@ size_t trp_deque_steal(trp_deque *deque, trp_task **tasks, size_t limit)
             break;
     }
     atomic_store_explicit(&deque->oldest, oldest, memory_order_release);
-    atomic_store_explicit(&deque->robbed, false, memory_order_release);
+    atomic_store_explicit(&deque->has_thief, false, memory_order_release);
     return count;
 }
 

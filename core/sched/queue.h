@@ -24,7 +24,7 @@ static inline bool trp_is_in_group(const trp_task *task, trp_group group)
  * cell has its task, so a push costs no atomic operation and a pop costs one. */
 typedef struct trp_deque {
     _Atomic uint32_t oldest, end;
-    atomic_bool robbed; /* One thief at a time moves `oldest`. */
+    atomic_bool has_thief; /* One thief at a time moves `oldest`. */
     _Atomic(trp_task *) cells[TRP_DEQUE_CAPACITY];
 } trp_deque;
 

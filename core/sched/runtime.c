@@ -64,7 +64,7 @@ bool trp_add_tier(trp_runtime *runtime)
         *worker = (trp_worker){.runtime = runtime,
                                .index = first + i,
                                .tile_index = i,
-                               .kind = first ? TRP_WORKER_SUBSTITUTE : TRP_WORKER_SEAT};
+                               .kind = first ? TRP_SUBSTITUTE_WORKER : TRP_PRIMARY_WORKER};
         for (size_t level = 0; level < TRP_FORK_LEVELS; level++, ranges += count)
             worker->forks[level] =
                 (trp_fork){.ranges = ranges, .owner = first + i, .owner_tile_index = i};
@@ -102,8 +102,8 @@ static trp_status start(trp_runtime *runtime, const trp_runtime_options *options
 static void shut_down(trp_runtime *runtime)
 {
     atomic_store(&runtime->exiting, true);
-    atomic_fetch_add(&runtime->bell, 1);
-    trp_futex_wake(&runtime->bell, INT_MAX);
+    atomic_fetch_add(&runtime->wake_count, 1);
+    trp_futex_wake(&runtime->wake_count, INT_MAX);
     trp_wake_substitutes(runtime);
     for (uint32_t i = 0; i < trp_tiered_count(runtime); i++)
         if (runtime->threads[i])

@@ -1,9 +1,9 @@
 /* The state that the scheduler's files share.
  *
- * A worker is a seat, not a thread: a runtime has as many threads as seats, but any thread may sit
- * in any seat, and a blocking caller may take one while its thread sleeps on. Only the thread in a
- * seat runs handlers or tiles, so the seats bound how many threads are busy. A thread that cannot
- * leave its seat, as in the middle of a launch, lends its turn to a substitute: see substitute.c.
+ * A worker is not a thread, but the right to run handlers and tiles, with the queue that goes with
+ * it. Any of the runtime's threads may claim any idle worker, and so may a blocking caller. So the
+ * workers bound how many threads are busy. A thread that cannot release its worker, as in the
+ * middle of a launch, lends its turn to a substitute: see substitute.c.
  *
  * Atomic operations that name no order are sequentially consistent on purpose: most are one half
  * of a store-then-load handshake. tests/sched/scheduler.pml models the central ones. */
@@ -32,11 +32,11 @@
 #define TRP_SUBSTITUTES 4
 
 enum {
-    TRP_SEAT_FREE,
-    TRP_SEAT_CALLED,    /* A thread has been woken for it. */
-    TRP_SEAT_SEARCHING, /* A thread spins for it, touching nothing: a caller may still take it. */
-    TRP_SEAT_BUSY,
-    TRP_SEAT_HELPING, /* Plus a number for the parallel loops that it serves. */
+    TRP_WORKER_FREE,
+    TRP_WORKER_CALLED,    /* A thread has been woken for it. */
+    TRP_WORKER_SEARCHING, /* A thread spins for it, touching nothing: a caller may still take it. */
+    TRP_WORKER_BUSY,
+    TRP_WORKER_HELPING, /* Plus a number for the parallel loops that it serves. */
 };
 
 typedef void trp_tile_runner(void *context, size_t tile, size_t worker);
@@ -64,18 +64,18 @@ typedef struct trp_fork {
     _Alignas(TRP_CACHE_LINE) uint64_t loops; /* The owner's alone. */
 } trp_fork;
 
-/* What a thread that sits in a seat for its own ends is waiting for. */
-typedef struct trp_visit {
+/* What a thread that has claimed a worker for a blocking call is waiting for. */
+typedef struct trp_wait_state {
     trp_latch *latch;
     uint64_t deadline; /* Of a poll; otherwise 0. */
     uint32_t depth;    /* Of waits inside handlers. */
     /* If set, the thread runs only this group's tasks; or with `helps_out`, any but the user's. */
     trp_group group;
     bool helps_out;
-} trp_visit;
+} trp_wait_state;
 
 typedef struct trp_worker {
-    _Alignas(TRP_CACHE_LINE) _Atomic uint32_t seat;
+    _Alignas(TRP_CACHE_LINE) _Atomic uint32_t state;
     _Atomic uint64_t departures;
     _Atomic uint32_t turn; /* Of a substitute: counts up, and is odd while it may run. */
 
@@ -89,26 +89,26 @@ typedef struct trp_worker {
     _Alignas(TRP_CACHE_LINE) atomic_bool patrolled; /* Work may get stranded in the deque. */
     _Atomic uint64_t messages_at_patrol;
 
-    /* Written by the thread in the seat alone. */
+    /* Written only by the thread that has claimed it. */
     _Alignas(TRP_CACHE_LINE) trp_runtime *runtime;
-    struct trp_worker *outer; /* This thread's seat in another runtime. */
-    trp_visit visit;
+    struct trp_worker *outer; /* This thread's worker in another runtime. */
+    trp_wait_state waiting;
     uint32_t index;      /* In the runtime's array. */
-    uint32_t tile_index; /* What its tiles are told: a substitute has that of its seat. */
+    uint32_t tile_index; /* What its tiles are told: a substitute has that of its primary. */
     uint32_t fork_level;
     trp_task_class class;          /* Of the running task. */
     int32_t countdown, stride;     /* Messages until, and between, looks at the clock. */
     uint64_t last_look, slice_end; /* 0: not yet known. */
-    uint64_t next_courtesy, courtesy_paid_off; /* See courtesy.c. */
-    uint64_t unhelped_since, last_unhelped;    /* See habit.c. */
+    uint64_t next_host_yield, host_yields_paid_off; /* See host_yield.c. */
+    uint64_t unhelped_since, last_unhelped;         /* See wake_policy.c. */
     bool needs_no_patrol, shared_first, in_tile, must_yield;
     enum {
-        TRP_WORKER_SEAT,
-        TRP_WORKER_SUBSTITUTE,
-        TRP_WORKER_GUEST, /* A blocked caller while all seats are stalled. It is in no array. */
+        TRP_PRIMARY_WORKER,
+        TRP_SUBSTITUTE_WORKER,
+        TRP_GUEST_WORKER, /* A blocked caller while all workers are stalled. It is in no array. */
     } kind;
     uint64_t turn_end; /* Of a substitute. */
-    /* A substitute that has kept this seat's turn for too long, and which turn that is. */
+    /* A substitute that has kept this worker's turn for too long, and which turn that is. */
     struct trp_worker *overdue;
     uint32_t overdue_turn;
     _Atomic uint64_t messages, steals, checkpoints_passed;
@@ -129,7 +129,8 @@ typedef struct trp_offload_pool {
 struct trp_runtime {
     trp_trace_port trace; /* First: see trp_trace_port_of. */
     trp_allocator heap, allocator;
-    /* In tiers of `worker_count`: the seats, then as many substitutes as have been needed. */
+    /* In tiers of `worker_count`: the primary workers, then as many substitutes as have been
+     * needed. */
     trp_worker *workers;
     uint32_t worker_count;
     _Atomic uint32_t tiered_count;
@@ -144,8 +145,8 @@ struct trp_runtime {
     trp_slot_table slots;
     trp_shared_queue shared;
 
-    /* Threads without a seat. */
-    _Alignas(TRP_CACHE_LINE) _Atomic uint32_t bell;
+    /* Threads without a worker. */
+    _Alignas(TRP_CACHE_LINE) _Atomic uint32_t wake_count;
     _Atomic uint32_t sleepers;
     atomic_bool patrolling;
     _Atomic uint64_t alarm; /* The time at which one of them will wake for a timer. */
@@ -172,7 +173,8 @@ static inline bool trp_has_no_workers(const trp_runtime *runtime)
     return runtime->host_fd >= 0;
 }
 
-/* The seats and the substitutes: all that may have work. Only seats are called for it. */
+/* The primary workers and the substitutes: all that may have work. Only the first are woken for it.
+ */
 static inline uint32_t trp_tiered_count(trp_runtime *runtime)
 {
     return atomic_load_explicit(&runtime->tiered_count, memory_order_acquire);
@@ -193,32 +195,32 @@ static inline void trp_want_no_helpers(trp_worker *worker)
 
 /* ---- runtime.c ---- */
 
-/* Adds a worker for each seat. False if memory has run out. */
+/* Adds a substitute for each primary worker, or at first those. False if memory has run out. */
 bool trp_add_tier(trp_runtime *runtime);
 
-/* ---- seat.c: taking seats, and waking threads for them ---- */
+/* ---- claim.c: claiming and releasing workers, and waking threads for them ---- */
 
-extern _Thread_local trp_worker *trp_seated __attribute__((tls_model("initial-exec")));
+extern _Thread_local trp_worker *trp_thread_worker __attribute__((tls_model("initial-exec")));
 
-/* The calling thread's seat in this runtime, or NULL. */
+/* The calling thread's worker in this runtime, or NULL. */
 static inline trp_worker *trp_current_worker(const trp_runtime *runtime)
 {
-    trp_worker *worker = trp_seated;
+    trp_worker *worker = trp_thread_worker;
     while (worker && __builtin_expect(worker->runtime != runtime, false))
         worker = worker->outer;
     return worker;
 }
 
-/* For a thread that has just made the seat busy. */
-void trp_sit(trp_worker *worker);
-/* Shares what is left in the deque, and sets the seat to `state`. */
-void trp_stand(trp_worker *worker, uint32_t state);
-/* Seats an outside thread. NULL if no worker is idle. */
-trp_worker *trp_borrow_seat(trp_runtime *runtime);
-void trp_return_seat(trp_worker *worker);
+/* For a thread that has just made the worker busy. */
+void trp_enter_worker(trp_worker *worker);
+/* Shares what is left in the deque, and sets the worker to `state`. */
+void trp_leave_worker(trp_worker *worker, uint32_t state);
+/* For an outside thread. NULL if no worker is idle. */
+trp_worker *trp_claim_worker(trp_runtime *runtime);
+void trp_release_worker(trp_worker *worker);
 /* Makes sure that an idle worker will look for work. False if none is idle. */
 bool trp_call_worker(trp_runtime *runtime);
-/* Wakes workers until `wanted` are on their way or have the seat state `helping`. False if none. */
+/* Wakes workers until `wanted` are on their way or have the state `helping`. False if none. */
 bool trp_recruit(trp_runtime *runtime, uint32_t wanted, uint32_t helping);
 /* For a worker that has stopped searching: others may have counted on it for the work in sight. */
 void trp_hand_on(trp_runtime *runtime);
@@ -226,8 +228,8 @@ void trp_hand_on(trp_runtime *runtime);
 /* ---- idle.c: threads with nothing to do ---- */
 
 void *trp_thread_main(void *context);
-/* Has a sleeping thread, or the host's loop, look again at the seats, timers and patrol. */
-void trp_ring(trp_runtime *runtime);
+/* Has a sleeping thread, or the host's loop, look again at the workers, timers and patrol. */
+void trp_wake_sleeper(trp_runtime *runtime);
 /* Has a sleeping thread patrol, if there is need. */
 void trp_request_patrol(trp_runtime *runtime);
 /* Fires the timers and makes the patrol that are due. */
@@ -255,13 +257,13 @@ unsigned trp_classes_held_up(trp_worker *worker, uint64_t now);
 /* A thread that waits for a job leaves timers to others, as one may call the user's code. */
 static inline bool trp_keeps_time(const trp_worker *worker)
 {
-    return !worker->visit.group || worker->visit.helps_out;
+    return !worker->waiting.group || worker->waiting.helps_out;
 }
 
 /* Runs the task next on this worker, unless its thread is waiting for another job. */
 static inline void trp_schedule(trp_worker *worker, trp_task *task)
 {
-    if ((__builtin_expect(worker->visit.group, 0) && task->group != worker->visit.group) ||
+    if ((__builtin_expect(worker->waiting.group, 0) && task->group != worker->waiting.group) ||
         !trp_deque_push(&worker->deque, task))
         trp_share(worker->runtime, task);
     else if (!worker->needs_no_patrol)
@@ -285,7 +287,7 @@ bool trp_goes_on_urgently(trp_worker *worker, uint64_t now);
 
 static inline bool trp_turn_is_over(trp_worker *worker, uint64_t now)
 {
-    return worker->kind == TRP_WORKER_SUBSTITUTE && now >= worker->turn_end &&
+    return worker->kind == TRP_SUBSTITUTE_WORKER && now >= worker->turn_end &&
            !trp_goes_on_urgently(worker, now);
 }
 
@@ -295,7 +297,7 @@ unsigned trp_classes_of(const trp_worker *worker);
 void trp_pass_checkpoint(trp_worker *worker, trp_launch_part *part, uint64_t now);
 void trp_wake_substitutes(trp_runtime *runtime);
 
-/* ---- courtesy.c ---- */
+/* ---- host_yield.c ---- */
 
 static inline bool trp_host_is_expected(trp_runtime *runtime)
 {
@@ -311,13 +313,14 @@ uint32_t trp_vacancies(trp_runtime *runtime, const trp_worker *helper);
 /* Helps with other workers' parallel loops until they stop coming. False if none was open. */
 bool trp_help(trp_worker *worker);
 
-/* ---- habit.c ---- */
+/* ---- wake_policy.c ---- */
 
-extern _Thread_local trp_habit *trp_current_habit __attribute__((tls_model("initial-exec")));
+extern _Thread_local trp_work_profile *trp_current_profile
+    __attribute__((tls_model("initial-exec")));
 
 /* Both accept NULL. */
-bool trp_is_learning(const trp_habit *habit);
-bool trp_is_worth_waking(trp_worker *worker, const trp_habit *habit);
+bool trp_is_learning(const trp_work_profile *profile);
+bool trp_is_worth_waking(trp_worker *worker, const trp_work_profile *profile);
 /* How many more helpers the running tasks will want, whether or not a loop is open. */
 uint32_t trp_expected_helpers(trp_runtime *runtime);
 void trp_call_expected_helpers(trp_runtime *runtime);

@@ -6,8 +6,9 @@
  * and sleeps for a time slice. A substitute whose turn ends in the middle of something queues a
  * task, and whoever runs that task lends it another turn.
  *
- * A substitute's tiles have the index of the seat that it belongs to. So it helps with no loop, and
- * that seat helps with none of its loops. tests/sched/substitute.pml models the turns. */
+ * A substitute's tiles have the index of the primary worker that it belongs to. So it helps with no
+ * loop, and that worker helps with none of its loops. tests/sched/substitute.pml models the turns.
+ */
 #include "sched/scheduler.h"
 
 #include <limits.h>
@@ -55,14 +56,14 @@ static void *substitute_main(void *context)
 {
     trp_worker *self = context;
     for (await_turn(self); !atomic_load(&self->runtime->exiting); await_turn(self)) {
-        trp_sit(self);
+        trp_enter_worker(self);
         trp_fire_timers(self->runtime, trp_now());
         /* Reading the clock is left to the messages, as on any worker. */
         while (trp_work(self) && !trp_turn_is_over(self, self->last_look))
             continue;
-        trp_stand(self, TRP_SEAT_BUSY);
+        trp_leave_worker(self, TRP_WORKER_BUSY);
         pass_turn(self);
-        atomic_store(&self->seat, TRP_SEAT_FREE);
+        atomic_store(&self->state, TRP_WORKER_FREE);
     }
     return NULL;
 }
@@ -111,12 +112,12 @@ void trp_pause_substitute(trp_worker *worker, trp_latch *latch)
 }
 
 /* NULL if each one that could serve these classes is in the middle of something. */
-static trp_worker *claim_substitute(trp_worker *seat, unsigned classes)
+static trp_worker *claim_substitute(trp_worker *primary, unsigned classes)
 {
-    trp_runtime *runtime = seat->runtime;
+    trp_runtime *runtime = primary->runtime;
     uint32_t tiers = classes & PROMPT_CLASSES ? TRP_SUBSTITUTES : TRP_SUBSTITUTES - 1;
     for (uint32_t tier = 1; tier <= tiers; tier++) {
-        uint32_t index = tier * runtime->worker_count + seat->index;
+        uint32_t index = tier * runtime->worker_count + primary->index;
         if (index >= trp_tiered_count(runtime)) {
             pthread_mutex_lock(&runtime->tier_lock);
             bool exists = index < trp_tiered_count(runtime) || trp_add_tier(runtime);
@@ -125,12 +126,12 @@ static trp_worker *claim_substitute(trp_worker *seat, unsigned classes)
                 return NULL;
         }
         trp_worker *substitute = &runtime->workers[index];
-        if (atomic_load(&substitute->seat) != TRP_SEAT_FREE)
+        if (atomic_load(&substitute->state) != TRP_WORKER_FREE)
             continue;
         if (!runtime->threads[index] &&
             !trp_thread_start(&runtime->threads[index], substitute_main, substitute))
             return NULL;
-        atomic_store(&substitute->seat, TRP_SEAT_BUSY);
+        atomic_store(&substitute->state, TRP_WORKER_BUSY);
         return substitute;
     }
     return NULL;
@@ -138,11 +139,11 @@ static trp_worker *claim_substitute(trp_worker *seat, unsigned classes)
 
 bool trp_give_way(trp_worker *worker, unsigned classes)
 {
-    if (worker->kind == TRP_WORKER_SUBSTITUTE) {
+    if (worker->kind == TRP_SUBSTITUTE_WORKER) {
         trp_pause_substitute(worker, NULL);
         return true;
     }
-    if (!classes || worker->kind == TRP_WORKER_GUEST || trp_has_no_workers(worker->runtime) ||
+    if (!classes || worker->kind == TRP_GUEST_WORKER || trp_has_no_workers(worker->runtime) ||
         (worker->overdue && atomic_load(&worker->overdue->turn) == worker->overdue_turn))
         return false;
     trp_worker *substitute = claim_substitute(worker, classes);
@@ -187,7 +188,7 @@ void trp_pass_checkpoint(trp_worker *worker, trp_launch_part *part, uint64_t now
         trp_let_host_run(worker, now);
     share_other_jobs(worker);
     unsigned classes = trp_classes_held_up(worker, now);
-    bool is_due = worker->kind == TRP_WORKER_SUBSTITUTE
+    bool is_due = worker->kind == TRP_SUBSTITUTE_WORKER
                       ? trp_turn_is_over(worker, now)
                       : now - part->busy_since >= patience_with(worker, classes);
     if (is_due && trp_give_way(worker, classes))

@@ -76,6 +76,6 @@ trp_status trp_send_after(trp_runtime *runtime, trp_actor to, trp_notice *notice
     bool soonest = runtime->timers == notice;
     pthread_mutex_unlock(&runtime->notice_lock);
     if (soonest && deadline < atomic_load(&runtime->alarm))
-        trp_ring(runtime);
+        trp_wake_sleeper(runtime);
     return TRP_OK;
 }

@@ -22,11 +22,11 @@ static _Thread_local struct {
     usage sample;
 } thread __attribute__((tls_model("initial-exec")));
 
-/* A substitute's slices may overlap those of its seat, so it counts as an outside thread. */
+/* A substitute's slices may overlap those of its primary, so it counts as an outside thread. */
 static trp_worker *traced_worker(const trp_runtime *runtime)
 {
     trp_worker *worker = trp_current_worker(runtime);
-    return worker && worker->kind == TRP_WORKER_SEAT ? worker : NULL;
+    return worker && worker->kind == TRP_PRIMARY_WORKER ? worker : NULL;
 }
 
 static uint32_t tid_of(const trp_worker *worker)

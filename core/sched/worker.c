@@ -1,4 +1,4 @@
-/* What a seated thread runs next.
+/* What a worker runs next.
  *
  * Moving an actor to another core costs more than many messages, so a worker keeps the tasks it
  * wakes and runs the newest first. It offers them to others only when they prove to be worth it:
@@ -9,7 +9,7 @@
 #define HEAVY_MESSAGE (2 * TRP_MICROSECOND)
 /* A look at the clock costs as much as a few light messages. */
 #define MAX_STRIDE 16
-#define MAX_HAUL 32
+#define MAX_STOLEN 32
 
 void trp_share(trp_runtime *runtime, trp_task *task)
 {
@@ -46,11 +46,11 @@ bool trp_tasks_visible(trp_runtime *runtime)
 }
 
 /* Moves up to half of the victim's tasks to the thief's deque. */
-static void rob(trp_worker *thief, trp_worker *victim)
+static void steal_from(trp_worker *thief, trp_worker *victim)
 {
-    trp_task *haul[MAX_HAUL];
+    trp_task *stolen[MAX_STOLEN];
     int32_t size = trp_deque_size(&victim->deque), half = (TRP_MAX(size, 0) + 1) / 2;
-    size_t count = trp_deque_steal(&victim->deque, haul, (size_t)TRP_MIN(half, MAX_HAUL));
+    size_t count = trp_deque_steal(&victim->deque, stolen, (size_t)TRP_MIN(half, MAX_STOLEN));
     if (trp_deque_size(&victim->deque) <= 0)
         atomic_store(&victim->offering, false);
     trp_count(&thief->steals, count);
@@ -59,7 +59,7 @@ static void rob(trp_worker *thief, trp_worker *victim)
             thief->runtime,
             (trp_event){.kind = TRP_EVENT_STEAL, .share = {count, victim->tile_index + 1}}, NULL);
     while (count > 0)
-        trp_schedule(thief, haul[--count]);
+        trp_schedule(thief, stolen[--count]);
 }
 
 static trp_task *steal(trp_worker *thief)
@@ -70,9 +70,9 @@ static trp_task *steal(trp_worker *thief)
     for (uint32_t step = 1, count = trp_tiered_count(runtime); step < count; step++) {
         trp_worker *victim = &runtime->workers[(thief->index + step) % count];
         if (!atomic_load(&victim->offering) ||
-            (thief->visit.group && atomic_load(&victim->group) != thief->visit.group))
+            (thief->waiting.group && atomic_load(&victim->group) != thief->waiting.group))
             continue;
-        rob(thief, victim);
+        steal_from(thief, victim);
         trp_task *task = trp_deque_pop(&thief->deque);
         if (task)
             return task;
@@ -83,10 +83,10 @@ static trp_task *steal(trp_worker *thief)
 static trp_task *take_shared(trp_worker *worker)
 {
     trp_shared_queue *shared = &worker->runtime->shared;
-    if (!worker->visit.group)
+    if (!worker->waiting.group)
         return trp_shared_pop(shared, trp_classes_of(worker));
-    trp_task *task = trp_shared_take(shared, worker->visit.group);
-    return task || !worker->visit.helps_out ? task : trp_shared_take(shared, TRP_SYSTEM_GROUP);
+    trp_task *task = trp_shared_take(shared, worker->waiting.group);
+    return task || !worker->waiting.helps_out ? task : trp_shared_take(shared, TRP_SYSTEM_GROUP);
 }
 
 static trp_task *find_task(trp_worker *worker)
@@ -132,7 +132,7 @@ unsigned trp_classes_held_up(trp_worker *worker, uint64_t now)
 static bool holds_up_others(trp_worker *worker, uint64_t now)
 {
     bool holds_own = trp_deque_size(&worker->deque) > 0 && !trp_offer(worker);
-    return (holds_own && !worker->visit.group) || trp_classes_held_up(worker, now);
+    return (holds_own && !worker->waiting.group) || trp_classes_held_up(worker, now);
 }
 
 /* Starts the slice if need be. A handler that waits inside another's wait gets a longer one, since
@@ -141,8 +141,8 @@ static uint64_t slice_end(trp_worker *worker, uint64_t now)
 {
     if (!worker->slice_end)
         worker->slice_end =
-            now +
-            (worker->visit.group ? TRP_LONG_SLICE : TRP_SLICE << TRP_MIN(worker->visit.depth, 10));
+            now + (worker->waiting.group ? TRP_LONG_SLICE
+                                         : TRP_SLICE << TRP_MIN(worker->waiting.depth, 10));
     return worker->slice_end;
 }
 
@@ -150,7 +150,8 @@ static void adapt_stride(trp_worker *worker, uint64_t now)
 {
     bool heavy =
         worker->last_look && now - worker->last_look > (uint64_t)worker->stride * HEAVY_MESSAGE;
-    worker->stride = heavy || worker->visit.deadline ? 1 : TRP_MIN(2 * worker->stride, MAX_STRIDE);
+    worker->stride =
+        heavy || worker->waiting.deadline ? 1 : TRP_MIN(2 * worker->stride, MAX_STRIDE);
     worker->countdown = worker->stride;
     worker->last_look = now;
     if (heavy && trp_deque_size(&worker->deque) > 0)
@@ -164,16 +165,16 @@ static bool keep_up(trp_worker *worker, uint64_t now)
         trp_fire_timers(worker->runtime, now);
     if (worker->class != TRP_CLASS_URGENT && trp_host_is_expected(worker->runtime))
         trp_let_host_run(worker, now);
-    return trp_latch_is_open(worker->visit.latch) ||
-           (worker->visit.deadline && now >= worker->visit.deadline);
+    return trp_latch_is_open(worker->waiting.latch) ||
+           (worker->waiting.deadline && now >= worker->waiting.deadline);
 }
 
 /* A handler that waits for its own job cannot leave it on the stack under another, so it lends the
  * worker out instead. */
 static bool gives_way_in_place(trp_worker *worker, uint64_t now)
 {
-    const trp_visit *visit = &worker->visit;
-    if (!visit->group || !visit->depth || visit->helps_out)
+    const trp_wait_state *waiting = &worker->waiting;
+    if (!waiting->group || !waiting->depth || waiting->helps_out)
         return false;
     trp_give_way(worker, trp_classes_held_up(worker, now));
     worker->slice_end = 0;
@@ -217,8 +218,8 @@ static bool has_concerns(trp_worker *worker)
     trp_runtime *runtime = worker->runtime;
     return atomic_load(&runtime->shared.size) || trp_deque_size(&worker->deque) > 0 ||
            atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm) ||
-           trp_host_is_expected(runtime) || trp_latch_is_open(worker->visit.latch) ||
-           worker->visit.deadline || worker->kind == TRP_WORKER_SUBSTITUTE;
+           trp_host_is_expected(runtime) || trp_latch_is_open(worker->waiting.latch) ||
+           worker->waiting.deadline || worker->kind == TRP_SUBSTITUTE_WORKER;
 }
 
 bool trp_should_yield(trp_runtime *runtime)
@@ -235,7 +236,7 @@ bool trp_should_yield(trp_runtime *runtime)
         bool is_overtaken = worker->class != TRP_CLASS_URGENT &&
                             atomic_load(&runtime->shared.classes) >> TRP_CLASS_URGENT;
         yields = is_overtaken ||
-                 now >= slice_end(worker, now) + (worker->visit.group ? 0 : TRP_LONG_SLICE);
+                 now >= slice_end(worker, now) + (worker->waiting.group ? 0 : TRP_LONG_SLICE);
     }
     if (!yields || gives_way_in_place(worker, now))
         return false;

@@ -1,5 +1,6 @@
 /* Small graphs that ask for a great deal. The allocator's cap shows that they do not get it. */
-#include "actors/report.h"
+#include "actors/model/report.h"
+#include "graph/source.h"
 #include "tests/actors/fixture.h"
 
 static void setup(void)

@@ -133,17 +133,17 @@ Test(caller, brief_work_wakes_a_helper_only_if_it_keeps_coming)
 {
     trp_runtime *runtime = make_runtime(2);
     AWAIT(atomic_load(&runtime->sleepers) == 2);
-    trp_habit habit = {.work = TRP_MICROSECOND, .helpers = 1, .lessons = 100};
+    trp_work_profile profile = {.work = TRP_MICROSECOND, .helpers = 1, .samples = 100};
     atomic_uint workers = 0;
-    trp_follow_habit(runtime, &habit);
+    trp_begin_profiled_work(runtime, &profile);
     for (int i = 0; i < 20; i++, sleep_for(MS))
         trp_parallel_for(runtime, 2, note_help, &workers);
-    cr_assert(atomic_load(&runtime->bell) == 0 && workers == 1);
+    cr_assert(atomic_load(&runtime->wake_count) == 0 && workers == 1);
     for (uint64_t since = trp_now(); workers != 3;) {
         REQUIRE(trp_now() - since < PATIENCE);
         trp_parallel_for(runtime, 2, note_help, &workers);
     }
-    trp_leave_habit(true);
+    trp_end_profiled_work(true);
     finish(runtime);
 }
 

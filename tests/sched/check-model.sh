@@ -23,9 +23,9 @@ check() {
     [[ $found == "$1" ]] || { cat report && exit 1; }
 }
 
-# expect holds|fails SEATS SENDERS STOPPER BORROWER [MISSING-STEP]
+# expect holds|fails WORKERS SENDERS STOPPER BORROWER [MISSING-STEP]
 expect() {
-    check "$1" scheduler SEATS="$2" SENDERS="$3" STOPPER="$4" BORROWER="$5" "${@:6}"
+    check "$1" scheduler WORKERS="$2" SENDERS="$3" STOPPER="$4" BORROWER="$5" "${@:6}"
 }
 
 expect holds 1 2 1 0
@@ -38,7 +38,7 @@ expect fails 1 2 0 0 NO_IDLE_COMPARE
 expect fails 1 1 1 0 NO_POKE
 check holds loop
 check fails loop NO_LOOK_AT_POST
-check fails loop NO_WAIT_FOR_BITES
+check fails loop NO_WAIT_FOR_CLAIMS
 check holds substitute
 check fails substitute NO_TURN_BEFORE_REQUEST
 check fails substitute NO_TURN_BEFORE_FREE

@@ -2,7 +2,7 @@
  *
  * A caller runs two loops over one range, and helpers come at any time, however late. Each statement
  * or atomic block is one sequentially consistent operation of the C. In every interleaving each
- * portion is eaten once, and only while its own loop lasts.
+ * portion is run once, and only while its own loop lasts.
  *
  * Each NO_... takes out one step that the protocol needs, and the check must then fail. */
 
@@ -13,9 +13,9 @@
 byte post;                /* The open loop's number, or 0. */
 byte number, taken, open; /* The range's state: one word. */
 
-byte current, eaten; /* For the assertions only. */
+byte current, done; /* For the assertions only. */
 
-inline eat_range() {
+inline run_range() {
     do
     :: atomic { seen_number = number; seen_taken = taken; seen_open = open };
 #ifndef NO_LOOK_AT_POST
@@ -36,7 +36,7 @@ inline eat_range() {
                 number = mine;
                 held = 1
             };
-            atomic { assert(current == mine); eaten++ }
+            atomic { assert(current == mine); done++ }
         :: number != seen_number || taken != seen_taken || open != seen_open
         fi
     od;
@@ -47,7 +47,7 @@ active [HELPERS] proctype helper() {
     byte mine, held, seen_number, seen_taken, seen_open;
     do
     :: atomic { post != 0 && post != mine -> mine = post };
-        eat_range();
+        run_range();
         atomic { post = (post == mine -> 0 : post) }
     od
 }
@@ -55,12 +55,12 @@ active [HELPERS] proctype helper() {
 active proctype caller() {
     byte mine, held, seen_number, seen_taken, seen_open;
     for (mine : 1 .. LOOPS) {
-        atomic { current = mine; eaten = 0; post = mine };
-        eat_range();
+        atomic { current = mine; done = 0; post = mine };
+        run_range();
         post = 0;
-#ifndef NO_WAIT_FOR_BITES
+#ifndef NO_WAIT_FOR_CLAIMS
         open == 0;
 #endif
-        atomic { assert(eaten == PORTIONS); current = 0 }
+        atomic { assert(done == PORTIONS); current = 0 }
     }
 }

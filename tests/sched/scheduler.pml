@@ -1,22 +1,22 @@
-/* A model of the mailbox's idle hand-off (actor.c) and of sleeping and waking (seat.c, idle.c).
+/* A model of the mailbox's idle hand-off (actor.c) and of sleeping and waking (claim.c, idle.c).
  *
- * Outside threads send to one actor, stop it, or borrow a seat, while the runtime's threads search,
+ * Outside threads send to one actor, stop it, or claim a worker, while the runtime's threads search,
  * work and sleep. Each statement or atomic block is one sequentially consistent operation of the C.
  * In every interleaving the actor runs on one thread at a time, and when all threads are asleep
  * every accepted message has been handled or released.
  *
- * SEATS, SENDERS, STOPPER and BORROWER choose the cast. Each NO_... takes out one step that the
+ * WORKERS, SENDERS, STOPPER and BORROWER choose the cast. Each NO_... takes out one step that the
  * protocol needs, and the check must then fail. */
 
 #define FREE 0
 #define CALLED 1
 #define SEARCHING 2
 #define BUSY 3
-#define NO_SEAT SEATS
+#define NO_WORKER WORKERS
 
-byte seat[SEATS];
-byte sleepers, bell;
-bool asleep[SEATS]; /* Threads inside the futex. */
+byte worker[WORKERS];
+byte sleepers, wake_count;
+bool asleep[WORKERS]; /* Threads inside the futex. */
 byte shared;        /* How often the actor is in the shared queue. */
 
 bool scheduled, poked, closed, stopping;
@@ -28,11 +28,11 @@ byte unsettled, running; /* For the assertions only. */
 inline ring() {
     if
     :: sleepers > 0 ->
-        bell++;
+        wake_count++;
         atomic {
             if
             :: asleep[0] -> asleep[0] = false
-            :: asleep[SEATS - 1] -> asleep[SEATS - 1] = false
+            :: asleep[WORKERS - 1] -> asleep[WORKERS - 1] = false
             :: else
             fi
         }
@@ -40,24 +40,24 @@ inline ring() {
     fi
 }
 
-/* Leaves in `found` the first seat that it could change, or NO_SEAT. */
+/* Leaves in `found` the first worker that it could change, or NO_WORKER. */
 inline change_any_seat(from, to, found) {
     found = 0;
     do
-    :: atomic { found < SEATS && seat[found] == from -> seat[found] = to; break }
-    :: atomic { found < SEATS && seat[found] != from -> found++ }
-    :: found == NO_SEAT -> break
+    :: atomic { found < WORKERS && worker[found] == from -> worker[found] = to; break }
+    :: atomic { found < WORKERS && worker[found] != from -> found++ }
+    :: found == NO_WORKER -> break
     od
 }
 
 inline call_worker() {
     do
-    :: i < SEATS && (seat[i] == CALLED || seat[i] == SEARCHING) -> break
-    :: atomic { i < SEATS && seat[i] != CALLED && seat[i] != SEARCHING -> i++ }
-    :: i == NO_SEAT ->
+    :: i < WORKERS && (worker[i] == CALLED || worker[i] == SEARCHING) -> break
+    :: atomic { i < WORKERS && worker[i] != CALLED && worker[i] != SEARCHING -> i++ }
+    :: i == NO_WORKER ->
         change_any_seat(FREE, CALLED, i);
         if
-        :: i != NO_SEAT -> ring()
+        :: i != NO_WORKER -> ring()
         :: else
         fi;
         break
@@ -107,26 +107,26 @@ proctype thread(byte me) {
 sleep:
     atomic { sleepers++; mine = 0 };
     do
-    :: heard = bell;
+    :: heard = wake_count;
         change_any_seat(CALLED, SEARCHING, mine);
         if
-        :: mine != NO_SEAT -> break
-        :: else -> atomic { asleep[me] = (heard == bell); heard = 0; mine = 0 }; !asleep[me]
+        :: mine != NO_WORKER -> break
+        :: else -> atomic { asleep[me] = (heard == wake_count); heard = 0; mine = 0 }; !asleep[me]
         fi
     od;
     atomic { sleepers--; heard = 0 };
 search:
     if
-    :: seat[mine] != SEARCHING -> goto sleep
+    :: worker[mine] != SEARCHING -> goto sleep
     :: shared > 0 ->
         if
-        :: atomic { seat[mine] == SEARCHING -> seat[mine] = BUSY }
-        :: seat[mine] != SEARCHING -> goto sleep
+        :: atomic { worker[mine] == SEARCHING -> worker[mine] = BUSY }
+        :: worker[mine] != SEARCHING -> goto sleep
         fi
     :: shared == 0 ->
         if
-        :: atomic { seat[mine] == SEARCHING -> seat[mine] = FREE }
-        :: seat[mine] != SEARCHING -> goto sleep
+        :: atomic { worker[mine] == SEARCHING -> worker[mine] = FREE }
+        :: worker[mine] != SEARCHING -> goto sleep
         fi;
 #ifdef NO_RECHECK_BEFORE_SLEEP
         goto sleep;
@@ -136,15 +136,15 @@ search:
         :: else
         fi;
         if
-        :: atomic { seat[mine] == FREE -> seat[mine] = BUSY }
-        :: seat[mine] != FREE -> goto sleep
+        :: atomic { worker[mine] == FREE -> worker[mine] = BUSY }
+        :: worker[mine] != FREE -> goto sleep
         fi
     fi;
     do
     :: atomic { shared > 0 -> shared--; running++; assert(running == 1) }; run_actor()
     :: shared == 0 -> break
     od;
-    seat[mine] = SEARCHING;
+    worker[mine] = SEARCHING;
     goto search
 }
 
@@ -181,10 +181,10 @@ proctype borrower() {
     :: state < BUSY ->
         change_any_seat(state, BUSY, mine);
         if
-        :: mine == NO_SEAT -> state++
+        :: mine == NO_WORKER -> state++
         :: else ->
             call_worker_if(shared > 0);
-            seat[mine] = FREE;
+            worker[mine] = FREE;
 #ifndef NO_RECHECK_ON_RETURN
             call_worker_if(shared > 0);
 #endif
@@ -197,7 +197,7 @@ proctype borrower() {
 init {
     byte i;
     atomic {
-        for (i : 0 .. SEATS - 1) { run thread(i) }
+        for (i : 0 .. WORKERS - 1) { run thread(i) }
         for (i : 1 .. SENDERS) { run sender() }
 #if STOPPER
         run stopper();

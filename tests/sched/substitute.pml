@@ -1,14 +1,14 @@
-/* A model of how seats lend their turns to a substitute (substitute.c).
+/* A model of how workers lend their turns to a substitute (substitute.c).
  *
- * The first seat gives way to its substitute a few times. The substitute then finishes, or pauses and
- * queues a task by which any seat resumes it. A lender may give up waiting at any moment, as it does
+ * The first worker gives way to its substitute a few times. The substitute then finishes, or pauses and
+ * queues a task by which any worker resumes it. A lender may give up waiting at any moment, as it does
  * for a stalled turn. Each statement or atomic block is one sequentially consistent operation of the
  * C. In every interleaving a turn is given only to a substitute that has none, no more threads work
- * than there are seats unless a lender gave up, and the substitute is not left paused.
+ * than there are workers unless a lender gave up, and the substitute is not left paused.
  *
  * Each NO_... reverses an order that the protocol needs, and the check must then fail. */
 
-#define SEATS 2
+#define WORKERS 2
 #define LOANS 3
 #define PAUSES 2
 
@@ -19,7 +19,7 @@ byte working; /* For the assertions only. */
 bool gave_up;
 
 inline work() {
-    atomic { working++; assert(working <= SEATS || gave_up) };
+    atomic { working++; assert(working <= WORKERS || gave_up) };
     working--
 }
 
@@ -59,7 +59,7 @@ inline lend() {
     work()
 }
 
-active [SEATS] proctype seat() {
+active [WORKERS] proctype worker() {
     byte loans, given;
     do
     :: _pid == 1 && loans < LOANS && !busy -> loans++; busy = true; lend()

@@ -1,7 +1,7 @@
 /* What the runtime keeps between runs: blocks, index lists and variants. */
 #include "fixture.h"
 
-#include "actors/model.h"
+#include "actors/model/model.h"
 
 #include <pthread.h>
 

@@ -1,7 +1,7 @@
 /* Showing a plan's launches, for `inspect` and `bench --profile`. */
 #pragma once
 
-#include "actors/report.h"
+#include "actors/model/report.h"
 #include "tools/text.h"
 
 /* In the plan's order. */

@@ -1,7 +1,7 @@
 #include "cli.h"
 #include "tools/text.h"
 
-#include "actors/report.h"
+#include "actors/run/engine.h"
 #include "backend/registry.h"
 #include "import/assemble.h"
 #include "tensor/dtype.h"

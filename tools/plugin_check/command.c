@@ -2,7 +2,7 @@
 #include "cases.h"
 #include "trial.h"
 
-#include "actors/engine.h"
+#include "actors/run/engine.h"
 #include "backend/device.h"
 #include "base/map.h"
 #include "tools/cli/cli.h"

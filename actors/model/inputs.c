@@ -1,0 +1,101 @@
+/* Checking a caller's tensors against what a model declares. */
+#include "actors/model/model.h"
+
+#include "tensor/tensor.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+typedef struct phrase {
+    char text[400];
+} phrase;
+
+TRP_PRINTF(2, 3) static void add(phrase *to, const char *format, ...)
+{
+    size_t length = strlen(to->text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(to->text + length, sizeof to->text - length, format, arguments);
+    va_end(arguments);
+}
+
+/* Such as "int64 [batch, 128]". */
+static phrase declared_type(const trp_port *port)
+{
+    phrase type = {""};
+    add(&type, "%s", port->dtype ? trp_dtype_name(port->dtype) : "a tensor");
+    if (port->rank < 0)
+        return type;
+    add(&type, " [");
+    for (int axis = 0; axis < port->rank; axis++) {
+        add(&type, "%s", axis ? ", " : "");
+        if (port->dims[axis] >= 0)
+            add(&type, "%" PRId64, port->dims[axis]);
+        else
+            add(&type, "%s", port->dim_names[axis] ? port->dim_names[axis] : "?");
+    }
+    add(&type, "]");
+    return type;
+}
+
+static phrase input_names(const trp_model *model)
+{
+    phrase names = {""};
+    for (size_t i = 0; i < trp_model_input_count(model); i++)
+        add(&names, "%s'%s'", i ? ", " : "", model->inputs[i].name);
+    return names.text[0] ? names : (phrase){"none"};
+}
+
+static const trp_port *find_port(const trp_model *model, const char *name, size_t position)
+{
+    const trp_port *port = trp_model_input(model, position);
+    if (!name || (port && strcmp(port->name, name) == 0))
+        return port;
+    return trp_map_get(&model->input_names, name, strlen(name));
+}
+
+static trp_status check_tensor(const trp_port *port, const trp_tensor *tensor, trp_error *error)
+{
+    bool has_type = !port->dtype || port->dtype == tensor->dtype;
+    bool has_shape = port->rank < 0 || (size_t)port->rank == tensor->rank;
+    for (int axis = 0; has_shape && axis < port->rank; axis++)
+        has_shape = port->dims[axis] < 0 || port->dims[axis] == tensor->dims[axis];
+    if (has_type && has_shape)
+        return TRP_OK;
+    return trp_fail(error, has_type ? TRP_ERR_SHAPE : TRP_ERR_TYPE,
+                    "input '%s' is %s %s, but the model expects %s", port->name,
+                    trp_dtype_name(tensor->dtype), trp_format_dims(tensor->rank, tensor->dims).text,
+                    declared_type(port).text);
+}
+
+trp_status trp_order_inputs(const trp_model *model, const trp_input *given, size_t count,
+                            const trp_tensor **ordered, trp_error *error)
+{
+    size_t expected = trp_model_input_count(model);
+    for (size_t i = 0; i < expected; i++)
+        ordered[i] = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const trp_port *port = find_port(model, given[i].name, i);
+        if (!port && given[i].name)
+            return trp_fail(error, TRP_ERR_ARGUMENT,
+                            "the model has no input '%s'; its inputs are %s", given[i].name,
+                            input_names(model).text);
+        if (!port)
+            return trp_fail(error, TRP_ERR_ARGUMENT,
+                            "%zu inputs were given, and the model has %zu: %s", count, expected,
+                            input_names(model).text);
+        const trp_tensor **place = &ordered[port - model->inputs];
+        if (*place)
+            return trp_fail(error, TRP_ERR_ARGUMENT, "input '%s' was given twice", port->name);
+        *place = given[i].tensor;
+        trp_status status = *place ? check_tensor(port, *place, error) : TRP_OK;
+        if (status != TRP_OK)
+            return status;
+    }
+    for (size_t i = 0; i < expected; i++)
+        if (!ordered[i] && !model->inputs[i].has_default)
+            return trp_fail(error, TRP_ERR_ARGUMENT, "input '%s' is missing; the model expects %s",
+                            model->inputs[i].name, declared_type(&model->inputs[i]).text);
+    return TRP_OK;
+}

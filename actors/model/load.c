@@ -1,0 +1,217 @@
+/* Loading a model, and freeing it. */
+#include "actors/model/model.h"
+
+#include "import/builder.h"
+#include "import/import.h"
+
+#include <string.h>
+
+#define SMALLEST_SLAB ((size_t)64 << 10)
+#define LARGEST_SLAB ((size_t)32 << 20)
+
+static trp_port *list_ports(trp_region *region, const trp_declaration *declarations, size_t count)
+{
+    trp_port *ports = TRP_NEW_ARRAY(region, trp_port, count);
+    for (size_t i = 0; i < count; i++) {
+        const trp_declared_type *type = &declarations[i].type;
+        ports[i] = (trp_port){declarations[i].name, type->dtype,     type->rank,
+                              type->dims,           type->dim_names, type->is_optional};
+    }
+    return ports;
+}
+
+static void describe_ports(void *context)
+{
+    trp_model *model = context;
+    trp_region *region = &model->source.region;
+    const trp_op_graph *graph = &model->source.graph;
+    if (graph->inputs.count > TRP_MAX_INPUTS)
+        trp_raise(region, TRP_ERR_LIMIT, "the model has %zu inputs, and the limit is %d",
+                  graph->inputs.count, TRP_MAX_INPUTS);
+    model->inputs = list_ports(region, graph->inputs.items, graph->inputs.count);
+    model->outputs = list_ports(region, graph->outputs.items, graph->outputs.count);
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        model->outputs[i].has_default = false;
+    for (trp_port *port = model->inputs; port < model->inputs + graph->inputs.count; port++)
+        *trp_map_slot(region, &model->input_names, port->name, strlen(port->name)) = port;
+    TRP_EACH (initializer, graph->initializers) {
+        trp_port *port =
+            trp_map_get(&model->input_names, initializer->name, strlen(initializer->name));
+        if (port)
+            port->has_default = true;
+    }
+}
+
+static void compile_first(void *context)
+{
+    trp_model *model = context;
+    trp_region *region = &model->source.region;
+    size_t weight_bytes = 0;
+    TRP_EACH (literal, model->source.literals)
+        weight_bytes += (*literal)->size / (model->request.weight_type ? 2 : 1);
+    model->weights.slab_size = TRP_MIN(TRP_MAX(weight_bytes, SMALLEST_SLAB), LARGEST_SLAB);
+
+    trp_error error;
+    trp_compile_outcome outcome;
+    if (trp_add_variant(model, NULL, NULL, &outcome, &error) != TRP_OK) {
+        if (!outcome.needs_example)
+            trp_raise(region, error.status, "%s", error.message);
+        model->deferred = trp_region_printf(region, "%s", error.message);
+    }
+
+    /* Other variants lower the same nodes, and so can share the packed weights, unless they may
+     * take other branches or be fed what is now a constant. */
+    bool needs_originals = model->deferred || model->variants[0]->plan->skipped_code;
+    for (size_t i = 0; i < model->source.graph.inputs.count; i++)
+        needs_originals |= model->inputs[i].has_default;
+    model->weights.region.parent = region;
+    trp_weights_detach(&model->weights, &model->source, needs_originals);
+}
+
+static trp_status open_devices(trp_model *model, const trp_model_options *options, trp_error *error)
+{
+    trp_compile_request *request = &model->request;
+    *request =
+        (trp_compile_request){&model->source, &model->weights,
+                              .strict_device = options->strict_device, .no_fuse = options->no_fuse};
+    if (options->precision == TRP_F16 || options->precision == TRP_BF16)
+        request->weight_type = options->precision;
+    else if (options->precision != TRP_NO_DTYPE && options->precision != TRP_F32)
+        return trp_fail(error, TRP_ERR_ARGUMENT,
+                        "the precision must be float32, float16 or bfloat16");
+    trp_registry *registry = model->engine->registry;
+    trp_status status = trp_registry_open(registry, "cpu", &request->cpu, error);
+    request->device = request->cpu;
+    if (status == TRP_OK && options->device)
+        status = trp_registry_open(registry, options->device, &request->device, error);
+    return status;
+}
+
+/* Loads a model from a source that `fill` writes. */
+static trp_status load(trp_runtime *runtime, trp_status (*fill)(void *, trp_source *, trp_error *),
+                       void *context, const trp_model_options *given, trp_model **out,
+                       trp_error *error)
+{
+    *out = NULL;
+    trp_model_options options;
+    trp_engine *engine;
+    trp_status status = trp_copy_options(&options, sizeof options, given, error);
+    if (status != TRP_OK || (status = trp_engine_of(runtime, &engine, error)) != TRP_OK)
+        return status;
+    trp_model *model =
+        trp_calloc(engine->heap, 1, sizeof *model + engine->pool.workers * sizeof(trp_model_shard));
+    if (!model)
+        return trp_fail_nomem(error);
+    model->engine = engine;
+    trp_runtime_retain(runtime);
+    model->shards_in_use = engine->pool.workers;
+    for (size_t i = 0; i < engine->pool.workers; i++)
+        model->shards[i].references = 1;
+    trp_copy_text(model->name, sizeof model->name, "model");
+    model->source.region.heap = model->source.files.heap = model->weights.region.heap =
+        engine->heap;
+    model->weights.pool = &engine->pool;
+    pthread_mutex_init(&model->compile_lock, NULL);
+    model->lock = (pthread_mutex_t)TRP_BRIEF_LOCK;
+
+    status = fill(context, &model->source, error);
+    if (status == TRP_OK)
+        status = open_devices(model, &options, error);
+    if (status == TRP_OK)
+        status = trp_region_try(&model->source.region, describe_ports, model, error);
+    if (status == TRP_OK)
+        status = trp_region_try(&model->source.region, compile_first, model, error);
+    trp_region_release(&model->source.files);
+    if (status == TRP_OK)
+        *out = model;
+    else
+        trp_model_release(model);
+    return status;
+}
+
+static trp_status read_file(void *path, trp_source *source, trp_error *error)
+{
+    return trp_import_file(source, path, error);
+}
+
+trp_status trp_model_load(trp_runtime *runtime, const char *path, const trp_model_options *options,
+                          trp_model **out, trp_error *error)
+{
+    *out = NULL;
+    if (!path)
+        return trp_fail(error, TRP_ERR_ARGUMENT, "the model's path is NULL");
+    trp_status status = load(runtime, read_file, (void *)path, options, out, error);
+    if (status != TRP_OK)
+        return trp_add_context(error, status, "%s", path);
+    trp_copy_text((*out)->name, sizeof(*out)->name, basename(path));
+    return TRP_OK;
+}
+
+typedef struct memory_file {
+    const void *bytes;
+    size_t size;
+    const char *data_dir;
+} memory_file;
+
+static trp_status read_memory(void *context, trp_source *source, trp_error *error)
+{
+    const memory_file *file = context;
+    return trp_import_memory(source, file->bytes, file->size, file->data_dir, error);
+}
+
+trp_status trp_model_load_memory(trp_runtime *runtime, const void *bytes, size_t size,
+                                 const trp_model_options *given, trp_model **out, trp_error *error)
+{
+    *out = NULL;
+    trp_model_options options;
+    trp_status status = trp_copy_options(&options, sizeof options, given, error);
+    if (status != TRP_OK)
+        return status;
+    if (!bytes && size > 0)
+        return trp_fail(error, TRP_ERR_ARGUMENT, "the model's bytes are NULL");
+    memory_file file = {bytes, size, options.data_dir};
+    return load(runtime, read_memory, &file, given, out, error);
+}
+
+static trp_status read_builder(void *builder, trp_source *source, trp_error *error)
+{
+    (void)error;
+    trp_take_built_source(builder, source);
+    return TRP_OK;
+}
+
+trp_status trp_builder_finish(trp_builder *builder, const trp_model_options *options,
+                              trp_model **out, trp_error *error)
+{
+    *out = NULL;
+    trp_runtime *runtime;
+    trp_status status = trp_close_builder(builder, &runtime, error);
+    if (status == TRP_OK)
+        status = load(runtime, read_builder, builder, options, out, error);
+    trp_builder_discard(builder);
+    return status;
+}
+
+void trp_release_shard(trp_model *model, trp_model_shard *shard)
+{
+    if (atomic_fetch_sub(&shard->references, 1) > 1 ||
+        atomic_fetch_sub(&model->shards_in_use, 1) > 1)
+        return;
+    trp_destroy_variants(model);
+    trp_free(model->engine->heap, model->batching.axes);
+    trp_weights_release(&model->weights);
+    trp_region_release(&model->source.region);
+    pthread_mutex_destroy(&model->compile_lock);
+    pthread_mutex_destroy(&model->lock);
+    trp_runtime *runtime = model->engine->runtime;
+    trp_free(model->engine->heap, model);
+    trp_runtime_release(runtime);
+}
+
+void trp_model_release(trp_model *model)
+{
+    if (!model || trp_runtime_is_forked(model->engine->runtime))
+        return;
+    for (size_t i = model->engine->pool.workers; i-- > 0;)
+        trp_release_shard(model, &model->shards[i]);
+}

@@ -1,0 +1,119 @@
+/* Describing and profiling a model's plan, for the tools. */
+#include "actors/model/model.h"
+
+typedef struct reporting {
+    trp_model *model;
+    trp_frame_lease lease;
+    trp_region *region;
+    trp_model_report *report;
+} reporting;
+
+static const char *copy_text(trp_region *region, const char *text)
+{
+    return text ? trp_region_printf(region, "%s", text) : NULL;
+}
+
+static void list_launches(trp_region *region, const trp_plan *plan, trp_model_report *report)
+{
+    report->launch_count = plan->kernels.count;
+    report->launches = TRP_NEW_ARRAY(region, trp_launch_report, plan->kernels.count);
+    TRP_EACH (each, plan->kernels) {
+        const trp_kernel *kernel = *each;
+        report->launches[kernel->index] = (trp_launch_report){
+            .primitive = trp_primitive_name(kernel->launches[0].launch.primitive),
+            .method = kernel->memoised ? "once per size" : kernel->method,
+            .device = kernel->device->table.name,
+            .fallback = copy_text(region, kernel->fallback),
+            .shape = copy_text(region, kernel->shape),
+            .nodes = TRP_COPY(region, kernel->nodes.items, kernel->nodes.count),
+            .node_count = kernel->nodes.count,
+            .actor = kernel->actor,
+        };
+    }
+}
+
+static void fill_report(void *context)
+{
+    const reporting *job = context;
+    const trp_plan *plan = job->lease.variant->plan;
+    trp_region *region = job->region;
+    trp_model_report *report = job->report;
+    list_launches(region, plan, report);
+
+    const char **shapes = TRP_NEW_ARRAY(region, const char *, trp_model_output_count(job->model));
+    for (size_t i = 0; i < trp_model_output_count(job->model); i++)
+        shapes[i] = copy_text(region, plan->output_shapes[i]);
+    report->output_shapes = shapes;
+    const char **assumptions = TRP_NEW_ARRAY(region, const char *, plan->guards.count);
+    TRP_EACH (guard, plan->guards)
+        if (guard->failure == TRP_OK)
+            assumptions[report->assumption_count++] = copy_text(region, guard->message);
+    report->assumptions = assumptions;
+
+    TRP_EACH (actor, plan->actors) {
+        report->kernel_actors += actor->kind == TRP_ACTOR_KERNEL;
+        report->switch_actors += actor->kind == TRP_ACTOR_SWITCH;
+        report->gather_actors += actor->kind == TRP_ACTOR_GATHER;
+        report->loop_actors += actor->kind == TRP_ACTOR_LOOP;
+    }
+    report->weight_bytes += plan->weights.held_bytes;
+    report->sized = job->lease.frame != NULL;
+    if (report->sized) {
+        const trp_sizing *sizing = job->lease.frame->sizing;
+        report->arena_bytes = sizing->arena_bytes;
+        report->live_bytes = trp_arena_floor(region, &plan->arena, sizing->spots);
+        for (size_t i = 0; i < plan->actors.count; i++)
+            report->workspace_bytes += trp_planned_workspace(&job->lease.frame->actors[i]);
+    }
+}
+
+/* The plan made at load. It has a frame too if no size is left open. */
+static trp_status borrow_first(trp_model *model, trp_frame_lease *lease, trp_error *error)
+{
+    pthread_mutex_lock(&model->lock);
+    *lease = (trp_frame_lease){model->variants[0]};
+    lease->variant->references++;
+    pthread_mutex_unlock(&model->lock);
+    if (lease->variant->plan->variables.count > 0)
+        return TRP_OK;
+    bool fits;
+    trp_status status =
+        trp_frame_create(model->engine, lease->variant->plan, trp_new_group(model->engine->runtime),
+                         &lease->frame, error);
+    return status == TRP_OK ? trp_frame_fit(lease->frame, NULL, &fits, error) : status;
+}
+
+trp_status trp_model_profile(trp_model *model, const trp_input *inputs, size_t input_count,
+                             size_t runs, trp_region *region, trp_model_report *out,
+                             trp_error *error)
+{
+    bool has_inputs = input_count > 0 || runs > 0;
+    *out = (trp_model_report){.deferred = has_inputs ? NULL : model->deferred};
+    if (out->deferred)
+        return TRP_OK;
+
+    const trp_tensor *ordered[trp_model_input_count(model) + 1];
+    reporting job = {model, .region = region, .report = out};
+    trp_status status = has_inputs ? trp_order_inputs(model, inputs, input_count, ordered, error)
+                                   : borrow_first(model, &job.lease, error);
+    if (status == TRP_OK && has_inputs)
+        status = trp_lease_frame(model, ordered, true, &job.lease, error);
+    if (status == TRP_OK) {
+        pthread_mutex_lock(&model->compile_lock);
+        out->weight_bytes = model->weights.held_bytes;
+        pthread_mutex_unlock(&model->compile_lock);
+        status = trp_region_try(region, fill_report, &job, error);
+    }
+    for (size_t i = 0; status == TRP_OK && i < runs; i++)
+        status = trp_run_blocking(job.lease.frame,
+                                  &(trp_run){ordered, .profile = out->launches, .error = error});
+    if (job.lease.variant)
+        trp_return_frame(model, job.lease);
+    return status;
+}
+
+trp_status trp_model_describe(trp_model *model, const trp_input *inputs, size_t input_count,
+                              trp_region *region, trp_model_report *out, trp_error *error)
+{
+    return trp_model_profile(model, inputs, input_count, 0, region, out, error);
+}

@@ -1,0 +1,255 @@
+/* A model's bounded cache of plans, and each plan's pool of frames. */
+#include "actors/model/model.h"
+
+#include "tensor/tensor.h"
+
+#define MAX_IDLE_FRAMES 256
+
+static void destroy_variant(trp_model *model, trp_variant *variant)
+{
+    for (trp_frame *frame = variant->idle, *next; frame; frame = next) {
+        next = frame->next;
+        trp_frame_destroy(frame);
+    }
+    trp_plan_destroy(variant->plan);
+    trp_free(model->engine->heap, variant);
+}
+
+static void return_to_pool(trp_model *model, trp_frame_lease lease)
+{
+    trp_variant *variant = lease.variant;
+    pthread_mutex_lock(&model->lock);
+    if (lease.frame && variant->idle_count == MAX_IDLE_FRAMES) {
+        trp_frame_destroy(lease.frame);
+    } else if (lease.frame) {
+        lease.frame->next = variant->idle;
+        variant->idle = lease.frame;
+        variant->idle_count++;
+    }
+    bool is_last = --variant->references == 0;
+    pthread_mutex_unlock(&model->lock);
+    if (is_last)
+        destroy_variant(model, variant);
+}
+
+static trp_frame_lease lease_of(trp_frame *frame)
+{
+    return (trp_frame_lease){frame ? frame->variant : NULL, frame};
+}
+
+void trp_return_frame(trp_model *model, trp_frame_lease lease)
+{
+    if (lease.frame) {
+        lease.frame->variant = lease.variant;
+        lease = lease_of(atomic_exchange(&trp_own_shard(model)->frame, lease.frame));
+    }
+    if (lease.variant)
+        return_to_pool(model, lease);
+}
+
+void trp_destroy_variants(trp_model *model)
+{
+    for (size_t i = 0; i < model->engine->pool.workers; i++)
+        if (model->shards[i].frame)
+            return_to_pool(model, lease_of(model->shards[i].frame));
+    for (size_t i = 0; i < TRP_MAX_VARIANTS && model->variants[i]; i++)
+        return_to_pool(model, (trp_frame_lease){model->variants[i]});
+    for (size_t i = 0; i < TRP_MAX_VARIANTS; i++)
+        trp_free(model->engine->heap, model->failures[i]);
+}
+
+trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs, trp_variant **out,
+                           trp_compile_outcome *out_outcome, trp_error *error)
+{
+    bool defaulted[TRP_MAX_INPUTS];
+    for (size_t i = 0; i < trp_model_input_count(model); i++)
+        defaulted[i] = inputs ? !inputs[i] : model->inputs[i].has_default;
+    trp_compile_request request = model->request;
+    request.defaulted = defaulted;
+    request.example = inputs;
+    trp_plan *plan;
+    trp_status status = trp_compile(&request, &plan, out_outcome, error);
+    if (status != TRP_OK)
+        return status;
+    trp_variant *variant = trp_calloc(model->engine->heap, 1, sizeof *variant);
+    if (!variant) {
+        trp_plan_destroy(plan);
+        return trp_fail_nomem(error);
+    }
+
+    pthread_mutex_lock(&model->lock);
+    *variant = (trp_variant){plan, .references = out ? 2 : 1, .last_used = ++model->clock};
+    trp_variant **oldest = model->variants;
+    for (trp_variant **each = oldest; *oldest && each < model->variants + TRP_MAX_VARIANTS; each++)
+        if (!*each || (*each)->last_used < (*oldest)->last_used)
+            oldest = each;
+    trp_variant *evicted = *oldest;
+    *oldest = variant;
+    pthread_mutex_unlock(&model->lock);
+    if (evicted)
+        return_to_pool(model, (trp_frame_lease){evicted});
+    if (out)
+        *out = variant;
+    return TRP_OK;
+}
+
+static bool has_signature(const trp_model *model, const trp_plan *plan,
+                          const trp_tensor *const *inputs)
+{
+    for (size_t i = 0; i < trp_model_input_count(model); i++) {
+        const trp_plan_input *expected = &plan->inputs[i];
+        if (inputs[i]
+                ? expected->dtype != inputs[i]->dtype || (size_t)expected->rank != inputs[i]->rank
+                : !expected->defaulted)
+            return false;
+    }
+    return true;
+}
+
+/* Gives the lease back, and empties it, unless its frame fits the inputs. */
+static trp_status try_lease(trp_model *model, const trp_tensor *const *inputs,
+                            trp_frame_lease *lease, trp_error *error)
+{
+    bool fits = false;
+    trp_status status = lease->frame ? TRP_OK
+                                     : trp_frame_create(model->engine, lease->variant->plan,
+                                                        trp_new_group(model->engine->runtime),
+                                                        &lease->frame, error);
+    if (status == TRP_OK) {
+        lease->frame->model_name = model->name;
+        status = trp_frame_fit(lease->frame, inputs, &fits, error);
+    }
+    if (!fits) {
+        return_to_pool(model, *lease);
+        *lease = (trp_frame_lease){0};
+    } else if (lease->variant->last_used != model->clock) {
+        /* Runs that keep to one variant write nothing. */
+        lease->variant->last_used = ++model->clock;
+    }
+    return status;
+}
+
+static trp_status search(trp_model *model, const trp_tensor *const *inputs, trp_frame_lease *out,
+                         trp_error *error)
+{
+    trp_status status = TRP_OK;
+    for (size_t i = 0; i < TRP_MAX_VARIANTS && status == TRP_OK && !out->frame; i++) {
+        pthread_mutex_lock(&model->lock);
+        trp_variant *variant = model->variants[i];
+        if (variant && has_signature(model, variant->plan, inputs)) {
+            *out = (trp_frame_lease){variant, variant->idle};
+            variant->references++;
+            if (variant->idle) {
+                variant->idle = variant->idle->next;
+                variant->idle_count--;
+            }
+        }
+        pthread_mutex_unlock(&model->lock);
+        if (!variant)
+            break;
+        if (out->variant)
+            status = try_lease(model, inputs, out, error);
+    }
+    return status;
+}
+
+/* A thread that has moved to another worker's place left its frame behind. */
+static trp_frame *take_from_shards(trp_model *model)
+{
+    trp_frame *frame = atomic_exchange(&trp_own_shard(model)->frame, NULL);
+    for (size_t i = 0; !frame && i < model->engine->pool.workers; i++)
+        if (model->shards[i].frame)
+            frame = atomic_exchange(&model->shards[i].frame, NULL);
+    return frame;
+}
+
+static bool knows_sizes(const trp_model *model, const trp_frame *frame,
+                        const trp_tensor *const *inputs)
+{
+    return has_signature(model, frame->plan, inputs) &&
+           trp_has_sizing(&frame->sizings, frame->plan, inputs);
+}
+
+static uint64_t hash_inputs(const trp_model *model, const trp_input_reads *reads,
+                            const trp_tensor *const *inputs)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < trp_model_input_count(model); i++) {
+        size_t type = inputs[i] ? inputs[i]->rank << 8 | inputs[i]->dtype : 0;
+        hash = trp_hash(hash, &type, sizeof type);
+    }
+    for (const trp_binder *read = reads->items; read < reads->items + reads->count; read++) {
+        const trp_tensor *input = inputs[read->input];
+        bool exists = input && (read->reads != TRP_BIND_DIM || (size_t)read->index < input->rank);
+        int64_t value = exists ? trp_read_binder(read, input) : 0;
+        hash = trp_hash(hash, &value, sizeof value);
+    }
+    return hash;
+}
+
+static void remember_failure(trp_model *model, const trp_input_reads *reads,
+                             const trp_tensor *const *inputs, const trp_error *error)
+{
+    trp_compile_failure **failure = &model->failures[model->failure_count % TRP_MAX_VARIANTS];
+    if (error->status == TRP_ERR_NOMEM || error->status == TRP_ERR_DEVICE ||
+        reads->count > TRP_COUNTOF(reads->items) ||
+        (!*failure && !(*failure = trp_calloc(model->engine->heap, 1, sizeof **failure))))
+        return;
+    **failure = (trp_compile_failure){*reads, hash_inputs(model, reads, inputs), *error};
+    model->failure_count++;
+}
+
+/* With the compile lock held. */
+static trp_status compile_for(trp_model *model, const trp_tensor *const *inputs,
+                              trp_frame_lease *out, trp_error *error)
+{
+    for (size_t i = 0; i < TRP_MAX_VARIANTS && model->failures[i]; i++) {
+        const trp_compile_failure *failure = model->failures[i];
+        if (failure->inputs_hash == hash_inputs(model, &failure->reads, inputs))
+            return trp_fail(error, failure->error.status, "%s", failure->error.message);
+    }
+    trp_compile_outcome outcome;
+    trp_error reason;
+    if (trp_add_variant(model, inputs, &out->variant, &outcome, &reason) == TRP_OK)
+        return try_lease(model, inputs, out, error);
+    /* A plugin's TRP_ERR_FULL would be taken for another run's compiling. */
+    reason.status = reason.status == TRP_ERR_FULL ? TRP_ERR_DEVICE : reason.status;
+    remember_failure(model, &outcome.reads, inputs, &reason);
+    return trp_fail(error, reason.status, "%s", reason.message);
+}
+
+trp_status trp_lease_frame(trp_model *model, const trp_tensor *const *inputs, bool waits,
+                           trp_frame_lease *out, trp_error *error)
+{
+    trp_status status = TRP_OK;
+    *out = lease_of(take_from_shards(model));
+    /* Trying other sizes on it would take memory, even if they are another variant's. */
+    if (out->frame && !knows_sizes(model, out->frame, inputs)) {
+        return_to_pool(model, *out);
+        *out = (trp_frame_lease){0};
+    }
+    if (out->frame)
+        status = try_lease(model, inputs, out, error);
+    if (status == TRP_OK && !out->frame)
+        status = search(model, inputs, out, error);
+    if (status != TRP_OK || out->frame)
+        return status;
+
+    if (waits)
+        trp_lock_slow_mutex(model->engine->runtime, &model->compile_lock);
+    else if (pthread_mutex_trylock(&model->compile_lock) != 0)
+        return TRP_ERR_FULL;
+    model->is_compiling = true;
+    /* Another run may have compiled it meanwhile. */
+    status = search(model, inputs, out, error);
+    if (status == TRP_OK && !out->frame)
+        status = compile_for(model, inputs, out, error);
+    model->is_compiling = false;
+    pthread_mutex_unlock(&model->compile_lock);
+    void (*ended)(trp_engine *) = model->engine->compilation_ended;
+    if (ended)
+        ended(model->engine);
+    if (status == TRP_OK && !out->frame)
+        return trp_fail(error, TRP_ERR_SHAPE, "the inputs' sizes contradict each other");
+    return status;
+}

@@ -1,0 +1,182 @@
+/* A frame: one plan's actors, and the state of the one run that they are doing. Frames are pooled,
+ * so concurrent runs share no mailbox and no choice of branch. */
+#pragma once
+
+#include "actors/run/engine.h"
+#include "actors/run/launch_report.h"
+#include "actors/run/sizing.h"
+
+#include <stdatomic.h>
+
+typedef struct trp_frame trp_frame;
+
+/* What a caller asks of a frame. */
+typedef struct trp_run {
+    const trp_tensor *const *inputs; /* In the model's order. */
+    trp_tensor **outputs;            /* All NULL at the start, and after a failure. */
+    size_t output_count;
+    /* The caller's, or NULL. An output that was computed in its buffer is left NULL. */
+    trp_tensor *const *buffers;
+    size_t input_count;         /* Needed only with buffers. */
+    uint64_t deadline;          /* By trp_now; 0 for none. */
+    trp_launch_report *profile; /* One for each kernel, or NULL. */
+    trp_error *error;
+    /* Called last: the frame is idle again. */
+    void (*finished)(struct trp_run *run, trp_status status);
+    uint64_t tag;
+    uint32_t traced;        /* Its number in a trace, or 0. */
+    uint32_t traced_batch;  /* That of the batch that it was done in. */
+    uint64_t called, began; /* By trp_now. With no `called`, the run reads no clock. */
+    bool urgent;
+    bool is_blocking, is_for_handler;
+    atomic_bool cancelled;
+} trp_run;
+
+/* TRP_OK, unless the run was cancelled or is out of time, or its runtime is being destroyed. */
+trp_status trp_run_interruption(const trp_engine *engine, const trp_run *run, trp_error *error);
+void trp_drop_outputs(trp_run *run);
+
+typedef struct trp_frame_actor {
+    trp_frame *frame;
+    const trp_plan_actor *plan;
+    trp_actor name;
+    int32_t arrived;
+    size_t next_step;   /* Where a segment that yielded goes on. */
+    trp_message resume; /* What it sent itself. */
+    /* Launches that a device has queued and not yet run: see device_queue.h. */
+    struct {
+        void *state;
+        const trp_step *first;
+        trp_memory_block *outgrown;
+        trp_notice done;
+    } batch;
+    char title[56]; /* For traces; empty until one asks. */
+} trp_frame_actor;
+
+struct trp_frame {
+    trp_engine *engine;
+    const trp_plan *plan;
+    struct trp_variant *variant; /* While it lies in a model's shard. */
+    const char *model_name;      /* NULL for an eager operator. */
+    trp_frame *next;             /* In its pool. */
+    trp_group group;
+    trp_task_class class; /* That of its actors. */
+    trp_frame_actor *actors;
+    trp_message *arrows;
+    trp_sizing_cache sizings;
+
+    trp_run *run;
+    _Atomic trp_status status;
+    trp_sizing *sizing;
+    int64_t *slots;
+    trp_claim claim;
+    atomic_size_t scratch_charged; /* To the claim. */
+    trp_block_set block_set;
+    trp_memory_block **blocks; /* The plan's, then the arena. */
+    char **addresses;          /* For each place, and NULL at index -1. */
+    int32_t *output_of;        /* For each place: 1 + the output that it is handed over as, or 0. */
+    bool *has_next; /* For each place that a loop carries: this trip delivered a new value. */
+    const char *arena_seen; /* The arena that `addresses` was set for; NULL if the sizes changed. */
+};
+
+/* ---- link.c ---- */
+
+TRP_MUST_USE trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_group group,
+                                         trp_frame **out, trp_error *error);
+void trp_frame_destroy(trp_frame *frame);
+
+/* Gets ready for these inputs, unless they miss one of the plan's assumptions. */
+TRP_MUST_USE trp_status trp_frame_fit(trp_frame *frame, const trp_tensor *const *inputs,
+                                      bool *out_fits, trp_error *error);
+
+/* ---- inline_run.c ---- */
+
+/* Does a tiny run of a plan with one actor, all on the CPU: on this thread, with no message, and
+ * outside the memory limit. */
+TRP_MUST_USE trp_status trp_frame_run_here(trp_frame *frame, trp_run *run);
+
+/* ---- frame.c ---- */
+
+/* Gives `frame->run` its arena and addresses. False if it has failed. */
+bool trp_frame_set_up(trp_frame *frame);
+/* After trp_frame_fit, with the same inputs. */
+void trp_frame_start(trp_frame *frame, trp_run *run);
+
+/* Fires one of an actor's arrows. The run may end at once, so touch the frame no more. */
+void trp_fire(const trp_frame_actor *actor, int32_t arrow);
+
+/* Only a run's first failure is kept. After one, actors do no work but still fire their arrows. */
+void trp_frame_fail(trp_frame *frame, const trp_error *error);
+/* Whether the run has failed or is out of time. */
+bool trp_frame_must_stop(trp_frame *frame);
+
+/* What an actor's launches share with the threads that help. */
+typedef struct trp_frame_scope {
+    _Alignas(TRP_CACHE_LINE) trp_launch_scope scope;
+    trp_frame *frame;
+    _Alignas(TRP_CACHE_LINE) trp_launch_part part; /* This thread's alone. */
+} trp_frame_scope;
+
+/* Launches need one. End it with trp_end_part. */
+void trp_begin_launches(trp_frame_scope *launches, trp_frame *frame, bool may_pause);
+
+/* Counts the scratch that workers use for the run, which is the most that one launch needs. */
+TRP_MUST_USE trp_status trp_frame_charge_scratch(trp_frame *frame, size_t bytes, trp_error *error);
+
+/* Makes sure that a block of the run has `size` bytes, of which the first `kept` are preserved. */
+TRP_MUST_USE trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block, size_t size,
+                                          size_t kept, trp_error *error);
+
+static inline int64_t trp_byte_offset(const trp_frame *frame, const trp_access *access)
+{
+    int64_t offset =
+        access->offset_slot == TRP_NO_SLOT ? access->offset : frame->slots[access->offset_slot];
+    /* An empty view may have any offset. */
+    return (int64_t)((uint64_t)offset * (uint64_t)access->element_size);
+}
+
+/* ---- kernel.c, switch.c, gather.c, loop.c ---- */
+
+extern const trp_behavior trp_kernel_actor, trp_switch_actor, trp_gather_actor, trp_loop_actor;
+
+/* Moves a loop's carried values on, and counts the trip. Returns whether another follows. */
+bool trp_end_trip(trp_frame *frame, const trp_plan_actor *loop);
+
+/* ---- steps.c ---- */
+
+/* Fails the run if the step does. */
+void trp_do_step(trp_frame_actor *actor, const trp_step *step);
+
+/* ---- outputs.c ---- */
+
+/* Fills `output_of`. */
+void trp_find_output_places(trp_frame *frame);
+/* The caller's memory, if what is written is an output of this size that can be computed there. */
+char *trp_callers_buffer(const trp_frame *frame, const trp_access *access, size_t bytes);
+/* For a step that hands an output over. */
+TRP_MUST_USE trp_status trp_deliver_output(trp_frame *frame, const trp_step *step,
+                                           trp_error *error);
+
+/* ---- kernel_sizes.c ---- */
+
+typedef struct trp_sized_launches {
+    trp_operand operands[TRP_MAX_KERNEL_OPERANDS];
+    trp_launch launches[TRP_MAX_KERNEL_LAUNCHES];
+    const trp_launch *list[TRP_MAX_KERNEL_LAUNCHES];
+} trp_sized_launches;
+
+/* The kernel's launches, with this run's sizes. */
+void trp_size_launches(const trp_frame *frame, const trp_kernel *kernel, trp_sized_launches *sized);
+/* With `distinct`, those along a broadcast axis count once. */
+double trp_count_points(const trp_operand *operand, bool distinct);
+/* Adds to the report's flops and bytes. */
+void trp_count_work(const trp_launch *launch, trp_launch_report *report);
+
+/* ---- launch.c ---- */
+
+/* The most workspace and scratch that the actor's launches take, but for those whose sizes data
+ * decides. */
+size_t trp_planned_workspace(const trp_frame_actor *actor);
+
+TRP_MUST_USE trp_status trp_launch_kernel(trp_frame_actor *actor, const trp_kernel *kernel,
+                                          trp_error *error);

@@ -1,0 +1,80 @@
+/* The kernel actor: it does a segment's steps in order.
+ *
+ * Receives: one message along each incoming arrow, and starts when all have come; its own `resume`,
+ *           after it has yielded; and `batch.done`, when a device has run what it queued.
+ * Sends:    one message along each outgoing arrow when it has finished, even if the run has failed.
+ *           Several arrows begin parallel paths. */
+#include "actors/run/device_queue.h"
+#include "actors/run/tracing.h"
+#include "base/float_env.h"
+
+/* How many brief steps pass between looks at the clock. */
+#define BRIEF_STEPS 64
+
+/* Returns how many brief steps it counts as. */
+static size_t take_step(trp_frame_actor *actor, const trp_step *step)
+{
+    trp_frame *frame = actor->frame;
+    actor->next_step++;
+    if (step->kind != TRP_NODE_LOOP)
+        trp_do_step(actor, step);
+    else if (trp_end_trip(frame, &frame->plan->actors.items[step->to]))
+        actor->next_step = 0;
+    return !step->kernel || frame->sizing->kernels[step->kernel->index].is_brief ? 1 : BRIEF_STEPS;
+}
+
+/* False if the actor is to be resumed later. */
+static bool take_steps(trp_runtime *runtime, trp_frame_actor *actor)
+{
+    TRP_USE_DEFAULT_FLOAT_ENV;
+    const trp_steps *steps = &actor->plan->steps[0];
+    size_t taken = 0, looked = 0;
+    while (actor->next_step < steps->count) {
+        const trp_step *step = &steps->items[actor->next_step];
+        if (trp_frame_must_stop(actor->frame) ||
+            (actor->batch.state && trp_ends_batch(actor->frame, step)))
+            break;
+        /* A loop may be endless, so it goes through the scheduler even if no other work waits. */
+        bool yields = step->kind == TRP_NODE_LOOP && taken >= BRIEF_STEPS;
+        if (step->kernel && taken - looked >= BRIEF_STEPS) {
+            looked = taken;
+            yields = trp_should_yield(runtime);
+        }
+        if (yields) {
+            trp_send(runtime, actor->name, &actor->resume);
+            return false;
+        }
+        taken += take_step(actor, step);
+    }
+    return true;
+}
+
+static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+{
+    (void)self;
+    trp_frame_actor *actor = state;
+    const trp_plan_actor *plan = actor->plan;
+    bool resumes = message == &actor->resume || message == &actor->batch.done.message;
+    if (!resumes && ++actor->arrived < plan->arrivals)
+        return;
+    actor->arrived = 0;
+
+    trp_frame *frame = actor->frame;
+    trp_begin_profiled_work(runtime, &frame->sizing->work_profiles[actor - frame->actors]);
+    trp_frame_scope launches;
+    trp_begin_launches(&launches, frame, true);
+    bool finished = take_steps(runtime, actor);
+    trp_end_part(&launches.part);
+    trp_end_profiled_work(finished && frame->status == TRP_OK);
+    if (!finished)
+        return;
+    if (actor->batch.state) {
+        trp_run_batch(actor);
+        return;
+    }
+    actor->next_step = 0;
+    for (int32_t arrow = plan->arrow_count; arrow-- > 0;)
+        trp_fire(actor, arrow);
+}
+
+const trp_behavior trp_kernel_actor = {receive, .kind = "kernel", .name = trp_frame_actor_name};

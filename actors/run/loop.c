@@ -1,0 +1,56 @@
+/* The loop actor, for Loop and Scan.
+ *
+ * Receives: a message when the loop is reached, and one when each trip has ended.
+ * Sends:    arrow 0 to the body for another trip, or arrow 1 to what follows the loop.
+ *
+ * A body of one segment goes round by itself, and sends only when its last trip has ended. */
+#include "actors/run/device_queue.h"
+#include "actors/run/tracing.h"
+
+static void advance(trp_frame *frame, int32_t place)
+{
+    trp_memory_block **blocks = &frame->blocks[frame->plan->places.items[place].index];
+    trp_memory_block *next = blocks[1];
+    blocks[1] = blocks[0];
+    blocks[0] = next;
+    frame->addresses[place] = trp_block_address(next);
+}
+
+static bool goes_on(trp_frame *frame, const trp_plan_actor *loop)
+{
+    const int64_t *slots = frame->slots;
+    return slots[loop->trip] < slots[loop->limit] && slots[loop->condition];
+}
+
+static bool begin_loop(trp_frame *frame, const trp_plan_actor *loop)
+{
+    trp_shape_program_run(&loop->symbols, frame->slots);
+    frame->slots[loop->trip] = 0;
+    TRP_EACH (place, loop->carried)
+        frame->has_next[*place] = false;
+    return goes_on(frame, loop);
+}
+
+bool trp_end_trip(trp_frame *frame, const trp_plan_actor *loop)
+{
+    frame->slots[loop->trip]++;
+    TRP_EACH (place, loop->carried) {
+        if (frame->has_next[*place])
+            advance(frame, *place);
+        frame->has_next[*place] = false;
+    }
+    return goes_on(frame, loop);
+}
+
+static void iterate(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+{
+    (void)runtime, (void)self;
+    const trp_frame_actor *actor = state;
+    trp_frame *frame = actor->frame;
+    bool repeats =
+        message->kind != TRP_PORT_LAST_TRIP_ENDED &&
+        (message->kind == TRP_PORT_TRIP_ENDED ? trp_end_trip : begin_loop)(frame, actor->plan);
+    trp_fire(actor, repeats && !trp_frame_must_stop(frame) ? 0 : 1);
+}
+
+const trp_behavior trp_loop_actor = {iterate, .kind = "loop", .name = trp_frame_actor_name};

@@ -1,0 +1,53 @@
+/* All that a plan works out from one set of input sizes. A frame keeps the last few. */
+#pragma once
+
+#include "compile/plan.h"
+#include "sched/embed.h"
+#include "trace/event.h"
+
+#define TRP_SIZINGS 8
+
+typedef struct trp_kernel_state {
+    size_t workspace;
+    size_t scratch, scratch_workers; /* Each of so many has that much. */
+    trp_label label;
+    bool bound;
+    bool is_brief; /* Reading the clock would cost a fair part of its launch. */
+    bool done;     /* A memoised kernel has run. */
+} trp_kernel_state;
+
+typedef struct trp_sizing {
+    uint64_t last_used; /* 0 while it stands for no sizes. */
+    int64_t *slots;
+    trp_arena_spot *spots, *device_spots;
+    trp_kernel_state *kernels;
+    trp_work_profile *work_profiles; /* For each actor. */
+    char *bindings;
+    size_t arena_bytes, device_arena_bytes;
+    size_t run_bytes;       /* What the last run held at its peak. */
+    size_t workspace_bytes; /* The most that a launch outside the paths has needed. */
+    /* Index lists that follow from the sizes. Short ones are computed once and kept here; long ones
+     * are computed in each run, at `memo_offset` in its arena. */
+    bool keeps_memo;
+    size_t memo_offset;
+    char *memo;
+    size_t memo_capacity;
+} trp_sizing;
+
+typedef struct trp_sizing_cache {
+    trp_sizing *entries[TRP_SIZINGS];
+    uint64_t clock;
+} trp_sizing_cache;
+
+/* Sets `*out` to NULL if the inputs miss one of the plan's assumptions. `*out_is_new` says that it
+ * was worked out just now. */
+TRP_MUST_USE trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
+                                        const trp_tensor *const *inputs, trp_sizing **out,
+                                        bool *out_is_new, trp_error *error);
+bool trp_has_sizing(const trp_sizing_cache *cache, const trp_plan *plan,
+                    const trp_tensor *const *inputs);
+void trp_release_sizings(trp_sizing_cache *cache, const trp_plan *plan);
+
+/* The room that a place of kind TRP_PLACE_MEMO takes. */
+size_t trp_memo_size(const trp_place *place, const int64_t *slots);
+trp_status trp_report_check(const trp_check *check, const int64_t *slots, trp_error *error);

@@ -1,0 +1,92 @@
+/* One step of a plan: a launch, a check, or a move of sizes or addresses. */
+#include "actors/run/device_queue.h"
+#include "tensor/tensor.h"
+
+#include <string.h>
+
+static char *address_of(const trp_frame *frame, const trp_access *access)
+{
+    char *base = frame->addresses[access->place];
+    return base ? base + trp_byte_offset(frame, access) : NULL;
+}
+
+static trp_memory_block **block_of(trp_frame *frame, int32_t place)
+{
+    return &frame->blocks[frame->plan->places.items[place].index];
+}
+
+static trp_status append(trp_frame *frame, const trp_step *step, trp_error *error)
+{
+    int64_t position = frame->slots[step->sources], count = frame->slots[step->sources + 1];
+    if (count < 0 || count > TRP_MAX_TENSOR_BYTES / step->from.element_size / (position + 1))
+        return trp_fail(error, TRP_ERR_LIMIT, "a loop's scan output grows too large");
+    size_t size = (size_t)(count * step->from.element_size), kept = size * (size_t)position;
+    trp_memory_block **block = block_of(frame, step->to);
+    trp_status status = trp_frame_reserve(frame, block, kept + size, kept, error);
+    if (status != TRP_OK)
+        return status;
+    frame->addresses[step->to] = (*block)->data;
+    if (size)
+        memcpy((*block)->data + kept, address_of(frame, &step->from), size);
+    return TRP_OK;
+}
+
+/* The old value is still being read, so the new one waits in the second of the place's blocks. */
+static void deliver_carried(trp_frame *frame, const trp_step *step)
+{
+    trp_memory_block **own = block_of(frame, step->from.place),
+                     **next = block_of(frame, step->to) + 1;
+    trp_memory_block *spare = *next;
+    *next = *own;
+    *own = spare;
+    frame->has_next[step->to] = true;
+}
+
+static trp_status do_step(trp_frame_actor *actor, const trp_step *step, trp_error *error)
+{
+    trp_frame *frame = actor->frame;
+    int64_t *slots = frame->slots;
+    if (step->symbols.count > 0)
+        trp_shape_program_run(&step->symbols, slots);
+    switch (step->kind) {
+    case TRP_NODE_LAUNCH: {
+        trp_status status = step->kernel->is_queued ? trp_open_batch(actor, step, error) : TRP_OK;
+        if (status == TRP_OK)
+            status = trp_launch_kernel(actor, step->kernel, error);
+        return status == TRP_OK ? TRP_OK : trp_blame(error, status, step->kernel->origin);
+    }
+    case TRP_NODE_CHECK:
+        return slots[step->check->holds] ? TRP_OK : trp_report_check(step->check, slots, error);
+    case TRP_NODE_READ:
+        for (int32_t i = 0; i < step->count; i++)
+            slots[step->targets[i]] =
+                trp_get_integer(step->dtype, address_of(frame, &step->from), i);
+        return TRP_OK;
+    case TRP_NODE_DRAW:
+        slots[step->targets[0]] = trp_next_draw(step->stream);
+        return TRP_OK;
+    case TRP_NODE_ASSIGN:
+        for (int32_t i = 0; i < step->count; i++)
+            slots[step->targets[i]] = slots[step->sources + i];
+        return TRP_OK;
+    case TRP_NODE_FORWARD:
+        frame->addresses[step->to] = address_of(frame, &step->from);
+        return TRP_OK;
+    case TRP_NODE_APPEND:
+        return append(frame, step, error);
+    default:
+        if (step->to < 0)
+            return trp_deliver_output(frame, step, error);
+        deliver_carried(frame, step);
+        return TRP_OK;
+    }
+}
+
+void trp_do_step(trp_frame_actor *actor, const trp_step *step)
+{
+    trp_error error;
+    error.message[0] = '\0';
+    error.status = do_step(actor, step, &error);
+    if (error.status != TRP_OK)
+        trp_frame_fail(actor->frame, &error);
+}

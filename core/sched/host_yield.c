@@ -1,0 +1,41 @@
+/* Sharing processors with the host's threads.
+ *
+ * When the workers keep every processor busy, Linux may leave a thread that has just woken waiting
+ * for its next tick, which is up to 4 ms away. That would be most of an urgent run's latency, so
+ * around such runs the workers yield often. */
+#include "sched/scheduler.h"
+
+#include <sched.h>
+
+#define EXPECTED_FOR (1000 * TRP_MILLISECOND)
+#define YIELD_PERIOD (20 * TRP_MICROSECOND)
+/* A thread that keeps the processor for longer is busy too, and each yield gives it a whole slice.
+ * So a worker spends at most one part in LOSS_RATIO on such yields, after a first few. */
+#define BRIEF_TURN (500 * TRP_MICROSECOND)
+#define LOSS_RATIO 32
+#define MOST_DEBT (LOSS_RATIO * (10 * TRP_MILLISECOND))
+
+void trp_expect_host(trp_runtime *runtime, uint64_t now)
+{
+    /* Seldom written, as every worker reads it. */
+    _Atomic uint64_t *until = &runtime->host_expected_until;
+    if (atomic_load_explicit(until, memory_order_relaxed) < now + EXPECTED_FOR / 2)
+        atomic_store_explicit(until, now + EXPECTED_FOR, memory_order_relaxed);
+}
+
+void trp_let_host_run(trp_worker *worker, uint64_t now)
+{
+    if (now < worker->next_host_yield || worker->host_yields_paid_off > now + MOST_DEBT)
+        return;
+    uint64_t until = atomic_load(&worker->runtime->host_expected_until);
+    if (now >= until) {
+        atomic_compare_exchange_strong(&worker->runtime->host_expected_until, &until, 0);
+        return;
+    }
+    sched_yield();
+    uint64_t back = trp_now();
+    worker->next_host_yield = back + YIELD_PERIOD;
+    if (back - now > BRIEF_TURN)
+        worker->host_yields_paid_off = TRP_MAX(worker->host_yields_paid_off, now) +
+                                       LOSS_RATIO * TRP_MIN(back - now, MOST_DEBT);
+}
