@@ -342,6 +342,9 @@ static bool fold(folding *job)
             if (writes(use))
                 continue;
             computable &= trp_weight_has_elements(use->storage->weight);
+            /* The product is no weight, so a variant may need its elements, and fold it again. */
+            if (job->nodes[i]->primitive != TRP_PRIM_AREA && use->storage->weight->literal)
+                use->storage->weight->literal->is_plain_weight = false;
             if (use->storage->weight->store == graph->model_weights)
                 store = graph->model_weights;
         }

@@ -63,72 +63,7 @@ static bool help_out(trp_worker *worker)
     return worked;
 }
 
-/* ---- Handlers ---- */
-
-/* The thread keeps its worker, since no other thread may be there to take it. */
-static void idle_in_handler(trp_worker *worker, uint64_t since)
-{
-    if (!worker->waiting.group ||
-        (!trp_give_way(worker, trp_classes_held_up(worker, trp_now())) && !help_out(worker)))
-        doze(worker->waiting.latch, since);
-}
-
-static void wait_in_handler(trp_worker *worker, const trp_job_wait *wait, trp_task_class class)
-{
-    trp_wait_state outer = worker->waiting;
-    trp_group outer_group = atomic_load_explicit(&worker->group, memory_order_relaxed);
-    trp_task_class outer_class = worker->class;
-    trp_launch_part outside_launches;
-    trp_begin_part(&outside_launches, NULL);
-    worker->waiting = (trp_wait_state){wait->latch, .depth = outer.depth + 1, .group = wait->group};
-    worker->slice_end = 0;
-    worker->shared_first = false;
-    if (wait->group)
-        trp_share_deque(worker);
-    wait->start(wait->context);
-    bool is_substitute = worker->kind == TRP_SUBSTITUTE_WORKER;
-    /* Its primary runs the other actors, so a substitute need not. */
-    for (uint64_t since = 0; (is_substitute && !wait->group) || !work_while_closed(worker);) {
-        worker->class = class;
-        if (is_substitute) {
-            trp_pause_substitute(worker, wait->latch);
-            break;
-        }
-        idle_in_handler(worker, since = since ? since : trp_now());
-    }
-    trp_end_part(&outside_launches);
-    worker->waiting = outer;
-    atomic_store_explicit(&worker->group, outer_group, memory_order_relaxed);
-    worker->class = outer_class;
-}
-
-void trp_lock_slow_mutex(trp_runtime *runtime, pthread_mutex_t *mutex)
-{
-    trp_worker *worker = trp_current_worker(runtime);
-    if (!worker) {
-        pthread_mutex_lock(mutex);
-        return;
-    }
-    trp_share_deque(worker);
-    for (uint64_t since = trp_now(); pthread_mutex_trylock(mutex) != 0;) {
-        trp_give_way(worker, trp_classes_held_up(worker, trp_now()));
-        doze(&(trp_latch){0}, since);
-    }
-}
-
-/* ---- Outside threads ---- */
-
-static void start_as_worker(trp_worker *worker, void (*start)(void *), void *context)
-{
-    /* The one task that `start` wakes runs at once, so nobody need be woken to watch over it. */
-    bool alone = worker->needs_no_patrol;
-    worker->needs_no_patrol = true;
-    start(context);
-    worker->needs_no_patrol = alone;
-    if (!alone && trp_deque_size(&worker->deque) > 1)
-        trp_start_patrol(worker);
-    worker->countdown = worker->stride = UNTIMED_MESSAGES;
-}
+/* ---- Waiting without a worker ---- */
 
 static void work_and_leave(trp_worker *worker)
 {
@@ -145,18 +80,6 @@ static trp_worker *claim_worker_for(trp_runtime *runtime, const trp_job_wait *wa
     if (worker)
         worker->waiting = (trp_wait_state){wait->latch, .group = wait->group};
     return worker;
-}
-
-/* Grows as long as any worker gets anywhere. */
-static uint64_t measure_progress(trp_runtime *runtime)
-{
-    uint64_t total = 0;
-    for (uint32_t i = 0; i < trp_tiered_count(runtime); i++) {
-        trp_worker *worker = &runtime->workers[i];
-        total += atomic_load(&worker->messages) + atomic_load(&worker->checkpoints_passed) +
-                 atomic_load(&worker->departures);
-    }
-    return total;
 }
 
 /* The workers may all be waiting for a lock that this thread holds, so it goes on without them. */
@@ -200,10 +123,79 @@ static void await(trp_runtime *runtime, const trp_job_wait *wait)
         /* The job's tasks may be queued behind a handler that has stalled. */
         for (uint32_t i = 0; i < trp_tiered_count(runtime); i++)
             trp_share_deque(&runtime->workers[i]);
-        if (measure_progress(runtime) == before)
+        if (trp_measure_progress(runtime) == before)
             work_as_guest(runtime, wait);
-        before = measure_progress(runtime);
+        before = trp_measure_progress(runtime);
     }
+}
+
+/* ---- Handlers ---- */
+
+/* The thread keeps its worker, since no other thread may be there to take it. */
+static void idle_in_handler(trp_worker *worker, uint64_t since)
+{
+    if (!worker->waiting.group ||
+        (!trp_give_way(worker, trp_classes_held_up(worker, trp_now())) && !help_out(worker)))
+        doze(worker->waiting.latch, since);
+}
+
+static void wait_in_handler(trp_worker *worker, const trp_job_wait *wait, trp_task_class class)
+{
+    trp_wait_state outer = worker->waiting;
+    trp_group outer_group = atomic_load_explicit(&worker->group, memory_order_relaxed);
+    trp_task_class outer_class = worker->class;
+    trp_launch_part outside_launches;
+    trp_begin_part(&outside_launches, NULL);
+    worker->waiting = (trp_wait_state){wait->latch, .depth = outer.depth + 1, .group = wait->group};
+    worker->slice_end = 0;
+    worker->shared_first = false;
+    if (wait->group)
+        trp_share_deque(worker);
+    wait->start(wait->context);
+    bool is_substitute = worker->kind == TRP_SUBSTITUTE_WORKER;
+    /* Its primary runs the other actors, so a substitute need not. */
+    for (uint64_t since = 0; (is_substitute && !wait->group) || !work_while_closed(worker);) {
+        worker->class = class;
+        if (is_substitute) {
+            trp_end_turn(worker);
+            await(worker->runtime, wait);
+            trp_request_turn(worker);
+            break;
+        }
+        idle_in_handler(worker, since = since ? since : trp_now());
+    }
+    trp_end_part(&outside_launches);
+    worker->waiting = outer;
+    atomic_store_explicit(&worker->group, outer_group, memory_order_relaxed);
+    worker->class = outer_class;
+}
+
+void trp_lock_slow_mutex(trp_runtime *runtime, pthread_mutex_t *mutex)
+{
+    trp_worker *worker = trp_current_worker(runtime);
+    if (!worker) {
+        pthread_mutex_lock(mutex);
+        return;
+    }
+    trp_share_deque(worker);
+    for (uint64_t since = trp_now(); pthread_mutex_trylock(mutex) != 0;) {
+        trp_give_way(worker, trp_classes_held_up(worker, trp_now()));
+        doze(&(trp_latch){0}, since);
+    }
+}
+
+/* ---- Outside threads ---- */
+
+static void start_as_worker(trp_worker *worker, void (*start)(void *), void *context)
+{
+    /* The one task that `start` wakes runs at once, so nobody need be woken to watch over it. */
+    bool alone = worker->needs_no_patrol;
+    worker->needs_no_patrol = true;
+    start(context);
+    worker->needs_no_patrol = alone;
+    if (!alone && trp_deque_size(&worker->deque) > 1)
+        trp_start_patrol(worker);
+    worker->countdown = worker->stride = UNTIMED_MESSAGES;
 }
 
 static void wait_outside(trp_runtime *runtime, const trp_job_wait *wait, trp_task_class class)

@@ -99,3 +99,16 @@ trp_task *trp_shared_take(trp_shared_queue *queue, trp_group group)
     pthread_mutex_unlock(&queue->lock);
     return found;
 }
+
+bool trp_shared_withdraw(trp_shared_queue *queue, trp_task *task)
+{
+    trp_task_class class = atomic_load_explicit(&task->class, memory_order_relaxed);
+    pthread_mutex_lock(&queue->lock);
+    trp_task *previous = NULL, *each = queue->lines[class].first;
+    for (; each && each != task; each = each->next)
+        previous = each;
+    if (each)
+        remove_task(queue, class, previous);
+    pthread_mutex_unlock(&queue->lock);
+    return each;
+}

@@ -83,3 +83,5 @@ void trp_shared_push(trp_shared_queue *queue, trp_task *task);
 trp_task *trp_shared_pop(trp_shared_queue *queue, unsigned classes);
 /* The first task that is in the group. */
 trp_task *trp_shared_take(trp_shared_queue *queue, trp_group group);
+/* False if another thread has taken it. */
+bool trp_shared_withdraw(trp_shared_queue *queue, trp_task *task);

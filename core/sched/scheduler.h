@@ -107,7 +107,8 @@ typedef struct trp_worker {
         TRP_SUBSTITUTE_WORKER,
         TRP_GUEST_WORKER, /* A blocked caller while all workers are stalled. It is in no array. */
     } kind;
-    uint64_t turn_end; /* Of a substitute. */
+    uint64_t turn_end;          /* Of a substitute. */
+    uint64_t progress_at_stall; /* Until the workers get further, a substitute asks for no turn. */
     /* A substitute that has kept this worker's turn for too long, and which turn that is. */
     struct trp_worker *overdue;
     uint32_t overdue_turn;
@@ -254,6 +255,9 @@ void trp_share_deque(trp_worker *worker);
 /* A bit for each class whose tasks or timers wait, with no idle worker to come for them. */
 unsigned trp_classes_held_up(trp_worker *worker, uint64_t now);
 
+/* Grows as long as any primary worker gets anywhere. */
+uint64_t trp_measure_progress(trp_runtime *runtime);
+
 /* A thread that waits for a job leaves timers to others, as one may call the user's code. */
 static inline bool trp_keeps_time(const trp_worker *worker)
 {
@@ -280,8 +284,10 @@ static inline bool trp_must_yield(trp_worker *worker)
 
 /* Lets tasks of these classes run for a time slice while this thread sleeps. False if it cannot. */
 bool trp_give_way(trp_worker *worker, unsigned classes);
-/* For a substitute: ends its turn, sleeps until the latch (if any) opens, and waits for another. */
-void trp_pause_substitute(trp_worker *worker, trp_latch *latch);
+/* For a substitute that is in the middle of something. It sleeps in the second until it may go on.
+ */
+void trp_end_turn(trp_worker *worker);
+void trp_request_turn(trp_worker *worker);
 /* For a substitute whose time slice has passed. */
 bool trp_goes_on_urgently(trp_worker *worker, uint64_t now);
 

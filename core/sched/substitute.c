@@ -4,7 +4,8 @@
  * Nor may it run other handlers on its own stack: they could need a lock that it holds, and would
  * bury it. So it lends its turn to a substitute, which is a spare thread with a worker of its own,
  * and sleeps for a time slice. A substitute whose turn ends in the middle of something queues a
- * task, and whoever runs that task lends it another turn.
+ * task, and whoever runs that task lends it another turn. If the workers have all stalled, perhaps
+ * on a lock that the substitute holds, it goes on without them.
  *
  * A substitute's tiles have the index of the primary worker that it belongs to. So it helps with no
  * loop, and that worker helps with none of its loops. tests/sched/substitute.pml models the turns.
@@ -39,11 +40,16 @@ static uint32_t pass_turn(trp_worker *substitute)
 
 /* ---- The substitute ---- */
 
-static void await_turn(trp_worker *self)
+/* False if the deadline comes first. */
+static bool await_turn(trp_worker *self, uint64_t deadline)
 {
-    for (uint32_t turn; (turn = atomic_load(&self->turn)) % 2 == 0;)
-        trp_futex_wait(&self->turn, turn, TRP_FOREVER);
+    for (uint32_t turn; (turn = atomic_load(&self->turn)) % 2 == 0;) {
+        if (trp_now() >= deadline)
+            return false;
+        trp_futex_wait(&self->turn, turn, deadline);
+    }
     self->turn_end = trp_now() + TRP_LONG_SLICE;
+    return true;
 }
 
 bool trp_goes_on_urgently(trp_worker *worker, uint64_t now)
@@ -55,7 +61,7 @@ bool trp_goes_on_urgently(trp_worker *worker, uint64_t now)
 static void *substitute_main(void *context)
 {
     trp_worker *self = context;
-    for (await_turn(self); !atomic_load(&self->runtime->exiting); await_turn(self)) {
+    while (await_turn(self, TRP_FOREVER) && !atomic_load(&self->runtime->exiting)) {
         trp_enter_worker(self);
         trp_fire_timers(self->runtime, trp_now());
         /* Reading the clock is left to the messages, as on any worker. */
@@ -78,6 +84,7 @@ void trp_wake_substitutes(trp_runtime *runtime)
 
 static void lend_turn(trp_worker *lender, trp_worker *substitute)
 {
+    trp_count(&lender->checkpoints_passed, 1);
     uint32_t turn = pass_turn(substitute);
     uint64_t deadline = trp_now() + TRP_STALL_TIME;
     while (atomic_load(&substitute->turn) == turn && trp_now() < deadline)
@@ -98,17 +105,38 @@ static void resume(trp_worker *worker, trp_task *task)
     worker->last_look = trp_now();
 }
 
-void trp_pause_substitute(trp_worker *worker, trp_latch *latch)
+void trp_end_turn(trp_worker *worker)
 {
     trp_share_deque(worker);
     pass_turn(worker);
-    if (latch)
-        trp_latch_sleep(latch, TRP_FOREVER);
+}
+
+/* False if no worker gets anywhere while the request waits. */
+static bool is_lent_a_turn(trp_worker *worker, uint64_t progress)
+{
+    trp_runtime *runtime = worker->runtime;
     /* A job's own thread may be the one that has to resume it. */
     trp_group group = trp_current_part ? atomic_load(&worker->group) : TRP_SYSTEM_GROUP;
     resumption request = {{group, worker->class, resume}, worker};
-    trp_share(worker->runtime, &request.task);
-    await_turn(worker);
+    trp_share(runtime, &request.task);
+    while (!await_turn(worker, trp_now() + TRP_STALL_TIME)) {
+        uint64_t before = progress;
+        progress = trp_measure_progress(runtime);
+        if (progress == before && trp_shared_withdraw(&runtime->shared, &request.task)) {
+            worker->progress_at_stall = progress;
+            return false;
+        }
+    }
+    return true;
+}
+
+void trp_request_turn(trp_worker *worker)
+{
+    uint64_t progress = trp_measure_progress(worker->runtime);
+    if (progress == worker->progress_at_stall || !is_lent_a_turn(worker, progress)) {
+        pass_turn(worker);
+        await_turn(worker, TRP_FOREVER);
+    }
 }
 
 /* NULL if each one that could serve these classes is in the middle of something. */
@@ -140,7 +168,8 @@ static trp_worker *claim_substitute(trp_worker *primary, unsigned classes)
 bool trp_give_way(trp_worker *worker, unsigned classes)
 {
     if (worker->kind == TRP_SUBSTITUTE_WORKER) {
-        trp_pause_substitute(worker, NULL);
+        trp_end_turn(worker);
+        trp_request_turn(worker);
         return true;
     }
     if (!classes || worker->kind == TRP_GUEST_WORKER || trp_has_no_workers(worker->runtime) ||

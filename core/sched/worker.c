@@ -128,6 +128,17 @@ unsigned trp_classes_held_up(trp_worker *worker, uint64_t now)
     return classes && !trp_call_worker(runtime) ? classes : 0;
 }
 
+uint64_t trp_measure_progress(trp_runtime *runtime)
+{
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < runtime->worker_count; i++) {
+        trp_worker *worker = &runtime->workers[i];
+        total += atomic_load(&worker->messages) + atomic_load(&worker->checkpoints_passed) +
+                 atomic_load(&worker->departures);
+    }
+    return total;
+}
+
 /* True if tasks wait that no idle worker will come for. Those of a thread's own job can wait. */
 static bool holds_up_others(trp_worker *worker, uint64_t now)
 {

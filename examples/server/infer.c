@@ -2,6 +2,8 @@
 #include "server.h"
 
 #include <event2/bufferevent.h>
+#include <event2/http_struct.h>
+#include <malloc.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -56,6 +58,7 @@ static void do_step(trp_notice *notice)
         fail(&job->error, TRP_ERR_CANCELLED, "the request was cancelled");
     else
         job->step(job);
+    malloc_trim(0); /* The C library would keep the many small nodes of a parse tree. */
 }
 
 static void return_job(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
@@ -90,22 +93,31 @@ static void take_step(inference *job, size_t json_bytes, bool (*step)(inference 
 
 /* ---- The run ---- */
 
-/* libevent does not read from a client while its request is open, so would not see it leave. */
-static bool has_left(struct evhttp_request *http)
+/* libevent does not read from a client while its request is open, so would not see it leave. Nor is
+ * the end of its input proof: it may only have stopped sending, or the end may be stuck behind more
+ * requests. So such a client is sent an interim reply, to which a closed socket answers by a reset.
+ */
+static bool has_left(inference *job)
 {
-    struct evhttp_connection *connection = evhttp_request_get_connection(http);
+    static const char interim[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    struct evhttp_connection *connection = evhttp_request_get_connection(job->http);
     if (!connection)
         return true;
     struct pollfd client = {bufferevent_getfd(evhttp_connection_get_bufferevent(connection)),
-                            POLLRDHUP};
-    return poll(&client, 1, 0) > 0;
+                            POLLIN | POLLOUT};
+    poll(&client, 1, 0);
+    /* Ever more seldom, since clients put up with only a few. HTTP/1.0 has none. */
+    if (client.revents == (POLLIN | POLLOUT) && job->http->minor > 0 &&
+        __builtin_popcount(++job->doubts) == 1)
+        send(client.fd, interim, sizeof interim - 1, 0);
+    return client.revents & (POLLHUP | POLLERR);
 }
 
 static void watch(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     inference *job = context;
-    job->is_unwanted = job->server->out_of_grace || has_left(job->http);
+    job->is_unwanted = job->server->out_of_grace || has_left(job);
     if (job->is_unwanted && job->run)
         trp_pending_cancel(job->run);
 }

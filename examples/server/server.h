@@ -70,6 +70,7 @@ typedef struct inference {
     trp_pending *run;
     struct event *watch; /* Looks now and then whether the reply is still wanted. */
     atomic_bool is_unwanted;
+    unsigned doubts; /* How often the client has looked as if it had left. */
     /* A step that may be done off the loop's thread, and what follows it there. */
     bool (*step)(struct inference *job);
     void (*after_step)(struct inference *job);

@@ -118,3 +118,16 @@ def test_functions_that_multiply_are_refused_before_they_are_expanded():
     ):
         runtime.load(model.SerializeToString())
     assert allocator.peak < 1 << 20
+
+
+def test_each_input_of_two_with_defaults_can_be_fed_alone(runtime):
+    model = parse(
+        "(float[512,512] x, float[512,512] u) => (float[512,512] y)"
+        "{ a = MatMul(x, w) b = MatMul(u, w) y = Add(a, b) }"
+    )
+    defaults = dict(zip("xuw", WEIGHTS, strict=False))
+    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in defaults.items())
+    with runtime.load(model.SerializeToString()) as loaded:
+        for fed, other in ("xu", "ux"):
+            [y] = loaded.run({fed: WEIGHTS[3]})
+            np.testing.assert_allclose(y, (WEIGHTS[3] + defaults[other]) @ defaults["w"], atol=1e-5)

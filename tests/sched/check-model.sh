@@ -42,3 +42,5 @@ check fails loop NO_WAIT_FOR_CLAIMS
 check holds substitute
 check fails substitute NO_TURN_BEFORE_REQUEST
 check fails substitute NO_TURN_BEFORE_FREE
+check fails substitute NO_TURN_OF_ITS_OWN
+check fails substitute NO_WITHDRAWAL

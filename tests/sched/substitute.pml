@@ -2,11 +2,12 @@
  *
  * The first worker gives way to its substitute a few times. The substitute then finishes, or pauses and
  * queues a task by which any worker resumes it. A lender may give up waiting at any moment, as it does
- * for a stalled turn. Each statement or atomic block is one sequentially consistent operation of the
+ * for a stalled turn. Workers may block for good on a lock that the substitute holds, and it then
+ * withdraws its task and takes a turn by itself. Each statement or atomic block is one sequentially consistent operation of the
  * C. In every interleaving a turn is given only to a substitute that has none, no more threads work
  * than there are workers unless a lender gave up, and the substitute is not left paused.
  *
- * Each NO_... reverses an order that the protocol needs, and the check must then fail. */
+ * Each NO_... takes out a step, or reverses an order, that the protocol needs, and the check must then fail. */
 
 #define WORKERS 2
 #define LOANS 3
@@ -26,6 +27,17 @@ inline work() {
 active proctype substitute() {
     byte pauses;
     do
+#ifndef NO_TURN_OF_ITS_OWN
+    :: resumption_queued && turn % 2 == 0 ->
+#ifdef NO_WITHDRAWAL
+        gave_up = true; turn++
+#else
+        if
+        :: atomic { resumption_queued -> resumption_queued = false }; gave_up = true; turn++
+        :: !resumption_queued
+        fi
+#endif
+#endif
     :: turn % 2 == 1;
         work();
         if
@@ -64,6 +76,7 @@ active [WORKERS] proctype worker() {
     do
     :: _pid == 1 && loans < LOANS && !busy -> loans++; busy = true; lend()
     :: atomic { resumption_queued -> resumption_queued = false }; lend()
+    :: busy -> break
     od
 }
 

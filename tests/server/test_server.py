@@ -247,6 +247,24 @@ def test_a_run_is_cancelled_when_its_client_leaves(models):
         assert receive(server.spin(1))[0] == 200
 
 
+def test_a_client_that_leaves_behind_more_requests_is_seen_to(models):
+    with serving("--timeout", "0", *models) as server:
+        client = server.spin(ENDLESS)
+        server.wait_for_runs(1)
+        client.sock.settimeout(0.02)
+        with suppress(TimeoutError):
+            client.sock.sendall(bytes(20 << 20))
+        client.close()
+        server.wait_for_runs(0)
+
+
+def test_a_client_that_only_stops_sending_is_answered(models):
+    with serving("--timeout", "300000", *models) as server:
+        client = server.spin(ENDLESS)
+        client.sock.shutdown(socket.SHUT_WR)
+        assert receive(client)[0] == 504
+
+
 def test_a_request_cannot_outlast_the_servers_timeout(models):
     with serving("--timeout", "50000", *models) as server:
         assert receive(server.spin(ENDLESS))[0] == 504

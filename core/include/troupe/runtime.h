@@ -1,8 +1,8 @@
 /* A runtime: one pool of workers, shared by actors, parallel loops and models.
  *
  * Any thread may call these functions unless one says otherwise. In the child of a fork, every
- * call on the parent's runtime that returns a status returns TRP_ERR_FORKED, and releasing its objects
- * does nothing. */
+ * call on the parent's runtime that returns a status returns TRP_ERR_FORKED, and releasing its
+ * objects does nothing. */
 #ifndef TROUPE_RUNTIME_H
 #define TROUPE_RUNTIME_H
 
@@ -23,7 +23,7 @@ typedef struct trp_runtime_options {
     const trp_allocator *allocator;
     /* The most threads that trp_offload may start. 0: 16. */
     size_t blocking_threads;
-    /* Start no workers: actors run inside trp_runtime_poll and blocking calls. */
+    /* Start no workers: actors run in trp_runtime_poll, trp_runtime_drain and trp_ask. */
     bool no_workers;
 } trp_runtime_options;
 
@@ -43,8 +43,8 @@ TRP_API trp_status trp_runtime_drain(trp_runtime *runtime, uint64_t timeout_ns);
  *
  * Threads:   not a handler or a tile, and no other thread of yours may still be using `runtime`.
  *            Others may be releasing its objects.
- * Ownership: its runs are cancelled. Its models, tensors and other objects stay yours to release, at
- *            any time; calls on them return TRP_ERR_GONE. The allocator must outlive the last. */
+ * Ownership: its runs are cancelled. Its models, tensors and other objects stay yours to release,
+ * at any time; calls on them return TRP_ERR_GONE. The allocator must outlive the last. */
 TRP_API void trp_runtime_destroy(trp_runtime *runtime);
 
 /* The most handlers and tiles that run at once. At least 1. */
