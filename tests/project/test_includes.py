@@ -20,7 +20,13 @@ CORE = [
     "import",
     "compile",
 ]
-LAYERS = [PUBLIC, *(ROOT / "core" / name for name in CORE), ROOT / "actors", ROOT / "tools"]
+ACTORS = ["memory", "run", "model", "serve", "eager", "trace"]
+LAYERS = [
+    PUBLIC,
+    *(ROOT / "core" / name for name in CORE),
+    *(ROOT / "actors" / name for name in ACTORS),
+    ROOT / "tools",
+]
 
 
 def own_includes(source):
@@ -58,7 +64,8 @@ def test_includes_point_one_way(folder):
     ("source", "header"),
     [
         ("core/base/a.c", "core/sched/b.h"),
-        ("core/compile/a.c", "actors/b.h"),
+        ("core/compile/a.c", "actors/run/b.h"),
+        ("actors/run/a.c", "actors/model/b.h"),
         ("core/include/troupe/a.h", "core/base/b.h"),
         ("plugins/cpu/a.c", "core/include/troupe/model.h"),
         ("examples/a.c", "core/base/b.h"),

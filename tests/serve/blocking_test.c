@@ -99,31 +99,32 @@ static void close_work(void)
     trp_model_release(work.model);
 }
 
-static void run_under_mutex(trp_runtime *own, trp_actor self, void *state, trp_message *message)
+static void run_thrice_under_mutex(trp_runtime *own, trp_actor self, void *state,
+                                   trp_message *message)
 {
     pthread_mutex_lock(&mutex);
-    run_in_handler(own, self, state, message);
+    for (int i = 0; i < 3; i++)
+        run_in_handler(own, self, state, message);
     pthread_mutex_unlock(&mutex);
 }
 
-/* The holder comes to be on a substitute, while all who could resume it wait for the mutex. */
+/* The first run puts the holder on a substitute. The only worker then waits for the mutex. */
 Test(blocking, handlers_may_hold_one_mutex_across_their_runs)
 {
-    static const trp_behavior client = {run_under_mutex};
-    static trp_message orders[12];
-    for (size_t workers = 1; workers <= 2; workers++) {
-        restart_runtime(workers);
-        open_work(ELEMENTS, 500);
-        for (size_t i = 0; i < 12; i++) {
-            trp_actor actor;
-            cr_assert_eq(trp_spawn(runtime, &client, NULL, &actor), TRP_OK);
-            cr_assert_eq(trp_send(runtime, actor, &orders[i]), TRP_OK);
-        }
-        AWAIT(work.ended == 12);
-        cr_assert_eq(trp_runtime_drain(runtime, TRP_FOREVER), TRP_OK);
-        cr_assert_eq(work.failed, 0);
-        close_work();
+    static const trp_behavior plain = {run_in_handler}, locking = {run_thrice_under_mutex};
+    static trp_message orders[3];
+    restart_runtime(1);
+    open_work(ELEMENTS, 3000);
+    for (int i = 0; i < 3; i++) {
+        trp_actor actor;
+        cr_assert_eq(trp_spawn(runtime, i ? &locking : &plain, NULL, &actor), TRP_OK);
+        AWAIT(work.begun >= i && work.ended >= i - 1);
+        cr_assert_eq(trp_send(runtime, actor, &orders[i]), TRP_OK);
     }
+    AWAIT(work.ended == 7);
+    cr_assert_eq(trp_runtime_drain(runtime, TRP_FOREVER), TRP_OK);
+    cr_assert_eq(work.failed, 0);
+    close_work();
 }
 
 Test(blocking, handlers_runs_end_in_about_their_order_and_in_bounded_memory)
