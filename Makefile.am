@@ -27,7 +27,7 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 EXTRA_PROGRAMS =
 EXTRA_DIST = $(srcdir)/*.md dev docs pyproject.toml .clang-format .clang-tidy \
-	plugins/cpu/area/.clang-format plugins/cpu/dense/simd/.clang-format
+	plugins/cpu/.clang-format
 TESTS =
 # configure's own clean-up stops when it takes the folder core/ for a core dump.
 DISTCLEANFILES = confdefs.h

@@ -1,17 +1,16 @@
 #include "cpu.h"
+#include "tuning.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-
-#define CYCLES_BETWEEN_CHECKPOINTS 100000
 
 _Thread_local int64_t trp_cpu_cycles_to_checkpoint;
 
 bool trp_cpu_pass_checkpoint(const trp_cpu_device *device)
 {
     bool stops = device->pool.checkpoint(device->pool.runtime);
-    trp_cpu_cycles_to_checkpoint = stops ? -1 : CYCLES_BETWEEN_CHECKPOINTS;
+    trp_cpu_cycles_to_checkpoint = stops ? -1 : TRP_CYCLES_BETWEEN_CHECKPOINTS;
     return stops;
 }
 

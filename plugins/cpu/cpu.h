@@ -20,15 +20,27 @@ typedef struct trp_cpu_family trp_cpu_family;
 typedef struct trp_cpu_isa {
     const trp_cpu_family *const *families; /* In order of preference, ending in NULL. */
     const struct trp_cpu_machine *machine;
-    const struct trp_dense_routines *dense;
+    const struct trp_engine_routines *routines;
 } trp_cpu_isa;
+
+enum {
+    TRP_CPU_AVX2 = 1 << 0,   /* With FMA and F16C. */
+    TRP_CPU_AVX512 = 1 << 1, /* F, BW, DQ and VL. */
+    TRP_CPU_AVX_VNNI = 1 << 2,
+    TRP_CPU_AVX512_VNNI = 1 << 3,
+};
 
 typedef struct trp_cpu_device {
     const trp_host *host;
     trp_thread_pool pool; /* One worker until the host sets its own. */
     const trp_cpu_isa *isa;
     const char *description;
+    uint32_t features;   /* Those that kernels may use. */
+    int64_t block_bytes; /* The share of a core's own cache that one operand's block may take. */
 } trp_cpu_device;
+
+/* Fills in the device from `isa` on. */
+trp_status trp_cpu_read_hardware(trp_cpu_device *device, trp_error *error);
 
 /* The first member of every kernel. The plugin fills it in once `prepare` has returned. */
 typedef struct trp_cpu_kernel {

@@ -1,6 +1,6 @@
 #include "families.h"
 
-#include "dense/dense.h"
+#include "gemm/engine.h"
 
 static const trp_cpu_family *const families[] = {
     &TRP_ISA(area_family),
@@ -8,7 +8,7 @@ static const trp_cpu_family *const families[] = {
     &TRP_ISA(scan_family),
     &TRP_ISA(sort_family),
     &TRP_ISA(suppress_family),
-    &TRP_ISA(byte_pool_family),
+    &TRP_ISA(int8_pool_family),
     &trp_attention_family,
     &trp_chain_family,
     &trp_siblings_family,
@@ -20,4 +20,4 @@ static const trp_cpu_family *const families[] = {
 };
 
 const trp_cpu_isa TRP_ISA(isa) = {
-    .families = families, .machine = &TRP_ISA(machine), .dense = &TRP_ISA(dense_routines)};
+    .families = families, .machine = &TRP_ISA(machine), .routines = &TRP_ISA(engine_routines)};

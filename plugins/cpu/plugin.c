@@ -1,76 +1,12 @@
-/* The plugin's table: picks an instruction set, and hands each launch to its family. */
+/* The plugin's table: hands each launch to its family. */
 #include "cpu.h"
-
-#include <stdlib.h>
-#include <string.h>
-
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
-extern const trp_cpu_isa trp_baseline_isa, trp_avx2_isa, trp_avx512_isa;
-
-/* Each needs all that those before it need. */
-static const struct {
-    const char *name, *description;
-    const trp_cpu_isa *isa;
-} levels[] = {
-#ifdef TRP_PORTABLE_LANES
-    {"baseline", "portable vectors", &trp_baseline_isa},
-#elif defined __x86_64__
-    {"baseline", "x86-64 baseline (SSE2)", &trp_baseline_isa},
-    {"avx2", "x86-64 with AVX2 and FMA", &trp_avx2_isa},
-    {"avx512", "x86-64 with AVX-512", &trp_avx512_isa},
-#elif defined __aarch64__
-    {"baseline", "arm64 with NEON", &trp_baseline_isa},
-#else
-    {"baseline", "portable vectors", &trp_baseline_isa},
-#endif
-};
-
-/* The compiler's checks include the operating system's support for the wider registers. */
-static size_t highest_level(void)
-{
-#if defined __x86_64__ && !defined TRP_PORTABLE_LANES
-    /* Not every compiler's __builtin_cpu_supports knows F16C. */
-    unsigned eax, ebx, features = 0, edx;
-    __get_cpuid(1, &eax, &ebx, &features, &edx);
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(features & bit_F16C))
-        return 0;
-    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
-        !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
-        return 1;
-#endif
-    return TRP_COUNTOF(levels) - 1;
-}
-
-static trp_status choose_level(size_t *out, trp_error *error)
-{
-    *out = highest_level();
-    const char *limit = getenv("TROUPE_CPU_ISA");
-    if (!limit || !*limit)
-        return TRP_OK;
-    for (size_t level = 0; level < TRP_COUNTOF(levels); level++) {
-        if (strcmp(limit, levels[level].name) == 0) {
-            *out = TRP_MIN(highest_level(), level);
-            return TRP_OK;
-        }
-    }
-    return trp_cpu_fail(error, TRP_ERR_ARGUMENT,
-                        "TROUPE_CPU_ISA is '%s'; expected baseline or, on x86-64, avx2 or avx512",
-                        limit);
-}
 
 static trp_status open_device(const trp_host *host, void **out_device, trp_error *error)
 {
-    size_t level;
-    trp_status status = choose_level(&level, error);
+    trp_cpu_device opened = {.host = host, .pool.workers = 1};
+    trp_status status = trp_cpu_read_hardware(&opened, error);
     if (status != TRP_OK)
         return status;
-    const trp_cpu_device opened = {.host = host,
-                                   .pool.workers = 1,
-                                   .isa = levels[level].isa,
-                                   .description = levels[level].description};
     trp_cpu_device *device = trp_cpu_alloc(&opened, sizeof *device);
     if (!device)
         return trp_cpu_fail_nomem(error);

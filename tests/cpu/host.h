@@ -7,8 +7,10 @@
 
 #if defined __x86_64__ && !defined TEST_ONE_ISA
 #define TEST_ISA_COUNT 3
+#define TEST_INTEGER_ISA_COUNT 5 /* The further ones differ only in integer dot products. */
 #else
 #define TEST_ISA_COUNT 1
+#define TEST_INTEGER_ISA_COUNT 1
 #endif
 
 /* Point trp_operand.weight at one of these for a constant. */
@@ -32,8 +34,8 @@ typedef struct test_host {
     } scratch[64];
 } test_host;
 
-/* `isa` is below TEST_ISA_COUNT; a processor that lacks it runs the best that it has. The pool
- * runs tiles on the calling thread, backwards, under changing worker numbers. */
+/* `isa` is below one of the counts above; a processor that lacks it runs the best that it has. The
+ * pool runs tiles on the calling thread, backwards, under changing worker numbers. */
 void test_host_open(test_host *host, int isa, size_t workers);
 /* Checks that the plugin has freed everything. */
 void test_host_close(test_host *host);

@@ -17,7 +17,7 @@ def random_bytes(d, dtype, *shape):
     return d.indices(0, 255, *shape, dtype=np.uint8).view(dtype)
 
 
-@pytest.fixture(params=["baseline", "avx2", "avx512"])
+@pytest.fixture(params=["baseline", "avx2", "avx2-vnni", "avx512", "avx512-vnni"])
 def each_isa(request, monkeypatch):
     """Each is an upper limit, so a processor that lacks one runs the one below again."""
     if request.param != "baseline" and platform.machine() != "x86_64":

@@ -1,18 +1,14 @@
 #include "area/axis.h"
+#include "tuning.h"
 
 #include <stdlib.h>
-
-/* Elements enough to hide the cost of entering a plane. */
-#define LARGE_PLANE 1024
-/* A plane of no more than this is better left for a larger one, even at the price of strides. */
-#define SMALL_PLANE 128
 
 trp_area_axis *trp_axis_read(trp_axis_pool *pool, int index)
 {
     trp_area_axis *read = &pool->axes[pool->count++];
     read->size = pool->launch->area.dims[index];
     for (int i = 0; i < pool->program->stream_count; i++) {
-        const trp_stream *stream = &pool->program->streams[i];
+        const trp_area_stream *stream = &pool->program->streams[i];
         if (stream->source == TRP_STREAM_OPERAND)
             read->strides[i] = pool->launch->operands[stream->index].strides[index] * stream->size;
         else
@@ -21,7 +17,7 @@ trp_area_axis *trp_axis_read(trp_axis_pool *pool, int index)
     return read;
 }
 
-int64_t trp_axis_read_range(trp_axis_pool *pool, int first, int end, trp_axis_list *list)
+int64_t trp_axis_read_range(trp_axis_pool *pool, int first, int end, trp_area_axis_list *list)
 {
     uint64_t product = 1; /* It may wrap on its way to 0. */
     for (int index = end; index-- > first;) {
@@ -37,7 +33,7 @@ trp_area_axis *trp_axis_unit(trp_axis_pool *pool, bool dense)
     trp_area_axis *unit = &pool->axes[pool->count++];
     unit->size = 1;
     for (int i = 0; i < pool->program->stream_count; i++) {
-        const trp_stream *stream = &pool->program->streams[i];
+        const trp_area_stream *stream = &pool->program->streams[i];
         unit->strides[i] = dense && stream->per_element ? stream->size : 0;
     }
     return unit;
@@ -47,7 +43,7 @@ void trp_axis_choose_main_stream(trp_axis_pool *pool)
 {
     int best = -1;
     for (int i = 0; i < pool->program->stream_count; i++) {
-        const trp_stream *stream = &pool->program->streams[i];
+        const trp_area_stream *stream = &pool->program->streams[i];
         int score = stream->written != pool->program->by_rows;
         for (const trp_area_axis *at = pool->axes; at < pool->axes + pool->count; at++)
             score += at->strides[i] != 0 && stream->source == TRP_STREAM_OPERAND ? 2 : 0;
@@ -63,7 +59,7 @@ uint64_t trp_axis_distance(const trp_axis_pool *pool, const trp_area_axis *along
     return (uint64_t)llabs(along->strides[pool->main_stream]) - 1;
 }
 
-static void move_axis(trp_axis_list *list, int from, int to)
+static void move_axis(trp_area_axis_list *list, int from, int to)
 {
     trp_area_axis *moved = list->axes[from];
     for (; from > to; from--)
@@ -71,7 +67,7 @@ static void move_axis(trp_axis_list *list, int from, int to)
     list->axes[to] = moved;
 }
 
-void trp_axis_sort(const trp_axis_pool *pool, trp_axis_list *list)
+void trp_axis_sort(const trp_axis_pool *pool, trp_area_axis_list *list)
 {
     for (int i = 1; i < list->count; i++) {
         int to = i;
@@ -91,7 +87,7 @@ static bool continues(const trp_axis_pool *pool, const trp_area_axis *inner,
     return true;
 }
 
-void trp_axis_merge(const trp_axis_pool *pool, trp_axis_list *list)
+void trp_axis_merge(const trp_axis_pool *pool, trp_area_axis_list *list)
 {
     int count = 0;
     for (int i = 0; i < list->count; i++) {
@@ -115,10 +111,10 @@ bool trp_axis_transposes(const trp_axis_pool *pool, const trp_area_axis *across,
 }
 
 void trp_axis_choose_partner(const trp_axis_pool *pool, const trp_area_axis *across,
-                             trp_axis_list *list, int to)
+                             trp_area_axis_list *list, int to)
 {
     /* Rows shorter than a vector need their neighbours to fill a cache line. */
-    const int64_t enough = across->size < pool->lanes ? 2 * pool->lanes : LARGE_PLANE;
+    const int64_t enough = across->size < pool->lanes ? 2 * pool->lanes : TRP_AREA_LARGE_PLANE;
     int best = to, crossing = -1;
     for (int i = to; i < list->count; i++) {
         if (crossing < 0 && trp_axis_transposes(pool, across, list->axes[i]))
@@ -127,13 +123,13 @@ void trp_axis_choose_partner(const trp_axis_pool *pool, const trp_area_axis *acr
         if (size * across->size < enough && list->axes[i]->size > 2 * size)
             best = i;
     }
-    if (crossing >= 0 && (list->axes[crossing]->size * across->size > SMALL_PLANE ||
+    if (crossing >= 0 && (list->axes[crossing]->size * across->size > TRP_AREA_SMALL_PLANE ||
                           list->axes[best]->size <= 2 * list->axes[crossing]->size))
         best = crossing;
     move_axis(list, best, to);
 }
 
-void trp_axis_prefer_long(trp_axis_list *list)
+void trp_axis_prefer_long(trp_area_axis_list *list)
 {
     for (int i = 1; i < list->count; i++)
         if (list->axes[i]->size / 8 > list->axes[0]->size)

@@ -1,27 +1,15 @@
 /* Plans the walk over an area: its plane, tiles, groups and tasks. */
 #include "area/axis.h"
 #include "area/binding.h"
+#include "tuning.h"
 
 #include <math.h>
 
-/* Elements in a tile or a group: a few of them fit in the first-level cache. */
-#define TILE_ELEMENTS 4096
-/* Rows of a tile that is transposed: enough to use whole cache lines. */
-#define TRANSPOSED_ROWS 32
-/* The least work worth another worker's coming, and what a block costs for each stream. */
-#define TASK_CYCLES 3500
-#define STREAM_CYCLES 12
 /* The fewest additions in a row into one lane before a sum starts a new chunk. */
 #define CHUNK_ADDITIONS 64
-/* A tile has no checkpoint within it. */
-#define MOST_TILE_ELEMENTS (1 << 17)
-/* From these sizes on, inputs come from memory, and outputs would be evicted before their next use.
- */
-#define STREAMING_ELEMENTS (2 << 20)
-#define BYPASSED_ELEMENTS (4 << 20)
 
 typedef struct binder {
-    const trp_program *program;
+    const trp_area_program *program;
     const trp_launch *launch;
     trp_area_binding *out;
     int64_t lanes, block, workers;
@@ -41,7 +29,7 @@ static void write_axis(binder *b, const trp_area_axis *written)
 }
 
 /* Returns the product of the sizes. */
-static int64_t write_axes(binder *b, const trp_axis_list *list, int first)
+static int64_t write_axes(binder *b, const trp_area_axis_list *list, int first)
 {
     int64_t product = 1;
     for (int i = first; i < list->count; i++) {
@@ -61,7 +49,7 @@ static void write_plane(binder *b, const trp_area_axis *across, const trp_area_a
 
 static bool needs_staging(const binder *b, int index)
 {
-    const trp_stream *stream = &b->program->streams[index];
+    const trp_area_stream *stream = &b->program->streams[index];
     if (b->out->copies || stream->source == TRP_STREAM_RESULT)
         return false;
 
@@ -75,16 +63,16 @@ static bool needs_staging(const binder *b, int index)
 static void choose_streaming(binder *b, int64_t elements)
 {
     trp_area_binding *out = b->out;
-    out->streaming = elements >= STREAMING_ELEMENTS && !out->packed;
+    out->streaming = elements >= TRP_AREA_STREAMING_ELEMENTS && !out->packed;
     out->copies &= !out->streaming || b->program->streams[1].size != 4;
     out->streaming &= !out->copies;
     out->prefetch_passes = 1;
     /* An output that is read again can be staged, if its tile stays from pass to pass. */
     const bool whole_rows = out->walk == TRP_WALK_REDUCE_ACROSS &&
                             out->reduce.row_length == b->across->size &&
-                            b->across->size <= TILE_ELEMENTS;
+                            b->across->size <= TRP_AREA_TILE_ELEMENTS;
     for (int i = 0; out->streaming && i < b->program->stream_count; i++) {
-        const trp_stream *stream = &b->program->streams[i];
+        const trp_area_stream *stream = &b->program->streams[i];
         int64_t across = b->across->strides[i], down = b->down->strides[i];
         if (stream->source != TRP_STREAM_OPERAND || !across || (!down && b->down->size > 1))
             continue;
@@ -95,7 +83,7 @@ static void choose_streaming(binder *b, int64_t elements)
                  out->prefetch_count < TRP_MAX_PREFETCHES)
             out->prefetched[out->prefetch_count++] = i;
     }
-    if (__builtin_popcountll(out->bypassed) * elements < BYPASSED_ELEMENTS)
+    if (__builtin_popcountll(out->bypassed) * elements < TRP_AREA_BYPASSED_ELEMENTS)
         out->bypassed = 0;
 }
 
@@ -123,7 +111,7 @@ static void reserve_staging(binder *b)
     int64_t pitch = trp_cpu_round_up(columns, b->lanes);
     out->worker_size = b->program->worker_size;
     for (int i = 0; i < b->program->stream_count; i++) {
-        const trp_stream *stream = &b->program->streams[i];
+        const trp_area_stream *stream = &b->program->streams[i];
         int64_t across = b->across->strides[i], down = b->down->strides[i];
         out->table[i + 1] = 0;
         if (!needs_staging(b, i))
@@ -156,15 +144,15 @@ static void choose_tile(binder *b, bool bounded)
                        ? b->program->streams[i].width / 4
                        : 0;
     /* Many staging buffers would crowd each other out of the cache. */
-    int64_t elements = TILE_ELEMENTS / (buffers > 2 && !b->program->by_rows ? 2 : 1);
+    int64_t elements = TRP_AREA_TILE_ELEMENTS / (buffers > 2 && !b->program->by_rows ? 2 : 1);
     /* Memory is best read and written in long runs. */
     elements *= b->out->streaming ? 2 : 1;
     if (b->out->packed) {
         rows = round_down(elements / columns, b->block);
     } else if (trp_axis_transposes(&b->pool, b->across, b->down) && columns > b->block) {
         /* Whole rows are written in order, which is worth a lower tile. */
-        const bool whole = columns * (TRANSPOSED_ROWS / 2) <= elements;
-        rows = TRP_MIN(rows, whole ? TRANSPOSED_ROWS / 2 : TRANSPOSED_ROWS);
+        const bool whole = columns * (TRP_AREA_TRANSPOSED_ROWS / 2) <= elements;
+        rows = TRP_MIN(rows, whole ? TRP_AREA_TRANSPOSED_ROWS / 2 : TRP_AREA_TRANSPOSED_ROWS);
         columns = round_down(elements / rows, b->block);
     } else if (bounded || stages_along(b, b->down)) {
         columns = TRP_MIN(columns, elements);
@@ -174,9 +162,9 @@ static void choose_tile(binder *b, bool bounded)
     } else if (stages_along(b, b->across)) {
         columns = elements;
     }
-    columns = TRP_MIN(columns, MOST_TILE_ELEMENTS);
-    if (rows * columns > MOST_TILE_ELEMENTS)
-        rows = round_down(MOST_TILE_ELEMENTS / columns, TRP_BLOCK_VECTORS);
+    columns = TRP_MIN(columns, TRP_AREA_MOST_TILE_ELEMENTS);
+    if (rows * columns > TRP_AREA_MOST_TILE_ELEMENTS)
+        rows = round_down(TRP_AREA_MOST_TILE_ELEMENTS / columns, TRP_BLOCK_VECTORS);
     set_tile(b, rows, columns);
 }
 
@@ -190,9 +178,11 @@ static int64_t count_tasks(const binder *b, int64_t elements)
     for (int i = 0; i < b->program->stream_count; i++) {
         const int64_t across = b->across->strides[i];
         const bool dense = across == b->program->streams[i].size;
-        cost += STREAM_CYCLES * (across == 0 ? 0 : !dense ? 4 : 1 + needs_staging(b, i));
+        cost += TRP_AREA_STREAM_CYCLES * (across == 0 ? 0 : !dense ? 4 : 1 + needs_staging(b, i));
     }
-    const int64_t tasks = elements / TRP_MAX(TASK_CYCLES * b->block / (cost + 1), b->block);
+    const int64_t tasks =
+        TRP_MIN(trp_tasks_worth((double)elements * (double)(cost + 1) / (double)b->block),
+                elements / b->block);
     if (b->workers == 1 || tasks <= b->workers)
         return TRP_MAX(TRP_MIN(tasks, b->workers), 1);
     return TRP_MIN(trp_cpu_ceil_div(tasks / b->workers, 16), 16) * b->workers;
@@ -218,10 +208,10 @@ static void plan_map_tasks(binder *b, int64_t rows)
 
 static bool is_flat(const binder *b)
 {
-    if (b->out->tasks > 1 || b->down->size > 1 || b->across->size > MOST_TILE_ELEMENTS)
+    if (b->out->tasks > 1 || b->down->size > 1 || b->across->size > TRP_AREA_MOST_TILE_ELEMENTS)
         return false;
     for (int i = 0; i < b->program->stream_count; i++) {
-        const trp_stream *stream = &b->program->streams[i];
+        const trp_area_stream *stream = &b->program->streams[i];
         if (stream->per_element ? needs_staging(b, i) : !stream->native || stream->size != 4)
             return false;
     }
@@ -230,7 +220,7 @@ static bool is_flat(const binder *b)
 
 static void bind_map(binder *b)
 {
-    trp_axis_list list;
+    trp_area_axis_list list;
     list.count = 0;
     if (trp_axis_read_range(&b->pool, 0, b->launch->area.rank, &list) == 0)
         return;
@@ -247,7 +237,7 @@ static void bind_map(binder *b)
 
     b->out->walk = TRP_WALK_MAP;
     /* Only the machine's own 32 bits are transposed a vector at a time. */
-    const trp_stream *streams = b->program->streams;
+    const trp_area_stream *streams = b->program->streams;
     b->out->copies &= !trp_axis_transposes(&b->pool, b->across, b->down) || streams[0].width == 8 ||
                       (streams[0].native && streams[1].native);
     b->out->packed = b->down->size > 1 && columns < 2 * b->lanes && columns % b->lanes != 0;
@@ -304,7 +294,7 @@ static void plan_groups(binder *b, int64_t row_planes, int64_t kept_planes, int6
         plan->cache_offset + plan->cache_lanes * b->program->cache_words * 4, TRP_CACHE_LINE);
 }
 
-static int element_passes(const trp_program *program, bool with_steps)
+static int element_passes(const trp_area_program *program, bool with_steps)
 {
     int count = 0;
     for (int i = TRP_MAP_PASS; i < program->pass_count; i += 2)
@@ -321,7 +311,7 @@ static void choose_group(binder *b, int64_t shares)
                          (b->out->streaming && element_passes(b->program, true));
     const int64_t height = b->down->size, width = b->across->size;
     if (b->out->walk == TRP_WALK_REDUCE_ACROSS) {
-        int64_t columns = TRP_MIN(width, TILE_ELEMENTS), rows = b->block;
+        int64_t columns = TRP_MIN(width, TRP_AREA_TILE_ELEMENTS), rows = b->block;
         if (revisits || bounded) {
             choose_tile(b, true);
             rows = b->out->tile[TRP_DOWN], columns = b->out->tile[TRP_ACROSS];
@@ -336,19 +326,19 @@ static void choose_group(binder *b, int64_t shares)
     /* One pass streams best in wide strips; more must find the strip still in cache. */
     const int64_t length = TRP_MAX(b->out->reduce.row_length, 1);
     int64_t columns = revisits || trp_axis_transposes(&b->pool, b->across, b->down)
-                          ? round_down(TILE_ELEMENTS / length, b->block)
-                          : TILE_ELEMENTS / 2;
-    const int64_t narrowest = b->out->streaming ? TILE_ELEMENTS / 4 : b->block;
+                          ? round_down(TRP_AREA_TILE_ELEMENTS / length, b->block)
+                          : TRP_AREA_TILE_ELEMENTS / 2;
+    const int64_t narrowest = b->out->streaming ? TRP_AREA_TILE_ELEMENTS / 4 : b->block;
     const int64_t share = trp_cpu_ceil_div(width, TRP_MIN(shares, b->workers));
     columns = TRP_MIN(columns, trp_cpu_round_up(share, narrowest));
     const int64_t pitch = trp_cpu_round_up(TRP_MIN(columns, width), b->lanes);
-    const int64_t rows = TILE_ELEMENTS / pitch;
+    const int64_t rows = TRP_AREA_TILE_ELEMENTS / pitch;
     set_tile(b, bounded && rows < height ? round_down(rows, TRP_BLOCK_VECTORS) : height, columns);
 }
 
 static void spread_prefetches(binder *b)
 {
-    const trp_program *program = b->program;
+    const trp_area_program *program = b->program;
     for (int i = TRP_MAP_PASS; i < program->pass_count; i += 2)
         if (program->passes[i].steps && 2 * program->passes[i].cost > program->cost)
             b->out->prefetching_pass = i;
@@ -371,7 +361,7 @@ static void bind_rows(binder *b)
 {
     const trp_area *area = &b->launch->area;
     trp_area_binding *out = b->out;
-    trp_axis_list kept, row;
+    trp_area_axis_list kept, row;
     kept.count = row.count = 0;
     if (trp_axis_read_range(&b->pool, 0, area->rank - area->row_rank, &kept) == 0)
         return;
@@ -384,7 +374,7 @@ static void bind_rows(binder *b)
         trp_axis_ignore_element_streams(&b->pool);
     }
     trp_axis_choose_main_stream(&b->pool);
-    for (trp_axis_list *list = &kept; list; list = list == &kept ? &row : NULL) {
+    for (trp_area_axis_list *list = &kept; list; list = list == &kept ? &row : NULL) {
         trp_axis_sort(&b->pool, list);
         trp_axis_merge(&b->pool, list);
         if (list->count == 0)
@@ -396,7 +386,7 @@ static void bind_rows(binder *b)
         trp_axis_prefer_long(&kept);
     }
     bool across = reduces_across(b, row.axes[0], kept.axes[0]);
-    trp_axis_list *first = across ? &row : &kept, *second = across ? &kept : &row;
+    trp_area_axis_list *first = across ? &row : &kept, *second = across ? &kept : &row;
     trp_axis_choose_partner(&b->pool, first->axes[0], second, 0);
     write_plane(b, first->axes[0], second->axes[0]);
     int64_t row_planes = write_axes(b, &row, 1);
@@ -420,7 +410,7 @@ static void bind_rows(binder *b)
 }
 
 /* The axes are left as they are, since zeroing them would cost more than the rest. */
-static void start(binder *b, const trp_program *program, const trp_launch *launch,
+static void start(binder *b, const trp_area_program *program, const trp_launch *launch,
                   trp_area_binding *out)
 {
     const trp_cpu_device *device = program->kernel.device;
@@ -437,7 +427,8 @@ static void start(binder *b, const trp_program *program, const trp_launch *launc
     *out = (trp_area_binding){.walk = TRP_WALK_NOTHING, .copies = program->copies, .reduce = {0}};
 }
 
-size_t trp_area_bind(const trp_program *program, const trp_launch *launch, trp_area_binding *out)
+size_t trp_area_bind(const trp_area_program *program, const trp_launch *launch,
+                     trp_area_binding *out)
 {
     binder b;
     start(&b, program, launch, out);
@@ -458,12 +449,12 @@ size_t trp_area_bind(const trp_program *program, const trp_launch *launch, trp_a
     return 0;
 }
 
-size_t trp_area_bind_epilogue(const trp_program *program, const trp_launch *launch,
+size_t trp_area_bind_epilogue(const trp_area_program *program, const trp_launch *launch,
                               trp_area_binding *out)
 {
     binder b;
     start(&b, program, launch, out);
-    trp_axis_list rows;
+    trp_area_axis_list rows;
     rows.count = 0;
     trp_area_axis *columns = trp_axis_read(&b.pool, program->column_axis);
     if (columns->size == 0 ||

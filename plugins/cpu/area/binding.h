@@ -77,7 +77,7 @@ static inline const int64_t *trp_binding_axis(const trp_area_binding *binding, i
     return binding->table + (axis + 1) * (streams + 1);
 }
 
-static inline bool trp_is_tiny(const trp_program *program, const trp_area_binding *binding,
+static inline bool trp_is_tiny(const trp_area_program *program, const trp_area_binding *binding,
                                int64_t rows, int64_t columns, int64_t lanes)
 {
     return binding->rank == 2 && rows * trp_cpu_ceil_div(columns, lanes) <= program->tiny_vectors;
@@ -91,6 +91,7 @@ static inline size_t trp_area_binding_size(int rank, int streams)
 }
 
 /* These return the workspace of the whole launch, and of one worker in an epilogue. */
-size_t trp_area_bind(const trp_program *program, const trp_launch *launch, trp_area_binding *out);
-size_t trp_area_bind_epilogue(const trp_program *program, const trp_launch *launch,
+size_t trp_area_bind(const trp_area_program *program, const trp_launch *launch,
+                     trp_area_binding *out);
+size_t trp_area_bind_epilogue(const trp_area_program *program, const trp_launch *launch,
                               trp_area_binding *out);

@@ -19,7 +19,7 @@ static uintptr_t carve_tables(compiler *c, uintptr_t cursor, int instructions)
 {
     size_t nodes = (size_t)instructions * TRP_MAX_NODES_PER_INSTRUCTION;
     size_t passes = 2 * (size_t)instructions + TRP_MAP_PASS + 1, places = nodes + 1;
-    c->lowered.nodes = carve(&cursor, nodes * sizeof(trp_node));
+    c->lowered.nodes = carve(&cursor, nodes * sizeof(trp_area_node));
     c->passes = carve(&cursor, passes * sizeof *c->passes);
     c->steps = carve(&cursor, (2 * nodes + passes) * sizeof *c->steps);
     c->uses = carve(&cursor, 4 * nodes * sizeof *c->uses);
@@ -31,8 +31,9 @@ static uintptr_t carve_tables(compiler *c, uintptr_t cursor, int instructions)
 static void write_constants(const compiler *c, char *constants)
 {
     const trp_lowered *lowered = &c->lowered;
-    for (trp_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++) {
-        const trp_slot *slot = &c->slots[node->place];
+    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count;
+         node++) {
+        const trp_area_slot *slot = &c->slots[node->place];
         for (int lane = 0; slot->storage == TRP_STORAGE_CONSTANT && lane < c->machine->lanes;
              lane++)
             memcpy(constants + slot->offset + lane * slot->width, &node->constant, slot->width);
@@ -40,7 +41,7 @@ static void write_constants(const compiler *c, char *constants)
 }
 
 /* Copies the tables into one block of just their size. */
-static trp_program *assemble(const compiler *c, const trp_cpu_device *device)
+static trp_area_program *assemble(const compiler *c, const trp_cpu_device *device)
 {
     enum {
         PASSES,
@@ -50,16 +51,17 @@ static trp_program *assemble(const compiler *c, const trp_cpu_device *device)
         STREAMS,
         TABLES
     };
-    const trp_program *counts = &c->program;
+    const trp_area_program *counts = &c->program;
     const void *tables[] = {c->passes, c->steps, c->uses, c->slots, c->lowered.streams};
-    const size_t sizes[] = {counts->pass_count * sizeof(trp_pass), c->step_count * sizeof(trp_step),
-                            c->use_count * sizeof(trp_use), counts->place_count * sizeof(trp_slot),
-                            counts->stream_count * sizeof(trp_stream)};
-    uintptr_t size = sizeof(trp_program);
+    const size_t sizes[] = {
+        counts->pass_count * sizeof(trp_pass), c->step_count * sizeof(trp_area_step),
+        c->use_count * sizeof(trp_area_use), counts->place_count * sizeof(trp_area_slot),
+        counts->stream_count * sizeof(trp_area_stream)};
+    uintptr_t size = sizeof(trp_area_program);
     for (int i = 0; i < TABLES; i++)
         carve(&size, sizes[i]);
     size = trp_cpu_round_up((int64_t)size, TRP_CACHE_LINE);
-    trp_program *program = trp_cpu_alloc(device, size + c->constant_size);
+    trp_area_program *program = trp_cpu_alloc(device, size + c->constant_size);
     if (!program)
         return NULL;
 
@@ -70,9 +72,9 @@ static trp_program *assemble(const compiler *c, const trp_cpu_device *device)
     trp_pass *passes = copies[PASSES];
     for (trp_pass *pass = passes; pass < passes + counts->pass_count; pass++) {
         if (pass->steps)
-            pass->steps = (trp_step *)copies[STEPS] + (pass->steps - c->steps);
-        pass->uses = (trp_use *)copies[USES] + (pass->uses - c->uses);
-        pass->reductions = (trp_step *)copies[STEPS] + (pass->reductions - c->steps);
+            pass->steps = (trp_area_step *)copies[STEPS] + (pass->steps - c->steps);
+        pass->uses = (trp_area_use *)copies[USES] + (pass->uses - c->uses);
+        pass->reductions = (trp_area_step *)copies[STEPS] + (pass->reductions - c->steps);
     }
     write_constants(c, (char *)program + size);
     *program = *counts;
@@ -89,10 +91,10 @@ static trp_program *assemble(const compiler *c, const trp_cpu_device *device)
 /* Only now is the size of the frame known, which goes in front of the rest. */
 static void lay_out_worker(compiler *c)
 {
-    trp_program *program = &c->program;
-    size_t frame_size = c->machine->frame_size + program->place_count * sizeof(trp_place);
+    trp_area_program *program = &c->program;
+    size_t frame_size = c->machine->frame_size + program->place_count * sizeof(trp_area_place);
     uint32_t start = trp_cpu_round_up((int64_t)frame_size, TRP_CACHE_LINE);
-    for (trp_slot *slot = c->slots; slot < c->slots + program->place_count; slot++)
+    for (trp_area_slot *slot = c->slots; slot < c->slots + program->place_count; slot++)
         if (slot->storage == TRP_STORAGE_UNIFORM || slot->storage == TRP_STORAGE_TEMPORARY)
             slot->offset += start;
     program->edge_offset = trp_cpu_round_up(start + program->worker_size, TRP_CACHE_LINE);
@@ -102,9 +104,9 @@ static void lay_out_worker(compiler *c)
 static void find_byte_outputs(compiler *c)
 {
     for (int place = 1; place <= c->lowered.stream_count; place++) {
-        trp_stream *stream = &c->lowered.streams[place - 1];
+        trp_area_stream *stream = &c->lowered.streams[place - 1];
         stream->takes_bytes = stream->written && stream->size == 1 && stream->per_element;
-        for (const trp_step *step = c->steps; step < c->steps + c->step_count; step++)
+        for (const trp_area_step *step = c->steps; step < c->steps + c->step_count; step++)
             stream->takes_bytes &= step->in != place && step->a != place && step->b != place &&
                                    (step->out != place || step->opcode != TRP_STEP_LANEWISE);
     }
@@ -113,7 +115,7 @@ static void find_byte_outputs(compiler *c)
 static int tiny_vectors(const compiler *c)
 {
     const trp_lowered *lowered = &c->lowered;
-    for (trp_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
+    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
         if (node->role == TRP_NODE_REDUCE
                 ? node->kind != TRP_KIND_F32
                 : node->role == TRP_NODE_STREAM && lowered->streams[node->stream].written)
@@ -123,8 +125,8 @@ static int tiny_vectors(const compiler *c)
 
 static bool only_copies(const compiler *c)
 {
-    const trp_stream *in = c->lowered.streams, *out = in + 1;
-    const trp_step *step = c->passes[TRP_MAP_PASS].steps;
+    const trp_area_stream *in = c->lowered.streams, *out = in + 1;
+    const trp_area_step *step = c->passes[TRP_MAP_PASS].steps;
     if (c->lowered.by_rows || c->lowered.stream_count != 2 || c->step_count != 2 || !step ||
         step->in != 1 || step->out != 2 || in->source != TRP_STREAM_OPERAND || !in->per_element)
         return false;
@@ -133,7 +135,7 @@ static bool only_copies(const compiler *c)
 }
 
 trp_status trp_area_compile(const trp_cpu_device *device, const trp_launch *launch,
-                            trp_program **out, trp_error *error)
+                            trp_area_program **out, trp_error *error)
 {
     compiler c = {.machine = device->isa->machine};
     void *tables = trp_cpu_alloc(device, carve_tables(&c, 0, launch->area.length));
@@ -142,7 +144,7 @@ trp_status trp_area_compile(const trp_cpu_device *device, const trp_launch *laun
     carve_tables(&c, (uintptr_t)tables, launch->area.length);
 
     trp_area_lower(c.machine->lanewise, launch, &c.lowered);
-    c.program = (trp_program){
+    c.program = (trp_area_program){
         .pass_count = c.lowered.pass_count,
         .stream_count = c.lowered.stream_count,
         .max_row_length = c.lowered.ordinals ? TRP_MAX_ORDINAL_ROW : MAX_ROW_LENGTH,
@@ -155,7 +157,7 @@ trp_status trp_area_compile(const trp_cpu_device *device, const trp_launch *laun
     find_byte_outputs(&c);
     c.program.copies = only_copies(&c);
     /* A copy that passes through the machine must keep every bit of a NaN. */
-    trp_stream *streams = c.lowered.streams;
+    trp_area_stream *streams = c.lowered.streams;
     if (c.program.copies && streams[0].size == 2 && streams[1].size == 2)
         streams[0].dtype = streams[1].dtype = TRP_U16;
     c.program.tiny_vectors = tiny_vectors(&c);

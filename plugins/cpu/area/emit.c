@@ -7,7 +7,7 @@
 
 /* ---- Places ---- */
 
-static int add_place(compiler *c, trp_storage storage, int width)
+static int add_place(compiler *c, trp_area_storage storage, int width)
 {
     uint32_t *end = &c->program.worker_size, size = (uint32_t)(c->machine->lanes * width);
     if (storage == TRP_STORAGE_CONSTANT) {
@@ -20,7 +20,7 @@ static int add_place(compiler *c, trp_storage storage, int width)
                                              : &c->program.tile_words;
         size = (uint32_t)width / 4;
     }
-    c->slots[c->program.place_count] = (trp_slot){storage, width, *end};
+    c->slots[c->program.place_count] = (trp_area_slot){storage, width, *end};
     *end += size;
     return c->program.place_count++;
 }
@@ -40,8 +40,9 @@ static int take_temporary(compiler *c, trp_kind kind)
 static void keep_in_outputs(compiler *c)
 {
     const trp_lowered *lowered = &c->lowered;
-    for (trp_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++) {
-        trp_node *value = node->args[0];
+    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count;
+         node++) {
+        trp_area_node *value = node->args[0];
         if (node->role != TRP_NODE_STORE || value->role != TRP_NODE_COMPUTE ||
             value->pass != node->pass)
             continue;
@@ -53,10 +54,10 @@ static void keep_in_outputs(compiler *c)
     }
 }
 
-static void place_across_passes(compiler *c, trp_level level, trp_storage storage)
+static void place_across_passes(compiler *c, trp_level level, trp_area_storage storage)
 {
     const trp_lowered *lowered = &c->lowered;
-    for (trp_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
+    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
         if (node->crosses_passes && node->level == level && !node->place &&
             node->role != TRP_NODE_CONSTANT)
             node->place = add_place(c, storage, trp_kind_width(node->kind));
@@ -65,11 +66,11 @@ static void place_across_passes(compiler *c, trp_level level, trp_storage storag
 void trp_area_place_lasting_values(compiler *c)
 {
     const trp_lowered *lowered = &c->lowered;
-    trp_node *const end = lowered->nodes + lowered->node_count;
+    trp_area_node *const end = lowered->nodes + lowered->node_count;
     c->program.place_count = 1;
     for (int i = 0; i < lowered->stream_count; i++)
         c->slots[c->program.place_count++].width = lowered->streams[i].width;
-    for (trp_node *node = lowered->nodes; node < end; node++) {
+    for (trp_area_node *node = lowered->nodes; node < end; node++) {
         node->ready = node->role == TRP_NODE_STREAM || node->role == TRP_NODE_CONSTANT;
         if (node->role == TRP_NODE_STREAM || node->role == TRP_NODE_STORE)
             node->place = node->stream + 1;
@@ -77,13 +78,13 @@ void trp_area_place_lasting_values(compiler *c)
     keep_in_outputs(c);
     place_across_passes(c, TRP_LEVEL_ROW, TRP_STORAGE_ROW);
     place_across_passes(c, TRP_LEVEL_ELEMENT, TRP_STORAGE_CACHE);
-    for (trp_node *node = lowered->nodes; node < end; node++)
+    for (trp_area_node *node = lowered->nodes; node < end; node++)
         if (node->swept && node->level == TRP_LEVEL_ELEMENT && !node->place)
             node->place = add_place(c, TRP_STORAGE_TILE, trp_kind_width(node->kind));
     c->program.first_fixed_place = c->program.place_count;
     place_across_passes(c, TRP_LEVEL_UNIFORM, TRP_STORAGE_UNIFORM);
     c->program.first_constant_place = c->program.place_count;
-    for (trp_node *node = lowered->nodes; node < end; node++)
+    for (trp_area_node *node = lowered->nodes; node < end; node++)
         if (node->live && node->role == TRP_NODE_CONSTANT)
             node->place = add_place(c, TRP_STORAGE_CONSTANT, trp_kind_width(node->kind));
     c->program.end_constant_place = c->program.place_count;
@@ -93,11 +94,12 @@ static void note_use(compiler *c, int place, bool written)
 {
     if (place >= c->program.first_fixed_place)
         return;
-    trp_use *use = c->uses + c->use_count - c->pass->use_count;
+    trp_area_use *use = c->uses + c->use_count - c->pass->use_count;
     while (use < c->uses + c->use_count && use->place != place)
         use++;
     if (use == c->uses + c->use_count) {
-        *use = (trp_use){place, c->slots[place].width, c->slots[place].storage, .read = !written};
+        *use =
+            (trp_area_use){place, c->slots[place].width, c->slots[place].storage, .read = !written};
         c->use_count++;
         c->pass->use_count++;
     }
@@ -105,14 +107,14 @@ static void note_use(compiler *c, int place, bool written)
 }
 
 /* Uniform streams are read once, in the uniform pass. */
-static uint16_t source(compiler *c, const trp_node *node)
+static uint16_t source(compiler *c, const trp_area_node *node)
 {
     if (node->level != TRP_LEVEL_UNIFORM)
         note_use(c, node->place, false);
     return node->place;
 }
 
-static void release(compiler *c, trp_node *node)
+static void release(compiler *c, trp_area_node *node)
 {
     if (--node->users == 0 && c->slots[node->place].storage == TRP_STORAGE_TEMPORARY)
         c->vacant[node->place] = true;
@@ -132,7 +134,7 @@ static int cost_of(trp_opcode opcode)
                : 6;
 }
 
-static void choose_handlers(const compiler *c, trp_step *step)
+static void choose_handlers(const compiler *c, trp_area_step *step)
 {
     trp_any_handler *const *forms = c->machine->handlers[step->opcode];
     for (int way = 0; way < TRP_WAY_COUNT; way++) {
@@ -140,13 +142,13 @@ static void choose_handlers(const compiler *c, trp_step *step)
         step->handlers[way] = forms[form] ? forms[form] : forms[0];
     }
     if (step->opcode != TRP_STEP_LANEWISE) {
-        const uint32_t size = sizeof(trp_place);
+        const uint32_t size = sizeof(trp_area_place);
         step->offsets =
             (trp_step_offsets){step->in * size, step->a * size, step->b * size, step->out * size};
     }
 }
 
-static uint16_t take_operand(compiler *c, trp_step *step, const trp_node *node, int form)
+static uint16_t take_operand(compiler *c, trp_area_step *step, const trp_area_node *node, int form)
 {
     if (!node)
         return 0;
@@ -155,10 +157,11 @@ static uint16_t take_operand(compiler *c, trp_step *step, const trp_node *node, 
     return source(c, node);
 }
 
-static trp_step *append(compiler *c, trp_opcode opcode, const trp_node *a, const trp_node *b)
+static trp_area_step *append(compiler *c, trp_opcode opcode, const trp_area_node *a,
+                             const trp_area_node *b)
 {
-    trp_step *step = &c->steps[c->step_count++];
-    *step = (trp_step){.opcode = opcode};
+    trp_area_step *step = &c->steps[c->step_count++];
+    *step = (trp_area_step){.opcode = opcode};
     step->a = take_operand(c, step, a, TRP_FORM_UNIFORM_A);
     step->b = take_operand(c, step, b, TRP_FORM_UNIFORM_B);
     if ((c->pass - c->passes) % 2 == 0 && c->pass != c->passes)
@@ -167,7 +170,7 @@ static trp_step *append(compiler *c, trp_opcode opcode, const trp_node *a, const
 }
 
 /* Makes the last steps do the work of `next` too, if there is one step for them all. */
-static trp_step *combine(compiler *c, trp_opcode next, const trp_node *operand)
+static trp_area_step *combine(compiler *c, trp_opcode next, const trp_area_node *operand)
 {
     static const struct {
         uint8_t length, before[2], next, all;
@@ -181,11 +184,11 @@ static trp_step *combine(compiler *c, trp_opcode next, const trp_node *operand)
         const int length = runs[run].length, first = c->step_count - length;
         bool matches = next == runs[run].next && length <= c->chain;
         for (int i = 0; matches && i < length; i++) {
-            const trp_step *step = &c->steps[first + i];
+            const trp_area_step *step = &c->steps[first + i];
             matches = step->opcode == runs[run].before[i] && !step->out && (i == 0 || !step->in);
         }
         if (matches) {
-            trp_step *step = &c->steps[first];
+            trp_area_step *step = &c->steps[first];
             c->step_count = first + 1;
             step->opcode = runs[run].all;
             step->b = take_operand(c, step, operand, TRP_FORM_UNIFORM_B);
@@ -195,9 +198,10 @@ static trp_step *combine(compiler *c, trp_opcode next, const trp_node *operand)
     return NULL;
 }
 
-static trp_step *emit(compiler *c, trp_opcode opcode, const trp_node *a, const trp_node *b)
+static trp_area_step *emit(compiler *c, trp_opcode opcode, const trp_area_node *a,
+                           const trp_area_node *b)
 {
-    trp_step *step = combine(c, opcode, a);
+    trp_area_step *step = combine(c, opcode, a);
     if (step)
         return step;
     if (++c->chain % MAX_CHAIN == 0)
@@ -208,10 +212,11 @@ static trp_step *emit(compiler *c, trp_opcode opcode, const trp_node *a, const t
     return step;
 }
 
-static trp_step *emit_call(compiler *c, trp_lanewise_fn *function, trp_node *const args[3])
+static trp_area_step *emit_call(compiler *c, trp_lanewise_fn *function,
+                                trp_area_node *const args[3])
 {
     c->pending = source(c, args[0]);
-    trp_step *step = emit(c, TRP_STEP_LANEWISE, args[1], args[2]);
+    trp_area_step *step = emit(c, TRP_STEP_LANEWISE, args[1], args[2]);
     step->function = function;
     c->held = NULL;
     return step;
@@ -226,7 +231,7 @@ static void store_held(compiler *c, int place)
     note_use(c, place, true);
 }
 
-static void save(compiler *c, trp_node *node)
+static void save(compiler *c, trp_area_node *node)
 {
     if (!node->place)
         node->place = take_temporary(c, node->kind);
@@ -234,9 +239,9 @@ static void save(compiler *c, trp_node *node)
     node->ready = true;
 }
 
-static void evaluate(compiler *c, trp_node *node);
+static void evaluate(compiler *c, trp_area_node *node);
 
-static void make_ready(compiler *c, trp_node *node)
+static void make_ready(compiler *c, trp_area_node *node)
 {
     if (!node->ready)
         evaluate(c, node);
@@ -244,7 +249,7 @@ static void make_ready(compiler *c, trp_node *node)
         save(c, node);
 }
 
-static void hold(compiler *c, trp_node *node)
+static void hold(compiler *c, trp_area_node *node)
 {
     if (!node->ready)
         evaluate(c, node);
@@ -254,7 +259,7 @@ static void hold(compiler *c, trp_node *node)
 }
 
 /* The opcode that does the node's work with this argument in the accumulator, or KEEP if none. */
-static trp_opcode opcode_holding(const trp_node *node, int held)
+static trp_opcode opcode_holding(const trp_area_node *node, int held)
 {
     static const uint8_t with_last[TRP_STEP_COUNT] = {
         [TRP_STEP_ADD] = TRP_STEP_ADD,
@@ -285,21 +290,21 @@ static trp_opcode opcode_holding(const trp_node *node, int held)
 }
 
 /* The longest computation should end in the accumulator, and a uniform is best as an operand. */
-static int claim_on_accumulator(const compiler *c, const trp_node *arg)
+static int claim_on_accumulator(const compiler *c, const trp_area_node *arg)
 {
     if (!arg->ready)
         return 3 + arg->depth;
     return arg == c->held ? 2 : arg->level != TRP_LEVEL_UNIFORM;
 }
 
-static void evaluate_in_accumulator(compiler *c, trp_node *node)
+static void evaluate_in_accumulator(compiler *c, trp_area_node *node)
 {
     int held = 0, count = 0;
     for (int i = 1; i < node->arity; i++)
         if (opcode_holding(node, i) != TRP_STEP_KEEP &&
             claim_on_accumulator(c, node->args[i]) > claim_on_accumulator(c, node->args[held]))
             held = i;
-    trp_node *operands[2] = {0};
+    trp_area_node *operands[2] = {0};
     for (int i = 0; i < node->arity; i++)
         if (i != held)
             make_ready(c, operands[count++] = node->args[i]);
@@ -310,7 +315,7 @@ static void evaluate_in_accumulator(compiler *c, trp_node *node)
 }
 
 /* Leaves the value in the accumulator, or ready in its place, or both. */
-static void evaluate(compiler *c, trp_node *node)
+static void evaluate(compiler *c, trp_area_node *node)
 {
     bool lanewise = node->opcode == TRP_STEP_LANEWISE;
     if (lanewise) {
@@ -326,9 +331,9 @@ static void evaluate(compiler *c, trp_node *node)
         save(c, node);
 }
 
-static void emit_store(compiler *c, const trp_node *node)
+static void emit_store(compiler *c, const trp_area_node *node)
 {
-    trp_node *value = node->args[0];
+    trp_area_node *value = node->args[0];
     if (value->place == node->place)
         return;
     if (trp_kind_width(node->kind) == 8) {
@@ -341,12 +346,12 @@ static void emit_store(compiler *c, const trp_node *node)
     release(c, value);
 }
 
-static void append_reduction(compiler *c, trp_node *node)
+static void append_reduction(compiler *c, trp_area_node *node)
 {
     const int which = (int)node->opcode - TRP_STEP_REDUCE_SUM;
     const trp_reducer *reducer = &c->machine->reducers[node->kind][which];
     const uint64_t bits = node->constant.bits64;
-    trp_step *step = append(c, node->opcode, node->args[1], NULL);
+    trp_area_step *step = append(c, node->opcode, node->args[1], NULL);
     step->in = source(c, node->args[0]);
     step->out = node->place;
     step->reducer = reducer->down ? reducer : &c->machine->reducers[TRP_KIND_I64][which];
@@ -365,7 +370,8 @@ void trp_area_emit_pass(compiler *c, int index)
     c->pass->uses = c->uses + c->use_count;
     c->held = NULL;
     c->chain = 0;
-    for (trp_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++) {
+    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count;
+         node++) {
         if (!node->live || node->pass != index)
             continue;
         if (node->role == TRP_NODE_STREAM && node->level == TRP_LEVEL_UNIFORM)
@@ -382,7 +388,7 @@ void trp_area_emit_pass(compiler *c, int index)
             choose_handlers(c, &c->steps[i]);
     }
     c->pass->reductions = c->steps + c->step_count;
-    for (trp_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
+    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
         if (node->live && node->pass == index && node->role == TRP_NODE_REDUCE)
             append_reduction(c, node);
     c->program.cost += c->pass->cost;

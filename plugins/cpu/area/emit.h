@@ -6,18 +6,18 @@
 typedef struct compiler {
     const trp_cpu_machine *machine;
     trp_lowered lowered;
-    trp_program program; /* Its counts and sizes. */
+    trp_area_program program; /* Its counts and sizes. */
     trp_pass *passes;
-    trp_step *steps;
-    trp_use *uses;
-    trp_slot *slots;
+    trp_area_step *steps;
+    trp_area_use *uses;
+    trp_area_slot *slots;
     bool *vacant; /* By place, for temporaries. */
     int step_count, use_count;
     uint32_t constant_size, edge_size;
 
     trp_pass *pass;
-    int chain;            /* Steps since the last pause. */
-    const trp_node *held; /* In the accumulator, or about to be loaded from `pending`. */
+    int chain;                 /* Steps since the last pause. */
+    const trp_area_node *held; /* In the accumulator, or about to be loaded from `pending`. */
     int pending;
 } compiler;
 

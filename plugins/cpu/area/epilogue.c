@@ -3,15 +3,15 @@
 
 #include "area/binding.h"
 
-static const trp_program *program_of(const trp_cpu_epilogue *epilogue)
+static const trp_area_program *program_of(const trp_cpu_epilogue *epilogue)
 {
-    return (const trp_program *)epilogue;
+    return (const trp_area_program *)epilogue;
 }
 
 trp_status trp_cpu_epilogue_prepare(const trp_cpu_device *device, const trp_launch *launch,
                                     int column_axis, trp_cpu_epilogue **out, trp_error *error)
 {
-    trp_program *program = NULL;
+    trp_area_program *program = NULL;
     trp_status status = trp_area_compile(device, launch, &program, error);
     if (status == TRP_OK)
         program->column_axis = column_axis;
@@ -33,7 +33,7 @@ size_t trp_cpu_epilogue_bind(const trp_cpu_epilogue *epilogue, const trp_launch 
 void trp_cpu_epilogue_apply(const trp_cpu_epilogue *epilogue, const void *binding,
                             const trp_buffer *buffers, const trp_cpu_tile *tile, void *scratch)
 {
-    const trp_program *program = program_of(epilogue);
+    const trp_area_program *program = program_of(epilogue);
     if (tile->rows > 0 && tile->columns > 0)
         program->kernel.device->isa->machine->run_epilogue(program, binding, buffers, tile,
                                                            scratch);

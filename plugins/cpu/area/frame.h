@@ -9,13 +9,13 @@
 #define EACH_VECTOR(k) TRP_UNROLL for (int k = 0; k < TRP_BLOCK_VECTORS; k++)
 
 /* Elements in memory; `across` and `down` are in bytes. */
-typedef struct trp_view {
+typedef struct trp_area_view {
     char *base;
     ptrdiff_t across, down;
-} trp_view;
+} trp_area_view;
 
 typedef struct trp_cursor {
-    trp_view plane;
+    trp_area_view plane;
     /* What the staging buffer holds, so that a stream that repeats is staged once. */
     const char *staged;
     int32_t staged_rows, staged_columns;
@@ -30,9 +30,9 @@ typedef struct trp_prefetch {
     int32_t pairs_per_block; /* Of cache lines. */
 } trp_prefetch;
 
-typedef struct trp_frame {
+typedef struct trp_area_frame {
     vf paused[TRP_BLOCK_VECTORS];
-    const trp_program *program;
+    const trp_area_program *program;
     const trp_area_binding *binding;
     int vectors; /* Of the block that count. */
     bool paired; /* The block lies in pairs. */
@@ -43,14 +43,14 @@ typedef struct trp_frame {
     int prefetch_count;  /* In this pass. */
     trp_prefetch prefetches[TRP_MAX_PREFETCHES];
     trp_cursor cursors[TRP_MAX_STREAMS];
-    trp_place places[];
-} trp_frame;
+    trp_area_place places[];
+} trp_area_frame;
 
 /* Runs steps on the block that starts at column x of a frame's places. Returns where to go on after
  * a pause, or NULL at the end. */
-typedef const trp_step *trp_handler(const trp_step *step, trp_place *places, ptrdiff_t x,
-                                    ptrdiff_t way, vf v0, vf v1, vf v2, vf v3, vf v4, vf v5, vf v6,
-                                    vf v7);
+typedef const trp_area_step *trp_handler(const trp_area_step *step, trp_area_place *places,
+                                         ptrdiff_t x, ptrdiff_t way, vf v0, vf v1, vf v2, vf v3,
+                                         vf v4, vf v5, vf v6, vf v7);
 
 extern trp_any_handler *const TRP_ISA(handlers)[TRP_STEP_COUNT][TRP_FORM_COUNT];
 extern const trp_lanewise_table TRP_ISA(lanewise);
@@ -66,7 +66,8 @@ extern const trp_reducer TRP_ISA(reducers)[TRP_KIND_COUNT][TRP_REDUCER_COUNT];
 TRP_SEARCHES(TRP_DECLARE_SEARCH)
 
 /* Copies and converts elements, and touches no others. */
-typedef void trp_move_fn(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns);
+typedef void trp_move_fn(const trp_area_view *to, const trp_area_view *from, int64_t rows,
+                         int64_t columns);
 
 /* By dtype: into the machine's kind and out of it. Positions and ordinals load their addresses. */
 extern trp_move_fn *const TRP_ISA(loaders)[];
@@ -75,47 +76,47 @@ extern trp_move_fn *const TRP_ISA(storers)[];
 extern trp_move_fn *const TRP_ISA(copiers)[];
 
 /* Runs a pass over places that are already set. */
-void TRP_ISA(run_panel)(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns);
+void TRP_ISA(run_panel)(trp_area_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns);
 /* The same for one row, whose places have their steps. */
-void TRP_ISA(run_row)(trp_frame *frame, const trp_pass *pass, int64_t columns);
+void TRP_ISA(run_row)(trp_area_frame *frame, const trp_pass *pass, int64_t columns);
 /* The same a vector at a time, for places that have room for whole vectors. */
-void TRP_ISA(run_vectors)(const trp_place *places, const trp_pass *pass, int64_t columns);
+void TRP_ISA(run_vectors)(const trp_area_place *places, const trp_pass *pass, int64_t columns);
 /* Runs a pass on a tile of the cursors' plane, which starts `row` and `column` into it. */
-void TRP_ISA(run_tile)(trp_frame *frame, const trp_pass *pass, int64_t row, int64_t column,
+void TRP_ISA(run_tile)(trp_area_frame *frame, const trp_pass *pass, int64_t row, int64_t column,
                        int64_t rows, int64_t columns);
 
 /* Runs a whole program on a tile of the first plane. An area's rows must fit in a vector. */
-void TRP_ISA(run_tiny)(const trp_program *program, const trp_area_binding *binding,
+void TRP_ISA(run_tiny)(const trp_area_program *program, const trp_area_binding *binding,
                        const trp_buffer *buffers, const trp_cpu_tile *tile);
 
-TRP_INLINE char *trp_value_at(const trp_place *place, ptrdiff_t x, ptrdiff_t y)
+TRP_INLINE char *trp_value_at(const trp_area_place *place, ptrdiff_t x, ptrdiff_t y)
 {
     return place->base + x * place->across + y * place->down;
 }
 
 /* With its blocks along the row. */
-TRP_INLINE trp_place trp_place_at(char *base, ptrdiff_t across, ptrdiff_t step)
+TRP_INLINE trp_area_place trp_place_at(char *base, ptrdiff_t across, ptrdiff_t step)
 {
-    return (trp_place){base, across, 0, step, 2 * step};
+    return (trp_area_place){base, across, 0, step, 2 * step};
 }
 
-typedef struct trp_block {
+typedef struct trp_matrix_view {
     char *first;
     ptrdiff_t step, pair;
-} trp_block;
+} trp_matrix_view;
 
-TRP_INLINE trp_block trp_block_at(const trp_place *place, ptrdiff_t x)
+TRP_INLINE trp_matrix_view trp_block_at(const trp_area_place *place, ptrdiff_t x)
 {
-    return (trp_block){place->base + x * place->across, place->step, place->pair};
+    return (trp_matrix_view){place->base + x * place->across, place->step, place->pair};
 }
 
-TRP_INLINE char *trp_vector_of(trp_block block, int k)
+TRP_INLINE char *trp_vector_of(trp_matrix_view block, int k)
 {
     return block.first + k / 2 * block.pair + k % 2 * block.step;
 }
 
 /* In one copy of a group's row values. */
-TRP_INLINE char *trp_row_values(const trp_frame *frame, char *copy, int place)
+TRP_INLINE char *trp_row_values(const trp_area_frame *frame, char *copy, int place)
 {
     return copy + frame->program->slots[place].offset * frame->binding->reduce.row_lanes * 4;
 }

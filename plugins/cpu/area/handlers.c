@@ -3,9 +3,9 @@
 #include "area/frame.h"
 #include "area/steps.h"
 
-#define PARAMETERS                                                                            \
-    const trp_step *step, trp_place *places, ptrdiff_t x, ptrdiff_t way, vf v0, vf v1, vf v2, \
-        vf v3, vf v4, vf v5, vf v6, vf v7
+#define PARAMETERS                                                                               \
+    const trp_area_step *step, trp_area_place *places, ptrdiff_t x, ptrdiff_t way, vf v0, vf v1, \
+        vf v2, vf v3, vf v4, vf v5, vf v6, vf v7
 #define ACCUMULATOR                    \
     {                                  \
         v0, v1, v2, v3, v4, v5, v6, v7 \
@@ -14,19 +14,20 @@
     ((trp_handler *)step[1].handlers[way])(step + 1, places, x, way, (v)[0], (v)[1], (v)[2], \
                                            (v)[3], (v)[4], (v)[5], (v)[6], (v)[7])
 
-TRP_INLINE const trp_place *place_at(const trp_place *places, uint32_t offset)
+TRP_INLINE const trp_area_place *place_at(const trp_area_place *places, uint32_t offset)
 {
-    return (const trp_place *)((const char *)places + offset);
+    return (const trp_area_place *)((const char *)places + offset);
 }
 
-TRP_INLINE trp_block locate(const trp_place *places, uint32_t offset, bool uniform, ptrdiff_t x)
+TRP_INLINE trp_matrix_view locate(const trp_area_place *places, uint32_t offset, bool uniform,
+                                  ptrdiff_t x)
 {
-    const trp_place *place = place_at(places, offset);
-    return uniform ? (trp_block){place->base} : trp_block_at(place, x);
+    const trp_area_place *place = place_at(places, offset);
+    return uniform ? (trp_matrix_view){place->base} : trp_block_at(place, x);
 }
 
 /* For each k in order. */
-TRP_INLINE char *next_vector(trp_block *block, int k)
+TRP_INLINE char *next_vector(trp_matrix_view *block, int k)
 {
     if (k % 2)
         return block->first + block->step;
@@ -37,37 +38,38 @@ TRP_INLINE char *next_vector(trp_block *block, int k)
     return block->first;
 }
 
-TRP_INLINE void load_in(vf *v, const trp_step *step, const trp_place *places, ptrdiff_t x)
+TRP_INLINE void load_in(vf *v, const trp_area_step *step, const trp_area_place *places, ptrdiff_t x)
 {
     if (!step->offsets.in)
         return;
-    trp_block block = locate(places, step->offsets.in, false, x);
-    EACH_VECTOR (k)
+    trp_matrix_view block = locate(places, step->offsets.in, false, x);
+    EACH_VECTOR(k)
         v[k] = vf_load(next_vector(&block, k));
 }
 
-TRP_INLINE void store_out(const vf *v, const trp_step *step, const trp_place *places, ptrdiff_t x)
+TRP_INLINE void store_out(const vf *v, const trp_area_step *step, const trp_area_place *places,
+                          ptrdiff_t x)
 {
     if (!step->offsets.out)
         return;
-    trp_block block = locate(places, step->offsets.out, false, x);
+    trp_matrix_view block = locate(places, step->offsets.out, false, x);
     if (__builtin_expect(place_at(places, step->offsets.out)->across == 1, 0)) {
-        EACH_VECTOR (k)
+        EACH_VECTOR(k)
             vi_store_bytes(next_vector(&block, k), (vi)v[k]);
         return;
     }
-    EACH_VECTOR (k)
+    EACH_VECTOR(k)
         vf_store(next_vector(&block, k), v[k]);
 }
 
 #define HANDLER(name, form, expression)                                                      \
-    static const trp_step *name(PARAMETERS)                                                  \
+    static const trp_area_step *name(PARAMETERS)                                             \
     {                                                                                        \
         vf block[] = ACCUMULATOR;                                                            \
         load_in(block, step, places, x);                                                     \
-        trp_block as = locate(places, step->offsets.a, (form)&TRP_FORM_UNIFORM_A, x);        \
-        trp_block bs = locate(places, step->offsets.b, (form)&TRP_FORM_UNIFORM_B, x);        \
-        EACH_VECTOR (k) {                                                                    \
+        trp_matrix_view as = locate(places, step->offsets.a, (form)&TRP_FORM_UNIFORM_A, x);  \
+        trp_matrix_view bs = locate(places, step->offsets.b, (form)&TRP_FORM_UNIFORM_B, x);  \
+        EACH_VECTOR(k) {                                                                     \
             __attribute__((unused)) const vf v = block[k], a = vf_load(next_vector(&as, k)), \
                                              b = vf_load(next_vector(&bs, k));               \
             block[k] = expression;                                                           \
@@ -91,20 +93,20 @@ UNARY_STEPS(DEFINE_UNARY)
 BINARY_STEPS(DEFINE_BINARY)
 TERNARY_STEPS(DEFINE_TERNARY)
 
-static trp_frame *frame_of(trp_place *places)
+static trp_area_frame *frame_of(trp_area_place *places)
 {
-    return (trp_frame *)((char *)places - offsetof(trp_frame, places));
+    return (trp_area_frame *)((char *)places - offsetof(trp_area_frame, places));
 }
 
 /* Of a block in pairs, the first or the second of each. */
-TRP_INLINE trp_vectors evenly_spaced(const trp_frame *frame, int place, ptrdiff_t x, int which)
+TRP_INLINE trp_vectors evenly_spaced(const trp_area_frame *frame, int place, ptrdiff_t x, int which)
 {
-    const trp_block block = trp_block_at(&frame->places[place], x);
+    const trp_matrix_view block = trp_block_at(&frame->places[place], x);
     return (trp_vectors){trp_vector_of(block, which), frame->paired ? block.pair : block.step};
 }
 
-__attribute__((noinline)) static void call_lanewise(const trp_step *step, const trp_frame *frame,
-                                                    ptrdiff_t x)
+__attribute__((noinline)) static void call_lanewise(const trp_area_step *step,
+                                                    const trp_area_frame *frame, ptrdiff_t x)
 {
     for (int which = 0; which <= frame->paired; which++) {
         const trp_vectors from[] = {evenly_spaced(frame, step->in, x, which),
@@ -117,22 +119,22 @@ __attribute__((noinline)) static void call_lanewise(const trp_step *step, const 
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-static const trp_step *step_LANEWISE(PARAMETERS)
+static const trp_area_step *step_LANEWISE(PARAMETERS)
 {
     call_lanewise(step, frame_of(places), x);
     const vf lost[TRP_BLOCK_VECTORS] = {0};
     return NEXT(lost);
 }
 
-static const trp_step *step_PAUSE(PARAMETERS)
+static const trp_area_step *step_PAUSE(PARAMETERS)
 {
     const vf block[] = ACCUMULATOR;
-    EACH_VECTOR (k)
+    EACH_VECTOR(k)
         frame_of(places)->paused[k] = block[k];
     return step + 1;
 }
 
-static const trp_step *step_END(PARAMETERS)
+static const trp_area_step *step_END(PARAMETERS)
 {
     return NULL;
 }

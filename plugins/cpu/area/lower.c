@@ -49,12 +49,13 @@ static int find_stream(lowering *l, trp_stream_source source, int index, trp_dty
             return i;
     int size = trp_cpu_dtype_size(dtype), width = trp_kind_width(kind_of(dtype));
     bool position = source == TRP_STREAM_POSITION;
-    out->streams[out->stream_count] = (trp_stream){.source = source,
-                                                   .index = index,
-                                                   .dtype = position ? TRP_POSITION_DTYPE : dtype,
-                                                   .size = position ? 1 : size,
-                                                   .width = width,
-                                                   .native = size == width && !position};
+    out->streams[out->stream_count] =
+        (trp_area_stream){.source = source,
+                          .index = index,
+                          .dtype = position ? TRP_POSITION_DTYPE : dtype,
+                          .size = position ? 1 : size,
+                          .width = width,
+                          .native = size == width && !position};
     return out->stream_count++;
 }
 
@@ -81,28 +82,28 @@ static trp_level operand_level(const lowering *l, int operand)
     return is_per_row(l, operand) ? TRP_MIN(level, TRP_LEVEL_ROW) : level;
 }
 
-static trp_node *load(lowering *l, trp_stream_source source, int index, trp_dtype dtype,
-                      trp_level level)
+static trp_area_node *load(lowering *l, trp_stream_source source, int index, trp_dtype dtype,
+                           trp_level level)
 {
     int stream = find_stream(l, source, index, dtype);
     l->out->streams[stream].per_element = level == TRP_LEVEL_ELEMENT;
     return add_node(
-        l, (trp_node){
+        l, (trp_area_node){
                .role = TRP_NODE_STREAM, .kind = kind_of(dtype), .level = level, .stream = stream});
 }
 
-static trp_node *store(lowering *l, int operand, trp_node *value)
+static trp_area_node *store(lowering *l, int operand, trp_area_node *value)
 {
     trp_dtype dtype = l->launch->operands[operand].dtype;
     int stream = find_stream(l, TRP_STREAM_OPERAND, operand, dtype);
     if (value->narrowed_to == dtype)
         value = value->before_narrowing;
     trp_level level = is_per_row(l, operand) ? TRP_LEVEL_ROW : TRP_LEVEL_ELEMENT;
-    trp_node *node = add_node(l, (trp_node){.role = TRP_NODE_STORE,
-                                            .kind = value->kind,
-                                            .level = level,
-                                            .args = {value},
-                                            .stream = stream});
+    trp_area_node *node = add_node(l, (trp_area_node){.role = TRP_NODE_STORE,
+                                                      .kind = value->kind,
+                                                      .level = level,
+                                                      .args = {value},
+                                                      .stream = stream});
     l->out->streams[stream].written = true;
     l->out->streams[stream].per_element = node->level == TRP_LEVEL_ELEMENT;
     return node;
@@ -110,13 +111,13 @@ static trp_node *store(lowering *l, int operand, trp_node *value)
 
 /* ---- Casts ---- */
 
-static trp_node *is_nonzero(lowering *l, trp_kind kind, trp_node *value)
+static trp_area_node *is_nonzero(lowering *l, trp_kind kind, trp_area_node *value)
 {
-    trp_node *is_zero = binary(l, TRP_OP_EQUAL, kind, value, bits(l, kind, 0));
+    trp_area_node *is_zero = binary(l, TRP_OP_EQUAL, kind, value, bits(l, kind, 0));
     return binary(l, TRP_OP_XOR, TRP_KIND_I32, is_zero, bits(l, TRP_KIND_I32, 1));
 }
 
-static trp_node *narrowing(trp_node *value, trp_dtype dtype, trp_node *narrowed)
+static trp_area_node *narrowing(trp_area_node *value, trp_dtype dtype, trp_area_node *narrowed)
 {
     narrowed->before_narrowing = value;
     narrowed->narrowed_to = dtype;
@@ -124,7 +125,7 @@ static trp_node *narrowing(trp_node *value, trp_dtype dtype, trp_node *narrowed)
 }
 
 /* Brings an integer back into the range of a type narrower than its kind. */
-static trp_node *wrap(lowering *l, trp_dtype dtype, trp_node *value)
+static trp_area_node *wrap(lowering *l, trp_dtype dtype, trp_area_node *value)
 {
     trp_kind kind = kind_of(dtype);
     int spare_bits = 8 * (trp_kind_width(kind) - trp_cpu_dtype_size(dtype));
@@ -135,12 +136,12 @@ static trp_node *wrap(lowering *l, trp_dtype dtype, trp_node *value)
     if (!is_signed(dtype))
         return narrowing(value, dtype,
                          binary(l, TRP_OP_AND, kind, value, bits(l, kind, largest_integer(dtype))));
-    trp_node *shift = bits(l, kind, spare_bits);
-    trp_node *raised = binary(l, TRP_OP_SHIFT_LEFT, kind, value, shift);
+    trp_area_node *shift = bits(l, kind, spare_bits);
+    trp_area_node *raised = binary(l, TRP_OP_SHIFT_LEFT, kind, value, shift);
     return narrowing(value, dtype, binary(l, TRP_OP_SHIFT_RIGHT, kind, raised, shift));
 }
 
-static trp_node *constant(lowering *l, const trp_instruction *instruction)
+static trp_area_node *constant(lowering *l, const trp_instruction *instruction)
 {
     trp_kind kind = kind_of(instruction->dtype);
     if (!is_float(kind))
@@ -154,16 +155,16 @@ static trp_node *constant(lowering *l, const trp_instruction *instruction)
 }
 
 /* A value that has been clamped to a narrow type need not be saturated again. */
-static trp_node *to_integer(lowering *l, trp_dtype dtype, trp_node *value)
+static trp_area_node *to_integer(lowering *l, trp_dtype dtype, trp_area_node *value)
 {
     if (dtype == TRP_I32 || value->opcode != TRP_STEP_AT_MOST ||
         value->args[0]->opcode != TRP_STEP_AT_LEAST || value->args[1]->constant.f32 >= 0x1p31F)
         return step(l, TRP_STEP_TO_I32, TRP_KIND_I32, value, NULL, NULL);
-    trp_node *const *raised = value->args[0]->args;
+    trp_area_node *const *raised = value->args[0]->args;
     return step(l, TRP_STEP_CLAMP_TO_NARROW, TRP_KIND_I32, raised[0], raised[1], value->args[1]);
 }
 
-static trp_node *cast(lowering *l, trp_dtype to, trp_dtype from, trp_node *value)
+static trp_area_node *cast(lowering *l, trp_dtype to, trp_dtype from, trp_area_node *value)
 {
     trp_kind source = kind_of(from), target = kind_of(to);
     if (to == from)
@@ -186,10 +187,10 @@ static trp_node *cast(lowering *l, trp_dtype to, trp_dtype from, trp_node *value
 
 /* ---- Reductions ---- */
 
-static trp_node *sweep(lowering *l, trp_opcode opcode, const trp_node *identity, trp_node *v,
-                       trp_node *a)
+static trp_area_node *sweep(lowering *l, trp_opcode opcode, const trp_area_node *identity,
+                            trp_area_node *v, trp_area_node *a)
 {
-    trp_node *node = step(l, opcode, identity->kind, v, a, NULL);
+    trp_area_node *node = step(l, opcode, identity->kind, v, a, NULL);
     node->role = TRP_NODE_REDUCE;
     node->constant = identity->constant;
     node->level = TRP_LEVEL_ROW;
@@ -197,15 +198,15 @@ static trp_node *sweep(lowering *l, trp_opcode opcode, const trp_node *identity,
     return node;
 }
 
-static bool takes_a_tile(const trp_node *node)
+static bool takes_a_tile(const trp_area_node *node)
 {
     return node->role == TRP_NODE_COMPUTE && node->level == TRP_LEVEL_ELEMENT;
 }
 
 /* The sweep does the last steps of an f32 term, unless more would then be stored for it. */
-static trp_node *sum(lowering *l, trp_node *term, const trp_node *zero)
+static trp_area_node *sum(lowering *l, trp_area_node *term, const trp_area_node *zero)
 {
-    trp_node *a = term->args[0], *b = term->args[1];
+    trp_area_node *a = term->args[0], *b = term->args[1];
     if (term->opcode == TRP_STEP_SQUARE && a->opcode == TRP_STEP_SUB && !takes_a_tile(a->args[1]))
         return sweep(l, TRP_STEP_SUM_DEVIATIONS, zero, a->args[0], a->args[1]);
     if (term->opcode == TRP_STEP_SQUARE)
@@ -215,14 +216,14 @@ static trp_node *sum(lowering *l, trp_node *term, const trp_node *zero)
     return sweep(l, TRP_STEP_REDUCE_SUM, zero, term, NULL);
 }
 
-static trp_node *reduce(lowering *l, trp_scalar_op op, trp_dtype dtype, trp_node *value)
+static trp_area_node *reduce(lowering *l, trp_scalar_op op, trp_dtype dtype, trp_area_node *value)
 {
     static const double reals[] = {0, 1, -INFINITY, INFINITY};
     const uint64_t largest = largest_integer(dtype);
     const uint64_t integers[] = {0, 1, is_signed(dtype) ? ~largest : 0, largest};
     int which = (int)(op - TRP_OP_REDUCE_SUM);
     trp_kind kind = kind_of(dtype);
-    trp_node *identity =
+    trp_area_node *identity =
         is_float(kind) ? real(l, kind, reals[which]) : bits(l, kind, integers[which]);
     trp_opcode opcode = TRP_STEP_REDUCE_SUM + which;
     if (opcode == TRP_STEP_REDUCE_SUM && kind == TRP_KIND_F32 && !l->exact)
@@ -231,10 +232,10 @@ static trp_node *reduce(lowering *l, trp_scalar_op op, trp_dtype dtype, trp_node
 }
 
 /* NULL unless `value` is the position along the row, and that axis can have the ordinals. */
-static trp_node *ordinals_of(lowering *l, const trp_node *value)
+static trp_area_node *ordinals_of(lowering *l, const trp_area_node *value)
 {
     trp_lowered *out = l->out;
-    trp_stream stream = out->streams[value->stream];
+    trp_area_stream stream = out->streams[value->stream];
     if (value->role != TRP_NODE_STREAM || stream.source != TRP_STREAM_POSITION ||
         !stream.per_element)
         return NULL;
@@ -242,24 +243,24 @@ static trp_node *ordinals_of(lowering *l, const trp_node *value)
         stream.dtype = TRP_ORDINAL_DTYPE;
         stream.width = 4;
         out->streams[out->stream_count] = stream;
-        out->ordinals = add_node(l, (trp_node){.role = TRP_NODE_STREAM,
-                                               .level = TRP_LEVEL_ELEMENT,
-                                               .stream = out->stream_count++});
+        out->ordinals = add_node(l, (trp_area_node){.role = TRP_NODE_STREAM,
+                                                    .level = TRP_LEVEL_ELEMENT,
+                                                    .stream = out->stream_count++});
     }
     return out->streams[out->ordinals->stream].index == stream.index ? out->ordinals : NULL;
 }
 
 /* If the condition is that x is its row's extreme or NaN: that extreme. Otherwise NULL. */
-static const trp_node *extreme_in(const trp_node *condition)
+static const trp_area_node *extreme_in(const trp_area_node *condition)
 {
     if (condition->opcode != TRP_STEP_OR)
         return NULL;
-    const trp_node *equal = condition->args[0], *nan = condition->args[1];
+    const trp_area_node *equal = condition->args[0], *nan = condition->args[1];
     if (equal->opcode != TRP_STEP_EQUAL || nan->opcode != TRP_STEP_XOR ||
         nan->args[1]->role != TRP_NODE_CONSTANT || nan->args[1]->constant.bits32 != 1)
         return NULL;
-    const trp_node *number = nan->args[0], *x = equal->args[0];
-    const trp_node *extreme = equal->args[1];
+    const trp_area_node *number = nan->args[0], *x = equal->args[0];
+    const trp_area_node *extreme = equal->args[1];
     if ((extreme->opcode != TRP_STEP_REDUCE_MAX && extreme->opcode != TRP_STEP_REDUCE_MIN) ||
         extreme->args[0] != x || number->opcode != TRP_STEP_EQUAL)
         return NULL;
@@ -267,7 +268,7 @@ static const trp_node *extreme_in(const trp_node *condition)
 }
 
 /* The first or last position at which a condition holds, as in an argmax; or NULL. */
-static trp_node *find_position(lowering *l, trp_scalar_op op, const trp_node *value)
+static trp_area_node *find_position(lowering *l, trp_scalar_op op, const trp_area_node *value)
 {
     const trp_kind f32 = TRP_KIND_F32, i64 = TRP_KIND_I64;
     const bool first = op == TRP_OP_REDUCE_MIN;
@@ -276,11 +277,11 @@ static trp_node *find_position(lowering *l, trp_scalar_op op, const trp_node *va
         value->args[2]->role != TRP_NODE_CONSTANT ||
         value->args[2]->constant.bits64 != (first ? INT64_MAX : UINT64_MAX))
         return NULL;
-    trp_node *ordinals = ordinals_of(l, value->args[1]);
+    trp_area_node *ordinals = ordinals_of(l, value->args[1]);
     if (!ordinals)
         return NULL;
-    const trp_node *extreme = extreme_in(value->args[0]);
-    trp_node *none, *found, *ordinal;
+    const trp_area_node *extreme = extreme_in(value->args[0]);
+    trp_area_node *none, *found, *ordinal;
     if (extreme) {
         const int which = 2 * (extreme->opcode == TRP_STEP_REDUCE_MIN) + !first;
         none = bits(l, TRP_KIND_U64, 0);
@@ -289,36 +290,37 @@ static trp_node *find_position(lowering *l, trp_scalar_op op, const trp_node *va
                          bits(l, TRP_KIND_I32, first ? UINT32_MAX : 0));
     } else {
         none = real(l, f32, first ? INFINITY : -INFINITY);
-        trp_node *otherwise = first ? none : bits(l, f32, TRP_ORDINAL_BIAS - 1);
+        trp_area_node *otherwise = first ? none : bits(l, f32, TRP_ORDINAL_BIAS - 1);
         ordinal = found =
             sweep(l, first ? TRP_STEP_REDUCE_MIN : TRP_STEP_REDUCE_MAX, none,
                   apply(l, TRP_OP_SELECT, f32, value->args[0], ordinals, otherwise), NULL);
     }
-    trp_node *position = binary(l, TRP_OP_SUB, i64, cast(l, TRP_I64, TRP_I32, ordinal),
-                                bits(l, i64, TRP_ORDINAL_BIAS));
+    trp_area_node *position = binary(l, TRP_OP_SUB, i64, cast(l, TRP_I64, TRP_I32, ordinal),
+                                     bits(l, i64, TRP_ORDINAL_BIAS));
     return apply(l, TRP_OP_SELECT, i64, binary(l, TRP_OP_EQUAL, none->kind, found, none),
                  bits(l, i64, first ? INT64_MAX : INT64_MIN), position);
 }
 
 /* ---- Instructions ---- */
 
-static trp_node *compute(lowering *l, trp_scalar_op op, trp_dtype dtype, trp_node *const args[3])
+static trp_area_node *compute(lowering *l, trp_scalar_op op, trp_dtype dtype,
+                              trp_area_node *const args[3])
 {
     trp_kind kind = kind_of(dtype);
     if (op == TRP_OP_NOT)
         return binary(l, TRP_OP_XOR, kind, args[0],
                       bits(l, kind, is_signed(dtype) ? UINT64_MAX : largest_integer(dtype)));
-    trp_node *node = kind == TRP_KIND_F32 ? trp_area_shortcut(l, op, args[0], args[1]) : NULL;
+    trp_area_node *node = kind == TRP_KIND_F32 ? trp_area_peephole(l, op, args[0], args[1]) : NULL;
     if (!node)
         node = apply(l, op, kind, args[0], args[1], args[2]);
     bool may_overflow = op < TRP_OP_MAX || op == TRP_OP_SHIFT_LEFT;
     return may_overflow ? wrap(l, dtype, node) : node;
 }
 
-static trp_node *lower_instruction(lowering *l, const trp_instruction *instruction,
-                                   trp_node *const *values)
+static trp_area_node *lower_instruction(lowering *l, const trp_instruction *instruction,
+                                        trp_area_node *const *values)
 {
-    trp_node *args[3] = {0};
+    trp_area_node *args[3] = {0};
     int arity = trp_scalar_op_arity(instruction->op), index = instruction->index;
     for (int i = 0; i < arity; i++)
         args[i] = values[instruction->args[i]];
@@ -345,7 +347,8 @@ static trp_node *lower_instruction(lowering *l, const trp_instruction *instructi
     default:
         if (!trp_scalar_op_reduces(instruction->op))
             return compute(l, instruction->op, dtype, args);
-        trp_node *position = dtype == TRP_I64 ? find_position(l, instruction->op, args[0]) : NULL;
+        trp_area_node *position =
+            dtype == TRP_I64 ? find_position(l, instruction->op, args[0]) : NULL;
         return position ? position : reduce(l, instruction->op, dtype, args[0]);
     }
 }
@@ -380,7 +383,7 @@ void trp_area_lower(const trp_lanewise_table *lanewise, const trp_launch *launch
     l.single = !out->by_rows;
     for (int axis = 0; axis < area->rank; axis++)
         l.single &= area->dims[axis] == 1;
-    trp_node *values[TRP_MAX_INSTRUCTIONS];
+    trp_area_node *values[TRP_MAX_INSTRUCTIONS];
     bool as_written[TRP_MAX_INSTRUCTIONS] = {0};
     for (const trp_instruction *at = area->code; at < area->code + area->length; at++)
         for (int i = 0; i < trp_scalar_op_arity(at->op); i++)

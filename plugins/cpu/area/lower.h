@@ -20,17 +20,17 @@ typedef enum trp_level {
     TRP_LEVEL_ELEMENT,
 } trp_level;
 
-typedef struct trp_node {
+typedef struct trp_area_node {
     trp_role role;
     trp_kind kind;
     trp_level level;
     trp_opcode opcode; /* With the first argument in the accumulator. */
     trp_lanewise_fn *function;
     int arity;
-    struct trp_node *args[3];
+    struct trp_area_node *args[3];
     int stream;
     /* If the node only narrows a value to a type, as a store of that type would anyway. */
-    struct trp_node *before_narrowing;
+    struct trp_area_node *before_narrowing;
     trp_dtype narrowed_to;
     union {
         uint64_t bits64;
@@ -48,14 +48,14 @@ typedef struct trp_node {
     /* For the compiler. */
     int place;
     bool ready;
-} trp_node;
+} trp_area_node;
 
 typedef struct trp_lowered {
-    trp_node *nodes; /* The caller provides the room, zeroed. */
+    trp_area_node *nodes; /* The caller provides the room, zeroed. */
     int node_count, stream_count, pass_count;
     bool by_rows;
-    trp_node *ordinals; /* Along at most one axis. */
-    trp_stream streams[TRP_MAX_STREAMS];
+    trp_area_node *ordinals; /* Along at most one axis. */
+    trp_area_stream streams[TRP_MAX_STREAMS];
 } trp_lowered;
 
 void trp_area_lower(const trp_lanewise_table *lanewise, const trp_launch *launch, trp_lowered *out);

@@ -127,15 +127,15 @@ typedef void trp_lanewise_fn(trp_vectors to, const trp_vectors from[3], int64_t 
 
 /* Where a value is: column x of row y of a panel is at base + x * across + y * down. If `across`
  * is 1, steps store the low bytes of their lanes there. */
-typedef struct trp_place {
+typedef struct trp_area_place {
     char *base;
     ptrdiff_t across, down;
     ptrdiff_t step, pair; /* Between a block's first two vectors, and from each two to the next. */
-} trp_place;
+} trp_area_place;
 
 /* Takes a panel into `totals`, which are adjacent and have room for whole vectors. */
-typedef void trp_sweep_fn(char *totals, const trp_place *v, const trp_place *a, int64_t rows,
-                          int64_t columns);
+typedef void trp_sweep_fn(char *totals, const trp_area_place *v, const trp_area_place *a,
+                          int64_t rows, int64_t columns);
 
 typedef struct trp_reducer {
     trp_sweep_fn *across, *down; /* With a total for each row, and for each column. */
@@ -159,7 +159,7 @@ typedef struct trp_step_offsets {
 
 /* `in`, `a`, `b` and `out` are places, or 0 for none. The step first loads the accumulator from
  * `in`, and lastly stores it to `out`. */
-typedef struct trp_step {
+typedef struct trp_area_step {
     union {
         struct {
             trp_any_handler *handlers[TRP_WAY_COUNT];
@@ -175,7 +175,7 @@ typedef struct trp_step {
     };
     uint16_t in, a, b, out;
     uint8_t opcode, forms[TRP_WAY_COUNT];
-} trp_step;
+} trp_area_step;
 
 typedef struct trp_lanewise_table {
     /* By the kind of the last argument. NULL for a u64 means the same as for an i64. */
@@ -186,7 +186,7 @@ typedef struct trp_lanewise_table {
 
 struct trp_area_binding;
 struct trp_cpu_tile;
-struct trp_program;
+struct trp_area_program;
 
 typedef struct trp_cpu_machine {
     int lanes;
@@ -194,6 +194,7 @@ typedef struct trp_cpu_machine {
     trp_any_handler *const (*handlers)[TRP_FORM_COUNT];
     const trp_lanewise_table *lanewise;
     const trp_reducer (*reducers)[TRP_REDUCER_COUNT]; /* By kind; a u64 may mean an i64. */
-    void (*run_epilogue)(const struct trp_program *program, const struct trp_area_binding *binding,
-                         const trp_buffer *buffers, const struct trp_cpu_tile *tile, void *scratch);
+    void (*run_epilogue)(const struct trp_area_program *program,
+                         const struct trp_area_binding *binding, const trp_buffer *buffers,
+                         const struct trp_cpu_tile *tile, void *scratch);
 } trp_cpu_machine;

@@ -5,17 +5,17 @@
 /* Converts one element, or one vector's worth of adjacent ones. */
 typedef void convert_fn(char *to, const char *from);
 
-TRP_INLINE void move(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns,
-                     int to_size, int from_size, convert_fn *one, convert_fn *many)
+TRP_INLINE void move(const trp_area_view *to, const trp_area_view *from, int64_t rows,
+                     int64_t columns, int to_size, int from_size, convert_fn *one, convert_fn *many)
 {
-    trp_view target = *to, source = *from;
+    trp_area_view target = *to, source = *from;
     if (target.down == columns * target.across && source.down == columns * source.across) {
         columns *= rows;
         rows = 1;
     } else if (columns < 4 && rows > columns) {
         /* The longer loop goes inside. */
-        target = (trp_view){target.base, target.down, target.across};
-        source = (trp_view){source.base, source.down, source.across};
+        target = (trp_area_view){target.base, target.down, target.across};
+        source = (trp_area_view){source.base, source.down, source.across};
         const int64_t longer = rows;
         rows = columns;
         columns = longer;
@@ -77,7 +77,8 @@ TRP_INLINE void move(const trp_view *to, const trp_view *from, int64_t rows, int
         memcpy(to, out, sizeof out);                           \
     }
 #define MOVE(name, target, source)                                                              \
-    static void name(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns)   \
+    static void name(const trp_area_view *to, const trp_area_view *from, int64_t rows,          \
+                     int64_t columns)                                                           \
     {                                                                                           \
         move(to, from, rows, columns, sizeof(target), sizeof(source), name##_one, name##_many); \
     }
@@ -266,8 +267,8 @@ static void transpose(lines to, lines from, int64_t count, int64_t length)
         return;
     const int height = (int)TRP_MIN(count, TRP_LANES), width = (int)TRP_MIN(length, TRP_LANES);
     if (height * width <= TRP_LANES * TRP_LANES / 4) {
-        copy_4_by_rows(&(trp_view){to.base, 4, to.pitch}, &(trp_view){from.base, from.pitch, 4},
-                       length, count);
+        copy_4_by_rows(&(trp_area_view){to.base, 4, to.pitch},
+                       &(trp_area_view){from.base, from.pitch, 4}, length, count);
         return;
     }
     for (int64_t x = 0; x < length; x += TRP_LANES) {
@@ -285,7 +286,8 @@ static void transpose(lines to, lines from, int64_t count, int64_t length)
     }
 }
 
-static void copy_4(const trp_view *to, const trp_view *from, int64_t rows, int64_t columns)
+static void copy_4(const trp_area_view *to, const trp_area_view *from, int64_t rows,
+                   int64_t columns)
 {
     /* Repeating each element a few times is a transpose of identical lines. */
     bool crossed = rows > 1 && columns > 1 && to->across != from->across &&

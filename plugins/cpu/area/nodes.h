@@ -12,22 +12,22 @@ typedef struct lowering {
     bool single;      /* The area is one element, so hoisting would only add a pass. */
 } lowering;
 
-static inline trp_node *add_node(lowering *l, trp_node node)
+static inline trp_area_node *add_node(lowering *l, trp_area_node node)
 {
     for (; node.arity < 3 && node.args[node.arity]; node.arity++) {
-        const trp_node *arg = node.args[node.arity];
+        const trp_area_node *arg = node.args[node.arity];
         node.level = TRP_MAX(node.level, arg->level);
         node.stage = TRP_MAX(node.stage, arg->stage);
         node.depth = TRP_MAX(node.depth, arg->depth + 1);
     }
-    trp_node *added = &l->out->nodes[l->out->node_count++];
+    trp_area_node *added = &l->out->nodes[l->out->node_count++];
     *added = node;
     return added;
 }
 
-static inline trp_node *bits(lowering *l, trp_kind kind, uint64_t value)
+static inline trp_area_node *bits(lowering *l, trp_kind kind, uint64_t value)
 {
-    trp_node *node = add_node(l, (trp_node){.role = TRP_NODE_CONSTANT, .kind = kind});
+    trp_area_node *node = add_node(l, (trp_area_node){.role = TRP_NODE_CONSTANT, .kind = kind});
     if (trp_kind_width(kind) == 8)
         node->constant.bits64 = value;
     else
@@ -35,9 +35,9 @@ static inline trp_node *bits(lowering *l, trp_kind kind, uint64_t value)
     return node;
 }
 
-static inline trp_node *real(lowering *l, trp_kind kind, double value)
+static inline trp_area_node *real(lowering *l, trp_kind kind, double value)
 {
-    trp_node *node = bits(l, kind, 0);
+    trp_area_node *node = bits(l, kind, 0);
     if (kind == TRP_KIND_F64)
         node->constant.f64 = value;
     else
@@ -45,17 +45,18 @@ static inline trp_node *real(lowering *l, trp_kind kind, double value)
     return node;
 }
 
-static inline trp_node *step(lowering *l, trp_opcode opcode, trp_kind kind, trp_node *a,
-                             trp_node *b, trp_node *c)
+static inline trp_area_node *step(lowering *l, trp_opcode opcode, trp_kind kind, trp_area_node *a,
+                                  trp_area_node *b, trp_area_node *c)
 {
     return add_node(
-        l, (trp_node){.role = TRP_NODE_COMPUTE, .kind = kind, .opcode = opcode, .args = {a, b, c}});
+        l, (trp_area_node){
+               .role = TRP_NODE_COMPUTE, .kind = kind, .opcode = opcode, .args = {a, b, c}});
 }
 
-static inline trp_node *call(lowering *l, trp_lanewise_fn *function, trp_kind kind, trp_node *a,
-                             trp_node *b, trp_node *c)
+static inline trp_area_node *call(lowering *l, trp_lanewise_fn *function, trp_kind kind,
+                                  trp_area_node *a, trp_area_node *b, trp_area_node *c)
 {
-    trp_node *node = step(l, TRP_STEP_LANEWISE, kind, a, b, c);
+    trp_area_node *node = step(l, TRP_STEP_LANEWISE, kind, a, b, c);
     node->function = function;
     return node;
 }
@@ -67,8 +68,8 @@ static inline trp_lanewise_fn *function_for(const lowering *l, trp_kind kind, tr
 }
 
 /* Applies an op to arguments of one kind, in the accumulator if the machine can. */
-static inline trp_node *apply(lowering *l, trp_scalar_op op, trp_kind kind, trp_node *a,
-                              trp_node *b, trp_node *c)
+static inline trp_area_node *apply(lowering *l, trp_scalar_op op, trp_kind kind, trp_area_node *a,
+                                   trp_area_node *b, trp_area_node *c)
 {
     static const uint8_t opcodes[TRP_KIND_COUNT][TRP_OP_COUNT] = {
         [TRP_KIND_F32] = {[TRP_OP_FLOOR] = TRP_STEP_FLOOR,
@@ -112,11 +113,11 @@ static inline trp_node *apply(lowering *l, trp_scalar_op op, trp_kind kind, trp_
     return call(l, function_for(l, kind, op), result, a, b, c);
 }
 
-static inline trp_node *binary(lowering *l, trp_scalar_op op, trp_kind kind, trp_node *a,
-                               trp_node *b)
+static inline trp_area_node *binary(lowering *l, trp_scalar_op op, trp_kind kind, trp_area_node *a,
+                                    trp_area_node *b)
 {
     return apply(l, op, kind, a, b, NULL);
 }
 
 /* A cheaper way to do an f32 op, or NULL. */
-trp_node *trp_area_shortcut(lowering *l, trp_scalar_op op, trp_node *a, trp_node *b);
+trp_area_node *trp_area_peephole(lowering *l, trp_scalar_op op, trp_area_node *a, trp_area_node *b);

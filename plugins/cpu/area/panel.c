@@ -2,7 +2,8 @@
  * or, where that cannot be done, runs on copies. */
 #include "area/frame.h"
 
-TRP_INLINE void run_block(trp_frame *frame, const trp_step *step, ptrdiff_t x, trp_way way)
+TRP_INLINE void run_block(trp_area_frame *frame, const trp_area_step *step, ptrdiff_t x,
+                          trp_way way)
 {
     const vf none = {0}, *v = frame->paused;
     step = ((trp_handler *)step->handlers[way])(step, frame->places, x, way, none, none, none, none,
@@ -13,10 +14,10 @@ TRP_INLINE void run_block(trp_frame *frame, const trp_step *step, ptrdiff_t x, t
 }
 
 /* Steps know only of columns, so the places move from row to row. */
-TRP_INLINE void descend(trp_frame *frame, const trp_pass *pass, int64_t rows)
+TRP_INLINE void descend(trp_area_frame *frame, const trp_pass *pass, int64_t rows)
 {
-    for (const trp_use *use = pass->uses, *end = use + pass->use_count; use < end; use++) {
-        trp_place *place = &frame->places[use->place];
+    for (const trp_area_use *use = pass->uses, *end = use + pass->use_count; use < end; use++) {
+        trp_area_place *place = &frame->places[use->place];
         place->base = trp_advance(place->base, rows * place->down);
     }
 }
@@ -32,7 +33,7 @@ typedef struct edge {
 
 /* Copies the lanes within the edge, each of so many words. Coming in, the rest of a vector is zero.
  */
-TRP_INLINE void copy_inside(edge inside, char *whole, trp_block part, int words, bool in)
+TRP_INLINE void copy_inside(edge inside, char *whole, trp_matrix_view part, int words, bool in)
 {
     const int last = inside.vectors - 1;
     for (int k = 0; k <= last; k++) {
@@ -51,29 +52,29 @@ TRP_INLINE void copy_inside(edge inside, char *whole, trp_block part, int words,
     }
 }
 
-static void copy_bytes_out(edge inside, char *whole, trp_block part)
+static void copy_bytes_out(edge inside, char *whole, trp_matrix_view part)
 {
-    const trp_view to = {part.first, 1, part.step}, from = {whole, 4, TRP_VECTOR_BYTES};
+    const trp_area_view to = {part.first, 1, part.step}, from = {whole, 4, TRP_VECTOR_BYTES};
     if (inside.down)
         TRP_ISA(storers)[TRP_U8](&to, &from, inside.vectors, inside.lanes);
     else
         TRP_ISA(storers)[TRP_U8](&to, &from, 1, (inside.vectors - 1) * TRP_LANES + inside.lanes);
 }
 
-TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t x, edge inside)
+TRP_INLINE void run_on_copies(trp_area_frame *frame, const trp_pass *pass, ptrdiff_t x, edge inside)
 {
-    const trp_use *const uses = pass->uses, *const end = uses + pass->use_count;
-    trp_place originals[pass->use_count + 1], *original = originals;
+    const trp_area_use *const uses = pass->uses, *const end = uses + pass->use_count;
+    trp_area_place originals[pass->use_count + 1], *original = originals;
     char *copy = (char *)frame + frame->program->edge_offset;
-    for (const trp_use *use = uses; use < end; use++, original++) {
-        const trp_use u = *use;
-        trp_place *place = &frame->places[u.place];
+    for (const trp_area_use *use = uses; use < end; use++, original++) {
+        const trp_area_use u = *use;
+        trp_area_place *place = &frame->places[u.place];
         *original = *place;
-        trp_block part = trp_block_at(place, x);
+        trp_matrix_view part = trp_block_at(place, x);
         /* No vector is left as it was found: denormals are slow. */
         bool repeats = u.read && !u.written && inside.vectors == 1;
         if (u.read && !repeats) {
-            EACH_VECTOR (k)
+            EACH_VECTOR(k)
                 vf_store(copy + k * TRP_VECTOR_BYTES, (vf){0});
         }
         if (u.read && u.width == 4)
@@ -87,9 +88,9 @@ TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t 
     run_block(frame, pass->steps, x, TRP_WAY_ANY);
     frame->vectors = TRP_BLOCK_VECTORS;
     original = originals;
-    for (const trp_use *use = uses; use < end; use++, original++) {
-        const trp_use u = *use;
-        trp_place *place = &frame->places[u.place];
+    for (const trp_area_use *use = uses; use < end; use++, original++) {
+        const trp_area_use u = *use;
+        trp_area_place *place = &frame->places[u.place];
         if (original->across == 1)
             copy_bytes_out(inside, place->base, trp_block_at(original, x));
         else if (u.written && u.width == 4)
@@ -101,11 +102,11 @@ TRP_INLINE void run_on_copies(trp_frame *frame, const trp_pass *pass, ptrdiff_t 
 }
 
 /* Elements can be computed twice unless the pass overwrites what it reads. */
-static bool can_overlap(const trp_frame *frame, const trp_pass *pass)
+static bool can_overlap(const trp_area_frame *frame, const trp_pass *pass)
 {
-    const trp_use *const end = pass->uses + pass->use_count;
-    for (const trp_use *written = pass->uses; written < end; written++)
-        for (const trp_use *read = pass->uses; written->written && read < end; read++)
+    const trp_area_use *const end = pass->uses + pass->use_count;
+    for (const trp_area_use *written = pass->uses; written < end; written++)
+        for (const trp_area_use *read = pass->uses; written->written && read < end; read++)
             if (read->read && frame->places[read->place].base == frame->places[written->place].base)
                 return false;
     return true;
@@ -118,31 +119,31 @@ static bool can_overlap(const trp_frame *frame, const trp_pass *pass)
 typedef struct bypass {
     int count;
     struct diversion {
-        trp_place *place, original;
+        trp_area_place *place, original;
     } outputs[TRP_MAX_OPERANDS];
 } bypass;
 
-TRP_INLINE bool is_bypassed(const trp_frame *frame, const trp_use *use)
+TRP_INLINE bool is_bypassed(const trp_area_frame *frame, const trp_area_use *use)
 {
     return use->storage == TRP_STORAGE_STREAM && frame->binding->bypassed >> use->place & 1 &&
            !frame->binding->table[use->place];
 }
 
 /* What has just been read is better left there. */
-static bool writes_past_caches(const trp_frame *frame, const trp_pass *pass)
+static bool writes_past_caches(const trp_area_frame *frame, const trp_pass *pass)
 {
-    for (const trp_use *use = pass->uses; use < pass->uses + pass->use_count; use++)
+    for (const trp_area_use *use = pass->uses; use < pass->uses + pass->use_count; use++)
         if (is_bypassed(frame, use))
             return can_overlap(frame, pass);
     return false;
 }
 
 /* Only aligned vectors can go past the caches. */
-static void start_bypass(trp_frame *frame, const trp_pass *pass, bypass *out)
+static void start_bypass(trp_area_frame *frame, const trp_pass *pass, bypass *out)
 {
     char *copy = (char *)frame + frame->program->edge_offset;
-    for (const trp_use *use = pass->uses; use < pass->uses + pass->use_count; use++) {
-        trp_place *place = &frame->places[use->place];
+    for (const trp_area_use *use = pass->uses; use < pass->uses + pass->use_count; use++) {
+        trp_area_place *place = &frame->places[use->place];
         if (!is_bypassed(frame, use) ||
             ((uintptr_t)place->base | place->step | place->pair) % TRP_VECTOR_BYTES != 0)
             continue;
@@ -175,7 +176,7 @@ TRP_INLINE void prefetch_some(trp_prefetch *ahead)
     ahead->next = next;
 }
 
-TRP_INLINE void run_streaming(trp_frame *frame, const trp_pass *pass, const bypass *active,
+TRP_INLINE void run_streaming(trp_area_frame *frame, const trp_pass *pass, const bypass *active,
                               ptrdiff_t x, trp_way way)
 {
     for (int i = 0; i < frame->prefetch_count; i++)
@@ -183,8 +184,8 @@ TRP_INLINE void run_streaming(trp_frame *frame, const trp_pass *pass, const bypa
     run_block(frame, pass->steps, x, way);
     for (int i = 0; i < active->count; i++) {
         const char *made = active->outputs[i].place->base;
-        const trp_block to = trp_block_at(&active->outputs[i].original, x);
-        EACH_VECTOR (k)
+        const trp_matrix_view to = trp_block_at(&active->outputs[i].original, x);
+        EACH_VECTOR(k)
             vf_stream(trp_vector_of(to, k), vf_load(made + k * TRP_VECTOR_BYTES));
     }
 }
@@ -192,10 +193,10 @@ TRP_INLINE void run_streaming(trp_frame *frame, const trp_pass *pass, const bypa
 /* ---- Panels ---- */
 
 /* Runs whole blocks on the current row, from column x up to `end`. */
-TRP_INLINE void run_whole(trp_frame *frame, const trp_pass *pass, const bypass *active, ptrdiff_t x,
-                          ptrdiff_t end, int width, trp_way way)
+TRP_INLINE void run_whole(trp_area_frame *frame, const trp_pass *pass, const bypass *active,
+                          ptrdiff_t x, ptrdiff_t end, int width, trp_way way)
 {
-    const trp_step *steps = pass->steps;
+    const trp_area_step *steps = pass->steps;
     if (frame->prefetch_count || active->count) {
         for (; x < end; x += width)
             run_streaming(frame, pass, active, x, way);
@@ -206,17 +207,17 @@ TRP_INLINE void run_whole(trp_frame *frame, const trp_pass *pass, const bypass *
 }
 
 /* Does the last `rest` columns of the current row, which are less than a block. */
-static void finish_row(trp_frame *frame, const trp_pass *pass, int64_t columns, int rest)
+static void finish_row(trp_area_frame *frame, const trp_pass *pass, int64_t columns, int rest)
 {
     const edge inside = {(unsigned)(rest + TRP_LANES - 1) / TRP_LANES, (rest - 1) % TRP_LANES + 1};
     run_on_copies(frame, pass, columns - rest, inside);
 }
 
 /* For blocks that are so many vectors wide. */
-TRP_INLINE void orient(trp_frame *frame, const trp_pass *pass, int width)
+TRP_INLINE void orient(trp_area_frame *frame, const trp_pass *pass, int width)
 {
-    for (const trp_use *use = pass->uses, *end = use + pass->use_count; use < end; use++) {
-        trp_place *place = &frame->places[use->place];
+    for (const trp_area_use *use = pass->uses, *end = use + pass->use_count; use < end; use++) {
+        trp_area_place *place = &frame->places[use->place];
         const ptrdiff_t step = width == 1 ? place->down : place->across * TRP_LANES;
         place->step = step;
         place->pair = width == 2 ? place->down : 2 * step;
@@ -224,8 +225,8 @@ TRP_INLINE void orient(trp_frame *frame, const trp_pass *pass, int width)
 }
 
 /* With blocks that lie along the rows. If it `returns`, the places end at the first row again. */
-TRP_INLINE void run_along(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns,
-                          bool returns)
+TRP_INLINE void run_along(trp_area_frame *frame, const trp_pass *pass, int64_t rows,
+                          int64_t columns, bool returns)
 {
     const int rest = (int)(columns & (TRP_BLOCK_LANES - 1));
     const bool overlaps = rest && columns > rest && can_overlap(frame, pass);
@@ -253,7 +254,7 @@ TRP_INLINE void run_along(trp_frame *frame, const trp_pass *pass, int64_t rows, 
 
 /* With blocks `width` vectors wide that go down the rows, from column `first` on. Unless it
  * `overlaps`, the edges run on copies, for which the width must be 1. */
-TRP_INLINE void run_down(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t first,
+TRP_INLINE void run_down(trp_area_frame *frame, const trp_pass *pass, int64_t rows, int64_t first,
                          int64_t columns, int width, bool overlaps)
 {
     const int lanes = width * TRP_LANES, tall = TRP_BLOCK_VECTORS / width;
@@ -292,7 +293,7 @@ TRP_INLINE void run_down(trp_frame *frame, const trp_pass *pass, int64_t rows, i
 
 /* Short rows go in pairs if that costs no more blocks: pairs walk memory more nearly in order,
  * which prefetchers follow better. Returns whether it ran them. */
-static bool run_pairs(trp_frame *frame, const trp_pass *pass, int64_t rows, int columns)
+static bool run_pairs(trp_area_frame *frame, const trp_pass *pass, int64_t rows, int columns)
 {
     const int odd = columns % (2 * TRP_LANES), tall = TRP_BLOCK_VECTORS / 2;
     const bool overlaps = odd || rows % tall;
@@ -303,7 +304,7 @@ static bool run_pairs(trp_frame *frame, const trp_pass *pass, int64_t rows, int 
     return true;
 }
 
-static void run_singles(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t first,
+static void run_singles(trp_area_frame *frame, const trp_pass *pass, int64_t rows, int64_t first,
                         int64_t columns)
 {
     const bool overlaps = (columns % TRP_LANES || rows % TRP_BLOCK_VECTORS) &&
@@ -312,7 +313,7 @@ static void run_singles(trp_frame *frame, const trp_pass *pass, int64_t rows, in
     run_down(frame, pass, rows, first, columns, 1, overlaps);
 }
 
-void TRP_ISA(run_row)(trp_frame *frame, const trp_pass *pass, int64_t columns)
+void TRP_ISA(run_row)(trp_area_frame *frame, const trp_pass *pass, int64_t columns)
 {
     const int rest = (int)(columns & (TRP_BLOCK_LANES - 1));
     for (int64_t x = 0; x < columns - rest; x += TRP_BLOCK_LANES)
@@ -324,16 +325,16 @@ void TRP_ISA(run_row)(trp_frame *frame, const trp_pass *pass, int64_t columns)
 }
 
 /* Whether the rows follow one another in every place, as one long row. */
-TRP_INLINE bool is_seamless(const trp_frame *frame, const trp_pass *pass, int64_t columns)
+TRP_INLINE bool is_seamless(const trp_area_frame *frame, const trp_pass *pass, int64_t columns)
 {
-    for (const trp_use *use = pass->uses, *end = use + pass->use_count; use < end; use++)
+    for (const trp_area_use *use = pass->uses, *end = use + pass->use_count; use < end; use++)
         if (frame->places[use->place].down != columns * frame->places[use->place].across)
             return false;
     return true;
 }
 
 /* Blocks lie along the rows as far as they fit, and then whichever way takes fewer. */
-void TRP_ISA(run_panel)(trp_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns)
+void TRP_ISA(run_panel)(trp_area_frame *frame, const trp_pass *pass, int64_t rows, int64_t columns)
 {
     if (rows > 1 && is_seamless(frame, pass, columns)) {
         columns *= rows;

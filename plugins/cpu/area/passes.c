@@ -4,7 +4,7 @@
 void trp_area_assign_passes(trp_lowered *out)
 {
     out->pass_count = TRP_MAP_PASS + 1;
-    for (trp_node *node = out->nodes + out->node_count; node-- > out->nodes;) {
+    for (trp_area_node *node = out->nodes + out->node_count; node-- > out->nodes;) {
         if (node->role == TRP_NODE_STORE) {
             node->live = true;
             node->outlasts_rows = node->level == TRP_LEVEL_ROW;
@@ -21,13 +21,13 @@ void trp_area_assign_passes(trp_lowered *out)
         if (node->outlasts_rows && (node->role == TRP_NODE_STREAM || node->role == TRP_NODE_STORE))
             out->streams[node->stream].outlasts_rows = true;
         for (int i = 0; i < node->arity; i++) {
-            trp_node *arg = node->args[i];
+            trp_area_node *arg = node->args[i];
             arg->pass = arg->live ? TRP_MIN(arg->pass, node->pass) : node->pass;
             arg->live = true;
             arg->outlasts_rows |= node->outlasts_rows && node->role != TRP_NODE_REDUCE;
         }
     }
-    for (trp_node *node = out->nodes; node < out->nodes + out->node_count; node++) {
+    for (trp_area_node *node = out->nodes; node < out->nodes + out->node_count; node++) {
         for (int i = 0; node->live && i < node->arity; i++) {
             node->args[i]->swept |= node->role == TRP_NODE_REDUCE;
             node->args[i]->users += node->args[i]->pass == node->pass;
@@ -36,7 +36,7 @@ void trp_area_assign_passes(trp_lowered *out)
     }
 }
 
-static bool is_lone_product(const trp_node *node)
+static bool is_lone_product(const trp_area_node *node)
 {
     return node->role == TRP_NODE_COMPUTE && node->opcode == TRP_STEP_MUL &&
            node->level == TRP_LEVEL_ELEMENT && node->users == 1 && !node->crosses_passes;
@@ -44,13 +44,13 @@ static bool is_lone_product(const trp_node *node)
 
 void trp_area_fuse_products(trp_lowered *out)
 {
-    for (trp_node *node = out->nodes; node < out->nodes + out->node_count; node++) {
+    for (trp_area_node *node = out->nodes; node < out->nodes + out->node_count; node++) {
         if (!node->live || (node->opcode != TRP_STEP_ADD && node->opcode != TRP_STEP_SUB))
             continue;
-        trp_node *a = node->args[0], *b = node->args[1];
+        trp_area_node *a = node->args[0], *b = node->args[1];
         /* Of two products, the deeper is better left in the accumulator. */
         bool second = is_lone_product(b) && (!is_lone_product(a) || b->depth <= a->depth);
-        trp_node *product = second ? b : a;
+        trp_area_node *product = second ? b : a;
         if (!is_lone_product(product))
             continue;
         node->opcode = node->opcode == TRP_STEP_ADD ? TRP_STEP_MUL_ADD

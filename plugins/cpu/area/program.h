@@ -31,7 +31,7 @@ typedef enum trp_stream_source {
 } trp_stream_source;
 
 /* Elements that come from outside the machine, or go there. Stream i has place i + 1. */
-typedef struct trp_stream {
+typedef struct trp_area_stream {
     uint8_t source;
     uint8_t index; /* Of the operand or axis. */
     uint8_t dtype, size;
@@ -42,9 +42,9 @@ typedef struct trp_stream {
     bool reread;        /* By a pass after the one that writes it. */
     bool per_element;   /* Varies along the row, as far as the compiler knows. */
     bool outlasts_rows; /* Is needed even if the rows are empty. */
-} trp_stream;
+} trp_area_stream;
 
-typedef enum trp_storage {
+typedef enum trp_area_storage {
     TRP_STORAGE_STREAM,
     TRP_STORAGE_CONSTANT,  /* One vector, in the program. */
     TRP_STORAGE_UNIFORM,   /* One vector. */
@@ -52,36 +52,36 @@ typedef enum trp_storage {
     TRP_STORAGE_ROW,       /* A value for each row of a group. */
     TRP_STORAGE_CACHE,     /* A value for each element of a group, kept for a later pass. */
     TRP_STORAGE_TILE,      /* A value for each element of a tile, kept for a reduction. */
-} trp_storage;
+} trp_area_storage;
 
-typedef struct trp_slot {
+typedef struct trp_area_slot {
     uint8_t storage, width;
     /* In bytes; for rows, caches and tiles, in 32-bit values for each row or element. */
     uint32_t offset;
-} trp_slot;
+} trp_area_slot;
 
 /* A stream, row value, cache or tile that a pass touches. */
-typedef struct trp_use {
+typedef struct trp_area_use {
     uint16_t place;
     uint8_t width, storage;
     bool read, written;
-} trp_use;
+} trp_area_use;
 
 typedef struct trp_pass {
-    const trp_step *steps; /* NULL if there are none. */
-    const trp_use *uses;
-    const trp_step *reductions;
+    const trp_area_step *steps; /* NULL if there are none. */
+    const trp_area_use *uses;
+    const trp_area_step *reductions;
     int16_t use_count, reduction_count;
     int32_t cost; /* Its part of the program's. */
 } trp_pass;
 
 /* One block of memory. */
-typedef struct trp_program {
+typedef struct trp_area_program {
     trp_cpu_kernel kernel;
     const trp_pass *passes;
-    const trp_step *steps, *last_step; /* Of all passes. */
-    const trp_slot *slots;             /* By place. */
-    const trp_stream *streams;
+    const trp_area_step *steps, *last_step; /* Of all passes. */
+    const trp_area_slot *slots;             /* By place. */
+    const trp_area_stream *streams;
     const char *constants;
     int32_t pass_count, place_count, stream_count;
     /* The streams' places are followed by those of row values, caches and tiles, and then by those
@@ -99,7 +99,7 @@ typedef struct trp_program {
     uint32_t edge_offset, worker_size;
     uint32_t row_words, cache_words, tile_words;
     uint32_t binding_size;
-} trp_program;
+} trp_area_program;
 
 trp_status trp_area_compile(const trp_cpu_device *device, const trp_launch *launch,
-                            trp_program **out, trp_error *error);
+                            trp_area_program **out, trp_error *error);

@@ -17,7 +17,7 @@ typedef struct rule {
 } rule;
 
 typedef struct operands {
-    trp_place of[2];
+    trp_area_place of[2];
 } operands;
 
 /* Takes in the first `words` of the vector that starts at column x of row y. */
@@ -144,11 +144,11 @@ TRP_INLINE void sweep_down(rule r, char *totals, operands from, int64_t rows, in
         take_band(r, totals, from, y, 1, columns);
 }
 
-#define SWEEP(name, way, ...)                                                                    \
-    static void name##_##way(char *totals, const trp_place *v, const trp_place *a, int64_t rows, \
-                             int64_t columns)                                                    \
-    {                                                                                            \
-        sweep_##way((rule){__VA_ARGS__}, totals, (operands){{*v, *a}}, rows, columns);           \
+#define SWEEP(name, way, ...)                                                                \
+    static void name##_##way(char *totals, const trp_area_place *v, const trp_area_place *a, \
+                             int64_t rows, int64_t columns)                                  \
+    {                                                                                        \
+        sweep_##way((rule){__VA_ARGS__}, totals, (operands){{*v, *a}}, rows, columns);       \
     }
 #define REDUCER(name, words, arity, identity, combine, expression)    \
     TRP_INLINE vf name##_take(vf total, vf v, vf a)                   \

@@ -5,14 +5,14 @@
 
 /* Another worker needs nothing else from the caller's cache, and finds this in few lines. */
 typedef struct job {
-    _Alignas(TRP_CACHE_LINE) const trp_program *program;
+    _Alignas(TRP_CACHE_LINE) const trp_area_program *program;
     const trp_area_binding *binding;
     char *workspace;
     const trp_cpu_tile *results; /* In an epilogue. */
     char *origins[TRP_MAX_STREAMS];
 } job;
 
-TRP_INLINE void open_job(job *j, const trp_program *program, const trp_area_binding *binding,
+TRP_INLINE void open_job(job *j, const trp_area_program *program, const trp_area_binding *binding,
                          const trp_buffer *buffers, void *workspace)
 {
     j->program = program;
@@ -20,7 +20,7 @@ TRP_INLINE void open_job(job *j, const trp_program *program, const trp_area_bind
     j->workspace = workspace;
     j->results = NULL;
     for (int i = 0; i < program->stream_count; i++) {
-        const trp_stream *stream = &program->streams[i];
+        const trp_area_stream *stream = &program->streams[i];
         bool operand = stream->source == TRP_STREAM_OPERAND;
         j->origins[i] = operand ? trp_cpu_address(buffers[stream->index]) : NULL;
     }
@@ -34,13 +34,13 @@ TRP_INLINE const int64_t *axis_of(const job *j, int axis)
 }
 
 /* Points the cursors at the area's first element. */
-TRP_INLINE void rewind_cursors(const job *j, trp_frame *frame)
+TRP_INLINE void rewind_cursors(const job *j, trp_area_frame *frame)
 {
     for (int i = 0; i < j->program->stream_count; i++)
         frame->cursors[i].plane.base = j->origins[i];
 }
 
-TRP_INLINE void advance_cursors(const job *j, trp_frame *frame, int axis, int64_t count)
+TRP_INLINE void advance_cursors(const job *j, trp_area_frame *frame, int axis, int64_t count)
 {
     const int64_t *strides = axis_of(j, axis) + 1;
     for (int i = 0; i < j->program->stream_count; i++)
@@ -49,7 +49,7 @@ TRP_INLINE void advance_cursors(const job *j, trp_frame *frame, int axis, int64_
 }
 
 /* Moves the cursors by a flat position over the axes from `axis` on. */
-static void advance_to_plane(const job *j, trp_frame *frame, int axis, int64_t plane)
+static void advance_to_plane(const job *j, trp_area_frame *frame, int axis, int64_t plane)
 {
     for (; plane != 0; axis++) {
         int64_t size = axis_of(j, axis)[0];
@@ -60,7 +60,7 @@ static void advance_to_plane(const job *j, trp_frame *frame, int axis, int64_t p
 }
 
 /* With empty rows, what only their elements need may not exist. */
-static void replace_missing_streams(const job *j, trp_frame *frame)
+static void replace_missing_streams(const job *j, trp_area_frame *frame)
 {
     static const int64_t zero;
     if (j->program->by_rows && j->binding->reduce.row_length == 0)
@@ -70,16 +70,16 @@ static void replace_missing_streams(const job *j, trp_frame *frame)
 }
 
 /* Sets the places that never move. */
-TRP_INLINE trp_frame *open_bare_frame(const trp_program *program, char *memory)
+TRP_INLINE trp_area_frame *open_bare_frame(const trp_area_program *program, char *memory)
 {
-    trp_frame *frame = (trp_frame *)memory;
+    trp_area_frame *frame = (trp_area_frame *)memory;
     frame->program = program;
     frame->streaming = frame->paired = false;
     frame->prefetch_count = 0;
     frame->vectors = TRP_BLOCK_VECTORS;
-    frame->places[0] = (trp_place){memory};
+    frame->places[0] = (trp_area_place){memory};
     for (int i = program->first_fixed_place, end = program->place_count; i < end; i++) {
-        const trp_slot slot = program->slots[i];
+        const trp_area_slot slot = program->slots[i];
         char *base = slot.storage == TRP_STORAGE_CONSTANT ? (char *)program->constants : memory;
         int step = slot.storage == TRP_STORAGE_TEMPORARY ? TRP_LANES * slot.width : 0;
         frame->places[i] = trp_place_at(base + slot.offset, 0, step);
@@ -87,10 +87,10 @@ TRP_INLINE trp_frame *open_bare_frame(const trp_program *program, char *memory)
     return frame;
 }
 
-TRP_INLINE trp_frame *open_frame(const job *j, char *memory)
+TRP_INLINE trp_area_frame *open_frame(const job *j, char *memory)
 {
-    const trp_program *program = j->program;
-    trp_frame *frame = open_bare_frame(program, memory);
+    const trp_area_program *program = j->program;
+    trp_area_frame *frame = open_bare_frame(program, memory);
     frame->binding = j->binding;
     const int64_t *across = axis_of(j, TRP_ACROSS) + 1, *down = axis_of(j, TRP_DOWN) + 1;
     for (int i = 0; i < program->stream_count; i++) {
@@ -111,15 +111,15 @@ TRP_INLINE trp_frame *open_frame(const job *j, char *memory)
 }
 
 /* Comes before a pass over so many elements. */
-TRP_INLINE bool must_stop(const trp_program *program, int64_t elements)
+TRP_INLINE bool must_stop(const trp_area_program *program, int64_t elements)
 {
     return trp_cpu_must_stop(program->kernel.device,
                              elements * (program->cost + 64) / TRP_BLOCK_LANES + 32);
 }
 
 /* False if the launch must stop. */
-TRP_INLINE bool run_tiles(trp_frame *frame, const trp_pass *pass, int64_t first_row, int64_t rows,
-                          int64_t first_column, int64_t columns)
+TRP_INLINE bool run_tiles(trp_area_frame *frame, const trp_pass *pass, int64_t first_row,
+                          int64_t rows, int64_t first_column, int64_t columns)
 {
     const int64_t *tile = frame->binding->tile;
     for (int64_t row = 0; row < rows; row += tile[TRP_DOWN]) {
@@ -137,7 +137,7 @@ TRP_INLINE bool run_tiles(trp_frame *frame, const trp_pass *pass, int64_t first_
 /* ---- Areas without reductions ---- */
 
 /* Makes `row` of the plane fall on the results' row `done`. */
-static void point_at_results(const job *j, trp_frame *frame, int64_t row, int64_t done)
+static void point_at_results(const job *j, trp_area_frame *frame, int64_t row, int64_t done)
 {
     const trp_cpu_tile *tile = j->results;
     for (int i = 0; i < j->program->stream_count; i++) {
@@ -145,7 +145,7 @@ static void point_at_results(const job *j, trp_frame *frame, int64_t row, int64_
             continue;
         ptrdiff_t size = j->program->streams[i].size, down = tile->row_stride * size;
         char *origin = trp_advance(tile->results, (done - row) * down - tile->first_column * size);
-        frame->cursors[i].plane = (trp_view){origin, size, down};
+        frame->cursors[i].plane = (trp_area_view){origin, size, down};
     }
 }
 
@@ -153,7 +153,7 @@ static void point_at_results(const job *j, trp_frame *frame, int64_t row, int64_
 TRP_INLINE void run_map(const job *j, char *memory, int64_t first_row, int64_t rows,
                         int64_t first_column, int64_t columns)
 {
-    trp_frame *frame = open_frame(j, memory);
+    trp_area_frame *frame = open_frame(j, memory);
     const int64_t height = axis_of(j, TRP_DOWN)[0];
     int64_t plane = first_row < height ? 0 : first_row / height, row = first_row - plane * height;
     /* `next` planes follow the current one along the first axis beyond the plane. */
@@ -176,18 +176,18 @@ TRP_INLINE void run_map(const job *j, char *memory, int64_t first_row, int64_t r
 }
 
 /* The way of most small launches, which cannot afford cursors and tiles. */
-static void run_flat(const trp_program *program, const trp_area_binding *binding,
+static void run_flat(const trp_area_program *program, const trp_area_binding *binding,
                      const trp_call *call)
 {
     char *memory = trp_cpu_address(call->workspace);
-    trp_frame *frame = open_bare_frame(program, memory);
-    const trp_stream *stream = program->streams;
+    trp_area_frame *frame = open_bare_frame(program, memory);
+    const trp_area_stream *stream = program->streams;
     for (int place = 1, last = program->stream_count; place <= last; place++, stream++) {
         char *first = trp_cpu_address(call->buffers[stream->index]);
         if (stream->per_element) {
             frame->places[place] = trp_place_at(first, stream->size, TRP_LANES * stream->size);
         } else {
-            frame->places[place] = (trp_place){memory + binding->table[place]};
+            frame->places[place] = (trp_area_place){memory + binding->table[place]};
             vf_store(frame->places[place].base, vf_splat(*(const float_unaligned *)first));
         }
     }
@@ -212,7 +212,7 @@ static void run_map_task(void *context, size_t task, size_t worker)
         vf_finish_streaming();
 }
 
-static void run_epilogue(const trp_program *program, const trp_area_binding *binding,
+static void run_epilogue(const trp_area_program *program, const trp_area_binding *binding,
                          const trp_buffer *buffers, const trp_cpu_tile *tile, void *scratch)
 {
     if (trp_is_tiny(program, binding, tile->rows, tile->columns, TRP_LANES)) {
@@ -245,14 +245,14 @@ TRP_INLINE char *row_values(const group *g, int64_t copy)
     return g->memory + copy * g->job->program->row_words * g->job->binding->reduce.row_lanes * 4;
 }
 
-static void attach_group(const group *g, trp_frame *frame)
+static void attach_group(const group *g, trp_area_frame *frame)
 {
     frame->row_values = g->memory;
     frame->caches = g->memory + g->job->binding->reduce.cache_offset;
 }
 
 /* Points the cursors at the group's start in one plane of its rows. */
-static void enter_plane(const group *g, trp_frame *frame, int64_t row_plane)
+static void enter_plane(const group *g, trp_area_frame *frame, int64_t row_plane)
 {
     const job *j = g->job;
     const trp_reduce_plan *plan = &j->binding->reduce;
@@ -266,11 +266,11 @@ static void enter_plane(const group *g, trp_frame *frame, int64_t row_plane)
     frame->cache_start = row_plane * height * plan->cache_pitch;
 }
 
-TRP_INLINE void start_totals(const group *g, trp_frame *frame, int64_t copy)
+TRP_INLINE void start_totals(const group *g, trp_area_frame *frame, int64_t copy)
 {
     frame->totals = row_values(g, copy);
     for (int i = 0; i < g->pass->reduction_count; i++) {
-        const trp_step *step = &g->pass->reductions[i];
+        const trp_area_step *step = &g->pass->reductions[i];
         const vf identity = trp_repeat(step->identity[0], step->identity[1]);
         char *totals = trp_row_values(frame, frame->totals, step->out);
         const int64_t size = g->count * frame->program->slots[step->out].width;
@@ -280,7 +280,7 @@ TRP_INLINE void start_totals(const group *g, trp_frame *frame, int64_t copy)
 }
 
 /* The cursors start and end in the group's first plane. */
-static void run_chunk(const group *g, trp_frame *frame, int64_t chunk, int64_t copy)
+static void run_chunk(const group *g, trp_area_frame *frame, int64_t chunk, int64_t copy)
 {
     const trp_reduce_plan *plan = &g->job->binding->reduce;
     bool across = reduces_across(g->job);
@@ -310,7 +310,7 @@ static void run_chunk_task(void *context, size_t chunk, size_t worker)
         trp_cpu_scratch(g->job->program->kernel.device, chunk, binding->worker_size, NULL);
     if (!memory)
         return;
-    trp_frame *frame = open_frame(g->job, memory);
+    trp_area_frame *frame = open_frame(g->job, memory);
     attach_group(g, frame);
     enter_plane(g, frame, 0);
     run_chunk(g, frame, (int64_t)chunk, (int64_t)chunk);
@@ -319,18 +319,19 @@ static void run_chunk_task(void *context, size_t chunk, size_t worker)
 }
 
 /* Takes the totals of so many copies, after the first, into the first. */
-static void join_chunks(const group *g, const trp_frame *frame, int64_t copies)
+static void join_chunks(const group *g, const trp_area_frame *frame, int64_t copies)
 {
     for (int i = 0; i < g->pass->reduction_count; i++) {
-        const trp_step *step = &g->pass->reductions[i];
+        const trp_area_step *step = &g->pass->reductions[i];
         char *totals = trp_row_values(frame, g->memory, step->out);
         const ptrdiff_t apart = row_values(g, 1) - g->memory;
-        const trp_place others = {totals + apart, frame->program->slots[step->out].width, apart};
+        const trp_area_place others = {totals + apart, frame->program->slots[step->out].width,
+                                       apart};
         step->reducer->join(totals, &others, &others, copies, g->count);
     }
 }
 
-static void run_elements(group *g, trp_frame *frame)
+static void run_elements(group *g, trp_area_frame *frame)
 {
     const trp_reduce_plan *plan = &g->job->binding->reduce;
     if (plan->one_tile) {
@@ -353,9 +354,9 @@ static void run_elements(group *g, trp_frame *frame)
     }
 }
 
-static void run_group(group *g, trp_frame *frame)
+static void run_group(group *g, trp_area_frame *frame)
 {
-    const trp_program *program = g->job->program;
+    const trp_area_program *program = g->job->program;
     for (int index = TRP_UNIFORM_PASS + 1; index < program->pass_count; index++) {
         g->pass = &program->passes[index];
         if (index % 2 == 0 && (g->pass->steps || g->pass->reduction_count))
@@ -378,7 +379,7 @@ static void run_groups_task(void *context, size_t task, size_t worker)
                                         plan->group_size + binding->worker_size, NULL)};
     if (!g.memory)
         return;
-    trp_frame *frame = open_frame(j, g.memory + plan->group_size);
+    trp_area_frame *frame = open_frame(j, g.memory + plan->group_size);
     attach_group(&g, frame);
 
     const int axis = reduces_across(j) ? TRP_DOWN : TRP_ACROSS;
@@ -416,7 +417,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
                           size_t count, trp_prepared *out, trp_error *error)
 {
     (void)count;
-    trp_program *program;
+    trp_area_program *program;
     trp_status status = trp_area_compile(device, launches[0], &program, error);
     if (status == TRP_OK) {
         out->kernel = program;
@@ -428,7 +429,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
 static trp_status bind(void *kernel, const trp_launch *const *launches, void *binding,
                        size_t *out_workspace, trp_error *error)
 {
-    const trp_program *program = kernel;
+    const trp_area_program *program = kernel;
     const trp_reduce_plan *plan = &((trp_area_binding *)binding)->reduce;
     *out_workspace = trp_area_bind(program, launches[0], binding);
     if (program->by_rows && plan->row_length > program->max_row_length)
@@ -462,7 +463,7 @@ const trp_cpu_family TRP_ISA(area_family) = {
     .supports = supports, .prepare = prepare, .bind = bind, .launch = launch};
 
 const trp_cpu_machine TRP_ISA(machine) = {.lanes = TRP_LANES,
-                                          .frame_size = sizeof(trp_frame),
+                                          .frame_size = sizeof(trp_area_frame),
                                           .handlers = TRP_ISA(handlers),
                                           .lanewise = &TRP_ISA(lanewise),
                                           .reducers = TRP_ISA(reducers),

@@ -12,7 +12,7 @@
 
 typedef struct search {
     bool least, last;
-    trp_place values, ordinals;
+    trp_area_place values, ordinals;
 } search;
 
 /* The value is negated in a search for the least. */
@@ -118,11 +118,11 @@ TRP_INLINE void search_down(search s, char *totals, int64_t rows, int64_t column
     }
 }
 
-#define SWEEP(name, way, least, last)                                                              \
-    void TRP_ISA(name##_##way)(char *totals, const trp_place *v, const trp_place *a, int64_t rows, \
-                               int64_t columns)                                                    \
-    {                                                                                              \
-        search_##way((search){least, last, *v, *a}, totals, rows, columns);                        \
+#define SWEEP(name, way, least, last)                                                          \
+    void TRP_ISA(name##_##way)(char *totals, const trp_area_place *v, const trp_area_place *a, \
+                               int64_t rows, int64_t columns)                                  \
+    {                                                                                          \
+        search_##way((search){least, last, *v, *a}, totals, rows, columns);                    \
     }
 #define DEFINE(name, least, last) SWEEP(name, across, least, last) SWEEP(name, down, least, last)
 

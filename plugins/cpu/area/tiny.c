@@ -30,7 +30,7 @@ TRP_INLINE vf fold(vf value, vf (*combine)(vf, vf))
 /* Places are variables, or else column x of the frame's. */
 typedef struct scope {
     variable *variables;
-    const trp_place *places;
+    const trp_area_place *places;
     int64_t x;
 } scope;
 
@@ -39,7 +39,7 @@ TRP_INLINE char *find(scope in, int place)
     return in.places ? trp_value_at(&in.places[place], in.x, 0) : (char *)&in.variables[place];
 }
 
-TRP_INLINE void run_steps(const trp_step *step, const trp_step *end, scope in, int lanes)
+TRP_INLINE void run_steps(const trp_area_step *step, const trp_area_step *end, scope in, int lanes)
 {
     for (vf v = {0}; step < end; step++) {
         if (step->in)
@@ -65,17 +65,17 @@ TRP_INLINE void run_steps(const trp_step *step, const trp_step *end, scope in, i
     }
 }
 
-__attribute__((nonnull)) void TRP_ISA(run_vectors)(const trp_place *places, const trp_pass *pass,
-                                                   int64_t columns)
+__attribute__((nonnull)) void TRP_ISA(run_vectors)(const trp_area_place *places,
+                                                   const trp_pass *pass, int64_t columns)
 {
     for (int64_t x = 0; x < columns; x += TRP_LANES)
         run_steps(pass->steps, pass->reductions - 1, (scope){NULL, places, x}, TRP_LANES);
 }
 
-__attribute__((noinline)) static void convert(const trp_stream *stream, variable *inside,
+__attribute__((noinline)) static void convert(const trp_area_stream *stream, variable *inside,
                                               char *outside, int64_t across, int lanes)
 {
-    const trp_view here = {(char *)inside, stream->width}, there = {outside, across};
+    const trp_area_view here = {(char *)inside, stream->width}, there = {outside, across};
     if (stream->written) {
         TRP_ISA(storers)[stream->dtype](&there, &here, 1, across ? lanes : 1);
     } else {
@@ -84,8 +84,8 @@ __attribute__((noinline)) static void convert(const trp_stream *stream, variable
     }
 }
 
-TRP_INLINE void transfer(const trp_stream *stream, variable *inside, char *outside, int64_t across,
-                         int lanes)
+TRP_INLINE void transfer(const trp_area_stream *stream, variable *inside, char *outside,
+                         int64_t across, int lanes)
 {
     if (stream->size != 4 || !stream->native || (across != 4 && across != 0))
         convert(stream, inside, outside, across, lanes);
@@ -98,7 +98,7 @@ TRP_INLINE void transfer(const trp_stream *stream, variable *inside, char *outsi
             across ? vf_load_part(outside, lanes) : vf_splat(*(const float_unaligned *)outside);
 }
 
-void TRP_ISA(run_tiny)(const trp_program *program, const trp_area_binding *binding,
+void TRP_ISA(run_tiny)(const trp_area_program *program, const trp_area_binding *binding,
                        const trp_buffer *buffers, const trp_cpu_tile *tile)
 {
     variable variables[TRP_MAX_TINY_PLACES];
@@ -115,7 +115,7 @@ void TRP_ISA(run_tiny)(const trp_program *program, const trp_area_binding *bindi
             const int lanes = (int)TRP_MIN(tile->columns - column, TRP_LANES);
             char *addresses[TRP_MAX_STREAMS];
             for (int i = 0; i < count; i++) {
-                const trp_stream *stream = &program->streams[i];
+                const trp_area_stream *stream = &program->streams[i];
                 int64_t stride = across[i];
                 char *at = trp_advance(
                     stream->source == TRP_STREAM_OPERAND ? trp_cpu_address(buffers[stream->index])

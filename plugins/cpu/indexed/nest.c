@@ -1,15 +1,9 @@
 #include "indexed/nest.h"
 
+#include "tuning.h"
+
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    TILE_COST = 1 << 17,
-    MIN_TILES = 4,
-    MAX_TILES = 64,
-    /* Tiles of a densely stored axis are this long, or workers would share cache lines. */
-    MIN_TILE_BYTES = 512,
-};
 
 trp_status trp_nest_prepare(const trp_cpu_device *device, const trp_launch *launch, size_t size,
                             trp_prepared *out, trp_error *error)
@@ -96,12 +90,14 @@ void trp_nest_split(trp_nest *nest, int64_t point_cost, uint32_t axis_mask)
     double cost = (double)point_cost;
     for (int axis = 0; axis < nest->rank; axis++)
         cost *= (double)trp_nest_dim(nest, axis);
-    int64_t wanted = (int64_t)TRP_MIN(cost / TILE_COST, MAX_TILES);
-    for (int axis = 0; wanted > 1 && axis < nest->rank && nest->tiles < MIN_TILES; axis++) {
+    int64_t wanted = TRP_MIN(trp_tasks_worth(cost / TRP_COPIED_BYTES_A_CYCLE), TRP_NEST_MAX_TILES);
+    for (int axis = 0; wanted > 1 && axis < nest->rank && nest->tiles < TRP_NEST_MIN_TILES;
+         axis++) {
         int64_t dim = trp_nest_dim(nest, axis), stride = llabs(trp_nest_strides(nest, axis)[1]);
-        bool slow = point_cost >= TILE_COST || stride == 0;
+        bool slow =
+            trp_tasks_worth((double)point_cost / TRP_COPIED_BYTES_A_CYCLE) > 0 || stride == 0;
         int64_t length = TRP_MAX(trp_cpu_ceil_div(dim, wanted),
-                                 slow ? 1 : trp_cpu_ceil_div(MIN_TILE_BYTES, stride));
+                                 slow ? 1 : trp_cpu_ceil_div(TRP_NEST_MIN_TILE_BYTES, stride));
         size_t tiles = (size_t)trp_cpu_ceil_div(dim, length);
         if ((axis_mask >> axis & 1) && tiles > 1 && tiles > nest->tiles) {
             nest->split_axis = axis;

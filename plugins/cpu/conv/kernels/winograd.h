@@ -1,0 +1,59 @@
+/* Winograd's F(4x4, 3x3) evaluates its polynomials at 0, +-NEAR, +-FAR and infinity. Points nearer
+ * to 1 than the usual 1 and 2 lose less precision, and NEAR * FAR = 1 saves multiplications. */
+#pragma once
+
+#include "gemm/kernels/tile.h"
+
+#define SIDE TRP_WINOGRAD_INPUTS
+#define OUTPUTS TRP_WINOGRAD_OUTPUTS
+#define CHUNK TRP_WINOGRAD_CHUNK
+
+#define NEAR (2.0 / 3)
+#define FAR 1.5
+#define NEAR2 (NEAR * NEAR)
+#define FAR2 (FAR * FAR)
+
+/* Up to this many tiles, a row of points' sums fit in registers beside the weights' transform. */
+#define FEW_TILES (TRP_VECTOR_REGISTERS == 32 ? 4 : 0)
+#define FEW_TILES_CHANNELS 32
+
+/* The two ways cut their sums differently, so the choice must not depend on the workers. */
+TRP_INLINE bool has_few_tiles(const trp_winograd_block *block)
+{
+    return block->is_only_block && block->tiles <= FEW_TILES;
+}
+
+/* factor * a + b */
+TRP_INLINE vf scale_add(double factor, vf a, vf b)
+{
+    return vf_fma(vf_splat((float)factor), a, b);
+}
+
+/* One over the denominators of Lagrange's formula; the second, times FAR2. */
+#define NEAR_SCALE (1 / (2 * NEAR2 * (NEAR2 - FAR2)))
+#define FAR_SCALE (1 / (2 * (FAR2 - NEAR2)))
+
+TRP_INLINE void transform_inputs(const vf d[SIDE], vf out[SIDE])
+{
+    vf near_even = scale_add(-FAR2, d[2], d[4]), near_odd = scale_add(-FAR2, d[1], d[3]);
+    vf far_even = scale_add(-NEAR2, d[2], d[4]), far_odd = scale_add(-NEAR2, d[1], d[3]);
+    out[0] = scale_add(-NEAR2 - FAR2, d[2], d[0] + d[4]);
+    out[1] = scale_add(NEAR, near_odd, near_even);
+    out[2] = scale_add(-NEAR, near_odd, near_even);
+    out[3] = scale_add(FAR, far_odd, far_even);
+    out[4] = scale_add(-FAR, far_odd, far_even);
+    out[5] = scale_add(-NEAR2 - FAR2, d[3], d[1] + d[5]);
+}
+
+/* NULL for padding. */
+TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const float *pixels[SIDE])
+{
+    const float *first = tile->lines[line];
+    UNROLLED(x, SIDE)
+        pixels[x] = first && tile->inside >> x & 1 ? first + (tile->offset + x * tile->step) : NULL;
+}
+
+/* Whether a tile may be transformed. Of a square one's outputs, `lines` by `columns` exist. */
+bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t channels,
+                           trp_marks marks, int64_t lines, int64_t columns, float error);
+bool TRP_ISA(guard_line)(const trp_line_tile *tile);

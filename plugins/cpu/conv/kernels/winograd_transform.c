@@ -1,0 +1,162 @@
+/* Winograd's transforms of inputs and of sums, with channels along the lanes. */
+#include "conv/kernels/winograd.h"
+
+TRP_INLINE void transform_sums(const vf m[SIDE], vf out[OUTPUTS])
+{
+    vf near_even = m[1] + m[2], near_odd = m[1] - m[2];
+    vf far_even = m[3] + m[4], far_odd = m[3] - m[4];
+    out[0] = scale_add(NEAR_SCALE, near_even, scale_add(FAR_SCALE, far_even, m[0]));
+    out[1] = scale_add(NEAR_SCALE * NEAR, near_odd, (float)(FAR_SCALE * FAR) * far_odd);
+    out[2] = scale_add(NEAR_SCALE * NEAR2, near_even, (float)(FAR_SCALE * FAR2) * far_even);
+    out[3] = scale_add(NEAR_SCALE * NEAR2 * NEAR, near_odd,
+                       scale_add(FAR_SCALE * FAR2 * FAR, far_odd, m[5]));
+}
+
+/* A pixel's first channel, or NULL for padding. */
+static const float *pixel_at(const trp_cpu_geometry *geometry, const trp_winograd_tile *tile,
+                             int64_t y, int64_t x)
+{
+    const trp_window_axis *height = &geometry->axes[TRP_HEIGHT],
+                          *width = &geometry->axes[TRP_WIDTH];
+    y += tile->y - height->pad;
+    x += tile->x - width->pad;
+    if ((uint64_t)y >= (uint64_t)height->inputs || (uint64_t)x >= (uint64_t)width->inputs)
+        return NULL;
+    return tile->image + y * height->step + x * width->step;
+}
+
+/* How many of a tile's outputs exist along an axis. */
+static int64_t outputs_from(const trp_winograd_block *block, int axis, int64_t first)
+{
+    return TRP_MIN(block->geometry->axes[axis].outputs - first, OUTPUTS);
+}
+
+/* Where the tile has channel `c` of its first point. */
+static float *points_of(const trp_winograd_block *block, const trp_winograd_tile *tile, int64_t c)
+{
+    return block->inputs + (c / CHUNK * TRP_WINOGRAD_POINTS * block->tiles + tile->index) * CHUNK +
+           c % CHUNK;
+}
+
+void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile)
+{
+    const int64_t step = block->geometry->axes[TRP_WIDTH].step;
+    const float *pixels[SIDE * SIDE];
+    EACH_SUM(y, SIDE, x, SIDE)
+        pixels[y * SIDE + x] = pixel_at(block->geometry, tile, y, x);
+    const int64_t channels = block->geometry->channels, point_stride = block->tiles * CHUNK;
+    const bool is_direct = block->is_direct[tile->index] = !TRP_ISA(guard_square)(
+        pixels, channels, block->marks, outputs_from(block, TRP_HEIGHT, tile->y),
+        outputs_from(block, TRP_WIDTH, tile->x),
+        trp_winograd_error(channels, has_few_tiles(block) ? FEW_TILES_CHANNELS : CHUNK));
+
+    for (int64_t c = 0; c < channels; c += TRP_LANES) {
+        const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
+        float *to = points_of(block, tile, c);
+        if (is_direct) {
+            for (int i = 0; i < SIDE * SIDE; i++)
+                vf_store(to + i * point_stride,
+                         pixels[i] ? load_lanes(pixels[i] + c, lanes) : (vf){0});
+            continue;
+        }
+        vf line[SIDE], across[SIDE][SIDE], points[SIDE];
+        for (int y = 0; y < SIDE; y++) {
+            const float *const *row = pixels + y * SIDE;
+            UNROLLED(x, SIDE)
+                line[x] = row[x] ? load_lanes(row[x] + c, lanes) : (vf){0};
+            /* The pixels that the next tile adds. */
+            UNROLLED(x, OUTPUTS)
+                prefetch(trp_offset_by(row[2], (c + (x + OUTPUTS) * step) * 4));
+            transform_inputs(line, across[y]);
+        }
+        for (int x = 0; x < SIDE; x++) {
+            UNROLLED(y, SIDE)
+                line[y] = across[y][x];
+            transform_inputs(line, points);
+            UNROLLED(y, SIDE)
+                vf_store(to + (y * SIDE + x) * point_stride, points[y]);
+        }
+    }
+}
+
+/* The lines of outputs whose sums fit in registers. */
+#define DIRECT_LINES (TRP_VECTOR_REGISTERS / 8)
+
+/* Adds a chunk of channels to some lines of outputs. */
+static void convolve_chunk(const float (*pixels)[CHUNK], const float *weights, int64_t channels,
+                           vf *outputs)
+{
+    vf sums[DIRECT_LINES * OUTPUTS];
+    tile_clear(DIRECT_LINES, OUTPUTS, sums);
+    for (int64_t c = 0; c < channels; c++, weights += 9 * TRP_LANES) {
+        EACH_SUM(y, DIRECT_LINES + 2, x, SIDE) {
+            const vf pixel = vf_splat(pixels[y * SIDE + x][c]);
+            EACH_SUM(down, 3, along, 3) {
+                const int64_t line = y - down, output = x - along;
+                if (line >= 0 && line < DIRECT_LINES && output >= 0 && output < OUTPUTS)
+                    sums[line * OUTPUTS + output] =
+                        vf_fma(pixel, vf_load(weights + (down * 3 + along) * TRP_LANES),
+                               sums[line * OUTPUTS + output]);
+            }
+        }
+    }
+    UNROLLED(i, DIRECT_LINES * OUTPUTS)
+        outputs[i] += sums[i];
+}
+
+static void convolve_directly(const trp_winograd_block *block, const trp_winograd_tile *tile,
+                              int64_t column, vf outputs[OUTPUTS * OUTPUTS])
+{
+    const int64_t channels = block->geometry->channels;
+    tile_clear(OUTPUTS, OUTPUTS, outputs);
+    for (int64_t c = 0; c < channels; c += CHUNK) {
+        _Alignas(TRP_CACHE_LINE) float pixels[SIDE * SIDE][CHUNK];
+        for (int i = 0; i < SIDE * SIDE; i++)
+            memcpy(pixels[i], points_of(block, tile, c) + i * block->tiles * CHUNK, sizeof *pixels);
+        for (int64_t line = 0; line < OUTPUTS; line += DIRECT_LINES)
+            convolve_chunk(pixels + line * SIDE,
+                           block->panel + (column * channels + c * TRP_LANES) * 9,
+                           TRP_MIN(channels - c, CHUNK), outputs + line * OUTPUTS);
+    }
+}
+
+TRP_INLINE void transform_tile(const float *from, int64_t point_stride,
+                               vf outputs[OUTPUTS * OUTPUTS])
+{
+    vf line[SIDE], down[SIDE][OUTPUTS];
+    UNROLLED(x, SIDE) {
+        UNROLLED(y, SIDE)
+            line[y] = vf_load(from + (y * SIDE + x) * point_stride);
+        transform_sums(line, down[x]);
+    }
+    UNROLLED(y, OUTPUTS) {
+        UNROLLED(x, SIDE)
+            line[x] = down[x][y];
+        transform_sums(line, outputs + y * OUTPUTS);
+    }
+}
+
+void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
+                              const trp_finish *finish)
+{
+    const int64_t width = trp_cpu_round_up(block->columns, TRP_LANES);
+    const int64_t lines = outputs_from(block, TRP_HEIGHT, tile->y);
+    const int64_t pixels = outputs_from(block, TRP_WIDTH, tile->x);
+
+    for (int64_t column = 0; column < width; column += TRP_LANES) {
+        vf outputs[OUTPUTS * OUTPUTS];
+        if (block->is_direct[tile->index])
+            convolve_directly(block, tile, column, outputs);
+        else
+            transform_tile(block->sums + tile->index * width + column, block->tiles * width,
+                           outputs);
+        for (int64_t y = 0; y < lines; y++) {
+            vf sums[OUTPUTS];
+            UNROLLED(x, OUTPUTS)
+                sums[x] = outputs[y * OUTPUTS + x];
+            tile_finish(OUTPUTS, 1, sums, finish,
+                        (tile_place){y * OUTPUTS, pixels, block->first_column + column,
+                                     TRP_MIN(block->columns - column, TRP_LANES)});
+        }
+    }
+}

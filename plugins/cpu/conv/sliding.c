@@ -1,0 +1,98 @@
+/* Plans and runs conv in narrow groups, and f32 pooling. A task is a range of output pixels. */
+#include "denormals.h"
+#include "gemm/engine.h"
+#include "tuning.h"
+
+void trp_sliding_locate(const trp_engine_run *run, int64_t pixel, trp_slide *slide)
+{
+    const trp_cpu_geometry *geometry = slide->geometry;
+    const trp_window_axis *depth = &geometry->axes[TRP_DEPTH], *height = depth + 1,
+                          *width = depth + 2;
+    const int64_t line = pixel / width->outputs, plane = line / height->outputs;
+    const int64_t y = line % height->outputs, z = plane % depth->outputs;
+    const trp_range deep = trp_window_axis_taps_inside(depth, z),
+                    high = trp_window_axis_taps_inside(height, y);
+    slide->depth_taps = high.count ? deep.count : 0;
+    slide->height_taps = high.count;
+    if (slide->depth_taps == 0)
+        return;
+    int64_t offset =
+        trp_axes_offset(&geometry->images, plane / depth->outputs) +
+        (z * depth->stride - depth->pad + deep.first * depth->dilation) * depth->step +
+        (y * height->stride - height->pad + high.first * height->dilation) * height->step;
+    int64_t tap = (deep.first * height->taps + high.first) * width->taps;
+    slide->input = trp_offset_by(run->input, offset * 4);
+    slide->weights = trp_offset_by(run->weights, tap * run->routines->lanes * 4);
+}
+
+static void run_pixels(const trp_engine_run *run, trp_range pixels, char *scratch)
+{
+    const trp_engine_binding *binding = run->binding;
+    const trp_output *output = &binding->output;
+    const int64_t width = binding->geometry.axes[TRP_WIDTH].outputs;
+    const int64_t channels = binding->sliding.columns, end = pixels.first + pixels.count;
+    int64_t target_rows[TRP_SLIDING_PIECE_PIXELS], residual_rows[TRP_SLIDING_PIECE_PIXELS];
+    trp_finish finish = {.target = (float *)scratch, .target_rows = target_rows};
+    if (output->in_registers)
+        finish = trp_output_finish(output, run->buffers, target_rows, residual_rows);
+    else
+        for (int64_t i = 0; i < TRP_SLIDING_PIECE_PIXELS; i++)
+            target_rows[i] = i * channels;
+
+    const int64_t pixel_cycles = trp_cpu_ceil_div(channels, run->routines->lanes) *
+                                 TRP_MIN(trp_geometry_taps(&binding->geometry), TRP_SUM_TERMS);
+    trp_slide slide = {.op = binding->sliding.op,
+                       .device = run->kernel->base.device,
+                       .geometry = &binding->geometry,
+                       .group_channels = (int32_t)binding->packing.channels,
+                       .columns = channels,
+                       .finish = &finish};
+    for (int64_t pixel = pixels.first; pixel < end; pixel += slide.outputs.count) {
+        int64_t x = pixel % width,
+                count = TRP_MIN(TRP_MIN(width - x, end - pixel), TRP_SLIDING_PIECE_PIXELS);
+        if (trp_engine_must_stop(run, count * (pixel_cycles + 8)))
+            return;
+        slide.outputs = (trp_range){x, count};
+        trp_sliding_locate(run, pixel, &slide);
+        if (output->in_registers)
+            trp_output_find_rows(output, (trp_range){pixel, count}, target_rows, residual_rows);
+        if (slide.group_channels) {
+            uint64_t flags = trp_denormals_flush();
+            run->routines->slide(&slide);
+            if (output->in_registers)
+                trp_engine_activate(run, &finish, (trp_range){0, count}, (trp_range){0, channels});
+            trp_denormals_restore(flags);
+        } else {
+            run->routines->slide(&slide);
+        }
+        if (!output->in_registers)
+            trp_engine_apply_epilogue(
+                run, &(trp_cpu_tile){scratch, channels, pixel, count, 0, channels}, scratch);
+    }
+}
+
+static void run_task(const trp_engine_run *run, int64_t task, char *scratch)
+{
+    int64_t each = run->binding->sliding.task_pixels, first = task * each;
+    int64_t left = trp_geometry_pixels(&run->binding->geometry) - first;
+    run_pixels(run, (trp_range){first, TRP_MIN(left, each)}, scratch);
+}
+
+void trp_sliding_plan(const trp_cpu_device *device, trp_engine_binding *binding, trp_window_op op)
+{
+    const trp_cpu_geometry *geometry = &binding->geometry;
+    const int64_t pixels = trp_geometry_pixels(geometry);
+    const int64_t piece = TRP_MIN(geometry->axes[TRP_WIDTH].outputs, TRP_SLIDING_PIECE_PIXELS);
+    const int64_t columns = TRP_MAX(binding->packing.columns, geometry->channels);
+    double vectors = (double)trp_cpu_ceil_div(columns, device->isa->routines->lanes);
+    int64_t goal = trp_task_goal(
+        device, (double)pixels * vectors *
+                    (double)(trp_geometry_taps(geometry) * TRP_MAX(binding->packing.channels, 1)));
+    binding->sliding =
+        (trp_sliding){op, columns, trp_cpu_round_up(trp_cpu_ceil_div(pixels, goal), piece)};
+    binding->tasks = trp_cpu_ceil_div(pixels, binding->sliding.task_pixels);
+    binding->shares = goal;
+    binding->task_bytes = binding->output.in_registers ? 0 : trp_capped_product(piece * 4, columns);
+    binding->run_task = run_task;
+    binding->run_pixels = run_pixels;
+}

@@ -1,0 +1,218 @@
+/* Plans and runs a 3x3 conv by Winograd's method. A task is a block of tiles by one panel. */
+#include "denormals.h"
+#include "gemm/engine.h"
+#include "tuning.h"
+
+#include <string.h>
+
+enum {
+    OUTPUTS = TRP_WINOGRAD_OUTPUTS,
+    POINTS = TRP_WINOGRAD_POINTS,
+};
+
+/* The start of a worker's scratch: what it holds the transformed inputs of. */
+typedef struct held_block {
+    _Alignas(TRP_CACHE_LINE) int64_t number; /* From 1. */
+    bool is_direct[TRP_WINOGRAD_MAX_BLOCK_TILES];
+} held_block;
+
+/* For one tile of a block of the least size. */
+static double tile_cycles(const trp_cpu_device *device, int64_t channels, int64_t columns)
+{
+    double inputs = (double)trp_cpu_ceil_div(channels, device->isa->routines->lanes);
+    double outputs = (double)trp_cpu_ceil_div(columns, device->isa->routines->lanes);
+    return (double)channels * outputs *
+               (TRP_WINOGRAD_FMA_CYCLES * POINTS +
+                (double)TRP_WINOGRAD_WEIGHT_CYCLES / TRP_WINOGRAD_MIN_BLOCK_TILES) +
+           inputs * TRP_WINOGRAD_INPUT_CYCLES + outputs * TRP_WINOGRAD_OUTPUT_CYCLES;
+}
+
+bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,
+                       int64_t columns)
+{
+    for (int i = 0; i < window->rank; i++)
+        if (window->sizes[i] != 3 || window->strides[i] != 1 || window->dilations[i] != 1)
+            return false;
+    double vectors = (double)trp_cpu_ceil_div(columns, device->isa->routines->lanes);
+    double direct = OUTPUTS * OUTPUTS * 9 * (double)channels * vectors / 2;
+    return window->rank == 2 &&
+           tile_cycles(device, channels, columns) < TRP_WINOGRAD_MARGIN * direct;
+}
+
+/* `out_pixel` is the number of the tile's first output, among those of all images. */
+static trp_winograd_tile tile_at(const trp_engine_run *run, int64_t first, int64_t index,
+                                 int64_t *out_pixel)
+{
+    const trp_winograd *plan = &run->binding->winograd;
+    const trp_cpu_geometry *geometry = &run->binding->geometry;
+    int64_t line = (first + index) / plan->tiles_across, image = line / plan->tiles_down;
+    trp_winograd_tile tile = {
+        trp_offset_by(run->input, trp_axes_offset(&geometry->images, image) * 4), index,
+        line % plan->tiles_down * OUTPUTS, (first + index) % plan->tiles_across * OUTPUTS};
+    *out_pixel =
+        (image * geometry->axes[TRP_HEIGHT].outputs + tile.y) * geometry->axes[TRP_WIDTH].outputs +
+        tile.x;
+    return tile;
+}
+
+/* Pixels that are evenly spaced, as they nearly always are, need no search. */
+static void find_tile_rows(const trp_axes *axes, int64_t pixel, int64_t width, int64_t lines,
+                           int64_t pixels, int64_t *rows)
+{
+    if (axes->rank > 1) {
+        for (int64_t y = 0; y < lines; y++)
+            trp_axes_offsets(axes, pixel + y * width, pixels, rows + y * OUTPUTS);
+        return;
+    }
+    const int64_t stride = axes->strides[0];
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < OUTPUTS * OUTPUTS; i++)
+        rows[i] = (pixel + i / OUTPUTS * width + i % OUTPUTS) * stride;
+}
+
+static void finish_in_registers(const trp_engine_run *run, const trp_winograd_block *block,
+                                int64_t first)
+{
+    const trp_output *output = &run->binding->output;
+    const int64_t width = block->geometry->axes[TRP_WIDTH].outputs;
+    const int64_t height = block->geometry->axes[TRP_HEIGHT].outputs;
+    int64_t target_rows[OUTPUTS * OUTPUTS], residual_rows[OUTPUTS * OUTPUTS], pixel;
+    const trp_finish finish = trp_output_finish(output, run->buffers, target_rows, residual_rows);
+    for (int64_t i = 0; i < block->tiles; i++) {
+        const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
+        int64_t lines = TRP_MIN(height - tile.y, OUTPUTS),
+                pixels = TRP_MIN(width - tile.x, OUTPUTS);
+        find_tile_rows(&output->target_rows, pixel, width, lines, pixels, target_rows);
+        if (finish.residual)
+            find_tile_rows(&output->residual_rows, pixel, width, lines, pixels, residual_rows);
+        run->routines->winograd_output(block, &tile, &finish);
+        for (int64_t y = 0; y < lines; y++)
+            trp_engine_activate(run, &finish, (trp_range){y * OUTPUTS, pixels},
+                                (trp_range){block->first_column, block->columns});
+    }
+}
+
+/* Lays the tiles' outputs side by side, so that neighbours form long lines for the epilogue. */
+static void finish_into_lines(const trp_engine_run *run, trp_winograd_block block, int64_t first,
+                              float *lines)
+{
+    int64_t rows[OUTPUTS * OUTPUTS], pixel;
+    for (int64_t i = 0; i < (int64_t)TRP_COUNTOF(rows); i++)
+        rows[i] = (i / OUTPUTS * block.tiles * OUTPUTS + i % OUTPUTS) * block.columns;
+    block.first_column = 0;
+    for (int64_t i = 0; i < block.tiles; i++) {
+        const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
+        const trp_finish finish = {.target = lines + i * OUTPUTS * block.columns,
+                                   .target_rows = rows};
+        run->routines->winograd_output(&block, &tile, &finish);
+    }
+}
+
+static void apply_to_lines(const trp_engine_run *run, const trp_winograd_block *block,
+                           int64_t first, const float *lines, char *scratch)
+{
+    const int64_t width = block->geometry->axes[TRP_WIDTH].outputs;
+    const int64_t height = block->geometry->axes[TRP_HEIGHT].outputs;
+    for (int64_t i = 0, pixel, pixels; i < block->tiles; i += trp_cpu_ceil_div(pixels, OUTPUTS)) {
+        const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
+        pixels = TRP_MIN(width - tile.x, (block->tiles - i) * OUTPUTS);
+        for (int64_t y = 0; y < TRP_MIN(height - tile.y, OUTPUTS); y++) {
+            const trp_cpu_tile line = {lines + (y * block->tiles + i) * OUTPUTS * block->columns,
+                                       block->columns,
+                                       pixel + y * width,
+                                       pixels,
+                                       block->first_column,
+                                       block->columns};
+            trp_engine_apply_epilogue(run, &line, scratch);
+        }
+    }
+}
+
+static void run_task(const trp_engine_run *run, int64_t task, char *scratch)
+{
+    const trp_engine_binding *binding = run->binding;
+    const trp_winograd *plan = &binding->winograd;
+    const trp_packing *packing = &binding->packing;
+    const int64_t number = task / plan->panels, first = number * plan->block_tiles;
+    const int64_t column = task % plan->panels * plan->panel_columns;
+    held_block *held = (held_block *)scratch;
+    char *weights = (char *)(held + 1), *sums = weights + plan->weights_bytes;
+    char *inputs = sums + plan->sums_bytes;
+    float *lines = (float *)(inputs + plan->inputs_bytes);
+    const trp_winograd_block block = {
+        .geometry = &binding->geometry,
+        .tiles = TRP_MIN(plan->tiles - first, plan->block_tiles),
+        .is_only_block = plan->tiles <= plan->block_tiles,
+        .has_spare_outputs = plan->has_spare_outputs,
+        .inputs = (float *)inputs,
+        .marks = trp_marks_of(packing, run->weights, 0),
+        .is_direct = held->is_direct,
+        .panel = trp_offset_by(run->weights, trp_panel_offset(packing, 0, column)),
+        .columns = TRP_MIN(packing->columns - column, plan->panel_columns),
+        .first_column = column,
+        .weights = (float *)weights,
+        .sums = (float *)sums};
+
+    uint64_t flags = trp_denormals_flush();
+    for (int64_t i = 0, pixel; held->number != number + 1 && i < block.tiles; i++) {
+        const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
+        run->routines->winograd_input(&block, &tile);
+    }
+    held->number = number + 1;
+    if (memchr(held->is_direct, false, (size_t)block.tiles))
+        run->routines->winograd_multiply(&block);
+    if (binding->output.in_registers)
+        finish_in_registers(run, &block, first);
+    else
+        finish_into_lines(run, block, first, lines);
+    trp_denormals_restore(flags);
+    if (!binding->output.in_registers)
+        apply_to_lines(run, &block, first, lines, scratch);
+    trp_engine_must_stop(run, block.tiles * POINTS * (packing->channels + 8));
+}
+
+static bool has_spare_outputs(const trp_window_axis *axis)
+{
+    return axis->outputs > OUTPUTS && axis->outputs < 2 * OUTPUTS;
+}
+
+void trp_winograd_plan(const trp_cpu_device *device, trp_engine_binding *binding)
+{
+    trp_winograd *plan = &binding->winograd;
+    const trp_cpu_geometry *geometry = &binding->geometry;
+    const int64_t columns = binding->packing.columns, lanes = binding->packing.lanes;
+    const int64_t width = lanes * TRP_WINOGRAD_VECTORS;
+    const int64_t workers = (int64_t)device->pool.workers;
+    const int64_t channels = trp_cpu_round_up(geometry->channels, TRP_WINOGRAD_CHUNK);
+    const int64_t images = trp_axes_count(&geometry->images);
+    plan->tiles_down = trp_cpu_ceil_div(geometry->axes[TRP_HEIGHT].outputs, OUTPUTS);
+    plan->tiles_across = trp_cpu_ceil_div(geometry->axes[TRP_WIDTH].outputs, OUTPUTS);
+    plan->tiles = images * plan->tiles_down * plan->tiles_across;
+    plan->has_spare_outputs = images == 1 && has_spare_outputs(&geometry->axes[TRP_HEIGHT]) &&
+                              has_spare_outputs(&geometry->axes[TRP_WIDTH]);
+    plan->panel_columns = width;
+    plan->panels = trp_cpu_ceil_div(columns, width);
+    binding->shares = trp_task_goal(device, (double)plan->tiles *
+                                                tile_cycles(device, geometry->channels, columns));
+
+    int64_t fitting = 3 * device->block_bytes / (POINTS * (channels + width) * 4);
+    int64_t blocks =
+        trp_cpu_ceil_div(plan->tiles, TRP_MIN(TRP_MAX(fitting, TRP_WINOGRAD_MIN_BLOCK_TILES),
+                                              TRP_WINOGRAD_MAX_BLOCK_TILES));
+    while (binding->shares > 1 && blocks * plan->panels % workers != 0 &&
+           blocks * plan->panels < 2 * TRP_TASKS_PER_WORKER * workers &&
+           plan->tiles / (blocks + 1) >= TRP_TILE_ROWS)
+        blocks++;
+    plan->block_tiles = trp_cpu_ceil_div(plan->tiles, blocks);
+
+    plan->weights_bytes = width * TRP_WINOGRAD_INPUTS * TRP_WINOGRAD_CHUNK * 4;
+    plan->sums_bytes = plan->block_tiles * POINTS * width * 4;
+    plan->inputs_bytes = trp_capped_product(plan->block_tiles * POINTS * 4, channels);
+    int64_t lines_bytes =
+        binding->output.in_registers ? 0 : plan->block_tiles * OUTPUTS * OUTPUTS * width * 4;
+    binding->task_bytes = (int64_t)sizeof(held_block) + plan->weights_bytes + plan->sums_bytes +
+                          plan->inputs_bytes + lines_bytes;
+    binding->tasks = trp_cpu_ceil_div(plan->tiles, plan->block_tiles) * plan->panels;
+    binding->clears_scratch = true;
+    binding->run_task = run_task;
+}

@@ -1,0 +1,329 @@
+/* The blocked matrix product behind matmul and direct conv. A task is a block of rows by a block of
+ * columns. How a sum is cut along k follows from its depth alone, so no choice of tasks changes its
+ * bits. */
+#include "gemm/driver.h"
+#include "tuning.h"
+
+#include "denormals.h"
+
+typedef struct block {
+    int64_t batch, group;
+    trp_range rows, columns; /* Rows count from the first batch; columns, from the group's. */
+} block;
+
+/* How far a dot product has got. */
+typedef struct cursor {
+    int64_t segment, done;
+} cursor;
+
+/* Lists the next `most` elements of the dot product, and returns how many there were. */
+static int64_t take_segments(const trp_gemm *product, int64_t count, int64_t most, cursor *at,
+                             trp_segment *segments, int64_t *out_taken)
+{
+    int64_t depth = 0, taken = 0;
+    while (at->segment < count && depth < most && taken < TRP_MAX_SEGMENTS) {
+        int64_t length = TRP_MIN(product->segment_length - at->done, most - depth);
+        segments[taken++] = (trp_segment){
+            trp_axes_offset(&product->a_segments, at->segment) + at->done,
+            trp_axes_offset(&product->b_segments, at->segment) + at->done + product->first_b_row,
+            length};
+        depth += length;
+        at->done += length;
+        if (at->done == product->segment_length)
+            *at = (cursor){at->segment + 1, 0};
+    }
+    *out_taken = taken;
+    return depth;
+}
+
+static bool rows_are_dense(const trp_axes *rows, int64_t columns)
+{
+    return rows->rank == 1 && rows->strides[0] == columns;
+}
+
+/* Each panel fetches its share of the next block's results, and of their residual. */
+static bool prefetch_results(const trp_engine_run *run, const block *b, int64_t column,
+                             int64_t depth, trp_strip *strip)
+{
+    const trp_output *output = &run->binding->output;
+    const int64_t columns = b->columns.count;
+    if (!output->in_registers || depth >= columns || !rows_are_dense(&output->target_rows, columns))
+        return false;
+    const trp_buffer *buffers = run->buffers;
+    const char *target = trp_cpu_address(buffers[output->target]);
+    strip->upcoming = trp_offset_by(
+        target, ((b->rows.first + b->rows.count) * columns + column * b->rows.count) * 4);
+    strip->upcoming_step = trp_cpu_ceil_div(TRP_TILE_ROWS * strip->columns * 4, depth);
+    if (output->residual != TRP_NO_OPERAND && rows_are_dense(&output->residual_rows, columns))
+        strip->upcoming_gap =
+            (int64_t)((uintptr_t)trp_cpu_address(buffers[output->residual]) - (uintptr_t)target);
+    return true;
+}
+
+/* While the tiles of rows pass over one block of weights, they fetch the next between them. But
+ * small weights stay in cache, and then the larger of the results and A is worth fetching. */
+static void choose_prefetch(const trp_engine_run *run, const block *b, int64_t column,
+                            int64_t depth, trp_strip *strip)
+{
+    const trp_packing *packing = &run->binding->packing;
+    const int64_t tiles = trp_cpu_ceil_div(strip->rows, TRP_TILE_ROWS);
+    const int64_t row_bytes = strip->b_stride * trp_packing_element_size(packing);
+    strip->upcoming = strip->b;
+    if (depth == 0 || strip->rows == 1 || (tiles == 1 && !packing->stays_narrow))
+        return; /* The processor follows a plain stream by itself. */
+    if (run->binding->product.weights_stay_cached && tiles > 1 && packing->taps == 1 &&
+        depth == packing->channels) {
+        if (prefetch_results(run, b, column, depth, strip))
+            return;
+        if (column == b->columns.first) {
+            int64_t two_tiles_on = 2 * strip->a_rows[TRP_TILE_ROWS] - strip->a_rows[0];
+            strip->upcoming = trp_offset_by(strip->a, two_tiles_on * 4);
+            strip->upcoming_step = TRP_TILE_ROWS * 4;
+            return;
+        }
+    }
+    strip->upcoming = trp_offset_by(strip->b, (strip->segments[0].b_row + depth) * row_bytes);
+    strip->upcoming_step = trp_cpu_ceil_div(row_bytes, tiles);
+}
+
+/* A single row widens weights as it meets them. More rows share a widened copy of the block. */
+static void widen_block(const trp_engine_run *run, trp_segment *segments, trp_strip *strip,
+                        float *room)
+{
+    for (int64_t i = 0, row = 0; i < strip->segment_count; row += segments[i++].length) {
+        const trp_matrix_view narrow = {
+            trp_offset_by(strip->b, segments[i].b_row * strip->b_stride * 2),
+            strip->b_dtype,
+            segments[i].length,
+            strip->b_stride,
+            strip->b_stride,
+            1};
+        run->routines->copy(&narrow, room + row * strip->b_stride, strip->b_stride);
+        segments[i].b_row = row;
+    }
+    strip->b = room;
+    strip->b_dtype = TRP_F32;
+}
+
+static void use_packed_b(const trp_engine_run *run, const block *b, int64_t column, int64_t depth,
+                         trp_segment *segments, trp_strip *strip, void *room)
+{
+    const trp_packing *packing = &run->binding->packing;
+    strip->b = trp_offset_by(run->weights, trp_panel_offset(packing, b->group, column));
+    strip->b_stride = trp_cpu_round_up(strip->columns, packing->lanes);
+    if (packing->is_for_dots)
+        return;
+    if (packing->stays_narrow)
+        strip->b_dtype = packing->dtype;
+    choose_prefetch(run, b, column, depth, strip);
+    if (packing->stays_narrow && strip->rows > 1)
+        widen_block(run, segments, strip, room);
+}
+
+static bool suits_tiles(const trp_matrix_view *raw, int64_t lanes, int64_t rows)
+{
+    return raw->dtype == trp_accumulator_of(raw->dtype) && raw->column_stride == 1 &&
+           raw->columns % lanes == 0 &&
+           (rows < TRP_ROWS_WORTH_PACKING || raw->row_stride == raw->columns);
+}
+
+/* Only matmul has a raw B, so there is one segment. */
+static void use_raw_b(const trp_engine_run *run, const block *b, int64_t column,
+                      trp_segment *segment, trp_strip *strip, void *room)
+{
+    const trp_packing *packing = &run->binding->packing;
+    trp_matrix_view raw = {.dtype = packing->dtype,
+                           .rows = segment->length,
+                           .columns = strip->columns,
+                           .row_stride = packing->source_rows.strides[0],
+                           .column_stride = packing->column_stride};
+    int64_t offset = trp_axes_offset(&run->binding->product.b_batches, b->batch) +
+                     segment->b_row * raw.row_stride + column * raw.column_stride;
+    raw.elements = trp_offset_by(run->weights, offset * trp_cpu_dtype_size(raw.dtype));
+    segment->b_row = 0;
+    if (run->binding->product.takes_dots) {
+        strip->b = raw.elements;
+        strip->b_stride = raw.column_stride;
+    } else if (run->binding->product.sweeps || suits_tiles(&raw, packing->lanes, strip->rows)) {
+        strip->b = raw.elements;
+        strip->b_stride = raw.row_stride;
+    } else {
+        trp_pack_block(packing, &raw, room);
+        strip->b = room;
+        strip->b_stride = trp_cpu_round_up(raw.columns, packing->lanes);
+    }
+    strip->upcoming = strip->b;
+}
+
+/* Moves the sums into totals of double precision, which go back for the last block to add to. */
+static void carry_sums(trp_strip *strip, double *totals, bool is_first, bool is_last)
+{
+    for (int64_t row = 0; row < strip->rows; row++) {
+        float *sums = (float *)strip->sums + row * strip->sums_stride;
+        for (int64_t column = 0; column < strip->columns; column++, totals++) {
+            *totals = is_first ? sums[column] : *totals + sums[column];
+            sums[column] = is_last ? (float)*totals : 0;
+        }
+    }
+}
+
+static void multiply_panel(const trp_engine_run *run, const block *b, int64_t column,
+                           trp_strip *strip, const trp_finish *finish, char *scratch)
+{
+    const trp_gemm *product = &run->binding->product;
+    const trp_dtype accumulator = trp_accumulator_of(run->binding->packing.dtype);
+    const int64_t count = product->segment_length ? trp_axes_count(&product->a_segments) : 0;
+    double *totals = (double *)(scratch + product->sums_bytes);
+    void *room = trp_offset_by(totals, product->totals_bytes);
+    trp_segment segments[TRP_MAX_SEGMENTS];
+    strip->segments = segments;
+    cursor at = {0};
+    int64_t blocks = 0, cycles;
+    do {
+        int64_t depth = take_segments(product, count, product->block_depth, &at, segments,
+                                      &strip->segment_count);
+        const bool is_last = at.segment == count;
+        if (product->totals_bytes && blocks >= TRP_SUM_BLOCKS &&
+            (blocks % TRP_SUM_BLOCKS == 0 || is_last))
+            carry_sums(strip, totals, blocks == TRP_SUM_BLOCKS, is_last);
+        strip->resumes = blocks++ > 0;
+        strip->b_dtype = accumulator;
+        strip->upcoming_gap = TRP_CACHE_LINE;
+        strip->upcoming_step = 0;
+        if (product->b_is_raw && depth)
+            use_raw_b(run, b, column, segments, strip, room);
+        else
+            use_packed_b(run, b, column, depth, segments, strip, room);
+        strip->finish = is_last ? finish : NULL;
+        if (product->takes_dots)
+            run->routines->multiply_dots(strip);
+        else if (product->sweeps)
+            run->routines->multiply_sweeping(strip);
+        else if (accumulator == TRP_F32)
+            run->routines->multiply(strip);
+        else
+            trp_multiply_scalar(strip, accumulator);
+        cycles =
+            (strip->rows + 4) * (depth + 4) * strip->columns / (accumulator == TRP_F32 ? 16 : 2);
+    } while (!trp_engine_must_stop(run, cycles) && at.segment < count);
+    strip->segments = NULL;
+}
+
+static void multiply_panels(const trp_engine_run *run, const block *b, trp_strip *strip,
+                            const trp_finish *finish, char *scratch)
+{
+    const trp_gemm *product = &run->binding->product;
+    const trp_packing *packing = &run->binding->packing;
+    for (int64_t done = 0; done < b->columns.count; done += packing->panel_columns) {
+        const int64_t column = b->columns.first + done;
+        strip->columns = TRP_MIN(b->columns.count - done, packing->panel_columns);
+        strip->first_column = b->group * packing->columns + column;
+        strip->sums = scratch + TRP_CACHE_LINE +
+                      done % product->sums_columns * trp_accumulator_size(packing->dtype);
+        multiply_panel(run, b, column, strip, finish, scratch);
+        if (finish)
+            trp_engine_activate(run, finish, (trp_range){0, strip->rows},
+                                (trp_range){strip->first_column, strip->columns});
+    }
+}
+
+/* Each block of weights is fetched during the one before. Nothing has fetched the first, unless
+ * this worker has just done the panels before it, and a burst is quicker than the tiles' own
+ * misses. The scratch starts with a guess at that, which is harmless if wrong. */
+static void fetch_first_weights(const trp_engine_run *run, const block *b, char *scratch)
+{
+    const trp_packing *packing = &run->binding->packing;
+    const trp_gemm *product = &run->binding->product;
+    if (product->b_is_raw || product->weights_stay_cached || b->rows.count <= TRP_TILE_ROWS)
+        return;
+    const char **fetched = (const char **)scratch;
+    const char *first =
+        trp_offset_by(run->weights, trp_panel_offset(packing, b->group, b->columns.first));
+    const int64_t bytes =
+        product->block_depth * packing->panel_columns * trp_packing_element_size(packing);
+    for (int64_t offset = 0; *fetched != first && offset < bytes; offset += TRP_CACHE_LINE)
+        __builtin_prefetch(trp_offset_by(first, offset), 0, 2);
+    *fetched = trp_offset_by(
+        run->weights, trp_panel_offset(packing, b->group, b->columns.first + b->columns.count));
+}
+
+/* A small input was mostly just written by another worker. Asked for at once, its lines take little
+ * longer to come than one does. */
+static void fetch_small_input(const trp_engine_run *run)
+{
+    for (int64_t offset = 0; offset < run->binding->product.small_input_bytes;
+         offset += TRP_CACHE_LINE)
+        __builtin_prefetch(trp_offset_by(run->input, offset));
+}
+
+static void multiply_block(const trp_engine_run *run, const block *b, char *scratch)
+{
+    const trp_engine_binding *binding = run->binding;
+    const trp_gemm *product = &binding->product;
+    const trp_packing *packing = &binding->packing;
+    const int64_t size = trp_accumulator_size(packing->dtype);
+    const int64_t group_start = b->group * packing->columns;
+    const bool in_registers = binding->output.in_registers;
+
+    int64_t a_rows[TRP_MAX_BLOCK_ROWS], target_rows[TRP_MAX_BLOCK_ROWS],
+        residual_rows[TRP_MAX_BLOCK_ROWS];
+    trp_axes_offsets(&product->a_rows, b->rows.first, b->rows.count, a_rows);
+    trp_finish finish;
+    if (in_registers) {
+        finish = trp_output_finish(&binding->output, run->buffers, target_rows, residual_rows);
+        trp_output_find_rows(&binding->output, b->rows, target_rows, residual_rows);
+    }
+    trp_strip strip = {.a = trp_offset_by(run->input, b->group * product->a_group_stride * size),
+                       .a_rows = a_rows,
+                       .rows = b->rows.count,
+                       .sums_stride = product->sums_columns};
+
+    fetch_first_weights(run, b, scratch);
+    uint64_t flags = trp_denormals_flush();
+    multiply_panels(run, b, &strip, in_registers ? &finish : NULL, scratch);
+    trp_denormals_restore(flags);
+
+    if (!in_registers) {
+        const trp_cpu_tile tile = {
+            scratch + TRP_CACHE_LINE,       strip.sums_stride, b->rows.first, b->rows.count,
+            group_start + b->columns.first, b->columns.count};
+        trp_engine_apply_epilogue(run, &tile, scratch);
+    }
+}
+
+void trp_gemm_run_task(const trp_engine_run *run, int64_t task, char *scratch)
+{
+    const trp_gemm *product = &run->binding->product;
+    const trp_packing *packing = &run->binding->packing;
+    fetch_small_input(run);
+    const int64_t across = packing->groups * product->column_blocks, down = product->row_blocks;
+    const int64_t batch = task / (across * down), within = task % (across * down);
+    const int64_t x = product->columns_outermost ? within / down : within % across;
+    const int64_t y = product->columns_outermost ? within % down : within / across;
+    const int64_t row = y * product->block_rows;
+    const int64_t column = x % product->column_blocks * product->block_columns;
+    const block b = {
+        batch,
+        x / product->column_blocks,
+        {batch * product->rows + row, TRP_MIN(product->rows - row, product->block_rows)},
+        {column, TRP_MIN(packing->columns - column, product->block_columns)}};
+    multiply_block(run, &b, scratch);
+}
+
+void trp_gemm_run_rows(const trp_engine_run *run, trp_range rows, char *scratch)
+{
+    const trp_gemm *product = &run->binding->product;
+    const trp_packing *packing = &run->binding->packing;
+    for (int64_t row = 0; row < rows.count && !trp_engine_must_stop(run, 0);
+         row += product->block_rows) {
+        block b = {.rows = {rows.first + row, TRP_MIN(rows.count - row, product->block_rows)}};
+        for (; b.group < packing->groups; b.group++) {
+            for (int64_t column = 0; column < packing->columns && !trp_engine_must_stop(run, 0);
+                 column += product->block_columns) {
+                b.columns =
+                    (trp_range){column, TRP_MIN(packing->columns - column, product->block_columns)};
+                multiply_block(run, &b, scratch);
+            }
+        }
+    }
+}

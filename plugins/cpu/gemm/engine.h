@@ -1,0 +1,191 @@
+/* What matmul, conv and pool share. Binding picks a method and cuts the work into tasks. A launch
+ * copies its input and packs its weights if it must, then runs the tasks. */
+#pragma once
+
+#include "area/epilogue.h"
+#include "epilogue/output.h"
+#include "gemm/pack.h"
+
+typedef enum trp_conv_method {
+    TRP_CONV_DIRECT,
+    TRP_CONV_DEPTHWISE,
+    TRP_CONV_FANNED,
+    TRP_CONV_GROUPED,
+    TRP_CONV_WINOGRAD
+} trp_conv_method;
+
+static inline bool trp_conv_slides(trp_conv_method method)
+{
+    return method != TRP_CONV_DIRECT && method != TRP_CONV_WINOGRAD;
+}
+
+typedef struct trp_engine_kernel {
+    trp_cpu_kernel base;
+    trp_cpu_epilogue *epilogue; /* NULL if the launch has none. */
+    const void *packed;         /* The weights, if they are constant. */
+    trp_conv_method method;     /* Of a conv whose weights are packed. */
+    int64_t most_zeros;         /* Likewise: see trp_packing. */
+    int siblings; /* Other launches that share its parallel loop, and that loop's cost. */
+} trp_engine_kernel;
+
+/* Results [batch][row][group][column] = A[batch][row][group][k] * B[batch][group][k][column]. */
+typedef struct trp_gemm {
+    int64_t batches, rows;
+    trp_axes a_rows; /* Over batches, then rows. */
+    int64_t a_group_stride;
+    /* A dot product is made of segments of one length. These give their starts in A and B. */
+    trp_axes a_segments, b_segments;
+    int64_t segment_length, first_b_row;
+    /* B is packed, and then the same in each batch, unless it is read as the launch gives it. */
+    bool b_is_raw;
+    trp_axes b_batches;
+
+    /* The cut, made by trp_gemm_plan. */
+    int64_t block_rows, block_columns, block_depth;
+    int64_t row_blocks, column_blocks;
+    bool columns_outermost, weights_stay_cached;
+    bool takes_dots, sweeps;   /* Which inner loop it takes, if not the tile. */
+    int64_t small_input_bytes; /* 0 unless all of A is a few lines. */
+    int64_t sums_columns;
+    /* Scratch holds a cache line, the sums, the totals if the product is very deep, then room for a
+     * block of B. */
+    int64_t sums_bytes, totals_bytes;
+} trp_gemm;
+
+typedef struct trp_winograd {
+    int64_t tiles, tiles_across, tiles_down;
+    bool has_spare_outputs; /* See trp_winograd_block. */
+    int64_t block_tiles, panel_columns, panels;
+    int64_t inputs_bytes, weights_bytes, sums_bytes;
+} trp_winograd;
+
+typedef struct trp_winograd_line {
+    int64_t outputs;      /* Of a tile. */
+    int64_t lines, depth; /* Of the window, and of a point's product. */
+    int64_t tiles, line_tiles, blocks;
+    int64_t block_tiles, block_columns, block_depth;
+    int64_t row_stride; /* Of the transformed inputs. */
+} trp_winograd_line;
+
+typedef struct trp_sliding {
+    trp_window_op op;
+    int64_t columns, task_pixels;
+    /* These are for the pools that do not have channels along the lanes. */
+    trp_dtype dtype;
+    int64_t target_channel_step, line_step;
+} trp_sliding;
+
+typedef struct trp_engine_run trp_engine_run;
+
+typedef struct trp_engine_binding {
+    trp_cpu_geometry geometry; /* Of the input that the tasks read. */
+    trp_packing packing;
+    trp_output output;
+    bool stages, packs;
+
+    void (*run_task)(const trp_engine_run *run, int64_t task, char *scratch);
+    /* Any whole lines of the output, in every channel. Not every method can. */
+    void (*run_pixels)(const trp_engine_run *run, trp_range pixels, char *scratch);
+    int64_t tasks;
+    int64_t shares;      /* Runs of neighbouring tasks, which the workers take whole. */
+    bool clears_scratch; /* Whether each worker's first word of scratch must start as zero. */
+    int64_t task_bytes;  /* Of scratch; the epilogue's follows. */
+    int64_t worker_bytes;
+    int64_t packed_offset; /* In the workspace, after the staged input. */
+    union {
+        trp_gemm product;
+        trp_winograd winograd;
+        trp_winograd_line line;
+        trp_sliding sliding;
+    };
+
+    trp_staging staging;
+    _Alignas(16) char epilogue[];
+} trp_engine_binding;
+
+/* One launch under way. */
+struct trp_engine_run {
+    const trp_engine_kernel *kernel;
+    const trp_engine_binding *binding;
+    const trp_engine_routines *routines;
+    const trp_buffer *buffers;
+    const void *input, *weights;
+};
+
+extern const trp_cpu_family trp_matmul_family, trp_conv_family, trp_pool_family, trp_chain_family,
+    trp_siblings_family, trp_attention_family;
+
+/* Returns the size of the workspace. */
+size_t trp_matmul_bind(const trp_engine_kernel *kernel, const trp_launch *launch,
+                       trp_engine_binding *binding);
+/* Fills in all that trp_gemm_plan expects. `packs` says whether b is packed on each run. */
+void trp_matmul_describe(const trp_engine_kernel *kernel, const trp_launch *launch, bool packs,
+                         trp_engine_binding *binding);
+
+/* Needs the weights' sizes only. Each method packs the weights in its own way. */
+trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launch *launch);
+
+/* `packing` describes operand 1 if that is to be packed now, and is NULL if not. */
+trp_status trp_engine_prepare(const trp_cpu_device *device, const trp_launch *launch,
+                              int column_axis, trp_packing *packing, trp_prepared *out,
+                              trp_error *error);
+void trp_engine_release(void *opaque);
+/* Starts a binding. Returns false, and leaves it with no tasks, if there are no results. */
+bool trp_engine_bind_begin(trp_engine_binding *binding, const int64_t *result_dims, int rank);
+/* Once a method has planned its tasks, lays out the workspace and returns its size. */
+size_t trp_engine_bind_end(const trp_engine_kernel *kernel, const trp_launch *launch,
+                           trp_engine_binding *binding);
+trp_engine_run trp_engine_run_of(const trp_call *call);
+/* Likewise, having done the part of a launch that comes before the tasks. */
+trp_engine_run trp_engine_start(const trp_call *call);
+/* A tile of a parallel loop over the binding's shares; the context is the run. */
+void trp_engine_run_share(void *context, size_t share, size_t worker);
+trp_status trp_engine_launch(const trp_call *call);
+/* Hands sums to the area machine. `scratch` is the task's. */
+void trp_engine_apply_epilogue(const trp_engine_run *run, const trp_cpu_tile *tile, char *scratch);
+
+/* The methods. Each expects the binding's geometry, packing and output, and plans its tasks. */
+void trp_gemm_plan(const trp_engine_kernel *kernel, trp_engine_binding *binding);
+void trp_winograd_plan(const trp_cpu_device *device, trp_engine_binding *binding);
+void trp_winograd_line_plan(const trp_cpu_device *device, trp_engine_binding *binding);
+void trp_sliding_plan(const trp_cpu_device *device, trp_engine_binding *binding, trp_window_op op);
+
+/* Finds the lines of input that the line of an output pixel reads. */
+void trp_sliding_locate(const trp_engine_run *run, int64_t pixel, trp_slide *slide);
+
+/* Whether Winograd's method applies, and costs less than the direct one. */
+bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,
+                       int64_t columns);
+/* Along the width alone, for a conv that is packed for the direct method: whether the window and
+ * weights allow it, and then whether it costs less at these sizes. */
+bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packing);
+bool trp_winograd_line_pays(const trp_engine_binding *binding);
+
+static inline bool trp_engine_must_stop(const trp_engine_run *run, int64_t cycles)
+{
+    return trp_cpu_must_stop(run->kernel->base.device, cycles);
+}
+
+/* Completes some of the rows and columns that a finish has stored. */
+static inline void trp_engine_activate(const trp_engine_run *run, const trp_finish *finish,
+                                       trp_range rows, trp_range columns)
+{
+    const trp_activation *gate = &run->binding->output.activation;
+    if (gate->kind != TRP_GATE_NONE)
+        run->routines->activate(gate, finish->target + columns.first,
+                                finish->target_rows + rows.first, rows.count, columns.count);
+}
+
+static inline bool trp_dtype_is_real(trp_dtype dtype)
+{
+    return dtype == TRP_F64 || trp_accumulator_of(dtype) == TRP_F32;
+}
+
+/* In prepare: whether the dims and strides of the axes from `first` on are all known. */
+static inline bool trp_operand_is_known(const trp_operand *operand, int first)
+{
+    for (int axis = first; axis < operand->rank; axis++)
+        if (operand->dims[axis] == TRP_UNKNOWN || operand->strides[axis] == TRP_UNKNOWN)
+            return false;
+    return true;
+}

@@ -1,0 +1,172 @@
+/* Cuts a product into blocks that suit the caches, and into tasks that keep the workers even. */
+#include "gemm/driver.h"
+#include "tuning.h"
+
+/* The tasks of a cut into at least this many blocks each way. */
+static int64_t cut(trp_engine_binding *binding, int64_t row_blocks, int64_t column_blocks)
+{
+    trp_gemm *product = &binding->product;
+    const trp_packing *packing = &binding->packing;
+    product->block_rows = trp_cpu_ceil_div(product->rows, row_blocks);
+    if (product->block_rows > 4 * TRP_TILE_ROWS && row_blocks > 8)
+        product->block_rows = trp_cpu_round_up(product->block_rows, TRP_TILE_ROWS);
+    product->block_columns =
+        trp_cpu_round_up(trp_cpu_ceil_div(packing->columns, column_blocks), packing->panel_columns);
+    product->row_blocks = trp_cpu_ceil_div(product->rows, product->block_rows);
+    product->column_blocks = trp_cpu_ceil_div(packing->columns, product->block_columns);
+    return product->batches * packing->groups * product->row_blocks * product->column_blocks;
+}
+
+/* The share of the time in which all workers are busy. */
+static double balance(const trp_engine_binding *binding, int64_t workers)
+{
+    const trp_gemm *product = &binding->product;
+    const trp_packing *packing = &binding->packing;
+    double whole = (double)(product->batches * packing->groups * product->rows) *
+                   (double)trp_cpu_round_up(packing->columns, packing->lanes);
+    double longest = (double)trp_cpu_ceil_div(binding->tasks, workers) *
+                     (double)(product->block_rows * product->block_columns);
+    return whole / (longest * (double)workers);
+}
+
+/* Cuts finer than the caches need, along one axis if it can, until the workers are even. */
+static void share_out(trp_engine_binding *binding, int64_t goal, int64_t workers,
+                      bool columns_first)
+{
+    const trp_gemm *product = &binding->product;
+    const int64_t panels =
+        trp_cpu_ceil_div(binding->packing.columns, binding->packing.panel_columns);
+    const int64_t most_rows = trp_cpu_ceil_div(product->rows, 2 * TRP_TILE_ROWS);
+    int64_t rows = product->row_blocks, columns = product->column_blocks;
+    while (binding->tasks < 2 * TRP_TASKS_PER_WORKER * workers) {
+        bool even = balance(binding, workers) > TRP_EVEN_ENOUGH;
+        bool can_cut_rows = rows < most_rows, can_cut_columns = columns < panels;
+        bool prefers = columns_first ? can_cut_columns : can_cut_rows;
+        if ((even && (binding->tasks >= goal || !prefers)) || !(can_cut_rows || can_cut_columns))
+            return;
+        if (prefers ? columns_first : can_cut_columns)
+            columns++;
+        else
+            rows++;
+        binding->tasks = cut(binding, rows, columns);
+    }
+}
+
+/* A raw B can take dot products if k is adjacent in it. Tiles would first have to transpose it. */
+static bool takes_dots(const trp_gemm *product, const trp_packing *packing)
+{
+    if (!product->b_is_raw)
+        return packing->is_for_dots;
+    if (packing->dtype != TRP_F32 || packing->source_rows.strides[0] != 1)
+        return false;
+    const double rows = (double)product->rows, depth = (double)product->segment_length;
+    const double vectors = (double)trp_cpu_ceil_div(packing->columns, packing->lanes);
+    return rows * (double)packing->columns *
+               trp_dot_cycles(product->segment_length, packing->lanes) <
+           vectors * depth * (TRP_FMA_CYCLES * rows + TRP_TRANSPOSE_CYCLES);
+}
+
+static void cut_for_caches(trp_engine_binding *binding, int64_t row_parts)
+{
+    const trp_gemm *product = &binding->product;
+    const trp_packing *packing = &binding->packing;
+    const int64_t size = trp_accumulator_size(packing->dtype);
+    const int64_t depth = TRP_MAX(trp_gemm_depth(product), 1);
+    /* A conv's rows overlap. */
+    const int64_t row_bytes = size * TRP_MAX(packing->channels, 1);
+    int64_t rows =
+        TRP_MIN(TRP_MAX(2 * binding->packing.device->block_bytes / row_bytes, TRP_MIN_BLOCK_ROWS),
+                TRP_MAX_BLOCK_ROWS);
+    int64_t row_blocks = trp_cpu_round_up(trp_cpu_ceil_div(product->rows, rows), row_parts);
+    int64_t columns =
+        binding->output.in_registers
+            ? TRP_MAX(binding->packing.device->block_bytes / (depth * size), packing->panel_columns)
+            : TRP_EPILOGUE_COLUMNS;
+    binding->tasks = cut(binding, row_blocks, trp_cpu_ceil_div(packing->columns, columns));
+}
+
+static void size_scratch(trp_engine_binding *binding)
+{
+    trp_gemm *product = &binding->product;
+    const trp_packing *packing = &binding->packing;
+    const int64_t size = trp_accumulator_size(packing->dtype), width = packing->panel_columns;
+    const int64_t rows = product->block_rows;
+    product->sums_columns = binding->output.in_registers ? width : product->block_columns;
+    const int64_t sums = rows * product->sums_columns;
+    /* One more line, as the last sums are read in whole vectors. */
+    product->sums_bytes = 2 * TRP_CACHE_LINE + trp_cpu_round_up(sums * size, TRP_CACHE_LINE);
+    const int64_t blocks = TRP_MAX(trp_gemm_depth(product) / product->block_depth,
+                                   trp_axes_count(&product->a_segments) / TRP_MAX_SEGMENTS);
+    if (trp_accumulator_of(packing->dtype) == TRP_F32 && blocks > TRP_SUM_BLOCKS)
+        product->totals_bytes = trp_cpu_round_up(rows * width * 8, TRP_CACHE_LINE);
+    const bool copies_b =
+        (product->b_is_raw && !product->takes_dots && !product->sweeps) || packing->stays_narrow;
+    binding->task_bytes = product->sums_bytes + product->totals_bytes +
+                          (copies_b ? product->block_depth * width * size : 0);
+}
+
+static int64_t small_input_bytes(const trp_gemm *product)
+{
+    const int64_t segments = trp_axes_count(&product->a_segments);
+    if (product->batches > 1 || product->rows > TRP_TILE_ROWS || segments == 0)
+        return 0;
+    const int64_t span = trp_axes_offset(&product->a_rows, product->rows - 1) +
+                         trp_axes_offset(&product->a_segments, segments - 1) +
+                         product->segment_length;
+    return span <= TRP_SMALL_INPUT_BYTES / 4 ? 4 * span : 0;
+}
+
+void trp_gemm_plan(const trp_engine_kernel *kernel, trp_engine_binding *binding)
+{
+    const trp_cpu_device *device = kernel->base.device;
+    trp_gemm *product = &binding->product;
+    const trp_packing *packing = &binding->packing;
+    const int64_t depth = trp_gemm_depth(product);
+    product->takes_dots = takes_dots(product, packing);
+    product->sweeps = product->b_is_raw && product->rows <= TRP_SWEEP_ROWS && depth > 0 &&
+                      packing->dtype == TRP_F32 && packing->column_stride == 1 &&
+                      packing->columns > 4 * packing->panel_columns;
+    if (product->sweeps) {
+        int64_t shared = trp_cpu_ceil_div(packing->columns, (int64_t)device->pool.workers);
+        binding->packing.panel_columns = trp_cpu_round_up(
+            trp_even_part(TRP_MAX(shared, packing->panel_columns), TRP_SWEEP_COLUMNS),
+            packing->lanes);
+    }
+
+    /* Two multiply-adds a cycle; but no less than the time to stream the weights. */
+    double vectors = (double)(product->batches * packing->groups * (1 + kernel->siblings)) *
+                     (double)trp_cpu_ceil_div(packing->columns, packing->lanes);
+    int64_t goal = trp_task_goal(device, vectors * (double)(depth + 4) *
+                                             (double)TRP_MAX(product->rows, 6) / 2);
+    if (packing->is_for_dots)
+        goal = trp_task_goal(device, vectors * (double)product->rows *
+                                         trp_dot_cycles(depth, device->isa->routines->lanes));
+    const int64_t workers = TRP_MIN((int64_t)device->pool.workers, goal);
+    binding->shares = goal;
+
+    /* Workers take rows if they can: then each mostly reads what it wrote in the launch before.
+     * Finer tasks go along the columns, where they reuse the rows. */
+    const int64_t weight_bytes = trp_packing_bytes(packing);
+    const int64_t least_rows =
+        TRP_ROWS_WORTH_A_WORKER * (weight_bytes > 8 * binding->packing.device->block_bytes ? 2 : 1);
+    const bool by_rows = product->batches == 1 && product->rows >= workers * least_rows;
+    const bool weights_are_larger = packing->columns * packing->taps > product->rows;
+    cut_for_caches(binding, by_rows ? workers : 1);
+    if (by_rows)
+        binding->tasks =
+            cut(binding, product->row_blocks,
+                TRP_MAX(product->column_blocks, goal / (product->row_blocks * packing->groups)));
+    else if (goal > 1)
+        share_out(binding, goal, workers, weights_are_larger);
+    product->columns_outermost = weights_are_larger && !by_rows;
+    product->weights_stay_cached =
+        !weights_are_larger && weight_bytes <= binding->packing.device->block_bytes;
+
+    /* Each lane of a dot product has a sum of its own. */
+    product->block_depth = trp_even_part(
+        depth, TRP_SUM_TERMS * (product->takes_dots ? device->isa->routines->lanes : 1));
+    product->small_input_bytes = device->pool.workers > 1 ? small_input_bytes(product) : 0;
+    size_scratch(binding);
+    binding->run_task = trp_gemm_run_task;
+    binding->run_pixels = trp_gemm_run_rows;
+}

@@ -1,0 +1,249 @@
+/* The inner loops, which alone are compiled for each instruction set. They see plain descriptions
+ * of small pieces of work. Strides and offsets are in elements. */
+#pragma once
+
+#include "conv/geometry.h"
+#include "tuning.h"
+
+/* The most that `multiply_sweeping` takes at once. */
+enum {
+    TRP_SWEEP_ROWS = 2,
+    TRP_SWEEP_COLUMNS = 1024
+};
+
+/* The epilogue that is done in registers:
+ * target = clamp((sum + bias) * scale + residual), where rows are found by their offsets. */
+typedef struct trp_finish {
+    const float *bias, *residual; /* Either may be NULL. */
+    float *target;
+    const int64_t *residual_rows, *target_rows;
+    float scale, low, high;
+    bool scales, raises, lowers;
+} trp_finish;
+
+typedef struct trp_affine {
+    float slope, shift;
+} trp_affine;
+
+typedef enum trp_gate_kind {
+    TRP_GATE_NONE,
+    TRP_GATE_SIGMOID,
+    TRP_GATE_ERF,   /* 1 + erf */
+    TRP_GATE_CLAMP, /* Between low and high. */
+    TRP_GATE_STEP,  /* low if negative, else high */
+    TRP_GATE_KINDS
+} trp_gate_kind;
+
+/* An activation: x becomes factor(x) * gate(argument(x)) + shift. */
+typedef struct trp_activation {
+    trp_gate_kind kind;
+    trp_affine factor, argument;
+    float shift, low, high;
+} trp_activation;
+
+typedef struct trp_softmax_rows {
+    int64_t columns, stride; /* Rows have room for whole vectors. */
+    bool zeroes_nan;
+} trp_softmax_rows;
+
+/* A segment of a dot product over which the elements of A are adjacent. */
+typedef struct trp_segment {
+    int64_t a_offset, b_row;
+    int64_t length; /* At least 1. */
+} trp_segment;
+
+/* Any number of rows of A, times one panel of B. */
+typedef struct trp_strip {
+    const void *a;
+    const int64_t *a_rows;
+    int64_t rows;
+    const trp_segment *segments;
+    int64_t segment_count;
+
+    const void *b; /* Its rows are readable in whole vectors. */
+    int64_t b_stride, columns;
+    trp_dtype b_dtype; /* The accumulator's; for a single row, f16 and bf16 too. */
+
+    void *sums; /* Likewise. */
+    int64_t sums_stride;
+    bool resumes;             /* Its total is added to `sums`. */
+    const trp_finish *finish; /* If NULL, the result goes to `sums`. */
+    int64_t first_column;     /* In the finish's operands. */
+
+    /* Fetched into cache meanwhile: for each row of B that a tile passes, the line here and the one
+     * `upcoming_gap` bytes further, and then on by `upcoming_step` bytes. */
+    const void *upcoming;
+    int64_t upcoming_gap, upcoming_step;
+} trp_strip;
+
+/* A matrix in any layout, perhaps unaligned. */
+typedef struct trp_matrix_view {
+    const void *elements;
+    trp_dtype dtype;
+    int64_t rows, columns;
+    int64_t row_stride, column_stride;
+} trp_matrix_view;
+
+typedef enum trp_window_op {
+    TRP_WINDOW_WEIGH,
+    TRP_WINDOW_WEIGH_GROUPS, /* An output mixes the channels of a group, which divides a vector. */
+    TRP_WINDOW_WEIGH_FANNED, /* Likewise, but a group has more filters than channels. */
+    TRP_WINDOW_MAX,
+    TRP_WINDOW_ADD
+} trp_window_op;
+
+/* The error of n terms added in turn can reach n / 2^24 of their sum. So each block of terms is
+ * summed from zero, and after at most so many blocks their sum moves to a double. That bounds the
+ * error at 1.91e-5 for any depth. */
+#define TRP_SUM_TERMS 256
+#define TRP_SUM_BLOCKS 64
+
+/* Adjacent outputs of a conv in narrow groups or a pool, in every channel. */
+typedef struct trp_slide {
+    trp_window_op op;
+    const trp_cpu_geometry *geometry;
+    /* Both start at the first tap that is inside the input in depth and height. */
+    const float *input;
+    const float *weights; /* In panels one vector wide. */
+    int64_t depth_taps, height_taps;
+    int32_t group_channels;
+    int64_t columns;   /* Channels of the output. */
+    trp_range outputs; /* Along the width. */
+    const trp_finish *finish;
+    const trp_cpu_device *device;
+} trp_slide;
+
+#define TRP_PLANES_AT_ONCE 4
+
+/* A whole line of a pool's output, in a few channels that are planes of their own. */
+typedef struct trp_planar {
+    int64_t channels;
+    float *lines; /* TRP_PLANES_AT_ONCE, whose padding already holds the pool's identity. */
+    float *target;
+    int64_t line_step, target_step;
+} trp_planar;
+
+enum {
+    TRP_WINOGRAD_OUTPUTS = 4, /* Along a tile's side. */
+    TRP_WINOGRAD_INPUTS = 6,
+    TRP_WINOGRAD_POINTS = TRP_WINOGRAD_INPUTS * TRP_WINOGRAD_INPUTS,
+    TRP_WINOGRAD_VECTORS = 2, /* In a panel. With more, a chunk would not stay in cache. */
+    TRP_WINOGRAD_CHUNK = 16,  /* Channels whose weights are transformed at a time. */
+};
+
+/* The error of an output, over the length of its tile times that of its weights, when `depth`
+ * products are summed in blocks. It is fitted to the worst inputs that a search finds, whose
+ * channels are all alike so that their errors add up: see tests/accuracy/test_products.py. */
+static inline float trp_winograd_error(int64_t depth, int64_t block_depth)
+{
+    return 9e-8F * ((float)block_depth + 0.5F * (float)depth / (float)block_depth);
+}
+
+/* One vector of packed filters. */
+typedef struct trp_filters {
+    const float *weights;
+    int64_t channels, taps;
+    int64_t channel_stride, tap_stride;
+    bool marks_zeros;
+} trp_filters;
+
+/* What the guard must know of the weights. */
+typedef struct trp_marks {
+    const uint32_t *channels;
+    int64_t most_zeros; /* Of any filter, if a zero does not mark its channel. */
+} trp_marks;
+
+/* A block of Winograd tiles, and one panel of the weights. */
+typedef struct trp_winograd_block {
+    const trp_cpu_geometry *geometry;
+    int64_t tiles;
+    bool is_only_block;     /* Which, unlike the number of tiles, does not depend on the workers. */
+    bool has_spare_outputs; /* They are two by two, and have a row and a column of outputs to spare.
+                             */
+    /* [chunk][point][tile][channel in the chunk]. A direct tile has its pixels for points. */
+    float *inputs;
+    trp_marks marks;
+    bool *is_direct; /* For each tile: whether the guard refused it. */
+
+    const float *panel; /* [vector of columns][channel][tap][lane] */
+    int64_t columns, first_column;
+    float *weights; /* Room for a chunk of them, at one row of points. */
+    float *sums;    /* [point][tile][column] */
+} trp_winograd_block;
+
+typedef struct trp_winograd_tile {
+    const float *image;
+    int64_t index; /* In the block. */
+    int64_t y, x;  /* Of its first output. */
+} trp_winograd_tile;
+
+/* One tile of Winograd's method along the width, under every line of the window. */
+typedef struct trp_line_tile {
+    const float *const *lines; /* At position 0 of the width; NULL for padding. */
+    int64_t line_count, channels;
+    int64_t offset, step;  /* To the tile's first pixel in a line, and from pixel to pixel. */
+    uint32_t inside;       /* Bit i is clear if pixel i is padding. */
+    int64_t taps, outputs; /* The outputs that exist. */
+    trp_marks marks;
+    float error;
+    float *points; /* [point][line][channel], stored in whole vectors. */
+    int64_t point_stride;
+} trp_line_tile;
+
+typedef struct trp_line_output {
+    const float *sums; /* [point][tile][column] */
+    int64_t point_stride, tiles, outputs;
+    const int64_t *pixels; /* How many of each tile's outputs exist. These are the finish's rows. */
+    const bool *is_direct; /* These tiles are left out. */
+    int64_t first_column, columns;
+} trp_line_output;
+
+typedef struct trp_line_routines {
+    /* Returns false, and stores the pixels as they are, if the guard refuses the tile. */
+    bool (*transform_input)(const trp_line_tile *tile);
+    /* Of `count` elements of each tap. */
+    void (*transform_weights)(int point, int taps, const float *weights, int64_t tap_stride,
+                              int64_t count, float *to);
+    void (*transform_output)(const trp_line_output *output, const trp_finish *finish);
+} trp_line_routines;
+
+typedef struct trp_engine_routines {
+    int lanes, panel_vectors;
+    void (*multiply)(const trp_strip *strip);
+    /* Likewise, but B's columns are adjacent, and `b_stride` apart. */
+    void (*multiply_dots)(const trp_strip *strip);
+    /* As `multiply`, for one segment and a wide panel, whose rows it reads in turn. */
+    void (*multiply_sweeping)(const trp_strip *strip);
+    /* Writes dense rows, widening f16 and bf16. */
+    void (*copy)(const trp_matrix_view *block, void *target, int64_t target_stride);
+    /* Both work in place. `rows` are the offsets of `count` rows. */
+    void (*activate)(const trp_activation *gate, float *results, const int64_t *rows, int64_t count,
+                     int64_t columns);
+    void (*softmax)(const trp_softmax_rows *softmax, float *rows, int64_t count);
+    void (*slide)(const trp_slide *slide);
+    /* The stride along the width is 1 or 2. */
+    void (*pool_planar)(const trp_slide *slide, const trp_planar *planar);
+    /* Sets marks, and clears none. Several threads may do so at once. */
+    void (*mark_channels)(const trp_filters *filters, uint32_t *marks);
+    void (*winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile);
+    void (*winograd_multiply)(const trp_winograd_block *block);
+    /* The finish's rows are the tile's outputs, TRP_WINOGRAD_OUTPUTS to a line. */
+    void (*winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
+                            const trp_finish *finish);
+    const trp_line_routines *line;
+} trp_engine_routines;
+
+/* As `multiply`, for f64, i32 and i64, with no finish. */
+void trp_multiply_scalar(const trp_strip *strip, trp_dtype dtype);
+/* As `copy`, an element at a time. */
+void trp_copy_scalar(const trp_matrix_view *block, void *target, int64_t target_stride);
+
+static inline trp_dtype trp_accumulator_of(trp_dtype dtype)
+{
+    return dtype == TRP_F16 || dtype == TRP_BF16 ? TRP_F32 : dtype;
+}
+
+static inline int64_t trp_accumulator_size(trp_dtype dtype)
+{
+    return trp_cpu_dtype_size(trp_accumulator_of(dtype));
+}

@@ -1,0 +1,142 @@
+/* The thresholds by which methods are chosen and work is cut up, each with its reason. Cycles are
+ * rough, and only compared with each other. Limits that accuracy depends on are not tuning: they
+ * stay beside their code. */
+#pragma once
+
+#include "cpu.h"
+
+/* ---- Workers ---- */
+
+/* Less work than this is over before another worker could join in. */
+#define TRP_TASK_CYCLES 4000
+/* More tasks than workers let a fast one take over from a slow one. But it starts with cold caches,
+ * so that pays only when each worker has this many tasks' worth. */
+#define TRP_TASKS_PER_WORKER 4
+#define TRP_LONG_LAUNCH_TASKS 128
+/* Workers that are busy for this share of a launch gain less from a finer cut than it costs. */
+#define TRP_EVEN_ENOUGH 0.9
+/* Often enough to stop within a fraction of a millisecond, and too seldom to cost anything. */
+#define TRP_CYCLES_BETWEEN_CHECKPOINTS 100000
+
+/* How many pieces of this much work would each be worth a worker. */
+static inline int64_t trp_tasks_worth(double cycles)
+{
+    return (int64_t)TRP_MIN(cycles / TRP_TASK_CYCLES, INT32_MAX);
+}
+
+/* How many tasks to aim for. */
+static inline int64_t trp_task_goal(const trp_cpu_device *device, double cycles)
+{
+    const int64_t workers = (int64_t)device->pool.workers, worth = trp_tasks_worth(cycles);
+    if (workers == 1 || worth < workers)
+        return TRP_MAX(TRP_MIN(worth, workers), 1);
+    return workers * (worth < TRP_LONG_LAUNCH_TASKS * workers ? 1 : TRP_TASKS_PER_WORKER);
+}
+
+/* ---- Caches ---- */
+
+/* What stays in a first-level cache of 32 KiB while other operands stream through it. */
+#define TRP_NEAR_BYTES (24 << 10)
+
+/* Two operands' blocks share the second-level cache. The other figures here were measured with
+ * blocks of 256 KiB, so a larger cache does not enlarge them. */
+static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
+{
+    return cache_bytes > 0 ? TRP_MIN(TRP_MAX(cache_bytes / 2, 64 << 10), 256 << 10) : 256 << 10;
+}
+
+/* ---- Products ---- */
+
+/* Six rows of sums leave just enough registers for a row of B and an element of A. */
+#define TRP_TILE_ROWS 6
+/* Enough rows to repay fetching a block of weights; few enough for their offsets to be local. */
+#define TRP_MIN_BLOCK_ROWS (9 * TRP_TILE_ROWS)
+#define TRP_MAX_BLOCK_ROWS (24 * TRP_TILE_ROWS)
+/* With fewer, a worker could not read all of the weights as fast as it multiplies. Weights that
+ * come from memory need twice as many. */
+#define TRP_ROWS_WORTH_A_WORKER 24
+/* With fewer rows, packing a block of a run-time B costs more than its strides do. */
+#define TRP_ROWS_WORTH_PACKING (4 * TRP_TILE_ROWS)
+/* With this many, the tasks would each pack a run-time B several times over. */
+#define TRP_ROWS_WORTH_PACKING_WHOLE 256
+/* The area machine likes long rows, from a tile that is still in a near cache. */
+#define TRP_EPILOGUE_COLUMNS 256
+/* An input this small can be requested all at once, without filling the queue of cache misses. */
+#define TRP_SMALL_INPUT_BYTES (4 << 10)
+/* A piece of an input that is being transposed stays in the first-level cache with its copy. */
+#define TRP_STAGED_BYTES_AT_ONCE (16 << 10)
+/* For one vector: a core does two multiply-adds a cycle, and a transpose takes several shuffles. */
+#define TRP_FMA_CYCLES 0.5
+#define TRP_TRANSPOSE_CYCLES 6
+
+/* For one dot product that has k along the lanes: two loads a vector, then a sum across lanes. */
+static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
+{
+    return 2 * (double)trp_cpu_ceil_div(depth, lanes) + 16;
+}
+
+/* ---- Winograd's method, in two dimensions and along a line ---- */
+
+/* Weights are transformed anew for each block, which fewer tiles would not repay. The upper limits
+ * bound the arrays that describe a block. */
+#define TRP_WINOGRAD_MIN_BLOCK_TILES 24
+#define TRP_WINOGRAD_MAX_BLOCK_TILES 96
+#define TRP_LINE_MAX_BLOCK_TILES 72
+/* For one vector of channels. Its multiply-adds wait on memory more than the direct method's. */
+#define TRP_WINOGRAD_FMA_CYCLES 0.6
+#define TRP_WINOGRAD_INPUT_CYCLES 110
+#define TRP_WINOGRAD_WEIGHT_CYCLES 70
+#define TRP_WINOGRAD_OUTPUT_CYCLES 130
+#define TRP_LINE_INPUT_CYCLES 18
+#define TRP_LINE_WEIGHT_CYCLES 14
+#define TRP_LINE_OUTPUT_CYCLES 40
+#define TRP_LINE_GUARD_CYCLES 40 /* For a tile. */
+/* The estimates are rough, so a method must cost under this share of the direct one. */
+#define TRP_WINOGRAD_MARGIN 0.8
+#define TRP_LINE_MARGIN 0.92
+/* One tile costs about as much as this many pixels do directly. */
+#define TRP_WINOGRAD_TILE_PIXELS 8
+/* With more zeros in a filter than one in so many, the guard passes too few tiles. */
+#define TRP_WINOGRAD_MOST_ZEROS_IN 16
+
+/* ---- Sliding windows and attention ---- */
+
+/* Eight steps of the loop that does seven outputs at once: their epilogue finds them in cache. */
+#define TRP_SLIDING_PIECE_PIXELS 56
+/* A line is pooled, and a batch of scores normalised, with no checkpoint. */
+#define TRP_LONGEST_PLANAR_LINE (1 << 17)
+#define TRP_ATTENTION_SCORES_AT_ONCE (1 << 16)
+/* A block's scores should stay in the nearest cache, but each block reads all keys and values. */
+#define TRP_ATTENTION_MIN_BLOCK_ROWS (4 * TRP_TILE_ROWS)
+#define TRP_ATTENTION_MAX_BLOCK_ROWS (12 * TRP_TILE_ROWS)
+/* Of a key and a value together. Deeper heads are better shared out as plain products. */
+#define TRP_ATTENTION_MAX_DEPTHS 512
+#define TRP_SOFTMAX_CYCLES 10 /* For one vector, most of it the exponential. */
+
+/* ---- Areas ---- */
+
+/* Elements in a tile or a group: a few of them fit in the first-level cache. */
+#define TRP_AREA_TILE_ELEMENTS 4096
+/* A tile has no checkpoint within it. */
+#define TRP_AREA_MOST_TILE_ELEMENTS (1 << 17)
+/* Rows of a tile that is transposed: enough to use whole cache lines. */
+#define TRP_AREA_TRANSPOSED_ROWS 32
+/* What loading or storing one block of vectors costs. */
+#define TRP_AREA_STREAM_CYCLES 12
+/* From these sizes, inputs come from memory, and outputs would be evicted before their next use. */
+#define TRP_AREA_STREAMING_ELEMENTS (2 << 20)
+#define TRP_AREA_BYPASSED_ELEMENTS (4 << 20)
+/* Elements enough to hide the cost of entering a plane. */
+#define TRP_AREA_LARGE_PLANE 1024
+/* A plane of no more than this is better left for a larger one, even at the price of strides. */
+#define TRP_AREA_SMALL_PLANE 128
+
+/* ---- Indexed kernels ---- */
+
+/* Their costs are counted in bytes copied, and a core copies about a vector a cycle. */
+#define TRP_COPIED_BYTES_A_CYCLE 32
+/* An outer axis that gives this many tiles is enough; more than the most only add overhead. */
+#define TRP_NEST_MIN_TILES 4
+#define TRP_NEST_MAX_TILES 64
+/* Tiles of a densely stored axis are this long, or workers would share cache lines. */
+#define TRP_NEST_MIN_TILE_BYTES 512
