@@ -56,6 +56,8 @@ trp_status trp_set_run_options(trp_model *model, trp_run *run, const trp_run_opt
     run->tag = options.tag;
     run->urgent = options.urgent;
     run->buffers = options.buffers;
+    run->should_stop = options.should_stop;
+    run->stop_context = options.stop_context;
     run->input_count = trp_model_input_count(model);
     run->called = trp_now();
     if (run->urgent)

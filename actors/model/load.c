@@ -3,6 +3,7 @@
 
 #include "import/builder.h"
 #include "import/import.h"
+#include "import/prune.h"
 
 #include <string.h>
 
@@ -18,6 +19,17 @@ static trp_port *list_ports(trp_region *region, const trp_declaration *declarati
                               type->dims,           type->dim_names, type->is_optional};
     }
     return ports;
+}
+
+typedef struct output_choice {
+    trp_source *source;
+    const trp_model_options *options;
+} output_choice;
+
+static void choose_outputs(void *context)
+{
+    const output_choice *choice = context;
+    trp_keep_outputs(choice->source, choice->options->outputs, choice->options->output_count);
 }
 
 static void describe_ports(void *context)
@@ -89,8 +101,8 @@ static trp_status open_devices(trp_model *model, const trp_model_options *option
 
 /* Loads a model from a source that `fill` writes. */
 static trp_status load(trp_runtime *runtime, trp_status (*fill)(void *, trp_source *, trp_error *),
-                       void *context, const trp_model_options *given, trp_model **out,
-                       trp_error *error)
+                       void *context, const char *default_name, const trp_model_options *given,
+                       trp_model **out, trp_error *error)
 {
     *out = NULL;
     trp_model_options options;
@@ -107,7 +119,7 @@ static trp_status load(trp_runtime *runtime, trp_status (*fill)(void *, trp_sour
     model->shards_in_use = engine->pool.workers;
     for (size_t i = 0; i < engine->pool.workers; i++)
         model->shards[i].references = 1;
-    trp_copy_text(model->name, sizeof model->name, "model");
+    trp_copy_text(model->name, sizeof model->name, options.name ? options.name : default_name);
     model->source.region.heap = model->source.files.heap = model->weights.region.heap =
         engine->heap;
     model->weights.pool = &engine->pool;
@@ -115,6 +127,9 @@ static trp_status load(trp_runtime *runtime, trp_status (*fill)(void *, trp_sour
     model->lock = (pthread_mutex_t)TRP_BRIEF_LOCK;
 
     status = fill(context, &model->source, error);
+    if (status == TRP_OK && options.output_count > 0)
+        status = trp_region_try(&model->source.region, choose_outputs,
+                                &(output_choice){&model->source, &options}, error);
     if (status == TRP_OK)
         status = open_devices(model, &options, error);
     if (status == TRP_OK)
@@ -140,11 +155,8 @@ trp_status trp_model_load(trp_runtime *runtime, const char *path, const trp_mode
     *out = NULL;
     if (!path)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the model's path is NULL");
-    trp_status status = load(runtime, read_file, (void *)path, options, out, error);
-    if (status != TRP_OK)
-        return trp_add_context(error, status, "%s", path);
-    trp_copy_text((*out)->name, sizeof(*out)->name, basename(path));
-    return TRP_OK;
+    trp_status status = load(runtime, read_file, (void *)path, basename(path), options, out, error);
+    return status == TRP_OK ? TRP_OK : trp_add_context(error, status, "%s", path);
 }
 
 typedef struct memory_file {
@@ -170,7 +182,7 @@ trp_status trp_model_load_memory(trp_runtime *runtime, const void *bytes, size_t
     if (!bytes && size > 0)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the model's bytes are NULL");
     memory_file file = {bytes, size, options.data_dir};
-    return load(runtime, read_memory, &file, given, out, error);
+    return load(runtime, read_memory, &file, "model", given, out, error);
 }
 
 static trp_status read_builder(void *builder, trp_source *source, trp_error *error)
@@ -187,7 +199,7 @@ trp_status trp_builder_finish(trp_builder *builder, const trp_model_options *opt
     trp_runtime *runtime;
     trp_status status = trp_close_builder(builder, &runtime, error);
     if (status == TRP_OK)
-        status = load(runtime, read_builder, builder, options, out, error);
+        status = load(runtime, read_builder, builder, "model", options, out, error);
     trp_builder_discard(builder);
     return status;
 }

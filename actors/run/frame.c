@@ -23,7 +23,8 @@ void trp_frame_fail(trp_frame *frame, const trp_error *error)
 trp_status trp_run_interruption(const trp_engine *engine, const trp_run *run, trp_error *error)
 {
     if (atomic_load_explicit(&run->cancelled, memory_order_relaxed) ||
-        atomic_load_explicit(engine->closing, memory_order_relaxed))
+        atomic_load_explicit(engine->closing, memory_order_relaxed) ||
+        (run->should_stop && run->should_stop(run->stop_context)))
         return trp_fail(error, TRP_ERR_CANCELLED, "the run was cancelled");
     if (run->deadline && trp_now() >= run->deadline)
         return trp_fail(error, TRP_ERR_TIMEOUT, "the run passed its time limit");

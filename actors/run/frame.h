@@ -30,6 +30,8 @@ typedef struct trp_run {
     bool urgent;
     bool is_blocking, is_for_handler;
     atomic_bool cancelled;
+    bool (*should_stop)(void *context); /* The caller's, or NULL. */
+    void *stop_context;
 } trp_run;
 
 /* TRP_OK, unless the run was cancelled or is out of time, or its runtime is being destroyed. */

@@ -4,6 +4,7 @@
 
 #include "base/input_file.h"
 
+#include <troupe/model.h>
 #include <troupe/plugin.h>
 
 #define TRP_MAX_NESTING 32
@@ -75,4 +76,5 @@ typedef struct trp_source {
     trp_op_graph graph;
     TRP_LIST(trp_op_function) functions;
     TRP_LIST(trp_literal *) literals; /* Every one, wherever it is used. */
+    const trp_metadata *metadata;     /* NULL unless it is an ONNX file. */
 } trp_source;

@@ -8,9 +8,17 @@
 /* Field numbers, from onnx.proto. */
 enum {
     MODEL_IR_VERSION = 1,
+    MODEL_PRODUCER_NAME = 2,
+    MODEL_PRODUCER_VERSION = 3,
+    MODEL_DOMAIN = 4,
+    MODEL_VERSION = 5,
+    MODEL_DOC_STRING = 6,
     MODEL_GRAPH = 7,
     MODEL_OPSET_IMPORT = 8,
+    MODEL_METADATA_PROPS = 14,
     MODEL_FUNCTIONS = 25,
+    PROPERTY_KEY = 1,
+    PROPERTY_VALUE = 2,
     OPSET_DOMAIN = 1,
     OPSET_VERSION = 2,
     FUNCTION_NAME = 1,
@@ -22,7 +30,9 @@ enum {
     FUNCTION_DEFAULT = 11,
     FUNCTION_OVERLOAD = 13,
     GRAPH_NODE = 1,
+    GRAPH_NAME = 2,
     GRAPH_INITIALIZER = 5,
+    GRAPH_DOC_STRING = 10,
     GRAPH_INPUT = 11,
     GRAPH_OUTPUT = 12,
     GRAPH_SPARSE_INITIALIZER = 15,
@@ -419,6 +429,28 @@ static trp_op_function read_function(onnx_reader *reader, trp_bytes message)
     return function;
 }
 
+static const trp_metadata *read_metadata(trp_region *region, trp_bytes model, trp_bytes graph)
+{
+    TRP_LIST(trp_property) properties = {0};
+    TRP_EACH_FIELD (field, region, model)
+        if (field.tag == MODEL_METADATA_PROPS)
+            TRP_PUSH(region, properties,
+                     {find_string(region, trp_field_bytes(&field), PROPERTY_KEY),
+                      find_string(region, trp_field_bytes(&field), PROPERTY_VALUE)});
+    trp_metadata metadata = {
+        .producer = find_string(region, model, MODEL_PRODUCER_NAME),
+        .producer_version = find_string(region, model, MODEL_PRODUCER_VERSION),
+        .domain = find_string(region, model, MODEL_DOMAIN),
+        .description = find_string(region, model, MODEL_DOC_STRING),
+        .graph_name = find_string(region, graph, GRAPH_NAME),
+        .graph_description = find_string(region, graph, GRAPH_DOC_STRING),
+        .version = find_integer(region, model, MODEL_VERSION, 0),
+        .properties = properties.items,
+        .property_count = properties.count,
+    };
+    return TRP_COPY(region, &metadata, 1);
+}
+
 void trp_read_onnx(trp_source *source, trp_tensor_reader *tensors, trp_bytes model)
 {
     trp_region *region = &source->region;
@@ -434,6 +466,7 @@ void trp_read_onnx(trp_source *source, trp_tensor_reader *tensors, trp_bytes mod
         .model_opsets = read_opsets(region, model, MODEL_OPSET_IMPORT),
     };
     read_graph(&reader, graph, &source->graph);
+    source->metadata = read_metadata(region, model, graph);
     TRP_EACH_FIELD (field, region, model)
         if (field.tag == MODEL_FUNCTIONS)
             TRP_PUSH(region, source->functions, read_function(&reader, trp_field_bytes(&field)));

@@ -199,17 +199,6 @@ static const char *parse_path(argument value)
     return value.text;
 }
 
-static trp_dtype parse_precision(argument value)
-{
-    if (strcmp(value.text, "fp16") == 0)
-        return TRP_F16;
-    if (strcmp(value.text, "bf16") == 0)
-        return TRP_BF16;
-    if (strcmp(value.text, "fp32") != 0)
-        reject(value, "fp32, fp16 or bf16");
-    return TRP_NO_DTYPE;
-}
-
 static void apply_option(argument value, cli_options *out)
 {
     switch (value.option->code) {
@@ -262,7 +251,8 @@ static void apply_option(argument value, cli_options *out)
         TRP_PUSH(value.region, out->plugin_dirs, value.text);
         break;
     case PRECISION:
-        out->model.precision = parse_precision(value);
+        if (trp_set_precision(&out->model, value.text, NULL) != TRP_OK)
+            reject(value, "fp32, fp16 or bf16");
         break;
     case NO_FUSE:
         out->model.no_fuse = true;

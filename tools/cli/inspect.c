@@ -6,6 +6,10 @@
 #include "ops/lower.h"
 
 #include <stdio.h>
+#include <string.h>
+
+/* A property may be a whole vocabulary. */
+#define LONGEST_SHOWN_VALUE 60
 
 typedef struct inspection {
     cli_session *session;
@@ -84,6 +88,23 @@ static void print_port(trp_region *region, const char *role, const trp_port *por
     printf("%s%s\n", printable(region, shape), port->has_default ? " (has a default)" : "");
 }
 
+static void print_metadata(trp_region *region, const trp_metadata *metadata)
+{
+    if (*metadata->producer)
+        printf("producer %s%s%s\n", printable(region, metadata->producer),
+               *metadata->producer_version ? " " : "",
+               printable(region, metadata->producer_version));
+    for (size_t i = 0; i < metadata->property_count; i++) {
+        const trp_property *property = &metadata->properties[i];
+        size_t size = strlen(property->value);
+        printf("metadata %s: ", printable(region, property->key));
+        if (size > LONGEST_SHOWN_VALUE)
+            printf("(%zu bytes; give --json to see them)\n", size);
+        else
+            puts(printable(region, property->value));
+    }
+}
+
 static void print_inspection(const inspection *subject)
 {
     trp_region *region = subject->session->region;
@@ -94,6 +115,7 @@ static void print_inspection(const inspection *subject)
     }
     for (size_t i = 0; i < trp_model_output_count(subject->model); i++)
         print_port(region, "output", trp_model_output(subject->model, i), output_shape(subject, i));
+    print_metadata(region, trp_model_metadata(subject->model));
     if (report->deferred) {
         printf("plan     made at the first run (give -i to see it): %s\n",
                printable(region, report->deferred));
@@ -127,6 +149,24 @@ static cJSON *describe_port(trp_region *region, cJSON *array, const trp_port *po
     return item;
 }
 
+static void describe_metadata(trp_region *region, cJSON *object, const trp_metadata *metadata)
+{
+    json_add_text(region, object, "producer", metadata->producer);
+    json_add_text(region, object, "producer_version", metadata->producer_version);
+    json_add_text(region, object, "domain", metadata->domain);
+    json_add_text(region, object, "description", metadata->description);
+    json_add_text(region, object, "graph_name", metadata->graph_name);
+    json_add_text(region, object, "graph_description", metadata->graph_description);
+    cJSON_AddRawToObject(object, "version",
+                         trp_region_printf(region, "%lld", (long long)metadata->version));
+    cJSON *properties = cJSON_AddArrayToObject(object, "properties");
+    for (size_t i = 0; i < metadata->property_count; i++) {
+        cJSON *item = json_append_object(properties);
+        json_add_text(region, item, "key", metadata->properties[i].key);
+        json_add_text(region, item, "value", metadata->properties[i].value);
+    }
+}
+
 static cJSON *describe_inspection(const inspection *subject)
 {
     trp_region *region = subject->session->region;
@@ -142,6 +182,8 @@ static cJSON *describe_inspection(const inspection *subject)
     for (size_t i = 0; i < trp_model_output_count(subject->model); i++)
         describe_port(region, outputs, trp_model_output(subject->model, i),
                       output_shape(subject, i));
+    describe_metadata(region, cJSON_AddObjectToObject(root, "metadata"),
+                      trp_model_metadata(subject->model));
     cJSON_AddArrayToObject(root, "unsupported");
     json_add_text(region, root, "deferred", report->deferred);
     json_add_texts(region, root, "assumptions", report->assumptions, report->assumption_count);

@@ -28,7 +28,17 @@ typedef struct trp_model_options {
     /* TRP_F16 or TRP_BF16 keeps the large float32 weights of matmuls, convs and gathers in 16 bits.
      * Arithmetic, inputs and outputs are as the model declares. Default: no change. */
     trp_dtype precision;
+    /* What traces call the model. Default: its file's name, or "model". 55 bytes are kept. */
+    const char *name;
+    /* The model gets these outputs alone, in this order, and what only the others need is neither
+     * compiled nor computed. Its inputs stay. Default: every output. */
+    const char *const *outputs;
+    size_t output_count;
 } trp_model_options;
+
+/* Sets the precision by the name that `troupe --precision` takes, such as "fp16". Threads: any. */
+TRP_API TRP_MUST_USE trp_status trp_set_precision(trp_model_options *options, const char *name,
+                                                  trp_error *error);
 
 /* Loads an ONNX model or a JSON graph, and compiles it for every input size. The file, or the
  * memory, is not touched after the call returns.
@@ -61,6 +71,35 @@ TRP_API size_t trp_model_output_count(const trp_model *model);
 TRP_API const trp_port *trp_model_input(const trp_model *model, size_t index);
 TRP_API const trp_port *trp_model_output(const trp_model *model, size_t index);
 
+typedef struct trp_property {
+    const char *key, *value;
+} trp_property;
+
+/* What an ONNX file says of itself. A text that it lacks is "". Texts are not checked to be UTF-8,
+ * and end at their first zero byte. */
+typedef struct trp_metadata {
+    const char *producer, *producer_version, *domain, *description;
+    const char *graph_name, *graph_description;
+    int64_t version;
+    const trp_property *properties; /* ONNX's metadata_props, in the file's order. */
+    size_t property_count;
+} trp_metadata;
+
+/* Threads: any. Both are valid until the model is released. */
+TRP_API const trp_metadata *trp_model_metadata(const trp_model *model);
+TRP_API const char *trp_model_name(const trp_model *model);
+
+typedef struct trp_placement {
+    size_t size;        /* Set to sizeof(trp_placement) before the call. */
+    const char *device; /* The one asked for, without its options. */
+    /* In the plan used last; both are 0 until a model that compiles at its first run has run. */
+    size_t launches;
+    size_t fallback_launches; /* Those that the device declined, which run on the CPU. */
+} trp_placement;
+
+/* Where the model runs. Threads: any. */
+TRP_API void trp_model_read_placement(trp_model *model, trp_placement *placement);
+
 typedef struct trp_input {
     const char *name; /* NULL: the model's input at this position. */
     const trp_tensor *tensor;
@@ -87,6 +126,10 @@ typedef struct trp_run_options {
      * type and shape, and may be one of the inputs. That output is then returned as NULL. After a
      * failure, those that overlap an input are untouched, and the others may hold anything. */
     trp_tensor *const *buffers;
+    /* Asked often, from any of the run's threads at once, so keep it short. Once it says true it
+     * must go on doing so, and the run fails with TRP_ERR_CANCELLED. A batch does not ask. */
+    bool (*should_stop)(void *context);
+    void *stop_context;
 } trp_run_options;
 
 /* As trp_model_run. */
