@@ -51,6 +51,7 @@ include core/compile/module.am
 include actors/module.am
 include plugins/cpu/module.am
 include plugins/vulkan/module.am
+include python/module.am
 include tools/module.am
 include examples/module.am
 include tests/module.am

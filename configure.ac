@@ -24,6 +24,11 @@ AS_IF([test "$have_vulkan" = no],
 AM_CONDITIONAL([HAVE_VULKAN], [test "$have_vulkan" = yes])
 PKG_CHECK_MODULES([LIBEVENT], [libevent >= 2.1], [have_libevent=yes], [have_libevent=no])
 AM_CONDITIONAL([HAVE_LIBEVENT], [test "$have_libevent" = yes])
+AC_ARG_VAR([PYTHON], [the Python for which to build the package in python/])
+AC_PATH_PROG([PYTHON], [python3], [false])
+PYTHON_CPPFLAGS=`"$PYTHON" "$srcdir/python/include_flags.py" 2>/dev/null`
+AC_SUBST([PYTHON_CPPFLAGS])
+AM_CONDITIONAL([HAVE_PYTHON], [test -n "$PYTHON_CPPFLAGS"])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
 AC_CONFIG_FILES([Makefile troupe.pc])

@@ -1,12 +1,15 @@
 """Fixtures for every pytest suite. They test the build that TROUPE_BUILD names (default: build)."""
 
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
 
-from tests.models.troupe import COMMAND, Runtime
+from tests.models.troupe import BUILD, COMMAND, Runtime
+
+sys.path.insert(0, str(BUILD / "python" / "site"))
 
 
 @pytest.fixture(scope="session")

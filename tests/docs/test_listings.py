@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -153,6 +154,22 @@ def test_c_listing(code):
     environment = os.environ | {"SILERO": str(model_path("silero_vad"))}
     printed = subprocess.check_output("./listing", text=True, timeout=60, env=environment)
     assert printed.strip() == expected
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        pytest.param(code, id=page.stem)
+        for page in PAGES
+        for code in listings(page, "python")
+        if "import troupe" in code
+    ],
+)
+def test_python_listing(code, tmp_path):
+    (tmp_path / "silero_vad.onnx").symlink_to(model_path("silero_vad"))
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    environment = os.environ | {"PYTHONPATH": str(BUILD / "python" / "site")}
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60, env=environment)
 
 
 def shown_commands(page):

@@ -1,0 +1,156 @@
+/* NumPy's arrays as tensors, and tensors as arrays. No other file knows NumPy. */
+#include "native.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#define TENSOR_CAPSULE "trp_tensor"
+
+_Static_assert(sizeof(npy_intp) == sizeof(int64_t), "dims are passed as they are");
+
+static const struct {
+    trp_dtype dtype;
+    int numpy_type;
+} types[] = {
+    {TRP_F32, NPY_FLOAT32},  {TRP_I64, NPY_INT64},     {TRP_I32, NPY_INT32},  {TRP_BOOL, NPY_BOOL},
+    {TRP_F16, NPY_FLOAT16},  {TRP_F64, NPY_FLOAT64},   {TRP_U8, NPY_UINT8},   {TRP_I8, NPY_INT8},
+    {TRP_U16, NPY_UINT16},   {TRP_I16, NPY_INT16},     {TRP_U32, NPY_UINT32}, {TRP_U64, NPY_UINT64},
+    {TRP_I64, NPY_LONGLONG}, {TRP_U64, NPY_ULONGLONG},
+};
+#define TYPE_COUNT (sizeof types / sizeof *types)
+
+bool import_numpy(void)
+{
+    return _import_array() >= 0;
+}
+
+/* NumPy has no bfloat16 of its own. */
+static PyArray_Descr *bfloat16_descr(void)
+{
+    PyObject *module = PyImport_ImportModule("ml_dtypes");
+    PyObject *type = module ? PyObject_GetAttrString(module, "bfloat16") : NULL;
+    PyArray_Descr *descr = NULL;
+    if (type)
+        PyArray_DescrConverter(type, &descr);
+    Py_XDECREF(type);
+    Py_XDECREF(module);
+    return descr;
+}
+
+static PyArray_Descr *descr_of(trp_dtype dtype)
+{
+    for (size_t i = 0; i < TYPE_COUNT; i++)
+        if (types[i].dtype == dtype)
+            return PyArray_DescrFromType(types[i].numpy_type);
+    if (dtype == TRP_BF16)
+        return bfloat16_descr();
+    PyErr_Format(PyExc_TypeError, "NumPy has no type for %s", trp_dtype_name(dtype));
+    return NULL;
+}
+
+static PyObject *refuse(trp_status status, const char *name, const char *problem)
+{
+    trp_error error = {status};
+    (void)snprintf(error.message, sizeof error.message, "'%s' %s", name, problem);
+    return raise_error(&error);
+}
+
+/* TRP_NO_DTYPE after raising. */
+static trp_dtype dtype_of(PyArrayObject *array, const char *name)
+{
+    for (size_t i = 0; i < TYPE_COUNT; i++)
+        if (types[i].numpy_type == PyArray_TYPE(array))
+            return types[i].dtype;
+    PyObject *text = PyObject_Str((PyObject *)PyArray_DESCR(array));
+    const char *type = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
+    bool is_bfloat16 = type && strcmp(type, "bfloat16") == 0;
+    if (type && !is_bfloat16) {
+        char problem[100];
+        (void)snprintf(problem, sizeof problem, "has type %.40s, which troupe does not take", type);
+        refuse(TRP_ERR_TYPE, name, problem);
+    }
+    Py_XDECREF(text);
+    return is_bfloat16 ? TRP_BF16 : TRP_NO_DTYPE;
+}
+
+/* Takes the reference to the array, which may be NULL after raising. */
+static trp_tensor *wrap(trp_runtime *runtime, const char *name, PyObject *object,
+                        PyObject **out_array)
+{
+    PyArrayObject *array = (PyArrayObject *)object;
+    trp_dtype dtype = array ? dtype_of(array, name) : TRP_NO_DTYPE;
+    trp_tensor *tensor = NULL;
+    trp_error error;
+    if (dtype != TRP_NO_DTYPE &&
+        trp_tensor_wrap(runtime, dtype, (size_t)PyArray_NDIM(array), PyArray_DIMS(array),
+                        PyArray_DATA(array), &tensor, &error) != TRP_OK)
+        raise_error(&error);
+    if (tensor)
+        *out_array = object;
+    else
+        Py_XDECREF(object);
+    return tensor;
+}
+
+static trp_dtype declared_dtype(const trp_model *model, const char *name)
+{
+    for (size_t i = 0; i < trp_model_input_count(model); i++)
+        if (strcmp(trp_model_input(model, i)->name, name) == 0)
+            return trp_model_input(model, i)->dtype;
+    return TRP_NO_DTYPE;
+}
+
+/* Python's own numbers and lists have no element type, so they take the model's. */
+static PyObject *dense_array(const trp_model *model, const char *name, PyObject *value)
+{
+    if (PyArray_Check(value) && PyArray_ISCARRAY_RO((PyArrayObject *)value))
+        return Py_NewRef(value);
+    bool is_untyped = PyList_Check(value) || PyTuple_Check(value) || PyLong_Check(value) ||
+                      PyFloat_CheckExact(value);
+    trp_dtype dtype = is_untyped ? declared_dtype(model, name) : TRP_NO_DTYPE;
+    PyArray_Descr *descr = dtype != TRP_NO_DTYPE ? descr_of(dtype) : NULL;
+    if (dtype != TRP_NO_DTYPE && !descr)
+        return NULL;
+    return PyArray_CheckFromAny(value, descr, 0, 0, NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED,
+                                NULL);
+}
+
+trp_tensor *wrap_input(const loaded_model *model, const char *name, PyObject *value,
+                       PyObject **out_array)
+{
+    return wrap(model->runtime, name, dense_array(model->model, name, value), out_array);
+}
+
+trp_tensor *wrap_buffer(const loaded_model *model, const char *name, PyObject *value,
+                        PyObject **out_array)
+{
+    if (PyArray_Check(value) && PyArray_ISCARRAY((PyArrayObject *)value))
+        return wrap(model->runtime, name, Py_NewRef(value), out_array);
+    refuse(TRP_ERR_ARGUMENT, name, "can be written only to a writable, C-contiguous array");
+    return NULL;
+}
+
+static void release_tensor(PyObject *capsule)
+{
+    trp_tensor_release(PyCapsule_GetPointer(capsule, TENSOR_CAPSULE));
+}
+
+PyObject *array_of(trp_tensor *tensor)
+{
+    PyObject *owner = PyCapsule_New(tensor, TENSOR_CAPSULE, release_tensor);
+    if (!owner) {
+        trp_tensor_release(tensor);
+        return NULL;
+    }
+    PyArray_Descr *descr = descr_of(trp_tensor_dtype(tensor));
+    PyObject *array = descr
+                          ? PyArray_NewFromDescr(&PyArray_Type, descr, (int)trp_tensor_rank(tensor),
+                                                 trp_tensor_dims(tensor), NULL,
+                                                 trp_tensor_data(tensor), NPY_ARRAY_CARRAY, NULL)
+                          : NULL;
+    if (!array)
+        Py_DECREF(owner);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0)
+        Py_CLEAR(array);
+    return array;
+}

@@ -1,0 +1,200 @@
+"""Loading and running a model."""
+
+from __future__ import annotations
+
+import array
+import functools
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Self
+
+from numpy.typing import ArrayLike
+
+from troupe import _native
+from troupe._errors import InputError, ModelError
+from troupe._records import Array, Counters, Histogram, Metadata, Placement, Port
+from troupe._runtime import Runtime, StrPath, default_runtime, reopened_after_fork
+from troupe._state import State, usual_pairs
+
+_NO_BATCH_AXIS = -1
+
+
+def _file_version(path: bytes) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return (status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+class Model:
+    """An ONNX model or JSON graph, compiled for every input size. Threads may share one.
+
+    source:        a path, or the file's bytes.
+    precision:     as for `troupe --precision`, such as "fp16".
+    device:        such as "vulkan". What it declines runs on the CPU, unless `strict_device`.
+    outputs:       keeps these alone; what only the others need is not computed.
+    name:          what traces call it, in place of its file's name.
+    data_dir:      where a model given as bytes has its external data.
+    fuse:          False gives one launch for each primitive.
+    """
+
+    def __init__(
+        self,
+        source: StrPath | bytes,
+        *,
+        precision: str | None = None,
+        device: str | None = None,
+        strict_device: bool = False,
+        outputs: Iterable[str] | None = None,
+        name: str | None = None,
+        data_dir: StrPath | None = None,
+        fuse: bool = True,
+        runtime: Runtime | None = None,
+    ) -> None:
+        chosen = (outputs,) if isinstance(outputs, str) else tuple(outputs or ())
+        if outputs is not None and not chosen:
+            raise InputError("`outputs` names no output")
+        if isinstance(source, bytes | bytearray | memoryview):
+            self._source, self._is_path = bytes(source), False
+        else:
+            # A child of a fork reads it again, perhaps from another working directory.
+            self._source = bytes(Path(source).absolute())
+            self._is_path = True
+        self._file_version = _file_version(self._source) if self._is_path else None
+        folder = None if data_dir is None else os.path.realpath(data_dir)
+        self._options = (precision, device, strict_device, fuse, folder, name, chosen)
+        self._batching: tuple[bytes, int] | None = None
+        self._is_closed = False
+        self.runtime = runtime or default_runtime()
+        self._forget_parent()
+        handle = self._open()
+        reopened_after_fork.add(self)
+
+        self.name = _native.name(handle)
+        input_ports, output_ports = _native.ports(handle)
+        self.inputs = tuple(Port(*port) for port in input_ports)
+        self.outputs = tuple(Port(*port) for port in output_ports)
+
+    def _forget_parent(self) -> None:
+        self._handle: _native.ModelHandle | None = None
+        self._lock = threading.Lock()
+
+    def _open(self) -> _native.ModelHandle:
+        with self._lock:
+            if self._is_closed:
+                raise InputError("the model is closed")
+            if self._handle is not None:
+                return self._handle
+            if self._is_path and _file_version(self._source) != self._file_version:
+                raise ModelError(
+                    f"{os.fsdecode(self._source)!r} has changed since this process's parent "
+                    "loaded it; load the model from bytes to keep it across a fork"
+                )
+            handle = _native.load(self.runtime._open(), self._source, self._is_path, *self._options)
+            if self._batching:
+                _native.enable_batching(handle, *self._batching)
+            self._handle = handle
+            return handle
+
+    def run(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        state: State | None = None,
+        *,
+        timeout: float | None = None,
+        urgent: bool = False,
+        out: Mapping[str, Array] | None = None,
+    ) -> dict[str, Array]:
+        """Runs the model, without the GIL, and returns its outputs by name.
+
+        A `state` supplies its inputs and keeps its outputs, which are then not returned. `timeout`
+        is in seconds. Other runs pause for an `urgent` one. `out` has arrays to write outputs to.
+        """
+        handle = self._handle or self._open()
+        buffers = None if out is None else self._list_buffers(out, state)
+        if state is None:
+            return _native.run(handle, inputs, timeout, urgent, buffers, None)
+        inputs = state._complete(inputs)
+        return state._advance(_native.run(handle, inputs, timeout, urgent, buffers, None))
+
+    async def run_async(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        state: State | None = None,
+        *,
+        timeout: float | None = None,
+        urgent: bool = False,
+    ) -> dict[str, Array]:
+        """As `run`, on the workers. Cancelling the task stops the run.
+
+        Leave the input arrays as they are until it returns.
+        """
+        handle, completions = self._handle or self._open(), self.runtime._completions()
+        if state is None:
+            return await completions.run(handle, inputs, timeout, urgent)
+        inputs = state._complete(inputs)
+        return state._advance(await completions.run(handle, inputs, timeout, urgent))
+
+    def _list_buffers(
+        self, out: Mapping[str, Array], state: State | None
+    ) -> tuple[Array | None, ...]:
+        for name in out.keys() - (port.name for port in self.outputs):
+            raise InputError(f"the model has no output {name!r}")
+        for name in out.keys() & (state._pairs if state else ()):
+            raise InputError(f"output {name!r} belongs to the state")
+        return tuple(out.get(port.name) for port in self.outputs)
+
+    def new_state(self, pairs: Mapping[str, str] | None = None) -> State:
+        """`pairs` goes from outputs to the inputs that they become.
+
+        By default, present.* become past_key_values.*.
+        """
+        if pairs is None:
+            pairs = usual_pairs(self.inputs, self.outputs)
+        return State(self.inputs, self.outputs, pairs)
+
+    def enable_batching(self, most_runs: int, axes: Mapping[str, int | None] | None = None) -> None:
+        """Lets runs of `run_async` that are queued together, with one shape, be done as one.
+
+        Each input and output is batched along axis 0 unless `axes` gives another, or None for an
+        input that is the same in all runs. You vouch that the model keeps a batch's entries apart.
+        Call it before the first `run_async`.
+        """
+        axes, ports = axes or {}, (*self.inputs, *self.outputs)
+        for name in axes.keys() - (port.name for port in ports):
+            raise InputError(f"the model has no input or output {name!r}")
+        chosen = [axes.get(port.name, 0) for port in ports]
+        if any(axis is not None and axis < 0 for axis in chosen):
+            raise InputError("a batch axis cannot be negative")
+        packed = array.array("i", [_NO_BATCH_AXIS if axis is None else axis for axis in chosen])
+        _native.enable_batching(self._open(), packed.tobytes(), most_runs)
+        self._batching = (packed.tobytes(), most_runs)
+
+    @functools.cached_property
+    def metadata(self) -> Metadata:
+        fields, properties = _native.metadata(self._open())
+        return Metadata(*fields, dict(properties))
+
+    def placement(self) -> Placement:
+        return Placement(*_native.placement(self._open()))
+
+    def counters(self) -> Counters:
+        succeeded, failed, batched, queued, running = _native.counters(self._open())
+        return Counters(succeeded, failed, batched, Histogram(*queued), Histogram(*running))
+
+    def close(self) -> None:
+        """Frees the model once its runs have ended. Outputs stay valid."""
+        with self._lock:
+            self._is_closed, self._handle, self._source = True, None, b""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<troupe.Model {self.name!r}>"

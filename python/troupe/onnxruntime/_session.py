@@ -1,0 +1,239 @@
+"""InferenceSession, over a troupe.Model."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from troupe import _native
+from troupe._errors import Error
+from troupe._model import Model
+from troupe._records import Array, Port
+from troupe._runtime import Runtime, StrPath
+from troupe.onnxruntime._errors import InvalidArgument, translate
+from troupe.onnxruntime._options import DATA_DIR_KEY, RunOptions, SessionOptions
+from troupe.onnxruntime._values import OrtValue, check_device, type_name
+
+PROVIDER = "CPUExecutionProvider"
+Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+
+runtime: Runtime | None = None  # Set by install.
+
+
+@dataclasses.dataclass
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclasses.dataclass
+class ModelMetadata:
+    producer_name: str
+    domain: str
+    description: str
+    graph_name: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def _describe(port: Port) -> NodeArg:
+    return NodeArg(port.name, type_name(port.dtype), list(port.shape or ()))
+
+
+def _check_providers(providers: Providers | None) -> None:
+    """ONNX Runtime, too, warns and goes on with the CPU."""
+    for provider in [providers] if isinstance(providers, str) else providers or ():
+        name = provider if isinstance(provider, str) else provider[0]
+        if name != PROVIDER:
+            warnings.warn(f"provider {name!r} is not available; using {PROVIDER}", stacklevel=3)
+
+
+class InferenceSession:
+    def __init__(
+        self,
+        path_or_bytes: StrPath | bytes,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **tuning: object,
+    ) -> None:
+        _check_providers(providers)
+        self._sess_options = sess_options or SessionOptions()
+        for option in ("enable_profiling", "optimized_model_filepath"):
+            if getattr(self._sess_options, option):
+                warnings.warn(f"troupe writes no file for {option}", stacklevel=2)
+        data_dir = self._sess_options._entries.get(DATA_DIR_KEY)
+        self._load = functools.partial(Model, path_or_bytes, data_dir=data_dir, runtime=runtime)
+        self._pruned: dict[frozenset[str], Model] = {}
+        try:
+            self._model = self._load()
+        except Error as error:
+            raise translate(error) from None
+        self._output_names = [port.name for port in self._model.outputs]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, ArrayLike],
+        run_options: RunOptions | None = None,
+    ) -> list[Array]:
+        model, stop_flag = self._model, None
+        try:
+            if run_options is not None:
+                stop_flag = run_options._stop_flag
+                if output_names and run_options.only_execute_path_to_fetches:
+                    model = self._model_for(frozenset(output_names))
+            handle = model._handle or model._open()
+            outputs = _native.run(handle, input_feed, None, False, None, stop_flag)
+        except Error as error:
+            raise translate(error) from None
+        try:
+            return [outputs[name] for name in output_names or self._output_names]
+        except KeyError as name:
+            raise InvalidArgument(f"the model has no output {name}") from None
+
+    def _model_for(self, outputs: frozenset[str]) -> Model:
+        if outputs == set(self._output_names):
+            return self._model
+        if outputs not in self._pruned:
+            self._pruned[outputs] = self._load(outputs=sorted(outputs))
+        return self._pruned[outputs]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, ArrayLike],
+        callback: Callable[[list[Array], Any, str], object],
+        user_data: object,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        feed = dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, problem = self.run(output_names, feed, run_options), ""
+            except Exception as error:
+                outputs, problem = [], str(error)
+            callback(outputs, user_data, problem)
+
+        threading.Thread(target=work).start()
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        bound = iobinding._outputs
+        arrays = self.run(list(bound), iobinding._inputs, run_options)
+        iobinding._results = []
+        for (name, value), array in zip(bound.items(), arrays, strict=False):
+            if value is not None:
+                if (value.numpy().shape, value.numpy().dtype) != (array.shape, array.dtype):
+                    raise InvalidArgument(f"output {name!r} is {array.dtype} {list(array.shape)}")
+                value.update_inplace(array)
+            iobinding._results.append(value or OrtValue(array))
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [_describe(port) for port in self._model.inputs if not port.has_default]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [_describe(port) for port in self._model.inputs if port.has_default]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [_describe(port) for port in self._model.outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        about = self._model.metadata
+        return ModelMetadata(
+            about.producer,
+            about.domain,
+            about.description,
+            about.graph_name,
+            about.graph_description,
+            about.version,
+            dict(about.properties),
+        )
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def set_providers(
+        self,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        _check_providers(providers)
+
+    def disable_fallback(self) -> None:
+        """There is one provider."""
+
+    def enable_fallback(self) -> None:
+        """There is one provider."""
+
+    def end_profiling(self) -> str:
+        """No profile is written; `troupe.trace` records one."""
+        return ""
+
+
+class IOBinding:
+    """Binds arrays and OrtValues, but not raw addresses."""
+
+    def __init__(self, session: InferenceSession) -> None:
+        self._inputs: dict[str, ArrayLike] = {}
+        self._outputs: dict[str, OrtValue | None] = {}
+        self._results: list[OrtValue] = []
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        self._inputs[name] = arr_on_cpu
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self._inputs[name] = ortvalue
+
+    def bind_output(self, name: str, device_type: str = "cpu", device_id: int = 0) -> None:
+        check_device(device_type)
+        self._outputs[name] = None
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._outputs[name] = ortvalue
+
+    def get_outputs(self) -> list[OrtValue]:
+        return list(self._results)
+
+    def copy_outputs_to_cpu(self) -> list[Array]:
+        return [value.numpy().copy() for value in self._results]
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._outputs.clear()
+        self._results = []
+
+    def synchronize_inputs(self) -> None:
+        """Host memory needs none."""
+
+    def synchronize_outputs(self) -> None:
+        """Host memory needs none."""
