@@ -2,7 +2,7 @@
 
 #include "base/common.h"
 #include "tensor/dtype.h"
-#include "tools/plugin_check/reference.h"
+#include "tools/plugin_check/sample.h"
 
 #include <criterion/criterion.h>
 #include <string.h>
@@ -110,11 +110,7 @@ void case_free(area_case *c)
 
 void case_run_reference(area_case *c)
 {
-    sample made = {.launch = {.primitive = TRP_PRIM_AREA,
-                              .area = {c->code, c->length, c->rank, c->row_rank, c->dims}}};
-    for (int i = 0; i < c->operand_count; i++) {
-        made.operands[i] = c->operands[i];
-        made.memory[i].bytes = c->data[i];
-    }
-    cr_assert_eq(run_reference(&made), TRP_OK);
+    const trp_area area = {c->code, c->length, c->rank, c->row_rank, c->dims};
+    const trp_launch launch = {TRP_PRIM_AREA, "", c->operands, c->operand_count, area};
+    cr_assert_eq(test_run_reference(&launch, c->data), TRP_OK);
 }

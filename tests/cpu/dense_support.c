@@ -1,6 +1,6 @@
 #include "dense_support.h"
 
-#include "plugins/cpu/half.h"
+#include "tensor/dtype.h"
 
 #include <criterion/criterion.h>
 #include <math.h>
@@ -8,29 +8,15 @@
 
 static int64_t size_of(trp_dtype dtype)
 {
-    if (dtype == TRP_I8)
-        return 1;
-    if (dtype == TRP_F16 || dtype == TRP_BF16)
-        return 2;
-    return dtype == TRP_F64 || dtype == TRP_I64 ? 8 : 4;
+    return (int64_t)trp_dtype_size(dtype);
 }
 
 static void put(trp_dtype dtype, void *to, double value)
 {
-    if (dtype == TRP_F32)
-        *(float *)to = (float)value;
-    else if (dtype == TRP_F64)
-        *(double *)to = value;
-    else if (dtype == TRP_F16)
-        *(uint16_t *)to = trp_f16_from_float((float)value);
-    else if (dtype == TRP_BF16)
-        *(uint16_t *)to = trp_bf16_from_float((float)value);
-    else if (dtype == TRP_I8)
-        *(int8_t *)to = (int8_t)lround(value);
-    else if (dtype == TRP_I32)
-        *(int32_t *)to = (int32_t)lround(value);
+    if (trp_dtype_is_float(dtype))
+        trp_set_real(dtype, to, 0, value);
     else
-        *(int64_t *)to = lround(value);
+        trp_set_integer(dtype, to, 0, lround(value));
 }
 
 static void *address_of(const dense_tensor *tensor, const int64_t *index)
@@ -43,23 +29,7 @@ static void *address_of(const dense_tensor *tensor, const int64_t *index)
 
 double dense_get(const dense_tensor *tensor, const int64_t *index)
 {
-    const void *from = address_of(tensor, index);
-    switch (tensor->dtype) {
-    case TRP_F32:
-        return *(const float *)from;
-    case TRP_F64:
-        return *(const double *)from;
-    case TRP_F16:
-        return trp_f16_to_float(*(const uint16_t *)from);
-    case TRP_BF16:
-        return trp_bf16_to_float(*(const uint16_t *)from);
-    case TRP_I8:
-        return *(const int8_t *)from;
-    case TRP_I32:
-        return *(const int32_t *)from;
-    default:
-        return (double)*(const int64_t *)from;
-    }
+    return trp_get_real(tensor->dtype, address_of(tensor, index), 0);
 }
 
 void dense_set(dense_tensor *tensor, const int64_t *index, double value)
@@ -110,6 +80,14 @@ void dense_tensor_init(dense_tensor *tensor, uint64_t *seed, trp_dtype dtype, in
     tensor->first = tensor->memory + first * size_of(dtype);
     for (int64_t i = 0; i < span; i++)
         put(dtype, tensor->memory + i * size_of(dtype), test_uniform(seed, -2, 2));
+}
+
+dense_tensor dense_like(const dense_tensor *tensor)
+{
+    dense_tensor made;
+    trp_dtype dtype = trp_dtype_is_float(tensor->dtype) ? TRP_F64 : tensor->dtype;
+    dense_tensor_init(&made, &(uint64_t){0}, dtype, tensor->rank, tensor->dims, ROW_MAJOR);
+    return made;
 }
 
 void dense_tensor_free(dense_tensor *tensor)
@@ -186,24 +164,32 @@ static int write_epilogue(const dense_case *c, trp_instruction *code)
     return length + 1;
 }
 
-static double expected_result(const dense_case *c, const int64_t *index, double value)
+/* Fills `expected`, and returns the largest finite sum before the epilogue, or at least 1. */
+static double run_reference(const dense_case *c, const dense_tensor *expected)
 {
-    const double biased = value + dense_get(&c->bias, index);
-    for (const struct step *step = epilogues[c->epilogue]; step->with; step++) {
-        double other = step->with == CONSTANT ? step->constant
-                       : step->with == BIASED
-                           ? biased
-                           : dense_get(step->with == BIAS ? &c->bias : &c->residual, index);
-        if (step->op == TRP_OP_ADD)
-            value += other;
-        else if (step->op == TRP_OP_MUL)
-            value *= other;
-        else if (step->op == TRP_OP_DIV)
-            value = is_integer(c->result.dtype) ? trunc(value / other) : value / other;
-        else if (step->op == TRP_OP_MAX ? value < other : value > other)
-            value = other;
+    const dense_tensor *tensors[] = {&c->input, &c->weights, expected, &c->bias, &c->residual};
+    trp_operand operands[5];
+    void *data[5];
+    for (int i = 0; i < 5; i++) {
+        operands[i] = dense_operand(tensors[i]);
+        data[i] = tensors[i]->first;
     }
-    return value;
+    const trp_dtype dtype = c->result.dtype;
+    trp_instruction code[16] = {{TRP_OP_RESULT, dtype}, {TRP_OP_STORE, dtype, {0}, RESULT}};
+    const trp_area area = {code, 2, c->result.rank, 0, c->dims};
+    trp_launch launch = {c->primitive, "reference", operands, 5, area, c->window};
+    cr_assert_eq(test_run_reference(&launch, data), TRP_OK);
+    double largest = 1;
+    for (int64_t i = 0; i < dense_count(area.rank, c->dims); i++) {
+        double sum = trp_get_real(expected->dtype, expected->first, i);
+        largest = isfinite(sum) ? fmax(largest, fabs(sum)) : largest;
+    }
+
+    launch.primitive = TRP_PRIM_AREA;
+    launch.area.length = write_epilogue(c, code);
+    code[0] = (trp_instruction){TRP_OP_LOAD, dtype, .index = RESULT};
+    cr_assert_eq(test_run_reference(&launch, data), TRP_OK);
+    return largest;
 }
 
 static const char *run(dense_case *c, int isa, size_t workers)
@@ -241,16 +227,16 @@ static const char *run(dense_case *c, int isa, size_t workers)
     return prepared.method;
 }
 
-static void compare(const dense_case *c, const double *expected, double bound, int number, int isa)
+static void compare(const dense_case *c, const dense_tensor *wanted, double bound, int number,
+                    int isa)
 {
     int64_t index[DENSE_RANK] = {0};
     for (int64_t i = 0; i < dense_count(c->result.rank, c->dims); i++) {
-        double got = dense_get(&c->result, index);
-        bound = c->bound ? c->bound(index, expected[i]) : bound;
-        if (!(got == expected[i] || fabs(got - expected[i]) <= bound ||
-              (isnan(got) && isnan(expected[i]))))
+        double got = dense_get(&c->result, index), expected = dense_get(wanted, index);
+        bound = c->bound ? c->bound(index, expected) : bound;
+        if (!(got == expected || fabs(got - expected) <= bound || (isnan(got) && isnan(expected))))
             cr_assert_fail("case %d, instruction set %d, element %ld: %g, expected %g", number, isa,
-                           (long)i, got, expected[i]);
+                           (long)i, got, expected);
         dense_advance(c->result.rank, c->dims, index);
     }
 }
@@ -259,35 +245,28 @@ const char *dense_check(dense_case *c, uint64_t *seed, int number)
 {
     const int rank = c->input.rank, column_axis = c->primitive == TRP_PRIM_CONV ? 1 : rank - 1;
     const trp_dtype dtype = size_of(c->input.dtype) == 2 ? TRP_F32 : c->input.dtype;
-    int64_t bias_dims[DENSE_RANK] = {1, 1, 1, 1, 1}, index[DENSE_RANK] = {0};
+    int64_t bias_dims[DENSE_RANK] = {1, 1, 1, 1, 1};
     bias_dims[column_axis] = c->dims[column_axis];
     dense_tensor_init(&c->bias, seed, dtype, rank, bias_dims, ROW_MAJOR);
     dense_broadcast(&c->bias, c->dims);
     dense_tensor_init(&c->residual, seed, dtype, rank, c->dims, c->layout);
     dense_tensor_init(&c->result, seed, dtype, rank, c->dims, c->layout);
 
-    const int64_t count = dense_count(rank, c->dims);
-    double *expected = malloc((size_t)(count + 1) * sizeof *expected), largest = 1;
-    for (int64_t i = 0; i < count; i++) {
-        double sum = c->expected_sum(c, index);
-        largest = isfinite(sum) ? fmax(largest, fabs(sum)) : largest;
-        expected[i] = expected_result(c, index, sum);
-        dense_advance(rank, c->dims, index);
-    }
-    const double bound = largest * (dtype == TRP_F32 ? 2e-5 : 1e-13);
+    dense_tensor expected = dense_like(&c->result);
+    const double bound = run_reference(c, &expected) * (dtype == TRP_F32 ? 2e-5 : 1e-13);
 
     const char *method = NULL;
     char *alone = malloc(c->result.size + 1);
     for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
         run(c, isa, 1);
-        compare(c, expected, bound, number, isa);
+        compare(c, &expected, bound, number, isa);
         memcpy(alone, c->result.memory, c->result.size);
         method = run(c, isa, 2 + (size_t)test_below(seed, 4));
         cr_assert_eq(memcmp(alone, c->result.memory, c->result.size), 0,
                      "case %d, instruction set %d: workers changed the bits", number, isa);
     }
     free(alone);
-    free(expected);
+    dense_tensor_free(&expected);
     dense_tensor *tensors[] = {&c->input, &c->weights, &c->result, &c->bias, &c->residual};
     for (int i = 0; i < 5; i++)
         dense_tensor_free(tensors[i]);

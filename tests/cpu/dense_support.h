@@ -22,6 +22,8 @@ typedef struct dense_tensor {
 
 void dense_tensor_init(dense_tensor *tensor, uint64_t *seed, trp_dtype dtype, int rank,
                        const int64_t *dims, dense_layout layout);
+/* For the reference's results: the same shape, with floats in f64. */
+dense_tensor dense_like(const dense_tensor *tensor);
 void dense_tensor_free(dense_tensor *tensor);
 /* Stretches the axes of size 1. */
 void dense_broadcast(dense_tensor *tensor, const int64_t *dims);
@@ -50,7 +52,6 @@ typedef struct dense_case {
     dense_layout layout; /* Of the result. */
     dense_epilogue epilogue;
     bool constant_weights;
-    double (*expected_sum)(const struct dense_case *c, const int64_t *index);
     /* Of one element's error. If NULL, it is a small part of the largest sum. */
     double (*bound)(const int64_t *index, double expected);
     dense_tensor input, weights, bias, residual, result;

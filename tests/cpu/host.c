@@ -1,6 +1,7 @@
 #include "host.h"
 
 #include "base/common.h"
+#include "tools/plugin_check/reference.h"
 
 #include <criterion/criterion.h>
 #include <dlfcn.h>
@@ -161,6 +162,20 @@ trp_status test_host_run_all(test_host *host, const trp_launch *const *declared,
 trp_status test_host_run(test_host *host, const trp_launch *launch, void *const *data)
 {
     return test_host_run_all(host, NULL, &launch, 1, data, NULL);
+}
+
+trp_status test_run_reference(const trp_launch *launch, void *const *data)
+{
+    trp_region region = {&trp_system_allocator};
+    sample made = {&region, .launch = *launch};
+    for (int i = 0; i < launch->operand_count; i++) {
+        made.operands[i] = launch->operands[i];
+        made.operands[i].tensor = (uint32_t)i;
+        made.memory[i].bytes = data[i];
+    }
+    trp_status status = run_reference(&made);
+    trp_region_release(&region);
+    return status;
 }
 
 void *test_guarded_alloc(size_t size)

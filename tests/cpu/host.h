@@ -48,6 +48,9 @@ trp_status test_host_run_all(test_host *host, const trp_launch *const *declared,
                              trp_prepared *out_prepared);
 trp_status test_host_run(test_host *host, const trp_launch *launch, void *const *data);
 
+/* Does the launch as the reference of `troupe plugin-check` does. */
+trp_status test_run_reference(const trp_launch *launch, void *const *data);
+
 void test_weight_free(struct trp_weight *weight);
 
 /* Memory that ends at an inaccessible page, since sanitizers do not see masked vector accesses. */

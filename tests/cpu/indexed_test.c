@@ -1,10 +1,11 @@
-/* Gather, scatter, sort and scan on random layouts, against plain loops. */
+/* Gather, scatter, sort and scan on random layouts, against the reference. */
 #include "host.h"
 #include "tensor/dtype.h"
 
 #include <criterion/criterion.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     MAX_AXES = 6,
@@ -106,14 +107,8 @@ static char *snapshot(const tensor *t)
     return memcpy(malloc(bytes_of(t)), t->memory, bytes_of(t));
 }
 
-static void copy_element(trp_dtype dtype, char *to, int64_t i, const char *from, int64_t j)
-{
-    size_t size = trp_dtype_size(dtype);
-    memcpy(to + (size_t)i * size, from + (size_t)j * size, size);
-}
-
-/* Compares the gaps between elements too, and frees `expected`. */
-static void assert_memory(const tensor *t, char *expected, int number)
+/* Compares the gaps between elements too. */
+static void assert_memory(const tensor *t, const char *expected, int number)
 {
     trp_dtype dtype = t->operand.dtype;
     for (int64_t i = 0; i < t->count; i++) {
@@ -125,19 +120,31 @@ static void assert_memory(const tensor *t, char *expected, int number)
             cr_assert_fail("case %d, %s element %ld: %g, not %g", number, trp_dtype_name(dtype), i,
                            got, want);
     }
-    free(expected);
 }
 
-static trp_status run(trp_primitive primitive, trp_scalar_op combine, tensor *tensors, int count)
+/* The plugin and the reference must both give `status`, and if it is TRP_OK, the same results. Bit
+ * i of `written` says that tensor i is one. */
+static void check(trp_primitive primitive, trp_scalar_op combine, tensor *tensors, int count,
+                  uint32_t written, trp_status status, int number)
 {
     trp_operand operands[MAX_AXES];
-    void *data[MAX_AXES];
+    void *data[MAX_AXES], *copied_data[MAX_AXES];
+    char *copies[MAX_AXES];
     for (int i = 0; i < count; i++) {
+        size_t origin = (size_t)tensors[i].origin * trp_dtype_size(tensors[i].operand.dtype);
         operands[i] = tensors[i].operand;
-        data[i] = tensors[i].memory + (size_t)tensors[i].origin * trp_dtype_size(operands[i].dtype);
+        copies[i] = written >> i & 1 ? snapshot(&tensors[i]) : NULL;
+        data[i] = tensors[i].memory + origin;
+        copied_data[i] = copies[i] ? copies[i] + origin : data[i];
     }
-    return test_host_run(&host, &(trp_launch){primitive, "", operands, count, .combine = combine},
-                         data);
+    const trp_launch launch = {primitive, "", operands, count, .combine = combine};
+    cr_assert_eq(test_run_reference(&launch, copied_data), status, "case %d", number);
+    cr_assert_eq(test_host_run(&host, &launch, data), status, "case %d", number);
+    for (int i = 0; i < count; i++) {
+        if (copies[i] && status == TRP_OK)
+            assert_memory(&tensors[i], copies[i], number);
+        free(copies[i]);
+    }
 }
 
 static void release(tensor *tensors, int count)
@@ -146,47 +153,16 @@ static void release(tensor *tensors, int count)
         test_guarded_free(tensors[i].memory, bytes_of(&tensors[i]));
 }
 
-static void for_each_case(void (*check)(int number, trp_dtype dtype))
+static void for_each_case(void (*check_one)(int number, trp_dtype dtype))
 {
     for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
         test_host_open(&host, isa, 3);
         for (int number = isa * CASES; number < (isa + 1) * CASES; number++) {
             seed = (uint64_t)number;
-            check(number, dtypes[below(TRP_COUNTOF(dtypes))]);
+            check_one(number, dtypes[below(TRP_COUNTOF(dtypes))]);
         }
         test_host_close(&host);
     }
-}
-
-/* Negative if a[i] is less than b[j]. NaN is the largest. */
-static int compare(trp_dtype dtype, const char *a, int64_t i, const char *b, int64_t j)
-{
-    if (trp_dtype_is_float(dtype)) {
-        double x = trp_get_real(dtype, a, i), y = trp_get_real(dtype, b, j);
-        return isnan(x) || isnan(y) ? !!isnan(x) - !!isnan(y) : (x > y) - (x < y);
-    }
-    int64_t shift = dtype == TRP_U64 ? INT64_MIN : 0;
-    int64_t x = trp_get_integer(dtype, a, i) ^ shift, y = trp_get_integer(dtype, b, j) ^ shift;
-    return (x > y) - (x < y);
-}
-
-/* to[i] = op(to[i], from[j]). */
-static void combine(trp_scalar_op op, trp_dtype dtype, char *to, int64_t i, const char *from,
-                    int64_t j)
-{
-    double a = trp_get_real(dtype, to, i), b = trp_get_real(dtype, from, j);
-    uint64_t x = (uint64_t)trp_get_integer(dtype, to, i);
-    uint64_t y = (uint64_t)trp_get_integer(dtype, from, j);
-    if (op == TRP_OP_ADD || op == TRP_OP_MUL) {
-        if (trp_dtype_is_float(dtype))
-            trp_set_real(dtype, to, i, op == TRP_OP_ADD ? a + b : a * b);
-        else
-            trp_set_integer(dtype, to, i, (int64_t)(op == TRP_OP_ADD ? x + y : x * y));
-        return;
-    }
-    int order = compare(dtype, from, j, to, i) * (op == TRP_OP_MAX ? 1 : -1);
-    if (op == TRP_OP_STORE || isnan(b) || (!isnan(a) && order > 0))
-        copy_element(dtype, to, i, from, j);
 }
 
 /* Makes the table, the values and the indices, and returns their number. */
@@ -210,18 +186,6 @@ static int make_lookup(tensor *t, trp_dtype dtype)
     return 2 + extents;
 }
 
-static int64_t table_place(const tensor *t, int count, int64_t point)
-{
-    int rank = t[1].operand.rank;
-    int64_t place = place_of(&t[0], rank, point);
-    for (int i = 2, axis = rank; i < count; i++, axis++) {
-        int64_t index =
-            trp_get_integer(t[i].operand.dtype, t[i].memory, place_of(&t[i], rank, point));
-        place += (index < 0 ? index + t[0].dims[axis] : index) * t[0].strides[axis];
-    }
-    return place;
-}
-
 static void check_lookup(int number, trp_dtype dtype)
 {
     static const trp_scalar_op ops[] = {TRP_OP_STORE, TRP_OP_STORE, TRP_OP_ADD, TRP_OP_ADD,
@@ -232,16 +196,7 @@ static void check_lookup(int number, trp_dtype dtype)
     trp_primitive primitive = gathers ? TRP_PRIM_GATHER : TRP_PRIM_SCATTER;
     trp_scalar_op op = ops[below(TRP_COUNTOF(ops))];
     int64_t points = points_of(rank, t[1].dims);
-    char *expected = snapshot(&t[gathers]);
-    for (int64_t point = 0; point < points; point++) {
-        int64_t entry = table_place(t, count, point), value = place_of(&t[1], rank, point);
-        if (gathers)
-            copy_element(dtype, expected, value, t[0].memory, entry);
-        else
-            combine(op, dtype, expected, entry, t[1].memory, value);
-    }
-    cr_assert_eq(run(primitive, op, t, count), TRP_OK, "case %d", number);
-    assert_memory(&t[gathers], expected, number);
+    check(primitive, op, t, count, 1u << gathers, TRP_OK, number);
 
     if (points) {
         const tensor *index = &t[count - 1];
@@ -249,7 +204,7 @@ static void check_lookup(int number, trp_dtype dtype)
         int64_t far = index->operand.dtype == TRP_I64 ? INT64_MAX : INT32_MAX;
         trp_set_integer(index->operand.dtype, index->memory, place_of(index, rank, below(points)),
                         (int64_t[]){size, -size - 1, far, -far - 1}[below(4)]);
-        cr_assert_eq(run(primitive, op, t, count), TRP_ERR_RANGE, "case %d", number);
+        check(primitive, op, t, count, 1u << gathers, TRP_ERR_RANGE, number);
     }
     release(t, count);
 }
@@ -257,23 +212,6 @@ static void check_lookup(int number, trp_dtype dtype)
 Test(indexed, gather_and_scatter_match_plain_loops, .timeout = 120)
 {
     for_each_case(check_lookup);
-}
-
-typedef struct row_order {
-    const tensor *x;
-    int64_t first;
-    int sign;
-} row_order;
-
-static int compare_positions(const void *a, const void *b, void *context)
-{
-    const row_order *row = context;
-    const tensor *x = row->x;
-    int64_t i = *(const int64_t *)a, j = *(const int64_t *)b,
-            step = x->strides[x->operand.rank - 1];
-    int order = compare(x->operand.dtype, x->memory, row->first + i * step, x->memory,
-                        row->first + j * step);
-    return order ? order * row->sign : (i > j) - (i < j);
 }
 
 static void check_sort(int number, trp_dtype dtype)
@@ -289,24 +227,7 @@ static void check_sort(int number, trp_dtype dtype)
     make(&t[1], dtype, last + 1, dims, 0);
     make(&t[2], TRP_I64, last + 1, dims, 0);
 
-    int sign = below(2) ? 1 : -1;
-    char *values = snapshot(&t[1]), *positions = snapshot(&t[2]);
-    int64_t *order = calloc((size_t)n + 1, sizeof *order);
-    for (int64_t row = 0; row < points_of(last, dims); row++) {
-        int64_t first = place_of(&t[0], last, row);
-        for (int64_t i = 0; i < n; i++)
-            order[i] = i;
-        qsort_r(order, (size_t)n, sizeof *order, compare_positions, &(row_order){t, first, sign});
-        for (int64_t i = 0; i < k; i++) {
-            copy_element(dtype, values, place_of(&t[1], last + 1, row * k + i), t[0].memory,
-                         first + order[i] * t[0].strides[last]);
-            trp_set_integer(TRP_I64, positions, place_of(&t[2], last + 1, row * k + i), order[i]);
-        }
-    }
-    free(order);
-    cr_assert_eq(run(TRP_PRIM_SORT, sign > 0 ? TRP_OP_MIN : TRP_OP_MAX, t, 3), TRP_OK);
-    assert_memory(&t[2], positions, number);
-    assert_memory(&t[1], values, number);
+    check(TRP_PRIM_SORT, below(2) ? TRP_OP_MIN : TRP_OP_MAX, t, 3, 6, TRP_OK, number);
     release(t, 3);
 }
 
@@ -328,23 +249,7 @@ static void check_scan(int number, trp_dtype dtype)
     make(&t[1], dtype, rank, dims, 0);
     fill(&t[0], !below(4));
 
-    trp_scalar_op op = below(3) ? TRP_OP_ADD : TRP_OP_MUL;
-    trp_dtype held = dtype == TRP_F16 || dtype == TRP_BF16 ? TRP_F32 : dtype;
-    char *expected = snapshot(&t[1]), total[8] = {0}, next[8];
-    for (int64_t point = 0; point < points_of(rank, dims); point++) {
-        int64_t from = place_of(&t[0], rank, point), to = place_of(&t[1], rank, point);
-        if (held == dtype)
-            copy_element(dtype, next, 0, t[0].memory, from);
-        else
-            trp_set_real(held, next, 0, trp_get_real(dtype, t[0].memory, from));
-        combine(point % dims[rank - 1] ? op : TRP_OP_STORE, held, total, 0, next, 0);
-        if (held == dtype)
-            copy_element(dtype, expected, to, total, 0);
-        else
-            trp_set_real(dtype, expected, to, trp_get_real(held, total, 0));
-    }
-    cr_assert_eq(run(TRP_PRIM_SCAN, op, t, 2), TRP_OK);
-    assert_memory(&t[1], expected, number);
+    check(TRP_PRIM_SCAN, below(3) ? TRP_OP_ADD : TRP_OP_MUL, t, 2, 2, TRP_OK, number);
     release(t, 2);
 }
 

@@ -20,26 +20,7 @@ static void *random_bytes(uint64_t *seed, int64_t count)
     return bytes;
 }
 
-static int32_t value_of(const product *p, uint8_t byte)
-{
-    return p->dtype == TRP_I8 && byte >= 128 ? byte - 256 : byte;
-}
-
-static int32_t expected_sum(const product *p, int64_t position, int64_t filter)
-{
-    int32_t sum = 0;
-    for (int64_t tap = 0; tap < p->taps; tap++) {
-        const int64_t at = position + tap - p->taps / 2;
-        for (int64_t c = 0; at >= 0 && at < p->length && c < p->channels; c++) {
-            const uint8_t byte = p->x[(at * p->groups + filter / p->filters) * p->channels + c];
-            sum += (value_of(p, byte) - value_of(p, p->zero)) *
-                   p->w[(filter * p->channels + c) * p->taps + tap];
-        }
-    }
-    return sum;
-}
-
-static void run(test_host *host, product *p, int32_t *sums)
+static void run(test_host *host, product *p, int32_t *sums, int32_t *expected)
 {
     const int64_t n = p->length, c = p->groups * p->channels, m = p->groups * p->filters;
     struct trp_weight weight = {p->w};
@@ -63,6 +44,7 @@ static void run(test_host *host, product *p, int32_t *sums)
     const trp_window window = {1, p->groups, {p->taps}, {1}, {1}, {p->taps / 2}};
     const trp_launch launch = {p->primitive, "tested", operands, 4, area, window};
     cr_assert_eq(test_host_run(host, &launch, (void *[]){p->x, NULL, &p->zero, sums}), TRP_OK);
+    cr_assert_eq(test_run_reference(&launch, (void *[]){p->x, p->w, &p->zero, expected}), TRP_OK);
     test_weight_free(&weight);
 }
 
@@ -75,14 +57,16 @@ static void check(test_host *host, uint64_t *seed, product p)
     p.x = random_bytes(seed, inputs);
     p.w = random_bytes(seed, weights);
     p.zero = (uint8_t)test_below(seed, 256);
-    int32_t *sums = random_bytes(seed, 4 * count);
-    run(host, &p, sums);
+    int32_t *sums = random_bytes(seed, 4 * count),
+            *expected = test_guarded_alloc((size_t)(4 * count));
+    run(host, &p, sums, expected);
     for (int64_t i = 0; i < count; i++)
-        if (sums[i] != expected_sum(&p, i / columns, i % columns))
+        if (sums[i] != expected[i])
             cr_assert_fail("primitive %d, %ld groups, element %ld", p.primitive, (long)p.groups,
                            (long)i);
     test_guarded_free(p.x, (size_t)inputs);
     test_guarded_free(p.w, (size_t)weights);
+    test_guarded_free(expected, (size_t)(4 * count));
     test_guarded_free(sums, (size_t)(4 * count));
 }
 

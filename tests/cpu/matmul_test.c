@@ -4,20 +4,6 @@
 #include <float.h>
 #include <math.h>
 
-static double dot_product(const dense_case *c, const int64_t *index)
-{
-    const int last = c->input.rank - 1;
-    int64_t a[DENSE_RANK], b[DENSE_RANK];
-    for (int axis = 0; axis <= last; axis++)
-        a[axis] = b[axis] = index[axis];
-    double sum = 0;
-    for (int64_t k = 0; k < c->input.dims[last]; k++) {
-        a[last] = b[last - 1] = k;
-        sum += dense_get(&c->input, a) * dense_get(&c->weights, b);
-    }
-    return sum;
-}
-
 /* Either operand may be broadcast along any batch axis. */
 static void make_operand(dense_tensor *tensor, uint64_t *seed, trp_dtype dtype, int rank,
                          const int64_t *batch, int64_t rows, int64_t columns)
@@ -41,8 +27,7 @@ static void check_random(uint64_t seed, int cases, trp_dtype dtype, int batch_ra
         dense_case c = {.primitive = TRP_PRIM_MATMUL,
                         .layout = test_below(&seed, 4) ? ROW_MAJOR : SCATTERED,
                         .epilogue = (dense_epilogue)test_below(&seed, EPILOGUE_COUNT),
-                        .constant_weights = test_below(&seed, 2),
-                        .expected_sum = dot_product};
+                        .constant_weights = test_below(&seed, 2)};
         int rank = 2 + (int)test_below(&seed, batch_rank + 1);
         for (int axis = 0; axis < rank - 2; axis++)
             c.dims[axis] = 1 + test_below(&seed, 3);
@@ -91,8 +76,7 @@ Test(matmul, few_rows_by_a_transposed_matrix)
                       n = 1 + test_below(&seed, 900);
         dense_case c = {.primitive = TRP_PRIM_MATMUL,
                         .dims = {m, n},
-                        .epilogue = (dense_epilogue)(number % EPILOGUE_COUNT),
-                        .expected_sum = dot_product};
+                        .epilogue = (dense_epilogue)(number % EPILOGUE_COUNT)};
         dense_tensor_init(&c.input, &seed, TRP_F32, 2, (int64_t[]){m, k}, ROW_MAJOR);
         dense_tensor_init(&c.weights, &seed, TRP_F32, 2, (int64_t[]){k, n}, ROW_MAJOR);
         c.weights.strides[0] = 1;
@@ -124,7 +108,6 @@ static void check_values(element_fn *a, element_fn *b, double (*bound)(const int
         dense_case c = {.primitive = TRP_PRIM_MATMUL,
                         .dims = {rows, 250},
                         .constant_weights = true,
-                        .expected_sum = dot_product,
                         .bound = bound};
         dense_tensor_init(&c.input, &seed, TRP_F32, 2, (int64_t[]){rows, 400}, ROW_MAJOR);
         dense_tensor_init(&c.weights, &seed, TRP_F32, 2, (int64_t[]){400, 250}, ROW_MAJOR);

@@ -5,36 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-/* Fills in the spatial part of `input`. Returns false if the tap falls on padding. */
-static bool locate(const trp_window *window, const dense_tensor *x, const int64_t *output,
-                   const int64_t *tap, int64_t *input)
-{
-    for (int i = 0; i < window->rank; i++) {
-        input[2 + i] =
-            output[2 + i] * window->strides[i] + tap[i] * window->dilations[i] - window->pads[i];
-        if (input[2 + i] < 0 || input[2 + i] >= x->dims[2 + i])
-            return false;
-    }
-    return true;
-}
-
-static double convolve(const dense_case *c, const int64_t *index)
-{
-    const trp_window *window = &c->window;
-    const int64_t channels = c->weights.dims[1], group = index[1] / (c->dims[1] / window->groups);
-    int64_t x[DENSE_RANK] = {index[0]}, w[DENSE_RANK] = {index[1]};
-    double sum = 0;
-    for (int64_t taps = dense_count(window->rank, window->sizes); taps > 0; taps--) {
-        bool inside = locate(window, &c->input, index, w + 2, x);
-        for (w[1] = 0; inside && w[1] < channels; w[1]++) {
-            x[1] = group * channels + w[1];
-            sum += dense_get(&c->input, x) * dense_get(&c->weights, w);
-        }
-        dense_advance(window->rank, window->sizes, w + 2);
-    }
-    return sum;
-}
-
 /* Each is an upper limit, unless it is negative: then it is the value itself. */
 typedef struct limits {
     int64_t rank, size, taps, stride, dilation;
@@ -74,8 +44,7 @@ static dense_case draw_conv(uint64_t *seed, trp_dtype dtype, const limits *l)
     dense_case c = {.primitive = TRP_PRIM_CONV,
                     .layout = draw_layout(seed),
                     .epilogue = (dense_epilogue)test_below(seed, EPILOGUE_COUNT),
-                    .constant_weights = test_below(seed, 3),
-                    .expected_sum = convolve};
+                    .constant_weights = test_below(seed, 3)};
     int64_t x_dims[DENSE_RANK], w_dims[DENSE_RANK];
     c.window = draw_window(seed, l, x_dims, c.dims);
     c.dims[1] = w_dims[0] = c.window.groups * draw(seed, l->filters);
@@ -199,22 +168,6 @@ Test(conv, other_types)
     }
 }
 
-static double pool(const trp_launch *launch, const dense_tensor *x, const int64_t *index)
-{
-    const trp_window *window = &launch->window;
-    const bool adds = launch->combine == TRP_OP_ADD;
-    int64_t at[DENSE_RANK] = {index[0], index[1]}, tap[TRP_MAX_WINDOW_RANK] = {0};
-    double total = adds ? 0 : x->dtype == TRP_I8 ? INT8_MIN : -INFINITY;
-    for (int64_t taps = dense_count(window->rank, window->sizes); taps > 0; taps--) {
-        if (locate(window, x, index, tap, at)) {
-            double value = dense_get(x, at);
-            total = adds ? total + value : value > total || isnan(value) ? value : total;
-        }
-        dense_advance(window->rank, window->sizes, tap);
-    }
-    return total;
-}
-
 static void check_pool(test_host *host, uint64_t *seed, trp_dtype dtype, const limits *l)
 {
     int64_t x_dims[DENSE_RANK], y_dims[DENSE_RANK], index[DENSE_RANK] = {0};
@@ -235,15 +188,20 @@ static void check_pool(test_host *host, uint64_t *seed, trp_dtype dtype, const l
     launch.operands = operands;
     cr_assert_eq(test_host_run(host, &launch, (void *[]){x.first, y.first}), TRP_OK);
 
+    dense_tensor wanted = dense_like(&y);
+    operands[1] = dense_operand(&wanted);
+    cr_assert_eq(test_run_reference(&launch, (void *[]){x.first, wanted.first}), TRP_OK);
+
     const double bound = launch.combine == TRP_OP_MAX ? 0 : dtype == TRP_F16 ? 1e-2 : 1e-5;
     for (int64_t i = 0; i < dense_count(rank, y_dims); i++) {
-        double got = dense_get(&y, index), expected = pool(&launch, &x, index);
+        double got = dense_get(&y, index), expected = dense_get(&wanted, index);
         if (!(got == expected || fabs(got - expected) <= bound || (isnan(got) && isnan(expected))))
             cr_assert_fail("type %d, element %ld: %g, expected %g", dtype, (long)i, got, expected);
         dense_advance(rank, y_dims, index);
     }
     dense_tensor_free(&x);
     dense_tensor_free(&y);
+    dense_tensor_free(&wanted);
 }
 
 Test(pool, any_window_and_type)

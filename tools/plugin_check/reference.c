@@ -3,6 +3,7 @@
 #include "tensor/dtype.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 static scalar narrow(trp_dtype dtype, scalar value)
@@ -318,31 +319,40 @@ static trp_status run_indexed(const sample *made)
     return TRP_OK;
 }
 
-static bool sorts_before(const sample *made, scalar a, scalar b)
+typedef struct sort_item {
+    scalar value;
+    int64_t position;
+} sort_item;
+
+/* NaN is the largest. */
+static bool sorts_below(trp_dtype dtype, scalar a, scalar b)
 {
-    scalar low = made->launch.combine == TRP_OP_MIN ? a : b,
-           high = made->launch.combine == TRP_OP_MIN ? b : a;
-    return is_less(made->operands[0].dtype, low, high) || (isnan(high.real) && !isnan(low.real));
+    return is_less(dtype, a, b) || (isnan(b.real) && !isnan(a.real));
 }
 
-/* An element's place is the number of those that go before it. */
+static int compare_items(const void *first, const void *second, void *context)
+{
+    const sample *made = context;
+    const sort_item *a = first, *b = second;
+    trp_dtype dtype = made->operands[0].dtype;
+    int order = sorts_below(dtype, b->value, a->value) - sorts_below(dtype, a->value, b->value);
+    if (order == 0)
+        return a->position < b->position ? -1 : 1;
+    return made->launch.combine == TRP_OP_MIN ? order : -order;
+}
+
 static void run_sort(const sample *made)
 {
     const trp_operand *x = &made->operands[0];
     int last = x->rank - 1;
-    EACH_POINT (at, x->rank, x->dims) {
-        scalar own = load(made, 0, at);
-        int64_t other[TRP_MAX_RANK], place = 0;
-        memcpy(other, at, sizeof other);
-        for (other[last] = 0; other[last] < x->dims[last]; other[last]++) {
-            scalar theirs = load(made, 0, other);
-            place += other[last] < at[last] ? !sorts_before(made, own, theirs)
-                                            : sorts_before(made, theirs, own);
-        }
-        other[last] = place;
-        if (place < made->operands[1].dims[last]) {
-            store(made, 1, other, own);
-            store(made, 2, other, (scalar){.integer = at[last]});
+    sort_item *items = TRP_NEW_ARRAY(made->region, sort_item, (size_t)x->dims[last]);
+    EACH_POINT (at, last, x->dims) {
+        for (at[last] = 0; at[last] < x->dims[last]; at[last]++)
+            items[at[last]] = (sort_item){load(made, 0, at), at[last]};
+        qsort_r(items, (size_t)x->dims[last], sizeof *items, compare_items, (void *)made);
+        for (at[last] = 0; at[last] < made->operands[1].dims[last]; at[last]++) {
+            store(made, 1, at, items[at[last]].value);
+            store(made, 2, at, (scalar){.integer = items[at[last]].position});
         }
     }
 }
@@ -354,6 +364,7 @@ static void run_scan(const sample *made)
     EACH_POINT (at, x->rank, x->dims) {
         total = apply(at[x->rank - 1] ? made->launch.combine : TRP_OP_STORE, x->dtype, total,
                       load(made, 0, at));
+        total = narrow(trp_dtype_is_half(x->dtype) ? TRP_F32 : x->dtype, total);
         store(made, 1, at, total);
     }
 }
