@@ -1,6 +1,7 @@
 #include "actors/run/engine.h"
 
 #include <string.h>
+#include <troupe/extend.h>
 
 #include "graph/weights.h"
 
@@ -65,7 +66,7 @@ static trp_status create_engine(trp_runtime *runtime, void **out, trp_error *err
                            {runtime, trp_runtime_workers(runtime), trp_parallel_for, trp_checkpoint,
                             declare_scratch, find_scratch},
                            .parts_lock = PTHREAD_MUTEX_INITIALIZER};
-    trp_host host = {sizeof host, heap, trp_weights_pack};
+    trp_host host = {sizeof host, heap, trp_weights_pack, trp_weights_try_pack};
     trp_status status = trp_registry_create(&host, &engine->pool, &engine->registry, error);
     if (status == TRP_OK && (status = trp_memory_create(runtime, &engine->memory)) != TRP_OK)
         trp_fail(error, status, "cannot start the memory manager: %s", trp_status_name(status));
@@ -117,6 +118,21 @@ trp_status trp_runtime_add_plugin_dir(trp_runtime *runtime, const char *dir, trp
     trp_registry *registry;
     trp_status status = trp_runtime_registry(runtime, &registry, error);
     return status == TRP_OK ? trp_registry_add_dir(registry, dir, error) : status;
+}
+
+trp_status trp_runtime_add_plugin(trp_runtime *runtime, const trp_plugin *plugin, trp_error *error)
+{
+    trp_registry *registry;
+    trp_status status = trp_runtime_registry(runtime, &registry, error);
+    return status == TRP_OK ? trp_registry_add_plugin(registry, plugin, error) : status;
+}
+
+trp_status trp_runtime_add_operator(trp_runtime *runtime, const char *device,
+                                    const trp_custom_operator *op, trp_error *error)
+{
+    trp_registry *registry;
+    trp_status status = trp_runtime_registry(runtime, &registry, error);
+    return status == TRP_OK ? trp_registry_add_operator(registry, device, op, error) : status;
 }
 
 trp_status trp_runtime_set_memory_limit(trp_runtime *runtime, size_t bytes, trp_error *error)

@@ -24,6 +24,7 @@ static bool has_sane_sizes(const trp_operand *operand)
 static trp_status bind(trp_frame *frame, const trp_kernel *kernel, trp_kernel_state *state,
                        trp_error *error)
 {
+    trp_unbind(frame->sizing, kernel);
     trp_sized_launches sized;
     trp_size_launches(frame, kernel, &sized);
     for (int32_t i = 0; i < kernel->access_count; i++)
@@ -47,6 +48,7 @@ static trp_status bind(trp_frame *frame, const trp_kernel *kernel, trp_kernel_st
     state->scratch_workers = scope.scratch_workers;
     if (kernel->resizes)
         trp_discard_work_profile();
+    state->needs_unbind = status == TRP_OK && kernel->device->table.unbind;
     state->bound = status == TRP_OK && !kernel->resizes;
     return status;
 }
@@ -166,8 +168,10 @@ trp_status trp_launch_kernel(trp_frame_actor *actor, const trp_kernel *kernel, t
         trp_memory_expect_scratch(frame->engine->memory, state->scratch);
     trp_launch_part *part = trp_current_part;
     part->busy_since = 0;
-    if (part->scope->may_skip_tiles != kernel->device->table.allows_skipped_tiles)
-        part->scope->may_skip_tiles = kernel->device->table.allows_skipped_tiles;
+    bool is_interruptible = kernel->device->table.is_interruptible && part->scope->must_stop;
+    /* Writing only a change leaves the cache line with the helpers. */
+    if (part->scope->is_interruptible != is_interruptible)
+        part->scope->is_interruptible = is_interruptible;
     if (frame->run->profile)
         status = launch_profiled(frame, kernel, &call);
     else if (trp_launches_are_observed(frame->engine) && !kernel->is_queued)

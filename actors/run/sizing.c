@@ -26,7 +26,7 @@ static trp_sizing *new_sizing(const trp_plan *plan)
     char *memory = trp_alloc_aligned(heap_of(plan), bindings + plan->binding_bytes, TRP_CACHE_LINE);
     if (!memory)
         return NULL;
-    trp_sizing *sizing = memset(memory, 0, spots);
+    trp_sizing *sizing = memset(memory, 0, work_profiles);
     sizing->slots = (int64_t *)(memory + slots);
     sizing->spots = (trp_arena_spot *)(memory + spots);
     sizing->device_spots = sizing->spots + plan->arena.count;
@@ -36,9 +36,24 @@ static trp_sizing *new_sizing(const trp_plan *plan)
     return sizing;
 }
 
+void trp_unbind(trp_sizing *sizing, const trp_kernel *kernel)
+{
+    trp_kernel_state *state = &sizing->kernels[kernel->index];
+    if (state->needs_unbind)
+        kernel->device->table.unbind(kernel->state, sizing->bindings + kernel->binding_offset);
+    state->needs_unbind = false;
+}
+
+static void unbind_all(trp_sizing *sizing, const trp_plan *plan)
+{
+    TRP_EACH (kernel, plan->kernels)
+        trp_unbind(sizing, *kernel);
+}
+
 void trp_release_sizings(trp_sizing_cache *cache, const trp_plan *plan)
 {
     for (size_t i = 0; i < TRP_SIZINGS && cache->entries[i]; i++) {
+        unbind_all(cache->entries[i], plan);
         trp_free(heap_of(plan), cache->entries[i]->memo);
         trp_free(heap_of(plan), cache->entries[i]);
     }
@@ -141,6 +156,7 @@ trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
     if (!make_memo_room(sizing, plan))
         return trp_fail_nomem(error);
 
+    unbind_all(sizing, plan);
     memset(sizing->kernels, 0, plan->kernels.count * sizeof *sizing->kernels);
     memset(sizing->work_profiles, 0, plan->actors.count * sizeof *sizing->work_profiles);
     sizing->workspace_bytes = 0;

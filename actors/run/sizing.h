@@ -11,7 +11,7 @@ typedef struct trp_kernel_state {
     size_t workspace;
     size_t scratch, scratch_workers; /* Each of so many has that much. */
     trp_label label;
-    bool bound;
+    bool bound, needs_unbind;
     bool is_brief; /* Reading the clock would cost a fair part of its launch. */
     bool done;     /* A memoised kernel has run. */
 } trp_kernel_state;
@@ -47,6 +47,8 @@ TRP_MUST_USE trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan 
 bool trp_has_sizing(const trp_sizing_cache *cache, const trp_plan *plan,
                     const trp_tensor *const *inputs);
 void trp_release_sizings(trp_sizing_cache *cache, const trp_plan *plan);
+/* Tells the kernel's device, if it asks to be told, that its binding is dropped. */
+void trp_unbind(trp_sizing *sizing, const trp_kernel *kernel);
 
 /* The room that a place of kind TRP_PLACE_MEMO takes. */
 size_t trp_memo_size(const trp_place *place, const int64_t *slots);

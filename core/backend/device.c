@@ -5,6 +5,14 @@
 #include <dlfcn.h>
 #include <string.h>
 
+/* Plugins have these sizes compiled in. Changing one raises OLDEST_ABI. */
+#define OLDEST_ABI 2
+_Static_assert(sizeof(trp_instruction) == 40 && sizeof(trp_operand) == 64 &&
+                   sizeof(trp_attribute) == 40 && sizeof(trp_launch) == 232 &&
+                   sizeof(trp_buffer) == 16 && sizeof(trp_custom_output) == 216 &&
+                   sizeof(trp_extra_funcs) == 120 && sizeof(trp_memory_funcs) == 64,
+               "a new field must take the place of a reserved one");
+
 static void ignore_thread_pool(void *device, const trp_thread_pool *pool)
 {
     (void)device, (void)pool;
@@ -35,7 +43,13 @@ static const char *has_no_warning(void *device)
     return NULL;
 }
 
-static void set_defaults(trp_plugin *table)
+static const char *gives_no_reason(void *device, const trp_launch *launch)
+{
+    (void)device, (void)launch;
+    return NULL;
+}
+
+void trp_set_default_entries(trp_plugin *table)
 {
     trp_extra_funcs *extra = &table->extra;
     if (!table->warning)
@@ -46,6 +60,8 @@ static void set_defaults(trp_plugin *table)
         extra->is_kernel_registered = has_no_kernel;
     if (!extra->is_custom_registered)
         extra->is_custom_registered = claims_no_operator;
+    if (!extra->why_declined)
+        extra->why_declined = gives_no_reason;
     if (!extra->is_profiler_enabled || !extra->launch_with_profiler)
         extra->is_profiler_enabled = has_no_profiler;
 }
@@ -76,19 +92,16 @@ static const char *missing_entry(const trp_plugin *table)
     return NULL;
 }
 
-static trp_status read_table(void *library, const char *name, trp_plugin *table, trp_error *error)
+static trp_status read_table(const trp_plugin *given, const char *name, trp_plugin *table,
+                             trp_error *error)
 {
-    __typeof__(trp_plugin_query) *query = dlsym(library, "trp_plugin_query");
-    if (!query)
-        return trp_fail(error, TRP_ERR_DEVICE, "not a plugin: it exports no trp_plugin_query");
-    const trp_plugin *given = query(TRP_PLUGIN_ABI);
-    if (!given)
-        return trp_fail(error, TRP_ERR_DEVICE, "it cannot serve plugin ABI %d", TRP_PLUGIN_ABI);
-    if (given->abi_version != TRP_PLUGIN_ABI)
-        return trp_fail(error, TRP_ERR_DEVICE, "it was built for plugin ABI %u; expected %d",
+    if (given->abi_version < OLDEST_ABI || given->abi_version > TRP_PLUGIN_ABI)
+        return trp_fail(error, TRP_ERR_DEVICE,
+                        "it was built for plugin ABI %u; recompile it with this troupe's "
+                        "troupe/plugin.h, which has ABI %d",
                         given->abi_version, TRP_PLUGIN_ABI);
 
-    /* An older plugin's table is shorter, and a newer one's longer. */
+    /* An older plugin's table is shorter. */
     *table = (trp_plugin){0};
     memcpy(table, given, TRP_MIN(given->size - given->size % sizeof(void *), sizeof *table));
     const char *missing = missing_entry(table);
@@ -98,27 +111,33 @@ static trp_status read_table(void *library, const char *name, trp_plugin *table,
         return trp_fail(error, TRP_ERR_DEVICE,
                         "its device is '%s', so the file must be named troupe-%s.so", table->name,
                         table->name);
-    set_defaults(table);
+    if (table->conv_layout > TRP_CHANNELS_FIRST)
+        return trp_fail(error, TRP_ERR_DEVICE, "its conv_layout, %u, is no trp_conv_layout",
+                        table->conv_layout);
+    trp_set_default_entries(table);
     return TRP_OK;
 }
 
-static trp_status start(trp_device *device, const trp_host *host, const trp_thread_pool *pool,
-                        trp_error *error)
+trp_status trp_device_start(trp_device *device, const trp_plugin *given, const char *name,
+                            const trp_host *host, const trp_thread_pool *pool, trp_error *error)
 {
-    trp_error reason = {.message = "no reason given"};
-    const trp_plugin *table = &device->table;
+    trp_plugin *table = &device->table;
+    trp_status status = read_table(given, name, table, error);
+    if (status != TRP_OK)
+        return status;
     if (*device->options && !table->open_with_options)
         return trp_fail(error, TRP_ERR_DEVICE, "its device takes no options, but was given '%s'",
                         device->options);
     device->heap = host->allocator;
-    trp_status status =
-        *device->options ? table->open_with_options(host, device->options, &device->state, &reason)
-                         : table->open(host, &device->state, &reason);
+    trp_error reason = {.message = "no reason given"};
+    status = *device->options
+                 ? table->open_with_options(host, device->options, &device->state, &reason)
+                 : table->open(host, &device->state, &reason);
     if (status != TRP_OK)
         return trp_fail(error, status == TRP_ERR_NOMEM ? status : TRP_ERR_DEVICE,
                         "its device did not open: %.*s", (int)sizeof reason.message,
                         reason.message);
-    device->table.extra.set_thread_pool(device->state, pool);
+    table->extra.set_thread_pool(device->state, pool);
     return TRP_OK;
 }
 
@@ -128,9 +147,17 @@ trp_status trp_device_open(trp_device *device, const char *name, const trp_host 
     device->library = dlopen(device->path, RTLD_NOW | RTLD_LOCAL);
     if (!device->library)
         return trp_fail(error, TRP_ERR_DEVICE, "it does not load: %s", dlerror());
-    trp_status status = read_table(device->library, name, &device->table, error);
-    if (status == TRP_OK)
-        status = start(device, host, pool, error);
+    __typeof__(trp_plugin_query) *query = dlsym(device->library, "trp_plugin_query");
+    /* Versions that are too old are asked for too, so that the error can say what to do. */
+    const trp_plugin *given = NULL;
+    for (uint32_t version = TRP_PLUGIN_ABI; query && !given && version > 0; version--)
+        given = query(version);
+    trp_status status =
+        given ? trp_device_start(device, given, name, host, pool, error)
+        : query
+            ? trp_fail(error, TRP_ERR_DEVICE,
+                       "it cannot serve plugin ABI %d, and may need a newer troupe", TRP_PLUGIN_ABI)
+            : trp_fail(error, TRP_ERR_DEVICE, "not a plugin: it exports no trp_plugin_query");
     if (status != TRP_OK)
         dlclose(device->library);
     return status;
@@ -139,7 +166,17 @@ trp_status trp_device_open(trp_device *device, const char *name, const trp_host 
 void trp_device_close(trp_device *device)
 {
     device->table.close(device->state);
-    dlclose(device->library);
+    if (device->library)
+        dlclose(device->library);
+}
+
+trp_status trp_fill_without_failing(void *context, const void *elements, void *packed,
+                                    trp_error *error)
+{
+    (void)error;
+    const trp_plain_fill *plain = context;
+    plain->fill(plain->context, elements, packed);
+    return TRP_OK;
 }
 
 trp_status trp_device_launch_alone(const trp_device *device, const trp_call *call)

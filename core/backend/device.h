@@ -1,4 +1,4 @@
-/* Loading one plugin file. */
+/* Opening one device, from a plugin file or a table. */
 #pragma once
 
 #include "backend/registry.h"
@@ -7,4 +7,10 @@
  * is NULL. */
 TRP_MUST_USE trp_status trp_device_open(trp_device *device, const char *name, const trp_host *host,
                                         const trp_thread_pool *pool, trp_error *error);
+/* The same for a table that is at hand. */
+TRP_MUST_USE trp_status trp_device_start(trp_device *device, const trp_plugin *given,
+                                         const char *name, const trp_host *host,
+                                         const trp_thread_pool *pool, trp_error *error);
 void trp_device_close(trp_device *device);
+
+void trp_set_default_entries(trp_plugin *table);

@@ -1,5 +1,7 @@
+#include "backend/callbacks.h"
 #include "backend/device.h"
 #include "backend/locate.h"
+#include "base/options.h"
 
 #include <dirent.h>
 #include <pthread.h>
@@ -11,6 +13,7 @@
 
 #define FILE_PREFIX "troupe-"
 #define FILE_SUFFIX ".so"
+#define MAX_LISTED 8
 
 typedef struct folder {
     _Atomic(struct folder *) next; /* Only ever appended, so it is read without the lock. */
@@ -19,8 +22,8 @@ typedef struct folder {
 
 typedef struct entry {
     struct entry *next;
-    trp_device device;
-    char path[]; /* Then the options. */
+    trp_device device; /* If it has a `next`, it is a copy that heads a list, and owns nothing. */
+    char path[];       /* Then the options and the name. */
 } entry;
 
 struct trp_registry {
@@ -76,7 +79,8 @@ void trp_registry_destroy(trp_registry *registry)
     const trp_allocator *heap = registry->host.allocator;
     for (entry *open = registry->entries, *next; open; open = next) {
         next = open->next;
-        trp_device_close(&open->device);
+        if (!open->device.next)
+            trp_device_close(&open->device);
         trp_free(heap, open);
     }
     for (folder *known = registry->folders, *next; known; known = next) {
@@ -103,33 +107,44 @@ trp_status trp_registry_add_dir(trp_registry *registry, const char *dir, trp_err
 /* ---- Opening. These run under the lock ---- */
 
 static const trp_device *find_open(const trp_registry *registry, const char *name,
-                                   const char *options)
+                                   const char *options, const trp_device *next)
 {
     for (const entry *open = registry->entries; open; open = open->next)
         if (strcmp(open->device.table.name, name) == 0 &&
-            strcmp(open->device.options, options) == 0)
+            strcmp(open->device.options, options) == 0 && open->device.next == next)
             return &open->device;
     return NULL;
 }
 
-static trp_status open_file(trp_registry *registry, const char *path, const char *name,
-                            const char *options, const trp_device **out, trp_error *error)
+static const trp_device *add_entry(trp_registry *registry, entry *added)
 {
-    size_t size = strlen(path) + 1, options_size = strlen(options) + 1;
-    entry *added = trp_calloc(registry->host.allocator, 1, sizeof *added + size + options_size);
+    added->next = registry->entries;
+    registry->entries = added;
+    return &added->device;
+}
+
+/* From `table` if that is not NULL, and else from the file. */
+static trp_status open_device(trp_registry *registry, const char *path, const trp_plugin *table,
+                              const char *name, const char *options, const trp_device **out,
+                              trp_error *error)
+{
+    size_t size = strlen(path) + strlen(options) + strlen(name) + 3;
+    entry *added = trp_calloc(registry->host.allocator, 1, sizeof *added + size);
     if (!added)
         return trp_fail_nomem(error);
-    added->device.path = memcpy(added->path, path, size);
-    added->device.options = memcpy(added->path + size, options, options_size);
+    trp_device *device = &added->device;
+    char *own_options = stpcpy(added->path, path) + 1, *own_name = stpcpy(own_options, options) + 1;
+    device->path = added->path;
+    device->options = own_options;
     trp_status status =
-        trp_device_open(&added->device, name, &registry->host, &registry->pool, error);
+        table ? trp_device_start(device, table, name, &registry->host, &registry->pool, error)
+              : trp_device_open(device, name, &registry->host, &registry->pool, error);
     if (status != TRP_OK) {
         trp_free(registry->host.allocator, added);
         return status;
     }
-    added->next = registry->entries;
-    registry->entries = added;
-    *out = &added->device;
+    device->table.name = memcpy(own_name, name, strlen(name));
+    *out = add_entry(registry, added);
     return TRP_OK;
 }
 
@@ -158,7 +173,7 @@ static trp_status search(trp_registry *registry, const char *name, const char *o
             snprintf(path, sizeof path, "%s/" FILE_PREFIX "%s" FILE_SUFFIX, dir->path, name);
         if (length >= PATH_MAX || strchr(name, '/') || !has_type(path, S_IFREG))
             continue;
-        status = open_file(registry, path, name, options, out, &reason);
+        status = open_device(registry, path, NULL, name, options, out, &reason);
         if (status != TRP_OK)
             trp_add_context(&reason, status, "plugin %s", path);
     }
@@ -167,16 +182,126 @@ static trp_status search(trp_registry *registry, const char *name, const char *o
     return status;
 }
 
+static trp_status open_one(trp_registry *registry, const char *name, const char *options,
+                           const trp_device **out, trp_error *error)
+{
+    if ((*out = find_open(registry, name, options, NULL)))
+        return TRP_OK;
+    const trp_device *plain = find_open(registry, name, "", NULL);
+    if (!plain || plain->library)
+        return search(registry, name, options, out, error);
+    trp_status status = open_device(registry, "", &plain->table, name, options, out, error);
+    return status == TRP_OK ? status : trp_add_context(error, status, "plugin '%s'", name);
+}
+
+/* Puts `first` in front of `*list`. */
+static trp_status prepend(trp_registry *registry, const trp_device *first, const trp_device **list,
+                          trp_error *error)
+{
+    const trp_device *rest = *list, *other = trp_find_own_memory(rest);
+    *list = NULL;
+    if (strcmp(first->table.name, "cpu") == 0)
+        return trp_fail(error, TRP_ERR_ARGUMENT,
+                        "device 'cpu' takes every launch, so it goes last");
+    if (other && trp_has_own_memory(first))
+        return trp_fail(error, TRP_ERR_UNSUPPORTED,
+                        "devices '%s' and '%s' both have memory of their own, and only one may",
+                        first->table.name, other->table.name);
+    if ((*list = find_open(registry, first->table.name, first->options, rest)))
+        return TRP_OK;
+    entry *added = trp_calloc(registry->host.allocator, 1, sizeof *added);
+    if (!added)
+        return trp_fail_nomem(error);
+    added->device = *first;
+    added->device.next = rest;
+    *list = add_entry(registry, added);
+    return TRP_OK;
+}
+
+/* Cuts up `text`. Options after a colon run to its end, since they may hold commas. */
+static trp_status open_list(trp_registry *registry, char *text, int room, const trp_device **out,
+                            trp_error *error)
+{
+    char *end = text + strcspn(text, ",:["), *options = end + (*end == ':' || *end == '[');
+    char *rest = *end == ',' ? end + 1 : NULL;
+    if (*end == '[') {
+        char *last = options + strlen(options) - 1, *bracket = strstr(options, "],");
+        if (!bracket && *last != ']')
+            return trp_fail(error, TRP_ERR_ARGUMENT, "device '%s' lacks its closing ']'", text);
+        rest = bracket ? bracket + 2 : NULL;
+        *(bracket ? bracket : last) = '\0';
+    }
+    *end = '\0';
+    if (rest && room == 1)
+        return trp_fail(error, TRP_ERR_LIMIT, "a list may have at most %d devices", MAX_LISTED);
+    const trp_device *first = NULL;
+    trp_status status = open_one(registry, text, options, rest ? &first : out, error);
+    if (!first)
+        return status;
+    status = open_list(registry, rest, room - 1, out, error);
+    return status == TRP_OK ? prepend(registry, first, out, error) : status;
+}
+
 trp_status trp_registry_open(trp_registry *registry, const char *device, const trp_device **out,
                              trp_error *error)
 {
-    char name[NAME_MAX + 1];
-    size_t length = strcspn(device, ":");
-    (void)snprintf(name, sizeof name, "%.*s", (int)TRP_MIN(length, NAME_MAX), device);
-    const char *options = device + length + (device[length] == ':');
+    *out = NULL;
+    size_t size = strlen(device) + 1;
+    char *text = trp_calloc(registry->host.allocator, 1, size);
+    if (!text)
+        return trp_fail_nomem(error);
     pthread_mutex_lock(&registry->lock);
-    *out = find_open(registry, name, options);
-    trp_status status = *out ? TRP_OK : search(registry, name, options, out, error);
+    trp_status status = open_list(registry, memcpy(text, device, size), MAX_LISTED, out, error);
+    pthread_mutex_unlock(&registry->lock);
+    trp_free(registry->host.allocator, text);
+    return status;
+}
+
+/* ---- The application's own tables ---- */
+
+static trp_status add_table(trp_registry *registry, const trp_plugin *table, const trp_device **out,
+                            trp_error *error)
+{
+    const char *name = table->name;
+    if (!name || !*name || strpbrk(name, ",:["))
+        return trp_fail(error, TRP_ERR_ARGUMENT, "a device needs a name, with no ',', ':' or '['");
+    for (const entry *open = registry->entries; open; open = open->next)
+        if (strcmp(open->device.table.name, name) == 0)
+            return trp_fail(error, TRP_ERR_ARGUMENT, "there is already a device '%s'", name);
+    trp_status status = open_device(registry, "", table, name, "", out, error);
+    return status == TRP_OK ? status : trp_add_context(error, status, "plugin '%s'", name);
+}
+
+trp_status trp_registry_add_plugin(trp_registry *registry, const trp_plugin *table,
+                                   trp_error *error)
+{
+    if (!table)
+        return trp_fail(error, TRP_ERR_ARGUMENT, "the plugin is NULL");
+    const trp_device *device;
+    pthread_mutex_lock(&registry->lock);
+    trp_status status = add_table(registry, table, &device, error);
+    pthread_mutex_unlock(&registry->lock);
+    return status;
+}
+
+trp_status trp_registry_add_operator(trp_registry *registry, const char *device,
+                                     const trp_custom_operator *op, trp_error *error)
+{
+    trp_custom_operator own;
+    trp_status status = trp_copy_options(&own, sizeof own, op, error);
+    if (status != TRP_OK)
+        return status;
+    if (!device || !own.domain || !own.type || !own.describe_outputs || !own.run)
+        return trp_fail(error, TRP_ERR_ARGUMENT,
+                        "an operator needs a device, a domain, a type, describe_outputs and run");
+    trp_plugin table = trp_operator_set_table;
+    table.name = device;
+    pthread_mutex_lock(&registry->lock);
+    const trp_device *set = find_open(registry, device, "", NULL);
+    if (!set)
+        status = add_table(registry, &table, &set, error);
+    if (set)
+        status = trp_operator_set_add(set, &own, error);
     pthread_mutex_unlock(&registry->lock);
     return status;
 }
@@ -195,10 +320,10 @@ static trp_status try_file(trp_registry *registry, const char *path, const trp_d
     (void)snprintf(name, sizeof name, "%.*s", length, file + strlen(FILE_PREFIX));
 
     pthread_mutex_lock(&registry->lock);
-    const trp_device *open = find_open(registry, name, "");
+    const trp_device *open = find_open(registry, name, "", NULL);
     trp_status status = TRP_OK;
     if (!open)
-        status = open_file(registry, path, name, "", out, error);
+        status = open_device(registry, path, NULL, name, "", out, error);
     else if (strcmp(open->path, path) == 0)
         *out = open;
     else

@@ -1,4 +1,4 @@
-/* The plugin loader, and the extra-func factory table: one entry for each device name. */
+/* The plugin loader, and the table of open devices with their extra funcs. */
 #pragma once
 
 #include "base/region.h"
@@ -10,16 +10,33 @@
 typedef struct trp_device {
     trp_plugin table;
     void *state;
-    const char *path;
+    const char *path;    /* "" if the application gave the table. */
     const char *options; /* What followed "NAME:", or "". */
     void *library;
     const trp_allocator *heap;
+    const struct trp_device
+        *next; /* In a list of devices: who is offered what this one declines. */
 } trp_device;
 
 static inline bool trp_has_own_memory(const trp_device *device)
 {
     return device->table.memory.allocate;
 }
+
+/* The one in a list that has memory of its own, or NULL. */
+static inline const trp_device *trp_find_own_memory(const trp_device *list)
+{
+    while (list && !trp_has_own_memory(list))
+        list = list->next;
+    return list;
+}
+
+/* Lets trp_host.pack be written with try_pack. The context is a trp_plain_fill. */
+trp_try_pack_fn trp_fill_without_failing;
+typedef struct trp_plain_fill {
+    trp_pack_fn *fill;
+    void *context;
+} trp_plain_fill;
 
 typedef struct trp_registry trp_registry;
 
@@ -32,8 +49,16 @@ void trp_registry_destroy(trp_registry *registry);
 TRP_MUST_USE trp_status trp_registry_add_dir(trp_registry *registry, const char *dir,
                                              trp_error *error);
 
-/* Opens the device, NAME or NAME:OPTIONS, on first use. It stays open until the registry is
- * destroyed. */
+/* As trp_runtime_add_plugin and trp_runtime_add_operator. */
+TRP_MUST_USE trp_status trp_registry_add_plugin(trp_registry *registry, const trp_plugin *table,
+                                                trp_error *error);
+struct trp_custom_operator;
+TRP_MUST_USE trp_status trp_registry_add_operator(trp_registry *registry, const char *device,
+                                                  const struct trp_custom_operator *op,
+                                                  trp_error *error);
+
+/* Opens a device, or a list of them, as trp_model_options.device names it, on first use. It stays
+ * open until the registry is destroyed. Equal texts give equal pointers. */
 TRP_MUST_USE trp_status trp_registry_open(trp_registry *registry, const char *device,
                                           const trp_device **out, trp_error *error);
 

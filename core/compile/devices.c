@@ -1,4 +1,4 @@
-/* Placement: each launch goes to the model's device if that takes it, and else to the CPU. */
+/* Placement: each launch goes to the first of the model's devices that takes it, or to the CPU. */
 #include "compile/stand_in.h"
 #include "compile/subgraphs.h"
 #include "compile/transfers.h"
@@ -8,11 +8,57 @@ typedef struct placement {
     bool strict;
 } placement;
 
+static void place(const placement *pass, trp_node *node);
+
+/* The layout that the device needs of this launch's first operand and results. */
+static trp_conv_layout needed_layout(const trp_node *node)
+{
+    bool is_float_conv =
+        node->primitive == TRP_PRIM_CONV && trp_dtype_is_float(node->uses.items->storage->dtype);
+    return is_float_conv ? node->device->table.conv_layout : TRP_ANY_LAYOUT;
+}
+
+static bool has_layout(const trp_use *use, trp_conv_layout layout)
+{
+    if (layout == TRP_ANY_LAYOUT)
+        return true;
+    int order[TRP_MAX_RANK];
+    trp_sym strides[TRP_MAX_RANK];
+    trp_layout_order(layout, use->rank, order);
+    trp_dense_strides(use->rank, use->dims, order, strides);
+    for (int axis = 0; axis < use->rank; axis++)
+        if (!trp_sym_is(use->dims[axis], 1) && !trp_sym_same(strides[axis], use->strides[axis]))
+            return false;
+    return true;
+}
+
+static trp_value new_in_layout(trp_graph *graph, trp_dtype dtype, int rank, const trp_sym *dims,
+                               trp_conv_layout layout)
+{
+    int order[TRP_MAX_RANK];
+    trp_layout_order(layout, rank, order);
+    return trp_new_tensor(graph, TRP_STORAGE_COMPUTED, dtype, rank, dims, order);
+}
+
+static trp_value value_of(trp_graph *graph, const trp_use *use)
+{
+    struct trp_value_fields tensor = {graph, .dtype = use->storage->dtype, .storage = use->storage};
+    return trp_view(&tensor, use->rank, use->dims, use->strides, use->offset);
+}
+
 static bool accepts(const trp_graph *graph, const trp_node *node)
 {
-    const trp_device *device = graph->device;
+    const trp_device *device = node->device;
     trp_launch launch = trp_describe_launch(graph->region, node);
     return device->table.extra.is_kernel_registered(device->state, &launch);
+}
+
+static bool accepts_whole(const trp_graph *graph, const trp_node *node)
+{
+    TRP_EACH (use, node->uses)
+        if (trp_use_writes(use) && !has_layout(use, needed_layout(node)))
+            return false;
+    return accepts(graph, node);
 }
 
 static trp_instruction *result_of(const trp_node *product)
@@ -23,20 +69,47 @@ static trp_instruction *result_of(const trp_node *product)
     return result;
 }
 
-/* A product without its epilogue, if the device takes that; else NULL. */
-static trp_node *accepted_bare(trp_graph *graph, const trp_node *node)
+static trp_node *without_epilogue(trp_graph *graph, const trp_node *node, trp_conv_layout layout)
 {
-    if (!trp_is_product(node))
-        return NULL;
     const trp_instruction *result = result_of(node);
     trp_node *bare = trp_new_node(graph, TRP_NODE_LAUNCH);
     *bare = *node;
     bare->code.count = bare->code.capacity = 0;
     bare->uses.count = bare->uses.capacity = node->own_uses;
-    trp_value sums =
-        trp_new_tensor(graph, TRP_STORAGE_COMPUTED, result->dtype, node->rank, node->dims, NULL);
+    trp_value sums = new_in_layout(graph, result->dtype, node->rank, node->dims, layout);
     trp_add_store(bare, trp_add_instruction(graph->region, bare, *result), sums, 0);
+    return bare;
+}
+
+/* A conv's sums are made channels last, as its neighbours are, unless the device needs otherwise. A
+ * matmul's are row-major. */
+static trp_conv_layout sums_layout(const trp_node *node)
+{
+    return node->primitive == TRP_PRIM_CONV ? needed_layout(node) : TRP_CHANNELS_FIRST;
+}
+
+/* A product without its epilogue, if the device takes that; else NULL. */
+static trp_node *accepted_bare(trp_graph *graph, const trp_node *node)
+{
+    if (!trp_is_product(node))
+        return NULL;
+    trp_node *bare = without_epilogue(graph, node, sums_layout(node));
+    if (sums_layout(node) == TRP_ANY_LAYOUT && !accepts(graph, bare))
+        bare = without_epilogue(graph, node, TRP_CHANNELS_FIRST);
     return accepts(graph, bare) ? bare : NULL;
+}
+
+/* The launch, or a copy whose first operand is a new tensor in the layout that the device needs. */
+static trp_node *with_input_in_layout(trp_graph *graph, trp_node *node)
+{
+    const trp_use *x = node->uses.items;
+    if (has_layout(x, needed_layout(node)))
+        return node;
+    trp_node *moved = TRP_COPY(graph->region, node, 1);
+    moved->uses.items = TRP_COPY(graph->region, x, moved->uses.capacity = node->uses.count);
+    trp_value copy = new_in_layout(graph, x->storage->dtype, x->rank, x->dims, needed_layout(node));
+    moved->uses.items[0] = (trp_use){copy->storage, x->rank, x->dims, copy->strides, TRP_SYM(0)};
+    return moved;
 }
 
 /* Leaves only the epilogue in `node`, as an area that reads the bare product's sums. */
@@ -56,22 +129,32 @@ static void keep_epilogue(trp_graph *graph, trp_node *node, const trp_node *bare
 static void fall_back(const placement *pass, trp_node *node)
 {
     trp_graph *graph = pass->graph;
-    const char *name = graph->device->table.name;
+    const char *text = "";
+    for (const trp_device *device = graph->device; device; device = device->next) {
+        node->device = device;
+        /* The reason that matters is the one for the last and simplest offer. */
+        trp_node *offer = with_input_in_layout(graph, node);
+        trp_launch launch = trp_describe_launch(
+            graph->region,
+            trp_is_product(node) ? without_epilogue(graph, offer, sums_layout(node)) : offer);
+        const char *reason = device->table.extra.why_declined(device->state, &launch);
+        text = trp_region_printf(graph->region, "%s%s declines this %s%s%s", text,
+                                 device->table.name, trp_primitive_name(node->primitive),
+                                 reason ? trp_region_printf(graph->region, " (%s)", reason) : "",
+                                 device->next ? "; " : "");
+    }
     if (pass->strict)
-        trp_raise(graph->region, TRP_ERR_DEVICE, "device '%s' declines its %s, and is strict", name,
-                  trp_primitive_name(node->primitive));
+        trp_raise(graph->region, TRP_ERR_DEVICE, "%s, and the device is strict", text);
     node->device = graph->cpu;
-    node->fallback = trp_region_printf(graph->region, "%s declines this %s", name,
-                                       trp_primitive_name(node->primitive));
+    node->fallback = text;
 }
-
-static void place(const placement *pass, trp_node *node);
 
 static bool try_widened(const placement *pass, const trp_node *node)
 {
     trp_graph *graph = pass->graph;
     trp_node *wide = trp_widen(graph, node);
-    if (!wide || !(accepts(graph, wide) || accepted_bare(graph, wide)))
+    const trp_node *offer = wide ? with_input_in_layout(graph, wide) : NULL;
+    if (!offer || !(accepts_whole(graph, offer) || accepted_bare(graph, offer)))
         return false;
     trp_node_list afterwards = {0};
     for (size_t i = 0; i < node->uses.count; i++) {
@@ -109,24 +192,39 @@ static void append_sparing_gaps(trp_graph *graph, trp_node *node)
     }
 }
 
+/* Places the launch, or all that stands in for it, unless `node->device` declines. */
+static bool try_device(const placement *pass, trp_node *node)
+{
+    trp_graph *graph = pass->graph;
+    trp_node *offer = with_input_in_layout(graph, node), *bare = NULL;
+    if (!accepts_whole(graph, offer) && !(bare = accepted_bare(graph, offer)))
+        return try_widened(pass, node);
+    if (offer != node)
+        place(pass,
+              trp_copy_node(value_of(graph, node->uses.items), value_of(graph, offer->uses.items)));
+    if (!bare) {
+        append_sparing_gaps(graph, offer);
+        return true;
+    }
+    trp_append(graph, bare);
+    keep_epilogue(graph, node, bare);
+    place(pass, node);
+    return true;
+}
+
 static void place(const placement *pass, trp_node *node)
 {
     trp_graph *graph = pass->graph;
-    node->device = graph->device;
     graph->origin = node->origins.count ? node->origins.items[0] : NULL;
-    bool is_offered = node->kind == TRP_NODE_LAUNCH && graph->device != graph->cpu &&
-                      node->primitive != TRP_PRIM_CUSTOM;
-    if (is_offered && !accepts(graph, node)) {
-        trp_node *bare = accepted_bare(graph, node);
-        if (bare) {
-            trp_append(graph, bare);
-            keep_epilogue(graph, node, bare);
-            place(pass, node);
-            return;
-        }
-        if (try_widened(pass, node))
-            return;
-        fall_back(pass, node);
+    bool is_launch = node->kind == TRP_NODE_LAUNCH;
+    if (!is_launch || node->primitive != TRP_PRIM_CUSTOM) {
+        node->device = graph->device;
+        for (; is_launch && node->device && node->device != graph->cpu;
+             node->device = node->device->next)
+            if (try_device(pass, node))
+                return;
+        if (!node->device)
+            fall_back(pass, node);
     }
     append_sparing_gaps(graph, node);
 }
@@ -144,39 +242,39 @@ static void place_block(void *context, trp_block *block)
 
 /* ---- For a device with memory of its own ---- */
 
-static bool is_on_cpu(const trp_graph *graph, const trp_node *node)
+static bool is_on_host(const trp_node *node)
 {
-    return node->kind == TRP_NODE_LAUNCH && node->device == graph->cpu;
+    return node->kind == TRP_NODE_LAUNCH && !trp_has_own_memory(node->device);
 }
 
 /* A tensor lives on one side, so all of its writers must run there. */
-static bool shares_result_with_cpu(const trp_graph *graph, const trp_node *node)
+static bool shares_result_with_host(const trp_node *node)
 {
     TRP_EACH (use, node->uses)
         TRP_EACH (writer, use->storage->writers)
             if (trp_use_writes(use) && use->storage->kind == TRP_STORAGE_COMPUTED &&
-                is_on_cpu(graph, *writer))
+                is_on_host(*writer))
                 return true;
     return false;
 }
 
 /* Whether it is an area that the host feeds and drains, next to a launch on the CPU. */
-static bool is_not_worth_the_trip(const trp_graph *graph, const trp_node *node)
+static bool is_not_worth_copying(const trp_node *node)
 {
-    bool touches_cpu = false;
+    bool touches_host = false;
     TRP_EACH (use, node->uses) {
         const trp_storage *storage = use->storage;
         if (storage->kind == TRP_STORAGE_FORWARDED)
             return false;
         const trp_node_list *others = trp_use_writes(use) ? &storage->readers : &storage->writers;
         TRP_EACH (other, *others) {
-            touches_cpu |= is_on_cpu(graph, *other);
+            touches_host |= is_on_host(*other);
             bool is_output = (*other)->kind == TRP_NODE_DELIVER && !storage->destination->carried;
-            if (!is_on_cpu(graph, *other) && !is_output && (*other)->kind != TRP_NODE_READ)
+            if (!is_on_host(*other) && !is_output && (*other)->kind != TRP_NODE_READ)
                 return false;
         }
     }
-    return touches_cpu && node->primitive == TRP_PRIM_AREA;
+    return touches_host && node->primitive == TRP_PRIM_AREA;
 }
 
 static void follow_neighbours(void *context, trp_block *block)
@@ -186,11 +284,11 @@ static void follow_neighbours(void *context, trp_block *block)
         moved = false;
         TRP_EACH (each, block->nodes) {
             trp_node *node = *each;
-            if (node->kind != TRP_NODE_LAUNCH || node->device == graph->cpu)
+            if (node->kind != TRP_NODE_LAUNCH || is_on_host(node))
                 continue;
-            if (shares_result_with_cpu(graph, node))
+            if (shares_result_with_host(node))
                 node->fallback = "it fills one tensor with a launch on the cpu";
-            else if (is_not_worth_the_trip(graph, node))
+            else if (is_not_worth_copying(node))
                 node->fallback = "its neighbours are on the cpu, so this saves two copies";
             else
                 continue;
@@ -202,10 +300,10 @@ static void follow_neighbours(void *context, trp_block *block)
 
 void trp_choose_devices(trp_graph *graph, bool strict)
 {
-    if (graph->device->table.takes_subgraphs)
+    if (graph->device != graph->cpu)
         trp_merge_subgraphs(graph);
     trp_each_block(graph->root, place_block, &(placement){graph, strict});
-    if (trp_has_own_memory(graph->device)) {
+    if (trp_find_own_memory(graph->device)) {
         trp_prune(graph);
         trp_each_block(graph->root, follow_neighbours, graph);
         trp_add_transfers(graph);

@@ -136,8 +136,8 @@ static trp_node *try_merge(const fusion *pass, trp_node *producer, trp_node *con
 
 static bool is_cheap(trp_scalar_op op)
 {
-    return op <= TRP_OP_ROUND ||
-           (op >= TRP_OP_ADD && op != TRP_OP_DIV && op != TRP_OP_REM && op != TRP_OP_POW);
+    return op <= TRP_OP_ROUND || (trp_scalar_op_arity(op) > 1 && op != TRP_OP_DIV &&
+                                  op != TRP_OP_REM && op != TRP_OP_POW);
 }
 
 static bool only_areas_read(const trp_storage *storage)

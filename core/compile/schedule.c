@@ -240,8 +240,7 @@ void trp_schedule_plan(trp_graph *graph, trp_plan *plan)
         TRP_PUSH(scheduler.kept, plan->guards, make_check(&scheduler, guard, NULL));
 
     plan->block_count = 1; /* The workspace. */
-    if (trp_has_own_memory(graph->device)) {
-        plan->device = graph->device;
+    if ((plan->device = trp_find_own_memory(graph->device))) {
         plan->device_arena_block = plan->block_count++;
         plan->device_workspace_block = plan->block_count++;
     }

@@ -1,8 +1,9 @@
 #include "compile/subgraphs.h"
 
-static bool is_claimed(const trp_node *node)
+static bool joins_subgraph(const trp_node *node, const trp_node *first)
 {
-    return node->kind == TRP_NODE_LAUNCH && node->primitive == TRP_PRIM_CUSTOM;
+    return node->kind == TRP_NODE_LAUNCH && node->primitive == TRP_PRIM_CUSTOM &&
+           node->device->table.takes_subgraphs && node->device == first->device;
 }
 
 static bool is_within(const trp_node *node, trp_node *const *nodes, size_t count)
@@ -68,7 +69,7 @@ static void merge(trp_graph *graph, trp_node *const *nodes, size_t count)
     whole->primitive = TRP_PRIM_CUSTOM;
     whole->custom = TRP_COPY(kept, &op, 1);
     whole->own_uses = whole->uses.count;
-    whole->device = graph->device;
+    whole->device = nodes[0]->device;
     trp_append(graph, whole);
 }
 
@@ -79,7 +80,8 @@ static void merge_in_block(void *context, trp_block *block)
     block->nodes = (trp_node_list){0};
     graph->block = block;
     for (size_t first = 0, count; first < nodes.count; first += TRP_MAX(count, 1)) {
-        for (count = 0; first + count < nodes.count && is_claimed(nodes.items[first + count]);)
+        for (count = 0; first + count < nodes.count &&
+                        joins_subgraph(nodes.items[first + count], nodes.items[first]);)
             count++;
         if (count)
             merge(graph, nodes.items + first, count);

@@ -67,7 +67,7 @@ static void add_transfer(trp_graph *graph, trp_block *block, trp_storage *from, 
 {
     trp_node *node = trp_new_node(graph, TRP_NODE_LAUNCH);
     node->primitive = to->on_device ? TRP_PRIM_UPLOAD : TRP_PRIM_DOWNLOAD;
-    node->device = graph->device;
+    node->device = trp_find_own_memory(graph->device);
     node->own_uses = 2;
     TRP_PUSH(graph->region, node->uses, whole(graph, from, 0));
     TRP_PUSH(graph->region, node->uses, whole(graph, to, TRP_OPERAND_WRITTEN));

@@ -234,7 +234,7 @@ trp_value trp_binary(trp_scalar_op op, trp_value a, trp_value b)
     }
     if ((op == TRP_OP_MUL || op == TRP_OP_DIV) && b->rank == 0 && is_real(b, 1))
         return a;
-    return map(op, op >= TRP_OP_EQUAL ? TRP_BOOL : a->dtype, (trp_value[]){a, b});
+    return map(op, trp_scalar_op_compares(op) ? TRP_BOOL : a->dtype, (trp_value[]){a, b});
 }
 
 trp_value trp_select(trp_value condition, trp_value yes, trp_value no)

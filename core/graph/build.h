@@ -182,9 +182,11 @@ trp_value trp_scan(trp_scalar_op combine, trp_value x);
 /* The boxes' leading dims broadcast to the scores'. `limits` has the overlap's and the score's. */
 trp_value trp_suppress(trp_value boxes, trp_value scores, const trp_value limits[2], trp_sym k);
 
-/* Offers an operator to the model's device. If it is claimed, fills `outputs` and returns true. */
+/* Offers an operator to the model's devices. If it is claimed, fills `outputs` and returns true. */
 bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *inputs,
                     trp_value *outputs);
+/* The devices' reasons for declining it, each after "; ". */
+const char *trp_why_unclaimed(trp_graph *graph, const trp_operator *op, const trp_value *inputs);
 
 /* ---- Control flow. A body may be built more than once, and may use any outer value ---- */
 

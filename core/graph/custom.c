@@ -1,32 +1,13 @@
 /* Operators that a plugin claims whole. */
+#include "backend/callbacks.h"
 #include "graph/graph.h"
 
-static trp_value declared_output(trp_graph *graph, const trp_custom_output *output,
-                                 const trp_value *inputs, size_t input_count)
+/* False for an operator that no device can be offered. */
+static bool describe_inputs(trp_graph *graph, const trp_operator *op, const trp_value *inputs,
+                            trp_operand *offered)
 {
-    bool valid = trp_dtype_size(output->dtype) && output->rank >= 0 && output->rank <= TRP_MAX_RANK;
-    trp_sym dims[TRP_MAX_RANK];
-    for (int axis = 0; valid && axis < output->rank; axis++) {
-        int64_t number = output->dims[axis];
-        int32_t from = output->from_input[axis];
-        valid = number >= 0 &&
-                (from < 0 || ((size_t)from < input_count && number < inputs[from]->rank));
-        if (valid)
-            dims[axis] = from < 0 ? TRP_SYM(number) : inputs[from]->dims[number];
-    }
-    if (!valid)
-        trp_raise(graph->region, TRP_ERR_DEVICE, "device '%s' described an impossible output",
-                  graph->device->table.name);
-    return trp_new_tensor(graph, TRP_STORAGE_COMPUTED, output->dtype, output->rank, dims, NULL);
-}
-
-bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *inputs,
-                    trp_value *outputs)
-{
-    const trp_device *device = graph->device;
-    if (device == graph->cpu || op->input_count + op->output_count > TRP_MAX_OPERANDS)
+    if (graph->device == graph->cpu || op->input_count + op->output_count > TRP_MAX_OPERANDS)
         return false;
-    trp_operand offered[TRP_MAX_OPERANDS];
     for (size_t i = 0; i < op->input_count; i++) {
         trp_value x = inputs[i];
         if (!x || x->kind != TRP_VALUE_TENSOR)
@@ -38,20 +19,142 @@ bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *i
         offered[i].dtype = x->dtype;
         offered[i].weight = NULL;
     }
-    trp_custom_output *declared = TRP_NEW_ARRAY(graph->region, trp_custom_output, op->output_count);
-    if (!device->table.extra.is_custom_registered(device->state, op, offered, declared))
-        return false;
+    return true;
+}
 
-    trp_node *node = trp_new_node(graph, TRP_NODE_LAUNCH);
+typedef struct claim {
+    trp_graph *graph;
+    const trp_device *device;
+    const trp_operator *op;
+    trp_value inputs[TRP_MAX_OPERANDS];
+    trp_node *sizes; /* Reads what size_outputs gives; NULL until a size needs that. */
+} claim;
+
+static trp_node *new_launch(const claim *claimed, const trp_device *device)
+{
+    trp_node *node = trp_new_node(claimed->graph, TRP_NODE_LAUNCH);
     node->primitive = TRP_PRIM_CUSTOM;
-    node->custom = op;
-    for (size_t i = 0; i < op->input_count; i++)
-        trp_add_use(node, trp_make_dense(trp_rounded(inputs[i])), 0);
-    for (size_t i = 0; i < op->output_count; i++) {
-        outputs[i] = declared_output(graph, &declared[i], inputs, op->input_count);
-        trp_add_use(node, outputs[i], TRP_OPERAND_WRITTEN);
-    }
+    node->custom = claimed->op;
+    node->device = device;
+    for (size_t i = 0; i < claimed->op->input_count; i++)
+        trp_add_use(node, claimed->inputs[i], 0);
+    return node;
+}
+
+static void append_with_results(trp_graph *graph, trp_node *node, const trp_value *results,
+                                size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        trp_add_use(node, results[i], TRP_OPERAND_WRITTEN);
     node->own_uses = node->uses.count;
     trp_append(graph, node);
-    return true;
+}
+
+static trp_sym late_size(claim *claimed)
+{
+    trp_graph *graph = claimed->graph;
+    if (!claimed->sizes)
+        claimed->sizes = trp_new_node(graph, TRP_NODE_READ);
+    size_t number = graph->nodes_built + claimed->sizes->targets.count;
+    trp_binder *size = trp_late_variable(graph, trp_region_printf(graph->region, "n%zu", number), 0,
+                                         TRP_MAX_TENSOR_BYTES);
+    TRP_PUSH(graph->region, claimed->sizes->targets, size);
+    return size->variable;
+}
+
+static void append_size_query(const claim *claimed)
+{
+    trp_graph *graph = claimed->graph;
+    trp_sym count = TRP_SYM((int64_t)claimed->sizes->targets.count);
+    trp_value sizes = trp_new_tensor(graph, TRP_STORAGE_COMPUTED, TRP_I64, 1, &count, NULL);
+    const trp_device *asker =
+        trp_new_sizing_device(&graph->plan_weights->region, claimed->device, TRP_MAX_TENSOR_BYTES);
+    append_with_results(graph, new_launch(claimed, asker), &sizes, 1);
+    trp_add_use(claimed->sizes, sizes, 0);
+    trp_append(graph, claimed->sizes);
+}
+
+/* What is wrong with the description of an axis, or NULL. */
+static const char *axis_fault(const claim *claimed, int64_t number, int32_t from)
+{
+    trp_region *region = claimed->graph->region;
+    if (number == TRP_UNKNOWN)
+        return claimed->device->table.extra.size_outputs
+                   ? NULL
+                   : "is TRP_UNKNOWN, but the table has no size_outputs";
+    if (from < 0)
+        return number < 0 ? trp_region_printf(region, "has size %lld", (long long)number) : NULL;
+    if ((size_t)from >= claimed->op->input_count)
+        return trp_region_printf(region, "comes from input %d, which is not there", from);
+    if (number < 0 || number >= claimed->inputs[from]->rank)
+        return trp_region_printf(region,
+                                 "is axis %lld of input %d, which has rank %d (for a fixed size, "
+                                 "set from_input to -1)",
+                                 (long long)number, from, claimed->inputs[from]->rank);
+    return NULL;
+}
+
+static trp_value declare_output(claim *claimed, size_t index, const trp_custom_output *output)
+{
+    trp_graph *graph = claimed->graph;
+    const char *name = claimed->device->table.name;
+    if (!trp_dtype_size(output->dtype) || output->rank < 0 || output->rank > TRP_MAX_RANK)
+        trp_raise(graph->region, TRP_ERR_DEVICE,
+                  "device '%s' gave output %zu an impossible type (%d) or rank (%d)", name, index,
+                  output->dtype, output->rank);
+    trp_sym dims[TRP_MAX_RANK];
+    for (int axis = 0; axis < output->rank; axis++) {
+        int64_t number = output->dims[axis];
+        int32_t from = output->from_input[axis];
+        const char *fault = axis_fault(claimed, number, from);
+        if (fault)
+            trp_raise(graph->region, TRP_ERR_DEVICE,
+                      "device '%s' described an impossible output: axis %d of output %zu %s", name,
+                      axis, index, fault);
+        dims[axis] = number == TRP_UNKNOWN ? late_size(claimed)
+                     : from < 0            ? TRP_SYM(number)
+                                           : claimed->inputs[from]->dims[number];
+    }
+    return trp_new_tensor(graph, TRP_STORAGE_COMPUTED, output->dtype, output->rank, dims, NULL);
+}
+
+bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *inputs,
+                    trp_value *outputs)
+{
+    trp_operand offered[TRP_MAX_OPERANDS];
+    if (!describe_inputs(graph, op, inputs, offered))
+        return false;
+    for (const trp_device *device = graph->device; device; device = device->next) {
+        trp_custom_output *declared =
+            TRP_NEW_ARRAY(graph->region, trp_custom_output, op->output_count);
+        if (!device->table.extra.is_custom_registered(device->state, op, offered, declared))
+            continue;
+        claim claimed = {graph, device, op};
+        for (size_t i = 0; i < op->input_count; i++)
+            claimed.inputs[i] = trp_make_dense(trp_rounded(inputs[i]));
+        for (size_t i = 0; i < op->output_count; i++)
+            outputs[i] = declare_output(&claimed, i, &declared[i]);
+        if (claimed.sizes)
+            append_size_query(&claimed);
+        append_with_results(graph, new_launch(&claimed, device), outputs, op->output_count);
+        return true;
+    }
+    return false;
+}
+
+const char *trp_why_unclaimed(trp_graph *graph, const trp_operator *op, const trp_value *inputs)
+{
+    const char *text = "";
+    trp_operand offered[TRP_MAX_OPERANDS];
+    if (!describe_inputs(graph, op, inputs, offered))
+        return text;
+    trp_launch launch = {TRP_PRIM_CUSTOM, op->type, offered, (int32_t)op->input_count,
+                         .custom = op};
+    for (const trp_device *device = graph->device; device; device = device->next) {
+        const char *reason = device->table.extra.why_declined(device->state, &launch);
+        if (reason)
+            text = trp_region_printf(graph->region, "%s; %s declines it: %s", text,
+                                     device->table.name, reason);
+    }
+    return text;
 }

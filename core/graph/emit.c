@@ -61,6 +61,7 @@ trp_launch trp_describe_launch(trp_region *region, const trp_node *node)
         .area = {TRP_COPY(region, node->code.items, node->code.count), (int32_t)node->code.count,
                  node->rank, node->row_rank, describe_numbers(region, node->dims, node->rank)},
         .combine = node->combine,
+        .precision = node->precision,
     };
     if (node->custom) {
         trp_operator *op = TRP_COPY(region, node->custom, 1);
@@ -220,6 +221,8 @@ static trp_status launch_once(trp_graph *graph, const trp_launch *launch, const 
         trp_call call = {prepared.kernel, binding, buffers, {workspace, 0}, error};
         status = workspace ? trp_device_launch_alone(cpu, &call) : trp_fail_nomem(error);
         trp_free(heap, workspace);
+        if (cpu->table.unbind)
+            cpu->table.unbind(prepared.kernel, binding);
     }
     trp_free(heap, binding);
     cpu->table.release(cpu->state, prepared.kernel);

@@ -140,6 +140,7 @@ struct trp_node {
     const trp_sym_window *window;
     trp_scalar_op combine;
     const trp_operator *custom;
+    trp_precision precision;
 
     const trp_condition *condition;
     trp_random_stream *stream;
@@ -153,14 +154,14 @@ struct trp_node {
     size_t position;
     size_t epoch; /* How many checks and bindings of symbols come before it in its block. */
     trp_node *merged_into;
-    const trp_device *device;
+    const trp_device *device; /* An operator that a device claims has it from the start. */
     const char *fallback;
 };
 
 struct trp_graph {
     /* Set these, zero the rest, and call trp_graph_begin. */
     trp_region *region;
-    const trp_device *cpu, *device;
+    const trp_device *cpu, *device; /* The second is the first of a list. */
     trp_weights *model_weights, *plan_weights;
     const trp_tensor *const *example; /* The inputs of the run being compiled for, or NULL. */
     /* If set, the 16-bit type in which large f32 weights are kept. Arithmetic stays in f32. */
@@ -219,6 +220,8 @@ trp_value trp_new_tensor(trp_graph *graph, trp_storage_kind kind, trp_dtype dtyp
 trp_value trp_view(trp_value x, int rank, const trp_sym *dims, const trp_sym *strides,
                    trp_sym offset);
 void trp_dense_strides(int rank, const trp_sym *dims, const int *order, trp_sym *strides);
+/* The order of axes that a layout stands for. TRP_ANY_LAYOUT gives channels last. */
+void trp_layout_order(trp_conv_layout layout, int rank, int *order);
 /* The order in which x's axes lie in memory. */
 void trp_axis_order(trp_value x, int *order);
 bool trp_same_dims(trp_value a, trp_value b);

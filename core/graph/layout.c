@@ -67,6 +67,12 @@ trp_value trp_new_tensor(trp_graph *graph, trp_storage_kind kind, trp_dtype dtyp
     return trp_view(&whole, rank, dims, strides, TRP_SYM(0));
 }
 
+void trp_layout_order(trp_conv_layout layout, int rank, int *order)
+{
+    for (int i = 0; i < rank; i++)
+        order[i] = i == 0 || layout == TRP_CHANNELS_FIRST ? i : i + 1 < rank ? i + 1 : 1;
+}
+
 void trp_axis_order(trp_value x, int *order)
 {
     /* Axes along which nothing moves keep their places; the others are sorted into theirs. */

@@ -146,9 +146,12 @@ static trp_value convolve(trp_value x, trp_value weights, trp_value zero_point,
     TRP_REQUIRE(x->graph, fits, message, TRP_SHAPE_OF(weights), TRP_SHAPE_OF(x),
                 TRP_NUMBER(groups));
 
-    int channels_last[2 + TRP_MAX_WINDOW_RANK] = {0};
-    for (int i = 1; i < x->rank; i++)
-        channels_last[i] = i + 1 < x->rank ? i + 1 : 1;
+    /* The result is made as the next conv will want it. */
+    const trp_device *device = x->graph->device;
+    while (device->next && device->table.conv_layout == TRP_ANY_LAYOUT)
+        device = device->next;
+    int order[2 + TRP_MAX_WINDOW_RANK];
+    trp_layout_order(zero_point ? TRP_ANY_LAYOUT : device->table.conv_layout, x->rank, order);
     trp_node *node = new_launch(x->graph, TRP_PRIM_CONV, 0);
     add_operand(node, x, 0);
     add_operand(node, narrowed(weights), 0);
@@ -156,8 +159,7 @@ static trp_value convolve(trp_value x, trp_value weights, trp_value zero_point,
         add_operand(node, zero_point, 0);
     trp_sym dims[2 + TRP_MAX_WINDOW_RANK];
     set_window(node, x, weights->dims[0], window, dims);
-    return emit_product(x->graph, node, zero_point ? TRP_I32 : x->dtype, x->rank, dims,
-                        channels_last);
+    return emit_product(x->graph, node, zero_point ? TRP_I32 : x->dtype, x->rank, dims, order);
 }
 
 trp_value trp_conv(trp_value x, trp_value weights, const trp_sym_window *window)

@@ -348,25 +348,26 @@ typedef struct pack_job {
     const trp_operand *constant;
     uint64_t form;
     size_t size;
-    trp_pack_fn *fill;
+    trp_try_pack_fn *fill;
     void *context;
     const void *packed;
 } pack_job;
 
 static void *fill_packed(trp_weights *store, const pack_job *job, const char *first)
 {
-    if (!store->packer || !trp_has_own_memory(store->packer)) {
-        void *packed = reserve(store, job->size);
-        job->fill(job->context, first, packed);
-        return packed;
-    }
-    uploaded *copy = new_upload(store, store->packer);
-    void *draft = trp_alloc_bulk(store->region.heap, job->size);
-    if (!draft)
+    bool is_uploaded = store->packer && trp_has_own_memory(store->packer);
+    uploaded *copy = is_uploaded ? new_upload(store, store->packer) : NULL;
+    void *packed = copy ? trp_alloc_bulk(store->region.heap, job->size) : reserve(store, job->size);
+    if (!packed)
         trp_raise(&store->region, TRP_ERR_NOMEM, "out of memory for a %zu-byte constant",
                   job->size);
-    job->fill(job->context, first, draft);
-    return upload(store, copy, draft, TRP_MAX(job->size, 1), draft);
+    trp_error error = {.message = "the device gave no reason"};
+    trp_status status = job->fill(job->context, first, packed, &error);
+    if (status != TRP_OK) {
+        trp_free(store->region.heap, copy ? packed : NULL);
+        trp_raise(&store->region, status, "%s", error.message);
+    }
+    return copy ? upload(store, copy, packed, TRP_MAX(job->size, 1), packed) : packed;
 }
 
 static void pack(void *context)
@@ -406,9 +407,9 @@ static void pack(void *context)
     job->packed = *slot;
 }
 
-trp_status trp_weights_pack(const trp_operand *constant, uint64_t form, size_t size,
-                            trp_pack_fn *fill, void *context, const void **out_packed,
-                            trp_error *error)
+trp_status trp_weights_try_pack(const trp_operand *constant, uint64_t form, size_t size,
+                                trp_try_pack_fn *fill, void *context, const void **out_packed,
+                                trp_error *error)
 {
     if (!constant->weight)
         return trp_fail(error, TRP_ERR_ARGUMENT, "only a constant operand can be packed");
@@ -416,4 +417,12 @@ trp_status trp_weights_pack(const trp_operand *constant, uint64_t form, size_t s
     trp_status status = trp_region_try(constant->weight->store->region.parent, pack, &job, error);
     *out_packed = job.packed;
     return status;
+}
+
+trp_status trp_weights_pack(const trp_operand *constant, uint64_t form, size_t size,
+                            trp_pack_fn *fill, void *context, const void **out_packed,
+                            trp_error *error)
+{
+    return trp_weights_try_pack(constant, form, size, trp_fill_without_failing,
+                                &(trp_plain_fill){fill, context}, out_packed, error);
 }

@@ -335,8 +335,9 @@ static void lower_args(trp_node_args *args)
     if (!args->def)
         args->def = trp_find_op(args->op.domain, args->op.type);
     if (!args->def)
-        TRP_REFUSE(args, "operator %s%s%s is not supported", args->op.domain,
-                   *args->op.domain ? "." : "", args->op.type);
+        TRP_REFUSE(args, "operator %s%s%s is not supported%s", args->op.domain,
+                   *args->op.domain ? "." : "", args->op.type,
+                   trp_why_unclaimed(args->graph, &args->op, args->inputs));
     trp_check_op(args);
     if (!trp_may_stay_coded(args))
         trp_apply_op(args);

@@ -116,10 +116,10 @@ void trp_yield_to_blocking_runs(trp_runtime *runtime);
 
 /* Launches under way, as the threads that take part in them share it. */
 typedef struct trp_launch_scope {
-    /* If set, they hold no lock, and so may be paused at a checkpoint. Any thread may call it. */
+    /* If set, they may be paused at a checkpoint. Any thread may call it. */
     bool (*must_stop)(struct trp_launch_scope *scope);
     size_t declared_scratch, scratch_workers; /* By a kernel that is being bound. */
-    bool may_skip_tiles;                      /* Once they have stopped. */
+    bool is_interruptible; /* Each tile is a checkpoint, and is left out once they have stopped. */
     atomic_bool has_stopped, lacks_scratch;
 } trp_launch_scope;
 

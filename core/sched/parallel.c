@@ -70,7 +70,7 @@ static uint32_t range_start(const participant *self, uint32_t range)
 static bool skips_tile(trp_worker *worker, pace *self)
 {
     trp_launch_part *part = trp_current_part;
-    if (!part || !part->scope->must_stop)
+    if (!part || !part->scope->is_interruptible)
         return false;
     if (self->countdown-- == 0) {
         uint64_t now = trp_now();
@@ -78,8 +78,7 @@ static bool skips_tile(trp_worker *worker, pace *self)
         *self = (pace){now, self->stride - 1, self->stride};
         trp_pass_checkpoint(worker, part, now);
     }
-    return part->scope->may_skip_tiles &&
-           atomic_load_explicit(&part->scope->has_stopped, memory_order_relaxed);
+    return atomic_load_explicit(&part->scope->has_stopped, memory_order_relaxed);
 }
 
 static void run_portions(participant *self, uint32_t first_portion, uint32_t portions)
@@ -116,7 +115,7 @@ static bool is_called_away(const participant *self)
 {
     trp_runtime *runtime = self->worker->runtime;
     const trp_launch_scope *scope = self->fork->scope;
-    return !(scope && scope->must_stop) && self->worker->index != self->fork->owner &&
+    return !(scope && scope->is_interruptible) && self->worker->index != self->fork->owner &&
            (atomic_load_explicit(&runtime->shared.size, memory_order_relaxed) ||
             atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm)) &&
            trp_classes_held_up(self->worker, trp_now());
@@ -390,7 +389,7 @@ static void split(trp_worker *worker, size_t tiles, trp_tile_runner *run, void *
     int cpu = sched_getcpu();
     uint32_t traced_run = trp_traced_run();
     trp_launch_part *part = trp_current_part;
-    trp_group group = part && part->scope->must_stop && !worker->in_tile
+    trp_group group = part && part->scope->is_interruptible && !worker->in_tile
                           ? atomic_load_explicit(&worker->group, memory_order_relaxed)
                           : TRP_USER_GROUP;
     /* Nothing comes between these stores, so the line is taken from the helpers just once. */

@@ -1,7 +1,9 @@
 """What a plugin's author uses: plugin-check, the example, and claiming operators."""
 
+import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -36,6 +38,28 @@ def test_the_cpu_plugin_takes_every_case_and_passes(troupe):
     report = json.loads(result.stdout)
     assert (result.returncode, report["failures"], report["declined"]) == (0, [], 0)
     assert report["passed"] > 800
+
+
+def test_the_released_plugins_are_tested_unchanged():
+    """The tests below prove that sources written for 0.1.0 work only while these are they."""
+    kit = ROOT / "tests" / "plugins"
+    files = [ROOT / "examples" / "plugin" / "blas.c"]
+    files += [kit / "operators.c", kit / "skeleton.h", kit / "vendor.c"]
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    assert digest[:16] == "af5eaf972dd3b345"
+
+
+def test_a_binary_of_the_first_abi_is_told_to_recompile(troupe, tmp_path):
+    shutil.copytree(ROOT / "core" / "include", tmp_path, dirs_exist_ok=True)
+    header = tmp_path / "troupe" / "plugin.h"
+    text = re.sub(r"define TRP_PLUGIN_ABI \d+", "define TRP_PLUGIN_ABI 1", header.read_text())
+    header.chmod(0o600)
+    header.write_text(text)
+    source, target = ROOT / "tests" / "plugins" / "faulty.c", tmp_path / "troupe-faulty.so"
+    subprocess.run(["cc", "-shared", "-fPIC", f"-I{tmp_path}", source, "-o", target], check=True)
+    result = troupe("plugin-check", target)
+    assert result.returncode == 1
+    assert "it was built for plugin ABI 1; recompile it" in result.stderr
 
 
 def test_a_sound_plugin_passes_what_it_claims(troupe, plugins):
@@ -163,3 +187,27 @@ def test_a_plugin_takes_whole_subgraphs_and_options(plugins, device, ceiling):
         value = sums[-1].clip(0, ceiling)
     with DeviceRuntime(device, plugins=plugins) as runtime, runtime.load(graph) as model:
         assert_agree(model.run({"x": X}), [np.sin(value) + np.tanh(X), sums[20]])
+
+
+def test_an_application_adds_operators_that_size_their_outputs():
+    result = subprocess.run([BUILD / "examples" / "operators"], capture_output=True, check=True)
+    assert result.stdout.split() == [b"9", b"25"]
+
+
+@pytest.mark.parametrize(
+    "devices",
+    [
+        ["operators,faulty,vendor:ceiling=1,x"],
+        ["vendor:ceiling=1,x", "operators", "faulty"],
+        ["vendor[ceiling=1,x],faulty:none", "operators"],
+    ],
+)
+def test_several_devices_share_a_model(plugins, devices):
+    graph = parse("""(float[n, 5, 4] x) => (float[n, 5] y) <int64 axis = {1}> {
+        a = Relu(x)    b = com.example.RowSum(a)    c = CumSum(b, axis)    y = Sin(c) }""")
+    options = [word for device in devices for word in ("--device", device)]
+    placed = placement(graph, *options, "--plugin-dir", plugins)
+    assert placed == ["vendor custom", "operators custom", "faulty scan", "cpu area"]
+    if len(devices) == 1:
+        with DeviceRuntime(devices[0], plugins=plugins) as runtime, runtime.load(graph) as model:
+            assert_agree(model.run({"x": X}), [np.sin(X.clip(0, 1).sum(2).cumsum(1))])

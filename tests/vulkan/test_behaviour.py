@@ -123,7 +123,7 @@ def test_fallbacks_are_explained_and_cost_the_fewest_copies():
         assert_runs_right(model, MIXED, x=rows(8, 8) / 4)
     with (
         DeviceRuntime("vulkan", strict=True) as runtime,
-        pytest.raises(TroupeError, match="declines its scan, and is strict"),
+        pytest.raises(TroupeError, match="declines this scan, and the device is strict"),
     ):
         runtime.load(MIXED)
 

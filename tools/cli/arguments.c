@@ -89,7 +89,8 @@ static const option_row options[] = {
     {CLIENTS, BENCH, "clients", "N", "threads that run the model at once (default 1)"},
     {PROFILE, BENCH, "profile", NULL, "also time each launch"},
     {WORKERS, ALL, "workers", "N", "threads that compute (default: the usable CPUs)"},
-    {DEVICE, LOADING, "device", "NAME[:OPTIONS]", "where to run (default cpu)"},
+    {DEVICE, LOADING, "device", "NAME[:OPTIONS]",
+     "where to run (default cpu); repeat it for a list"},
     {STRICT_DEVICE, LOADING, "strict-device", NULL, "fail rather than fall back to the CPU"},
     {PLUGIN_DIR, LOADING | DEVICES, "plugin-dir", "DIR", "also look for plugins there"},
     {PRECISION, LOADING, "precision", "TYPE", "keep large weights as fp32 (default), fp16 or bf16"},
@@ -199,6 +200,19 @@ static const char *parse_path(argument value)
     return value.text;
 }
 
+/* Options after a colon would swallow what follows, so they move into brackets. */
+static const char *append_device(trp_region *region, const char *list, const char *device)
+{
+    if (!list)
+        return device;
+    const char *colon = list + strcspn(list, ":[");
+    while (*colon == '[' && (colon = strstr(colon, "],")))
+        colon += strcspn(colon, ":[");
+    if (!colon || !*colon)
+        return trp_region_printf(region, "%s,%s", list, device);
+    return trp_region_printf(region, "%.*s[%s],%s", (int)(colon - list), list, colon + 1, device);
+}
+
 static void apply_option(argument value, cli_options *out)
 {
     switch (value.option->code) {
@@ -242,7 +256,7 @@ static void apply_option(argument value, cli_options *out)
         out->workers = parse_count(value, TRP_MAX_WORKERS);
         break;
     case DEVICE:
-        out->model.device = value.text;
+        out->model.device = append_device(value.region, out->model.device, value.text);
         break;
     case STRICT_DEVICE:
         out->model.strict_device = true;

@@ -41,9 +41,11 @@ static void warn_about_device(cli_session *session, const char *name)
     /* Loading the model reports a device that does not open. */
     if (trp_registry_open(registry, name, &device, NULL) != TRP_OK)
         return;
-    const char *warning = device->table.warning(device->state);
-    if (warning)
-        fprintf(stderr, "troupe: warning: %s\n", printable(session->region, warning));
+    for (; device; device = device->next) {
+        const char *warning = device->table.warning(device->state);
+        if (warning)
+            fprintf(stderr, "troupe: warning: %s\n", printable(session->region, warning));
+    }
 }
 
 void start_runtime(cli_session *session)

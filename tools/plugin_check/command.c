@@ -56,7 +56,7 @@ static void open_device(checking *check, const char *target)
     check->device.path =
         trp_region_printf(session->region, "%s%.*s", *target == '/' ? "" : "./", length, target);
     check->device.options = suffix ? suffix + 4 : "";
-    check->host = (trp_host){sizeof check->host, session->region->heap, pack_sample};
+    check->host = trial_host(session->region->heap);
     trp_engine *engine;
     trp_status status = trp_engine_of(session->runtime, &engine, &session->error);
     if (status == TRP_OK)

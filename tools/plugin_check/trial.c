@@ -37,12 +37,14 @@ static void check_guards(trp_region *region, guarded memory, const char *what)
 /* What the device holds, for the region to give back. */
 typedef struct held {
     const trp_device *device;
-    void *object;
+    void *object, *binding;
 } held;
 
 static void release_kernel(void *context)
 {
     const held *kernel = context;
+    if (kernel->binding && kernel->device->table.unbind)
+        kernel->device->table.unbind(kernel->object, kernel->binding);
     kernel->device->table.release(kernel->device->state, kernel->object);
 }
 
@@ -74,7 +76,7 @@ typedef struct constant_source {
 typedef struct packing {
     const constant_source *source;
     size_t size;
-    trp_pack_fn *fill;
+    trp_try_pack_fn *fill;
     void *context, *packed;
 } packing;
 
@@ -83,13 +85,17 @@ static void pack(void *context)
     packing *job = context;
     trial *test = job->source->test;
     job->packed = trp_region_alloc_bulk(test->region, job->size);
-    job->fill(job->context, job->source->first, job->packed);
+    trp_error error = {.message = "no reason given"};
+    trp_status status = job->fill(job->context, job->source->first, job->packed, &error);
+    if (status != TRP_OK)
+        trp_raise(test->region, status, "%s", error.message);
     if (trp_has_own_memory(test->device))
         job->packed = allocate_on_device(test, TRP_MAX(job->size, 1), job->packed);
 }
 
-trp_status pack_sample(const trp_operand *constant, uint64_t form, size_t size, trp_pack_fn *fill,
-                       void *context, const void **out_packed, trp_error *error)
+static trp_status try_pack_sample(const trp_operand *constant, uint64_t form, size_t size,
+                                  trp_try_pack_fn *fill, void *context, const void **out_packed,
+                                  trp_error *error)
 {
     (void)form;
     packing job = {(const void *)constant->weight, size, fill, context};
@@ -98,6 +104,19 @@ trp_status pack_sample(const trp_operand *constant, uint64_t form, size_t size, 
     trp_status status = trp_region_try(job.source->test->region, pack, &job, error);
     *out_packed = job.packed;
     return status;
+}
+
+static trp_status pack_sample(const trp_operand *constant, uint64_t form, size_t size,
+                              trp_pack_fn *fill, void *context, const void **out_packed,
+                              trp_error *error)
+{
+    return try_pack_sample(constant, form, size, trp_fill_without_failing,
+                           &(trp_plain_fill){fill, context}, out_packed, error);
+}
+
+trp_host trial_host(const trp_allocator *heap)
+{
+    return (trp_host){sizeof(trp_host), heap, pack_sample, try_pack_sample};
 }
 
 typedef struct bound_kernel {
@@ -127,6 +146,7 @@ static bound_kernel prepare_and_bind(trial *test, const trp_launch *offered,
             device->table.bind(bound.kernel, &sized, bound.binding.bytes + GUARD_SIZE,
                                &bound.workspace, &test->error),
             "bind");
+    kernel->binding = bound.binding.bytes + GUARD_SIZE;
     check_guards(test->region, bound.binding, "binding");
     return bound;
 }

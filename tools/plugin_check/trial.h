@@ -4,9 +4,8 @@
 #include "backend/registry.h"
 #include "sample.h"
 
-/* trp_host.pack, for the samples' constants. */
-trp_status pack_sample(const trp_operand *constant, uint64_t form, size_t size, trp_pack_fn *fill,
-                       void *context, const void **out_packed, trp_error *error);
+/* The host's services, for samples. */
+trp_host trial_host(const trp_allocator *heap);
 
 /* False if the device declines the launch. Raises, in the sample's region, what it gets wrong. */
 bool try_sample(const trp_device *device, sample *made);

@@ -19,9 +19,11 @@ TRP_API TRP_MUST_USE trp_status trp_runtime_set_memory_limit(trp_runtime *runtim
 
 /* Zero the structure and set `size`; zeros are the defaults, and so is a NULL pointer to it. */
 typedef struct trp_model_options {
-    size_t size;        /* sizeof(trp_model_options) */
-    const char *device; /* Default "cpu". What a device declines runs on the CPU. */
-    bool strict_device; /* Refuse the model instead. */
+    size_t size; /* sizeof(trp_model_options) */
+    /* NAME or NAME:OPTIONS. Others may go before it, each as "NAME," or "NAME[OPTIONS],". A launch
+     * runs on the first that takes it, and else on the CPU. Default "cpu". */
+    const char *device;
+    bool strict_device; /* Refuse the model, rather than fall back to the CPU. */
     bool no_fuse;       /* One launch for each primitive. */
     /* Where a model loaded from memory keeps its external data. Default: it may have none. */
     const char *data_dir;

@@ -2,13 +2,21 @@
  * trp_plugin_query, includes only this header, and links nothing of troupe's.
  *
  * A kernel goes through three stages: prepare (once for each model), bind (once for each set of
- * sizes) and launch (each run). Structures that the host fills in only ever grow at their end. */
+ * sizes) and launch (each run).
+ *
+ * How this interface grows, so that a compiled plugin keeps working:
+ * - A structure that lies in an array, or inside another, keeps its size. New fields take the place
+ *   of `reserved` ones, which are zero. Other structures grow at their end.
+ * - Enums grow at their end, so decline a primitive, op or type that you do not know.
+ * - A new field that would change what a launch means, such as an encoding of an operand's
+ *   elements, is zero unless the plugin's table asks for it.
+ * - Each addition raises TRP_PLUGIN_ABI. The host asks for its own version, then for older ones. */
 #ifndef TROUPE_PLUGIN_H
 #define TROUPE_PLUGIN_H
 
 #include "base.h"
 
-#define TRP_PLUGIN_ABI 1
+#define TRP_PLUGIN_ABI 2
 
 /* A size, stride or pad that depends on the inputs. Seen in prepare, never in bind. */
 #define TRP_UNKNOWN INT64_MIN
@@ -81,12 +89,45 @@ typedef enum trp_scalar_op {
 
 static inline int trp_scalar_op_arity(trp_scalar_op op)
 {
-    return (op >= TRP_OP_STORE) + (op >= TRP_OP_ADD) + (op >= TRP_OP_SELECT);
+    switch (op) {
+    case TRP_OP_LOAD:
+    case TRP_OP_CONSTANT:
+    case TRP_OP_INDEX:
+    case TRP_OP_RESULT:
+        return 0;
+    case TRP_OP_ADD:
+    case TRP_OP_SUB:
+    case TRP_OP_MUL:
+    case TRP_OP_DIV:
+    case TRP_OP_REM:
+    case TRP_OP_POW:
+    case TRP_OP_MAX:
+    case TRP_OP_MIN:
+    case TRP_OP_AND:
+    case TRP_OP_OR:
+    case TRP_OP_XOR:
+    case TRP_OP_SHIFT_LEFT:
+    case TRP_OP_SHIFT_RIGHT:
+    case TRP_OP_EQUAL:
+    case TRP_OP_LESS:
+    case TRP_OP_LESS_EQUAL:
+        return 2;
+    case TRP_OP_SELECT:
+        return 3;
+    default:
+        return 1;
+    }
+}
+
+static inline bool trp_scalar_op_compares(trp_scalar_op op)
+{
+    return op == TRP_OP_EQUAL || op == TRP_OP_LESS || op == TRP_OP_LESS_EQUAL;
 }
 
 static inline bool trp_scalar_op_reduces(trp_scalar_op op)
 {
-    return op >= TRP_OP_REDUCE_SUM && op <= TRP_OP_REDUCE_MIN;
+    return op == TRP_OP_REDUCE_SUM || op == TRP_OP_REDUCE_PRODUCT || op == TRP_OP_REDUCE_MAX ||
+           op == TRP_OP_REDUCE_MIN;
 }
 
 typedef struct trp_instruction {
@@ -98,6 +139,7 @@ typedef struct trp_instruction {
         double real;
         int64_t integer;
     };
+    uint64_t reserved;
 } trp_instruction;
 
 #define TRP_MAX_INSTRUCTIONS 256
@@ -184,6 +226,7 @@ typedef struct trp_operand {
     uint32_t tensor; /* Equal for operands that are views of one tensor. */
     int64_t offset;  /* Of the first element in that tensor. The launch's buffer includes it. */
     const struct trp_weight *weight; /* The host's handle for a constant. */
+    uint64_t reserved[2];
 } trp_operand;
 
 #define TRP_MAX_WINDOW_RANK 3
@@ -220,6 +263,7 @@ typedef struct trp_attribute {
         const struct trp_op_graph *graph;
         const struct trp_declared_type *type;
     };
+    uint64_t reserved;
 } trp_attribute;
 
 /* An operator as the model names it. The standard domain is "". */
@@ -236,6 +280,14 @@ typedef struct trp_operator {
     size_t part_count;
 } trp_operator;
 
+/* The least accuracy that a launch allows. A plugin may always be more accurate. */
+typedef enum trp_precision {
+    TRP_PRECISION_FULL, /* That of the operands' types. */
+    /* A matmul or conv of floats may round its factors to 16 bits, as floats or as integers with a
+     * scale. Products of whole numbers need then not be exact. */
+    TRP_PRECISION_FAST,
+} trp_precision;
+
 /* Any dimension may be 0. */
 typedef struct trp_launch {
     trp_primitive primitive;
@@ -246,6 +298,8 @@ typedef struct trp_launch {
     trp_window window;
     trp_scalar_op combine;
     const trp_operator *custom;
+    trp_precision precision;
+    uint64_t reserved[4];
 } trp_launch;
 
 /* The first element is at (char *)handle + offset: an address in the device's own memory if it has
@@ -280,6 +334,8 @@ typedef struct trp_call {
 
 /* Writes a weight's packed form. `elements` is the operand's first element, perhaps unaligned. */
 typedef void trp_pack_fn(void *context, const void *elements, void *packed);
+typedef trp_status trp_try_pack_fn(void *context, const void *elements, void *packed,
+                                   trp_error *error);
 
 typedef struct trp_host {
     size_t size; /* Of this table. */
@@ -292,6 +348,10 @@ typedef struct trp_host {
      * TRP_UNKNOWN: the host may have dropped the original by the time it prepares a variant. */
     trp_status (*pack)(const trp_operand *constant, uint64_t form, size_t size, trp_pack_fn *fill,
                        void *context, const void **out_packed, trp_error *error);
+    /* As pack, but `fill` may fail. Its status is then returned, and nothing is shared. */
+    trp_status (*try_pack)(const trp_operand *constant, uint64_t form, size_t size,
+                           trp_try_pack_fn *fill, void *context, const void **out_packed,
+                           trp_error *error);
 } trp_host;
 
 /* `worker` is below trp_thread_pool.workers, and no two running tiles of one call share it. */
@@ -305,9 +365,9 @@ typedef struct trp_thread_pool {
      * contiguous ranges, and idle workers steal. Results must not depend on who runs what. */
     void (*parallel_for)(struct trp_runtime *runtime, size_t tiles, trp_tile_fn *run,
                          void *context);
-    /* In a launch or its tiles: lets timers and urgent work have this worker for a while, as also
-     * happens between tiles. Call it about every 100 microseconds of a long loop, with no lock
-     * held. If true, the run has failed or is out of time: return soon, with any results. */
+    /* In a launch or its tiles: lets timers and urgent work have this worker for a while. Call it
+     * about every 100 microseconds of a long loop, while the launch holds no lock. If true, the run
+     * has failed or is out of time: return soon, with any results. */
     bool (*checkpoint)(struct trp_runtime *runtime);
     /* In bind: says that each of so many tiles will ask for this much scratch. */
     void (*declare_scratch)(struct trp_runtime *runtime, size_t size, size_t tiles);
@@ -322,13 +382,21 @@ typedef struct trp_thread_pool {
 /* ---- The plugin's table ---- */
 
 /* One output of a claimed operator. Axis i has size dims[i] or, if from_input[i] is not negative,
- * the size of axis dims[i] of that input. */
+ * the size of axis dims[i] of that input. If dims[i] is TRP_UNKNOWN, size_outputs gives it. */
 typedef struct trp_custom_output {
     trp_dtype dtype;
     int32_t rank;
     int64_t dims[TRP_MAX_RANK];
     int32_t from_input[TRP_MAX_RANK];
+    uint64_t reserved[2];
 } trp_custom_output;
+
+/* Writes one size for each output axis that was described as TRP_UNKNOWN, in order. It is called in
+ * each run, before the operator's launch. The inputs are dense, have every size known, and are in
+ * host memory whatever the device. */
+typedef trp_status trp_size_outputs_fn(void *device, const trp_operator *op,
+                                       const trp_operand *inputs, const trp_buffer *buffers,
+                                       int64_t *out_sizes, trp_error *error);
 
 /* Every entry is optional. */
 typedef struct trp_extra_funcs {
@@ -343,6 +411,12 @@ typedef struct trp_extra_funcs {
     bool (*is_profiler_enabled)(void *device);
     /* Launches, and reports the device's time. Default: launch, by the host's clock. */
     trp_status (*launch_with_profiler)(const trp_call *call, uint64_t *out_nanoseconds);
+    /* For claimed operators whose outputs' sizes take arithmetic, or depend on data. */
+    trp_size_outputs_fn *size_outputs;
+    /* Why the device declined this launch: one line, valid until close; or NULL. An operator that
+     * it did not claim is shown as a launch of TRP_PRIM_CUSTOM with only the inputs. */
+    const char *(*why_declined)(void *device, const trp_launch *launch);
+    void (*reserved[8])(void);
 } trp_extra_funcs;
 
 /* A launch's start and end, in nanoseconds by the device's clock since its batch started. */
@@ -362,10 +436,17 @@ typedef struct trp_memory_funcs {
     /* Runs the launches as if in order, waits for them, and frees the batch even if it fails. Never
      * called on a worker. If `report` is not NULL, calls it for each launch in order. */
     trp_status (*finish_batch)(void *batch, trp_time_fn *report, void *context, trp_error *error);
+    void (*reserved[4])(void);
 } trp_memory_funcs;
 
-/* Append-only. Entries are called from any thread, and concurrently; a kernel and a binding are
- * read-only once made. What a call is given is valid only during that call. */
+typedef enum trp_conv_layout {
+    TRP_ANY_LAYOUT,
+    TRP_CHANNELS_LAST,  /* Dense, and in memory as [N, spatial..., C]. */
+    TRP_CHANNELS_FIRST, /* Dense, and in memory as [N, C, spatial...]. */
+} trp_conv_layout;
+
+/* Entries are called from any thread, and concurrently, so what changes in a kernel or a binding
+ * needs a lock. What a call is given is valid only during that call. */
 typedef struct trp_plugin {
     uint32_t abi_version; /* TRP_PLUGIN_ABI */
     uint32_t size;        /* sizeof(trp_plugin) */
@@ -382,8 +463,8 @@ typedef struct trp_plugin {
                           trp_prepared *out, trp_error *error);
     void (*release)(void *device, void *kernel);
     /* Gets the same launches with every size known. Fills `binding` (aligned to 16 bytes, never
-     * moved, dropped without notice) and reports the workspace that a launch needs. Allocates
-     * nothing: it runs again whenever sizes that depend on data change. */
+     * moved) and reports the workspace that a launch needs. Where sizes depend on data, it runs
+     * before every launch. A binding may own things only if the table has `unbind`. */
     trp_status (*bind)(void *kernel, const trp_launch *const *launches, void *binding,
                        size_t *out_workspace, trp_error *error);
     trp_status (*launch)(const trp_call *call);
@@ -400,8 +481,14 @@ typedef struct trp_plugin {
     const char *(*warning)(void *device);
     /* Each run of claimed operators arrives as one launch: see trp_operator.parts. */
     bool takes_subgraphs;
-    /* Once a run has failed or is out of time, parallel_for may leave out its remaining tiles. */
-    bool allows_skipped_tiles;
+    /* Its launches hold no lock across parallel_for, which may then pause between tiles for other
+     * work, and leave out the remaining ones once the run has failed or is out of time. */
+    bool is_interruptible;
+    /* The layout of x and of the results in every conv of floats that the device is offered. */
+    trp_conv_layout conv_layout;
+    /* Called once for each bind that succeeded, before its binding is reused or freed, and before
+     * the kernel is released. A launch of it may still wait in an unfinished batch. */
+    void (*unbind)(void *kernel, void *binding);
 } trp_plugin;
 
 /* The one function that a plugin exports. NULL if it cannot serve a host of this ABI version. */

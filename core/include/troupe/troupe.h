@@ -1,4 +1,5 @@
-/* All of troupe's interface for programs that embed it. Plugins include plugin.h instead. */
+/* All of troupe's interface for programs that embed it, but for extend.h, which adds devices and
+ * operators. Plugins include plugin.h instead. */
 #ifndef TROUPE_TROUPE_H
 #define TROUPE_TROUPE_H
 
