@@ -17,7 +17,7 @@ libtroupe_la_LIBADD = libinternal.la
 libtroupe_la_LDFLAGS = -version-info 0:0:0 -Wl,--exclude-libs,libprotobuf-nanopb.a
 
 pkgconfigdir = $(libdir)/pkgconfig
-pkgconfig_DATA = troupe.pc
+pkgconfig_DATA = troupe.pc troupe-static.pc
 
 pkginclude_HEADERS =
 pkglib_LTLIBRARIES =
@@ -26,7 +26,7 @@ noinst_PROGRAMS =
 check_PROGRAMS =
 check_LTLIBRARIES =
 EXTRA_PROGRAMS =
-EXTRA_DIST = $(srcdir)/*.md dev docs pyproject.toml .clang-format .clang-tidy \
+EXTRA_DIST = $(srcdir)/*.md dev docs pyproject.toml setup.py MANIFEST.in .clang-format .clang-tidy \
 	plugins/cpu/.clang-format
 TESTS =
 # configure's own clean-up stops when it takes the folder core/ for a core dump.
@@ -51,7 +51,24 @@ include core/compile/module.am
 include actors/module.am
 include plugins/cpu/module.am
 include plugins/vulkan/module.am
+include cmake/module.am
 include python/module.am
 include tools/module.am
 include examples/module.am
 include tests/module.am
+
+# The static library is one object, whose only global names are the API's. The CPU plugin is in it
+# under the name that actors/run/engine.c looks for. Nothing is compiled again for it.
+lib_LIBRARIES = libtroupe-static.a
+libtroupe_static_a_SOURCES =
+libtroupe_static_a_LIBADD = troupe-static.o
+noinst_LTLIBRARIES += libcpu.la
+libcpu_la_SOURCES =
+libcpu_la_LIBADD = $(plugins_cpu_troupe_cpu_la_OBJECTS) $(plugins_cpu_troupe_cpu_la_LIBADD)
+libcpu_la_DEPENDENCIES = plugins/cpu/troupe-cpu.la
+builtin-cpu.o: libcpu.la
+	$(AM_V_GEN)$(LD) -r --whole-archive .libs/libcpu.a -o $@ && \
+		$(OBJCOPY) --localize-hidden --redefine-sym trp_plugin_query=trp_builtin_cpu $@
+troupe-static.o: builtin-cpu.o libinternal.la
+	$(AM_V_GEN)$(LD) -r builtin-cpu.o --whole-archive .libs/libinternal.a -o $@ && \
+		$(OBJCOPY) --localize-hidden $@

@@ -31,5 +31,8 @@ AC_SUBST([PYTHON_CPPFLAGS])
 AM_CONDITIONAL([HAVE_PYTHON], [test -n "$PYTHON_CPPFLAGS"])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
-AC_CONFIG_FILES([Makefile troupe.pc])
+AC_SUBST([STATIC_LIBS], ["-lprotobuf-nanopb $CJSON_LIBS -lm -pthread $LIBS"])
+AC_CHECK_TOOL([OBJCOPY], [objcopy], [objcopy])
+
+AC_CONFIG_FILES([Makefile troupe.pc troupe-static.pc])
 AC_OUTPUT

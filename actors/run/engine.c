@@ -5,6 +5,9 @@
 
 #include "graph/weights.h"
 
+/* The CPU plugin's trp_plugin_query. Only the static library has it: see Makefile.am. */
+__attribute__((weak, visibility("hidden"))) const trp_plugin *trp_builtin_cpu(uint32_t abi_version);
+
 static void destroy_engine(void *object)
 {
     trp_engine *engine = object;
@@ -68,6 +71,8 @@ static trp_status create_engine(trp_runtime *runtime, void **out, trp_error *err
                            .parts_lock = PTHREAD_MUTEX_INITIALIZER};
     trp_host host = {sizeof host, heap, trp_weights_pack, trp_weights_try_pack};
     trp_status status = trp_registry_create(&host, &engine->pool, &engine->registry, error);
+    if (status == TRP_OK && trp_builtin_cpu)
+        status = trp_registry_add_plugin(engine->registry, trp_builtin_cpu(TRP_PLUGIN_ABI), error);
     if (status == TRP_OK && (status = trp_memory_create(runtime, &engine->memory)) != TRP_OK)
         trp_fail(error, status, "cannot start the memory manager: %s", trp_status_name(status));
     if (status == TRP_OK)

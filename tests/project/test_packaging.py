@@ -57,6 +57,33 @@ def test_first_program_builds_and_runs_against_a_moved_install(prefix, tmp_path)
     assert output_of(tmp_path / "first", DIGITS, env=environment) == "That is a 7.\n"
 
 
+def test_cmake_finds_both_libraries_in_a_moved_install(prefix, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.16)
+        project(first C)
+        find_package(troupe 0.1 REQUIRED)
+        foreach(kind troupe static)
+            add_executable(with-${{kind}} "{ROOT}/examples/first.c")
+            target_link_libraries(with-${{kind}} troupe::${{kind}})
+        endforeach()""")
+    output_of("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    output_of("cmake", "--build", "build", cwd=tmp_path)
+    for name in ("with-troupe", "with-static"):
+        assert output_of(tmp_path / "build" / name, DIGITS) == "That is a 7.\n"
+
+
+def test_static_library_needs_no_file_and_has_only_the_api_global(prefix, tmp_path):
+    environment = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
+    flags = output_of("pkg-config", "--cflags", "--libs", "troupe-static", env=environment).split()
+    output_of("cc", ROOT / "examples" / "first.c", "-o", tmp_path / "first", *flags)
+    assert "troupe" not in output_of("ldd", tmp_path / "first")
+    assert output_of(tmp_path / "first", DIGITS) == "That is a 7.\n"
+
+    static = output_of("nm", "-g", "--defined-only", "-j", prefix / "lib" / "libtroupe-static.a")
+    shared = output_of("nm", "-D", "--defined-only", "-j", prefix / "lib" / "libtroupe.so")
+    assert set(static.split()) == set(shared.split())
+
+
 def test_installed_command_uses_the_installed_plugin(prefix):
     assert str(prefix) in output_of(prefix / "bin" / "troupe", "devices", "--json")
 
