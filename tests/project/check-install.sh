@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Python package into clean environments outside the checkout: from the wheel that
-# ./dev package made of the source archive, and from a git URL. Runs the README's example in each.
+# ./dev package made of the source archive, and from a git URL. Runs the README's example in each,
+# and the Ray Serve example in the first.
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/../..")
 scratch=$(mktemp --directory)
@@ -28,3 +29,6 @@ if ldd wheel/lib/*/site-packages/troupe/{*.so,bin/*} | grep cjson | grep -v "$sc
     exit 1
 fi
 install_and_try git "git+file://$root"
+
+wheel/bin/pip install --quiet --disable-pip-version-check --no-compile 'ray[serve]==2.61.0'
+timeout 300 wheel/bin/python "$root/tests/project/ray_cluster.py"

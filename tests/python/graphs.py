@@ -7,7 +7,7 @@ HEADER = '<ir_version: 9, opset_import: ["" : 20, "unknown" : 1]>\n'
 
 
 def serialised(graph: str) -> bytes:
-    return onnx.parser.parse_model(HEADER + graph).SerializeToString()
+    return bytes(onnx.parser.parse_model(HEADER + graph).SerializeToString())
 
 
 PAIR = serialised("""pair (float[batch, 3] x) => (float[batch, 3] twice, float[batch, 3] negated) {
@@ -28,4 +28,4 @@ def with_metadata() -> bytes:
     model.producer_name, model.producer_version, model.domain = "maker", "1.2", "org.example"
     model.doc_string, model.graph.doc_string, model.model_version = "about", "of graph", 1 << 40
     onnx.helper.set_model_props(model, {"labels": "猫\n犬" * 3000, "escape": "\x1b[2J"})
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())

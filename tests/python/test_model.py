@@ -16,8 +16,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-import troupe
 
+import troupe
 from tests.models.troupe import COMMAND
 from tests.python.graphs import COUNT, ENDLESS, PAIR, serialised, with_metadata
 

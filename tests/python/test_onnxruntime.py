@@ -9,9 +9,9 @@ import threading
 import numpy as np
 import onnxruntime as real
 import pytest
-import troupe.onnxruntime as ours
 from onnxruntime.capi import onnxruntime_pybind11_state as real_errors
 
+import troupe.onnxruntime as ours
 from tests.models.troupe import BUILD
 from tests.models.zoo import model_path
 from tests.python.graphs import COUNT, PAIR, serialised, with_metadata
