@@ -20,7 +20,8 @@ typedef struct trp_cpu_family trp_cpu_family;
 typedef struct trp_cpu_isa {
     const trp_cpu_family *const *families; /* In order of preference, ending in NULL. */
     const struct trp_cpu_machine *machine;
-    const struct trp_engine_routines *routines;
+    const struct trp_dense_routines *routines;
+    const struct trp_microkernel *microkernels; /* Ending in a row of zeros. */
 } trp_cpu_isa;
 
 enum {

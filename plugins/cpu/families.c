@@ -1,6 +1,6 @@
 #include "families.h"
 
-#include "gemm/engine.h"
+#include "gemm/dense.h"
 
 static const trp_cpu_family *const families[] = {
     &TRP_ISA(area_family),
@@ -15,9 +15,11 @@ static const trp_cpu_family *const families[] = {
     &trp_matmul_family,
     &trp_conv_family,
     &trp_pool_family,
-    &TRP_ISA(byte_matmul_family),
+
     NULL,
 };
 
-const trp_cpu_isa TRP_ISA(isa) = {
-    .families = families, .machine = &TRP_ISA(machine), .routines = &TRP_ISA(engine_routines)};
+const trp_cpu_isa TRP_ISA(isa) = {.families = families,
+                                  .machine = &TRP_ISA(machine),
+                                  .microkernels = TRP_ISA(microkernels),
+                                  .routines = &TRP_ISA(dense_routines)};

@@ -1,10 +1,11 @@
 /* The kernel families of the instruction set being compiled. */
 #pragma once
 
-#include "cpu.h"
+#include "gemm/microkernel.h"
 
 extern const struct trp_cpu_machine TRP_ISA(machine);
-extern const trp_cpu_family TRP_ISA(area_family), TRP_ISA(byte_matmul_family);
+extern const trp_cpu_family TRP_ISA(area_family);
 extern const trp_cpu_family TRP_ISA(lookup_family), TRP_ISA(scan_family), TRP_ISA(sort_family);
 extern const trp_cpu_family TRP_ISA(suppress_family), TRP_ISA(int8_pool_family);
-extern const struct trp_engine_routines TRP_ISA(engine_routines);
+extern const struct trp_dense_routines TRP_ISA(dense_routines);
+extern const trp_microkernel TRP_ISA(microkernels)[];

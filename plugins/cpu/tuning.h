@@ -61,6 +61,16 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 #define TRP_ROWS_WORTH_PACKING_WHOLE 256
 /* The area machine likes long rows, from a tile that is still in a near cache. */
 #define TRP_EPILOGUE_COLUMNS 256
+/* What starting and finishing a vector of sums costs, in multiply-adds. */
+#define TRP_EPILOGUE_STEPS 4
+#define TRP_PACKED_EPILOGUE_STEPS 8
+/* For microkernels that pack A: a tile of sums stays in the first-level cache until its epilogue
+ * has run, and so do the packed rows if they can. Fewer rows would not repay reading the weights.
+ */
+#define TRP_PACKED_EPILOGUE_COLUMNS 192
+#define TRP_PACKED_SUMS_BYTES (18 << 10)
+#define TRP_PACKED_ROWS_BYTES (32 << 10)
+#define TRP_MIN_PACKED_ROWS 24
 /* An input this small can be requested all at once, without filling the queue of cache misses. */
 #define TRP_SMALL_INPUT_BYTES (4 << 10)
 /* A piece of an input that is being transposed stays in the first-level cache with its copy. */

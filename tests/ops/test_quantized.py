@@ -125,7 +125,7 @@ def test_products_of_dequantized_tensors_run_on_bytes(runtime, troupe, tmp_path,
     with runtime.load(path) as loaded:
         assert_agree(loaded.run({"x": x}), reference_session(path).run(None, {"x": x}))
     launches = json.loads(troupe("inspect", "--json", path).stdout)["launches"]
-    assert any("bytes" in (launch["method"] or "") for launch in launches) == moves
+    assert any("int8" in (launch["method"] or "") for launch in launches) == moves
 
 
 def microsoft_node(d):
@@ -240,3 +240,46 @@ def test_a_max_pool_between_quantisers(each_isa):
         model = model_of(nodes, x, ["y"], constants).SerializeToString()
         with each_isa.load(model) as loaded:
             assert_agree(loaded.run({"x": x}), reference_session(model).run(None, {"x": x}))
+
+
+def requantized(op, x, w, y, **attributes):
+    scaling = ["scale", "zero", w, "scale", "w_zero", "y_scale", "zero"]
+    return helper.make_node(op, [x, *scaling], [y], **attributes)
+
+
+@pytest.mark.parametrize("method", ["chain", "siblings"])
+def test_merged_products_of_bytes_equal_separate_ones(each_isa, troupe, tmp_path, method):
+    d = Dice(1)
+    if method == "chain":
+        shape, outputs = (2, 8, 90, 70), ["c"]
+        weights = {"u": (72, 8, 1, 1), "v": (72, 1, 3, 3), "w": (24, 72, 1, 1)}
+        nodes = [
+            requantized("QLinearConv", "x", "u", "a"),
+            requantized("QLinearConv", "a", "v", "b", group=72, pads=[1] * 4),
+            requantized("QLinearConv", "b", "w", "c"),
+        ]
+    else:
+        shape, outputs = (50, 40), ["a", "b"]
+        weights = {"u": (40, 200), "v": (40, 70)}
+        nodes = [
+            requantized("QLinearMatMul", "x", w, y) for w, y in zip(weights, outputs, strict=True)
+        ]
+    constants = {name: random_bytes(d, "i1", *dims) for name, dims in weights.items()}
+    constants |= {"scale": np.float32(1), "y_scale": np.float32(256)}
+    constants |= {"zero": np.uint8(120), "w_zero": np.int8(0)}
+    graph = helper.make_graph(
+        nodes,
+        method,
+        [helper.make_tensor_value_info("x", onnx.TensorProto.UINT8, shape)],
+        [helper.make_tensor_value_info(name, onnx.TensorProto.UINT8, None) for name in outputs],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
+    )
+    opsets = [helper.make_opsetid("", 21)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets), path := tmp_path / "model.onnx")
+    launches = json.loads(troupe("inspect", "--json", "--workers", "2", path).stdout)["launches"]
+    assert method in [launch["method"] for launch in launches]
+    x = {"x": random_bytes(d, "u1", *shape)}
+    with each_isa.load(path) as merged, each_isa.load(path, no_fuse=True) as separate:
+        for got, expected in zip(merged.run(x), separate.run(x), strict=True):
+            assert len(np.unique(expected)) > 50
+            np.testing.assert_array_equal(got, expected)

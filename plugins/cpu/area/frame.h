@@ -100,17 +100,17 @@ TRP_INLINE trp_area_place trp_place_at(char *base, ptrdiff_t across, ptrdiff_t s
     return (trp_area_place){base, across, 0, step, 2 * step};
 }
 
-typedef struct trp_matrix_view {
+typedef struct trp_area_block {
     char *first;
     ptrdiff_t step, pair;
-} trp_matrix_view;
+} trp_area_block;
 
-TRP_INLINE trp_matrix_view trp_block_at(const trp_area_place *place, ptrdiff_t x)
+TRP_INLINE trp_area_block trp_block_at(const trp_area_place *place, ptrdiff_t x)
 {
-    return (trp_matrix_view){place->base + x * place->across, place->step, place->pair};
+    return (trp_area_block){place->base + x * place->across, place->step, place->pair};
 }
 
-TRP_INLINE char *trp_vector_of(trp_matrix_view block, int k)
+TRP_INLINE char *trp_vector_of(trp_area_block block, int k)
 {
     return block.first + k / 2 * block.pair + k % 2 * block.step;
 }

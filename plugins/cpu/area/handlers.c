@@ -19,15 +19,15 @@ TRP_INLINE const trp_area_place *place_at(const trp_area_place *places, uint32_t
     return (const trp_area_place *)((const char *)places + offset);
 }
 
-TRP_INLINE trp_matrix_view locate(const trp_area_place *places, uint32_t offset, bool uniform,
-                                  ptrdiff_t x)
+TRP_INLINE trp_area_block locate(const trp_area_place *places, uint32_t offset, bool uniform,
+                                 ptrdiff_t x)
 {
     const trp_area_place *place = place_at(places, offset);
-    return uniform ? (trp_matrix_view){place->base} : trp_block_at(place, x);
+    return uniform ? (trp_area_block){place->base} : trp_block_at(place, x);
 }
 
 /* For each k in order. */
-TRP_INLINE char *next_vector(trp_matrix_view *block, int k)
+TRP_INLINE char *next_vector(trp_area_block *block, int k)
 {
     if (k % 2)
         return block->first + block->step;
@@ -42,7 +42,7 @@ TRP_INLINE void load_in(vf *v, const trp_area_step *step, const trp_area_place *
 {
     if (!step->offsets.in)
         return;
-    trp_matrix_view block = locate(places, step->offsets.in, false, x);
+    trp_area_block block = locate(places, step->offsets.in, false, x);
     EACH_VECTOR(k)
         v[k] = vf_load(next_vector(&block, k));
 }
@@ -52,7 +52,7 @@ TRP_INLINE void store_out(const vf *v, const trp_area_step *step, const trp_area
 {
     if (!step->offsets.out)
         return;
-    trp_matrix_view block = locate(places, step->offsets.out, false, x);
+    trp_area_block block = locate(places, step->offsets.out, false, x);
     if (__builtin_expect(place_at(places, step->offsets.out)->across == 1, 0)) {
         EACH_VECTOR(k)
             vi_store_bytes(next_vector(&block, k), (vi)v[k]);
@@ -67,8 +67,8 @@ TRP_INLINE void store_out(const vf *v, const trp_area_step *step, const trp_area
     {                                                                                        \
         vf block[] = ACCUMULATOR;                                                            \
         load_in(block, step, places, x);                                                     \
-        trp_matrix_view as = locate(places, step->offsets.a, (form)&TRP_FORM_UNIFORM_A, x);  \
-        trp_matrix_view bs = locate(places, step->offsets.b, (form)&TRP_FORM_UNIFORM_B, x);  \
+        trp_area_block as = locate(places, step->offsets.a, (form)&TRP_FORM_UNIFORM_A, x);   \
+        trp_area_block bs = locate(places, step->offsets.b, (form)&TRP_FORM_UNIFORM_B, x);   \
         EACH_VECTOR(k) {                                                                     \
             __attribute__((unused)) const vf v = block[k], a = vf_load(next_vector(&as, k)), \
                                              b = vf_load(next_vector(&bs, k));               \
@@ -101,7 +101,7 @@ static trp_area_frame *frame_of(trp_area_place *places)
 /* Of a block in pairs, the first or the second of each. */
 TRP_INLINE trp_vectors evenly_spaced(const trp_area_frame *frame, int place, ptrdiff_t x, int which)
 {
-    const trp_matrix_view block = trp_block_at(&frame->places[place], x);
+    const trp_area_block block = trp_block_at(&frame->places[place], x);
     return (trp_vectors){trp_vector_of(block, which), frame->paired ? block.pair : block.step};
 }
 

@@ -33,7 +33,7 @@ typedef struct edge {
 
 /* Copies the lanes within the edge, each of so many words. Coming in, the rest of a vector is zero.
  */
-TRP_INLINE void copy_inside(edge inside, char *whole, trp_matrix_view part, int words, bool in)
+TRP_INLINE void copy_inside(edge inside, char *whole, trp_area_block part, int words, bool in)
 {
     const int last = inside.vectors - 1;
     for (int k = 0; k <= last; k++) {
@@ -52,7 +52,7 @@ TRP_INLINE void copy_inside(edge inside, char *whole, trp_matrix_view part, int 
     }
 }
 
-static void copy_bytes_out(edge inside, char *whole, trp_matrix_view part)
+static void copy_bytes_out(edge inside, char *whole, trp_area_block part)
 {
     const trp_area_view to = {part.first, 1, part.step}, from = {whole, 4, TRP_VECTOR_BYTES};
     if (inside.down)
@@ -70,7 +70,7 @@ TRP_INLINE void run_on_copies(trp_area_frame *frame, const trp_pass *pass, ptrdi
         const trp_area_use u = *use;
         trp_area_place *place = &frame->places[u.place];
         *original = *place;
-        trp_matrix_view part = trp_block_at(place, x);
+        trp_area_block part = trp_block_at(place, x);
         /* No vector is left as it was found: denormals are slow. */
         bool repeats = u.read && !u.written && inside.vectors == 1;
         if (u.read && !repeats) {
@@ -184,7 +184,7 @@ TRP_INLINE void run_streaming(trp_area_frame *frame, const trp_pass *pass, const
     run_block(frame, pass->steps, x, way);
     for (int i = 0; i < active->count; i++) {
         const char *made = active->outputs[i].place->base;
-        const trp_matrix_view to = trp_block_at(&active->outputs[i].original, x);
+        const trp_area_block to = trp_block_at(&active->outputs[i].original, x);
         EACH_VECTOR(k)
             vf_stream(trp_vector_of(to, k), vf_load(made + k * TRP_VECTOR_BYTES));
     }

@@ -1,5 +1,5 @@
 /* Chooses a conv's method, and describes the direct one as a product. */
-#include "gemm/engine.h"
+#include "gemm/dense.h"
 #include "tuning.h"
 
 #include <string.h>
@@ -9,9 +9,7 @@
 
 static bool supports(const trp_launch *launch)
 {
-    return launch->primitive == TRP_PRIM_CONV && trp_dtype_is_real(launch->operands[0].dtype) &&
-           trp_accumulator_of(launch->operands[0].dtype) ==
-               trp_accumulator_of(launch->operands[1].dtype);
+    return launch->primitive == TRP_PRIM_CONV && trp_microkernel_exists(launch);
 }
 
 /* The sliding loops need the inputs of one vector of outputs to fit a vector. */
@@ -84,12 +82,15 @@ static bool is_sparse(const trp_packing *packing)
     return packing->most_zeros > packing->taps * packing->channels / TRP_WINOGRAD_MOST_ZEROS_IN;
 }
 
-static trp_packing packing_of(const trp_cpu_device *device, const trp_launch *launch,
-                              trp_conv_method chosen, bool packed, int64_t most_zeros)
+static trp_packing packing_of(const trp_cpu_device *device, const trp_microkernel *microkernel,
+                              const trp_launch *launch, trp_conv_method chosen, bool packed,
+                              int64_t most_zeros)
 {
     const trp_operand *w = &launch->operands[1];
-    const int64_t groups = chosen == TRP_CONV_DIRECT ? launch->window.groups : 1;
+    const int64_t groups =
+        chosen == TRP_CONV_DIRECT && !microkernel->is_depthwise ? launch->window.groups : 1;
     trp_packing packing = {.device = device,
+                           .microkernel = microkernel,
                            .dtype = w->dtype,
                            .stays_narrow = chosen == TRP_CONV_DIRECT &&
                                            w->dtype != trp_accumulator_of(w->dtype),
@@ -136,14 +137,14 @@ static bool expects_line_method(const trp_launch *launch, const trp_packing *pac
     }
     x.dims = x_dims;
     x.strides = no_strides;
-    trp_engine_binding binding = {.geometry = trp_geometry_of(&x, &launch->window, y_dims),
-                                  .packing = *packing,
-                                  .output = {.in_registers = true, .residual = TRP_NO_OPERAND}};
+    trp_dense_binding binding = {.geometry = trp_geometry_of(&x, &launch->window, y_dims),
+                                 .packing = *packing,
+                                 .output = {.in_registers = true, .residual = TRP_NO_OPERAND}};
     bool is_known = true;
     for (int i = 0; i < launch->operand_count; i++)
         is_known &= trp_operand_is_known(&launch->operands[i], 0);
     if (is_known)
-        trp_output_bind(&binding.output, launch, 1);
+        trp_match_output(launch, 1, &binding.output);
     return trp_winograd_line_pays(&binding);
 }
 
@@ -156,14 +157,16 @@ static trp_status prepare_method(const trp_cpu_device *device, const trp_launch 
     trp_status status = find_most_zeros(device, launch, &most_zeros, error);
     if (status != TRP_OK)
         return status;
-    trp_packing packing = packing_of(device, launch, chosen, packs, most_zeros);
+    const trp_microkernel *microkernel = trp_microkernel_for(device, launch);
+    trp_packing packing = packing_of(device, microkernel, launch, chosen, packs, most_zeros);
     if (chosen == TRP_CONV_WINOGRAD && is_sparse(&packing))
-        packing = packing_of(device, launch, chosen = TRP_CONV_DIRECT, packs, most_zeros);
+        packing =
+            packing_of(device, microkernel, launch, chosen = TRP_CONV_DIRECT, packs, most_zeros);
     const bool is_line = chosen == TRP_CONV_DIRECT && expects_line_method(launch, &packing);
     out->method = is_line ? "winograd-1d" : names[chosen];
-    status = trp_engine_prepare(device, launch, 1, packs ? &packing : NULL, out, error);
+    status = trp_dense_prepare(device, launch, 1, packs ? &packing : NULL, out, error);
     if (status == TRP_OK) {
-        trp_engine_kernel *kernel = out->kernel;
+        trp_dense_kernel *kernel = out->kernel;
         kernel->method = chosen;
         kernel->most_zeros = most_zeros;
     }
@@ -176,7 +179,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     (void)count;
     const trp_launch *launch = launches[0];
     if (!trp_operand_is_known(&launch->operands[1], 0))
-        return trp_engine_prepare(device, launch, 1, NULL, out, error);
+        return trp_dense_prepare(device, launch, 1, NULL, out, error);
     const trp_conv_method chosen = trp_conv_method_of(device, launch);
     if (chosen == TRP_CONV_WINOGRAD && has_few_pixels(launch)) {
         /* If the sizes were unknown at load, the host may have kept only Winograd's form. */
@@ -200,35 +203,51 @@ static int64_t trim_taps(trp_window_axis *axis)
     return at_last.first;
 }
 
-static void stage_if_needed(trp_engine_binding *binding, trp_dtype dtype, bool padded)
+static bool reads_padding(const trp_cpu_geometry *geometry)
 {
-    binding->stages = binding->geometry.channel_step != 1 || dtype != trp_accumulator_of(dtype);
-    for (int i = 0; padded && i < TRP_MAX_WINDOW_RANK; i++) {
-        const trp_window_axis *axis = &binding->geometry.axes[i];
-        binding->stages |= axis->pad != 0 || trp_window_axis_span(axis) > axis->inputs;
-    }
+    for (const trp_window_axis *axis = geometry->axes; axis <= &geometry->axes[TRP_WIDTH]; axis++)
+        if (axis->pad != 0 || trp_window_axis_span(axis) > axis->inputs)
+            return true;
+    return false;
+}
+
+static void stage_if_needed(trp_dense_binding *binding, trp_dtype dtype, bool padded)
+{
+    binding->stages = binding->geometry.channel_step != 1 || dtype != trp_accumulator_of(dtype) ||
+                      (padded && reads_padding(&binding->geometry));
     if (binding->stages)
         binding->staging = trp_staging_plan(&binding->geometry, dtype, padded);
 }
 
 /* Each output pixel is a row of A, and each tap a segment of it, read where it lies. */
-static void describe_product(trp_engine_binding *binding, trp_dtype dtype)
+static void describe_product(trp_dense_binding *binding, trp_dtype dtype)
 {
     trp_gemm *product = &binding->product;
     trp_cpu_geometry *geometry = &binding->geometry;
     const int64_t channels = binding->packing.channels;
+    const trp_microkernel *microkernel = binding->packing.microkernel;
+    *product = (trp_gemm){.batches = 1,
+                          .rows = trp_geometry_pixels(geometry),
+                          .a_group_stride = channels,
+                          .a_dtype = dtype};
+    if (microkernel->gathers_windows &&
+        (binding->packing.taps > 1 || reads_padding(geometry) || microkernel->is_depthwise)) {
+        stage_if_needed(binding, dtype, false);
+        product->gathers_windows = true;
+        product->segment_length = binding->packing.taps * channels;
+        return;
+    }
     int64_t b_steps[TRP_MAX_WINDOW_RANK], b_step = channels;
     for (int i = TRP_MAX_WINDOW_RANK - 1; i >= 0; i--) {
         b_steps[i] = b_step;
         b_step *= geometry->axes[i].taps;
-        product->first_b_row += trim_taps(&geometry->axes[i]) * b_steps[i];
+        if (!microkernel->pack_rows)
+            product->first_b_row += trim_taps(&geometry->axes[i]) * b_steps[i];
     }
     stage_if_needed(binding, dtype, true);
 
-    product->batches = 1;
-    product->rows = trp_geometry_pixels(geometry);
     product->a_rows = geometry->images;
-    product->a_group_stride = product->segment_length = channels;
+    product->segment_length = channels;
     for (int i = 0; i < TRP_MAX_WINDOW_RANK; i++) {
         const trp_window_axis *axis = &geometry->axes[i];
         int64_t tap_step = axis->step * axis->dilation;
@@ -246,20 +265,21 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
                        size_t *out_workspace, trp_error *error)
 {
     (void)error;
-    const trp_engine_kernel *kernel = opaque;
+    const trp_dense_kernel *kernel = opaque;
     const trp_cpu_device *device = kernel->base.device;
     const trp_launch *launch = launches[0];
     const trp_operand *x = &launch->operands[0];
-    trp_engine_binding *binding = memory;
-    if (!trp_engine_bind_begin(binding, launch->area.dims, launch->area.rank))
+    trp_dense_binding *binding = memory;
+    if (!trp_dense_bind_begin(binding, launch->area.dims, launch->area.rank))
         return TRP_OK;
-    trp_output_bind(&binding->output, launch, 1);
+    trp_match_output(launch, 1, &binding->output);
     binding->geometry = trp_geometry_of(x, &launch->window, launch->area.dims);
     trp_conv_method chosen = kernel->packed ? kernel->method : trp_conv_method_of(device, launch);
     if (!kernel->packed && chosen == TRP_CONV_WINOGRAD && has_few_pixels(launch))
         chosen = TRP_CONV_DIRECT;
-    binding->packing = packing_of(device, launch, chosen, kernel->packed,
-                                  kernel->packed ? kernel->most_zeros : TRP_UNKNOWN);
+    binding->packing =
+        packing_of(device, trp_dense_microkernel(kernel, launch), launch, chosen, kernel->packed,
+                   kernel->packed ? kernel->most_zeros : TRP_UNKNOWN);
     binding->packs = !kernel->packed;
     if (trp_conv_slides(chosen)) {
         static const trp_window_op ops[] = {[TRP_CONV_DEPTHWISE] = TRP_WINDOW_WEIGH,
@@ -277,9 +297,9 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
         describe_product(binding, x->dtype);
         trp_gemm_plan(kernel, binding);
     }
-    *out_workspace = trp_engine_bind_end(kernel, launch, binding);
+    *out_workspace = trp_dense_bind_end(kernel, launch, binding);
     return TRP_OK;
 }
 
-const trp_cpu_family trp_conv_family = {supports, prepare, trp_engine_release, bind,
-                                        trp_engine_launch};
+const trp_cpu_family trp_conv_family = {supports, prepare, trp_dense_release, bind,
+                                        trp_dense_launch};

@@ -1,9 +1,9 @@
 /* Plans and runs conv in narrow groups, and f32 pooling. A task is a range of output pixels. */
 #include "denormals.h"
-#include "gemm/engine.h"
+#include "gemm/dense.h"
 #include "tuning.h"
 
-void trp_sliding_locate(const trp_engine_run *run, int64_t pixel, trp_slide *slide)
+void trp_sliding_locate(const trp_dense_run *run, int64_t pixel, trp_slide *slide)
 {
     const trp_cpu_geometry *geometry = slide->geometry;
     const trp_window_axis *depth = &geometry->axes[TRP_DEPTH], *height = depth + 1,
@@ -25,9 +25,9 @@ void trp_sliding_locate(const trp_engine_run *run, int64_t pixel, trp_slide *sli
     slide->weights = trp_offset_by(run->weights, tap * run->routines->lanes * 4);
 }
 
-static void run_pixels(const trp_engine_run *run, trp_range pixels, char *scratch)
+static void run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch)
 {
-    const trp_engine_binding *binding = run->binding;
+    const trp_dense_binding *binding = run->binding;
     const trp_output *output = &binding->output;
     const int64_t width = binding->geometry.axes[TRP_WIDTH].outputs;
     const int64_t channels = binding->sliding.columns, end = pixels.first + pixels.count;
@@ -50,7 +50,7 @@ static void run_pixels(const trp_engine_run *run, trp_range pixels, char *scratc
     for (int64_t pixel = pixels.first; pixel < end; pixel += slide.outputs.count) {
         int64_t x = pixel % width,
                 count = TRP_MIN(TRP_MIN(width - x, end - pixel), TRP_SLIDING_PIECE_PIXELS);
-        if (trp_engine_must_stop(run, count * (pixel_cycles + 8)))
+        if (trp_dense_must_stop(run, count * (pixel_cycles + 8)))
             return;
         slide.outputs = (trp_range){x, count};
         trp_sliding_locate(run, pixel, &slide);
@@ -60,25 +60,25 @@ static void run_pixels(const trp_engine_run *run, trp_range pixels, char *scratc
             uint64_t flags = trp_denormals_flush();
             run->routines->slide(&slide);
             if (output->in_registers)
-                trp_engine_activate(run, &finish, (trp_range){0, count}, (trp_range){0, channels});
+                trp_dense_activate(run, &finish, (trp_range){0, count}, (trp_range){0, channels});
             trp_denormals_restore(flags);
         } else {
             run->routines->slide(&slide);
         }
         if (!output->in_registers)
-            trp_engine_apply_epilogue(
+            trp_dense_apply_epilogue(
                 run, &(trp_cpu_tile){scratch, channels, pixel, count, 0, channels}, scratch);
     }
 }
 
-static void run_task(const trp_engine_run *run, int64_t task, char *scratch)
+static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
 {
     int64_t each = run->binding->sliding.task_pixels, first = task * each;
     int64_t left = trp_geometry_pixels(&run->binding->geometry) - first;
     run_pixels(run, (trp_range){first, TRP_MIN(left, each)}, scratch);
 }
 
-void trp_sliding_plan(const trp_cpu_device *device, trp_engine_binding *binding, trp_window_op op)
+void trp_sliding_plan(const trp_cpu_device *device, trp_dense_binding *binding, trp_window_op op)
 {
     const trp_cpu_geometry *geometry = &binding->geometry;
     const int64_t pixels = trp_geometry_pixels(geometry);

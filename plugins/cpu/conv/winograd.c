@@ -1,6 +1,6 @@
 /* Plans and runs a 3x3 conv by Winograd's method. A task is a block of tiles by one panel. */
 #include "denormals.h"
-#include "gemm/engine.h"
+#include "gemm/dense.h"
 #include "tuning.h"
 
 #include <string.h>
@@ -40,7 +40,7 @@ bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, i
 }
 
 /* `out_pixel` is the number of the tile's first output, among those of all images. */
-static trp_winograd_tile tile_at(const trp_engine_run *run, int64_t first, int64_t index,
+static trp_winograd_tile tile_at(const trp_dense_run *run, int64_t first, int64_t index,
                                  int64_t *out_pixel)
 {
     const trp_winograd *plan = &run->binding->winograd;
@@ -70,7 +70,7 @@ static void find_tile_rows(const trp_axes *axes, int64_t pixel, int64_t width, i
         rows[i] = (pixel + i / OUTPUTS * width + i % OUTPUTS) * stride;
 }
 
-static void finish_in_registers(const trp_engine_run *run, const trp_winograd_block *block,
+static void finish_in_registers(const trp_dense_run *run, const trp_winograd_block *block,
                                 int64_t first)
 {
     const trp_output *output = &run->binding->output;
@@ -87,13 +87,13 @@ static void finish_in_registers(const trp_engine_run *run, const trp_winograd_bl
             find_tile_rows(&output->residual_rows, pixel, width, lines, pixels, residual_rows);
         run->routines->winograd_output(block, &tile, &finish);
         for (int64_t y = 0; y < lines; y++)
-            trp_engine_activate(run, &finish, (trp_range){y * OUTPUTS, pixels},
-                                (trp_range){block->first_column, block->columns});
+            trp_dense_activate(run, &finish, (trp_range){y * OUTPUTS, pixels},
+                               (trp_range){block->first_column, block->columns});
     }
 }
 
 /* Lays the tiles' outputs side by side, so that neighbours form long lines for the epilogue. */
-static void finish_into_lines(const trp_engine_run *run, trp_winograd_block block, int64_t first,
+static void finish_into_lines(const trp_dense_run *run, trp_winograd_block block, int64_t first,
                               float *lines)
 {
     int64_t rows[OUTPUTS * OUTPUTS], pixel;
@@ -108,8 +108,8 @@ static void finish_into_lines(const trp_engine_run *run, trp_winograd_block bloc
     }
 }
 
-static void apply_to_lines(const trp_engine_run *run, const trp_winograd_block *block,
-                           int64_t first, const float *lines, char *scratch)
+static void apply_to_lines(const trp_dense_run *run, const trp_winograd_block *block, int64_t first,
+                           const float *lines, char *scratch)
 {
     const int64_t width = block->geometry->axes[TRP_WIDTH].outputs;
     const int64_t height = block->geometry->axes[TRP_HEIGHT].outputs;
@@ -123,14 +123,14 @@ static void apply_to_lines(const trp_engine_run *run, const trp_winograd_block *
                                        pixels,
                                        block->first_column,
                                        block->columns};
-            trp_engine_apply_epilogue(run, &line, scratch);
+            trp_dense_apply_epilogue(run, &line, scratch);
         }
     }
 }
 
-static void run_task(const trp_engine_run *run, int64_t task, char *scratch)
+static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
 {
-    const trp_engine_binding *binding = run->binding;
+    const trp_dense_binding *binding = run->binding;
     const trp_winograd *plan = &binding->winograd;
     const trp_packing *packing = &binding->packing;
     const int64_t number = task / plan->panels, first = number * plan->block_tiles;
@@ -168,7 +168,7 @@ static void run_task(const trp_engine_run *run, int64_t task, char *scratch)
     trp_denormals_restore(flags);
     if (!binding->output.in_registers)
         apply_to_lines(run, &block, first, lines, scratch);
-    trp_engine_must_stop(run, block.tiles * POINTS * (packing->channels + 8));
+    trp_dense_must_stop(run, block.tiles * POINTS * (packing->channels + 8));
 }
 
 static bool has_spare_outputs(const trp_window_axis *axis)
@@ -176,7 +176,7 @@ static bool has_spare_outputs(const trp_window_axis *axis)
     return axis->outputs > OUTPUTS && axis->outputs < 2 * OUTPUTS;
 }
 
-void trp_winograd_plan(const trp_cpu_device *device, trp_engine_binding *binding)
+void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding)
 {
     trp_winograd *plan = &binding->winograd;
     const trp_cpu_geometry *geometry = &binding->geometry;

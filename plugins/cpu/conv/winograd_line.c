@@ -3,7 +3,7 @@
  *
  * A tile is a few outputs of one line, a dilation apart. */
 #include "denormals.h"
-#include "gemm/engine.h"
+#include "gemm/dense.h"
 #include "tuning.h"
 
 #include <string.h>
@@ -29,7 +29,7 @@ typedef struct place {
     int64_t line, x;
 } place;
 
-static place place_of(const trp_engine_binding *binding, int64_t tile)
+static place place_of(const trp_dense_binding *binding, int64_t tile)
 {
     const trp_winograd_line *plan = &binding->line;
     const int64_t dilation = binding->geometry.axes[TRP_WIDTH].dilation;
@@ -39,7 +39,7 @@ static place place_of(const trp_engine_binding *binding, int64_t tile)
 }
 
 /* The input under one line of the window, at position 0 of the width; NULL if it is padding. */
-static const float *input_line(const trp_engine_run *run, int64_t group, int64_t line, int64_t tap)
+static const float *input_line(const trp_dense_run *run, int64_t group, int64_t line, int64_t tap)
 {
     const trp_cpu_geometry *geometry = &run->binding->geometry;
     int64_t offset = group * run->binding->packing.channels;
@@ -67,7 +67,7 @@ static uint32_t points_inside(const trp_window_axis *width, int64_t x)
 }
 
 /* The place of the tile after the one at `at`. */
-static place next_place(const trp_engine_binding *binding, place at)
+static place next_place(const trp_dense_binding *binding, place at)
 {
     const int64_t dilation = binding->geometry.axes[TRP_WIDTH].dilation;
     const bool ends_group = dilation == 1 || (at.x + 1) % dilation == 0;
@@ -83,7 +83,7 @@ typedef struct pixels {
         residual_rows[TRP_LINE_MAX_BLOCK_TILES * MAX_TAPS];
 } pixels;
 
-static void transform_inputs(const trp_engine_run *run, block *b, const pixels *found)
+static void transform_inputs(const trp_dense_run *run, block *b, const pixels *found)
 {
     const trp_winograd_line *plan = &run->binding->line;
     const trp_window_axis *width = &run->binding->geometry.axes[TRP_WIDTH];
@@ -110,7 +110,7 @@ static void transform_inputs(const trp_engine_run *run, block *b, const pixels *
 }
 
 /* Transforms some rows of a panel at one point. */
-static void transform_weights(const trp_engine_run *run, const float *panel, int64_t width,
+static void transform_weights(const trp_dense_run *run, const float *panel, int64_t width,
                               int point, trp_range rows, float *to)
 {
     const int64_t taps = run->binding->geometry.axes[TRP_WIDTH].taps;
@@ -124,7 +124,7 @@ static void transform_weights(const trp_engine_run *run, const float *panel, int
     }
 }
 
-static void multiply_points(const trp_engine_run *run, const block *b, const float *panel,
+static void multiply_points(const trp_dense_run *run, const block *b, const float *panel,
                             int64_t columns)
 {
     const trp_winograd_line *plan = &run->binding->line;
@@ -151,13 +151,13 @@ static void multiply_points(const trp_engine_run *run, const block *b, const flo
             transform_weights(run, panel, width, point, (trp_range){k, segment.length}, b->weights);
             strip.a = b->inputs + point * tiles * plan->row_stride;
             strip.sums = b->sums + point * tiles * width;
-            run->routines->multiply(&strip);
+            run->binding->packing.microkernel->multiply(&strip);
         }
     }
 }
 
 /* Without an epilogue in registers, the results go to scratch, a panel's width apart. */
-static void find_pixels(const trp_engine_binding *binding, trp_range tiles, pixels *found)
+static void find_pixels(const trp_dense_binding *binding, trp_range tiles, pixels *found)
 {
     const trp_window_axis *width = &binding->geometry.axes[TRP_WIDTH];
     const int64_t outputs = binding->line.outputs, dilation = width->dilation;
@@ -181,7 +181,7 @@ static void find_pixels(const trp_engine_binding *binding, trp_range tiles, pixe
 }
 
 /* The outputs of the direct tiles are the rows of one plain product. */
-static void convolve_directly(const trp_engine_run *run, const block *b, const pixels *found,
+static void convolve_directly(const trp_dense_run *run, const block *b, const pixels *found,
                               trp_strip strip, trp_finish finish)
 {
     const trp_winograd_line *plan = &run->binding->line;
@@ -211,11 +211,11 @@ static void convolve_directly(const trp_engine_run *run, const block *b, const p
                 (trp_segment){tap * point_stride + k, (line * taps + tap) * channels + c, length};
         strip.resumes = k > 0;
         strip.finish = k + length == plan->depth ? &finish : NULL;
-        run->routines->multiply(&strip);
+        run->binding->packing.microkernel->multiply(&strip);
     }
 }
 
-static void run_panel(const trp_engine_run *run, const block *b, const pixels *found,
+static void run_panel(const trp_dense_run *run, const block *b, const pixels *found,
                       trp_range columns, const trp_finish *finish)
 {
     const trp_packing *packing = &run->binding->packing;
@@ -249,11 +249,11 @@ static void run_panel(const trp_engine_run *run, const block *b, const pixels *f
                                       .upcoming = panel},
                           *finish);
     if (in_registers)
-        trp_engine_activate(run, finish, (trp_range){0, found->count},
-                            (trp_range){output.first_column, columns.count});
+        trp_dense_activate(run, finish, (trp_range){0, found->count},
+                           (trp_range){output.first_column, columns.count});
 }
 
-static void run_block(const trp_engine_run *run, block b, char *scratch)
+static void run_block(const trp_dense_run *run, block b, char *scratch)
 {
     const trp_winograd_line *plan = &run->binding->line;
     const trp_output *output = &run->binding->output;
@@ -270,7 +270,7 @@ static void run_block(const trp_engine_run *run, block b, char *scratch)
         finish = trp_output_finish(output, run->buffers, found.target_rows, found.residual_rows);
     for (int64_t done = 0; done < b.columns.count; done += width) {
         const trp_range columns = {b.columns.first + done, TRP_MIN(b.columns.count - done, width)};
-        if (trp_engine_must_stop(run, b.tiles.count * POINTS * (plan->depth + 8)))
+        if (trp_dense_must_stop(run, b.tiles.count * POINTS * (plan->depth + 8)))
             return;
         const uint64_t flags = trp_denormals_flush();
         if (done == 0)
@@ -279,14 +279,14 @@ static void run_block(const trp_engine_run *run, block b, char *scratch)
         trp_denormals_restore(flags);
         const int64_t column = b.group * run->binding->packing.columns + columns.first;
         if (!output->in_registers)
-            trp_engine_apply_epilogue(run,
-                                      &(trp_cpu_tile){finish.target, width, found.first,
-                                                      found.count, column, columns.count},
-                                      scratch);
+            trp_dense_apply_epilogue(run,
+                                     &(trp_cpu_tile){finish.target, width, found.first, found.count,
+                                                     column, columns.count},
+                                     scratch);
     }
 }
 
-static void run_task(const trp_engine_run *run, int64_t task, char *scratch)
+static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
 {
     const trp_winograd_line *plan = &run->binding->line;
     const trp_packing *packing = &run->binding->packing;
@@ -300,14 +300,14 @@ static void run_task(const trp_engine_run *run, int64_t task, char *scratch)
 }
 
 /* The range is of whole lines. */
-static void run_pixels(const trp_engine_run *run, trp_range range, char *scratch)
+static void run_pixels(const trp_dense_run *run, trp_range range, char *scratch)
 {
     const trp_winograd_line *plan = &run->binding->line;
     const trp_packing *packing = &run->binding->packing;
     const int64_t width = run->binding->geometry.axes[TRP_WIDTH].outputs;
     const int64_t tiles = range.count / width * plan->line_tiles;
     const int64_t blocks = trp_cpu_ceil_div(tiles, plan->block_tiles);
-    for (int64_t i = 0; i < blocks * packing->groups && !trp_engine_must_stop(run, 0); i++) {
+    for (int64_t i = 0; i < blocks * packing->groups && !trp_dense_must_stop(run, 0); i++) {
         block b = {i % packing->groups,
                    trp_share_of(tiles, blocks, i / packing->groups),
                    {0, packing->columns}};
@@ -326,7 +326,7 @@ bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packin
            !packing->is_for_dots && packing->channels > 0;
 }
 
-static bool applies(const trp_engine_binding *binding)
+static bool applies(const trp_dense_binding *binding)
 {
     const trp_window_axis *width = &binding->geometry.axes[TRP_WIDTH], *height = width - 1;
     const trp_output *output = &binding->output;
@@ -339,7 +339,7 @@ static bool applies(const trp_engine_binding *binding)
 }
 
 /* Fills in what follows from the shapes alone, and returns the cycles that the method takes. */
-static double describe(const trp_engine_binding *binding, trp_winograd_line *plan)
+static double describe(const trp_dense_binding *binding, trp_winograd_line *plan)
 {
     const trp_packing *packing = &binding->packing;
     const trp_window_axis *width = &binding->geometry.axes[TRP_WIDTH];
@@ -366,7 +366,7 @@ static double describe(const trp_engine_binding *binding, trp_winograd_line *pla
                        TRP_LINE_OUTPUT_CYCLES));
 }
 
-bool trp_winograd_line_pays(const trp_engine_binding *binding)
+bool trp_winograd_line_pays(const trp_dense_binding *binding)
 {
     const trp_packing *packing = &binding->packing;
     const int64_t vectors = packing->groups * trp_cpu_ceil_div(packing->columns, packing->lanes);
@@ -376,7 +376,7 @@ bool trp_winograd_line_pays(const trp_engine_binding *binding)
            describe(binding, &(trp_winograd_line){0}) < TRP_LINE_MARGIN * direct;
 }
 
-void trp_winograd_line_plan(const trp_cpu_device *device, trp_engine_binding *binding)
+void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *binding)
 {
     trp_winograd_line *plan = &binding->line;
     const trp_packing *packing = &binding->packing;

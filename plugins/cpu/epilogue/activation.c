@@ -1,4 +1,7 @@
-#include "epilogue/activation.h"
+/* The matcher's step for activations that multiply a value by a gate of itself: SiLU, GELU, hard
+ * swish and leaky ReLU. It goes by algebra, so spelling and scaling on either side do not matter.
+ */
+#include "epilogue/match.h"
 
 #include <math.h>
 

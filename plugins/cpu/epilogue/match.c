@@ -1,6 +1,6 @@
-/* Recognising a requantiser, by following an epilogue from its result onwards. */
-#include "axes.h"
-#include "epilogue/requantize.h"
+/* A pattern is a list of steps, each of which moves from a value to an instruction that reads it.
+ * It matches if that accounts for every store. */
+#include "epilogue/match.h"
 
 #include <math.h>
 
@@ -10,6 +10,17 @@ typedef struct walk {
     int at;            /* The instruction whose value has been accounted for. */
     int stores_missed; /* How many have not been. */
 } walk;
+
+/* Starts at the last instruction of a kind. */
+static walk walk_from(const trp_launch *launch, int column_axis, trp_scalar_op start)
+{
+    walk path = {launch, column_axis};
+    for (int i = 0; i < launch->area.length; i++) {
+        path.stores_missed += launch->area.code[i].op == TRP_OP_STORE;
+        path.at = launch->area.code[i].op == start ? i : path.at;
+    }
+    return path;
+}
 
 static bool reads(const trp_instruction *instruction, int value)
 {
@@ -54,21 +65,88 @@ static const trp_instruction *partner(const walk *path, const trp_instruction *b
     return other->op == kind ? other : NULL;
 }
 
+/* A bound may be infinite. */
 static bool take_constant(walk *path, trp_scalar_op op, float *out)
 {
     const trp_instruction *binary = reader(path, op, TRP_F32);
     const trp_instruction *constant = partner(path, binary, TRP_OP_CONSTANT);
-    if (!constant || !isfinite((float)constant->real))
+    const bool is_bound = op == TRP_OP_MAX || op == TRP_OP_MIN;
+    if (!constant || (is_bound ? isnan(constant->real) : !isfinite((float)constant->real)))
         return false;
     *out = (float)constant->real;
     return move_to(path, binary);
 }
 
-static bool describe(const walk *path, int index, bool is_vector, trp_row_operand *out)
+static bool has_adjacent_columns(const walk *path, int index, trp_axes *out_rows)
 {
     const trp_operand *operand = &path->launch->operands[index];
-    trp_axes rows = trp_axes_of(operand, operand->rank, path->column_axis);
-    if (operand->strides[path->column_axis] != 1 || rows.rank > 1 ||
+    *out_rows = trp_axes_of(operand, operand->rank, path->column_axis);
+    return operand->strides[path->column_axis] == 1 || operand->dims[path->column_axis] == 1;
+}
+
+/* ---- An epilogue in registers ---- */
+
+static void take_addend(walk *path, bool is_vector, int32_t *out, trp_axes *out_rows)
+{
+    const trp_instruction *sum = reader(path, TRP_OP_ADD, TRP_F32);
+    const trp_instruction *load = partner(path, sum, TRP_OP_LOAD);
+    if (load && has_adjacent_columns(path, load->index, out_rows) &&
+        (!is_vector || trp_axes_are_broadcast(out_rows))) {
+        *out = load->index;
+        move_to(path, sum);
+    }
+}
+
+/* Dividing by a power of two is exactly a product. */
+static bool take_scale(walk *path, float *out)
+{
+    walk ahead = *path;
+    int exponent;
+    if (!take_constant(&ahead, TRP_OP_MUL, out)) {
+        if (!take_constant(&ahead, TRP_OP_DIV, out) || frexpf(*out, &exponent) != 0.5F)
+            return false;
+        *out = 1 / *out;
+    }
+    if (isnormal(*out))
+        *path = ahead;
+    return isnormal(*out);
+}
+
+/* An activation runs to the store, so no step after it finds anything. */
+static void take_activation(walk *path, trp_activation *out)
+{
+    const trp_area *area = &path->launch->area;
+    if (out->kind == TRP_GATE_NONE && trp_match_activation(area, path->at, out))
+        path->at = area->code[area->length - 1].args[0];
+}
+
+static bool match_finish(walk path, trp_output *out)
+{
+    trp_finish *finish = &out->finish;
+    take_activation(&path, &out->activation);
+    take_addend(&path, true, &out->bias, &out->residual_rows);
+    take_activation(&path, &out->activation);
+    finish->scales = take_scale(&path, &finish->scale);
+    take_activation(&path, &out->activation);
+    take_addend(&path, false, &out->residual, &out->residual_rows);
+    take_activation(&path, &out->activation);
+    finish->raises = take_constant(&path, TRP_OP_MAX, &finish->low);
+    take_activation(&path, &out->activation);
+    finish->lowers = take_constant(&path, TRP_OP_MIN, &finish->high);
+    take_activation(&path, &out->activation);
+    const trp_instruction *store = reader(&path, TRP_OP_STORE, TRP_F32);
+    if (!store || path.stores_missed != 1)
+        return false;
+    out->target = store->index;
+    return has_adjacent_columns(&path, store->index, &out->target_rows);
+}
+
+/* ---- A requantiser ---- */
+
+static bool describe(const walk *path, int index, bool is_vector, trp_row_operand *out)
+{
+    trp_axes rows;
+    if (!has_adjacent_columns(path, index, &rows) || rows.rank > 1 ||
         (is_vector && rows.strides[0] != 0))
         return false;
     *out = (trp_row_operand){index, rows.strides[0]};
@@ -123,14 +201,9 @@ static bool take_rounding(walk *path, trp_rounding *out)
            is_whole_within(out->low, least, most) && is_whole_within(out->high, out->low, most);
 }
 
-void trp_match_requantizer(const trp_launch *launch, int column_axis, trp_requantizer *out)
+static void match_requantizer(walk path, trp_requantizer *out)
 {
-    *out = (trp_requantizer){.scale = 1};
-    walk path = {launch, column_axis};
-    for (int i = 0; i < launch->area.length; i++) {
-        path.stores_missed += launch->area.code[i].op == TRP_OP_STORE;
-        path.at = launch->area.code[i].op == TRP_OP_RESULT ? i : path.at;
-    }
+    out->scale = 1;
     take_operand(&path, TRP_OP_ADD, TRP_I32, true, &out->offsets);
     if (!take(&path, TRP_OP_CAST, TRP_F32))
         return;
@@ -142,4 +215,58 @@ void trp_match_requantizer(const trp_launch *launch, int column_axis, trp_requan
         if (count == TRP_MOST_ROUNDINGS || !take_rounding(&path, &out->roundings[count++]))
             return;
     out->count = count;
+}
+
+void trp_match_output(const trp_launch *launch, int column_axis, trp_output *out)
+{
+    *out = (trp_output){.bias = TRP_NO_OPERAND, .residual = TRP_NO_OPERAND};
+    const walk path = walk_from(launch, column_axis, TRP_OP_RESULT);
+    if (launch->area.length == 0 || launch->area.code[path.at].op != TRP_OP_RESULT)
+        return;
+    if (launch->area.code[path.at].dtype == TRP_F32)
+        out->in_registers = match_finish(path, out);
+    else if (launch->area.code[path.at].dtype == TRP_I32)
+        match_requantizer(path, &out->requantizer);
+}
+
+/* ---- Softmax ---- */
+
+/* Takes op(x, reduction(x)). */
+static bool take_with_reduction(walk *path, trp_scalar_op op, trp_scalar_op reduction)
+{
+    const trp_instruction *binary = reader(path, op, TRP_F32);
+    const trp_instruction *reduced = partner(path, binary, reduction);
+    return reduced && reduced->args[0] == path->at && move_to(path, binary);
+}
+
+/* Takes `p == p ? p : 0`, or its negation, with which exporters guard fully masked rows. */
+static bool take_nan_guard(walk *path)
+{
+    const trp_instruction *code = path->launch->area.code;
+    const trp_instruction *select = reader(path, TRP_OP_SELECT, TRP_F32);
+    if (!select)
+        return false;
+    const trp_instruction *test = &code[select->args[0]];
+    const bool is_negated = test->op == TRP_OP_NOT;
+    const trp_instruction *equal = is_negated ? &code[test->args[0]] : test;
+    const trp_instruction *other = &code[select->args[2 - is_negated]];
+    return equal->op == TRP_OP_EQUAL && equal->args[0] == path->at && equal->args[1] == path->at &&
+           select->args[1 + is_negated] == path->at && other->op == TRP_OP_CONSTANT &&
+           other->real == 0 && move_to(path, select);
+}
+
+int trp_match_softmax(const trp_launch *launch, bool *out_zeroes_nan)
+{
+    if (launch->primitive != TRP_PRIM_AREA || launch->operand_count != 2 ||
+        launch->area.row_rank != 1)
+        return TRP_NO_OPERAND;
+    walk path = walk_from(launch, -1, TRP_OP_LOAD);
+    const trp_instruction *load = &launch->area.code[path.at];
+    if (load->op != TRP_OP_LOAD || !take_with_reduction(&path, TRP_OP_SUB, TRP_OP_REDUCE_MAX) ||
+        !take(&path, TRP_OP_EXP, TRP_F32) ||
+        !take_with_reduction(&path, TRP_OP_DIV, TRP_OP_REDUCE_SUM))
+        return TRP_NO_OPERAND;
+    *out_zeroes_nan = take_nan_guard(&path);
+    return take(&path, TRP_OP_STORE, TRP_F32) && path.stores_missed == 1 ? load->index
+                                                                         : TRP_NO_OPERAND;
 }

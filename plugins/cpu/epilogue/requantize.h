@@ -30,7 +30,6 @@ typedef struct trp_requantizer {
     trp_rounding roundings[TRP_MOST_ROUNDINGS];
 } trp_requantizer;
 
-void trp_match_requantizer(const trp_launch *launch, int column_axis, trp_requantizer *out);
 /* The tile is from one vector to TRP_WIDEST_REQUANTIZED columns wide. */
 void TRP_ISA(requantize)(const trp_requantizer *how, const trp_buffer *buffers,
                          const trp_cpu_tile *tile);

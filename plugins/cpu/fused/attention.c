@@ -34,52 +34,9 @@ typedef struct attention_binding {
 static bool supports(const trp_launch *launch)
 {
     return trp_matmul_family.supports(launch) &&
-           trp_accumulator_of(launch->operands[1].dtype) == TRP_F32 &&
+
            launch->operands[0].dtype == TRP_F32 &&
            !(launch->operands[1].flags & TRP_OPERAND_CONSTANT);
-}
-
-/* The position of an argument of instruction `at`, if that is an f32 `op`; otherwise -1. */
-static int argument_of(const trp_area *area, int at, trp_scalar_op op, int argument)
-{
-    const bool is_op = at >= 0 && area->code[at].op == op && area->code[at].dtype == TRP_F32;
-    return is_op ? area->code[at].args[argument] : -1;
-}
-
-/* Looks through `p == p ? p : 0`, or its negation, with which exporters guard fully masked rows. */
-static int without_nan_guard(const trp_area *area, int at)
-{
-    int test = argument_of(area, at, TRP_OP_SELECT, 0);
-    if (test < 0)
-        return at;
-    const bool is_negated = area->code[test].op == TRP_OP_NOT;
-    const trp_instruction *equal = &area->code[is_negated ? area->code[test].args[0] : test];
-    const int kept = area->code[at].args[1 + is_negated];
-    const trp_instruction *other = &area->code[area->code[at].args[2 - is_negated]];
-    const bool guards = equal->op == TRP_OP_EQUAL && equal->args[0] == kept &&
-                        equal->args[1] == kept && other->op == TRP_OP_CONSTANT && other->real == 0;
-    return guards ? kept : at;
-}
-
-/* Returns the operand whose softmax along the last axis the launch stores, or TRP_NO_OPERAND. */
-static int match_softmax(const trp_launch *launch, bool *out_zeroes_nan)
-{
-    const trp_area *area = &launch->area;
-    if (launch->primitive != TRP_PRIM_AREA || launch->operand_count != 2 || area->row_rank != 1)
-        return TRP_NO_OPERAND;
-    const int stored = argument_of(area, area->length - 1, TRP_OP_STORE, 0);
-    const int quotient = without_nan_guard(area, stored);
-    const int weights = argument_of(area, quotient, TRP_OP_DIV, 0);
-    const int total = argument_of(area, quotient, TRP_OP_DIV, 1);
-    const int shifted = argument_of(area, weights, TRP_OP_EXP, 0);
-    const int x = argument_of(area, shifted, TRP_OP_SUB, 0);
-    const int largest = argument_of(area, shifted, TRP_OP_SUB, 1);
-    *out_zeroes_nan = quotient != stored;
-    if (x < 0 || area->code[x].op != TRP_OP_LOAD ||
-        argument_of(area, total, TRP_OP_REDUCE_SUM, 0) != weights ||
-        argument_of(area, largest, TRP_OP_REDUCE_MAX, 0) != x)
-        return TRP_NO_OPERAND;
-    return area->code[x].index;
 }
 
 static bool is_attention(const trp_launch *const *launches, size_t offered, bool *out_zeroes_nan)
@@ -88,7 +45,7 @@ static bool is_attention(const trp_launch *const *launches, size_t offered, bool
         launches[0]->operand_count + 2 + launches[2]->operand_count > TRP_MAX_MERGED_OPERANDS)
         return false;
     const trp_operand *queries = &launches[0]->operands[0];
-    const int scores = match_softmax(launches[1], out_zeroes_nan);
+    const int scores = trp_match_softmax(launches[1], out_zeroes_nan);
     return scores != TRP_NO_OPERAND && queries->strides[queries->rank - 1] == 1 &&
            trp_launch_feeds(launches[0], launches[1], scores) &&
            trp_launch_feeds(launches[1], launches[2], 0);
@@ -167,28 +124,28 @@ static void bind_stage(const attention *kernel, int stage, const trp_launch *lau
                        attention_binding *binding)
 {
     const trp_member *member = &kernel->merged.members[stage];
-    trp_engine_binding *own = trp_member_binding(member, binding);
+    trp_dense_binding *own = trp_member_binding(member, binding);
     binding->heads[stage] = trp_axes_of(&launch->operands[1], launch->area.rank - 2, -1);
     stage_launch restated;
     restate(launch, stage, binding->softmax.stride, &restated);
-    if (!trp_engine_bind_begin(own, launch->area.dims, launch->area.rank))
+    if (!trp_dense_bind_begin(own, launch->area.dims, launch->area.rank))
         return;
     int64_t one_head[TRP_MAX_RANK] = {0};
     for (int axis = launch->area.rank - 2; axis < launch->area.rank; axis++)
         one_head[axis] = launch->operands[1].strides[axis];
     restated.operands[1].strides = one_head;
-    trp_engine_kernel alone = *member->kernel;
+    trp_dense_kernel alone = *member->kernel;
     alone.base.device = &kernel->alone;
     trp_matmul_describe(&alone, &restated.launch, binding->head_blocks > 1, own);
     own->product.rows = binding->block_rows;
     trp_gemm_plan(&alone, own);
-    trp_engine_bind_end(&alone, &restated.launch, own);
+    trp_dense_bind_end(&alone, &restated.launch, own);
 }
 
 /* A worker's scratch holds a member's own, one head's packed keys and values, and the scores. */
 static void place_scratch(const attention *kernel, attention_binding *binding)
 {
-    const trp_engine_binding *own[STAGES];
+    const trp_dense_binding *own[STAGES];
     int64_t offset = 0;
     for (int stage = 0; stage < STAGES; stage++) {
         own[stage] = trp_member_binding(&kernel->merged.members[stage], binding);
@@ -275,7 +232,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
 /* Points a member's run at one head's keys or values, which it packs if many blocks will meet them.
  */
 static void enter_head(const trp_call *call, int stage, int64_t head, char *scratch,
-                       trp_engine_run *run)
+                       trp_dense_run *run)
 {
     const attention_binding *binding = call->binding;
     const trp_packing *packing = &run->binding->packing;
@@ -309,10 +266,10 @@ static void run_share(void *context, size_t share, size_t worker)
     if (!scratch)
         return;
     float *scores = (float *)(scratch + binding->scores_offset);
-    trp_engine_run runs[STAGES];
+    trp_dense_run runs[STAGES];
     for (int stage = 0; stage < STAGES; stage++) {
         const trp_call own = trp_member_call(&members[stage], call, 0);
-        runs[stage] = trp_engine_run_of(&own);
+        runs[stage] = trp_dense_run_of(&own);
     }
     const trp_range tasks = trp_share_of(binding->tasks, binding->shares, (int64_t)share);
     for (int64_t task = tasks.first;
@@ -327,7 +284,7 @@ static void run_share(void *context, size_t share, size_t worker)
         void *all_scores = trp_offset_by(scores, -4 * rows.first * binding->softmax.stride);
         if (binding->softmax.columns > 0) {
             trp_buffer buffers[TRP_MAX_OPERANDS];
-            trp_engine_run scoring = runs[SCORES];
+            trp_dense_run scoring = runs[SCORES];
             scoring.buffers =
                 trp_member_redirect(&members[SCORES], scoring.buffers, all_scores, buffers);
             trp_gemm_run_rows(&scoring, rows, scratch);

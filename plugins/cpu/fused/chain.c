@@ -15,6 +15,7 @@ typedef struct chain_binding {
     int64_t image_bands, tasks, shares; /* A task is a band of the last stage's output. */
     /* In a worker's scratch; or, when taking turns, of the whole tensors in the workspace. */
     int64_t band_offsets[MAX_STAGES - 1];
+    int64_t element_bytes[MAX_STAGES]; /* Of each stage's input. */
     int64_t stage_offset, worker_bytes;
 } chain_binding;
 
@@ -34,14 +35,15 @@ static bool supports(const trp_launch *launch)
     const trp_operand *second = &launch->operands[1];
     if (launch->primitive == TRP_PRIM_POOL)
         return second->dtype == TRP_F32;
-    return trp_accumulator_of(second->dtype) == TRP_F32 && (second->flags & TRP_OPERAND_CONSTANT) &&
+    return second->dtype != TRP_F64 && (second->flags & TRP_OPERAND_CONSTANT) &&
            trp_operand_is_known(second, 0);
 }
 
 static bool slides(const trp_cpu_device *device, const trp_launch *launch)
 {
     return launch->primitive == TRP_PRIM_POOL ||
-           trp_conv_slides(trp_conv_method_of(device, launch));
+           trp_conv_slides(trp_conv_method_of(device, launch)) ||
+           trp_microkernel_for(device, launch)->is_depthwise;
 }
 
 static bool has_one_tap(const trp_launch *launch)
@@ -53,7 +55,8 @@ static bool has_one_tap(const trp_launch *launch)
 static bool is_worth_bands(const trp_cpu_device *device, const trp_operand *between)
 {
     const int64_t workers = (int64_t)device->pool.workers, *dims = between->dims;
-    return dims[1] * dims[2] * dims[3] >= workers * device->block_bytes / 8 &&
+    return dims[1] * dims[2] * dims[3] >=
+               workers * device->block_bytes / 2 / trp_cpu_dtype_size(between->dtype) &&
            (dims[0] == TRP_UNKNOWN || dims[0] * dims[2] >= 4 * workers);
 }
 
@@ -62,7 +65,7 @@ static bool can_link(const trp_cpu_device *device, const trp_launch *producer,
 {
     const trp_operand *between = &consumer->operands[0];
     if (!supports(consumer) || !trp_launch_feeds(producer, consumer, 0) ||
-        between->dtype != TRP_F32 || between->strides[1] != 1 ||
+        between->dtype != trp_accumulator_of(between->dtype) || between->strides[1] != 1 ||
         (trp_operand_is_known(between, 1) && !is_worth_bands(device, between)))
         return false;
     if (slides(device, consumer))
@@ -104,7 +107,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     return TRP_OK;
 }
 
-static trp_engine_binding *binding_of(const trp_merged *kernel, const void *binding, int index)
+static trp_dense_binding *binding_of(const trp_merged *kernel, const void *binding, int index)
 {
     return trp_member_binding(&kernel->members[index], binding);
 }
@@ -125,7 +128,8 @@ static int64_t place_bands(const trp_merged *kernel, chain_binding *binding, int
         const trp_window_axis *height = &binding_of(kernel, binding, i)->geometry.axes[TRP_HEIGHT];
         lines = TRP_MIN(lines_read(height, (trp_range){0, lines}).count, height->inputs);
         binding->band_offsets[i - 1] = offset;
-        offset += trp_cpu_round_up(lines * height->step * 4, TRP_CACHE_LINE);
+        offset +=
+            trp_cpu_round_up(lines * height->step * binding->element_bytes[i], TRP_CACHE_LINE);
     }
     return offset;
 }
@@ -166,8 +170,9 @@ static int64_t plan_sequence(const trp_merged *kernel, const trp_launch *const *
             const int64_t reach = TRP_MAX(between->dims[axis] - 1, 0) * between->strides[axis];
             *(reach < 0 ? &before : &after) += reach < 0 ? -reach : reach;
         }
-        binding->band_offsets[i - 1] = trp_cpu_round_up(offset + 4 * before, TRP_CACHE_LINE);
-        offset = binding->band_offsets[i - 1] + 4 * after;
+        binding->band_offsets[i - 1] =
+            trp_cpu_round_up(offset + binding->element_bytes[i] * before, TRP_CACHE_LINE);
+        offset = binding->band_offsets[i - 1] + binding->element_bytes[i] * after;
     }
     return offset;
 }
@@ -187,7 +192,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     size_t most_workspace = 0;
     bool pays = false;
     for (int i = 0; i < kernel->count; i++) {
-        trp_engine_binding *own = binding_of(kernel, binding, i);
+        trp_dense_binding *own = binding_of(kernel, binding, i);
         size_t workspace = 0;
         trp_status status =
             family_of(launches[i])
@@ -196,6 +201,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
             return status;
         most_workspace = TRP_MAX(most_workspace, workspace);
         const trp_operand *input = &launches[i]->operands[0];
+        binding->element_bytes[i] = trp_cpu_dtype_size(input->dtype);
         binding->is_sequential |=
             !own->run_pixels || (i > 0 && (own->stages || !has_dense_lines(input)));
         pays |= i > 0 && is_worth_bands(kernel->base.device, input);
@@ -210,7 +216,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
 typedef struct chain_run {
     const trp_merged *kernel;
     const chain_binding *binding;
-    trp_engine_run stages[MAX_STAGES];
+    trp_dense_run stages[MAX_STAGES];
 } chain_run;
 
 /* Keeps the lines of a band that are still wanted, moved to its start. Returns the rest. */
@@ -231,19 +237,21 @@ static void produce(const chain_run *whole, int index, int64_t image, trp_range 
 {
     if (lines.count <= 0)
         return;
-    trp_engine_run run = whole->stages[index];
+    trp_dense_run run = whole->stages[index];
     const trp_cpu_geometry *geometry = &run.binding->geometry;
     const trp_window_axis *height = &geometry->axes[TRP_HEIGHT];
     if (index > 0) {
         trp_range read = lines_read(height, lines);
         int64_t first = TRP_MAX(read.first, 0), image_start = image * height->inputs;
         int64_t count = TRP_MAX(TRP_MIN(read.first + read.count, height->inputs) - first, 0);
+        const int64_t size = whole->binding->element_bytes[index];
         char *band = scratch + whole->binding->band_offsets[index - 1];
-        trp_range missing = advance_band(band, height->step * 4, (trp_range *)scratch + index - 1,
-                                         (trp_range){image_start + first, count});
+        trp_range missing =
+            advance_band(band, height->step * size, (trp_range *)scratch + index - 1,
+                         (trp_range){image_start + first, count});
         missing.first -= image_start;
         void *tensor = trp_offset_by(
-            band, -4 * (trp_axes_offset(&geometry->images, image) + first * height->step));
+            band, -size * (trp_axes_offset(&geometry->images, image) + first * height->step));
         produce(whole, index - 1, image, missing, tensor, scratch);
         run.input = tensor;
     }
@@ -306,7 +314,7 @@ static trp_status launch(const trp_call *call)
     chain_run run = {kernel, binding};
     for (int i = 0; i < kernel->count; i++) {
         const trp_call part = trp_member_call(&kernel->members[i], call, 0);
-        run.stages[i] = trp_engine_start(&part);
+        run.stages[i] = trp_dense_start(&part);
     }
     trp_cpu_parallel_for(kernel->base.device, (size_t)binding->shares, run_share, &run);
     return TRP_OK;

@@ -50,7 +50,7 @@ void trp_merged_release(void *opaque)
 {
     trp_merged *kernel = opaque;
     for (int i = 0; i < kernel->count; i++) {
-        trp_engine_release(kernel->members[i].kernel);
+        trp_dense_release(kernel->members[i].kernel);
         trp_cpu_free(kernel->base.device, kernel->members[i].kernel);
     }
 }
@@ -82,5 +82,5 @@ void trp_member_launch(const trp_member *member, const trp_call *call, void *inp
         buffers[0] = (trp_buffer){input};
     if (target)
         buffers[member->stored_operand] = (trp_buffer){target};
-    trp_engine_launch(&own);
+    trp_dense_launch(&own);
 }

@@ -1,14 +1,14 @@
 /* What the kernels that do several launches share. */
 #pragma once
 
-#include "gemm/engine.h"
+#include "gemm/dense.h"
 
 #define TRP_MAX_MERGED_OPERANDS 64 /* The bits of trp_prepared.unused_operands. */
 #define TRP_MAX_MEMBERS 4
 
 /* A matmul, conv or pool within a merged kernel. */
 typedef struct trp_member {
-    trp_engine_kernel *kernel;
+    trp_dense_kernel *kernel;
     size_t binding_offset;
     int first_operand, operand_count;
     int stored_operand; /* TRP_NO_OPERAND unless there is just one. */
@@ -37,7 +37,7 @@ trp_buffer *trp_member_redirect(const trp_member *member, const trp_buffer *buff
 /* Launches a member by itself, on `input` and into `target` where those are not NULL. */
 void trp_member_launch(const trp_member *member, const trp_call *call, void *input, void *target);
 
-static inline trp_engine_binding *trp_member_binding(const trp_member *member, const void *binding)
+static inline trp_dense_binding *trp_member_binding(const trp_member *member, const void *binding)
 {
     return trp_offset_by(binding, (int64_t)member->binding_offset);
 }

@@ -70,7 +70,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
 }
 
 /* Whether the same share of each covers the same results. */
-static bool are_cut_alike(const trp_engine_binding *a, const trp_engine_binding *b)
+static bool are_cut_alike(const trp_dense_binding *a, const trp_dense_binding *b)
 {
     const trp_gemm *p = &a->product, *q = &b->product;
     return a->shares == b->shares && a->tasks == b->tasks && p->rows == q->rows &&
@@ -128,7 +128,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
 typedef struct siblings_run {
     int count;
     int64_t tiles;
-    trp_engine_run members[TRP_MAX_MEMBERS];
+    trp_dense_run members[TRP_MAX_MEMBERS];
 } siblings_run;
 
 static void run_tile(void *context, size_t tile, size_t worker)
@@ -138,11 +138,11 @@ static void run_tile(void *context, size_t tile, size_t worker)
         __builtin_prefetch(run->members[i].buffers + 2);
         __builtin_prefetch(run->members[i].input);
     }
-    for (trp_engine_run *member = run->members; member < run->members + run->count; member++) {
+    for (trp_dense_run *member = run->members; member < run->members + run->count; member++) {
         const int64_t shares = member->binding->shares;
         for (int64_t share = shares * (int64_t)tile / run->tiles;
              share < shares * (int64_t)(tile + 1) / run->tiles; share++)
-            trp_engine_run_share(member, (size_t)share, worker);
+            trp_dense_run_share(member, (size_t)share, worker);
     }
 }
 
@@ -155,10 +155,10 @@ static trp_status launch(const trp_call *call)
         const trp_call own =
             trp_member_call(&kernel->members[i], call, binding->workspace_offsets[i]);
         if (binding->is_sequential) {
-            trp_engine_launch(&own);
+            trp_dense_launch(&own);
             continue;
         }
-        run.members[i] = trp_engine_start(&own);
+        run.members[i] = trp_dense_start(&own);
         run.tiles = TRP_MAX(run.tiles, run.members[i].binding->shares);
     }
     trp_cpu_parallel_for(kernel->base.device, (size_t)run.tiles, run_tile, &run);

@@ -42,7 +42,7 @@ static bool rows_are_dense(const trp_axes *rows, int64_t columns)
 }
 
 /* Each panel fetches its share of the next block's results, and of their residual. */
-static bool prefetch_results(const trp_engine_run *run, const block *b, int64_t column,
+static bool prefetch_results(const trp_dense_run *run, const block *b, int64_t column,
                              int64_t depth, trp_strip *strip)
 {
     const trp_output *output = &run->binding->output;
@@ -62,12 +62,12 @@ static bool prefetch_results(const trp_engine_run *run, const block *b, int64_t 
 
 /* While the tiles of rows pass over one block of weights, they fetch the next between them. But
  * small weights stay in cache, and then the larger of the results and A is worth fetching. */
-static void choose_prefetch(const trp_engine_run *run, const block *b, int64_t column,
-                            int64_t depth, trp_strip *strip)
+static void choose_prefetch(const trp_dense_run *run, const block *b, int64_t column, int64_t depth,
+                            trp_strip *strip)
 {
     const trp_packing *packing = &run->binding->packing;
     const int64_t tiles = trp_cpu_ceil_div(strip->rows, TRP_TILE_ROWS);
-    const int64_t row_bytes = strip->b_stride * trp_packing_element_size(packing);
+    const int64_t row_bytes = strip->b_stride * trp_packing_unit_bytes(packing);
     strip->upcoming = strip->b;
     if (depth == 0 || strip->rows == 1 || (tiles == 1 && !packing->stays_narrow))
         return; /* The processor follows a plain stream by itself. */
@@ -87,7 +87,7 @@ static void choose_prefetch(const trp_engine_run *run, const block *b, int64_t c
 }
 
 /* A single row widens weights as it meets them. More rows share a widened copy of the block. */
-static void widen_block(const trp_engine_run *run, trp_segment *segments, trp_strip *strip,
+static void widen_block(const trp_dense_run *run, trp_segment *segments, trp_strip *strip,
                         float *room)
 {
     for (int64_t i = 0, row = 0; i < strip->segment_count; row += segments[i++].length) {
@@ -105,7 +105,7 @@ static void widen_block(const trp_engine_run *run, trp_segment *segments, trp_st
     strip->b_dtype = TRP_F32;
 }
 
-static void use_packed_b(const trp_engine_run *run, const block *b, int64_t column, int64_t depth,
+static void use_packed_b(const trp_dense_run *run, const block *b, int64_t column, int64_t depth,
                          trp_segment *segments, trp_strip *strip, void *room)
 {
     const trp_packing *packing = &run->binding->packing;
@@ -128,7 +128,7 @@ static bool suits_tiles(const trp_matrix_view *raw, int64_t lanes, int64_t rows)
 }
 
 /* Only matmul has a raw B, so there is one segment. */
-static void use_raw_b(const trp_engine_run *run, const block *b, int64_t column,
+static void use_raw_b(const trp_dense_run *run, const block *b, int64_t column,
                       trp_segment *segment, trp_strip *strip, void *room)
 {
     const trp_packing *packing = &run->binding->packing;
@@ -167,11 +167,16 @@ static void carry_sums(trp_strip *strip, double *totals, bool is_first, bool is_
     }
 }
 
-static void multiply_panel(const trp_engine_run *run, const block *b, int64_t column,
-                           trp_strip *strip, const trp_finish *finish, char *scratch)
+/* Rows that are read where they lie meet a panel one block of k at a time. */
+static void multiply_in_blocks(const trp_dense_run *run, const block *b, int64_t column,
+                               trp_strip *strip, const trp_finish *finish, char *scratch)
 {
     const trp_gemm *product = &run->binding->product;
-    const trp_dtype accumulator = trp_accumulator_of(run->binding->packing.dtype);
+    const trp_microkernel *microkernel = run->binding->packing.microkernel;
+    const trp_dtype accumulator = microkernel->sums;
+    trp_multiply_fn *multiply = product->takes_dots ? microkernel->multiply_dots
+                                : product->sweeps   ? microkernel->multiply_sweeping
+                                                    : microkernel->multiply;
     const int64_t count = product->segment_length ? trp_axes_count(&product->a_segments) : 0;
     double *totals = (double *)(scratch + product->sums_bytes);
     void *room = trp_offset_by(totals, product->totals_bytes);
@@ -195,42 +200,46 @@ static void multiply_panel(const trp_engine_run *run, const block *b, int64_t co
         else
             use_packed_b(run, b, column, depth, segments, strip, room);
         strip->finish = is_last ? finish : NULL;
-        if (product->takes_dots)
-            run->routines->multiply_dots(strip);
-        else if (product->sweeps)
-            run->routines->multiply_sweeping(strip);
-        else if (accumulator == TRP_F32)
-            run->routines->multiply(strip);
-        else
-            trp_multiply_scalar(strip, accumulator);
+        multiply(strip);
         cycles =
             (strip->rows + 4) * (depth + 4) * strip->columns / (accumulator == TRP_F32 ? 16 : 2);
-    } while (!trp_engine_must_stop(run, cycles) && at.segment < count);
+    } while (!trp_dense_must_stop(run, cycles) && at.segment < count);
     strip->segments = NULL;
 }
 
-static void multiply_panels(const trp_engine_run *run, const block *b, trp_strip *strip,
+static void multiply_panels(const trp_dense_run *run, const block *b, trp_strip *strip,
                             const trp_finish *finish, char *scratch)
 {
-    const trp_gemm *product = &run->binding->product;
     const trp_packing *packing = &run->binding->packing;
+    const bool flushes = packing->microkernel->sums != TRP_I32;
+    const uint64_t flags = flushes ? trp_denormals_flush() : 0;
     for (int64_t done = 0; done < b->columns.count; done += packing->panel_columns) {
         const int64_t column = b->columns.first + done;
         strip->columns = TRP_MIN(b->columns.count - done, packing->panel_columns);
         strip->first_column = b->group * packing->columns + column;
         strip->sums = scratch + TRP_CACHE_LINE +
-                      done % product->sums_columns * trp_accumulator_size(packing->dtype);
-        multiply_panel(run, b, column, strip, finish, scratch);
+                      (finish ? 0 : done * trp_cpu_dtype_size(packing->microkernel->sums));
+        if (strip->packed_a) {
+            if (trp_dense_must_stop(run, strip->rows * packing->column_bytes))
+                break;
+            strip->b = trp_offset_by(run->weights, trp_panel_offset(packing, b->group, column));
+            strip->finish = finish;
+            packing->microkernel->multiply(strip);
+        } else {
+            multiply_in_blocks(run, b, column, strip, finish, scratch);
+        }
         if (finish)
-            trp_engine_activate(run, finish, (trp_range){0, strip->rows},
-                                (trp_range){strip->first_column, strip->columns});
+            trp_dense_activate(run, finish, (trp_range){0, strip->rows},
+                               (trp_range){strip->first_column, strip->columns});
     }
+    if (flushes)
+        trp_denormals_restore(flags);
 }
 
 /* Each block of weights is fetched during the one before. Nothing has fetched the first, unless
  * this worker has just done the panels before it, and a burst is quicker than the tiles' own
  * misses. The scratch starts with a guess at that, which is harmless if wrong. */
-static void fetch_first_weights(const trp_engine_run *run, const block *b, char *scratch)
+static void fetch_first_weights(const trp_dense_run *run, const block *b, char *scratch)
 {
     const trp_packing *packing = &run->binding->packing;
     const trp_gemm *product = &run->binding->product;
@@ -240,7 +249,7 @@ static void fetch_first_weights(const trp_engine_run *run, const block *b, char 
     const char *first =
         trp_offset_by(run->weights, trp_panel_offset(packing, b->group, b->columns.first));
     const int64_t bytes =
-        product->block_depth * packing->panel_columns * trp_packing_element_size(packing);
+        product->block_depth * packing->panel_columns * trp_packing_unit_bytes(packing);
     for (int64_t offset = 0; *fetched != first && offset < bytes; offset += TRP_CACHE_LINE)
         __builtin_prefetch(trp_offset_by(first, offset), 0, 2);
     *fetched = trp_offset_by(
@@ -249,49 +258,69 @@ static void fetch_first_weights(const trp_engine_run *run, const block *b, char 
 
 /* A small input was mostly just written by another worker. Asked for at once, its lines take little
  * longer to come than one does. */
-static void fetch_small_input(const trp_engine_run *run)
+static void fetch_small_input(const trp_dense_run *run)
 {
     for (int64_t offset = 0; offset < run->binding->product.small_input_bytes;
          offset += TRP_CACHE_LINE)
         __builtin_prefetch(trp_offset_by(run->input, offset));
 }
 
-static void multiply_block(const trp_engine_run *run, const block *b, char *scratch)
+/* Operand 2 of a product of 8-bit inputs. */
+static int32_t zero_point_of(const trp_dense_run *run)
 {
-    const trp_engine_binding *binding = run->binding;
+    const trp_dtype dtype = run->binding->product.a_dtype;
+    if (trp_cpu_dtype_size(dtype) != 1)
+        return 0;
+    const void *zero = trp_cpu_address(run->buffers[2]);
+    return dtype == TRP_I8 ? *(const int8_t *)zero : *(const uint8_t *)zero;
+}
+
+static void multiply_block(const trp_dense_run *run, const block *b, char *scratch)
+{
+    const trp_dense_binding *binding = run->binding;
     const trp_gemm *product = &binding->product;
     const trp_packing *packing = &binding->packing;
-    const int64_t size = trp_accumulator_size(packing->dtype);
-    const int64_t group_start = b->group * packing->columns;
-    const bool in_registers = binding->output.in_registers;
-
-    int64_t a_rows[TRP_MAX_BLOCK_ROWS], target_rows[TRP_MAX_BLOCK_ROWS],
-        residual_rows[TRP_MAX_BLOCK_ROWS];
-    trp_axes_offsets(&product->a_rows, b->rows.first, b->rows.count, a_rows);
-    trp_finish finish;
-    if (in_registers) {
-        finish = trp_output_finish(&binding->output, run->buffers, target_rows, residual_rows);
-        trp_output_find_rows(&binding->output, b->rows, target_rows, residual_rows);
-    }
-    trp_strip strip = {.a = trp_offset_by(run->input, b->group * product->a_group_stride * size),
+    int64_t a_rows[TRP_MAX_BLOCK_ROWS];
+    trp_strip strip = {.a = trp_offset_by(run->input, b->group * product->a_group_stride *
+                                                          trp_accumulator_size(product->a_dtype)),
                        .a_rows = a_rows,
                        .rows = b->rows.count,
                        .sums_stride = product->sums_columns};
+    const trp_row_block rows = {binding, strip.a, b->rows, zero_point_of(run),
+                                scratch + product->sums_bytes};
+    if (packing->microkernel->pack_rows) {
+        packing->microkernel->pack_rows(&rows);
+        strip.packed_a = &rows;
+    } else {
+        trp_axes_offsets(&product->a_rows, b->rows.first, b->rows.count, a_rows);
+        fetch_first_weights(run, b, scratch);
+    }
 
-    fetch_first_weights(run, b, scratch);
-    uint64_t flags = trp_denormals_flush();
-    multiply_panels(run, b, &strip, in_registers ? &finish : NULL, scratch);
-    trp_denormals_restore(flags);
-
-    if (!in_registers) {
-        const trp_cpu_tile tile = {
-            scratch + TRP_CACHE_LINE,       strip.sums_stride, b->rows.first, b->rows.count,
-            group_start + b->columns.first, b->columns.count};
-        trp_engine_apply_epilogue(run, &tile, scratch);
+    if (binding->output.in_registers) {
+        int64_t target_rows[TRP_MAX_BLOCK_ROWS], residual_rows[TRP_MAX_BLOCK_ROWS];
+        const trp_finish finish =
+            trp_output_finish(&binding->output, run->buffers, target_rows, residual_rows);
+        trp_output_find_rows(&binding->output, b->rows, target_rows, residual_rows);
+        multiply_panels(run, b, &strip, &finish, scratch);
+        return;
+    }
+    block part = *b;
+    for (int64_t left = b->columns.count; left > 0 && !trp_dense_must_stop(run, 0);
+         left -= part.columns.count) {
+        part.columns.count = TRP_MIN(left, product->sums_columns);
+        multiply_panels(run, &part, &strip, NULL, scratch);
+        const trp_cpu_tile tile = {scratch + TRP_CACHE_LINE,
+                                   strip.sums_stride,
+                                   b->rows.first,
+                                   b->rows.count,
+                                   b->group * packing->columns + part.columns.first,
+                                   part.columns.count};
+        trp_dense_apply_epilogue(run, &tile, scratch);
+        part.columns.first += part.columns.count;
     }
 }
 
-void trp_gemm_run_task(const trp_engine_run *run, int64_t task, char *scratch)
+void trp_gemm_run_task(const trp_dense_run *run, int64_t task, char *scratch)
 {
     const trp_gemm *product = &run->binding->product;
     const trp_packing *packing = &run->binding->packing;
@@ -310,15 +339,15 @@ void trp_gemm_run_task(const trp_engine_run *run, int64_t task, char *scratch)
     multiply_block(run, &b, scratch);
 }
 
-void trp_gemm_run_rows(const trp_engine_run *run, trp_range rows, char *scratch)
+void trp_gemm_run_rows(const trp_dense_run *run, trp_range rows, char *scratch)
 {
     const trp_gemm *product = &run->binding->product;
     const trp_packing *packing = &run->binding->packing;
-    for (int64_t row = 0; row < rows.count && !trp_engine_must_stop(run, 0);
+    for (int64_t row = 0; row < rows.count && !trp_dense_must_stop(run, 0);
          row += product->block_rows) {
         block b = {.rows = {rows.first + row, TRP_MIN(rows.count - row, product->block_rows)}};
         for (; b.group < packing->groups; b.group++) {
-            for (int64_t column = 0; column < packing->columns && !trp_engine_must_stop(run, 0);
+            for (int64_t column = 0; column < packing->columns && !trp_dense_must_stop(run, 0);
                  column += product->block_columns) {
                 b.columns =
                     (trp_range){column, TRP_MIN(packing->columns - column, product->block_columns)};

@@ -1,14 +1,14 @@
 /* Between the planning of a product and its running. */
 #pragma once
 
-#include "gemm/engine.h"
+#include "gemm/dense.h"
 #include "tuning.h"
 
 #define TRP_MAX_SEGMENTS 64 /* In one block of a dot product. */
 
-void trp_gemm_run_task(const trp_engine_run *run, int64_t task, char *scratch);
+void trp_gemm_run_task(const trp_dense_run *run, int64_t task, char *scratch);
 /* For a product of one batch. */
-void trp_gemm_run_rows(const trp_engine_run *run, trp_range rows, char *scratch);
+void trp_gemm_run_rows(const trp_dense_run *run, trp_range rows, char *scratch);
 
 static inline int64_t trp_gemm_depth(const trp_gemm *product)
 {

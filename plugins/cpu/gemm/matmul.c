@@ -1,14 +1,10 @@
 /* Describes a matmul as a product. */
-#include "gemm/engine.h"
+#include "gemm/dense.h"
 #include "tuning.h"
 
 static bool supports(const trp_launch *launch)
 {
-    if (launch->primitive != TRP_PRIM_MATMUL)
-        return false;
-    trp_dtype a = launch->operands[0].dtype, b = launch->operands[1].dtype;
-    return trp_accumulator_of(a) == trp_accumulator_of(b) &&
-           (trp_dtype_is_real(a) || a == TRP_I32 || a == TRP_I64);
+    return launch->primitive == TRP_PRIM_MATMUL && trp_microkernel_exists(launch);
 }
 
 /* The number of leading batch axes, after which b stays the same. */
@@ -20,10 +16,12 @@ static int varying_batch_rank(const trp_operand *b)
     return rank;
 }
 
-static trp_packing packing_of(const trp_cpu_device *device, const trp_operand *b, bool packed)
+static trp_packing packing_of(const trp_cpu_device *device, const trp_microkernel *microkernel,
+                              const trp_operand *b, bool packed)
 {
     const int k = b->rank - 2, n = k + 1;
     trp_packing packing = {.device = device,
+                           .microkernel = microkernel,
                            .dtype = b->dtype,
                            .stays_narrow = packed && b->dtype != trp_accumulator_of(b->dtype),
                            .groups = 1,
@@ -49,10 +47,9 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
         packs = packs && b->dims[axis] != 0;
     trp_packing packing;
     if (packs)
-        packing = packing_of(device, b, true);
+        packing = packing_of(device, trp_microkernel_for(device, launches[0]), b, true);
     out->method = packs ? "packed" : "strided";
-    return trp_engine_prepare(device, launches[0], b->rank - 1, packs ? &packing : NULL, out,
-                              error);
+    return trp_dense_prepare(device, launches[0], b->rank - 1, packs ? &packing : NULL, out, error);
 }
 
 /* A matrix is a one-dimensional image, whose channels run along k. */
@@ -66,14 +63,15 @@ static trp_cpu_geometry geometry_of(const trp_operand *a)
         .channel_step = a->dims[k] > 1 ? a->strides[k] : 1};
 }
 
-void trp_matmul_describe(const trp_engine_kernel *kernel, const trp_launch *launch, bool packs,
-                         trp_engine_binding *binding)
+void trp_matmul_describe(const trp_dense_kernel *kernel, const trp_launch *launch, bool packs,
+                         trp_dense_binding *binding)
 {
     const trp_operand *a = &launch->operands[0], *b = &launch->operands[1];
-    trp_output_bind(&binding->output, launch, b->rank - 1);
+    trp_match_output(launch, b->rank - 1, &binding->output);
     binding->packs = packs;
     const bool packed = kernel->packed || binding->packs;
-    binding->packing = packing_of(kernel->base.device, b, packed);
+    binding->packing =
+        packing_of(kernel->base.device, trp_dense_microkernel(kernel, launch), b, packed);
     binding->geometry = geometry_of(a);
     binding->stages =
         binding->geometry.channel_step != 1 || a->dtype != trp_accumulator_of(a->dtype);
@@ -85,23 +83,24 @@ void trp_matmul_describe(const trp_engine_kernel *kernel, const trp_launch *laun
     product->a_rows = binding->geometry.images;
     trp_axes_append(&product->a_rows, rows->inputs, rows->step);
     product->segment_length = binding->geometry.channels;
+    product->a_dtype = a->dtype;
     product->b_is_raw = !packed;
     product->b_batches = trp_axes_of(b, kernel->packed ? 0 : varying_batch_rank(b), -1);
     product->batches = trp_axes_count(&product->b_batches);
     product->rows = trp_axes_count(&product->a_rows) / product->batches;
 }
 
-size_t trp_matmul_bind(const trp_engine_kernel *kernel, const trp_launch *launch,
-                       trp_engine_binding *binding)
+size_t trp_matmul_bind(const trp_dense_kernel *kernel, const trp_launch *launch,
+                       trp_dense_binding *binding)
 {
     const trp_operand *a = &launch->operands[0], *b = &launch->operands[1];
-    if (!trp_engine_bind_begin(binding, launch->area.dims, launch->area.rank))
+    if (!trp_dense_bind_begin(binding, launch->area.dims, launch->area.rank))
         return 0;
     const bool packs = !kernel->packed && varying_batch_rank(b) == 0 &&
                        a->dims[a->rank - 2] >= TRP_ROWS_WORTH_PACKING_WHOLE;
     trp_matmul_describe(kernel, launch, packs, binding);
     trp_gemm_plan(kernel, binding);
-    return trp_engine_bind_end(kernel, launch, binding);
+    return trp_dense_bind_end(kernel, launch, binding);
 }
 
 static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
@@ -112,5 +111,5 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     return TRP_OK;
 }
 
-const trp_cpu_family trp_matmul_family = {supports, prepare, trp_engine_release, bind,
-                                          trp_engine_launch};
+const trp_cpu_family trp_matmul_family = {supports, prepare, trp_dense_release, bind,
+                                          trp_dense_launch};

@@ -5,24 +5,26 @@
 #include <string.h>
 
 enum {
-    PLAIN_PANEL_COLUMNS = 32,
+
     MAX_PANEL_BYTES = 256, /* Of one row. */
     ROWS_AT_ONCE = 64,
 };
 
 void trp_packing_choose_panels(trp_packing *packing)
 {
-    const trp_engine_routines *routines = packing->device->isa->routines;
-    bool vectors = trp_accumulator_of(packing->dtype) == TRP_F32;
-    packing->lanes = vectors ? routines->lanes : 1;
+    const trp_microkernel *microkernel = packing->microkernel;
+    packing->lanes = microkernel->lanes;
     packing->panel_columns =
         packing->lanes * trp_even_part(trp_cpu_ceil_div(packing->columns, packing->lanes),
-                                       vectors ? routines->panel_vectors : PLAIN_PANEL_COLUMNS);
+                                       microkernel->panel_vectors);
+    packing->column_bytes =
+        microkernel->header_bytes +
+        trp_capped_product(trp_packing_units(packing), trp_packing_unit_bytes(packing));
 }
 
 void trp_packing_specialise(trp_packing *packing)
 {
-    if (packing->dtype != TRP_F32)
+    if (packing->dtype != TRP_F32 || !packing->microkernel->multiply_dots)
         return;
     const int64_t depth = packing->taps * packing->channels, lanes = packing->lanes;
     const int64_t padded_depth = packing->taps * trp_cpu_round_up(packing->channels, lanes);
@@ -42,24 +44,22 @@ static int64_t marks_bytes(const trp_packing *packing)
 int64_t trp_packing_bytes(const trp_packing *packing)
 {
     int64_t columns = packing->groups * trp_cpu_round_up(packing->columns, packing->lanes);
-    int64_t rows = trp_capped_product(packing->taps, packing->channels);
-    return trp_capped_product(trp_capped_product(columns, rows),
-                              trp_packing_element_size(packing)) +
-           marks_bytes(packing);
+    return trp_capped_product(columns, packing->column_bytes) + marks_bytes(packing);
 }
 
 uint64_t trp_packing_form(const trp_packing *packing)
 {
-    return (uint64_t)packing->groups << 17 | (uint64_t)packing->marks_channels << 16 |
-           (uint64_t)packing->panel_columns << 8 | (uint64_t)packing->lanes << 2 |
-           (uint64_t)packing->stays_narrow << 1 | packing->taps_outermost;
+    return (uint64_t)packing->microkernel->format << 56 | (uint64_t)packing->groups << 17 |
+           (uint64_t)packing->marks_channels << 16 | (uint64_t)packing->panel_columns << 8 |
+           (uint64_t)packing->lanes << 2 | (uint64_t)packing->stays_narrow << 1 |
+           packing->taps_outermost;
 }
 
 void trp_pack_block(const trp_packing *packing, const trp_matrix_view *block, void *panel)
 {
     int64_t width = trp_cpu_round_up(block->columns, packing->lanes);
     if (width != block->columns)
-        memset(panel, 0, (size_t)(block->rows * width * trp_packing_element_size(packing)));
+        memset(panel, 0, (size_t)(block->rows * width * trp_packing_unit_bytes(packing)));
     packing->device->isa->routines->copy(block, panel, width);
 }
 
@@ -79,14 +79,14 @@ static void run_job(const trp_cpu_device *device, job *work, int64_t bytes, trp_
 }
 
 /* Reads the source in its own order, where taps are innermost, and deals the rows out by tap. */
-static void pack_panel(const trp_packing *packing, const void *source, int64_t columns, char *panel)
+void trp_pack_panel(const trp_packing *packing, const void *source, int64_t columns, void *panel)
 {
     const trp_axes *rows = &packing->source_rows;
     const int inner = TRP_MAX(rows->rank - 1, 0);
     const int64_t taps = packing->taps, count = taps * packing->channels;
     const int64_t line = rows->rank ? rows->dims[inner] : 1;
     const int64_t row_bytes =
-        trp_cpu_round_up(columns, packing->lanes) * trp_packing_element_size(packing);
+        trp_cpu_round_up(columns, packing->lanes) * trp_packing_unit_bytes(packing);
     trp_matrix_view block = {.dtype = packing->stays_narrow ? TRP_U16 : packing->dtype,
                              .columns = columns,
                              .row_stride = rows->strides[inner],
@@ -98,15 +98,22 @@ static void pack_panel(const trp_packing *packing, const void *source, int64_t c
         block.elements =
             trp_offset_by(source, trp_axes_offset(rows, row) * trp_cpu_dtype_size(packing->dtype));
         if (!packing->taps_outermost || taps == 1 || packing->channels == 1) {
-            trp_pack_block(packing, &block, panel + row * row_bytes);
+            trp_pack_block(packing, &block, (char *)panel + row * row_bytes);
             continue;
         }
         _Alignas(TRP_CACHE_LINE) char held[ROWS_AT_ONCE * MAX_PANEL_BYTES];
         trp_pack_block(packing, &block, held);
         for (int64_t i = row; i < row + block.rows; i++)
-            memcpy(panel + (i % taps * packing->channels + i / taps) * row_bytes,
+            memcpy((char *)panel + (i % taps * packing->channels + i / taps) * row_bytes,
                    held + (i - row) * row_bytes, (size_t)row_bytes);
     }
+}
+
+void trp_packing_offsets(const trp_packing *packing, trp_range steps, int64_t *offsets)
+{
+    for (int64_t k = steps.first; k < steps.first + steps.count; k++)
+        *offsets++ = trp_axes_offset(&packing->source_rows,
+                                     k % packing->channels * packing->taps + k / packing->channels);
 }
 
 static void mark_channels(const trp_packing *packing, const float *panel, int64_t columns,
@@ -137,9 +144,9 @@ static void pack_panels(void *context, size_t task, size_t worker)
         int64_t offset = (group * packing->columns + column) * packing->column_stride;
         int64_t columns = TRP_MIN(packing->columns - column, packing->panel_columns);
         void *panel = work->target + trp_panel_offset(packing, group, column);
-        pack_panel(packing,
-                   trp_offset_by(work->source, offset * trp_cpu_dtype_size(packing->dtype)),
-                   columns, panel);
+        packing->microkernel->pack_panel(
+            packing, trp_offset_by(work->source, offset * trp_cpu_dtype_size(packing->dtype)),
+            columns, panel);
         if (packing->marks_channels)
             mark_channels(packing, panel, columns, trp_channel_marks(packing, work->target, group));
     }
@@ -239,7 +246,7 @@ void trp_stage(const trp_cpu_device *device, const trp_staging *staging, const v
 {
     if (staging->bytes == 0)
         return;
-    const trp_engine_routines *routines = device->isa->routines;
+    const trp_dense_routines *routines = device->isa->routines;
     stage_plan plan = {device, staging,
                        staging->source.channels * trp_accumulator_size(staging->dtype)};
     int64_t pixels = staging->kept[TRP_WIDTH].count;

@@ -1,25 +1,27 @@
 /* Puts weights and inputs into the layouts that the inner loops read. */
 #pragma once
 
-#include "gemm/routines.h"
+#include "gemm/microkernel.h"
 
-/* Weights become [group][panel][channel][tap][column]. Each panel but a
+/* Weights become [group][panel], and a panel is as its microkernel wants it. Each panel but a
  * group's last has `panel_columns`; the last is padded with zeros to whole vectors. */
-typedef struct trp_packing {
+struct trp_packing {
     const trp_cpu_device *device;
+    const trp_microkernel *microkernel;
     trp_dtype dtype;
     bool stays_narrow; /* f16 and bf16 are not widened, to halve the memory that a product reads. */
     int64_t groups, columns, channels, taps;
-    int64_t lanes, panel_columns;
+    int64_t lanes, panel_columns, column_bytes;
     trp_axes source_rows; /* Over channels, then taps. */
     int64_t column_stride;
     bool taps_outermost; /* Makes a panel [tap][channel][column]. */
     bool is_for_dots;    /* Each column is then a panel, and `lanes` is 1. */
     bool marks_channels; /* For Winograd's guard. The marks follow the panels. */
     int64_t most_zeros;  /* Of any filter that has other weights too; or TRP_UNKNOWN. */
-} trp_packing;
+};
 
-/* Sets `lanes` and `panel_columns`: the fewest panels, as even as whole vectors allow. */
+/* Sets `lanes`, `panel_columns` and `column_bytes`: the fewest panels, as even as whole vectors
+ * allow. */
 void trp_packing_choose_panels(trp_packing *packing);
 /* For the weights of a product: chooses dot products if the columns would fill little of
  * a vector. */
@@ -29,19 +31,29 @@ int64_t trp_packing_bytes(const trp_packing *packing);
 uint64_t trp_packing_form(const trp_packing *packing);
 /* A trp_pack_fn, whose context is a trp_packing. */
 void trp_pack(void *context, const void *elements, void *packed);
+/* The plain form of a panel: [channel][tap][column]. */
+void trp_pack_panel(const trp_packing *packing, const void *source, int64_t columns, void *panel);
+/* Where some steps of k are in a column of the source, if k runs over taps and then channels. */
+void trp_packing_offsets(const trp_packing *packing, trp_range steps, int64_t *offsets);
 /* Copies rows to a panel, whose padding it clears. */
 void trp_pack_block(const trp_packing *packing, const trp_matrix_view *block, void *panel);
 
-static inline int64_t trp_packing_element_size(const trp_packing *packing)
+static inline int64_t trp_packing_unit_bytes(const trp_packing *packing)
 {
-    return packing->stays_narrow ? 2 : trp_accumulator_size(packing->dtype);
+    return packing->stays_narrow ? 2 : packing->microkernel->unit_bytes;
+}
+
+static inline int64_t trp_packing_units(const trp_packing *packing)
+{
+    return trp_cpu_ceil_div(trp_capped_product(packing->taps, packing->channels),
+                            packing->microkernel->unit_depth);
 }
 
 /* In bytes, to the panel that starts at `column` of a group. */
 static inline int64_t trp_panel_offset(const trp_packing *packing, int64_t group, int64_t column)
 {
-    return (group * trp_cpu_round_up(packing->columns, packing->lanes) + column) * packing->taps *
-           packing->channels * trp_packing_element_size(packing);
+    return (group * trp_cpu_round_up(packing->columns, packing->lanes) + column) *
+           packing->column_bytes;
 }
 
 /* One word for each of a group's channels, in whole vectors: see conv/kernels/winograd_guard.c. */

@@ -3,12 +3,15 @@
 #include "tuning.h"
 
 /* The tasks of a cut into at least this many blocks each way. */
-static int64_t cut(trp_engine_binding *binding, int64_t row_blocks, int64_t column_blocks)
+static int64_t cut(trp_dense_binding *binding, int64_t row_blocks, int64_t column_blocks)
 {
     trp_gemm *product = &binding->product;
     const trp_packing *packing = &binding->packing;
     product->block_rows = trp_cpu_ceil_div(product->rows, row_blocks);
-    if (product->block_rows > 4 * TRP_TILE_ROWS && row_blocks > 8)
+    if (packing->microkernel->pack_rows)
+        product->block_rows =
+            trp_cpu_round_up(product->block_rows, packing->microkernel->row_multiple);
+    else if (product->block_rows > 4 * TRP_TILE_ROWS && row_blocks > 8)
         product->block_rows = trp_cpu_round_up(product->block_rows, TRP_TILE_ROWS);
     product->block_columns =
         trp_cpu_round_up(trp_cpu_ceil_div(packing->columns, column_blocks), packing->panel_columns);
@@ -18,7 +21,7 @@ static int64_t cut(trp_engine_binding *binding, int64_t row_blocks, int64_t colu
 }
 
 /* The share of the time in which all workers are busy. */
-static double balance(const trp_engine_binding *binding, int64_t workers)
+static double balance(const trp_dense_binding *binding, int64_t workers)
 {
     const trp_gemm *product = &binding->product;
     const trp_packing *packing = &binding->packing;
@@ -30,8 +33,7 @@ static double balance(const trp_engine_binding *binding, int64_t workers)
 }
 
 /* Cuts finer than the caches need, along one axis if it can, until the workers are even. */
-static void share_out(trp_engine_binding *binding, int64_t goal, int64_t workers,
-                      bool columns_first)
+static void share_out(trp_dense_binding *binding, int64_t goal, int64_t workers, bool columns_first)
 {
     const trp_gemm *product = &binding->product;
     const int64_t panels =
@@ -66,11 +68,23 @@ static bool takes_dots(const trp_gemm *product, const trp_packing *packing)
            vectors * depth * (TRP_FMA_CYCLES * rows + TRP_TRANSPOSE_CYCLES);
 }
 
-static void cut_for_caches(trp_engine_binding *binding, int64_t row_parts)
+static void cut_for_caches(trp_dense_binding *binding, int64_t row_parts)
 {
     const trp_gemm *product = &binding->product;
     const trp_packing *packing = &binding->packing;
-    const int64_t size = trp_accumulator_size(packing->dtype);
+    if (packing->microkernel->pack_rows) {
+        /* A block takes all of the columns, so that its rows are packed once. */
+        const int64_t sums_bytes =
+            4 * trp_cpu_round_up(TRP_MIN(packing->columns, TRP_PACKED_EPILOGUE_COLUMNS),
+                                 packing->lanes);
+        const int64_t fitting =
+            TRP_MIN(TRP_PACKED_SUMS_BYTES / sums_bytes, TRP_PACKED_ROWS_BYTES / product->row_bytes);
+        const int64_t blocks = TRP_MAX(product->rows / TRP_MAX(fitting, TRP_MIN_PACKED_ROWS),
+                                       trp_cpu_ceil_div(product->rows, TRP_MAX_BLOCK_ROWS));
+        binding->tasks = cut(binding, trp_cpu_round_up(blocks, row_parts), 1);
+        return;
+    }
+    const int64_t size = trp_cpu_dtype_size(packing->microkernel->sums);
     const int64_t depth = TRP_MAX(trp_gemm_depth(product), 1);
     /* A conv's rows overlap. */
     const int64_t row_bytes = size * TRP_MAX(packing->channels, 1);
@@ -85,19 +99,31 @@ static void cut_for_caches(trp_engine_binding *binding, int64_t row_parts)
     binding->tasks = cut(binding, row_blocks, trp_cpu_ceil_div(packing->columns, columns));
 }
 
-static void size_scratch(trp_engine_binding *binding)
+static void size_scratch(trp_dense_binding *binding)
 {
     trp_gemm *product = &binding->product;
     const trp_packing *packing = &binding->packing;
-    const int64_t size = trp_accumulator_size(packing->dtype), width = packing->panel_columns;
-    const int64_t rows = product->block_rows;
-    product->sums_columns = binding->output.in_registers ? width : product->block_columns;
+    const trp_microkernel *microkernel = packing->microkernel;
+    const int64_t size = trp_cpu_dtype_size(microkernel->sums), width = packing->panel_columns;
+    int64_t rows = product->block_rows, columns = product->block_columns;
+    if (microkernel->pack_rows) {
+        rows = trp_cpu_round_up(rows, TRP_ROW_PADDING);
+        columns = TRP_MIN(columns, TRP_PACKED_EPILOGUE_COLUMNS / width * width);
+    }
+    product->sums_columns = binding->output.in_registers ? width : columns;
     const int64_t sums = rows * product->sums_columns;
     /* One more line, as the last sums are read in whole vectors. */
     product->sums_bytes = 2 * TRP_CACHE_LINE + trp_cpu_round_up(sums * size, TRP_CACHE_LINE);
+    if (microkernel->pack_rows) {
+        /* Spare rows for whole vectors to spill into, and a depthwise conv's pixel of padding. */
+        binding->task_bytes = product->sums_bytes + (rows + TRP_ROW_PADDING) * product->row_bytes +
+                              2 * TRP_CACHE_LINE +
+                              (microkernel->is_depthwise ? packing->columns : 0);
+        return;
+    }
     const int64_t blocks = TRP_MAX(trp_gemm_depth(product) / product->block_depth,
                                    trp_axes_count(&product->a_segments) / TRP_MAX_SEGMENTS);
-    if (trp_accumulator_of(packing->dtype) == TRP_F32 && blocks > TRP_SUM_BLOCKS)
+    if (microkernel->sums == TRP_F32 && blocks > TRP_SUM_BLOCKS)
         product->totals_bytes = trp_cpu_round_up(rows * width * 8, TRP_CACHE_LINE);
     const bool copies_b =
         (product->b_is_raw && !product->takes_dots && !product->sweeps) || packing->stays_narrow;
@@ -108,20 +134,25 @@ static void size_scratch(trp_engine_binding *binding)
 static int64_t small_input_bytes(const trp_gemm *product)
 {
     const int64_t segments = trp_axes_count(&product->a_segments);
-    if (product->batches > 1 || product->rows > TRP_TILE_ROWS || segments == 0)
+    if (product->batches > 1 || product->rows > TRP_TILE_ROWS || segments == 0 ||
+        product->gathers_windows)
         return 0;
     const int64_t span = trp_axes_offset(&product->a_rows, product->rows - 1) +
                          trp_axes_offset(&product->a_segments, segments - 1) +
                          product->segment_length;
-    return span <= TRP_SMALL_INPUT_BYTES / 4 ? 4 * span : 0;
+    const int64_t size = trp_accumulator_size(product->a_dtype);
+    return span <= TRP_SMALL_INPUT_BYTES / size ? size * span : 0;
 }
 
-void trp_gemm_plan(const trp_engine_kernel *kernel, trp_engine_binding *binding)
+void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
 {
     const trp_cpu_device *device = kernel->base.device;
     trp_gemm *product = &binding->product;
     const trp_packing *packing = &binding->packing;
-    const int64_t depth = trp_gemm_depth(product);
+    const trp_microkernel *microkernel = packing->microkernel;
+    const int64_t depth = trp_gemm_depth(product),
+                  units = trp_cpu_ceil_div(depth, microkernel->unit_depth);
+    product->row_bytes = microkernel->row_header_bytes + units * microkernel->row_unit_bytes;
     product->takes_dots = takes_dots(product, packing);
     product->sweeps = product->b_is_raw && product->rows <= TRP_SWEEP_ROWS && depth > 0 &&
                       packing->dtype == TRP_F32 && packing->column_stride == 1 &&
@@ -133,11 +164,14 @@ void trp_gemm_plan(const trp_engine_kernel *kernel, trp_engine_binding *binding)
             packing->lanes);
     }
 
-    /* Two multiply-adds a cycle; but no less than the time to stream the weights. */
+    /* Two multiply-adds a cycle, or one if each has a load of its own; but no less than the time to
+     * stream the weights. */
+    const int64_t steps = units * (microkernel->is_depthwise ? 2 : 1) +
+                          (microkernel->pack_rows ? TRP_PACKED_EPILOGUE_STEPS : TRP_EPILOGUE_STEPS);
     double vectors = (double)(product->batches * packing->groups * (1 + kernel->siblings)) *
                      (double)trp_cpu_ceil_div(packing->columns, packing->lanes);
-    int64_t goal = trp_task_goal(device, vectors * (double)(depth + 4) *
-                                             (double)TRP_MAX(product->rows, 6) / 2);
+    int64_t goal =
+        trp_task_goal(device, vectors * (double)steps * (double)TRP_MAX(product->rows, 6) / 2);
     if (packing->is_for_dots)
         goal = trp_task_goal(device, vectors * (double)product->rows *
                                          trp_dot_cycles(depth, device->isa->routines->lanes));
@@ -150,7 +184,8 @@ void trp_gemm_plan(const trp_engine_kernel *kernel, trp_engine_binding *binding)
     const int64_t least_rows =
         TRP_ROWS_WORTH_A_WORKER * (weight_bytes > 8 * binding->packing.device->block_bytes ? 2 : 1);
     const bool by_rows = product->batches == 1 && product->rows >= workers * least_rows;
-    const bool weights_are_larger = packing->columns * packing->taps > product->rows;
+    const bool weights_are_larger =
+        !microkernel->is_depthwise && packing->columns * packing->taps > product->rows;
     cut_for_caches(binding, by_rows ? workers : 1);
     if (by_rows)
         binding->tasks =

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "conv/geometry.h"
+#include "epilogue/requantize.h"
 #include "tuning.h"
 
 /* The most that `multiply_sweeping` takes at once. */
@@ -59,6 +60,7 @@ typedef struct trp_strip {
     int64_t rows;
     const trp_segment *segments;
     int64_t segment_count;
+    const struct trp_row_block *packed_a; /* In place of `a` and the segments, if A is packed. */
 
     const void *b; /* Its rows are readable in whole vectors. */
     int64_t b_stride, columns;
@@ -75,6 +77,8 @@ typedef struct trp_strip {
     const void *upcoming;
     int64_t upcoming_gap, upcoming_step;
 } trp_strip;
+
+typedef void trp_multiply_fn(const trp_strip *strip);
 
 /* A matrix in any layout, perhaps unaligned. */
 typedef struct trp_matrix_view {
@@ -207,19 +211,16 @@ typedef struct trp_line_routines {
     void (*transform_output)(const trp_line_output *output, const trp_finish *finish);
 } trp_line_routines;
 
-typedef struct trp_engine_routines {
-    int lanes, panel_vectors;
-    void (*multiply)(const trp_strip *strip);
-    /* Likewise, but B's columns are adjacent, and `b_stride` apart. */
-    void (*multiply_dots)(const trp_strip *strip);
-    /* As `multiply`, for one segment and a wide panel, whose rows it reads in turn. */
-    void (*multiply_sweeping)(const trp_strip *strip);
+typedef struct trp_dense_routines {
+    int lanes;
     /* Writes dense rows, widening f16 and bf16. */
     void (*copy)(const trp_matrix_view *block, void *target, int64_t target_stride);
     /* Both work in place. `rows` are the offsets of `count` rows. */
     void (*activate)(const trp_activation *gate, float *results, const int64_t *rows, int64_t count,
                      int64_t columns);
     void (*softmax)(const trp_softmax_rows *softmax, float *rows, int64_t count);
+    void (*requantize)(const trp_requantizer *how, const trp_buffer *buffers,
+                       const trp_cpu_tile *tile);
     void (*slide)(const trp_slide *slide);
     /* The stride along the width is 1 or 2. */
     void (*pool_planar)(const trp_slide *slide, const trp_planar *planar);
@@ -231,10 +232,10 @@ typedef struct trp_engine_routines {
     void (*winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
                             const trp_finish *finish);
     const trp_line_routines *line;
-} trp_engine_routines;
+} trp_dense_routines;
 
-/* As `multiply`, for f64, i32 and i64, with no finish. */
-void trp_multiply_scalar(const trp_strip *strip, trp_dtype dtype);
+/* For f64, i32 and i64, with no finish. */
+void trp_multiply_scalar(const trp_strip *strip);
 /* As `copy`, an element at a time. */
 void trp_copy_scalar(const trp_matrix_view *block, void *target, int64_t target_stride);
 

@@ -22,8 +22,9 @@ DEFINE_MULTIPLY(double)
 DEFINE_MULTIPLY(uint32_t)
 DEFINE_MULTIPLY(uint64_t)
 
-void trp_multiply_scalar(const trp_strip *strip, trp_dtype dtype)
+void trp_multiply_scalar(const trp_strip *strip)
 {
+    const trp_dtype dtype = strip->b_dtype;
     const int64_t size = trp_cpu_dtype_size(dtype);
     __typeof__(multiply_double) *multiply = dtype == TRP_F64   ? multiply_double
                                             : dtype == TRP_I32 ? multiply_uint32_t
@@ -66,6 +67,8 @@ void trp_copy_scalar(const trp_matrix_view *block, void *target, int64_t target_
         copy_elements(*block, TRP_BF16, target, target_stride);
     else if (block->dtype == TRP_U16)
         copy_elements(*block, TRP_U16, target, target_stride);
+    else if (trp_cpu_dtype_size(block->dtype) == 1)
+        copy_elements(*block, TRP_U8, target, target_stride);
     else if (trp_cpu_dtype_size(block->dtype) == 4)
         copy_elements(*block, TRP_I32, target, target_stride);
     else

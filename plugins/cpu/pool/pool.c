@@ -1,5 +1,5 @@
 /* Pooling: by vectors for f32, f16 and bf16, and an element at a time for the other types. */
-#include "gemm/engine.h"
+#include "gemm/dense.h"
 #include "tuning.h"
 
 #include <math.h>
@@ -39,7 +39,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     trp_launch launch = with_epilogue(launches[0], code);
     if (!has_vectors(&launch))
         launch.area.length = 0;
-    return trp_engine_prepare(device, &launch, 1, NULL, out, error);
+    return trp_dense_prepare(device, &launch, 1, NULL, out, error);
 }
 
 /* The part of one output's window that is inside the input. Strides are in elements. */
@@ -90,9 +90,9 @@ EACH_TYPE(DEFINE_REDUCE)
 #define LIST_REDUCE(dtype, ...) [TRP_##dtype] = reduce_##dtype,
 static reduce_fn *const reducers[] = {EACH_TYPE(LIST_REDUCE)};
 
-static void pool_pixel(const trp_engine_run *run, int64_t pixel)
+static void pool_pixel(const trp_dense_run *run, int64_t pixel)
 {
-    const trp_engine_binding *binding = run->binding;
+    const trp_dense_binding *binding = run->binding;
     const trp_cpu_geometry *geometry = &binding->geometry;
     const trp_sliding *plan = &binding->sliding;
     patch window = {.adds = plan->op == TRP_WINDOW_ADD};
@@ -112,25 +112,25 @@ static void pool_pixel(const trp_engine_run *run, int64_t pixel)
     const int64_t size = trp_cpu_dtype_size(plan->dtype);
     void *results = trp_cpu_address(run->buffers[1]);
     const int64_t cycles = window.counts[0] * window.counts[1] * window.counts[2] + 8;
-    for (int64_t c = 0; c < geometry->channels && !trp_engine_must_stop(run, cycles); c++)
+    for (int64_t c = 0; c < geometry->channels && !trp_dense_must_stop(run, cycles); c++)
         reducers[plan->dtype](
             &window, trp_offset_by(run->input, (source + c * geometry->channel_step) * size),
             trp_offset_by(results, (target + c * plan->target_channel_step) * size));
 }
 
-static void pool_scalar(const trp_engine_run *run, int64_t task, char *scratch)
+static void pool_scalar(const trp_dense_run *run, int64_t task, char *scratch)
 {
     (void)scratch;
     int64_t each = run->binding->sliding.task_pixels;
     int64_t end = TRP_MIN((task + 1) * each, trp_geometry_pixels(&run->binding->geometry));
-    for (int64_t pixel = task * each; pixel < end && !trp_engine_must_stop(run, 0); pixel++)
+    for (int64_t pixel = task * each; pixel < end && !trp_dense_must_stop(run, 0); pixel++)
         pool_pixel(run, pixel);
 }
 
 /* A task is a few channels of one image. */
-static void pool_planes(const trp_engine_run *run, int64_t task, char *scratch)
+static void pool_planes(const trp_dense_run *run, int64_t task, char *scratch)
 {
-    const trp_engine_binding *binding = run->binding;
+    const trp_dense_binding *binding = run->binding;
     const trp_cpu_geometry *geometry = &binding->geometry;
     const trp_sliding *plan = &binding->sliding;
     const int64_t blocks = trp_cpu_ceil_div(geometry->channels, TRP_PLANES_AT_ONCE);
@@ -143,7 +143,7 @@ static void pool_planes(const trp_engine_run *run, int64_t task, char *scratch)
     const int64_t first = task / blocks * plan->task_pixels;
     const int64_t line_cycles = plan->line_step * trp_geometry_taps(geometry) / 4;
     for (int64_t pixel = first;
-         pixel < first + plan->task_pixels && !trp_engine_must_stop(run, line_cycles);
+         pixel < first + plan->task_pixels && !trp_dense_must_stop(run, line_cycles);
          pixel += geometry->axes[TRP_WIDTH].outputs) {
         trp_slide slide = {plan->op, geometry};
         trp_sliding_locate(run, pixel, &slide);
@@ -165,7 +165,7 @@ static bool suits_planes(const trp_launch *launch, const trp_cpu_geometry *geome
            trp_geometry_taps(geometry) <= TRP_SUM_TERMS && width->inputs <= TRP_LONGEST_PLANAR_LINE;
 }
 
-static void plan_planes(trp_engine_binding *binding, int64_t lanes)
+static void plan_planes(trp_dense_binding *binding, int64_t lanes)
 {
     const trp_cpu_geometry *geometry = &binding->geometry;
     const int64_t images = trp_axes_count(&geometry->images);
@@ -182,14 +182,14 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
                        size_t *out_workspace, trp_error *error)
 {
     (void)error;
-    const trp_engine_kernel *kernel = opaque;
+    const trp_dense_kernel *kernel = opaque;
     trp_instruction code[3];
     const trp_launch storing = with_epilogue(launches[0], code), *launch = &storing;
     const trp_operand *x = &launch->operands[0], *y = &launch->operands[1];
-    trp_engine_binding *binding = memory;
-    if (!trp_engine_bind_begin(binding, y->dims, y->rank))
+    trp_dense_binding *binding = memory;
+    if (!trp_dense_bind_begin(binding, y->dims, y->rank))
         return TRP_OK;
-    trp_output_bind(&binding->output, launch, 1);
+    trp_match_output(launch, 1, &binding->output);
     binding->geometry = trp_geometry_of(x, &launch->window, y->dims);
     trp_sliding_plan(kernel->base.device, binding,
                      launch->combine == TRP_OP_MAX ? TRP_WINDOW_MAX : TRP_WINDOW_ADD);
@@ -207,9 +207,9 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
         binding->stages = true;
         binding->staging = trp_staging_plan(&binding->geometry, x->dtype, false);
     }
-    *out_workspace = trp_engine_bind_end(kernel, launch, binding);
+    *out_workspace = trp_dense_bind_end(kernel, launch, binding);
     return TRP_OK;
 }
 
-const trp_cpu_family trp_pool_family = {supports, prepare, trp_engine_release, bind,
-                                        trp_engine_launch};
+const trp_cpu_family trp_pool_family = {supports, prepare, trp_dense_release, bind,
+                                        trp_dense_launch};

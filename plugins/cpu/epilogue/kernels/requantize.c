@@ -5,21 +5,6 @@
 /* Adding this rounds a small number to a whole one, which is then the sum's low bits. */
 #define ROUNDER 0x1.8p23F
 
-TRP_INLINE void store_low_bytes(uint8_t *to, vi value)
-{
-#if defined __AVX512F__
-    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)value));
-#elif defined __AVX2__
-    __m256i fours = _mm256_shuffle_epi8((__m256i)value, _mm256_set1_epi32(0x0c080400));
-    _mm_storel_epi64((void *)to, _mm_unpacklo_epi32(_mm256_castsi256_si128(fours),
-                                                    _mm256_extracti128_si256(fours, 1)));
-#else
-    TRP_UNROLL
-    for (int lane = 0; lane < TRP_LANES; lane++)
-        to[lane] = (uint8_t)value[lane];
-#endif
-}
-
 /* A rounding, ready for one tile. Clamping before the zero point is added gives the same bytes. */
 typedef struct stage {
     vf floor, ceiling, divisor, low, high, origin, factor;
@@ -76,7 +61,7 @@ TRP_INLINE vf round_off(const stage *at, vf value, int64_t row, int64_t column, 
         value = vf_below(at->ceiling, vf_above(at->floor, value)) / at->divisor;
     value = vf_below(vf_above(value, at->low), at->high) + ROUNDER;
     if (is_bare || at->bytes)
-        store_low_bytes(at->bytes + row * at->bytes_stride + column, (vi)value + at->zero_point);
+        vi_store_bytes(at->bytes + row * at->bytes_stride + column, (vi)value + at->zero_point);
     value = (value - at->origin) * at->factor;
     if (!is_bare && at->reals)
         vf_store(at->reals + row * at->reals_stride + column, value);

@@ -1,5 +1,5 @@
-/* One instruction set's table of inner loops, and its block copy. */
-#include "families.h"
+/* Copies a matrix in any layout to dense rows, for packing and staging. */
+
 #include "gemm/kernels/tile.h"
 
 TRP_INLINE void widen_row(const char *from, trp_dtype dtype, float *to, int64_t count)
@@ -92,7 +92,7 @@ static void copy_rows(trp_matrix_view block, char *target, int64_t target_stride
     }
 }
 
-static void copy(const trp_matrix_view *block, void *target, int64_t target_stride)
+void TRP_ISA(copy)(const trp_matrix_view *block, void *target, int64_t target_stride)
 {
     const bool planar =
         block->dtype == TRP_F32 && block->row_stride == 1 && block->rows >= TRP_LANES;
@@ -105,21 +105,3 @@ static void copy(const trp_matrix_view *block, void *target, int64_t target_stri
     else
         trp_copy_scalar(block, target, target_stride);
 }
-
-const trp_engine_routines TRP_ISA(engine_routines) = {
-    .lanes = TRP_LANES,
-    .panel_vectors = PANEL_VECTORS,
-    .multiply = TRP_ISA(multiply),
-    .multiply_dots = TRP_ISA(multiply_dots),
-    .multiply_sweeping = TRP_ISA(multiply_sweeping),
-    .copy = copy,
-    .activate = TRP_ISA(activate),
-    .softmax = TRP_ISA(softmax),
-    .slide = TRP_ISA(slide),
-    .pool_planar = TRP_ISA(pool_planar),
-    .mark_channels = TRP_ISA(mark_channels),
-    .winograd_input = TRP_ISA(winograd_input),
-    .winograd_multiply = TRP_ISA(winograd_multiply),
-    .winograd_output = TRP_ISA(winograd_output),
-    .line = &TRP_ISA(line_routines),
-};

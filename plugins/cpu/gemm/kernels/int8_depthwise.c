@@ -1,34 +1,31 @@
-/* Depthwise convs, with a lane for each channel. Weights are their channels' totals, then
- * [tap][channel], each in the low half of a lane. A task lists where each of its taps reads. */
+/* Depthwise convs of bytes, with a lane for each channel. A panel is its channels' totals, then
+ * [tap][channel], each in the low half of a lane. Its packed rows list where each tap reads. */
 #include "gemm/kernels/integer.h"
 
-size_t TRP_ISA(byte_taps_size)(const trp_byte_kernel *kernel)
+/* A last vector that is not full takes the channels before it too, with weights of zero, so that it
+ * reads nothing past the input. */
+void TRP_ISA(int8_depthwise_pack_panel)(const trp_packing *packing, const void *source,
+                                        int64_t columns, void *panel)
 {
-    return (size_t)((kernel->taps + 1) * kernel->columns) * sizeof(int32_t);
-}
-
-void TRP_ISA(pack_byte_taps)(const trp_byte_kernel *kernel, const int8_t *elements,
-                             const trp_axes *columns, const trp_axes *depth, int32_t *packed)
-{
-    for (int64_t column = 0; column < kernel->columns; column++) {
-        uint32_t total = 0;
-        for (int64_t tap = 0; tap < kernel->taps; tap++) {
-            int8_t weight =
-                elements[trp_axes_offset(columns, column) + trp_axes_offset(depth, tap)];
-            packed[(tap + 1) * kernel->columns + column] = (uint16_t)weight;
-            total += (uint32_t)weight;
+    const int64_t width = trp_cpu_round_up(columns, TRP_LANES);
+    uint32_t *totals = memset(panel, 0, (size_t)(width * packing->column_bytes));
+    for (int64_t tap = 0; tap < packing->taps; tap++) {
+        const int8_t *from = (const int8_t *)source + trp_axes_offset(&packing->source_rows, tap);
+        for (int64_t column = 0; column < columns; column++) {
+            const int64_t lane = column + (column >= width - TRP_LANES ? width - columns : 0);
+            totals[(tap + 1) * width + lane] = (uint16_t)from[column * packing->column_stride];
+            totals[lane] += (uint32_t)from[column * packing->column_stride];
         }
-        packed[column] = (int32_t)total;
     }
 }
 
 /* Each tap's list has room for a vector too many. */
-static int64_t listed_rows(const trp_byte_task *task)
+static int64_t listed_rows(const trp_row_block *block)
 {
-    return trp_cpu_round_up(task->tile.rows, TRP_BYTE_ROW_UNIT) + TRP_BYTE_ROW_UNIT;
+    return trp_cpu_round_up(block->range.count, TRP_ROW_PADDING) + TRP_ROW_PADDING;
 }
 
-TRP_INLINE void list_sources(trp_window_axis width, const trp_byte_line *line, int64_t tap,
+TRP_INLINE void list_sources(trp_window_axis width, const trp_output_line *line, int64_t tap,
                              const uint8_t *source, const uint8_t *padding, const uint8_t **list)
 {
     typedef uintptr_t addresses __attribute__((vector_size(TRP_VECTOR_BYTES)));
@@ -50,20 +47,20 @@ TRP_INLINE void list_sources(trp_window_axis width, const trp_byte_line *line, i
 }
 
 /* The list is [tap][row], and a position's worth of padding follows it. */
-void TRP_ISA(begin_byte_taps)(const trp_byte_task *task)
+void TRP_ISA(int8_list_taps)(const trp_row_block *block)
 {
-    const trp_cpu_geometry *geometry = &task->sizes->geometry;
+    const trp_cpu_geometry *geometry = &block->binding->geometry;
     const trp_window_axis *axes = geometry->axes;
-    const int64_t rows = listed_rows(task), taps = task->kernel->taps;
-    const uint8_t **list = task->staged;
+    const int64_t rows = listed_rows(block), taps = block->binding->packing.taps;
+    const uint8_t **list = block->packed;
     const uint8_t *padding =
-        memset(list + taps * rows, task->zero_point, (size_t)task->kernel->columns);
-    for (int64_t row = 0; row < task->tile.rows;) {
-        const trp_byte_line line = trp_byte_line_at(task, row);
+        memset(list + taps * rows, block->zero_point, (size_t)block->binding->packing.columns);
+    for (int64_t row = 0; row < block->range.count;) {
+        const trp_output_line line = trp_output_line_at(block, row);
         const uint8_t **next = list + row;
         for (int64_t d = 0; d < axes[TRP_DEPTH].taps; d++) {
             for (int64_t h = 0; h < axes[TRP_HEIGHT].taps; h++) {
-                const uint8_t *source = trp_byte_line_source(geometry, &line, d, h);
+                const uint8_t *source = trp_output_line_source(geometry, &line, d, h);
                 for (int64_t w = 0; w < axes[TRP_WIDTH].taps; w++, next += rows)
                     list_sources(axes[TRP_WIDTH], &line, w, source, padding, next);
             }
@@ -71,11 +68,11 @@ void TRP_ISA(begin_byte_taps)(const trp_byte_task *task)
         row += line.count;
     }
     for (int64_t tap = 0; tap < taps; tap++)
-        for (int64_t row = task->tile.rows; row % TRP_BYTE_ROW_UNIT != 0; row++)
+        for (int64_t row = block->range.count; row % TRP_ROW_PADDING != 0; row++)
             list[tap * rows + row] = padding;
 }
 
-TRP_INLINE vi load_widened(const uint8_t *from, bool is_signed)
+TRP_INLINE vi load_bytes(const uint8_t *from, bool is_signed)
 {
 #ifdef __AVX2__
     __m128i bytes =
@@ -90,51 +87,56 @@ TRP_INLINE vi load_widened(const uint8_t *from, bool is_signed)
 #endif
 }
 
-TRP_INLINE vu add_product(vu sums, vi a, vi b, bool has_dot_product)
+TRP_INLINE vu add_product(vu sums, vi a, vi b, bool has_vnni)
 {
-    if (!has_dot_product)
+    if (!has_vnni)
         return sums + trp_multiply_halves(a, b);
     TRP_DOT_PRODUCT("vpdpwssd", sums, a, b);
     return sums;
 }
 
-TRP_INLINE void multiply_taps(const trp_byte_task *task, bool is_signed, bool has_dot_product)
+TRP_INLINE void multiply_taps(const trp_strip *strip, bool is_signed, bool has_vnni)
 {
-    const int64_t rows = listed_rows(task), taps = task->kernel->taps;
-    const int64_t channels = task->kernel->columns, stride = task->tile.row_stride;
-    const uint32_t minus_zero = (uint32_t)-task->zero_point;
-    for (int64_t done = 0; done < task->tile.columns; done += TRP_LANES) {
-        /* The last vector may overlap the one before. */
-        const int64_t column = TRP_MIN(done, task->tile.columns - TRP_LANES);
-        const int64_t channel = task->tile.first_column + column;
-        const int32_t *weights = task->kernel->weights + channel;
+    const trp_row_block *block = strip->packed_a;
+    const int64_t rows = listed_rows(block), taps = block->binding->packing.taps;
+    const int64_t width = trp_cpu_round_up(strip->columns, TRP_LANES), stride = strip->sums_stride;
+    const uint32_t minus_zero = (uint32_t)-block->zero_point;
+    for (int64_t column = 0; column < width; column += TRP_LANES) {
+        const int32_t overlap = (int32_t)TRP_MAX(column + TRP_LANES - strip->columns, 0);
+        const int64_t channel = strip->first_column + column - overlap;
+        const int32_t *weights = (const int32_t *)strip->b + column;
         const vu start = (vu)vf_load(weights) * minus_zero;
-        for (int64_t row = 0; row < task->tile.rows; row += TRP_BYTE_ROW_UNIT) {
-            const uint8_t *const *list = (const uint8_t *const *)task->staged + row;
-            vu sums[TRP_BYTE_ROW_UNIT];
-            TRP_UNROLL
-            for (int i = 0; i < TRP_BYTE_ROW_UNIT; i++)
+        for (int64_t row = 0, end = strip->rows; row < end; row += TRP_ROW_PADDING) {
+            const uint8_t *const *list = (const uint8_t *const *)block->packed + row;
+            vu sums[TRP_ROW_PADDING];
+            UNROLLED(i, TRP_ROW_PADDING)
                 sums[i] = start;
             for (int64_t tap = 1; tap <= taps; tap++, list += rows) {
-                const vi weight = (vi)vf_load(weights + tap * channels);
-                TRP_UNROLL
-                for (int i = 0; i < TRP_BYTE_ROW_UNIT; i++)
-                    sums[i] = add_product(sums[i], load_widened(list[i] + channel, is_signed),
-                                          weight, has_dot_product);
+                const vi weight = (vi)vf_load(weights + tap * width);
+                UNROLLED(i, TRP_ROW_PADDING)
+                    sums[i] = add_product(sums[i], load_bytes(list[i] + channel, is_signed), weight,
+                                          has_vnni);
             }
-            int32_t *to = task->sums + row * stride + column;
-            TRP_UNROLL
-            for (int i = 0; i < TRP_BYTE_ROW_UNIT; i++)
+            if (overlap)
+                UNROLLED(i, TRP_ROW_PADDING)
+                    sums[i] = (vu)vf_permute((vf)sums[i], vi_iota() + overlap);
+            int32_t *to = (int32_t *)strip->sums + row * stride + column;
+            UNROLLED(i, TRP_ROW_PADDING)
                 vf_store(to + i * stride, (vf)sums[i]);
         }
     }
 }
 
-void TRP_ISA(multiply_byte_taps)(const trp_byte_task *task)
+void TRP_ISA(int8_depthwise)(const trp_strip *strip)
 {
-    const bool is_signed = task->kernel->is_signed;
-    if (TRP_LANES > 4 && task->kernel->has_dot_product)
-        is_signed ? multiply_taps(task, true, true) : multiply_taps(task, false, true);
-    else
-        is_signed ? multiply_taps(task, true, false) : multiply_taps(task, false, false);
+    trp_has_signed_inputs(strip->packed_a) ? multiply_taps(strip, true, false)
+                                           : multiply_taps(strip, false, false);
 }
+
+#ifdef TRP_VNNI
+void TRP_ISA(int8_depthwise_vnni)(const trp_strip *strip)
+{
+    trp_has_signed_inputs(strip->packed_a) ? multiply_taps(strip, true, true)
+                                           : multiply_taps(strip, false, true);
+}
+#endif

@@ -1,4 +1,4 @@
-/* A task's rows of the input, or a conv's patches, as unsigned bytes side by side. */
+/* A block's rows of the input, or a conv's patches, as unsigned bytes side by side. */
 #include "gemm/kernels/integer.h"
 
 /* The last piece may overlap the one before, so that nothing outside the run is touched. */
@@ -49,44 +49,37 @@ __attribute__((noinline)) static void copy_runs(uint8_t *to, int64_t to_step, co
             copy_run(to + run * to_step, from + run * from_step, count, flip);
 }
 
-TRP_INLINE void copy_channels(uint8_t *to, const uint8_t *from, int64_t count, int64_t step,
-                              uint32_t flip)
+static int64_t row_stride(const trp_row_block *block)
 {
-    if (step == 1)
-        copy_run(to, from, count, flip);
-    else
-        for (int64_t i = 0; i < count; i++)
-            to[i] = from[i * step] ^ (uint8_t)flip;
+    return trp_cpu_round_up(block->binding->product.segment_length, TRP_QUAD);
 }
 
-static void stage_rows(const trp_byte_task *task, uint32_t flip)
+static void copy_rows(const trp_row_block *block, uint32_t flip)
 {
-    const trp_axes *rows = &task->sizes->row_offsets;
-    const int64_t depth = task->kernel->channels, stride = task->kernel->quads * TRP_QUAD;
-    const int64_t step = task->sizes->step, first = task->tile.first_row;
-    uint8_t *to = task->staged;
-    if (rows->rank == 1 && rows->strides[0] == stride && depth == stride && step == 1) {
-        copy_run(to, task->input + first * stride, task->tile.rows * stride, flip);
+    const trp_axes *rows = &block->binding->product.a_rows;
+    const int64_t depth = block->binding->packing.channels, stride = row_stride(block);
+    const trp_range range = block->range;
+    const uint8_t *input = block->input;
+    uint8_t *to = block->packed;
+    if (rows->rank == 1 && rows->strides[0] == stride && depth == stride) {
+        copy_run(to, input + range.first * stride, range.count * stride, flip);
         return;
     }
-    int64_t offsets[32];
-    for (int64_t row = 0; row < task->tile.rows; row += TRP_COUNTOF(offsets)) {
-        int64_t count = TRP_MIN(task->tile.rows - row, (int64_t)TRP_COUNTOF(offsets));
-        trp_axes_offsets(rows, first + row, count, offsets);
-        for (int64_t i = 0; i < count; i++, to += stride)
-            copy_channels(to, task->input + offsets[i], depth, step, flip);
-    }
+    int64_t offsets[TRP_MAX_BLOCK_ROWS];
+    trp_axes_offsets(rows, range.first, range.count, offsets);
+    for (int64_t i = 0; i < range.count; i++, to += stride)
+        copy_run(to, input + offsets[i], depth, flip);
 }
 
 /* What each position on `line` reads from one line of the input, or from padding if NULL. */
-static void stage_taps(const trp_byte_task *task, const trp_byte_line *line, const uint8_t *source,
-                       uint8_t *to, uint32_t flip)
+static void copy_taps(const trp_row_block *block, const trp_output_line *line,
+                      const uint8_t *source, uint8_t *to, uint32_t flip)
 {
-    const trp_window_axis width = task->sizes->geometry.axes[TRP_WIDTH];
-    const int64_t channels = task->kernel->channels, step = task->sizes->step;
-    const int64_t stride = task->kernel->quads * TRP_QUAD;
-    const bool taps_adjoin = step == 1 && width.dilation == 1 && width.step == channels;
-    const int padding = (uint8_t)((uint32_t)task->zero_point ^ flip);
+    const trp_window_axis width = block->binding->geometry.axes[TRP_WIDTH];
+    const int64_t channels = block->binding->packing.channels;
+    const int64_t stride = row_stride(block);
+    const bool taps_adjoin = width.dilation == 1 && width.step == channels;
+    const int padding = (uint8_t)((uint32_t)block->zero_point ^ flip);
     int64_t start = trp_input_position(&width, line->at[TRP_WIDTH], 0);
     for (int64_t left = line->count; left > 0; left--, to += stride, start += width.stride) {
         if (source && taps_adjoin && start >= 0 && start + width.taps <= width.inputs) {
@@ -102,31 +95,30 @@ static void stage_taps(const trp_byte_task *task, const trp_byte_line *line, con
         for (int64_t tap = 0; tap < width.taps; tap++) {
             int64_t position = start + tap * width.dilation;
             if (source && trp_is_input(&width, position))
-                copy_channels(to + tap * channels, source + position * width.step, channels, step,
-                              flip);
+                copy_run(to + tap * channels, source + position * width.step, channels, flip);
             else
                 memset(to + tap * channels, padding, (size_t)channels);
         }
     }
 }
 
-static void stage_patches(const trp_byte_task *task, uint32_t flip)
+static void copy_patches(const trp_row_block *block, uint32_t flip)
 {
-    const trp_cpu_geometry *geometry = &task->sizes->geometry;
-    const int64_t run = geometry->axes[TRP_WIDTH].taps * task->kernel->channels;
-    for (int64_t row = 0; row < task->tile.rows;) {
-        const trp_byte_line line = trp_byte_line_at(task, row);
-        uint8_t *to = (uint8_t *)task->staged + row * task->kernel->quads * TRP_QUAD;
+    const trp_cpu_geometry *geometry = &block->binding->geometry;
+    const int64_t run = geometry->axes[TRP_WIDTH].taps * block->binding->packing.channels;
+    for (int64_t row = 0; row < block->range.count;) {
+        const trp_output_line line = trp_output_line_at(block, row);
+        uint8_t *to = (uint8_t *)block->packed + row * row_stride(block);
         for (int64_t d = 0; d < geometry->axes[TRP_DEPTH].taps; d++)
             for (int64_t h = 0; h < geometry->axes[TRP_HEIGHT].taps; h++, to += run)
-                stage_taps(task, &line, trp_byte_line_source(geometry, &line, d, h), to, flip);
+                copy_taps(block, &line, trp_output_line_source(geometry, &line, d, h), to, flip);
         row += line.count;
     }
 }
 
 /* What lies past a row's end meets only the weights' zeros. */
-void TRP_ISA(stage_bytes)(const trp_byte_task *task)
+void TRP_ISA(int8_pack_rows)(const trp_row_block *block)
 {
-    (task->sizes->has_window ? stage_patches
-                             : stage_rows)(task, task->kernel->is_signed ? 0x80808080 : 0);
+    const uint32_t flip = trp_has_signed_inputs(block) ? 0x80808080 : 0;
+    (block->binding->product.gathers_windows ? copy_patches : copy_rows)(block, flip);
 }

@@ -36,6 +36,7 @@
 #endif
 
 void TRP_ISA(multiply)(const trp_strip *strip);
+void TRP_ISA(copy)(const trp_matrix_view *block, void *target, int64_t target_stride);
 extern const trp_line_routines TRP_ISA(line_routines);
 void TRP_ISA(multiply_dots)(const trp_strip *strip);
 void TRP_ISA(multiply_sweeping)(const trp_strip *strip);

@@ -131,7 +131,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     (void)launches, (void)count;
     out->kernel = trp_cpu_alloc(device, sizeof(trp_cpu_kernel));
     out->binding_size = sizeof(pooling);
-    out->method = "bytes";
+    out->method = "int8";
     return out->kernel ? TRP_OK : trp_cpu_fail_nomem(error);
 }
 

@@ -1,11 +1,11 @@
-#include "gemm/engine.h"
+#include "gemm/dense.h"
 
 #include "tuning.h"
 
 #include <string.h>
 
 static trp_status pack_constant(const trp_operand *weights, trp_packing *packing,
-                                trp_engine_kernel *kernel, trp_error *error)
+                                trp_dense_kernel *kernel, trp_error *error)
 {
     int64_t bytes = trp_packing_bytes(packing);
     return packing->device->host->pack(weights, trp_packing_form(packing),
@@ -13,17 +13,20 @@ static trp_status pack_constant(const trp_operand *weights, trp_packing *packing
                                        &kernel->packed, error);
 }
 
-trp_status trp_engine_prepare(const trp_cpu_device *device, const trp_launch *launch,
-                              int column_axis, trp_packing *packing, trp_prepared *out,
-                              trp_error *error)
+trp_status trp_dense_prepare(const trp_cpu_device *device, const trp_launch *launch,
+                             int column_axis, trp_packing *packing, trp_prepared *out,
+                             trp_error *error)
 {
-    trp_engine_kernel *kernel = trp_cpu_alloc(device, sizeof *kernel);
+    trp_dense_kernel *kernel = trp_cpu_alloc(device, sizeof *kernel);
     if (!kernel)
         return trp_cpu_fail_nomem(error);
     trp_status status = TRP_OK;
     if (packing) {
         status = pack_constant(&launch->operands[1], packing, kernel, error);
         out->unused_operands = 1 << 1;
+        kernel->microkernel = packing->microkernel;
+        if (packing->microkernel->method)
+            out->method = packing->microkernel->method;
     }
     if (status == TRP_OK && launch->area.length > 0)
         status = trp_cpu_epilogue_prepare(device, launch, column_axis, &kernel->epilogue, error);
@@ -32,18 +35,18 @@ trp_status trp_engine_prepare(const trp_cpu_device *device, const trp_launch *la
         return status;
     }
     out->kernel = kernel;
-    out->binding_size = sizeof(trp_engine_binding) +
+    out->binding_size = sizeof(trp_dense_binding) +
                         (kernel->epilogue ? trp_cpu_epilogue_binding_size(kernel->epilogue) : 0);
     return TRP_OK;
 }
 
-void trp_engine_release(void *opaque)
+void trp_dense_release(void *opaque)
 {
-    trp_engine_kernel *kernel = opaque;
+    trp_dense_kernel *kernel = opaque;
     trp_cpu_free(kernel->base.device, kernel->epilogue);
 }
 
-bool trp_engine_bind_begin(trp_engine_binding *binding, const int64_t *result_dims, int rank)
+bool trp_dense_bind_begin(trp_dense_binding *binding, const int64_t *result_dims, int rank)
 {
     memset(binding, 0, sizeof *binding);
     for (int axis = 0; axis < rank; axis++)
@@ -52,8 +55,8 @@ bool trp_engine_bind_begin(trp_engine_binding *binding, const int64_t *result_di
     return true;
 }
 
-size_t trp_engine_bind_end(const trp_engine_kernel *kernel, const trp_launch *launch,
-                           trp_engine_binding *binding)
+size_t trp_dense_bind_end(const trp_dense_kernel *kernel, const trp_launch *launch,
+                          trp_dense_binding *binding)
 {
     binding->task_bytes = trp_cpu_round_up(binding->task_bytes, TRP_CACHE_LINE);
     binding->worker_bytes = binding->task_bytes;
@@ -67,17 +70,22 @@ size_t trp_engine_bind_end(const trp_engine_kernel *kernel, const trp_launch *la
                     (binding->packs ? trp_packing_bytes(&binding->packing) : 0));
 }
 
-void trp_engine_apply_epilogue(const trp_engine_run *run, const trp_cpu_tile *tile, char *scratch)
+void trp_dense_apply_epilogue(const trp_dense_run *run, const trp_cpu_tile *tile, char *scratch)
 {
-    trp_cpu_epilogue_apply(run->kernel->epilogue, run->binding->epilogue, run->buffers, tile,
-                           scratch + run->binding->task_bytes);
+    const trp_requantizer *requantizer = &run->binding->output.requantizer;
+    if (requantizer->count > 0 && tile->columns >= run->routines->lanes &&
+        tile->columns <= TRP_WIDEST_REQUANTIZED)
+        run->routines->requantize(requantizer, run->buffers, tile);
+    else
+        trp_cpu_epilogue_apply(run->kernel->epilogue, run->binding->epilogue, run->buffers, tile,
+                               scratch + run->binding->task_bytes);
 }
 
-void trp_engine_run_share(void *context, size_t share, size_t worker)
+void trp_dense_run_share(void *context, size_t share, size_t worker)
 {
     (void)worker;
-    const trp_engine_run *run = context;
-    const trp_engine_binding *binding = run->binding;
+    const trp_dense_run *run = context;
+    const trp_dense_binding *binding = run->binding;
     bool is_kept;
     char *scratch =
         trp_cpu_scratch(run->kernel->base.device, share, binding->worker_bytes, &is_kept);
@@ -86,26 +94,26 @@ void trp_engine_run_share(void *context, size_t share, size_t worker)
     if (binding->clears_scratch && !is_kept)
         *(int64_t *)scratch = 0;
     const trp_range tasks = trp_share_of(binding->tasks, binding->shares, (int64_t)share);
-    for (int64_t i = 0; i < tasks.count && !trp_engine_must_stop(run, 0); i++)
+    for (int64_t i = 0; i < tasks.count && !trp_dense_must_stop(run, 0); i++)
         binding->run_task(run, tasks.first + i, scratch);
 }
 
-trp_engine_run trp_engine_run_of(const trp_call *call)
+trp_dense_run trp_dense_run_of(const trp_call *call)
 {
-    const trp_engine_kernel *kernel = call->kernel;
-    return (trp_engine_run){.kernel = kernel,
-                            .binding = call->binding,
-                            .routines = kernel->base.device->isa->routines,
-                            .buffers = call->buffers,
-                            .input = trp_cpu_address(call->buffers[0]),
-                            .weights = kernel->packed ? kernel->packed
-                                                      : trp_cpu_address(call->buffers[1])};
+    const trp_dense_kernel *kernel = call->kernel;
+    return (trp_dense_run){.kernel = kernel,
+                           .binding = call->binding,
+                           .routines = kernel->base.device->isa->routines,
+                           .buffers = call->buffers,
+                           .input = trp_cpu_address(call->buffers[0]),
+                           .weights =
+                               kernel->packed ? kernel->packed : trp_cpu_address(call->buffers[1])};
 }
 
-trp_engine_run trp_engine_start(const trp_call *call)
+trp_dense_run trp_dense_start(const trp_call *call)
 {
-    trp_engine_run run = trp_engine_run_of(call);
-    const trp_engine_binding *binding = run.binding;
+    trp_dense_run run = trp_dense_run_of(call);
+    const trp_dense_binding *binding = run.binding;
     const trp_cpu_device *device = run.kernel->base.device;
     if (binding->stages) {
         void *staged = trp_cpu_address(call->workspace);
@@ -120,10 +128,10 @@ trp_engine_run trp_engine_start(const trp_call *call)
     return run;
 }
 
-trp_status trp_engine_launch(const trp_call *call)
+trp_status trp_dense_launch(const trp_call *call)
 {
-    trp_engine_run run = trp_engine_start(call);
-    trp_cpu_parallel_for(run.kernel->base.device, (size_t)run.binding->shares, trp_engine_run_share,
+    trp_dense_run run = trp_dense_start(call);
+    trp_cpu_parallel_for(run.kernel->base.device, (size_t)run.binding->shares, trp_dense_run_share,
                          &run);
     return TRP_OK;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "area/epilogue.h"
-#include "epilogue/output.h"
+#include "epilogue/match.h"
 #include "gemm/pack.h"
 
 typedef enum trp_conv_method {
@@ -19,20 +19,23 @@ static inline bool trp_conv_slides(trp_conv_method method)
     return method != TRP_CONV_DIRECT && method != TRP_CONV_WINOGRAD;
 }
 
-typedef struct trp_engine_kernel {
+typedef struct trp_dense_kernel {
     trp_cpu_kernel base;
-    trp_cpu_epilogue *epilogue; /* NULL if the launch has none. */
-    const void *packed;         /* The weights, if they are constant. */
-    trp_conv_method method;     /* Of a conv whose weights are packed. */
-    int64_t most_zeros;         /* Likewise: see trp_packing. */
+    trp_cpu_epilogue *epilogue;         /* NULL if the launch has none. */
+    const void *packed;                 /* The weights, if they are constant. */
+    const trp_microkernel *microkernel; /* That they are packed for. */
+    trp_conv_method method;             /* Of a conv whose weights are packed. */
+    int64_t most_zeros;                 /* Likewise: see trp_packing. */
     int siblings; /* Other launches that share its parallel loop, and that loop's cost. */
-} trp_engine_kernel;
+} trp_dense_kernel;
 
 /* Results [batch][row][group][column] = A[batch][row][group][k] * B[batch][group][k][column]. */
 typedef struct trp_gemm {
     int64_t batches, rows;
     trp_axes a_rows; /* Over batches, then rows. */
     int64_t a_group_stride;
+    trp_dtype a_dtype;
+    bool gathers_windows; /* The microkernel finds the rows by the geometry, not by `a_rows`. */
     /* A dot product is made of segments of one length. These give their starts in A and B. */
     trp_axes a_segments, b_segments;
     int64_t segment_length, first_b_row;
@@ -47,8 +50,9 @@ typedef struct trp_gemm {
     bool takes_dots, sweeps;   /* Which inner loop it takes, if not the tile. */
     int64_t small_input_bytes; /* 0 unless all of A is a few lines. */
     int64_t sums_columns;
+    int64_t row_bytes; /* Of a packed row of A. */
     /* Scratch holds a cache line, the sums, the totals if the product is very deep, then room for a
-     * block of B. */
+     * block of B, or for the packed rows of A. */
     int64_t sums_bytes, totals_bytes;
 } trp_gemm;
 
@@ -75,17 +79,17 @@ typedef struct trp_sliding {
     int64_t target_channel_step, line_step;
 } trp_sliding;
 
-typedef struct trp_engine_run trp_engine_run;
+typedef struct trp_dense_run trp_dense_run;
 
-typedef struct trp_engine_binding {
+typedef struct trp_dense_binding {
     trp_cpu_geometry geometry; /* Of the input that the tasks read. */
     trp_packing packing;
     trp_output output;
     bool stages, packs;
 
-    void (*run_task)(const trp_engine_run *run, int64_t task, char *scratch);
+    void (*run_task)(const trp_dense_run *run, int64_t task, char *scratch);
     /* Any whole lines of the output, in every channel. Not every method can. */
-    void (*run_pixels)(const trp_engine_run *run, trp_range pixels, char *scratch);
+    void (*run_pixels)(const trp_dense_run *run, trp_range pixels, char *scratch);
     int64_t tasks;
     int64_t shares;      /* Runs of neighbouring tasks, which the workers take whole. */
     bool clears_scratch; /* Whether each worker's first word of scratch must start as zero. */
@@ -101,13 +105,13 @@ typedef struct trp_engine_binding {
 
     trp_staging staging;
     _Alignas(16) char epilogue[];
-} trp_engine_binding;
+} trp_dense_binding;
 
 /* One launch under way. */
-struct trp_engine_run {
-    const trp_engine_kernel *kernel;
-    const trp_engine_binding *binding;
-    const trp_engine_routines *routines;
+struct trp_dense_run {
+    const trp_dense_kernel *kernel;
+    const trp_dense_binding *binding;
+    const trp_dense_routines *routines;
     const trp_buffer *buffers;
     const void *input, *weights;
 };
@@ -116,42 +120,42 @@ extern const trp_cpu_family trp_matmul_family, trp_conv_family, trp_pool_family,
     trp_siblings_family, trp_attention_family;
 
 /* Returns the size of the workspace. */
-size_t trp_matmul_bind(const trp_engine_kernel *kernel, const trp_launch *launch,
-                       trp_engine_binding *binding);
+size_t trp_matmul_bind(const trp_dense_kernel *kernel, const trp_launch *launch,
+                       trp_dense_binding *binding);
 /* Fills in all that trp_gemm_plan expects. `packs` says whether b is packed on each run. */
-void trp_matmul_describe(const trp_engine_kernel *kernel, const trp_launch *launch, bool packs,
-                         trp_engine_binding *binding);
+void trp_matmul_describe(const trp_dense_kernel *kernel, const trp_launch *launch, bool packs,
+                         trp_dense_binding *binding);
 
 /* Needs the weights' sizes only. Each method packs the weights in its own way. */
 trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launch *launch);
 
 /* `packing` describes operand 1 if that is to be packed now, and is NULL if not. */
-trp_status trp_engine_prepare(const trp_cpu_device *device, const trp_launch *launch,
-                              int column_axis, trp_packing *packing, trp_prepared *out,
-                              trp_error *error);
-void trp_engine_release(void *opaque);
+trp_status trp_dense_prepare(const trp_cpu_device *device, const trp_launch *launch,
+                             int column_axis, trp_packing *packing, trp_prepared *out,
+                             trp_error *error);
+void trp_dense_release(void *opaque);
 /* Starts a binding. Returns false, and leaves it with no tasks, if there are no results. */
-bool trp_engine_bind_begin(trp_engine_binding *binding, const int64_t *result_dims, int rank);
+bool trp_dense_bind_begin(trp_dense_binding *binding, const int64_t *result_dims, int rank);
 /* Once a method has planned its tasks, lays out the workspace and returns its size. */
-size_t trp_engine_bind_end(const trp_engine_kernel *kernel, const trp_launch *launch,
-                           trp_engine_binding *binding);
-trp_engine_run trp_engine_run_of(const trp_call *call);
+size_t trp_dense_bind_end(const trp_dense_kernel *kernel, const trp_launch *launch,
+                          trp_dense_binding *binding);
+trp_dense_run trp_dense_run_of(const trp_call *call);
 /* Likewise, having done the part of a launch that comes before the tasks. */
-trp_engine_run trp_engine_start(const trp_call *call);
+trp_dense_run trp_dense_start(const trp_call *call);
 /* A tile of a parallel loop over the binding's shares; the context is the run. */
-void trp_engine_run_share(void *context, size_t share, size_t worker);
-trp_status trp_engine_launch(const trp_call *call);
-/* Hands sums to the area machine. `scratch` is the task's. */
-void trp_engine_apply_epilogue(const trp_engine_run *run, const trp_cpu_tile *tile, char *scratch);
+void trp_dense_run_share(void *context, size_t share, size_t worker);
+trp_status trp_dense_launch(const trp_call *call);
+/* Does an epilogue that is not done in registers. `scratch` is the task's. */
+void trp_dense_apply_epilogue(const trp_dense_run *run, const trp_cpu_tile *tile, char *scratch);
 
 /* The methods. Each expects the binding's geometry, packing and output, and plans its tasks. */
-void trp_gemm_plan(const trp_engine_kernel *kernel, trp_engine_binding *binding);
-void trp_winograd_plan(const trp_cpu_device *device, trp_engine_binding *binding);
-void trp_winograd_line_plan(const trp_cpu_device *device, trp_engine_binding *binding);
-void trp_sliding_plan(const trp_cpu_device *device, trp_engine_binding *binding, trp_window_op op);
+void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding);
+void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding);
+void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *binding);
+void trp_sliding_plan(const trp_cpu_device *device, trp_dense_binding *binding, trp_window_op op);
 
 /* Finds the lines of input that the line of an output pixel reads. */
-void trp_sliding_locate(const trp_engine_run *run, int64_t pixel, trp_slide *slide);
+void trp_sliding_locate(const trp_dense_run *run, int64_t pixel, trp_slide *slide);
 
 /* Whether Winograd's method applies, and costs less than the direct one. */
 bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,
@@ -159,16 +163,16 @@ bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, i
 /* Along the width alone, for a conv that is packed for the direct method: whether the window and
  * weights allow it, and then whether it costs less at these sizes. */
 bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packing);
-bool trp_winograd_line_pays(const trp_engine_binding *binding);
+bool trp_winograd_line_pays(const trp_dense_binding *binding);
 
-static inline bool trp_engine_must_stop(const trp_engine_run *run, int64_t cycles)
+static inline bool trp_dense_must_stop(const trp_dense_run *run, int64_t cycles)
 {
     return trp_cpu_must_stop(run->kernel->base.device, cycles);
 }
 
 /* Completes some of the rows and columns that a finish has stored. */
-static inline void trp_engine_activate(const trp_engine_run *run, const trp_finish *finish,
-                                       trp_range rows, trp_range columns)
+static inline void trp_dense_activate(const trp_dense_run *run, const trp_finish *finish,
+                                      trp_range rows, trp_range columns)
 {
     const trp_activation *gate = &run->binding->output.activation;
     if (gate->kind != TRP_GATE_NONE)
@@ -176,9 +180,10 @@ static inline void trp_engine_activate(const trp_engine_run *run, const trp_fini
                                 finish->target_rows + rows.first, rows.count, columns.count);
 }
 
-static inline bool trp_dtype_is_real(trp_dtype dtype)
+static inline const trp_microkernel *trp_dense_microkernel(const trp_dense_kernel *kernel,
+                                                           const trp_launch *launch)
 {
-    return dtype == TRP_F64 || trp_accumulator_of(dtype) == TRP_F32;
+    return kernel->packed ? kernel->microkernel : trp_microkernel_for(kernel->base.device, launch);
 }
 
 /* In prepare: whether the dims and strides of the axes from `first` on are all known. */

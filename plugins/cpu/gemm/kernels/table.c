@@ -1,0 +1,67 @@
+/* One instruction set's microkernels, in order of preference, and its other inner loops. */
+#include "families.h"
+#include "gemm/kernels/integer.h"
+
+#define FLOATS (TRP_DTYPE_BIT(TRP_F32) | TRP_DTYPE_BIT(TRP_F16) | TRP_DTYPE_BIT(TRP_BF16))
+
+#define SCALAR(dtype, size)                                                                       \
+    .inputs = TRP_DTYPE_BIT(dtype), .weights = TRP_DTYPE_BIT(dtype), .sums = (dtype), .lanes = 1, \
+    .panel_vectors = 32, .unit_depth = 1, .unit_bytes = (size), .pack_panel = trp_pack_panel,     \
+    .multiply = trp_multiply_scalar
+
+#define ANY_INT8                                                                               \
+    .inputs = TRP_DTYPE_BIT(TRP_U8) | TRP_DTYPE_BIT(TRP_I8), .weights = TRP_DTYPE_BIT(TRP_I8), \
+    .sums = TRP_I32, .lanes = TRP_LANES, .unit_bytes = 4, .header_bytes = 4,                   \
+    .gathers_windows = true
+
+#define INT8                                                                 \
+    ANY_INT8, .method = "int8", .panel_vectors = PANEL_VECTORS, .format = 1, \
+              .unit_depth = TRP_QUAD, .pack_panel = TRP_ISA(int8_pack_panel), .row_multiple = 2
+
+#define INT8_DEPTHWISE                                                                \
+    ANY_INT8, .method = "int8 depthwise", .is_depthwise = true,                       \
+              .panel_vectors = TRP_PACKED_EPILOGUE_COLUMNS / TRP_LANES, .format = 2,  \
+              .unit_depth = 1, .pack_panel = TRP_ISA(int8_depthwise_pack_panel),      \
+              .pack_rows = TRP_ISA(int8_list_taps), .row_unit_bytes = sizeof(void *), \
+              .row_multiple = TRP_ROW_PADDING
+
+const trp_microkernel TRP_ISA(microkernels)[] = {
+    {.inputs = FLOATS,
+     .weights = FLOATS,
+     .sums = TRP_F32,
+     .lanes = TRP_LANES,
+     .panel_vectors = PANEL_VECTORS,
+     .unit_depth = 1,
+     .unit_bytes = 4,
+     .pack_panel = trp_pack_panel,
+     .multiply = TRP_ISA(multiply),
+     .multiply_dots = TRP_ISA(multiply_dots),
+     .multiply_sweeping = TRP_ISA(multiply_sweeping)},
+#ifdef TRP_VNNI
+    {INT8_DEPTHWISE, .features = TRP_VNNI, .multiply = TRP_ISA(int8_depthwise_vnni)},
+    {INT8, .features = TRP_VNNI, .pack_rows = TRP_ISA(int8_pack_rows), .row_unit_bytes = 4,
+     .multiply = TRP_ISA(int8_multiply_vnni)},
+#endif
+    {INT8_DEPTHWISE, .multiply = TRP_ISA(int8_depthwise)},
+    {INT8, .pack_rows = TRP_ISA(int8_widen_rows), .row_unit_bytes = 8,
+     .multiply = TRP_ISA(int8_multiply)},
+    {SCALAR(TRP_F64, 8)},
+    {SCALAR(TRP_I32, 4)},
+    {SCALAR(TRP_I64, 8)},
+    {0},
+};
+
+const trp_dense_routines TRP_ISA(dense_routines) = {
+    .lanes = TRP_LANES,
+    .copy = TRP_ISA(copy),
+    .activate = TRP_ISA(activate),
+    .requantize = TRP_ISA(requantize),
+    .softmax = TRP_ISA(softmax),
+    .slide = TRP_ISA(slide),
+    .pool_planar = TRP_ISA(pool_planar),
+    .mark_channels = TRP_ISA(mark_channels),
+    .winograd_input = TRP_ISA(winograd_input),
+    .winograd_multiply = TRP_ISA(winograd_multiply),
+    .winograd_output = TRP_ISA(winograd_output),
+    .line = &TRP_ISA(line_routines),
+};

@@ -1,0 +1,33 @@
+#include "gemm/microkernel.h"
+
+extern const trp_cpu_isa trp_baseline_isa;
+
+static bool is_depthwise(const trp_launch *launch, int64_t least_channels)
+{
+    const int64_t *dims = launch->operands[1].dims, groups = launch->window.groups;
+    return launch->primitive == TRP_PRIM_CONV && dims[0] == groups && dims[1] == 1 &&
+           groups >= least_channels;
+}
+
+static const trp_microkernel *find(const trp_cpu_isa *isa, uint32_t features,
+                                   const trp_launch *launch)
+{
+    const trp_operand *a = &launch->operands[0], *b = &launch->operands[1];
+    for (const trp_microkernel *row = isa->microkernels; row->multiply; row++)
+        if ((row->inputs & TRP_DTYPE_BIT(a->dtype)) && (row->weights & TRP_DTYPE_BIT(b->dtype)) &&
+            !(row->features & ~features) &&
+            (!row->pack_rows || (b->flags & TRP_OPERAND_CONSTANT)) &&
+            (!row->is_depthwise || is_depthwise(launch, row->lanes)))
+            return row;
+    return NULL;
+}
+
+const trp_microkernel *trp_microkernel_for(const trp_cpu_device *device, const trp_launch *launch)
+{
+    return find(device->isa, device->features, launch);
+}
+
+bool trp_microkernel_exists(const trp_launch *launch)
+{
+    return find(&trp_baseline_isa, 0, launch) != NULL;
+}
