@@ -8,7 +8,7 @@ static const trp_cpu_family *const families[] = {
     &TRP_ISA(scan_family),
     &TRP_ISA(sort_family),
     &TRP_ISA(suppress_family),
-    &TRP_ISA(int8_pool_family),
+
     &trp_attention_family,
     &trp_chain_family,
     &trp_siblings_family,

@@ -279,7 +279,30 @@ def test_merged_products_of_bytes_equal_separate_ones(each_isa, troupe, tmp_path
     launches = json.loads(troupe("inspect", "--json", "--workers", "2", path).stdout)["launches"]
     assert method in [launch["method"] for launch in launches]
     x = {"x": random_bytes(d, "u1", *shape)}
-    with each_isa.load(path) as merged, each_isa.load(path, no_fuse=True) as separate:
+    with each_isa.load(path) as merged, each_isa.load(path, fuse=False) as separate:
         for got, expected in zip(merged.run(x), separate.run(x), strict=True):
             assert len(np.unique(expected)) > 50
             np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("width", [1, 5])
+def test_pooling_bytes_after_a_conv(each_isa, width):
+    x = random_bytes(Dice(2), "u1", 2, 70, 9, width)
+    constants = {"w": np.eye(70, dtype=np.int8)[..., None, None], "w_zero": np.int8(0)}
+    constants |= {"scale": np.float32(1), "y_scale": np.float32(1), "zero": np.uint8(0)}
+    graph = helper.make_graph(
+        [
+            requantized("QLinearConv", "x", "w", "a"),
+            helper.make_node("MaxPool", ["a"], ["b"], kernel_shape=[2, 1]),
+            requantized("QLinearConv", "b", "w", "y"),
+        ],
+        "pool",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.UINT8, x.shape)],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.UINT8, None)],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
+    with each_isa.load(model.SerializeToString()) as loaded:
+        np.testing.assert_array_equal(
+            loaded.run({"x": x})[0], np.maximum(x[:, :, 1:], x[:, :, :-1])
+        )

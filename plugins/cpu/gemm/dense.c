@@ -1,6 +1,6 @@
 #include "gemm/dense.h"
 
-#include "tuning.h"
+#include "area/binding.h"
 
 #include <string.h>
 
@@ -29,14 +29,17 @@ trp_status trp_dense_prepare(const trp_cpu_device *device, const trp_launch *lau
             out->method = packing->microkernel->method;
     }
     if (status == TRP_OK && launch->area.length > 0)
-        status = trp_cpu_epilogue_prepare(device, launch, column_axis, &kernel->epilogue, error);
+        status = trp_area_compile(device, launch, &kernel->epilogue, error);
     if (status != TRP_OK) {
         trp_cpu_free(device, kernel);
         return status;
     }
     out->kernel = kernel;
-    out->binding_size = sizeof(trp_dense_binding) +
-                        (kernel->epilogue ? trp_cpu_epilogue_binding_size(kernel->epilogue) : 0);
+    out->binding_size = sizeof(trp_dense_binding);
+    if (kernel->epilogue) {
+        kernel->epilogue->column_axis = column_axis;
+        out->binding_size += kernel->epilogue->binding_size;
+    }
     return TRP_OK;
 }
 
@@ -62,7 +65,7 @@ size_t trp_dense_bind_end(const trp_dense_kernel *kernel, const trp_launch *laun
     binding->worker_bytes = binding->task_bytes;
     if (kernel->epilogue && !binding->output.in_registers)
         binding->worker_bytes +=
-            (int64_t)trp_cpu_epilogue_bind(kernel->epilogue, launch, binding->epilogue);
+            (int64_t)trp_area_bind_epilogue(kernel->epilogue, launch, (void *)binding->epilogue);
     binding->shares = TRP_MIN(binding->shares, binding->tasks);
     trp_cpu_declare_scratch(kernel->base.device, binding->worker_bytes, binding->shares);
     binding->packed_offset = trp_cpu_round_up(binding->staging.bytes, TRP_CACHE_LINE);
@@ -76,9 +79,10 @@ void trp_dense_apply_epilogue(const trp_dense_run *run, const trp_cpu_tile *tile
     if (requantizer->count > 0 && tile->columns >= run->routines->lanes &&
         tile->columns <= TRP_WIDEST_REQUANTIZED)
         run->routines->requantize(requantizer, run->buffers, tile);
-    else
-        trp_cpu_epilogue_apply(run->kernel->epilogue, run->binding->epilogue, run->buffers, tile,
-                               scratch + run->binding->task_bytes);
+    else if (tile->rows > 0 && tile->columns > 0)
+        run->kernel->base.device->isa->machine->run_epilogue(
+            run->kernel->epilogue, (const void *)run->binding->epilogue, run->buffers, tile,
+            scratch + run->binding->task_bytes);
 }
 
 void trp_dense_run_share(void *context, size_t share, size_t worker)

@@ -21,7 +21,7 @@ static inline bool trp_conv_slides(trp_conv_method method)
 
 typedef struct trp_dense_kernel {
     trp_cpu_kernel base;
-    trp_cpu_epilogue *epilogue;         /* NULL if the launch has none. */
+    struct trp_area_program *epilogue;  /* NULL if the launch has none. */
     const void *packed;                 /* The weights, if they are constant. */
     const trp_microkernel *microkernel; /* That they are packed for. */
     trp_conv_method method;             /* Of a conv whose weights are packed. */
@@ -78,8 +78,6 @@ typedef struct trp_sliding {
     trp_dtype dtype;
     int64_t target_channel_step, line_step;
 } trp_sliding;
-
-typedef struct trp_dense_run trp_dense_run;
 
 typedef struct trp_dense_binding {
     trp_cpu_geometry geometry; /* Of the input that the tasks read. */

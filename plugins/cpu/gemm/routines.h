@@ -211,6 +211,8 @@ typedef struct trp_line_routines {
     void (*transform_output)(const trp_line_output *output, const trp_finish *finish);
 } trp_line_routines;
 
+typedef struct trp_dense_run trp_dense_run;
+
 typedef struct trp_dense_routines {
     int lanes;
     /* Writes dense rows, widening f16 and bf16. */
@@ -224,6 +226,7 @@ typedef struct trp_dense_routines {
     void (*slide)(const trp_slide *slide);
     /* The stride along the width is 1 or 2. */
     void (*pool_planar)(const trp_slide *slide, const trp_planar *planar);
+    void (*pool_int8_line)(const trp_dense_run *run, int64_t line);
     /* Sets marks, and clears none. Several threads may do so at once. */
     void (*mark_channels)(const trp_filters *filters, uint32_t *marks);
     void (*winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile);

@@ -1,4 +1,4 @@
-/* Pooling: by vectors for f32, f16 and bf16, and an element at a time for the other types. */
+/* Pooling: by vectors for floats and for the largest of bytes, else an element at a time. */
 #include "gemm/dense.h"
 #include "tuning.h"
 
@@ -15,6 +15,14 @@ static bool supports(const trp_launch *launch)
 static bool has_vectors(const trp_launch *launch)
 {
     return trp_accumulator_of(launch->operands[0].dtype) == TRP_F32;
+}
+
+static bool has_byte_vectors(const trp_cpu_device *device, const trp_launch *launch)
+{
+    const trp_operand *x = &launch->operands[0], *y = &launch->operands[1];
+    return launch->combine == TRP_OP_MAX && (x->dtype == TRP_U8 || x->dtype == TRP_I8) &&
+           x->dims[1] / 4 >= device->isa->routines->lanes && x->strides[1] == 1 &&
+           y->strides[1] == 1;
 }
 
 /* The launch, with an epilogue that stores f32 results to y. */
@@ -39,6 +47,8 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     trp_launch launch = with_epilogue(launches[0], code);
     if (!has_vectors(&launch))
         launch.area.length = 0;
+    if (has_byte_vectors(device, &launch))
+        out->method = "int8";
     return trp_dense_prepare(device, &launch, 1, NULL, out, error);
 }
 
@@ -127,6 +137,12 @@ static void pool_scalar(const trp_dense_run *run, int64_t task, char *scratch)
         pool_pixel(run, pixel);
 }
 
+static void pool_int8(const trp_dense_run *run, int64_t task, char *scratch)
+{
+    (void)scratch;
+    run->routines->pool_int8_line(run, task);
+}
+
 /* A task is a few channels of one image. */
 static void pool_planes(const trp_dense_run *run, int64_t task, char *scratch)
 {
@@ -203,6 +219,11 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
         binding->run_pixels = NULL;
         if (has_vectors(launch))
             plan_planes(binding, lanes);
+        if (has_byte_vectors(kernel->base.device, launch)) {
+            binding->tasks =
+                trp_geometry_pixels(&binding->geometry) / binding->geometry.axes[TRP_WIDTH].outputs;
+            binding->run_task = pool_int8;
+        }
     } else if (binding->geometry.channel_step != 1 || x->dtype != TRP_F32) {
         binding->stages = true;
         binding->staging = trp_staging_plan(&binding->geometry, x->dtype, false);

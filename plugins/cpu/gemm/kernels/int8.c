@@ -69,24 +69,19 @@ TRP_INLINE void multiply_tile(tile at, int rows, int vectors, bool has_vnni)
     typedef int16_t halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
     typedef uint16_t unsigned_halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
     vu sums[TRP_TILE_ROWS][PANEL_VECTORS];
-    TRP_UNROLL
-    for (int i = 0; i < rows * vectors; i++)
+    UNROLLED(i, rows * vectors)
         sums[i / vectors][i % vectors] = (vu)at.panel[i % vectors] * at.minus_zero;
     for (int64_t quad = 0; quad < at.quads; quad++) {
         at.panel += vectors;
-        TRP_UNROLL
-        for (int half = 0; half < 2 - has_vnni; half++) {
+        UNROLLED(half, 2 - has_vnni) {
             vi b[PANEL_VECTORS];
-            TRP_UNROLL
-            for (int v = 0; v < vectors; v++)
+            UNROLLED(v, vectors)
                 b[v] = has_vnni
                            ? at.panel[v]
                            : (vi)((halves)((unsigned_halves)at.panel[v] << (half ? 0 : 8)) >> 8);
-            TRP_UNROLL
-            for (int row = 0; row < rows; row++) {
+            UNROLLED(row, rows) {
                 vi a = (vi){0} + at.a[half * at.to_odds + row * at.quads + quad];
-                TRP_UNROLL
-                for (int v = 0; v < vectors; v++) {
+                UNROLLED(v, vectors) {
                     if (has_vnni)
                         sums[row][v] = add_dot_product(sums[row][v], a, b[v]);
                     else
@@ -95,8 +90,7 @@ TRP_INLINE void multiply_tile(tile at, int rows, int vectors, bool has_vnni)
             }
         }
     }
-    TRP_UNROLL
-    for (int i = 0; i < rows * vectors; i++)
+    UNROLLED(i, rows * vectors)
         ((vu *)(at.sums + i / vectors * at.sums_stride))[i % vectors] =
             sums[i / vectors][i % vectors];
 }

@@ -16,6 +16,7 @@ void TRP_ISA(int8_depthwise_pack_panel)(const trp_packing *packing, const void *
 void TRP_ISA(int8_pack_rows)(const trp_row_block *rows);
 void TRP_ISA(int8_widen_rows)(const trp_row_block *rows);
 void TRP_ISA(int8_list_taps)(const trp_row_block *rows);
+void TRP_ISA(pool_int8_line)(const trp_dense_run *run, int64_t line);
 trp_multiply_fn TRP_ISA(int8_multiply), TRP_ISA(int8_multiply_vnni);
 trp_multiply_fn TRP_ISA(int8_depthwise), TRP_ISA(int8_depthwise_vnni);
 
