@@ -1,26 +1,7 @@
 /* Arrays, the stores that they share, and the scopes that own them. */
-#include "actors/eager/eager.h"
+#include "actors/eager/plans.h"
 
 #define MAX_SPARES 256
-
-void trp_lock_eager(trp_eager *eager)
-{
-    pthread_mutex_lock(&eager->lock);
-    eager->lock_depth++;
-}
-
-void trp_unlock_eager(trp_eager *eager)
-{
-    trp_store *released = --eager->lock_depth ? NULL : eager->released;
-    if (released)
-        eager->released = NULL;
-    pthread_mutex_unlock(&eager->lock);
-    for (trp_store *next; released; released = next) {
-        next = released->next;
-        released->release(released->owner);
-        trp_free(eager->engine->heap, released);
-    }
-}
 
 static void free_array(trp_array *array)
 {
@@ -38,9 +19,9 @@ trp_store *trp_new_store(trp_stream *stream, size_t size)
     } else if (!(store = trp_calloc(stream->eager->engine->heap, 1, sizeof *store))) {
         return NULL;
     }
-    /* A spare's tickets are all served, and its other fields were cleared as it was dropped. */
+    /* A spare has no task left, and its other fields were cleared as it was dropped. */
     atomic_store_explicit(&store->references, 1, memory_order_relaxed);
-    trp_set_settled(store, false);
+    trp_set_store_ready(store, false);
     store->size = size;
     store->data = size <= sizeof store->small ? store->small : NULL;
     return store;
@@ -74,21 +55,22 @@ bool trp_allocate_store(trp_eager *eager, trp_stream *own, trp_store *store)
     return store->data != NULL;
 }
 
-void trp_defer(trp_stream *stream, trp_store *store, const trp_form *form, const trp_ref *inputs)
+void trp_defer_call(trp_stream *stream, trp_store *store, const trp_sized_op *op,
+                    const trp_store_ref *inputs)
 {
     trp_eager *eager = stream->eager;
-    store->form = form;
+    store->op = op;
     store->stream = stream;
     store->deferred_calls = 1;
-    store->was_inlined = false;
-    form->cache->references++;
-    for (size_t i = 0; i < form->input_count; i++) {
+    store->was_fused = false;
+    op->cache->references++;
+    for (size_t i = 0; i < op->input_count; i++) {
         trp_store *input = (store->inputs[i] = inputs[i]).store;
         if (!input)
             continue;
         input->references++;
         input->deferred_readers++;
-        store->deferred_calls += input->form ? input->deferred_calls : 0;
+        store->deferred_calls += input->op ? input->deferred_calls : 0;
     }
     store->link = &eager->deferred;
     if ((store->next = eager->deferred))
@@ -98,17 +80,17 @@ void trp_defer(trp_stream *stream, trp_store *store, const trp_form *form, const
 
 void trp_end_deferral(trp_eager *eager, trp_store *store)
 {
-    const trp_form *form = store->form;
-    store->form = NULL;
+    const trp_sized_op *op = store->op;
+    store->op = NULL;
     if ((*store->link = store->next))
         store->next->link = store->link;
-    for (size_t i = 0; i < form->input_count; i++) {
+    for (size_t i = 0; i < op->input_count; i++) {
         if (store->inputs[i].store) {
             store->inputs[i].store->deferred_readers--;
             trp_drop_store(eager, NULL, store->inputs[i].store);
         }
     }
-    trp_drop_cache(form->cache);
+    trp_drop_op_cache(op->cache);
 }
 
 /* True for the last one. Its only holder needs no atomic operation to know that. */
@@ -120,12 +102,12 @@ static bool drop_reference(atomic_size_t *references)
 
 static bool drop_store_reference(trp_eager *eager, trp_store *store)
 {
-    if (trp_is_settled(store))
+    if (trp_store_is_ready(store))
         return drop_reference(&store->references);
     /* Other threads can reach a deferred store with no reference to it. */
     trp_lock_eager(eager);
     bool is_last = drop_reference(&store->references);
-    if (is_last && store->form)
+    if (is_last && store->op)
         trp_end_deferral(eager, store);
     trp_unlock_eager(eager);
     return is_last;
@@ -165,7 +147,7 @@ void trp_fail_store(trp_eager *eager, trp_store *store, const trp_error *error)
 {
     if (store->failure)
         return;
-    trp_set_settled(store, false);
+    trp_set_store_ready(store, false);
     store->failure = trp_calloc(eager->engine->heap, 1, sizeof *error);
     if (store->failure)
         *store->failure = *error;
@@ -173,7 +155,7 @@ void trp_fail_store(trp_eager *eager, trp_store *store, const trp_error *error)
         store->failure = &eager->no_memory_error;
 }
 
-trp_array *trp_new_array(trp_stream *stream, trp_ref ref, const trp_layout *layout)
+trp_array *trp_new_array(trp_stream *stream, trp_store_ref ref, const trp_array_layout *layout)
 {
     if (!ref.store)
         return NULL;
@@ -200,13 +182,14 @@ trp_array *trp_new_array(trp_stream *stream, trp_ref ref, const trp_layout *layo
     return array;
 }
 
-bool trp_make_results(trp_stream *stream, const trp_form *form, trp_ref viewed, trp_array **outputs)
+bool trp_make_results(trp_stream *stream, const trp_sized_op *op, trp_store_ref viewed,
+                      trp_array **outputs)
 {
-    for (size_t i = 0; i < form->output_count; i++) {
-        const trp_form_output *output = &form->outputs[i];
-        trp_ref ref = {viewed.store, viewed.offset + output->offset};
-        if (output->view_of < 0)
-            ref = (trp_ref){trp_new_store(stream, output->size)};
+    for (size_t i = 0; i < op->output_count; i++) {
+        const trp_op_output *output = &op->outputs[i];
+        trp_store_ref ref = {viewed.store, viewed.offset + output->offset};
+        if (!output->is_view)
+            ref = (trp_store_ref){trp_new_store(stream, output->size)};
         else
             ref.store->references++;
         if (!(outputs[i] = trp_new_array(stream, ref, &output->layout))) {
@@ -245,13 +228,14 @@ void trp_drop_spares(trp_stream *stream)
 
 trp_array *trp_failed_array(trp_stream *stream, const trp_error *error)
 {
-    trp_array *array = trp_new_array(stream, (trp_ref){trp_new_store(stream, 0)}, &(trp_layout){0});
+    trp_array *array =
+        trp_new_array(stream, (trp_store_ref){trp_new_store(stream, 0)}, &(trp_array_layout){0});
     if (array)
         trp_fail_store(stream->eager, array->ref.store, error);
     return array;
 }
 
-bool trp_is_row_major(const trp_layout *layout)
+bool trp_is_row_major(const trp_array_layout *layout)
 {
     int64_t strides[TRP_MAX_RANK];
     trp_row_major_strides(layout->rank, layout->dims, strides);
@@ -261,7 +245,7 @@ bool trp_is_row_major(const trp_layout *layout)
     return true;
 }
 
-trp_array *trp_scoped(trp_stream *stream, trp_array *array)
+trp_array *trp_add_to_scope(trp_stream *stream, trp_array *array)
 {
     if (!array)
         return &stream->eager->no_memory;

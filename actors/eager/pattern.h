@@ -4,25 +4,21 @@
  * another axis is written as that product. The key holds all of this, and none of the values. */
 #pragma once
 
-#include "actors/eager/eager.h"
+#include "actors/eager/op.h"
 #include "graph/graph.h"
-
-#define TRP_MAX_PATTERN_VALUES 64
 
 typedef struct trp_pattern {
     bool is_exact; /* It has no variables: by choice, or because it would need too many. */
-    size_t value_count, key_size;
-    int64_t values[TRP_MAX_PATTERN_VALUES];
-    trp_sym variables[TRP_MAX_PATTERN_VALUES];
-    char key[(TRP_MAX_DEFERRED_CALLS + 1) * sizeof(void *) +
-             (TRP_MAX_WIRES + 1) * (8 + 3 * TRP_MAX_RANK)];
+    size_t value_count;
+    int64_t values[TRP_MAX_PLAN_SIZES];
+    trp_sym variables[TRP_MAX_PLAN_SIZES];
 } trp_pattern;
 
-/* ---- First describe all that the plan depends on ---- */
+/* ---- First describe every view that the plan uses ---- */
 
-void trp_pattern_begin(trp_pattern *pattern, bool is_exact);
-void trp_pattern_add_bytes(trp_pattern *pattern, const void *bytes, size_t size);
-void trp_pattern_add_view(trp_pattern *pattern, int64_t offset, const trp_layout *layout);
+/* Appends the view's description to `key`, and its new values to the pattern. */
+void trp_pattern_add_view(trp_pattern *pattern, trp_region *region, trp_key *key, int64_t offset,
+                          const trp_array_layout *layout);
 
 /* ---- Then, to compile it ---- */
 
@@ -30,7 +26,7 @@ void trp_pattern_add_view(trp_pattern *pattern, int64_t offset, const trp_layout
 void trp_pattern_declare(trp_pattern *pattern, trp_graph *graph);
 /* A view into `base`, that was added before. */
 trp_value trp_pattern_view(const trp_pattern *pattern, trp_value base, int64_t offset,
-                           const trp_layout *layout);
+                           const trp_array_layout *layout);
 /* Such a view of the caller's memory, which starts at the lowest element that it reaches. */
 trp_value trp_pattern_input(const trp_pattern *pattern, trp_graph *graph, size_t input,
-                            const trp_layout *layout);
+                            const trp_array_layout *layout);

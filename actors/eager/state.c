@@ -1,29 +1,34 @@
-/* What a runtime's streams share. */
-#include "actors/eager/eager.h"
+/* The lock that streams share. */
+#include "actors/eager/state.h"
 
-static trp_status create(trp_engine *engine, void **out)
+void trp_lock_eager(trp_eager *eager)
 {
-    trp_eager *eager = *out = trp_calloc(engine->heap, 1, sizeof *eager);
-    if (!eager)
-        return TRP_ERR_NOMEM;
-    eager->engine = engine;
-    eager->group = trp_new_group(engine->runtime);
-    eager->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-    trp_fail_nomem(&eager->no_memory_error);
-    eager->no_memory_store = (trp_store){.references = 1, .failure = &eager->no_memory_error};
-    eager->no_memory = (trp_array){eager, .ref = {&eager->no_memory_store}};
-    return TRP_OK;
+    pthread_mutex_lock(&eager->lock);
+    eager->lock_depth++;
 }
 
-static void destroy(void *object)
+void trp_unlock_eager(trp_eager *eager)
 {
-    trp_eager *eager = object;
-    trp_drop_cache(eager->cache);
-    pthread_mutex_destroy(&eager->lock);
-    trp_free(eager->engine->heap, eager);
+    trp_store *released = --eager->lock_depth ? NULL : eager->released;
+    if (released)
+        eager->released = NULL;
+    pthread_mutex_unlock(&eager->lock);
+    for (trp_store *next; released; released = next) {
+        next = released->next;
+        released->release(released->owner);
+        trp_free(eager->engine->heap, released);
+    }
 }
 
-trp_status trp_eager_of(trp_engine *engine, trp_eager **out, trp_error *error)
+/* A runtime that is being destroyed has stopped the deleter actor, so a release would call the
+ * user's deleter from here. The list is left to the next unlock, at the latest that in
+ * trp_stream_destroy. */
+void trp_unlock_eager_in_handler(trp_eager *eager)
 {
-    return trp_engine_part(engine, TRP_EAGER_PART, create, destroy, (void **)out, error);
+    if (*eager->engine->closing) {
+        eager->lock_depth--;
+        pthread_mutex_unlock(&eager->lock);
+    } else {
+        trp_unlock_eager(eager);
+    }
 }

@@ -6,10 +6,10 @@ EAGER_SUITE(calls);
 
 Test(calls, a_bad_call_fails_everything_computed_from_it)
 {
-    trp_array *sum = trp_array_add(s, counting(s, TRP_F32, 3), counting(s, TRP_F32, 4));
+    trp_array *sum = trp_array_add(s, arange(s, TRP_F32, 3), arange(s, TRP_F32, 4));
     cr_assert_eq(trp_array_status(sum, NULL), TRP_ERR_SHAPE);
     expect_failure(trp_array_sqrt(s, sum), TRP_ERR_SHAPE, "[3] and [4]");
-    trp_array *x = counting(s, TRP_F32, 3);
+    trp_array *x = arange(s, TRP_F32, 3);
     expect_failure(TRP_ARRAY_OP(s, "Frobnicate", x), TRP_ERR_UNSUPPORTED, "Frobnicate");
     expect_failure(TRP_ARRAY_OP(s, "Softmax axis", x), TRP_ERR_ARGUMENT, "NAME=VALUE");
     expect_failure(trp_array_wrap(s, TRP_F32, 1, (int64_t[]){2}, NULL, NULL), TRP_ERR_ARGUMENT,
@@ -19,7 +19,7 @@ Test(calls, a_bad_call_fails_everything_computed_from_it)
 
 Test(calls, attributes_are_read_from_the_text)
 {
-    trp_array *x = trp_array_sub(s, counting(s, TRP_F32, 6), trp_array_int(s, 4));
+    trp_array *x = trp_array_sub(s, arange(s, TRP_F32, 6), trp_array_int(s, 4));
     cr_assert_eq(element(s, TRP_ARRAY_OP(s, "LeakyRelu alpha=0.25", x), 0), -1);
     trp_array *grid = trp_array_reshape(s, x, 2, (int64_t[]){2, -1});
     cr_assert_eq(element(s, TRP_ARRAY_OP(s, "Transpose perm=1,0", grid), 1), -1);
@@ -30,7 +30,7 @@ Test(calls, attributes_are_read_from_the_text)
 
 Test(calls, a_mean_keeps_its_axis)
 {
-    trp_array *grid = trp_array_reshape(s, counting(s, TRP_F32, 6), 2, (int64_t[]){2, 3});
+    trp_array *grid = trp_array_reshape(s, arange(s, TRP_F32, 6), 2, (int64_t[]){2, 3});
     trp_array *mean = trp_array_mean(s, grid, -1);
     cr_assert(trp_array_rank(mean) == 2 && trp_array_dims(mean)[1] == 1);
     cr_assert_eq(element(s, mean, 1), 4);
@@ -38,7 +38,7 @@ Test(calls, a_mean_keeps_its_axis)
 
 Test(calls, data_may_decide_a_shape)
 {
-    trp_array *odd = TRP_ARRAY_OP(s, "Mod", counting(s, TRP_I32, LARGE), trp_array_int(s, 2));
+    trp_array *odd = TRP_ARRAY_OP(s, "Mod", arange(s, TRP_I32, LARGE), trp_array_int(s, 2));
     trp_array *found = TRP_ARRAY_OP(s, "NonZero", odd);
     cr_assert_eq(trp_array_dims(found)[1], LARGE / 2);
     cr_assert_eq(element(s, found, 2), 5);
@@ -60,7 +60,7 @@ Test(calls, views_share_and_other_results_do_not)
 
 Test(calls, a_chain_is_one_launch_with_no_memory_between)
 {
-    trp_array *x = counting(s, TRP_F32, LARGE);
+    trp_array *x = arange(s, TRP_F32, LARGE);
     for (int round = 0; round < 2; round++) {
         trp_runtime_counters before = {sizeof before}, after = {sizeof after};
         trp_runtime_read_counters(runtime, &before);
@@ -75,7 +75,7 @@ Test(calls, a_chain_is_one_launch_with_no_memory_between)
 
 Test(calls, a_tiny_call_sends_no_message_and_allocates_nothing)
 {
-    trp_array *x = counting(s, TRP_F32, 16);
+    trp_array *x = arange(s, TRP_F32, 16);
     trp_runtime_counters before = {sizeof before}, after = {sizeof after};
     size_t calls = 0;
     for (int round = 0; round < 100; round++) {
@@ -97,7 +97,7 @@ Test(calls, a_tiny_call_sends_no_message_and_allocates_nothing)
 
 Test(calls, arrays_outlive_the_cache_that_planned_them)
 {
-    trp_array *x = counting(s, TRP_F32, LARGE);
+    trp_array *x = arange(s, TRP_F32, LARGE);
     trp_array *pending = trp_array_add(s, x, x);
     for (int64_t start = 0; start < 5000; start++) {
         trp_scope scope = trp_scope_begin(s);
@@ -128,8 +128,7 @@ Test(calls, a_shared_plan_still_checks_each_size)
 {
     for (int64_t count = 300; count >= 297; count--) {
         trp_array *results[2], *k = trp_array_ints(s, 1, (int64_t[]){298});
-        trp_array_op_multi(s, "TopK", 2, (trp_array *[]){counting(s, TRP_F32, count), k}, 2,
-                           results);
+        trp_array_op_multi(s, "TopK", 2, (trp_array *[]){arange(s, TRP_F32, count), k}, 2, results);
         if (count < 298)
             expect_failure(results[1], TRP_ERR_SHAPE, "297");
         else
@@ -140,10 +139,10 @@ Test(calls, a_shared_plan_still_checks_each_size)
 
 Test(calls, a_repeated_call_sees_new_values_and_new_errors)
 {
-    trp_array *x = counting(s, TRP_I8, 100);
+    trp_array *x = arange(s, TRP_I8, 100);
     for (int64_t i = 0; i < 130; i++) {
         trp_array *least = trp_array_min(s, x, trp_array_int(s, i));
-        trp_array *at = trp_array_add(s, counting(s, TRP_I64, 1), trp_array_int(s, i));
+        trp_array *at = trp_array_add(s, arange(s, TRP_I64, 1), trp_array_int(s, i));
         trp_array *picked = TRP_ARRAY_OP(s, "Gather", x, at);
         if (i < 100)
             cr_assert(element(s, picked, 0) == i && element(s, least, 99) == i);
@@ -179,7 +178,7 @@ Test(calls, arrays_feed_a_model_and_take_its_output_with_no_copy)
     trp_model *model;
     cr_assert_eq(trp_builder_finish(builder, NULL, &model, NULL), TRP_OK);
     trp_tensor *input, *output, *again;
-    cr_assert_eq(trp_array_read(s, trp_array_sqrt(s, counting(s, TRP_F32, LARGE)), &input, NULL),
+    cr_assert_eq(trp_array_read(s, trp_array_sqrt(s, arange(s, TRP_F32, LARGE)), &input, NULL),
                  TRP_OK);
     cr_assert_eq(trp_model_run(model, &(trp_input){"x", input}, 1, &output, 1, NULL), TRP_OK);
     void *elements = trp_tensor_data(output);
@@ -192,7 +191,7 @@ Test(calls, arrays_feed_a_model_and_take_its_output_with_no_copy)
     trp_model_release(model);
 }
 
-static trp_status compute(float *data, float *out)
+static trp_status sum_after_update(float *data, float *out)
 {
     trp_array *x = trp_array_wrap(s, TRP_F32, 1, (int64_t[]){LARGE}, NULL, data);
     trp_array *y =
@@ -214,7 +213,7 @@ Test(calls, each_failed_allocation_gives_a_status_and_leaks_nothing)
     for (size_t n = 1;; n++) {
         heap.failing_call = heap.calls + n;
         float sum = 0;
-        trp_status status = compute(zeros, &sum);
+        trp_status status = sum_after_update(zeros, &sum);
         bool fired = heap.calls >= heap.failing_call;
         cr_assert(status == TRP_OK ? sum == LARGE + 8 : status == TRP_ERR_NOMEM && fired, "at %zu",
                   n);

@@ -23,7 +23,7 @@ void stop_stream(void)
     cr_assert_eq(heap.live, 0);
 }
 
-trp_array *counting(trp_stream *stream, trp_dtype dtype, int64_t count)
+trp_array *arange(trp_stream *stream, trp_dtype dtype, int64_t count)
 {
     trp_tensor *tensor;
     if (trp_tensor_create(runtime, dtype, 1, &count, &tensor, NULL) == TRP_OK)

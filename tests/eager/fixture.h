@@ -20,6 +20,6 @@ void stop_stream(void);
 #define EAGER_SUITE(name) TestSuite(name, .init = start_stream, .fini = stop_stream, .timeout = 60)
 
 /* 0, 1, 2, ... */
-trp_array *counting(trp_stream *stream, trp_dtype dtype, int64_t count);
+trp_array *arange(trp_stream *stream, trp_dtype dtype, int64_t count);
 double element(trp_stream *stream, trp_array *array, int64_t index);
 void expect_failure(trp_array *array, trp_status status, const char *words);

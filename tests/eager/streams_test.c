@@ -1,14 +1,16 @@
 #include "fixture.h"
 
+#include <dlpack/dlpack.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 EAGER_SUITE(streams);
 
 Test(streams, a_late_error_reaches_dependents_and_nothing_else)
 {
-    trp_array *x = counting(s, TRP_F32, LARGE);
-    trp_array *past_the_end = trp_array_add(s, counting(s, TRP_I64, LARGE), trp_array_int(s, 1));
+    trp_array *x = arange(s, TRP_F32, LARGE);
+    trp_array *past_the_end = trp_array_add(s, arange(s, TRP_I64, LARGE), trp_array_int(s, 1));
     trp_array *picked = TRP_ARRAY_OP(s, "Gather", x, past_the_end);
     cr_assert_eq(trp_array_dims(picked)[0], LARGE);
     trp_array *dependent = trp_array_sum(s, trp_array_sqrt(s, picked), 0);
@@ -22,7 +24,7 @@ Test(streams, work_on_a_shared_array_follows_the_order_of_the_calls)
 {
     trp_stream *other;
     cr_assert_eq(trp_stream_create(runtime, NULL, &other, NULL), TRP_OK);
-    trp_array *x = counting(s, TRP_I64, LARGE), *seen[200];
+    trp_array *x = arange(s, TRP_I64, LARGE), *seen[200];
     for (int i = 0; i < 200; i++) {
         trp_stream *writer = i % 3 ? s : other, *reader = i % 2 ? s : other;
         cr_assert_eq(trp_array_update(writer, "Add", x, trp_array_int(writer, 1), NULL), TRP_OK);
@@ -35,7 +37,7 @@ Test(streams, work_on_a_shared_array_follows_the_order_of_the_calls)
 
 Test(streams, work_starts_though_nobody_waits)
 {
-    trp_array *x = counting(s, TRP_I64, LARGE);
+    trp_array *x = arange(s, TRP_I64, LARGE);
     trp_array *failing = TRP_ARRAY_OP(s, "Gather", x, trp_array_add(s, x, x));
     while (trp_array_status(failing, NULL) == TRP_OK)
         usleep(1000);
@@ -46,7 +48,7 @@ Test(streams, a_kept_array_outlives_its_stream)
 {
     trp_stream *other;
     cr_assert_eq(trp_stream_create(runtime, NULL, &other, NULL), TRP_OK);
-    trp_array *kept = trp_array_keep(trp_array_sqrt(other, counting(other, TRP_F32, LARGE)));
+    trp_array *kept = trp_array_keep(trp_array_sqrt(other, arange(other, TRP_F32, LARGE)));
     trp_stream_destroy(other);
     cr_assert_eq(element(s, kept, 16), 4);
     trp_array_release(kept);
@@ -69,7 +71,7 @@ static void *use_own_stream(void *shared)
 
 Test(streams, threads_share_a_pending_array)
 {
-    trp_array *x = counting(s, TRP_I64, LARGE);
+    trp_array *x = arange(s, TRP_I64, LARGE);
     trp_array *doubled = trp_array_add(s, x, x);
     pthread_t threads[8];
     for (size_t i = 0; i < 8; i++)
@@ -111,7 +113,7 @@ static void *repeat_tiny_calls(void *shared)
 Test(streams, threads_repeat_tiny_calls_on_an_array_that_the_last_one_frees)
 {
     trp_scope scope = trp_scope_begin(s);
-    trp_array *x = counting(s, TRP_I64, LARGE), *doubled = trp_array_add(s, x, x);
+    trp_array *x = arange(s, TRP_I64, LARGE), *doubled = trp_array_add(s, x, x);
     pthread_t threads[4];
     for (size_t i = 0; i < 4; i++)
         cr_assert_eq(pthread_create(&threads[i], NULL, repeat_tiny_calls, trp_array_keep(doubled)),
@@ -123,7 +125,7 @@ Test(streams, threads_repeat_tiny_calls_on_an_array_that_the_last_one_frees)
 
 Test(streams, a_caller_cannot_run_far_ahead)
 {
-    trp_array *x = counting(s, TRP_I64, LARGE);
+    trp_array *x = arange(s, TRP_I64, LARGE);
     for (int i = 0; i < 5000; i++) {
         cr_assert_eq(trp_array_update(s, "Add", x, x, NULL), TRP_OK);
         cr_assert_lt(heap.live, 1500);
@@ -132,7 +134,7 @@ Test(streams, a_caller_cannot_run_far_ahead)
 
 Test(streams, a_tensor_that_comes_back_keeps_its_order_with_its_array)
 {
-    trp_array *x = trp_array_add(s, counting(s, TRP_F32, LARGE), trp_array_int(s, 0));
+    trp_array *x = trp_array_add(s, arange(s, TRP_F32, LARGE), trp_array_int(s, 0));
     trp_tensor *shared;
     cr_assert_eq(trp_array_read(s, x, &shared, NULL), TRP_OK);
     trp_array *again = trp_array_from_tensor(s, shared);
@@ -140,4 +142,56 @@ Test(streams, a_tensor_that_comes_back_keeps_its_order_with_its_array)
     cr_assert_eq(trp_array_assign(s, x, trp_array_int(s, 103), NULL), TRP_OK);
     cr_assert_eq(element(s, doubled, 3), 6);
     cr_assert_eq(element(s, again, 3), 103);
+}
+
+static pthread_mutex_t interpreter_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_int deletions;
+
+static void delete_under_lock(DLManagedTensor *managed)
+{
+    (void)managed;
+    pthread_mutex_lock(&interpreter_lock);
+    deletions++;
+    pthread_mutex_unlock(&interpreter_lock);
+}
+
+/* The last use of a tensor is in turn a task that is waited for, one that a worker has got to
+ * first, and the scope. */
+static void multiply_under_lock(size_t workers)
+{
+    static float elements[200 * 200];
+    int64_t dims[] = {200, 200};
+    DLManagedTensor given[12];
+    trp_runtime *own;
+    trp_stream *stream;
+    cr_assert_eq(trp_runtime_create(&(trp_runtime_options){sizeof(trp_runtime_options), workers},
+                                    &own, NULL),
+                 TRP_OK);
+    cr_assert_eq(trp_stream_create(own, NULL, &stream, NULL), TRP_OK);
+    deletions = 0;
+    pthread_mutex_lock(&interpreter_lock);
+    for (int i = 0; i < 12; i++) {
+        given[i] = (DLManagedTensor){
+            {elements, {kDLCPU}, 2, {kDLFloat, 32, 1}, dims}, NULL, delete_under_lock};
+        trp_scope scope = trp_scope_begin(stream);
+        trp_array *x = trp_array_from_dlpack(stream, &given[i]);
+        if (i % 3 != 2)
+            trp_array_matmul(stream, x, x);
+        trp_scope_end(stream, scope);
+        if (i % 3 == 1)
+            usleep(3000);
+        cr_assert_eq(trp_stream_wait(stream, NULL), TRP_OK);
+    }
+    pthread_mutex_unlock(&interpreter_lock);
+    while (deletions < 12)
+        usleep(1000);
+    trp_stream_destroy(stream);
+    trp_runtime_destroy(own);
+    cr_assert_eq(deletions, 12);
+}
+
+Test(streams, a_thread_may_wait_while_it_holds_a_lock_that_deleters_take)
+{
+    multiply_under_lock(1);
+    multiply_under_lock(2);
 }

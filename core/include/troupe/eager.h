@@ -63,7 +63,8 @@ TRP_API TRP_MUST_USE trp_status trp_array_read(trp_stream *stream, trp_array *ar
                                                trp_tensor **out, trp_error *error);
 
 struct DLManagedTensor;
-/* Takes a DLPack tensor in host memory, and calls its deleter in time, with no lock held; even if the call fails. */
+/* Takes a DLPack tensor in host memory, even if the call fails. An actor calls its deleter in time,
+ * so that may take a lock which you hold during eager calls. */
 TRP_API trp_array *trp_array_from_dlpack(trp_stream *stream, struct DLManagedTensor *tensor);
 /* Waits for the elements and shares them, with their strides, until you call the deleter. If a
  * stride is negative, it shares a dense copy. */

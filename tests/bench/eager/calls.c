@@ -27,7 +27,7 @@ static trp_array *chain(trp_stream *s, trp_array *a, trp_array *b)
     return trp_array_add(s, trp_array_max(s, y, b), a);
 }
 
-static trp_array *call(trp_stream *s, const char *work, trp_array *a, trp_array *b)
+static trp_array *call_by_name(trp_stream *s, const char *work, trp_array *a, trp_array *b)
 {
     if (strcmp(work, "Add") == 0 || strcmp(work, "Div") == 0 || strcmp(work, "Less") == 0 ||
         strcmp(work, "MatMul") == 0)
@@ -65,7 +65,7 @@ static double time_calls(trp_stream *s, const char *work, trp_array *a, trp_arra
     double start = now();
     while (repeats-- > 0) {
         trp_scope scope = trp_scope_begin(s);
-        trp_array *result = call(s, work, a, b);
+        trp_array *result = call_by_name(s, work, a, b);
         if (repeats == 0)
             last = trp_array_keep(result);
         trp_scope_end(s, scope);

@@ -37,7 +37,7 @@ trp_array *trp_array_matmul(trp_stream *stream, trp_array *a, trp_array *b)
     return TRP_ARRAY_OP(stream, "MatMul", a, b);
 }
 
-static trp_array *list_of(trp_stream *stream, int64_t value)
+static trp_array *one_int_list(trp_stream *stream, int64_t value)
 {
     return trp_array_ints(stream, 1, &value);
 }
@@ -56,12 +56,12 @@ trp_array *trp_array_cast(trp_stream *stream, trp_array *x, trp_dtype dtype)
 
 trp_array *trp_array_sum(trp_stream *stream, trp_array *x, int64_t axis)
 {
-    return TRP_ARRAY_OP(stream, "ReduceSum", x, list_of(stream, axis));
+    return TRP_ARRAY_OP(stream, "ReduceSum", x, one_int_list(stream, axis));
 }
 
 trp_array *trp_array_mean(trp_stream *stream, trp_array *x, int64_t axis)
 {
-    return TRP_ARRAY_OP(stream, "ReduceMean", x, list_of(stream, axis));
+    return TRP_ARRAY_OP(stream, "ReduceMean", x, one_int_list(stream, axis));
 }
 
 trp_array *trp_array_reshape(trp_stream *stream, trp_array *x, size_t rank, const int64_t *dims)
@@ -72,14 +72,14 @@ trp_array *trp_array_reshape(trp_stream *stream, trp_array *x, size_t rank, cons
 trp_array *trp_array_slice(trp_stream *stream, trp_array *x, int64_t axis, int64_t start,
                            int64_t end, int64_t step)
 {
-    return TRP_ARRAY_OP(stream, "Slice", x, list_of(stream, start), list_of(stream, end),
-                        list_of(stream, axis), list_of(stream, step));
+    return TRP_ARRAY_OP(stream, "Slice", x, one_int_list(stream, start), one_int_list(stream, end),
+                        one_int_list(stream, axis), one_int_list(stream, step));
 }
 
 trp_array *trp_array_top_k(trp_stream *stream, trp_array *x, int64_t k, trp_array **out_positions)
 {
     trp_array *results[2];
-    trp_array_op_multi(stream, "TopK", 2, (trp_array *[]){x, list_of(stream, k)}, 2, results);
+    trp_array_op_multi(stream, "TopK", 2, (trp_array *[]){x, one_int_list(stream, k)}, 2, results);
     if (out_positions)
         *out_positions = results[1];
     return results[0];
