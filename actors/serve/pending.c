@@ -66,3 +66,8 @@ uint64_t trp_pending_tag(const trp_pending *pending)
 {
     return pending->run.tag;
 }
+
+void *trp_pending_context(const trp_pending *pending)
+{
+    return pending->completion.context;
+}

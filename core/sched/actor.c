@@ -23,6 +23,25 @@ static void discard(trp_message *message)
     trp_release_message(message);
 }
 
+void trp_release_undelivered(trp_runtime *runtime)
+{
+    for (trp_message *message = atomic_exchange(&runtime->undelivered, NULL), *next; message;
+         message = next) {
+        next = message->internal.next;
+        discard(message);
+    }
+}
+
+static void discard_later(trp_runtime *runtime, trp_message *message)
+{
+    trp_message *first = atomic_load(&runtime->undelivered);
+    do
+        message->internal.next = first;
+    while (!atomic_compare_exchange_weak(&runtime->undelivered, &first, message));
+    if (!first)
+        trp_share(runtime, &runtime->release_task);
+}
+
 static trp_message *stack_of(uintptr_t inbox)
 {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the flags share the pointer's word.
@@ -31,19 +50,33 @@ static trp_message *stack_of(uintptr_t inbox)
 
 /* ---- Receiving ---- */
 
-static void take_inbox(trp_slot *slot, uintptr_t replacement)
+/* Moves an inbox's messages to the front of the pending ones, and returns how many they are. */
+static uint32_t take_inbox(trp_slot *slot, _Atomic uintptr_t *inbox, uintptr_t replacement)
 {
-    trp_message *reversed = NULL;
+    trp_message *reversed = slot->pending;
     uint32_t count = 0;
-    for (trp_message *message = stack_of(atomic_exchange(&slot->inbox, replacement)), *older;
-         message; message = older) {
+    for (trp_message *message = stack_of(atomic_exchange(inbox, replacement)), *older; message;
+         message = older) {
         older = message->internal.next;
         message->internal.next = reversed;
         reversed = message;
         count++;
     }
     slot->pending = reversed;
-    atomic_store_explicit(&slot->pending_count, count, memory_order_relaxed);
+    uint32_t before = atomic_load_explicit(&slot->pending_count, memory_order_relaxed);
+    atomic_store_explicit(&slot->pending_count, before + count, memory_order_relaxed);
+    return count;
+}
+
+static bool is_stopping(trp_slot *slot)
+{
+    return trp_stage_of(atomic_load(&slot->life)) % TRP_STAGES == TRP_STAGE_STOPPING;
+}
+
+/* A slow sender may have meant the slot's previous actor. */
+static bool is_stray(const trp_slot *slot, const trp_message *message)
+{
+    return (message->internal.to & ~(TRP_CARRIES_REPLY | TRP_ADMITTED | TRP_URGENT)) != slot->name;
 }
 
 static inline trp_message *take_pending(trp_runtime *runtime, trp_slot *slot)
@@ -54,7 +87,7 @@ static inline trp_message *take_pending(trp_runtime *runtime, trp_slot *slot)
     atomic_store_explicit(&slot->pending_count, count - 1, memory_order_relaxed);
     if (message->internal.to & TRP_ADMITTED) {
         atomic_fetch_add(&slot->taken, 1);
-        if (atomic_load(&slot->room_watched) && !atomic_load(&slot->stop_asked))
+        if (atomic_load(&slot->room_watched) && !is_stopping(slot))
             trp_announce_room(runtime, slot);
     }
     return message;
@@ -62,15 +95,22 @@ static inline trp_message *take_pending(trp_runtime *runtime, trp_slot *slot)
 
 static void discard_pending(trp_runtime *runtime, trp_slot *slot)
 {
-    while (slot->pending)
-        discard(take_pending(runtime, slot));
+    while (slot->pending) {
+        trp_message *message = take_pending(runtime, slot);
+        if (is_stray(slot, message))
+            discard_later(runtime, message);
+        else
+            discard(message);
+    }
 }
 
-static void end(trp_worker *worker, trp_slot *slot, int32_t reason)
+static void end(trp_worker *worker, trp_slot *slot)
 {
     trp_runtime *runtime = worker->runtime;
+    int32_t reason = (int32_t)atomic_load(&slot->life);
     discard_pending(runtime, slot);
-    take_inbox(slot, TRP_INBOX_CLOSED | TRP_INBOX_SCHEDULED);
+    take_inbox(slot, &slot->inbox, TRP_INBOX_CLOSED | TRP_INBOX_SCHEDULED);
+    take_inbox(slot, &slot->urgent_inbox, TRP_INBOX_CLOSED | TRP_INBOX_SCHEDULED);
     discard_pending(runtime, slot);
     if (slot->behavior->stopped)
         slot->behavior->stopped(runtime, slot->state, reason);
@@ -98,11 +138,10 @@ __attribute__((noinline)) static void receive_traced(trp_runtime *runtime, trp_s
     trp_end_slice(runtime, &event, name, outer_run);
 }
 
-static void receive(trp_worker *worker, trp_slot *slot, trp_message *message)
+static inline void receive(trp_worker *worker, trp_slot *slot, trp_message *message)
 {
-    /* A slow sender may have meant the slot's previous actor. */
-    if ((message->internal.to & ~(TRP_CARRIES_REPLY | TRP_ADMITTED)) != slot->name) {
-        discard(message);
+    if (is_stray(slot, message)) {
+        discard_later(worker->runtime, message);
         return;
     }
     trp_count(&worker->messages, 1);
@@ -114,17 +153,43 @@ static void receive(trp_worker *worker, trp_slot *slot, trp_message *message)
     slot->behavior->receive(worker->runtime, slot->name, slot->state, message);
 }
 
+/* Sees to a stop, urgent messages and a pause. False if the actor is no longer this worker's. */
+__attribute__((noinline)) static bool attend(trp_worker *worker, trp_slot *slot)
+{
+    while (!is_stopping(slot)) {
+        /* The hint is cleared before the look at what it stands for. */
+        if (atomic_load(&slot->alerted) && atomic_exchange(&slot->alerted, false))
+            continue;
+        if (!slot->urgent_count)
+            slot->urgent_count = take_inbox(slot, &slot->urgent_inbox, TRP_INBOX_SCHEDULED);
+        if (!slot->urgent_count) {
+            if (!atomic_load(&slot->paused))
+                return true;
+            if (is_stopping(slot)) /* The poke of a stop may just have been taken. */
+                break;
+            atomic_store(&slot->alerted, true);
+            uintptr_t empty = TRP_INBOX_SCHEDULED;
+            if (atomic_compare_exchange_strong(&slot->urgent_inbox, &empty, TRP_INBOX_IDLE))
+                return false;
+        } else if (trp_must_yield(worker)) {
+            atomic_store(&slot->alerted, true);
+            trp_share(worker->runtime, &slot->task);
+            return false;
+        } else {
+            slot->urgent_count--;
+            receive(worker, slot, take_pending(worker->runtime, slot));
+        }
+    }
+    end(worker, slot);
+    return false;
+}
+
 static void run_actor(trp_worker *worker, trp_task *task)
 {
     trp_slot *slot = TRP_CONTAINER_OF(task, trp_slot, task);
     for (bool fed_from_afar = false;;) {
-        if (atomic_load(&slot->stop_asked)) {
-            uint64_t life = atomic_load(&slot->life);
-            if (trp_stage_of(life) % TRP_STAGES == TRP_STAGE_STOPPING) {
-                end(worker, slot, (int32_t)life);
-                return;
-            }
-        }
+        if (atomic_load(&slot->alerted) && !attend(worker, slot))
+            return;
         if (!slot->pending) {
             if (fed_from_afar)
                 trp_let_messages_gather(worker);
@@ -132,7 +197,7 @@ static void run_actor(trp_worker *worker, trp_task *task)
             if (atomic_compare_exchange_strong(&slot->inbox, &empty, TRP_INBOX_IDLE))
                 return;
             fed_from_afar = atomic_load_explicit(&slot->fed_by, memory_order_relaxed) != worker;
-            take_inbox(slot, TRP_INBOX_SCHEDULED);
+            take_inbox(slot, &slot->inbox, TRP_INBOX_SCHEDULED);
         } else if (trp_must_yield(worker)) {
             trp_share(worker->runtime, task);
             return;
@@ -151,6 +216,29 @@ static inline void wake(trp_runtime *runtime, trp_slot *slot)
         trp_schedule(worker, &slot->task);
     else
         trp_share(runtime, &slot->task);
+}
+
+static void poke(trp_runtime *runtime, trp_slot *slot, _Atomic uintptr_t *inbox)
+{
+    if (atomic_fetch_or(inbox, TRP_INBOX_SCHEDULED | TRP_INBOX_POKED) == TRP_INBOX_IDLE)
+        wake(runtime, slot);
+}
+
+static trp_status push_urgent(trp_runtime *runtime, trp_slot *slot, trp_message *message)
+{
+    uintptr_t inbox = atomic_load(&slot->urgent_inbox);
+    do {
+        if (inbox & TRP_INBOX_CLOSED)
+            return TRP_ERR_GONE;
+        message->internal.next = stack_of(inbox);
+    } while (!atomic_compare_exchange_weak(&slot->urgent_inbox, &inbox,
+                                           (uintptr_t)message | TRP_INBOX_SCHEDULED));
+    atomic_store(&slot->alerted, true);
+    if (inbox == TRP_INBOX_IDLE)
+        wake(runtime, slot);
+    else
+        poke(runtime, slot, &slot->inbox);
+    return TRP_OK;
 }
 
 /* Counts one more message in, unless that would pass `capacity`. */
@@ -231,8 +319,10 @@ trp_status trp_send(trp_runtime *runtime, trp_actor to, trp_message *message)
         message->internal.run = trp_traced_run();
         trp_stamp(runtime, message);
     }
-    trp_status status =
-        post(runtime, slot, message, atomic_load_explicit(&slot->capacity, memory_order_relaxed));
+    trp_status status = __builtin_expect(to & TRP_URGENT, 0)
+                            ? push_urgent(runtime, slot, message)
+                            : post(runtime, slot, message,
+                                   atomic_load_explicit(&slot->capacity, memory_order_relaxed));
     if (status != TRP_OK)
         trp_set_mark(message, 0);
     return status;
@@ -247,15 +337,53 @@ trp_status trp_send_heavy(trp_runtime *runtime, trp_actor to, trp_message *messa
     return status;
 }
 
-void trp_deliver(trp_runtime *runtime, trp_message *message)
+static bool deliver(trp_runtime *runtime, trp_message *message)
 {
     trp_slot *slot = trp_live_slot(&runtime->slots, message->internal.to & ~TRP_CARRIES_REPLY);
     trp_set_mark(message, trp_mark_for(runtime, message));
     message->internal.stamp = 0;
     if (trp_tracing(runtime))
         trp_stamp(runtime, message);
-    if (!slot || push(runtime, slot, message, 0) != TRP_OK)
+    return slot && (message->internal.to & TRP_URGENT ? push_urgent(runtime, slot, message)
+                                                      : push(runtime, slot, message, 0)) == TRP_OK;
+}
+
+void trp_deliver(trp_runtime *runtime, trp_message *message)
+{
+    if (!deliver(runtime, message))
         discard(message);
+}
+
+void trp_deliver_or_defer(trp_runtime *runtime, trp_message *message)
+{
+    if (!deliver(runtime, message))
+        discard_later(runtime, message);
+}
+
+trp_actor trp_urgent(trp_actor actor)
+{
+    return actor ? actor | TRP_URGENT : 0;
+}
+
+void trp_pause(trp_runtime *runtime, trp_actor self)
+{
+    trp_slot *slot = trp_live_slot(&runtime->slots, self);
+    if (slot) {
+        atomic_store(&slot->paused, true);
+        atomic_store(&slot->alerted, true);
+    }
+}
+
+void trp_resume(trp_runtime *runtime, trp_actor self)
+{
+    trp_slot *slot = trp_live_slot(&runtime->slots, self);
+    if (slot)
+        atomic_store(&slot->paused, false);
+}
+
+bool trp_is_alive(trp_runtime *runtime, trp_actor actor)
+{
+    return trp_live_slot(&runtime->slots, actor);
 }
 
 size_t trp_mailbox_depth(trp_runtime *runtime, trp_actor actor)
@@ -286,11 +414,14 @@ trp_status trp_spawn_in_group(trp_runtime *runtime, const trp_behavior *behavior
     slot->task.run = run_actor;
     __atomic_store_n(&slot->task.group, group, __ATOMIC_RELAXED); /* See stop_all. */
     atomic_store_explicit(&slot->task.class, class, memory_order_relaxed);
-    slot->behavior = behavior;
+    __atomic_store_n(&slot->behavior, behavior, __ATOMIC_RELAXED); /* See trp_is_awaited. */
     slot->state = state;
     atomic_store_explicit(&slot->capacity, behavior->capacity, memory_order_relaxed);
     atomic_store_explicit(&slot->seen_taken, atomic_load(&slot->taken), memory_order_relaxed);
-    atomic_store_explicit(&slot->stop_asked, false, memory_order_relaxed);
+    slot->urgent_count = 0;
+    atomic_store_explicit(&slot->paused, false, memory_order_relaxed);
+    atomic_store_explicit(&slot->alerted, false, memory_order_relaxed);
+    atomic_store_explicit(&slot->urgent_inbox, TRP_INBOX_SCHEDULED, memory_order_release);
     atomic_store_explicit(&slot->inbox, TRP_INBOX_IDLE, memory_order_release);
     atomic_store_explicit(&slot->life, (uint64_t)trp_stage_of(name) << 32, memory_order_release);
     *out_actor = name;
@@ -320,8 +451,10 @@ trp_status trp_stop(trp_runtime *runtime, trp_actor actor, int32_t reason)
     uint64_t stopping = live | (uint64_t)TRP_STAGE_STOPPING << 32 | (uint32_t)reason;
     if (!slot || !atomic_compare_exchange_strong(&slot->life, &live, stopping))
         return TRP_ERR_GONE;
-    atomic_store_explicit(&slot->stop_asked, true, memory_order_release);
-    if (atomic_fetch_or(&slot->inbox, TRP_INBOX_SCHEDULED | TRP_INBOX_POKED) == TRP_INBOX_IDLE)
-        wake(runtime, slot);
+    atomic_store_explicit(&slot->alerted, true, memory_order_release);
+    poke(runtime, slot, &slot->inbox);
+    /* An actor pauses, then reads its stage: one of us sees the other. */
+    if (atomic_load(&slot->paused))
+        poke(runtime, slot, &slot->urgent_inbox);
     return TRP_OK;
 }

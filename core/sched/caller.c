@@ -255,7 +255,7 @@ trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void *), void *con
 
 int trp_runtime_fd(const trp_runtime *runtime)
 {
-    return runtime->host_fd;
+    return trp_has_no_workers(runtime) ? runtime->poller.sets[TRP_READABLE] : -1;
 }
 
 trp_status trp_runtime_poll(trp_runtime *runtime, uint64_t budget_ns)
@@ -270,6 +270,8 @@ trp_status trp_runtime_poll(trp_runtime *runtime, uint64_t budget_ns)
         worker->waiting.deadline = deadline;
         worker->countdown = 2; /* The first message is not asked to yield. */
         trp_fire_timers(runtime, trp_now());
+        /* Even with no watch: the event of a cancelled one would keep the descriptor readable. */
+        trp_poll_descriptors(runtime);
         while (worker->last_look < deadline && trp_work(worker))
             ;
         trp_release_worker(worker);

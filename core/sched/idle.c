@@ -2,7 +2,8 @@
  *
  * The sleepers also keep time. One sets its alarm for the next timer. While a worker is idle and
  * another has queued work for itself, one patrols, in case that work is stuck behind a long
- * handler. With neither duty, nothing wakes. */
+ * handler. One sleeps on the watched descriptors: see poller.c. With none of these, nothing wakes.
+ */
 #include "sched/scheduler.h"
 
 #include <sched.h>
@@ -11,7 +12,7 @@
 /* A stuck task is found by the second patrol at the latest, and so waits less than a millisecond.
  */
 #define PATROL_PERIOD (400 * TRP_MICROSECOND)
-/* A worker that handles fewer messages than this between patrols is block_set its tasks up. */
+/* A worker that handles fewer messages than this between patrols is holding its tasks up. */
 #define BRISK_PACE 32
 #define GATHER_TIME (2 * TRP_MICROSECOND)
 
@@ -32,7 +33,8 @@ void trp_wake_sleeper(trp_runtime *runtime)
         set_host_timer(runtime);
     } else if (atomic_load(&runtime->sleepers)) {
         atomic_fetch_add(&runtime->wake_count, 1);
-        trp_futex_wake(&runtime->wake_count, 1);
+        if (!trp_futex_wake(&runtime->wake_count, 1))
+            trp_wake_poller(runtime);
     }
 }
 
@@ -69,6 +71,7 @@ static void patrol(trp_runtime *runtime)
 void trp_keep_time(trp_runtime *runtime, uint64_t now)
 {
     trp_fire_timers(runtime, now);
+    trp_poll_if_due(runtime, now);
     uint64_t due = atomic_load(&runtime->next_patrol);
     if (now >= due &&
         atomic_compare_exchange_strong(&runtime->next_patrol, &due, now + PATROL_PERIOD))
@@ -124,14 +127,16 @@ static trp_worker *sleep_until_called(trp_runtime *runtime)
         uint64_t alarm = take_alarm(runtime);
         uint64_t next_patrol = patrolling ? atomic_load(&runtime->next_patrol) : TRP_FOREVER;
         atomic_fetch_add_explicit(&runtime->sleeps, 1, memory_order_relaxed);
-        trp_futex_wait(&runtime->wake_count, wake_count, TRP_MIN(alarm, next_patrol));
+        uint64_t deadline = TRP_MIN(alarm, next_patrol);
+        if (!trp_sleep_on_descriptors(runtime, wake_count, deadline))
+            trp_futex_wait(&runtime->wake_count, wake_count, deadline);
         atomic_compare_exchange_strong(&runtime->alarm, &alarm, TRP_FOREVER);
         trp_keep_time(runtime, trp_now());
     }
     atomic_fetch_sub(&runtime->sleepers, 1);
     if (patrolling)
         atomic_store(&runtime->patrolling, false);
-    if (atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm))
+    if (trp_events_are_unattended(runtime))
         trp_wake_sleeper(runtime);
     return worker;
 }
@@ -161,6 +166,8 @@ static bool search(trp_worker *worker)
         if (atomic_load_explicit(&worker->state, memory_order_relaxed) != TRP_WORKER_SEARCHING)
             return false;
         uint64_t now = trp_now();
+        if (trp_needs_poll(runtime))
+            trp_poll_descriptors(runtime);
         trp_keep_time(runtime, now);
         if (now >= give_up && now < began + TRP_LINGER_TIME && trp_expected_helpers(runtime)) {
             give_up = now + TRP_SPIN_TIME;

@@ -41,15 +41,24 @@ void trp_unlink_notice(trp_notice *notice)
     notice->internal.link = NULL;
 }
 
-/* Empties a list of watches onto `due`, oldest first, to be delivered once the lock is dropped. */
-static void collect(trp_notice **watches, int32_t status, trp_message **due)
+void trp_collect_notice(trp_notice *notice, int32_t status, trp_message **due)
 {
-    for (trp_notice *notice; (notice = *watches);) {
-        trp_unlink_notice(notice);
-        notice->message.status = status;
-        notice->message.internal.next = *due;
-        *due = &notice->message;
-    }
+    trp_unlink_notice(notice);
+    notice->message.status = status;
+    notice->message.internal.next = *due;
+    *due = &notice->message;
+}
+
+/* While a watch is held, its status says what it waits for. */
+static bool is_for_room(const trp_notice *watch)
+{
+    return watch && watch->message.status == TRP_ERR_FULL;
+}
+
+static void collect_room_watches(trp_slot *slot, int32_t status, trp_message **due)
+{
+    while (is_for_room(slot->watches))
+        trp_collect_notice(slot->watches, status, due);
 }
 
 static void unlock_and_deliver(trp_runtime *runtime, trp_message *due)
@@ -66,8 +75,9 @@ void trp_announce_end(trp_runtime *runtime, trp_slot *slot, int32_t reason)
     trp_message *due = NULL;
     pthread_mutex_lock(&runtime->notice_lock);
     atomic_store(&slot->end_watched, false);
-    collect(&slot->end_watches, reason, &due);
-    collect(&slot->room_watches, TRP_ERR_GONE, &due);
+    collect_room_watches(slot, TRP_ERR_GONE, &due);
+    while (slot->watches)
+        trp_collect_notice(slot->watches, reason, &due);
     unlock_and_deliver(runtime, due);
 }
 
@@ -85,7 +95,7 @@ void trp_announce_room(trp_runtime *runtime, trp_slot *slot)
     trp_message *due = NULL;
     pthread_mutex_lock(&runtime->notice_lock);
     atomic_store(&slot->room_watched, false);
-    collect(&slot->room_watches, TRP_OK, &due);
+    collect_room_watches(slot, TRP_OK, &due);
     unlock_and_deliver(runtime, due);
 }
 
@@ -99,17 +109,21 @@ static trp_status watch(trp_runtime *runtime, trp_actor watched, trp_actor to, t
     if (!slot)
         return trp_refuse_notice(notice, TRP_ERR_GONE);
     notice->message.reply_to = watched;
+    notice->message.status = for_room ? TRP_ERR_FULL : TRP_OK;
     pthread_mutex_lock(&runtime->notice_lock);
     atomic_store(&slot->end_watched, true);
     bool ended = trp_stage_of(atomic_load(&slot->life)) - trp_stage_of(watched) >= TRP_STAGE_ENDED;
+    trp_notice **link = &slot->watches;
+    while (!for_room && is_for_room(*link))
+        link = &(*link)->internal.next;
     if (!ended)
-        trp_link_notice(for_room ? &slot->room_watches : &slot->end_watches, notice);
+        trp_link_notice(link, notice);
     trp_message *due = NULL;
     if (!ended && for_room) {
         /* The actor takes a message, then reads this hint: one of us sees the room. */
         atomic_store(&slot->room_watched, true);
         if (has_room(slot))
-            collect(&slot->room_watches, TRP_OK, &due);
+            collect_room_watches(slot, TRP_OK, &due);
     }
     unlock_and_deliver(runtime, due);
     return ended ? trp_refuse_notice(notice, TRP_ERR_GONE) : TRP_OK;
@@ -135,6 +149,8 @@ bool trp_cancel(trp_runtime *runtime, trp_notice *notice)
         trp_remove_timer(runtime, notice);
     else if (held)
         trp_unlink_notice(notice);
+    if (held && trp_is_fd_watch(notice))
+        atomic_fetch_sub(&runtime->poller.watch_count, 1);
     pthread_mutex_unlock(&runtime->notice_lock);
     if (held)
         trp_set_mark(&notice->message, 0);

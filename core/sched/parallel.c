@@ -117,7 +117,7 @@ static bool is_called_away(const participant *self)
     const trp_launch_scope *scope = self->fork->scope;
     return !(scope && scope->is_interruptible) && self->worker->index != self->fork->owner &&
            (atomic_load_explicit(&runtime->shared.size, memory_order_relaxed) ||
-            atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm)) &&
+            trp_events_are_unattended(runtime)) &&
            trp_classes_held_up(self->worker, trp_now());
 }
 

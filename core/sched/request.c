@@ -75,12 +75,28 @@ static void begin(relay *self)
         drop(self);
 }
 
+typedef struct refusal {
+    trp_message message;
+    trp_runtime *runtime;
+} refusal;
+
+static void free_refusal(trp_message *message)
+{
+    trp_free(&((refusal *)message)->runtime->heap, message);
+}
+
 static void relay_receive(trp_runtime *runtime, trp_actor actor, void *state, trp_message *message)
 {
     relay *self = state;
     if (message == &self->begin.notice.message) {
         begin(self);
         drop(self);
+        return;
+    }
+    if (message->release == free_refusal) {
+        self->status = (trp_status)message->status;
+        free_refusal(message);
+        trp_stop(runtime, actor, 0);
         return;
     }
     if (message == &self->timer.notice.message) {
@@ -106,15 +122,38 @@ static void relay_stopped(trp_runtime *runtime, void *state, int32_t reason)
     drop(self);
 }
 
+static const trp_behavior relaying = {relay_receive, relay_stopped, .kind = "relay"};
+
+bool trp_is_awaited(trp_runtime *runtime, trp_actor reply_to)
+{
+    trp_slot *slot = trp_live_slot(&runtime->slots, reply_to);
+    return slot && __atomic_load_n(&slot->behavior, __ATOMIC_SEQ_CST) == &relaying &&
+           trp_is_alive(runtime, reply_to);
+}
+
+void trp_refuse(trp_runtime *runtime, trp_actor reply_to, int32_t reason)
+{
+    if (trp_is_forked(runtime) || !trp_is_awaited(runtime, reply_to))
+        return;
+    /* By way of the mailbox, behind any reply. */
+    refusal *answer = trp_calloc(&runtime->heap, 1, sizeof *answer);
+    if (!answer) {
+        trp_stop(runtime, reply_to, 0);
+        return;
+    }
+    *answer = (refusal){
+        {free_refusal, .status = reason ? reason : TRP_ERR_GONE, .internal.to = reply_to}, runtime};
+    trp_deliver(runtime, &answer->message);
+}
+
 /* Spawns the relay and sends its request. The caller is left with one hold to drop, or to pass on
  * by delivering `begin`. */
 static trp_status open_relay(relay *self)
 {
-    static const trp_behavior behavior = {relay_receive, relay_stopped, .kind = "relay"};
     self->status = TRP_ERR_GONE;
     atomic_init(&self->holders, 1);
     trp_message *begin_message = &lend(self, &self->begin)->message;
-    trp_status status = trp_spawn(self->runtime, &behavior, self, &self->self);
+    trp_status status = trp_spawn(self->runtime, &relaying, self, &self->self);
     if (status != TRP_OK) {
         atomic_store(&self->holders, 1);
         return status;

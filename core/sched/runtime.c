@@ -86,7 +86,7 @@ static trp_status start(trp_runtime *runtime, const trp_runtime_options *options
         return trp_fail_nomem(error);
     if (options->no_workers) {
         runtime->host_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-        if (runtime->host_fd < 0)
+        if (runtime->host_fd < 0 || !trp_open_poller(runtime))
             return trp_fail(error, TRP_ERR_NOMEM, "cannot make the runtime's descriptor: %s",
                             strerror(errno));
         return TRP_OK;
@@ -104,6 +104,7 @@ static void shut_down(trp_runtime *runtime)
     atomic_store(&runtime->exiting, true);
     atomic_fetch_add(&runtime->wake_count, 1);
     trp_futex_wake(&runtime->wake_count, INT_MAX);
+    trp_wake_poller(runtime);
     trp_wake_substitutes(runtime);
     for (uint32_t i = 0; i < trp_tiered_count(runtime); i++)
         if (runtime->threads[i])
@@ -111,6 +112,8 @@ static void shut_down(trp_runtime *runtime)
     trp_offload_shut_down(runtime);
     /* Their actors have ended, so this releases them. */
     trp_fire_timers(runtime, TRP_FOREVER);
+    trp_empty_poller(runtime);
+    trp_release_undelivered(runtime);
     if (runtime->trace.tracer)
         runtime->trace.stop(runtime->trace.tracer);
     trp_runtime_release(runtime);
@@ -132,6 +135,8 @@ void trp_runtime_release(trp_runtime *runtime)
         runtime->trace.destroy(runtime->trace.tracer);
     if (trp_has_no_workers(runtime))
         close(runtime->host_fd);
+    trp_close_poller(runtime);
+    trp_free_names(runtime);
     if (runtime->not_forked != &unmapped_mark)
         munmap(runtime->not_forked, sizeof *runtime->not_forked);
     trp_allocator heap = runtime->allocator;
@@ -157,6 +162,12 @@ static void *allocate_or_reclaim(void *context, size_t size, size_t alignment)
 static void release_memory(void *context, void *memory)
 {
     trp_free(&((trp_runtime *)context)->allocator, memory);
+}
+
+static void release_undelivered(trp_worker *worker, trp_task *task)
+{
+    (void)task;
+    trp_release_undelivered(worker->runtime);
 }
 
 trp_status trp_runtime_create(const trp_runtime_options *options, trp_runtime **out_runtime,
@@ -185,6 +196,9 @@ trp_status trp_runtime_create(const trp_runtime_options *options, trp_runtime **
         .shared.lock = TRP_BRIEF_LOCK,
         .alarm = TRP_FOREVER,
         .next_timer = TRP_FOREVER,
+        .poller = {{-1, -1}, -1},
+        .release_task = {TRP_USER_GROUP, TRP_CLASS_MESSAGES, release_undelivered},
+        .names.lock = PTHREAD_MUTEX_INITIALIZER,
         .notice_lock = PTHREAD_MUTEX_INITIALIZER,
         .offload = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
                     .thread_limit = settings.blocking_threads},

@@ -127,6 +127,24 @@ typedef struct trp_offload_pool {
     bool exiting;
 } trp_offload_pool;
 
+/* See poller.c. The descriptors are -1 until the first watch, and the table is under the notice
+ * lock. */
+typedef struct trp_poller {
+    int sets[2]; /* An epoll set for each trp_readiness. The first holds the second. */
+    int wake_fd;
+    trp_notice **watches; /* Two lists for each descriptor. */
+    size_t list_count;
+    atomic_size_t watch_count;
+    atomic_bool has_sleeper;
+    _Atomic uint64_t next_poll;
+} trp_poller;
+
+typedef struct trp_name_table {
+    pthread_mutex_t lock;
+    struct trp_named_actor *entries; /* Sorted by name. */
+    size_t count, capacity;
+} trp_name_table;
+
 struct trp_runtime {
     trp_trace_port trace; /* First: see trp_trace_port_of. */
     trp_allocator heap, allocator;
@@ -154,9 +172,14 @@ struct trp_runtime {
     _Atomic uint64_t next_patrol, sleeps;
 
     _Alignas(TRP_CACHE_LINE) _Atomic uint64_t next_timer;
+    trp_poller poller;
     _Alignas(TRP_CACHE_LINE) pthread_mutex_t notice_lock;
     trp_notice *timers;
 
+    _Atomic(trp_message *) undelivered; /* Whoever adds the first shares the task. */
+    trp_task release_task;
+
+    trp_name_table names;
     trp_offload_pool offload;
     pthread_mutex_t host_lock, attachment_lock, tier_lock;
     const trp_attachment_type *attachment_type;
@@ -367,10 +390,13 @@ static inline bool trp_is_taken(trp_runtime *runtime, const trp_message *message
 {
     return __atomic_load_n(&message->internal.mark, __ATOMIC_ACQUIRE) ==
                trp_mark_for(runtime, message) &&
-           (uint32_t)message->internal.to < atomic_load(&runtime->slots.count);
+           trp_index_of(message->internal.to) < atomic_load(&runtime->slots.count);
 }
 
 void trp_release_message(trp_message *message);
+/* As trp_deliver, for a thread that may call none of the user's code: a worker does the release. */
+void trp_deliver_or_defer(trp_runtime *runtime, trp_message *message);
+void trp_release_undelivered(trp_runtime *runtime);
 
 /* ---- notice.c, timer.c, offload.c ---- */
 
@@ -380,6 +406,8 @@ TRP_MUST_USE trp_status trp_address_notice(trp_runtime *runtime, trp_notice *not
 trp_status trp_refuse_notice(trp_notice *notice, trp_status status);
 void trp_link_notice(trp_notice **link, trp_notice *notice);
 void trp_unlink_notice(trp_notice *notice);
+/* Moves a watch from its list to the front of `due`, to be delivered once the lock is dropped. */
+void trp_collect_notice(trp_notice *notice, int32_t status, trp_message **due);
 void trp_announce_end(trp_runtime *runtime, trp_slot *slot, int32_t reason);
 void trp_announce_room(trp_runtime *runtime, trp_slot *slot);
 
@@ -388,3 +416,41 @@ void trp_remove_timer(trp_runtime *runtime, trp_notice *timer);
 void trp_fire_timers(trp_runtime *runtime, uint64_t now);
 
 void trp_offload_shut_down(trp_runtime *runtime);
+
+/* ---- poller.c ---- */
+
+/* With the notice lock held, or before the runtime is shared. On failure, errno says why. */
+TRP_MUST_USE bool trp_open_poller(trp_runtime *runtime);
+/* Releases the watches, once the threads have ended. */
+void trp_empty_poller(trp_runtime *runtime);
+void trp_close_poller(trp_runtime *runtime);
+
+static inline bool trp_is_fd_watch(const trp_notice *notice)
+{
+    return notice->internal.child == notice;
+}
+
+/* Descriptors are watched, and no thread sleeps on them. */
+static inline bool trp_needs_poll(trp_runtime *runtime)
+{
+    return atomic_load(&runtime->poller.watch_count) && !atomic_load(&runtime->poller.has_sleeper);
+}
+
+/* No sleeper will wake for the next timer, or for the descriptors. */
+static inline bool trp_events_are_unattended(trp_runtime *runtime)
+{
+    return atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm) ||
+           trp_needs_poll(runtime);
+}
+
+/* Delivers the watches that are ready. It neither blocks nor calls the user's code. */
+void trp_poll_descriptors(trp_runtime *runtime);
+/* For a busy thread: polls if there is need, at most once in a time slice. */
+void trp_poll_if_due(trp_runtime *runtime, uint64_t now);
+/* If there is need, sleeps as on `wake_count`, but also until a descriptor is ready. */
+bool trp_sleep_on_descriptors(trp_runtime *runtime, uint32_t wake_count, uint64_t deadline);
+void trp_wake_poller(trp_runtime *runtime);
+
+/* ---- names.c ---- */
+
+void trp_free_names(trp_runtime *runtime);

@@ -13,8 +13,19 @@ enum {
     TRP_STAGES = 4,
 };
 
+/* In an address, above every index. */
+#define TRP_URGENT (UINT64_C(1) << 31)
+
+static inline uint32_t trp_index_of(trp_actor actor)
+{
+    return (uint32_t)(actor % TRP_URGENT);
+}
+
 /* A slot's inbox is a stack of messages, newest first, with these in its low bits. Whoever sets
- * TRP_INBOX_SCHEDULED must schedule the actor. */
+ * TRP_INBOX_SCHEDULED must schedule the actor.
+ *
+ * Urgent messages have a second inbox. An actor with nothing to do makes the ordinary one idle, and
+ * a paused actor the urgent one, so that only the senders that matter wake it. */
 enum {
     TRP_INBOX_IDLE = 0,
     TRP_INBOX_SCHEDULED = 1,
@@ -26,13 +37,14 @@ enum {
 /* Senders and the actor's worker each keep to their own cache line. */
 typedef struct trp_slot {
     _Alignas(TRP_CACHE_LINE) _Atomic uintptr_t inbox;
+    _Atomic uintptr_t urgent_inbox;
     _Atomic uint64_t life; /* The stage in the high half, the reason for stopping in the low. */
     _Atomic uint32_t capacity;
     _Atomic uint32_t accepted;   /* Less `taken`, the messages that count against the capacity. */
     _Atomic uint32_t seen_taken; /* A past value of `taken`, to spare senders the other line. */
     _Atomic uint32_t stacked; /* In the inbox, if it has any. Senders that race may miss a few. */
-    _Atomic(struct trp_worker *) fed_by;    /* The last to push; NULL for an outside thread. */
-    trp_notice *end_watches, *room_watches; /* Under the runtime's notice lock. */
+    _Atomic(struct trp_worker *) fed_by; /* The last to push; NULL for an outside thread. */
+    trp_notice *watches; /* Those for room first. Under the runtime's notice lock. */
 
     trp_task task; /* Its group and class, which are seldom written, end the senders' line. */
     trp_message *pending; /* Taken from the inbox, oldest first. */
@@ -43,8 +55,11 @@ typedef struct trp_slot {
     };
     trp_actor name;
     _Atomic uint32_t taken, pending_count;
-    /* Hints: each may be set in vain, and saves a look elsewhere when it is not. */
-    atomic_bool stop_asked, end_watched, room_watched;
+    uint32_t urgent_count; /* At the front of `pending`. */
+    atomic_bool paused;
+    /* Hints: each may be set in vain, and saves a look elsewhere when it is not. The first stands
+     * for a stop, a pause or an urgent message. */
+    atomic_bool alerted, end_watched, room_watched;
 } trp_slot;
 
 _Static_assert(offsetof(trp_slot, task.run) == TRP_CACHE_LINE &&
@@ -70,7 +85,7 @@ typedef struct trp_free_slots {
 
 /* Segments hold 64 slots at first, and double in size after every four. */
 #define TRP_SEGMENT_BIAS 256
-#define TRP_MAX_SLOTS (UINT32_MAX - TRP_SEGMENT_BIAS + 1)
+#define TRP_MAX_SLOTS (TRP_URGENT - TRP_SEGMENT_BIAS)
 
 typedef struct trp_slot_table {
     trp_slot *segments[4 * 24];
@@ -99,10 +114,10 @@ static inline trp_slot *trp_slot_at(trp_slot_table *table, uint32_t index)
 /* The slot that has or had this name, or NULL if it is no name at all. */
 static inline trp_slot *trp_slot_of(trp_slot_table *table, trp_actor actor)
 {
-    if ((uint32_t)actor >= atomic_load_explicit(&table->count, memory_order_acquire) ||
+    if (trp_index_of(actor) >= atomic_load_explicit(&table->count, memory_order_acquire) ||
         trp_stage_of(actor) % TRP_STAGES != TRP_STAGE_LIVE)
         return NULL;
-    return trp_slot_at(table, (uint32_t)actor);
+    return trp_slot_at(table, trp_index_of(actor));
 }
 
 /* NULL unless the actor is live. It may stop at any moment after. */

@@ -59,16 +59,15 @@ void trp_fire_timers(trp_runtime *runtime, uint64_t now)
         pthread_mutex_unlock(&runtime->notice_lock);
         if (!due)
             return;
-        trp_deliver(runtime, &timer->message);
+        trp_deliver_or_defer(runtime, &timer->message);
     }
 }
 
-trp_status trp_send_after(trp_runtime *runtime, trp_actor to, trp_notice *notice, uint64_t delay_ns)
+static trp_status send_at(trp_runtime *runtime, trp_actor to, trp_notice *notice, uint64_t deadline)
 {
     trp_status status = trp_address_notice(runtime, notice, to);
     if (status != TRP_OK)
         return status;
-    uint64_t deadline = trp_deadline_after(delay_ns);
     notice->message.status = TRP_ERR_TIMEOUT;
     notice->internal.deadline = deadline;
     pthread_mutex_lock(&runtime->notice_lock);
@@ -78,4 +77,16 @@ trp_status trp_send_after(trp_runtime *runtime, trp_actor to, trp_notice *notice
     if (soonest && deadline < atomic_load(&runtime->alarm))
         trp_wake_sleeper(runtime);
     return TRP_OK;
+}
+
+trp_status trp_send_after(trp_runtime *runtime, trp_actor to, trp_notice *notice, uint64_t delay_ns)
+{
+    return send_at(runtime, to, notice, trp_deadline_after(delay_ns));
+}
+
+trp_status trp_repeat(trp_runtime *runtime, trp_actor to, trp_notice *timer, uint64_t period_ns)
+{
+    uint64_t last = timer->internal.deadline;
+    return last ? send_at(runtime, to, timer, last + TRP_MIN(period_ns, TRP_FOREVER - last))
+                : TRP_ERR_ARGUMENT;
 }

@@ -38,9 +38,9 @@ void trp_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t deadline
             deadline == TRP_FOREVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
 }
 
-void trp_futex_wake(_Atomic uint32_t *word, int threads)
+bool trp_futex_wake(_Atomic uint32_t *word, int threads)
 {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, threads);
+    return syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, threads) > 0;
 }
 
 void trp_latch_open(trp_runtime *runtime, trp_latch *latch)

@@ -26,7 +26,8 @@ static inline void trp_spin_pause(void)
 
 /* Sleeps if `word` holds `expected`. May return early. */
 void trp_futex_wait(_Atomic uint32_t *word, uint32_t expected, uint64_t deadline);
-void trp_futex_wake(_Atomic uint32_t *word, int threads);
+/* False if no thread slept on it. */
+bool trp_futex_wake(_Atomic uint32_t *word, int threads);
 
 enum {
     TRP_LATCH_CLOSED,

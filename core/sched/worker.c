@@ -122,6 +122,7 @@ bool trp_work(trp_worker *worker)
 unsigned trp_classes_held_up(trp_worker *worker, uint64_t now)
 {
     trp_runtime *runtime = worker->runtime;
+    trp_poll_if_due(runtime, now);
     unsigned classes = atomic_load(&runtime->shared.classes);
     if (atomic_load(&runtime->next_timer) <= now - TRP_SLICE)
         classes |= 1u << TRP_CLASS_MESSAGES;
@@ -174,6 +175,7 @@ static bool keep_up(trp_worker *worker, uint64_t now)
 {
     if (trp_keeps_time(worker))
         trp_fire_timers(worker->runtime, now);
+    trp_poll_if_due(worker->runtime, now);
     if (worker->class != TRP_CLASS_URGENT && trp_host_is_expected(worker->runtime))
         trp_let_host_run(worker, now);
     return trp_latch_is_open(worker->waiting.latch) ||
@@ -228,9 +230,9 @@ static bool has_concerns(trp_worker *worker)
 {
     trp_runtime *runtime = worker->runtime;
     return atomic_load(&runtime->shared.size) || trp_deque_size(&worker->deque) > 0 ||
-           atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm) ||
-           trp_host_is_expected(runtime) || trp_latch_is_open(worker->waiting.latch) ||
-           worker->waiting.deadline || worker->kind == TRP_SUBSTITUTE_WORKER;
+           trp_events_are_unattended(runtime) || trp_host_is_expected(runtime) ||
+           trp_latch_is_open(worker->waiting.latch) || worker->waiting.deadline ||
+           worker->kind == TRP_SUBSTITUTE_WORKER;
 }
 
 bool trp_should_yield(trp_runtime *runtime)

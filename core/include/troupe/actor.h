@@ -70,6 +70,20 @@ TRP_API TRP_MUST_USE trp_status trp_send_wait(trp_runtime *runtime, trp_actor to
  * several threads send to it at once. */
 TRP_API size_t trp_mailbox_depth(trp_runtime *runtime, trp_actor actor);
 
+/* False once the actor has been asked to stop. */
+TRP_API bool trp_is_alive(trp_runtime *runtime, trp_actor actor);
+
+/* A second address of the same actor, for use wherever a message is sent or delivered. What goes to
+ * it overtakes the ordinary messages, and passes a full or paused mailbox. */
+TRP_API trp_actor trp_urgent(trp_actor actor);
+
+/* Between these two the actor gets only urgent messages. The others stay in its mailbox, and count
+ * against its capacity. So have what it waits for sent to trp_urgent(self).
+ *
+ * Threads: only the actor's own handler. */
+TRP_API void trp_pause(trp_runtime *runtime, trp_actor self);
+TRP_API void trp_resume(trp_runtime *runtime, trp_actor self);
+
 /* ---- Notices ---- */
 
 /* A message that the runtime holds until something happens, then delivers to the actor `to`, even
@@ -89,6 +103,25 @@ typedef struct trp_notice {
  * Errors: TRP_ERR_GONE. */
 TRP_API trp_status trp_send_after(trp_runtime *runtime, trp_actor to, trp_notice *notice,
                                   uint64_t delay_ns);
+
+/* Sets a timer that has come for `period_ns` after it was last due, so that its ticks do not drift.
+ * After a delay they come without a pause until they have caught up.
+ *
+ * Errors: TRP_ERR_GONE, TRP_ERR_ARGUMENT (it was not a timer). */
+TRP_API trp_status trp_repeat(trp_runtime *runtime, trp_actor to, trp_notice *timer,
+                              uint64_t period_ns);
+
+typedef enum trp_readiness {
+    TRP_READABLE,
+    TRP_WRITABLE,
+} trp_readiness;
+
+/* Delivers the notice once, with status TRP_OK, when the descriptor is ready, at its end or in
+ * error. It may come in vain, so make the descriptor non-blocking. Cancel it before a close.
+ *
+ * Errors: TRP_ERR_GONE, TRP_ERR_NOMEM, TRP_ERR_ARGUMENT (not open, or a regular file). */
+TRP_API TRP_MUST_USE trp_status trp_watch_fd(trp_runtime *runtime, int fd, trp_readiness readiness,
+                                             trp_actor to, trp_notice *notice);
 
 /* Delivers the notice when `watched` has ended, with its reason as the status and `watched` as
  * reply_to.
@@ -120,8 +153,9 @@ TRP_API TRP_MUST_USE trp_status trp_offload(trp_runtime *runtime, void (*work)(t
  * The reply may be the request itself. A late reply gets TRP_ERR_GONE or is released. */
 
 /* Sends a request, and later delivers `outcome` to `from`. Its status is TRP_OK, and its `reply`
- * now belongs to `from`; or TRP_ERR_TIMEOUT; or TRP_ERR_GONE if `to` ended without a reply.
- * If `outcome` cannot be delivered, it and the reply are both released.
+ * now belongs to `from`; or TRP_ERR_TIMEOUT; or TRP_ERR_GONE if `to` ended without a reply;
+ * or the reason given to trp_refuse. If `outcome` cannot be delivered, it and the reply are both
+ * released.
  *
  * Errors: those of trp_send and trp_spawn; both messages are then still yours. */
 TRP_API TRP_MUST_USE trp_status trp_request(trp_runtime *runtime, trp_actor to,
@@ -134,5 +168,12 @@ TRP_API TRP_MUST_USE trp_status trp_request(trp_runtime *runtime, trp_actor to,
  * Errors: TRP_ERR_TIMEOUT, and those of trp_send and trp_spawn. */
 TRP_API TRP_MUST_USE trp_status trp_ask(trp_runtime *runtime, trp_actor to, trp_message *request,
                                         uint64_t timeout_ns, trp_message **out_reply);
+
+/* Whether `reply_to` is that of a request that still waits for its answer. */
+TRP_API bool trp_is_awaited(trp_runtime *runtime, trp_actor reply_to);
+
+/* Answers such a request with no reply: its status is `reason`, or TRP_ERR_GONE if that is 0. Does
+ * nothing if it has been answered, or if `reply_to` is anything else. */
+TRP_API void trp_refuse(trp_runtime *runtime, trp_actor reply_to, int32_t reason);
 
 #endif

@@ -18,7 +18,7 @@ typedef struct trp_completion {
     size_t size; /* sizeof(trp_completion) */
     /* Called on a worker, or within trp_pending_cancel or trp_runtime_destroy. Keep it short. */
     void (*callback)(void *context, trp_pending *run);
-    void *context;
+    void *context; /* Also for the other two: see trp_pending_context. */
     /* Gets a message of this kind: see trp_pending_of. If it has stopped, the run is released. */
     trp_actor actor;
     uint32_t kind;
@@ -46,6 +46,7 @@ TRP_API void trp_pending_cancel(trp_pending *run);
 TRP_API TRP_MUST_USE trp_status trp_pending_result(trp_pending *run, trp_tensor **outputs,
                                                    size_t output_count, trp_error *error);
 TRP_API uint64_t trp_pending_tag(const trp_pending *run);
+TRP_API void *trp_pending_context(const trp_pending *run);
 /* The run that a message to a completion's actor stands for. */
 TRP_API trp_pending *trp_pending_of(trp_message *message);
 /* Accepts NULL. */

@@ -9,6 +9,7 @@
 #include "model.h"
 #include "runtime.h"
 #include "serve.h"
+#include "service.h"
 #include "tensor.h"
 #include "trace.h"
 
