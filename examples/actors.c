@@ -1,20 +1,12 @@
-/* A supervised actor: it divides, ends when asked to divide by zero, and is replaced. */
+/* A supervised actor: it divides, fails when asked to divide by zero, and is restarted. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <troupe/actor.h>
-
-#define SECOND 1000000000
-#define DIVISION_BY_ZERO 1
+#include <troupe/service.h>
 
 typedef struct division {
     trp_message message;
     int dividend, divisor, quotient;
 } division;
-
-typedef struct supervisor {
-    trp_actor child;
-    trp_notice child_ended;
-} supervisor;
 
 static void check(trp_status status)
 {
@@ -24,55 +16,45 @@ static void check(trp_status status)
     }
 }
 
-/* The reply is the request itself, filled in. */
-static void divide(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+static int32_t start(trp_runtime *runtime, trp_actor self, void *state)
 {
-    (void)state;
-    division *sum = (division *)message;
-    if (sum->divisor == 0) {
-        trp_stop(runtime, self, DIVISION_BY_ZERO);
-        return;
-    }
-    sum->quotient = sum->dividend / sum->divisor;
-    trp_send(runtime, message->reply_to, message);
+    (void)runtime, (void)self;
+    ++*(int *)state;
+    return 0;
 }
 
-/* Passes requests on to a child, and starts a new one whenever there is none. */
-static void supervise(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+/* The reply is the request itself, filled in. */
+static int32_t divide(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
 {
-    static const trp_behavior divider = {.receive = divide};
-    supervisor *boss = state;
-    if (message == &boss->child_ended.message) {
-        printf("the divider ended with reason %d\n", message->status);
-        boss->child = 0;
-        return;
-    }
-    if (!boss->child) {
-        check(trp_spawn(runtime, &divider, NULL, &boss->child));
-        check(trp_watch(runtime, boss->child, self, &boss->child_ended));
-    }
-    trp_send(runtime, boss->child, message);
+    (void)self, (void)state;
+    division *sum = (division *)message;
+    if (sum->divisor == 0)
+        return TRP_ERR_RANGE;
+    sum->quotient = sum->dividend / sum->divisor;
+    trp_send(runtime, message->reply_to, message);
+    return 0;
 }
 
 int main(void)
 {
-    static const trp_behavior supervising = {.receive = supervise, .capacity = 100};
+    static const trp_child_behavior dividing = {divide, start, .capacity = 100};
     trp_runtime *runtime;
+    trp_actor supervisor, divider;
+    int starts = 0;
     check(trp_runtime_create(NULL, &runtime, NULL));
-    supervisor boss = {0};
-    trp_actor service;
-    check(trp_spawn(runtime, &supervising, &boss, &service));
+    check(trp_spawn_supervisor(runtime, NULL, &supervisor));
+    check(trp_spawn_child(runtime, supervisor, &dividing, &starts, &divider));
 
-    /* A request that timed out may still be in use, so these outlive the runtime. */
     division sums[] = {{.dividend = 84, 2}, {.dividend = 1, 0}, {.dividend = 63, 9}};
     for (division *sum = sums; sum < sums + 3; sum++) {
         trp_message *reply;
-        trp_status status = trp_ask(runtime, service, &sum->message, SECOND / 4, &reply);
+        trp_status status = trp_ask(runtime, divider, &sum->message, TRP_FOREVER, &reply);
         if (status == TRP_OK)
             printf("%d / %d = %d\n", sum->dividend, sum->divisor, sum->quotient);
         else
             printf("%d / %d: %s\n", sum->dividend, sum->divisor, trp_status_name(status));
     }
     trp_runtime_destroy(runtime);
+    printf("the divider started %d times\n", starts);
     return 0;
 }

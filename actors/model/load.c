@@ -126,7 +126,12 @@ static trp_status load(trp_runtime *runtime, trp_status (*fill)(void *, trp_sour
     pthread_mutex_init(&model->compile_lock, NULL);
     model->lock = (pthread_mutex_t)TRP_BRIEF_LOCK;
 
-    status = fill(context, &model->source, error);
+    model->counters =
+        trp_calloc(engine->heap, 1,
+                   sizeof *model->counters + engine->pool.workers * sizeof(trp_counter_shard));
+    if (model->counters)
+        model->counters->references = 1;
+    status = model->counters ? fill(context, &model->source, error) : trp_fail_nomem(error);
     if (status == TRP_OK && options.output_count > 0)
         status = trp_region_try(&model->source.region, choose_outputs,
                                 &(output_choice){&model->source, &options}, error);
@@ -204,12 +209,33 @@ trp_status trp_builder_finish(trp_builder *builder, const trp_model_options *opt
     return status;
 }
 
+static void release_counters(trp_model *model)
+{
+    if (model->counters && atomic_fetch_sub(&model->counters->references, 1) == 1)
+        trp_free(model->engine->heap, model->counters);
+}
+
+trp_status trp_model_inherit(trp_model *model, const trp_model *old, trp_error *error)
+{
+    if (!model || !old || model->engine != old->engine)
+        return trp_fail(error, TRP_ERR_ARGUMENT, "two models of one runtime are needed");
+    trp_status status = trp_check_usable(model->engine->runtime, error);
+    if (status != TRP_OK || model == old)
+        return status;
+    old->counters->references++;
+    release_counters(model);
+    model->counters = old->counters;
+    trp_copy_text(model->name, sizeof model->name, old->name);
+    return TRP_OK;
+}
+
 void trp_release_shard(trp_model *model, trp_model_shard *shard)
 {
     if (atomic_fetch_sub(&shard->references, 1) > 1 ||
         atomic_fetch_sub(&model->shards_in_use, 1) > 1)
         return;
     trp_destroy_variants(model);
+    release_counters(model);
     trp_free(model->engine->heap, model->batching.axes);
     trp_weights_release(&model->weights);
     trp_region_release(&model->source.region);

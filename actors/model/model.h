@@ -35,14 +35,25 @@ typedef struct trp_model_shard {
     char gap[TRP_CACHE_LINE];
     atomic_size_t references;   /* The user's, and those of runs. */
     _Atomic(trp_frame *) frame; /* The last one used here. It is still leased. */
+} trp_model_shard;
+
+typedef struct trp_counter_shard {
+    char gap[TRP_CACHE_LINE];
     _Atomic uint64_t failed, batched;
     trp_shared_histogram queued, running;
-} trp_model_shard;
+} trp_counter_shard;
+
+/* Shared by a model and those that have replaced it. */
+typedef struct trp_shared_counters {
+    atomic_size_t references;
+    trp_counter_shard shards[];
+} trp_shared_counters;
 
 struct trp_model {
     trp_engine *engine;
     atomic_size_t shards_in_use;
     char name[56]; /* For traces. */
+    trp_shared_counters *counters;
     trp_source source;
     trp_port *inputs, *outputs;
     trp_map input_names;

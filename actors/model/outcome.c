@@ -54,7 +54,7 @@ trp_status trp_conclude_run(trp_model *model, trp_run *run, bool batched, trp_st
         trp_drop_outputs(run);
     uint64_t now = trp_now();
     trp_trace_run_ended(model->engine->runtime, model->name, run, now, status);
-    trp_model_shard *shard = trp_own_shard(model);
+    trp_counter_shard *shard = &model->counters->shards[trp_home_worker(model->engine->runtime)];
     if (batched)
         add(&shard->batched, 1);
     record(&shard->queued, (run->began ? run->began : now) - run->called);
@@ -77,7 +77,7 @@ void trp_model_read_counters(const trp_model *model, trp_model_counters *counter
 {
     trp_model_counters all = {counters->size};
     for (size_t i = 0; i < model->engine->pool.workers; i++) {
-        const trp_model_shard *shard = &model->shards[i];
+        const trp_counter_shard *shard = &model->counters->shards[i];
         all.failed += shard->failed;
         all.batched += shard->batched;
         sum_up(&all.queued, &shard->queued);

@@ -1,6 +1,8 @@
 /* Threads that are not the runtime's own, and handlers, waiting or working in a worker's place. */
 #include "sched/scheduler.h"
 
+#include <sched.h>
+
 /* Bounds the stack that handlers use when each waits and so runs the next. */
 #define MAX_WAIT_DEPTH 256
 /* A call of fewer messages than this never reads the clock. */
@@ -245,8 +247,10 @@ trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void *), void *con
         wait_outside(runtime, &wait, TRP_CLASS_MESSAGES);
     } else {
         start(context);
+        /* Spinning on the worker's own processor would only keep it from answering. */
+        bool spins = sched_getcpu() != atomic_load(&runtime->search_cpu);
         for (uint64_t give_up = trp_now() + TRP_SPIN_TIME;
-             !trp_latch_is_open(latch) && trp_now() < give_up;)
+             spins && !trp_latch_is_open(latch) && trp_now() < give_up;)
             trp_spin_pause();
         await(runtime, &wait);
     }

@@ -136,7 +136,7 @@ static trp_worker *sleep_until_called(trp_runtime *runtime)
     atomic_fetch_sub(&runtime->sleepers, 1);
     if (patrolling)
         atomic_store(&runtime->patrolling, false);
-    if (trp_events_are_unattended(runtime))
+    if (atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm))
         trp_wake_sleeper(runtime);
     return worker;
 }
@@ -162,6 +162,7 @@ static bool search(trp_worker *worker)
     trp_runtime *runtime = worker->runtime;
     uint32_t expected = TRP_WORKER_SEARCHING;
     uint64_t began = trp_now(), give_up = began + TRP_SPIN_TIME;
+    atomic_store_explicit(&runtime->search_cpu, sched_getcpu(), memory_order_relaxed);
     while (!work_visible(worker)) {
         if (atomic_load_explicit(&worker->state, memory_order_relaxed) != TRP_WORKER_SEARCHING)
             return false;

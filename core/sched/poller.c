@@ -1,7 +1,8 @@
 /* Watches on descriptors, polled by the runtime's own threads.
  *
- * One sleeper sleeps on the descriptors instead of the futex, and when it leaves to work it wakes
- * another to take over. With no sleeper, the busy threads poll once in a time slice.
+ * One sleeper sleeps on the descriptors instead of the futex. It leaves only to answer a call, and
+ * the sleeper that was woken for that call takes over. With no sleeper, the busy threads poll once
+ * in a time slice.
  *
  * A watch is linked, then armed for one event. Reading and writing have an epoll set each, so that
  * arming one never changes the other and needs no lock. An event whose watch has been cancelled

@@ -3,6 +3,8 @@
 #include "base/heap.h"
 #include "sched/scheduler.h"
 
+#include <troupe/trace.h>
+
 struct relay;
 
 typedef struct relay_notice {
@@ -223,11 +225,12 @@ trp_status trp_ask(trp_runtime *runtime, trp_actor to, trp_message *request, uin
     return status;
 }
 
-trp_status trp_send_wait(trp_runtime *runtime, trp_actor to, trp_message *message,
-                         uint64_t timeout_ns)
+static trp_status send_wait_in_run(trp_runtime *runtime, trp_actor to, trp_message *message,
+                                   uint64_t timeout_ns, uint32_t run)
 {
     trp_status status;
-    for (uint64_t deadline = 0; (status = trp_send(runtime, to, message)) == TRP_ERR_FULL;) {
+    for (uint64_t deadline = 0;
+         (status = trp_send_in_run(runtime, to, message, run)) == TRP_ERR_FULL;) {
         if (deadline && trp_now() >= deadline)
             return TRP_ERR_TIMEOUT;
         deadline = deadline ? deadline : trp_deadline_after(timeout_ns);
@@ -237,4 +240,19 @@ trp_status trp_send_wait(trp_runtime *runtime, trp_actor to, trp_message *messag
             break;
     }
     return status;
+}
+
+trp_status trp_send_wait(trp_runtime *runtime, trp_actor to, trp_message *message,
+                         uint64_t timeout_ns)
+{
+    return send_wait_in_run(runtime, to, message, timeout_ns, trp_traced_run());
+}
+
+trp_status trp_send_traced_wait(trp_runtime *runtime, trp_actor to, trp_message *message,
+                                uint64_t timeout_ns, trp_traced_request *out_request)
+{
+    trp_status status = trp_send_traced(runtime, to, message, out_request);
+    return status == TRP_ERR_FULL
+               ? send_wait_in_run(runtime, to, message, timeout_ns, out_request->id)
+               : status;
 }

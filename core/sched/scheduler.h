@@ -168,6 +168,7 @@ struct trp_runtime {
     _Alignas(TRP_CACHE_LINE) _Atomic uint32_t wake_count;
     _Atomic uint32_t sleepers;
     atomic_bool patrolling;
+    atomic_int search_cpu;  /* Where a thread last began to search. */
     _Atomic uint64_t alarm; /* The time at which one of them will wake for a timer. */
     _Atomic uint64_t next_patrol, sleeps;
 

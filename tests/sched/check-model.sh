@@ -36,6 +36,16 @@ expect fails 1 2 0 0 NO_RECHECK_BEFORE_SLEEP
 expect fails 1 1 0 1 NO_RECHECK_ON_RETURN
 expect fails 1 2 0 0 NO_IDLE_COMPARE
 expect fails 1 1 1 0 NO_POKE
+check holds pause
+check holds pause STOPPER
+check fails pause NO_POKE_OF_INBOX
+check fails pause NO_ALERT
+check fails pause STOPPER NO_POKE_OF_PAUSED
+check fails pause STOPPER NO_SECOND_LOOK_AT_STOP
+check holds poller
+check fails poller NO_WAKE_OF_POLLER
+check fails poller NO_LOOK_AT_COUNT
+check fails poller NO_WAKE_ON_WATCH
 check holds loop
 check fails loop NO_LOOK_AT_POST
 check fails loop NO_WAIT_FOR_CLAIMS

@@ -2,6 +2,8 @@
 #include "sched/scheduler.h"
 #include "tests/sched/rig.h"
 
+#include <troupe/trace.h>
+
 TestSuite(mailbox, .timeout = TEST_TIMEOUT);
 
 enum {
@@ -66,6 +68,9 @@ Test(mailbox, a_pause_keeps_the_bound_and_a_stop_ends_it)
             send_kind(runtime, actor, &letters[i], i == 3 ? PAUSE : PLAIN);
         settle(runtime);
         cr_assert_eq(trp_send(runtime, actor, message_of(&letters[8])), TRP_ERR_FULL);
+        trp_traced_request request;
+        cr_assert_eq(trp_send_traced_wait(runtime, actor, message_of(&letters[8]), MS, &request),
+                     TRP_ERR_TIMEOUT);
         cr_assert(notes.count == 1 && trp_mailbox_depth(runtime, actor) == 8);
         send_kind(runtime, trp_urgent(actor), &resume, RESUME);
         settle(runtime);
@@ -150,7 +155,8 @@ Test(mailbox, a_repeated_timer_does_not_drift)
     ASSERT_OK(trp_send_after(runtime, actor, &timer, MS));
     uint64_t after = trp_now();
     AWAIT(ticks == 20);
-    cr_assert(timer.internal.deadline >= before + 20 * MS && timer.internal.deadline <= after + 20 * MS);
+    cr_assert(timer.internal.deadline >= before + 20 * MS &&
+              timer.internal.deadline <= after + 20 * MS);
     cr_assert_geq(trp_now(), before + 20 * MS);
     finish(runtime);
 }

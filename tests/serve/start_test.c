@@ -219,6 +219,29 @@ Test(started, runs_outlive_their_model_and_are_counted)
         cr_assert_eq(result_of(next_ended(), TRP_OK), 4);
 }
 
+Test(started, a_replacement_counts_the_runs_that_the_old_model_had_in_flight)
+{
+    trp_model *old = counter_model(), *next = counter_model();
+    cr_assert_eq(run_now(old, (trp_run_options){0}, 2, (trp_tensor *[]){x, three}), TRP_OK);
+    trp_completion completion = {sizeof completion, .context = old, .queue = queue};
+    trp_pending *run;
+    cr_assert_eq(trp_model_start(old, NULL, (trp_input[]){{NULL, x}, {NULL, endless}}, 2,
+                                 &completion, &run, NULL),
+                 TRP_OK);
+    cr_assert_eq(trp_pending_context(run), old);
+    cr_assert_eq(trp_model_inherit(next, NULL, NULL), TRP_ERR_ARGUMENT);
+    cr_assert_eq(trp_model_inherit(next, old, NULL), TRP_OK);
+    trp_model_release(old);
+    cr_assert_eq(run_now(next, (trp_run_options){0}, 2, (trp_tensor *[]){x, three}), TRP_OK);
+    trp_pending_cancel(run);
+    trp_pending_release(run);
+    result_of(next_ended(), TRP_ERR_CANCELLED);
+    trp_model_counters counters = {sizeof counters};
+    trp_model_read_counters(next, &counters);
+    cr_assert(counters.succeeded == 2 && counters.failed == 1);
+    trp_model_release(next);
+}
+
 Test(started, idle_memory_returns_to_the_system)
 {
     trp_pending_release(count(three, (trp_run_options){0}));

@@ -103,6 +103,14 @@ typedef struct trp_model_counters {
 /* They count blocking runs too. */
 TRP_API void trp_model_read_counters(const trp_model *model, trp_model_counters *counters);
 
+/* For a model that replaces `old`: it takes that one's name in traces, and the two share its
+ * counters from now on. So runs of `old` that are still in flight count too.
+ *
+ * Threads: call it before any other use of `model`.
+ * Errors:  TRP_ERR_ARGUMENT (they are of different runtimes). */
+TRP_API TRP_MUST_USE trp_status trp_model_inherit(trp_model *model, const trp_model *old,
+                                                  trp_error *error);
+
 /* Bytes of the memory manager's, which holds all tensors but weights and inputs. */
 typedef struct trp_memory_counters {
     size_t size;           /* Set to sizeof(trp_memory_counters) before the call. */

@@ -42,6 +42,11 @@ typedef struct trp_traced_request {
 TRP_API trp_status trp_send_traced(trp_runtime *runtime, trp_actor to, trp_message *message,
                                    trp_traced_request *out_request);
 
+/* The same, as trp_send_wait. The wait is part of the request. */
+TRP_API TRP_MUST_USE trp_status trp_send_traced_wait(trp_runtime *runtime, trp_actor to,
+                                                     trp_message *message, uint64_t timeout_ns,
+                                                     trp_traced_request *out_request);
+
 /* Ends the request. `name` is copied, and may be NULL. `tag` is yours. */
 TRP_API void trp_trace_end_request(trp_runtime *runtime, const trp_traced_request *request,
                                    const char *name, uint64_t tag, trp_status status);
