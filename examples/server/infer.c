@@ -36,13 +36,14 @@ static void finish(inference *job)
         trp_tensor_release((trp_tensor *)job->inputs[i].tensor);
         free((char *)job->inputs[i].name);
     }
-    for (size_t i = 0; i < trp_model_output_count(job->served->model); i++)
+    for (size_t i = 0; i < trp_model_output_count(job->served.model); i++)
         trp_tensor_release(job->outputs[i].tensor);
     trp_pending_release(job->run);
     if (job->watch)
         event_free(job->watch);
     if (job->body)
         evbuffer_free(job->body);
+    release_model(&job->served);
     free(job->inputs);
     free(job->id);
     free(job);
@@ -64,8 +65,11 @@ static void do_step(trp_notice *notice)
 static void return_job(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
 {
     (void)runtime, (void)self;
-    void *job = (char *)message - offsetof(inference, notice.message);
-    if (write(((server *)state)->returned_jobs[1], (void *)&job, sizeof job) != sizeof job)
+    server *s = state;
+    void *job = message == &s->reload.message
+                    ? NULL
+                    : (char *)message - offsetof(inference, notice.message);
+    if (write(s->returned_jobs[1], (void *)&job, sizeof job) != sizeof job)
         abort(); /* A pipe takes so little whole or not at all, and this one is never closed. */
 }
 
@@ -73,10 +77,14 @@ const trp_behavior courier_behavior = {return_job, .kind = "courier"};
 
 void resume_returned_job(evutil_socket_t fd, short what, void *context)
 {
-    (void)what, (void)context;
+    (void)what;
     void *job;
-    if (read(fd, (void *)&job, sizeof job) == sizeof job)
+    if (read(fd, (void *)&job, sizeof job) != sizeof job)
+        return;
+    if (job)
         ((inference *)job)->after_step(job);
+    else
+        finish_reload(context);
 }
 
 static void take_step(inference *job, size_t json_bytes, bool (*step)(inference *),
@@ -126,7 +134,7 @@ static void start_run(inference *job)
 {
     trp_completion completion = {.size = sizeof completion, .queue = job->server->ended};
     if (job->error.status != TRP_OK ||
-        trp_model_start(job->served->model, &job->options, job->inputs, job->input_count,
+        trp_model_start(job->served.model, &job->options, job->inputs, job->input_count,
                         &completion, &job->run, &job->error) != TRP_OK)
         finish(job);
 }
@@ -155,7 +163,11 @@ void start_inference(server *s, const served_model *model, struct evhttp_request
         reply_error(s, http, &(trp_error){TRP_ERR_NOMEM, "out of memory"});
         return;
     }
-    *job = (inference){.server = s, .http = http, .served = model, .body = evbuffer_new()};
+    *job = (inference){.server = s,
+                       .http = http,
+                       .served = {model->name, .model = model->model, .users = model->users},
+                       .body = evbuffer_new()};
+    ++*model->users;
     job->watch = event_new(s->base, -1, EV_PERSIST, watch, job);
     if (++s->in_flight > s->most_in_flight)
         fail(&job->error, TRP_ERR_FULL, "busy: %zu requests are open", s->most_in_flight);
@@ -175,7 +187,7 @@ void answer_ended_runs(evutil_socket_t fd, short what, void *context)
     /* A request whose client has gone stays valid until it is answered. */
     for (trp_pending *run; (run = trp_queue_pop(s->ended));) {
         inference *job = (inference *)(uintptr_t)trp_pending_tag(run);
-        size_t count = trp_model_output_count(job->served->model), numbers = 0;
+        size_t count = trp_model_output_count(job->served.model), numbers = 0;
         trp_tensor *outputs[count];
         trp_status status = trp_pending_result(run, outputs, count, &job->error);
         trp_pending_release(run);

@@ -26,14 +26,18 @@ static const char usage[] =
     "  --address HOST        default 127.0.0.1\n"
     "  --port N              default 8000; 0 takes a free one\n"
     "  --workers N           default: the CPUs that the process may use\n"
-    "  --max-body BYTES      default 16777216; a longer body gets 413\n"
+    "  --device NAME         default cpu\n"
+    "  --precision TYPE      of the large weights: float32, float16 or bfloat16\n"
+    "  --batch NAME          join this model's queued runs along their first axes\n"
+    "  --max-body BYTES      default 16M; a longer body gets 413\n"
     "  --max-runs N          default 256 in flight, of each priority; one more gets 429\n"
     "  --memory-limit BYTES  for runs in flight; default none\n"
     "  --timeout US          default 30000000 for a run, which a request may shorten; 0: none\n"
     "  --grace US            default 10000000 for open requests to end, after SIGTERM\n"
     "  --trace FILE          where POST /trace/start records\n"
     "  --trace-keep BYTES    keep only the newest events, in this much memory\n"
-    "  --trace-slow US       and save them whenever a run takes longer than this\n";
+    "  --trace-slow US       and save them whenever a run takes longer than this\n"
+    "BYTES may end in K, M or G. SIGHUP reloads the models.\n";
 
 enum {
     PORT,
@@ -50,6 +54,9 @@ enum {
 enum {
     ADDRESS = NUMBER_COUNT,
     TRACE,
+    DEVICE,
+    PRECISION,
+    BATCH,
     HELP
 };
 
@@ -58,11 +65,34 @@ typedef struct settings {
     size_t numbers[NUMBER_COUNT];
 } settings;
 
-static bool parse_number(const char *text, size_t *out)
+static bool parse_number(int option, const char *text, size_t *out)
 {
+    static const char units[] = "KMG";
     char *end;
-    *out = strtoull(text, &end, 10);
-    return isdigit((unsigned char)*text) && !*end && *out < (UINT64_C(1) << 50);
+    size_t number = strtoull(text, &end, 10);
+    bool is_size = option == MAX_BODY || option == MEMORY_LIMIT || option == TRACE_KEEP;
+    const char *unit = is_size && *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+    *out = number << shift;
+    return isdigit((unsigned char)*text) && !end[unit != NULL] &&
+           number < (UINT64_C(1) << (50 - shift));
+}
+
+static bool parse_precision(const char *text, trp_dtype *out)
+{
+    static const trp_dtype types[] = {TRP_F32, TRP_F16, TRP_BF16};
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++)
+        if (strcmp(text, trp_dtype_name(*out = types[i])) == 0)
+            return true;
+    return false;
+}
+
+static served_model *model_named(const server *s, const char *name)
+{
+    for (size_t i = 0; i < s->model_count; i++)
+        if (strcmp(s->models[i].name, name) == 0)
+            return &s->models[i];
+    return NULL;
 }
 
 /* A name needs no escaping in a path or in a metric's label. */
@@ -74,9 +104,8 @@ static bool add_model(server *s, char *argument)
     if (end == argument || *end != '=')
         return false;
     *end = '\0';
-    for (size_t i = 0; i < s->model_count; i++)
-        if (strcmp(s->models[i].name, argument) == 0)
-            return false;
+    if (model_named(s, argument))
+        return false;
     s->models[s->model_count++] = (served_model){argument, end + 1};
     return true;
 }
@@ -87,6 +116,9 @@ static bool parse_arguments(int argc, char **argv, settings *chosen, server *s)
         {"address", required_argument, NULL, ADDRESS},
         {"port", required_argument, NULL, PORT},
         {"workers", required_argument, NULL, WORKERS},
+        {"device", required_argument, NULL, DEVICE},
+        {"precision", required_argument, NULL, PRECISION},
+        {"batch", required_argument, NULL, BATCH},
         {"max-body", required_argument, NULL, MAX_BODY},
         {"max-runs", required_argument, NULL, MAX_RUNS},
         {"memory-limit", required_argument, NULL, MEMORY_LIMIT},
@@ -98,6 +130,8 @@ static bool parse_arguments(int argc, char **argv, settings *chosen, server *s)
         {"help", no_argument, NULL, HELP},
         {0},
     };
+    const char *batched[argc];
+    size_t batched_count = 0;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == HELP)
             exit(fputs(usage, stdout) == EOF);
@@ -105,7 +139,13 @@ static bool parse_arguments(int argc, char **argv, settings *chosen, server *s)
             chosen->address = optarg;
         else if (option == TRACE)
             s->trace.path = optarg;
-        else if (option >= NUMBER_COUNT || !parse_number(optarg, &chosen->numbers[option]))
+        else if (option == DEVICE)
+            s->model_options.device = optarg;
+        else if (option == BATCH)
+            batched[batched_count++] = optarg;
+        else if (option == PRECISION ? !parse_precision(optarg, &s->model_options.precision)
+                                     : option >= NUMBER_COUNT ||
+                                           !parse_number(option, optarg, &chosen->numbers[option]))
             return false;
     }
     s->timeout_us = chosen->numbers[TIMEOUT];
@@ -117,6 +157,12 @@ static bool parse_arguments(int argc, char **argv, settings *chosen, server *s)
     for (int i = optind; i < argc; i++)
         if (!add_model(s, argv[i]))
             return false;
+    for (size_t i = 0; i < batched_count; i++) {
+        served_model *model = model_named(s, batched[i]);
+        if (!model)
+            return false;
+        model->batches = true;
+    }
     return s->model_count > 0 && chosen->numbers[PORT] <= UINT16_MAX;
 }
 
@@ -134,7 +180,7 @@ static bool load(server *s, const settings *chosen, trp_error *error)
         trp_spawn(s->runtime, &courier_behavior, s, &s->courier) != TRP_OK)
         return fail(error, TRP_ERR_IO, "cannot make a pipe and its actor");
     for (served_model *m = s->models; m < s->models + s->model_count; m++)
-        if (trp_model_load(s->runtime, m->path, NULL, &m->model, error))
+        if (!load_next(s, m, error) || !switch_to_next(m, error))
             return false;
     return true;
 }
@@ -225,6 +271,7 @@ static bool serve(server *s, const settings *chosen, trp_error *error)
         event_new(base, trp_queue_fd(s->ended), EV_READ | EV_PERSIST, answer_ended_runs, s),
         event_new(base, s->returned_jobs[0], EV_READ | EV_PERSIST, resume_returned_job, s),
         evsignal_new(base, SIGTERM, set_flag, &s->stopping),
+        evsignal_new(base, SIGHUP, start_reload, s),
         evsignal_new(base, SIGINT, set_flag, &s->stopping),
     };
     const size_t event_count = sizeof events / sizeof *events;
@@ -247,7 +294,9 @@ static bool serve(server *s, const settings *chosen, trp_error *error)
 int main(int argc, char **argv)
 {
     served_model models[argc];
-    server s = {.models = models, .trace.size = sizeof s.trace};
+    server s = {.models = models,
+                .model_options.size = sizeof s.model_options,
+                .trace.size = sizeof s.trace};
     settings chosen = {"127.0.0.1",
                        {[PORT] = 8000,
                         [MAX_BODY] = 16 << 20,
@@ -268,8 +317,10 @@ int main(int argc, char **argv)
     if (s.base)
         event_base_free(s.base);
     trp_queue_destroy(s.ended);
-    for (size_t i = 0; i < s.model_count; i++)
-        trp_model_release(models[i].model);
-    trp_runtime_destroy(s.runtime);
+    trp_runtime_destroy(s.runtime); /* It waits for a reload. */
+    for (size_t i = 0; i < s.model_count; i++) {
+        trp_model_release(models[i].next);
+        release_model(&models[i]);
+    }
     return !served;
 }

@@ -51,6 +51,11 @@ static void write_model_metrics(const server *s, struct evbuffer *out)
                             "troupe_runs_total{model=\"%s\",outcome=\"failed\"} %" PRIu64 "\n",
                             m->name, counters.succeeded, m->name, counters.failed);
     }
+    write_heading(out, "batched_runs_total", "counter",
+                  "Runs that were done together with others.");
+    for (const served_model *m = s->models; m < end; m++)
+        evbuffer_add_printf(out, "troupe_batched_runs_total{model=\"%s\"} %" PRIu64 "\n", m->name,
+                            counters_of(m).batched);
     write_heading(out, "queue_seconds", "histogram", "Waiting for a worker and for memory.");
     for (const served_model *m = s->models; m < end; m++)
         write_histogram(out, "queue_seconds", m->name, counters_of(m).queued);

@@ -52,7 +52,7 @@ static bool read_options(inference *job, const cJSON *request)
 static bool choose_outputs(inference *job, const cJSON *request)
 {
     static const char *const known[] = {"binary_data", NULL};
-    const trp_model *model = job->served->model;
+    const trp_model *model = job->served.model;
     const size_t count = trp_model_output_count(model);
     const cJSON *list = member(request, "outputs");
     const cJSON *general = parameter(request, "binary_data_output");
@@ -83,7 +83,7 @@ static bool read_inputs(inference *job, const cJSON *request)
     static const char *const known[] = {"binary_data_size", NULL};
     trp_error *error = &job->error;
     const cJSON *list = member(request, "inputs");
-    size_t most = trp_model_input_count(job->served->model);
+    size_t most = trp_model_input_count(job->served.model);
     if (!cJSON_IsArray(list) || (size_t)cJSON_GetArraySize(list) > most)
         return fail(error, TRP_ERR_FORMAT, "\"inputs\" must list at most %zu tensors", most);
     job->inputs = calloc(most + 1, sizeof *job->inputs);
@@ -117,7 +117,7 @@ bool read_request(inference *job)
 
 static bool write_outputs(inference *job, cJSON *list, struct evbuffer *binary)
 {
-    const trp_model *model = job->served->model;
+    const trp_model *model = job->served.model;
     for (size_t i = 0; i < trp_model_output_count(model); i++) {
         const trp_tensor *tensor = job->outputs[i].tensor;
         if (job->outputs[i].form == NOT_SENT)
@@ -139,7 +139,7 @@ bool write_response(inference *job)
     if (!binary)
         return fail(&job->error, TRP_ERR_NOMEM, "out of memory");
     cJSON *response = cJSON_CreateObject();
-    cJSON_AddStringToObject(response, "model_name", job->served->name);
+    cJSON_AddStringToObject(response, "model_name", job->served.name);
     if (job->id)
         cJSON_AddStringToObject(response, "id", job->id);
     bool complete = write_outputs(job, cJSON_AddArrayToObject(response, "outputs"), binary);

@@ -1,6 +1,7 @@
 /* What each path does, and the replies that need no run. */
 #include "server.h"
 
+#include <ctype.h>
 #include <event2/bufferevent.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -42,8 +43,19 @@ static void reply_json(server *s, struct evhttp_request *http, int code, cJSON *
     reply(s, http, written ? code : HTTP_INTERNAL, "application/json");
 }
 
+/* Both texts may hold a client's bytes, so only printable ones are written. */
+static void log_failure(struct evhttp_request *http, int code, const char *message)
+{
+    char line[512];
+    snprintf(line, sizeof line, "%d %.120s: %s", code, evhttp_request_get_uri(http), message);
+    for (char *each = line; *each; each++)
+        *each = isprint((unsigned char)*each) ? *each : '?';
+    fprintf(stderr, "server: %s\n", line);
+}
+
 static void refuse(server *s, struct evhttp_request *http, int code, const char *message)
 {
+    log_failure(http, code, message);
     cJSON *json = cJSON_CreateObject();
     cJSON_AddStringToObject(json, "error", message);
     reply_json(s, http, code, json);

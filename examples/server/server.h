@@ -20,7 +20,10 @@ enum {
 
 typedef struct served_model {
     const char *name, *path;
+    bool batches;
     trp_model *model;
+    size_t *users;   /* Of that model: the server, and each request that began with it. */
+    trp_model *next; /* During a reload. */
 } served_model;
 
 typedef struct server {
@@ -28,9 +31,13 @@ typedef struct server {
     trp_queue *ended;
     served_model *models;
     size_t model_count;
+    trp_model_options model_options;
+    trp_notice reload;
+    bool is_reloading, reloads_again;
     trp_trace_options trace;
     struct event_base *base;
-    /* Jobs come back from the other thread through this actor, which writes them to the pipe. */
+    /* Jobs come back from the other thread through this actor, which writes them to the pipe.
+     * NULL there stands for the reload. */
     trp_actor courier;
     int returned_jobs[2];
     uint64_t timeout_us;
@@ -52,12 +59,23 @@ __attribute__((format(printf, 3, 4))) bool fail(trp_error *error, trp_status sta
 /* Deletes `json`, which may be NULL for lack of memory. */
 bool write_json(struct evbuffer *out, cJSON *json);
 
+/* ---- reload.c ---- */
+
+/* Loads the model's file as `next`. Any thread may call it. */
+bool load_next(const server *s, served_model *served, trp_error *error);
+/* Serves `next` from now on. Requests that have begun keep the model that they began with. */
+bool switch_to_next(served_model *served, trp_error *error);
+void release_model(const served_model *served);
+/* libevent's handler for SIGHUP. `context` is the server. */
+void start_reload(evutil_socket_t signal, short what, void *context);
+void finish_reload(server *s);
+
 /* ---- infer.c ---- */
 
 typedef struct inference {
     server *server;
     struct evhttp_request *http;
-    const served_model *served;
+    served_model served;
     trp_error error; /* Its status is TRP_OK until something fails. */
 
     struct evbuffer *body; /* The request's, and then the reply's. */

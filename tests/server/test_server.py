@@ -304,6 +304,56 @@ def test_it_waits_quietly_when_out_of_descriptors(models, tmp_path):
     assert (tmp_path / "log").read_text() == ""
 
 
+def test_a_reload_keeps_open_requests_and_counters_and_survives_a_bad_file(models, tmp_path):
+    paths = dict(model.split("=") for model in models)
+    file = tmp_path / "model.onnx"
+    file.write_bytes(Path(paths["spin"]).read_bytes())
+    with serving(f"spin={file}", stderr=subprocess.PIPE) as server:
+        assert receive(server.spin(1))[0] == 200
+        old = server.spin(ENDLESS, timeout=1_000_000)
+        server.wait_for_runs(1)
+        for contents, said in (b"\xff", "keeps"), (Path(paths["pair"]).read_bytes(), "reloaded"):
+            assert "trips" in server.ask("/v2/models/spin")[1]
+            file.write_bytes(contents)
+            server.process.send_signal(signal.SIGHUP)
+            assert any(said in line for line in server.process.stderr)
+        inputs = [{"name": "x", "datatype": "FP32", "shape": [1], "data": [4]}]
+        assert "root" in server.ask("/v2/models/spin/infer", {"inputs": inputs})[1]
+        assert receive(old)[0] == 504
+        assert server.metric('runs_total{model="spin",outcome="succeeded"}') == 2
+        assert server.metric('runs_total{model="spin",outcome="failed"}') == 1
+
+
+def test_a_failed_request_is_one_printable_line(models):
+    with serving(
+        "--max-body=1K", "--precision=bfloat16", *models, stderr=subprocess.PIPE
+    ) as server:
+        inputs = [{"name": "a\n\x1b[2J", "datatype": "?", "shape": [1], "data": [4]}]
+        assert server.ask("/v2/models/pair/infer", {"inputs": inputs})[0] == 400
+        assert server.ask("/none", " " * 1024)[0] == 404
+        assert server.ask("/none", " " * 1025)[0] == 413
+        first, second = (server.process.stderr.readline()[:-1] for _ in range(2))
+    assert first.startswith("server: 400 /v2/models/pair/infer: ")
+    assert first.isprintable()
+    assert second == "server: 404 /none: no such model or endpoint"
+
+
+def test_queued_runs_are_batched(models):
+    with serving("--workers=1", "--batch=pair", *models) as server:
+        blocker = server.spin(ENDLESS)
+        server.wait_for_runs(1)
+        tensor = {"name": "x", "datatype": "FP32", "shape": [1]}
+        queued = [
+            server.send("/v2/models/pair/infer", {"inputs": [tensor | {"data": [n * n]}]})
+            for n in range(8)
+        ]
+        server.wait_for_runs(9)
+        blocker.close()
+        for n, connection in enumerate(queued):
+            assert json.loads(receive(connection)[1])["outputs"][0]["data"] == [n]
+        assert server.metric('batched_runs_total{model="pair"}') == 8
+
+
 def test_queued_requests_keep_no_json_tree(models):
     count, requests = 500_000, 12
     inputs = [{"name": "x", "datatype": "FP32", "shape": [count], "data": [0] * count}]
@@ -369,7 +419,18 @@ def test_a_trace_covers_the_runs_between_start_and_stop(models, tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "status"),
-    [([], 2), (["a/b=m"], 2), (["a=m", "a=m"], 2), (["--port=65536", "a=m"], 2), (["a=none"], 1)],
+    [([], 2), (["a/b=m"], 2), (["a=m", "a=m"], 2), (["a=none"], 1)]
+    + [
+        ([option, "a=m"], 2)
+        for option in (
+            "--port=65536",
+            "--port=1K",
+            "--max-body=1GB",
+            "--batch=b",
+            "--precision=int8",
+        )
+    ]
+    + [(["--device=none", f"a={ROOT}/examples/digits.onnx"], 1)],
 )
 def test_a_wrong_call_does_not_start(arguments, status):
     result = subprocess.run([SERVER, *arguments], capture_output=True, text=True, timeout=60)
