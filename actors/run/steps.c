@@ -17,10 +17,11 @@ static trp_memory_block **block_of(trp_frame *frame, int32_t place)
 
 static trp_status append(trp_frame *frame, const trp_step *step, trp_error *error)
 {
-    int64_t position = frame->slots[step->sources], count = frame->slots[step->sources + 1];
-    if (count < 0 || count > TRP_MAX_TENSOR_BYTES / step->from.element_size / (position + 1))
+    int64_t start = frame->slots[step->sources], count = frame->slots[step->sources + 1];
+    if (start < 0 || count < 0 || count > TRP_MAX_TENSOR_BYTES / step->from.element_size - start)
         return trp_fail(error, TRP_ERR_LIMIT, "a loop's scan output grows too large");
-    size_t size = (size_t)(count * step->from.element_size), kept = size * (size_t)position;
+    size_t size = (size_t)(count * step->from.element_size);
+    size_t kept = (size_t)(start * step->from.element_size);
     trp_memory_block **block = block_of(frame, step->to);
     trp_status status = trp_frame_reserve(frame, block, kept + size, kept, error);
     if (status != TRP_OK)

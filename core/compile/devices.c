@@ -319,6 +319,7 @@ const char *trp_primitive_name(trp_primitive primitive)
         [TRP_PRIM_SORT] = "sort",         [TRP_PRIM_SCAN] = "scan",
         [TRP_PRIM_CUSTOM] = "custom",     [TRP_PRIM_UPLOAD] = "upload",
         [TRP_PRIM_DOWNLOAD] = "download", [TRP_PRIM_SUPPRESS] = "suppression",
+        [TRP_PRIM_TREES] = "trees",
     };
     return names[primitive];
 }

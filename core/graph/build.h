@@ -98,6 +98,10 @@ const trp_sym *trp_to_syms(trp_value x, size_t *out_count);
  * from a constant, or are pinned as by trp_pin. */
 const int64_t *trp_to_integers(trp_value x, size_t *out_count);
 const double *trp_to_reals(trp_value x, size_t *out_count);
+/* Whether trp_to_reals can read this tensor of floats. */
+bool trp_has_known_reals(trp_value x);
+/* The elements of a constant of any size. */
+const double *trp_constant_elements(trp_value x, size_t *out_count);
 
 /* ---- Views: these launch nothing, except a reshape that strides cannot express ---- */
 
@@ -181,6 +185,8 @@ void trp_sort(trp_scalar_op order, trp_value x, trp_sym k, trp_value *out_values
 trp_value trp_scan(trp_scalar_op combine, trp_value x);
 /* The boxes' leading dims broadcast to the scores'. `limits` has the overlap's and the score's. */
 trp_value trp_suppress(trp_value boxes, trp_value scores, const trp_value limits[2], trp_sym k);
+trp_value trp_trees(trp_scalar_op combine, trp_value x, trp_value records, trp_value values,
+                    int64_t targets);
 
 /* Offers an operator to the model's devices. If it is claimed, fills `outputs` and returns true. */
 bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *inputs,
@@ -207,6 +213,9 @@ typedef struct trp_loop_spec {
     void (*body)(void *context, trp_value trip, const trp_value *carried, trp_value *results);
     void *context;
     const trp_declaration *declared_scans; /* May be NULL. */
+    /* So many of the last scans are joined along their elements' first axis, whose size may change
+     * from trip to trip. Not for trp_try_unroll. */
+    size_t joined_count;
 } trp_loop_spec;
 
 /* Results: the final carried values, then the scans, stacked along a new first axis. */

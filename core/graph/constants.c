@@ -202,12 +202,17 @@ static trp_value pin_shape(trp_value x, size_t *out_count)
     return trp_view(x, x->rank, dims, x->strides, x->offset);
 }
 
+static bool is_early_input(trp_value x)
+{
+    int64_t numbers[TRP_MAX_RANK];
+    return x->storage->kind == TRP_STORAGE_INPUT && !x->graph->reads_inputs_late &&
+           trp_all_constant(x->strides, x->rank, numbers) && trp_sym_constant(x->offset, numbers);
+}
+
 /* Variables for the elements of a view of an input, read before the run. NULL for other tensors. */
 static const trp_sym *read_early(trp_value x, size_t count, int reads)
 {
-    int64_t numbers[TRP_MAX_RANK];
-    if (x->storage->kind != TRP_STORAGE_INPUT || x->graph->reads_inputs_late ||
-        !trp_all_constant(x->strides, x->rank, numbers) || !trp_sym_constant(x->offset, numbers))
+    if (!is_early_input(x))
         return NULL;
     trp_sym *items = TRP_NEW_ARRAY(x->graph->region, trp_sym, count);
     for (size_t i = 0; i < count; i++) {
@@ -269,16 +274,31 @@ const int64_t *trp_to_integers(trp_value x, size_t *out_count)
     return values;
 }
 
+const double *trp_constant_elements(trp_value x, size_t *out_count)
+{
+    *out_count = (size_t)trp_sym_product(x->dims, (size_t)x->rank).value;
+    double *values = TRP_NEW_ARRAY(x->graph->region, double, *out_count);
+    if (*out_count)
+        trp_weight_note_peek(x->storage->weight);
+    for (size_t i = 0; i < *out_count; i++)
+        values[i] = trp_get_real(x->storage->dtype, trp_weight_borrow(x->storage->weight),
+                                 trp_element_position(x, (int64_t)i));
+    return values;
+}
+
+bool trp_has_known_reals(trp_value x)
+{
+    return trp_is_constant(x) || is_early_input(x);
+}
+
 const double *trp_to_reals(trp_value x, size_t *out_count)
 {
     trp_graph *graph = x->graph;
     x = pin_shape(x, out_count);
+    if (trp_is_constant(x) || *out_count == 0)
+        return trp_constant_elements(x, out_count);
     double *values = TRP_NEW_ARRAY(graph->region, double, *out_count);
-    if (trp_is_constant(x) || *out_count == 0) {
-        for (size_t i = 0; i < *out_count; i++)
-            values[i] = trp_get_real(x->storage->dtype, trp_weight_borrow(x->storage->weight),
-                                     trp_element_position(x, (int64_t)i));
-    } else if (!trp_dtype_is_float(x->dtype)) {
+    if (!trp_dtype_is_float(x->dtype)) {
         const int64_t *integers = trp_to_integers(x, out_count);
         for (size_t i = 0; i < *out_count; i++)
             values[i] = (double)integers[i];

@@ -118,7 +118,7 @@ typedef enum trp_node_kind {
     TRP_NODE_DRAW,    /* Sets targets[0] to the next number of `stream`. */
     TRP_NODE_ASSIGN,  /* Sets `targets` to `sources`, all at once. */
     TRP_NODE_FORWARD, /* Points its second use at its first. */
-    TRP_NODE_APPEND,  /* Copies its first use to position sources[0] of its second. */
+    TRP_NODE_APPEND,  /* Copies its first use to element sources[0] of its second. */
     TRP_NODE_DELIVER, /* Hands its use's memory to that storage's destination. */
     TRP_NODE_IF,      /* Runs blocks[sources[0] != 0]. */
     /* Counts targets[0] up from 0, while it is below sources[0] and targets[1] is not 0. */

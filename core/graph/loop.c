@@ -32,6 +32,11 @@ static trp_value *run_body(const loop_job *job, trp_sym trip, const trp_value *c
     return made;
 }
 
+static bool is_joined(const trp_loop_spec *spec, size_t scan)
+{
+    return scan + spec->joined_count >= spec->scan_count;
+}
+
 typedef struct probe {
     const loop_job *job;
     trp_value *made;
@@ -73,7 +78,9 @@ static void make_empty_scans(const loop_job *job, trp_value *scans)
                 dims[axis] = TRP_SYM(TRP_MAX(declared->dims[axis - 1], 0));
             else if (!trp_sym_is_late(element->dims[axis - 1]))
                 dims[axis] = element->dims[axis - 1];
-        scans[i] = trp_expand(trp_integer(graph, dtype, 0), rank, dims);
+        const int merged = is_joined(spec, i) && rank > 1;
+        dims[merged] = TRP_SYM(0);
+        scans[i] = trp_expand(trp_integer(graph, dtype, 0), rank - merged, dims + merged);
     }
 }
 
@@ -92,8 +99,11 @@ static bool unroll(const loop_job *job)
             break;
         trp_value *made = run_body(job, TRP_SYM(trip), carried);
         carried = made + 1;
-        for (size_t i = 0; i < spec->scan_count; i++)
-            TRP_PUSH(graph->region, scans[i], trp_insert_axis(carried[spec->carried_count + i], 0));
+        for (size_t i = 0; i < spec->scan_count; i++) {
+            trp_value element = carried[spec->carried_count + i];
+            TRP_PUSH(graph->region, scans[i],
+                     is_joined(spec, i) ? element : trp_insert_axis(element, 0));
+        }
         if (spec->condition && !trp_sym_is(job->limit, trip + 1))
             continues = trp_single_number(made[0], "condition");
     }
@@ -136,38 +146,50 @@ typedef struct scan {
     trp_value element;
     int rank;
     trp_sym dims[TRP_MAX_RANK];
+    trp_sym factor; /* Of dims[0], to be applied outside the body. */
 } scan;
 
-static scan append_to_scan(const loop_job *job, trp_sym trip, loop_edges edges, trp_value element)
+static scan append_to_scan(const loop_job *job, trp_sym trip, loop_edges edges, trp_value element,
+                           bool joins)
 {
     trp_graph *graph = job->graph;
-    trp_check_rank(graph, element->rank + 1);
-    scan stack = {trp_new_node(graph, TRP_NODE_APPEND),
-                  element,
-                  element->rank + 1,
-                  {edges.may_stop_early ? trip : job->limit}};
-    for (int axis = 0; axis < element->rank; axis++) {
-        stack.dims[1 + axis] = element->dims[axis];
+    /* A stack is a join of elements that have a first axis of size 1. */
+    element = joins ? element : trp_insert_axis(element, 0);
+    const trp_sym trips = edges.may_stop_early ? trip : job->limit, length = element->dims[0];
+    scan stack = {trp_new_node(graph, TRP_NODE_APPEND), element, element->rank, {trips}, length};
+    trp_sym done = trp_sym_mul(trip, length);
+    if (trp_sym_is_late(length)) {
+        trp_binder *total = trp_size_variable(graph);
+        done = stack.dims[0] = total->variable;
+        stack.factor = TRP_SYM(1);
+        trp_add_assignment(graph, edges.entry, total, TRP_SYM(0));
+        trp_add_assignment(graph, edges.back, total, trp_sym_add(done, length));
+    }
+    for (int axis = 1; axis < element->rank; axis++) {
+        stack.dims[axis] = element->dims[axis];
         if (!trp_sym_is_late(element->dims[axis]))
             continue;
         trp_binder *size = trp_size_variable(graph);
-        stack.dims[1 + axis] = size->variable;
+        stack.dims[axis] = size->variable;
         TRP_REQUIRE(graph,
                     trp_sym_or(trp_sym_equal(trip, TRP_SYM(0)),
                                trp_sym_equal(size->variable, element->dims[axis])),
-                    "a scan output changes its shape to {}", TRP_SHAPE_OF(element));
+                    "a scan output changes its shape to {}",
+                    {element->dims + !joins, element->rank - !joins});
         trp_add_assignment(graph, edges.entry, size, TRP_SYM(0));
         trp_add_assignment(graph, edges.back, size, element->dims[axis]);
     }
     trp_add_use(stack.append, trp_make_dense(element), 0);
-    TRP_PUSH(graph->region, stack.append->sources, trip);
+    TRP_PUSH(graph->region, stack.append->sources,
+             trp_sym_mul(done, trp_sym_product(element->dims + 1, (size_t)element->rank - 1)));
     trp_append(graph, stack.append);
     return stack;
 }
 
 /* Outside the body, whose facts about the trip number do not hold once the loop has ended. */
-static trp_value finish_scan(trp_graph *graph, const scan *stack)
+static trp_value finish_scan(trp_graph *graph, scan *stack)
 {
+    stack->dims[0] = trp_sym_mul(stack->dims[0], stack->factor);
     trp_value stacked = trp_new_tensor(graph, TRP_STORAGE_COMPUTED, stack->element->storage->dtype,
                                        stack->rank, stack->dims, NULL);
     stacked->storage->grows = true;
@@ -228,7 +250,8 @@ static attempt build_loop(const loop_job *job)
     edges.may_stop_early = !trp_sym_is(goes_on, 1) || !trp_sym_is(job->enters, 1);
     scan *scans = TRP_NEW_ARRAY(graph->region, scan, spec->scan_count);
     for (size_t i = 0; i < spec->scan_count; i++)
-        scans[i] = append_to_scan(job, trip->variable, edges, made[1 + spec->carried_count + i]);
+        scans[i] = append_to_scan(job, trip->variable, edges, made[1 + spec->carried_count + i],
+                                  is_joined(spec, i));
     for (size_t i = 0; i < spec->carried_count; i++)
         trp_hand_over(made[1 + i],
                       TRP_COPY(graph->region, &(trp_destination){carried[i]->storage}, 1));

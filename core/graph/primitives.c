@@ -246,6 +246,20 @@ trp_value trp_suppress(trp_value boxes, trp_value scores, const trp_value limits
     return chosen;
 }
 
+trp_value trp_trees(trp_scalar_op combine, trp_value x, trp_value records, trp_value values,
+                    int64_t targets)
+{
+    const trp_sym dims[] = {x->dims[0], TRP_SYM(targets)};
+    trp_value y = trp_new_tensor(x->graph, TRP_STORAGE_COMPUTED, TRP_F64, 2, dims, NULL);
+    trp_node *node = new_launch(x->graph, TRP_PRIM_TREES, combine);
+    add_operand(node, trp_stored_as(x, TRP_F32), 0);
+    add_operand(node, y, TRP_OPERAND_WRITTEN);
+    add_operand(node, records, 0);
+    add_operand(node, values, 0);
+    trp_emit(&node, 1, &y, 1);
+    return y;
+}
+
 /* ---- Gather and scatter ---- */
 
 /* The dims that the table's leading axes and the indices broadcast to. Returns their rank. */

@@ -42,6 +42,7 @@ typedef struct trp_declared_type {
 typedef struct trp_declaration {
     const char *name;
     trp_declared_type type;
+    trp_class_labels labels;
 } trp_declaration;
 
 typedef struct trp_initializer {
@@ -76,5 +77,7 @@ typedef struct trp_source {
     trp_op_graph graph;
     TRP_LIST(trp_op_function) functions;
     TRP_LIST(trp_literal *) literals; /* Every one, wherever it is used. */
-    const trp_metadata *metadata;     /* NULL unless it is an ONNX file. */
+    /* A message for each unsupported type. If there is one, the source is whole but cannot run. */
+    TRP_LIST(const char *) refusals;
+    const trp_metadata *metadata; /* NULL unless it is an ONNX file. */
 } trp_source;

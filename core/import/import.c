@@ -33,6 +33,8 @@ static void read_and_link(void *context)
         trp_read_onnx(source, &tensors, job->bytes);
     }
     trp_link_source(source, &job->scratch);
+    if (source->refusals.count)
+        trp_raise(&source->region, TRP_ERR_UNSUPPORTED, "%s", source->refusals.items[0]);
 }
 
 static trp_status run_import(import *job, trp_error *error)

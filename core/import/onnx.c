@@ -1,6 +1,7 @@
 #include "import/onnx.h"
 
 #include "import/assemble.h"
+#include "import/labels.h"
 #include "import/wire.h"
 
 #include <string.h>
@@ -70,6 +71,10 @@ enum {
     SHAPE_DIM = 1,
     DIM_VALUE = 1,
     DIM_PARAM = 2,
+    TENSOR_DIMS = 1,
+    TENSOR_DATA_TYPE = 2,
+    TENSOR_STRING_DATA = 6,
+    TENSOR_NAME = 8,
 };
 
 typedef struct onnx_reader {
@@ -80,6 +85,7 @@ typedef struct onnx_reader {
     trp_map model_opsets, function_opsets; /* From a domain to its int64_t version. */
     int depth;
     size_t node_count;
+    trp_map refused_types; /* Those that have a message among the source's refusals. */
 } onnx_reader;
 
 static void read_graph(onnx_reader *reader, trp_bytes message, trp_op_graph *graph);
@@ -114,10 +120,40 @@ static trp_bytes find_message(trp_region *region, trp_bytes message, uint32_t ta
 
 /* ---- Types ---- */
 
-static trp_declared_type read_tensor_type(trp_region *region, const char *name, trp_bytes message)
+/* A type that troupe lacks. Reading goes on, so that the user can hear of all that is missing. */
+typedef struct refusal {
+    const char *message; /* NULL if there is nothing to refuse. */
+    int64_t type;        /* A TensorProto.DataType, or one of those below. */
+} refusal;
+
+enum {
+    MAP_TYPE = -1,
+    OPAQUE_TYPE = -2,
+    NESTED_TYPE = -3
+};
+
+static refusal check_dtype(trp_region *region, const char *name, int64_t number)
+{
+    return (refusal){trp_onnx_dtype_refusal(region, name, number), number};
+}
+
+static void record(onnx_reader *reader, refusal refused)
+{
+    if (!refused.message)
+        return;
+    void **seen =
+        trp_map_slot(reader->region, &reader->refused_types, &refused.type, sizeof refused.type);
+    if (!*seen)
+        TRP_PUSH(reader->region, reader->source->refusals, refused.message);
+    *seen = reader;
+}
+
+static trp_declared_type read_tensor_type(trp_region *region, const char *name, trp_bytes message,
+                                          refusal *refused)
 {
     int64_t number = find_integer(region, message, TENSOR_TYPE_ELEMENT, 0);
-    trp_dtype dtype = number ? trp_onnx_dtype(region, name, number) : TRP_NO_DTYPE;
+    *refused = number ? check_dtype(region, name, number) : (refusal){0};
+    trp_dtype dtype = refused->message ? TRP_NO_DTYPE : (trp_dtype)number;
     trp_bytes shape = find_message(region, message, TENSOR_TYPE_SHAPE);
     if (!shape.data)
         return (trp_declared_type){.dtype = dtype, .rank = -1};
@@ -134,7 +170,8 @@ static trp_declared_type read_tensor_type(trp_region *region, const char *name, 
     return trp_declare_tensor(region, name, dtype, rank, dims, dim_names);
 }
 
-static trp_declared_type read_type(trp_region *region, const char *name, trp_bytes message)
+static trp_declared_type read_type(trp_region *region, const char *name, trp_bytes message,
+                                   refusal *refused)
 {
     trp_bytes optional = find_message(region, message, TYPE_OPTIONAL);
     if (optional.data)
@@ -146,24 +183,27 @@ static trp_declared_type read_type(trp_region *region, const char *name, trp_byt
     trp_declared_type type = {.rank = -1};
     TRP_EACH_FIELD (field, region, message) {
         if (field.tag == TYPE_TENSOR || field.tag == TYPE_SPARSE_TENSOR)
-            type = read_tensor_type(region, name, trp_field_bytes(&field));
+            type = read_tensor_type(region, name, trp_field_bytes(&field), refused);
         else if (field.tag == TYPE_MAP || field.tag == TYPE_OPAQUE)
-            trp_raise(region, TRP_ERR_UNSUPPORTED, "'%s' has the unsupported type %s", name,
-                      field.tag == TYPE_MAP ? "map" : "opaque");
+            *refused = (refusal){trp_region_printf(region, "'%s' has the unsupported type %s", name,
+                                                   field.tag == TYPE_MAP ? "map" : "opaque"),
+                                 field.tag == TYPE_MAP ? MAP_TYPE : OPAQUE_TYPE};
         else if (field.tag == TYPE_SEQUENCE || field.tag == TYPE_OPTIONAL)
-            trp_raise(region, TRP_ERR_UNSUPPORTED,
-                      "'%s' has an unsupported type: nested sequences or optionals", name);
+            *refused = (refusal){
+                trp_region_printf(
+                    region, "'%s' has an unsupported type: nested sequences or optionals", name),
+                NESTED_TYPE};
     }
     type.is_optional = optional.data;
     type.is_sequence = sequence.data;
     return type;
 }
 
-static trp_declaration read_declaration(trp_region *region, trp_bytes message)
+static trp_declaration read_declaration(trp_region *region, trp_bytes message, refusal *refused)
 {
     const char *name = find_string(region, message, VALUE_NAME);
-    return (trp_declaration){name,
-                             read_type(region, name, find_message(region, message, VALUE_TYPE))};
+    return (trp_declaration){
+        name, read_type(region, name, find_message(region, message, VALUE_TYPE), refused)};
 }
 
 /* ---- Attributes ---- */
@@ -175,6 +215,20 @@ static trp_literal *read_literal(onnx_reader *reader, const trp_field *field, bo
     return trp_add_literal(reader->source,
                            sparse ? trp_read_onnx_sparse_tensor(reader->tensors, message, name)
                                   : trp_read_onnx_tensor(reader->tensors, message, name));
+}
+
+static refusal check_tensor(trp_region *region, const trp_field *field, const char *name)
+{
+    return check_dtype(region, name,
+                       find_integer(region, trp_field_bytes(field), TENSOR_DATA_TYPE, 0));
+}
+
+/* Takes the place of a tensor of a type that troupe lacks. */
+static trp_literal *stand_in(onnx_reader *reader)
+{
+    trp_literal zero = trp_shape_literal(reader->region, "", TRP_I8, 1, &(int64_t){1});
+    trp_allocate_elements(reader->region, &zero);
+    return trp_add_literal(reader->source, zero);
 }
 
 static const trp_op_graph *read_sub_graph(onnx_reader *reader, trp_bytes message)
@@ -243,15 +297,22 @@ static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, cons
             TRP_PUSH(region, strings, trp_field_string(&field));
             break;
         case ATTRIBUTE_TENSOR:
-        case ATTRIBUTE_SPARSE_TENSOR:
-            return (trp_attribute){
-                name, TRP_ATTRIBUTE_TENSOR, 1,
-                .tensor = read_literal(reader, &field, field.tag != ATTRIBUTE_TENSOR, &owner)};
+        case ATTRIBUTE_SPARSE_TENSOR: {
+            const bool sparse = field.tag != ATTRIBUTE_TENSOR;
+            const refusal refused = sparse ? (refusal){0} : check_tensor(region, &field, owner);
+            record(reader, refused);
+            return (trp_attribute){name, TRP_ATTRIBUTE_TENSOR, 1,
+                                   .tensor = refused.message
+                                                 ? stand_in(reader)
+                                                 : read_literal(reader, &field, sparse, &owner)};
+        }
         case ATTRIBUTE_GRAPH:
             return (trp_attribute){name, TRP_ATTRIBUTE_GRAPH, 1,
                                    .graph = read_sub_graph(reader, trp_field_bytes(&field))};
         case ATTRIBUTE_TYPE_PROTO: {
-            trp_declared_type type = read_type(region, owner, trp_field_bytes(&field));
+            refusal refused = {0};
+            trp_declared_type type = read_type(region, owner, trp_field_bytes(&field), &refused);
+            record(reader, refused);
             return (trp_attribute){name, TRP_ATTRIBUTE_TYPE, 1, .type = TRP_COPY(region, &type, 1)};
         }
         case ATTRIBUTE_REFERENCE: {
@@ -368,32 +429,123 @@ static void drop_initialized_inputs(trp_region *region, trp_op_graph *graph)
     graph->inputs.count = kept;
 }
 
+/* An initializer, input or output of a type that troupe lacks. Its uses decide what that means. */
+typedef struct odd_value {
+    uint32_t tag; /* The graph's field that holds it. */
+    size_t position;
+    trp_bytes message;
+    refusal refused;
+} odd_value;
+
+typedef TRP_LIST(odd_value) odd_values;
+
+/* NULL unless it is a vector. */
+static trp_text_constant *read_texts(trp_region *region, trp_bytes message, trp_literal *literal)
+{
+    trp_name_list items = {0};
+    size_t rank = 0;
+    TRP_EACH_FIELD (field, region, message) {
+        if (field.tag == TENSOR_STRING_DATA)
+            TRP_PUSH(region, items, trp_field_string(&field));
+        if (field.tag == TENSOR_DIMS)
+            for (trp_bytes rest = trp_field_numbers(&field, PB_WT_VARINT); rest.size; rank++)
+                trp_take_number(region, &rest, PB_WT_VARINT);
+    }
+    const trp_text_constant texts = {items.items, items.count, literal};
+    return rank == 1 ? TRP_COPY(region, &texts, 1) : NULL;
+}
+
+static void settle_odd_values(onnx_reader *reader, trp_op_graph *graph, odd_values odd)
+{
+    trp_region *region = reader->region;
+    const trp_name_uses uses = trp_find_name_uses(region, graph);
+    trp_map texts = {0}, settled = {0};
+    TRP_EACH (value, odd) {
+        if (value->tag != GRAPH_INITIALIZER)
+            continue;
+        trp_initializer *constant = &graph->initializers.items[value->position];
+        const char *name = constant->name;
+        const int64_t type = value->refused.type;
+        if (trp_times_read(&uses, name) == 0) {
+            *trp_map_slot(region, &settled, name, strlen(name)) = value;
+        } else if ((type == TRP_ONNX_INT4 || type == TRP_ONNX_UINT4) &&
+                   trp_is_only_dequantized(&uses, name)) {
+            *constant->literal = trp_read_onnx_nibbles(reader->tensors, value->message, &name);
+            *trp_map_slot(region, &settled, name, strlen(name)) = value;
+        } else if (type == TRP_ONNX_STRING) {
+            *trp_map_slot(region, &texts, name, strlen(name)) =
+                read_texts(region, value->message, constant->literal);
+        }
+    }
+    TRP_EACH (value, odd) {
+        if (value->tag != GRAPH_OUTPUT)
+            continue;
+        trp_declaration *output = &graph->outputs.items[value->position];
+        const int64_t type = reader->depth == 0 ? value->refused.type : 0;
+        if (!(type == MAP_TYPE && trp_label_maps(region, &uses, output)) &&
+            !(type == TRP_ONNX_STRING && trp_label_strings(region, &uses, &texts, output)))
+            record(reader, value->refused);
+    }
+    TRP_EACH (value, odd) {
+        if (value->tag == GRAPH_OUTPUT)
+            continue;
+        const bool is_input = value->tag == GRAPH_INPUT;
+        const char *name = is_input ? graph->inputs.items[value->position].name
+                                    : graph->initializers.items[value->position].name;
+        const trp_text_constant *labels = trp_map_get(&texts, name, strlen(name));
+        if (!trp_map_get(&settled, name, strlen(name)) && !(labels && labels->is_labels))
+            record(reader, value->refused);
+    }
+}
+
+static trp_initializer read_initializer(onnx_reader *reader, const trp_field *field,
+                                        refusal *refused)
+{
+    const bool sparse = field->tag != GRAPH_INITIALIZER;
+    trp_initializer made = {.name = ""};
+    if (!sparse) {
+        made.name = find_string(reader->region, trp_field_bytes(field), TENSOR_NAME);
+        *refused = check_tensor(reader->region, field, made.name);
+    }
+    made.literal =
+        refused->message ? stand_in(reader) : read_literal(reader, field, sparse, &made.name);
+    return made;
+}
+
 static void read_graph(onnx_reader *reader, trp_bytes message, trp_op_graph *graph)
 {
     trp_region *region = reader->region;
+    odd_values odd = {0};
     TRP_EACH_FIELD (field, region, message) {
+        refusal refused = {0};
+        size_t position = 0;
         switch (field.tag) {
         case GRAPH_NODE:
             TRP_PUSH(region, graph->nodes, read_node(reader, trp_field_bytes(&field)));
             break;
         case GRAPH_INITIALIZER:
-        case GRAPH_SPARSE_INITIALIZER: {
-            trp_initializer initializer = {.name = ""};
-            initializer.literal =
-                read_literal(reader, &field, field.tag != GRAPH_INITIALIZER, &initializer.name);
-            TRP_PUSH(region, graph->initializers, initializer);
+        case GRAPH_SPARSE_INITIALIZER:
+            position = graph->initializers.count;
+            TRP_PUSH(region, graph->initializers, read_initializer(reader, &field, &refused));
             break;
-        }
         case GRAPH_INPUT:
-            TRP_PUSH(region, graph->inputs, read_declaration(region, trp_field_bytes(&field)));
+            position = graph->inputs.count;
+            TRP_PUSH(region, graph->inputs,
+                     read_declaration(region, trp_field_bytes(&field), &refused));
             break;
         case GRAPH_OUTPUT:
-            TRP_PUSH(region, graph->outputs, read_declaration(region, trp_field_bytes(&field)));
+            position = graph->outputs.count;
+            TRP_PUSH(region, graph->outputs,
+                     read_declaration(region, trp_field_bytes(&field), &refused));
             break;
         default:
             break;
         }
+        if (refused.message)
+            TRP_PUSH(region, odd, {field.tag, position, trp_field_bytes(&field), refused});
     }
+    if (odd.count)
+        settle_odd_values(reader, graph, odd);
     if (reader->ir_version < 4)
         drop_initialized_inputs(region, graph);
 }

@@ -42,22 +42,23 @@ typedef struct external_data {
     const char *location, *offset, *length;
 } external_data;
 
-trp_dtype trp_onnx_dtype(trp_region *region, const char *name, int64_t number)
+const char *trp_onnx_dtype_refusal(trp_region *region, const char *name, int64_t number)
 {
     static const char *const unsupported[] = {
         [0] = "undefined",   [8] = "string",          [14] = "complex64",
         [15] = "complex128", [17] = "float8e4m3fn",   [18] = "float8e4m3fnuz",
         [19] = "float8e5m2", [20] = "float8e5m2fnuz", [21] = "uint4",
         [22] = "int4",       [23] = "float4e2m1",     [24] = "float8e8m0",
-        [25] = "uint2",      [26] = "int2",
+        [25] = "uint2",      [26] = "int2",           [27] = "float6e2m3",
+        [28] = "float6e3m2",
     };
     if ((uint64_t)number >= TRP_COUNTOF(unsupported))
-        trp_raise(region, TRP_ERR_UNSUPPORTED, "tensor '%s' has the unknown element type %lld",
-                  name, (long long)number);
+        return trp_region_printf(region, "tensor '%s' has the unknown element type %lld", name,
+                                 (long long)number);
     if (unsupported[number])
-        trp_raise(region, TRP_ERR_UNSUPPORTED, "tensor '%s' has the unsupported element type %s",
-                  name, unsupported[number]);
-    return (trp_dtype)number;
+        return trp_region_printf(region, "tensor '%s' has the unsupported element type %s", name,
+                                 unsupported[number]);
+    return NULL;
 }
 
 static void read_dims(const trp_field *field, shape *out)
@@ -238,8 +239,9 @@ static void use_external_data(trp_tensor_reader *reader, const char *name, trp_l
     trp_region *region = reader->region;
     const trp_input_file *file = open_external_file(reader, name, external->location);
     size_t offset = parse_byte_count(region, name, external->offset);
-    size_t size =
-        external->length ? parse_byte_count(region, name, external->length) : literal->size;
+    /* ONNX Runtime takes a length of 0 as none. */
+    size_t size = external->length ? parse_byte_count(region, name, external->length) : 0;
+    size = size ? size : literal->size;
     if (offset > file->size || size > file->size - offset)
         trp_raise(region, TRP_ERR_FORMAT,
                   "external data '%s' is truncated: it has %zu bytes, but tensor '%s' needs %zu "
@@ -251,7 +253,19 @@ static void use_external_data(trp_tensor_reader *reader, const char *name, trp_l
 
 /* ---- Whole tensors ---- */
 
-trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name)
+/* Each element is widened from half a byte, the low half first. */
+static void widen_nibbles(trp_region *region, trp_literal *packed, bool is_signed, trp_literal *out)
+{
+    trp_own_elements(region, packed);
+    const uint8_t *bytes = packed->data;
+    const int sign = is_signed ? 8 : 0;
+    int8_t *elements = trp_allocate_elements(region, out);
+    for (size_t i = 0; i < out->size; i++)
+        elements[i] = (int8_t)(((bytes[i / 2] >> i % 2 * 4 & 15) ^ sign) - sign);
+}
+
+static trp_literal read_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name,
+                               bool has_nibbles)
 {
     trp_region *region = reader->region;
     shape declared = {0};
@@ -287,15 +301,33 @@ trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, c
             break;
         }
     }
-    trp_dtype dtype = trp_onnx_dtype(region, *name, data_type);
-    trp_literal literal = trp_shape_literal(region, *name, dtype, declared.rank, declared.dims);
-    if (is_external)
-        use_external_data(reader, *name, &literal, &external);
+    const char *refusal = has_nibbles ? NULL : trp_onnx_dtype_refusal(region, *name, data_type);
+    if (refusal)
+        trp_raise(region, TRP_ERR_UNSUPPORTED, "%s", refusal);
+    trp_literal whole = trp_shape_literal(
+        region, *name, has_nibbles ? TRP_I8 : (trp_dtype)data_type, declared.rank, declared.dims);
+    const int64_t pairs = (int64_t)(whole.size + 1) / 2;
+    trp_literal stored = has_nibbles ? trp_shape_literal(region, *name, TRP_U8, 1, &pairs) : whole;
+    if (is_external && stored.size)
+        use_external_data(reader, *name, &stored, &external);
     else if (raw.size)
-        use_raw_data(reader, *name, &literal, raw);
+        use_raw_data(reader, *name, &stored, raw);
     else
-        use_typed_data(reader, *name, &literal, message);
-    return literal;
+        use_typed_data(reader, *name, &stored, message);
+    if (!has_nibbles)
+        return stored;
+    widen_nibbles(region, &stored, data_type == TRP_ONNX_INT4, &whole);
+    return whole;
+}
+
+trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name)
+{
+    return read_tensor(reader, message, name, false);
+}
+
+trp_literal trp_read_onnx_nibbles(trp_tensor_reader *reader, trp_bytes message, const char **name)
+{
+    return read_tensor(reader, message, name, true);
 }
 
 /* Indices are [count] positions, or [count, rank] coordinates. Returns -1 if out of range. */

@@ -17,12 +17,21 @@ typedef struct trp_tensor_reader {
     size_t sparse_bytes;
 } trp_tensor_reader;
 
-/* The dtype for a TensorProto.DataType that tensor `name` has. */
-trp_dtype trp_onnx_dtype(trp_region *region, const char *name, int64_t number);
+/* Numbers of TensorProto.DataType that are no trp_dtype. */
+enum {
+    TRP_ONNX_STRING = 8,
+    TRP_ONNX_UINT4 = 21,
+    TRP_ONNX_INT4 = 22
+};
+
+/* Why tensor `name` cannot have this TensorProto.DataType; or NULL if it is a trp_dtype. */
+const char *trp_onnx_dtype_refusal(trp_region *region, const char *name, int64_t number);
 
 /* Large contents stay where they are. `*name` stands in messages until the tensor's own, if it has
  * one, replaces it. */
 trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name);
+/* A tensor of int4 or uint4, as int8. */
+trp_literal trp_read_onnx_nibbles(trp_tensor_reader *reader, trp_bytes message, const char **name);
 trp_literal trp_read_onnx_sparse_tensor(trp_tensor_reader *reader, trp_bytes message,
                                         const char **name);
 

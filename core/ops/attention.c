@@ -225,6 +225,7 @@ static void flex_attention(const trp_node_args *args)
 /* Each is [batch, heads, time, size]; the decay and the rate may be NULL. */
 typedef struct linear_inputs {
     trp_value query, key, value, decay, rate;
+    bool keeps_states;
 } linear_inputs;
 
 /* The state is [batch, heads, key size, value size]. */
@@ -240,6 +241,16 @@ static void linear_step(void *context, trp_value trip, const trp_value *carried,
         value = multiply(trp_take(all->rate, 2, now), subtract(value, trp_matmul(key, state)));
     results[1] = add(state, multiply(trp_flip_matrix(key), value));
     results[2] = trp_remove_axis(grouped_product(trp_take(all->query, 2, now), results[1]), 2);
+    if (all->keeps_states)
+        results[3] = results[1];
+}
+
+/* Each head in turn, as often as makes `heads`. */
+static trp_value repeated_heads(trp_value x, int64_t heads)
+{
+    const trp_sym copies = trp_exact_quotient(x->graph, TRP_SYM(heads), x->dims[1]);
+    x = trp_insert_axis(x, 2);
+    return trp_merge_axes(trp_filled_like(x, 2, copies, x), 1, 3);
 }
 
 static void linear_attention(const trp_node_args *args)
@@ -258,24 +269,39 @@ static void linear_attention(const trp_node_args *args)
         if (needed)
             inputs[i] = widen(TRP_EXPECT_DIMS(args, i, x->dims[0], x->dims[1],
                                               last_dim(trp_expect_rank(args, i, 3, 3))));
+        /* With no tokens the step never runs, but it is still built, to show its shapes. */
+        if (needed && trp_sym_is(x->dims[1], 0))
+            inputs[i] = trp_filled_like(inputs[i], 1, TRP_SYM(1), number(inputs[i], 0));
     }
-    int64_t heads = trp_attr_count(args, "kv_num_heads", 0);
+    const int64_t key_heads = trp_attr_count(args, "kv_num_heads", 0);
+    const int64_t value_heads = *trp_attr_counts(args, "v_num_heads", 1, 0);
+    const int64_t heads = value_heads ? value_heads : key_heads;
     linear_inputs all = {trp_split_heads(inputs[0], trp_attr_count(args, "q_num_heads", 0)),
-                         trp_split_heads(inputs[1], heads), trp_split_heads(inputs[2], heads),
+                         trp_split_heads(inputs[1], key_heads),
+                         trp_split_heads(inputs[2], heads),
                          inputs[4] ? trp_split_heads(inputs[4], heads) : NULL,
-                         inputs[5] ? trp_insert_axis(trp_flip_matrix(inputs[5]), 3) : NULL};
+                         inputs[5] ? trp_insert_axis(trp_flip_matrix(inputs[5]), 3) : NULL,
+                         trp_wants(args, 2)};
+    if (value_heads) {
+        if (!trp_sym_is(all.query->dims[1], key_heads))
+            TRP_REJECT(args, "with v_num_heads, q_num_heads must equal kv_num_heads");
+        all.query = repeated_heads(all.query, heads);
+        all.key = repeated_heads(all.key, heads);
+    }
     trp_sym dims[] = {x->dims[0], TRP_SYM(heads), last_dim(all.key), last_dim(all.value)};
     trp_value past =
         trp_in(args, 3) ? trp_expect_dims(args, 3, 4, dims) : trp_expand(number(x, 0), 4, dims);
-    trp_value state = trp_cast(past, all.key->dtype), results[2];
+    trp_value state = trp_cast(past, all.key->dtype), results[3];
     trp_loop(args->graph,
-             &(trp_loop_spec){trp_from_sym(args->graph, x->dims[1]), NULL, &state, 1, 1,
-                              linear_step, &all},
+             &(trp_loop_spec){trp_from_sym(args->graph, x->dims[1]), NULL, &state, 1,
+                              1 + all.keeps_states, linear_step, &all},
              results);
     double scale = trp_attr_real(args, "scale", 0);
     trp_value y = scaled(trp_move_axis(results[1], 0, 2), scale ? scale : NAN, last_dim(all.query));
     args->out[0] = trp_merge_heads(trp_cast(y, x->dtype));
     args->out[1] = trp_cast(results[0], past->dtype);
+    if (all.keeps_states)
+        args->out[2] = trp_cast(trp_move_axis(results[2], 0, 1), past->dtype);
 }
 
 /* Cosines or sines, as [batch, 1, time, half]. */
@@ -322,7 +348,7 @@ static const trp_op_def rows[] = {
     {"Attention", 23, 3, 7, 4, TRP_FLOATS, attention, TRP_IN_F32},
     {"FlexAttention", 1, 3, 3, 1, TRP_FLOATS, flex_attention, TRP_IN_F32,
      .domain = "ai.onnx.preview"},
-    {"LinearAttention", 27, 3, 6, 2, TRP_FLOATS, linear_attention, .ignored = "chunk_size"},
+    {"LinearAttention", 27, 3, 6, 3, TRP_FLOATS, linear_attention, .ignored = "chunk_size"},
     {"RotaryEmbedding", 23, 3, 4, 1, TRP_FLOATS, rotary_embedding, TRP_IN_F32},
 };
 TRP_FAMILY(trp_attention_ops, "Attention", rows);

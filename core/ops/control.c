@@ -2,6 +2,11 @@
 #include "ops/formulas.h"
 #include "ops/scope.h"
 
+#include <string.h>
+
+/* So few trips are better unrolled, which keeps the sizes of what they append known. */
+#define FEW_TRIPS 64
+
 typedef struct loop {
     const trp_node_args *args;
     const trp_op_graph *body;
@@ -45,6 +50,9 @@ typedef struct appending {
     loop loop;
     const trp_loop_spec *plain;
     const size_t *appends; /* For each carried value; 0 for one that is truly carried. */
+    /* If each sequence is only concatenated afterwards, the axis for each carried value. The loop
+     * then does that itself, so the tensors may differ in length. Else NULL. */
+    const int64_t *join_axes;
 } appending;
 
 static void appending_body(void *context, trp_value trip, const trp_value *carried,
@@ -63,9 +71,68 @@ static void appending_body(void *context, trp_value trip, const trp_value *carri
     for (size_t i = 0; i < count + scans; i++)
         if (i >= count || !self->appends[i])
             *results++ = made[i];
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        if (self->appends[i] && self->join_axes) {
+            trp_value *items = new_values(args, self->appends[i]);
+            for (size_t item = 0; item < self->appends[i]; item++) {
+                trp_value x = made[i]->items[item];
+                items[item] = trp_move_axis(x, trp_axis(args, self->join_axes[i], x->rank), 0);
+                if (x->rank != items[0]->rank)
+                    TRP_MISFIT(args, "cannot join tensors of rank %d and %d", items[0]->rank,
+                               x->rank);
+            }
+            *results++ = trp_concat(items, self->appends[i], 0);
+            continue;
+        }
         for (size_t item = 0; item < self->appends[i]; item++)
             *results++ = made[i]->items[item];
+    }
+}
+
+static const int64_t *find_join_axes(const trp_node_args *args, const size_t *appends, size_t count)
+{
+    int64_t *axes = TRP_NEW_ARRAY(args->region, int64_t, count);
+    for (size_t i = 0; i < count; i++) {
+        if (!appends[i])
+            continue;
+        const trp_op_node *reader = trp_only_reader(args, i);
+        if (!reader || *reader->op.domain || strcmp(reader->op.type, "ConcatFromSequence") != 0)
+            return NULL;
+        for (size_t n = 0; n < reader->op.attribute_count; n++) {
+            const trp_attribute *given = &reader->op.attributes[n];
+            const bool is_axis = strcmp(given->name, "axis") == 0;
+            if (given->kind != TRP_ATTRIBUTE_INTS || given->count != 1 ||
+                (!is_axis && given->ints[0]))
+                return NULL;
+            axes[i] = is_axis ? given->ints[0] : axes[i];
+        }
+    }
+    return axes;
+}
+
+/* Each sequence gets all that the loop appends as one tensor, which its reader cannot tell. */
+static void run_joining(const appending *self, trp_loop_spec spec)
+{
+    const trp_node_args *args = self->loop.args;
+    const trp_loop_spec *plain = self->plain;
+    spec.joined_count = plain->carried_count - spec.carried_count;
+    spec.scan_count += spec.joined_count;
+    trp_value *results = new_values(args, spec.carried_count + spec.scan_count);
+    const trp_value *joined = results + spec.carried_count + plain->scan_count;
+    trp_loop(args->graph, &spec, results);
+    for (size_t i = 0; i < plain->carried_count + plain->scan_count; i++) {
+        if (i >= plain->carried_count || !self->appends[i]) {
+            args->out[i] = *results++;
+            continue;
+        }
+        trp_value before = trp_itemized(plain->initial[i]), added = *joined++;
+        trp_value *items = new_values(args, before->item_count + 1);
+        for (size_t item = 0; item < before->item_count; item++)
+            items[item] = before->items[item];
+        items[before->item_count] =
+            trp_move_axis(added, 0, trp_axis(args, self->join_axes[i], added->rank));
+        args->out[i] = trp_sequence(args->graph, added->dtype, items, before->item_count + 1);
+    }
 }
 
 static bool has_late_slices(trp_value stack)
@@ -101,13 +168,9 @@ static bool try_appending(const loop *self, const trp_loop_spec *plain)
     const trp_node_args *args = self->args;
     size_t *appends = TRP_NEW_ARRAY(args->region, size_t, plain->carried_count), stacks = 0;
     trp_value *initial = new_values(args, plain->carried_count);
-    trp_loop_spec spec = {plain->trip_count,
-                          plain->condition,
-                          initial,
-                          0,
-                          plain->scan_count,
-                          appending_body,
-                          &(appending){*self, plain, appends}};
+    appending context = {*self, plain, appends};
+    trp_loop_spec spec = {plain->trip_count, plain->condition, initial, 0,
+                          plain->scan_count, appending_body,   &context};
     for (size_t i = 0; i < plain->carried_count; i++) {
         if (plain->initial[i]->kind == TRP_VALUE_SEQUENCE)
             appends[i] = trp_count_appends(args, self->body, self->body->inputs.items[2 + i].name,
@@ -120,6 +183,17 @@ static bool try_appending(const loop *self, const trp_loop_spec *plain)
     }
     if (stacks == 0)
         return false;
+    int64_t trips = INT64_MAX;
+    const bool is_fixed =
+        !plain->trip_count || trp_sym_constant(trp_only_sym(plain->trip_count), &trips);
+    if (!is_fixed || trips > FEW_TRIPS)
+        context.join_axes = find_join_axes(args, appends, plain->carried_count);
+    if (context.join_axes) {
+        /* With no real bound, a condition on a counter may still end it after a few trips. */
+        if (!is_fixed || trips < TRP_MAX_COUNT || !trp_try_unroll(args->graph, plain, args->out))
+            run_joining(&context, spec);
+        return true;
+    }
     size_t others = spec.carried_count + spec.scan_count;
     spec.scan_count += stacks;
     trp_value *results = new_values(args, others + stacks), *next_stack = results + others;
@@ -259,7 +333,8 @@ static void scan_op(const trp_node_args *args)
 static const trp_op_def rows[] = {
     {"If", 1, 1, 1, TRP_MANY, TRP_BOOLS, trp_lower_if},
     {"Loop", 1, 0, TRP_MANY, TRP_MANY, TRP_INDICES, loop_op, TRP_ANY_KIND,
-     .limits = "Where data decides the trips, a sequence can only be appended to, in one shape."},
+     .limits = "Where data decides the trips, a sequence can only be appended to: in one shape, "
+               "unless it is then concatenated."},
     {"Scan", 8, 0, TRP_MANY, TRP_MANY, TRP_ALL_TYPES, scan_op, TRP_ANY_KIND,
      .limits = "No sequence_lens in opset 8."},
 };

@@ -145,7 +145,8 @@ static void causal_conv_with_state(const trp_node_args *args)
     trp_sym_window window = trp_read_geometry(args, 1, &weights->dims[2]).window;
     window.fixed.groups = TRP_MAX(trp_pin(args->graph, x->dims[1]), 1);
     window.output_dims[0] = x->dims[2];
-    trp_sym kept = TRP_SYM(window.fixed.sizes[0] - 1);
+    window.fixed.dilations[0] = trp_attr_count(args, "dilation", 1);
+    trp_sym kept = TRP_SYM((window.fixed.sizes[0] - 1) * window.fixed.dilations[0]);
     trp_value past = trp_in(args, 3) ? TRP_EXPECT_DIMS(args, 3, x->dims[0], x->dims[1], kept)
                                      : trp_filled_like(x, 2, kept, number(x, 0));
     trp_value history = trp_join(past, x, 2);

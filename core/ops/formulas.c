@@ -8,6 +8,9 @@ trp_value trp_floor_mod(trp_value a, trp_value b)
     trp_value zero = number(a, 0);
     trp_value opposed = either(both(less(remainder, zero), less(zero, b)),
                                both(less(zero, remainder), less(b, zero)));
+    if (trp_dtype_is_float(a->dtype))
+        remainder = trp_select(equal(remainder, zero),
+                               trp_select(less(b, zero), number(a, -0.0), zero), remainder);
     return trp_select(opposed, add(remainder, b), remainder);
 }
 

@@ -32,11 +32,61 @@ static void gather_elements(const trp_node_args *args)
     args->out[0] = trp_take_along(x, axis, indices);
 }
 
-static trp_scalar_op scatter_reduction(const trp_node_args *args)
+/* Scatters to places that `where` describes. */
+typedef trp_value scatter_fn(void *where, trp_scalar_op combine, trp_value x, trp_value updates);
+
+static trp_value low_half(trp_value x)
+{
+    return trp_binary(TRP_OP_AND, x, number(x, UINT32_MAX));
+}
+
+static trp_value high_half(trp_value x)
+{
+    return trp_binary(TRP_OP_SHIFT_RIGHT, x, number(x, 32));
+}
+
+static trp_value scattered_mean(scatter_fn *scatter, void *where, trp_value x, trp_value updates)
+{
+    const trp_dtype wide = trp_dtype_is_float(x->dtype) ? TRP_F64
+                           : x->dtype == TRP_U64        ? TRP_U64
+                                                        : TRP_I64;
+    x = trp_cast(x, wide);
+    updates = trp_cast(updates, wide);
+    trp_value one = number(x, 1);
+    trp_value counts = scatter(where, TRP_OP_ADD, expand_like(one, x), expand_like(one, updates));
+    if (wide == TRP_F64)
+        return divide(scatter(where, TRP_OP_ADD, x, updates), counts);
+    /* Long division in halves of 32 bits, so that no sum overflows. */
+    trp_value highs = scatter(where, TRP_OP_ADD, high_half(x), high_half(updates));
+    trp_value lows = scatter(where, TRP_OP_ADD, low_half(x), low_half(updates));
+    trp_value left = trp_floor_mod(highs, counts);
+    return add(times(divide(subtract(highs, left), counts), 0x1p32),
+               divide(add(times(left, 0x1p32), lows), counts));
+}
+
+static trp_value scattered(const trp_node_args *args, scatter_fn *scatter, void *where, trp_value x,
+                           trp_value updates)
 {
     static const trp_scalar_op ops[] = {TRP_OP_STORE, TRP_OP_ADD, TRP_OP_MUL, TRP_OP_MAX,
                                         TRP_OP_MIN};
-    return ops[TRP_CHOICE(args, "reduction", "none", "add", "mul", "max", "min")];
+    const size_t choice =
+        (size_t)TRP_CHOICE(args, "reduction", "none", "add", "mul", "max", "min", "mean");
+    if (choice < TRP_COUNTOF(ops))
+        return scatter(where, ops[choice], x, updates);
+    trp_expect_type(args, 0, TRP_NUMBERS);
+    trp_expect_type(args, 2, 1U << x->dtype);
+    return trp_cast(scattered_mean(scatter, where, x, updates), x->dtype);
+}
+
+typedef struct elements {
+    int axis;
+    trp_value indices;
+} elements;
+
+static trp_value to_elements(void *where, trp_scalar_op combine, trp_value x, trp_value updates)
+{
+    const elements *places = where;
+    return trp_put_along(combine, x, places->axis, places->indices, updates);
 }
 
 static void scatter_elements(const trp_node_args *args)
@@ -45,7 +95,7 @@ static void scatter_elements(const trp_node_args *args)
     int axis = trp_attr_axis(args, 0, x->rank);
     trp_value indices = element_indices(args, axis);
     trp_value updates = trp_expect_dims(args, 2, indices->rank, indices->dims);
-    args->out[0] = trp_put_along(scatter_reduction(args), x, axis, indices, updates);
+    args->out[0] = scattered(args, to_elements, &(elements){axis, indices}, x, updates);
 }
 
 /* Data is [batch..., indexed..., rest...] and indices are [batch..., outer..., count]. */
@@ -88,16 +138,42 @@ static void gather_nd(const trp_node_args *args)
         trp_gather(tuple_table(&where, trp_in(args, 0)), where.coordinates, (size_t)where.count);
 }
 
+static trp_value to_tuples(void *where, trp_scalar_op combine, trp_value x, trp_value updates)
+{
+    const tuples *places = where;
+    return trp_scatter(combine, x, tuple_table, where, places->coordinates, (size_t)places->count,
+                       updates);
+}
+
+/* An index of no coordinates names the whole tensor: position 0 along a new axis. */
+static void scatter_whole(const trp_node_args *args)
+{
+    trp_value x = trp_in(args, 0), indices = trp_expect_type(args, 1, TRP_INDICES);
+    const int outer = indices->rank - 1,
+              rank = trp_checked_rank(args, (size_t)outer + (size_t)x->rank);
+    trp_sym dims[TRP_MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        dims[i] = i < outer ? indices->dims[i] : x->dims[i - outer];
+    trp_value zeros = trp_expand(number(indices, 0), outer, dims);
+    tuples where = {0, outer, 1, {trp_append_axes(zeros, x->rank)}};
+    args->out[0] = trp_remove_axis(scattered(args, to_tuples, &where, trp_insert_axis(x, 0),
+                                             trp_expect_dims(args, 2, rank, dims)),
+                                   0);
+}
+
 static void scatter_nd(const trp_node_args *args)
 {
-    trp_value x = trp_in(args, 0), indices = trp_in(args, 1);
+    trp_value x = trp_in(args, 0), indices = trp_expect_rank(args, 1, 1, TRP_MAX_RANK);
+    if (trp_sym_is(last_dim(indices), 0)) {
+        scatter_whole(args);
+        return;
+    }
     tuples where = index_tuples(args);
     trp_sym dims[TRP_MAX_RANK];
     int rank = where.coordinates[0]->rank, outer = indices->rank - 1;
     for (int i = 0; i < rank; i++)
         dims[i] = i < outer ? indices->dims[i] : x->dims[x->rank - rank + i];
-    args->out[0] = trp_scatter(scatter_reduction(args), x, tuple_table, &where, where.coordinates,
-                               (size_t)where.count, trp_expect_dims(args, 2, rank, dims));
+    args->out[0] = scattered(args, to_tuples, &where, x, trp_expect_dims(args, 2, rank, dims));
 }
 
 static void tensor_scatter(const trp_node_args *args)

@@ -10,6 +10,8 @@
 /* Functions and forks lower a node more than once, so a small model could ask for endless work. */
 #define MAX_LOWERED_NODES ((size_t)4 * TRP_MAX_NODES)
 #define MAX_FORKS 256
+/* On one path. Each doubles the rest of the graph. */
+#define MAX_SQUEEZE_FORKS 4
 #define MAX_DEPTH (3 * TRP_MAX_NESTING)
 
 typedef struct sweep {
@@ -25,6 +27,7 @@ typedef struct trp_scope {
     const trp_op_function *function; /* The one being expanded, and the operator that calls it. */
     const trp_operator *call;
     int depth;
+    int squeeze_forks_left; /* None in a loop's body or a function, whose results have one rank. */
     const trp_op_graph *graph;
     trp_map bindings;
     trp_map reads; /* From a name to how often `graph` reads it. Filled in when first asked. */
@@ -37,10 +40,10 @@ typedef struct binding {
     trp_node_args *producer;
 } binding;
 
-/* The nodes after an If, to be lowered at the end of each of its branches. */
+/* The nodes after an If or a Squeeze, to be lowered at the end of each of its branches. */
 typedef struct sequel {
     trp_scope *scope;
-    size_t position; /* Of the If. */
+    size_t position; /* Of that node. */
     const struct sequel *next;
 } sequel;
 
@@ -51,7 +54,9 @@ static trp_scope inner_scope(const trp_scope *outer)
     if (outer->depth >= MAX_DEPTH)
         trp_raise(outer->sweep->region, TRP_ERR_LIMIT,
                   "graphs and functions are nested more than %d deep", MAX_DEPTH);
-    return (trp_scope){outer->sweep, outer, outer->function, outer->call, outer->depth + 1};
+    return (trp_scope){outer->sweep,     outer,
+                       outer->function,  outer->call,
+                       outer->depth + 1, outer->squeeze_forks_left};
 }
 
 static void bind(trp_scope *scope, const char *name, trp_value value, trp_node_args *producer)
@@ -115,6 +120,23 @@ static size_t times_read(trp_scope *scope, const char *name)
     return *reads_of(scope, name);
 }
 
+bool trp_is_read(const trp_node_args *args, size_t output)
+{
+    return trp_wants(args, output) && times_read(args->scope, args->node->outputs[output]) > 0;
+}
+
+const trp_op_node *trp_only_reader(const trp_node_args *args, size_t output)
+{
+    const char *name = args->node->outputs[output];
+    if (!*name || times_read(args->scope, name) != 1)
+        return NULL;
+    TRP_EACH (node, args->scope->graph->nodes)
+        for (size_t i = 0; i < node->op.input_count; i++)
+            if (strcmp(node->inputs[i], name) == 0)
+                return node;
+    return NULL;
+}
+
 const trp_node_args *trp_producer(const trp_node_args *args, size_t index)
 {
     return find_binding(args->scope, args->node->inputs[index]).producer;
@@ -151,7 +173,8 @@ static void bind_outputs(trp_scope *scope, const trp_op_node *node, const trp_va
                          trp_node_args *producer)
 {
     for (size_t i = 0; i < node->op.output_count; i++) {
-        if (!*node->outputs[i])
+        if (!*node->outputs[i] || (!values[i] && !trp_may_stay_coded(producer) &&
+                                   times_read(scope, node->outputs[i]) == 0))
             continue;
         if (!values[i] && !trp_may_stay_coded(producer))
             trp_raise(scope->sweep->region, TRP_ERR_UNSUPPORTED,
@@ -192,6 +215,7 @@ void trp_lower_body(const trp_node_args *args, const trp_op_graph *body, const t
                     trp_value *results)
 {
     trp_scope scope = inner_scope(args->scope);
+    scope.squeeze_forks_left = 0;
     lower_graph(&scope, body, inputs, body->inputs.count, NULL, results);
 }
 
@@ -240,7 +264,8 @@ static bool must_fork(const trp_node_args *args, const sequel *rest)
     return false;
 }
 
-static void fork_rest(const trp_node_args *args, const sequel *rest, trp_value *results)
+/* Returns the number of its results. */
+static size_t begin_fork(const trp_node_args *args, const sequel *rest)
 {
     if (++args->scope->sweep->forks > MAX_FORKS)
         trp_raise(args->region, TRP_ERR_LIMIT,
@@ -248,7 +273,76 @@ static void fork_rest(const trp_node_args *args, const sequel *rest, trp_value *
     const sequel *last = rest;
     while (last->next)
         last = last->next;
-    lower_branches(args, rest, last->scope->graph->outputs.count, results);
+    return last->scope->graph->outputs.count;
+}
+
+/* `values` are the outputs of the node that `after` follows. */
+static void resume(const trp_scope *scope, const sequel *after, const trp_value *values,
+                   trp_value *results)
+{
+    trp_scope resumed = inner_scope(scope);
+    resumed.outer = after->scope;
+    resumed.graph = after->scope->graph;
+    bind_outputs(&resumed, &resumed.graph->nodes.items[after->position], values, NULL);
+    lower_from(&resumed, after->position + 1, after->next, results);
+}
+
+/* ---- A Squeeze with no axes, of sizes that data decides ---- */
+
+typedef struct squeezing {
+    const trp_node_args *args;
+    const sequel *rest;
+    trp_value x;
+    int axis; /* Those after it are done. */
+    int forks_left;
+} squeezing;
+
+static trp_sym is_unit(trp_value x, int axis)
+{
+    return trp_sym_equal(x->dims[axis], TRP_SYM(1));
+}
+
+static bool squeezes_by_data(const trp_node_args *args)
+{
+    const trp_operator *op = &args->op;
+    if (args->scope->squeeze_forks_left == 0 || *op->domain || strcmp(op->type, "Squeeze") != 0 ||
+        op->attribute_count || op->output_count != 1 || op->input_count == 0 ||
+        (op->input_count > 1 && args->inputs[1]) || trp_outgrown_opset(op))
+        return false;
+    trp_value x = args->inputs[0];
+    for (int axis = 0; x && x->kind == TRP_VALUE_TENSOR && axis < x->rank; axis++)
+        if (trp_sym_is_late(is_unit(x, axis)))
+            return true;
+    return false;
+}
+
+static void squeeze_rest(squeezing state, trp_value *results);
+
+static void squeeze_branch(void *context, bool taken_if, trp_value *results)
+{
+    squeezing state = *(const squeezing *)context;
+    state.x = taken_if ? trp_remove_axis(state.x, state.axis) : state.x;
+    state.axis--;
+    state.forks_left--;
+    squeeze_rest(state, results);
+}
+
+static void squeeze_rest(squeezing state, trp_value *results)
+{
+    trp_graph *graph = state.args->graph;
+    for (; state.axis >= 0; state.axis--) {
+        const trp_sym goes = is_unit(state.x, state.axis);
+        if (trp_sym_is_late(goes) && state.forks_left) {
+            trp_if(trp_cast(trp_from_sym(graph, goes), TRP_BOOL), squeeze_branch, &state,
+                   begin_fork(state.args, state.rest), results);
+            return;
+        }
+        if (trp_decide(graph, goes, false))
+            state.x = trp_remove_axis(state.x, state.axis);
+    }
+    trp_scope scope = inner_scope(state.args->scope);
+    scope.squeeze_forks_left = state.forks_left;
+    resume(&scope, state.rest, &state.x, results);
 }
 
 /* ---- Functions ---- */
@@ -262,6 +356,7 @@ static void call_function(const trp_node_args *args, const trp_op_function *func
                    args->op.output_count);
     trp_scope scope = inner_scope(args->scope);
     scope.outer = NULL;
+    scope.squeeze_forks_left = 0;
     scope.function = function;
     scope.call = &args->op;
     trp_value *results = TRP_NEW_ARRAY(args->region, trp_value, body->outputs.count);
@@ -332,6 +427,13 @@ static void lower_args(trp_node_args *args)
         call_function(args, function);
         return;
     }
+    const int newest = trp_outgrown_opset(&args->op);
+    if (newest)
+        TRP_REFUSE(
+            args,
+            "the model's opset %" PRId64 " of %s is newer than %d, the newest that troupe %s "
+            "knows; upgrade troupe, or export for an older opset",
+            args->op.opset, *args->op.domain ? args->op.domain : "ai.onnx", newest, trp_version());
     if (!args->def)
         args->def = trp_find_op(args->op.domain, args->op.type);
     if (!args->def)
@@ -355,13 +457,26 @@ static void finish(const trp_scope *scope, const sequel *after, trp_value *resul
             trp_raise(region, TRP_ERR_FORMAT, "output '%s' has no value",
                       graph->outputs.items[i].name);
     }
-    if (!after)
-        return;
-    trp_scope resumed = inner_scope(scope);
-    resumed.outer = after->scope;
-    resumed.graph = after->scope->graph;
-    bind_outputs(&resumed, &resumed.graph->nodes.items[after->position], values, NULL);
-    lower_from(&resumed, after->position + 1, after->next, results);
+    if (after)
+        resume(scope, after, values, results);
+}
+
+/* Returns whether it has lowered the rest too, in each of the node's branches. */
+static bool lower_node(trp_node_args *args, const sequel *rest, trp_value *results)
+{
+    if (squeezes_by_data(args)) {
+        trp_value x = args->inputs[0];
+        squeeze_rest((squeezing){args, rest, x, x->rank - 1, args->scope->squeeze_forks_left},
+                     results);
+        return true;
+    }
+    lower_args(args);
+    if (args->def && args->def->lower == trp_lower_if && must_fork(args, rest)) {
+        lower_branches(args, rest, begin_fork(args, rest), results);
+        return true;
+    }
+    bind_outputs(args->scope, args->node, args->out, args->def ? args : NULL);
+    return false;
 }
 
 static void lower_from(trp_scope *scope, size_t first, const sequel *after, trp_value *results)
@@ -369,14 +484,8 @@ static void lower_from(trp_scope *scope, size_t first, const sequel *after, trp_
     for (size_t position = first; position < scope->graph->nodes.count; position++) {
         const trp_op_node *node = &scope->graph->nodes.items[position];
         const trp_op_node *enclosing = trp_graph_set_origin(scope->sweep->graph, node);
-        trp_node_args *args = make_args(scope, node);
-        lower_args(args);
-        sequel rest = {scope, position, after};
-        bool forks = args->def && args->def->lower == trp_lower_if && must_fork(args, &rest);
-        if (forks)
-            fork_rest(args, &rest, results);
-        else
-            bind_outputs(scope, node, args->out, args->def ? args : NULL);
+        const bool forks =
+            lower_node(make_args(scope, node), &(sequel){scope, position, after}, results);
         trp_graph_set_origin(scope->sweep->graph, enclosing);
         if (forks)
             return;
@@ -389,6 +498,6 @@ void trp_lower(trp_graph *graph, const trp_source *source, const trp_value *inpu
 {
     trp_region *region = trp_graph_region(graph);
     sweep state = {graph, region, trp_index_functions(region, source)};
-    trp_scope scope = {.sweep = &state};
+    trp_scope scope = {.sweep = &state, .squeeze_forks_left = MAX_SQUEEZE_FORKS};
     lower_graph(&scope, &source->graph, inputs, source->graph.inputs.count, NULL, outputs);
 }

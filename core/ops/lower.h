@@ -17,5 +17,5 @@ typedef struct trp_unsupported {
 typedef TRP_LIST(trp_unsupported) trp_unsupported_list;
 
 /* Each operator, in any sub-graph or called function, that is in neither the table nor the model.
- */
+ * Those of an opset that is too new are left out, since loading says that. */
 trp_unsupported_list trp_find_unsupported(trp_region *region, const trp_source *source);

@@ -13,6 +13,15 @@ static void erf_op(const trp_node_args *args)
         trp_cast(trp_unary(TRP_OP_ERF, as_real(trp_in(args, 0))), trp_in(args, 0)->dtype);
 }
 
+static void expm1_op(const trp_node_args *args)
+{
+    /* In this form nothing cancels. Below 2^-54 the result is x, and halving might lose that. */
+    trp_value x = trp_in(args, 0);
+    trp_value y =
+        multiply(trp_unary(TRP_OP_TANH, times(x, 0.5)), plus(trp_unary(TRP_OP_EXP, x), 1));
+    args->out[0] = trp_select(less(trp_unary(TRP_OP_ABS, x), number(x, 0x1p-54)), x, y);
+}
+
 /* Before opset 7, the second operand could be aligned at an axis instead of at the end. */
 static trp_value second_operand(const trp_node_args *args)
 {
@@ -165,6 +174,7 @@ static const trp_op_def rows[] = {
     {"Equal", 1, 2, 2, 1, TRP_ALL_TYPES, binary, 0, TRP_OP_EQUAL},
     {"Erf", 9, 1, 1, 1, TRP_NUMBERS, erf_op},
     {"Exp", 1, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_EXP},
+    {"Expm1", 29, 1, 1, 1, TRP_FLOATS, expm1_op, TRP_IN_F32},
     {"Floor", 1, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_FLOOR},
     {"Greater", 1, 2, 2, 1, TRP_NUMBERS, swapped, 0, TRP_OP_LESS},
     {"GreaterOrEqual", 12, 2, 2, 1, TRP_NUMBERS, swapped, 0, TRP_OP_LESS_EQUAL},
@@ -173,6 +183,7 @@ static const trp_op_def rows[] = {
     {"Less", 1, 2, 2, 1, TRP_NUMBERS, binary, 0, TRP_OP_LESS},
     {"LessOrEqual", 12, 2, 2, 1, TRP_NUMBERS, binary, 0, TRP_OP_LESS_EQUAL},
     {"Log", 1, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_LOG},
+    {"Log1p", 29, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_LOG1P},
     {"Max", 1, 1, TRP_MANY, 1, TRP_NUMBERS, variadic, 0, TRP_OP_MAX},
     {"Mean", 1, 1, TRP_MANY, 1, TRP_FLOATS, mean, TRP_IN_F32, TRP_OP_ADD},
     {"Min", 1, 1, TRP_MANY, 1, TRP_NUMBERS, variadic, 0, TRP_OP_MIN},

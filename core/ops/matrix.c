@@ -29,16 +29,58 @@ trp_value trp_finish_gemm(const trp_node_args *args, trp_value product)
     trp_value y = scaled(product, trp_attr_real(args, "alpha", 1));
     double beta = trp_attr_real(args, "beta", 1);
     if (trp_in(args, 2) && beta != 0)
-        y = add(y, expand_like(scaled(trp_expect_rank(args, 2, 0, 2), beta), y));
+        y = add(y, expand_like(scaled(trp_expect_rank(args, 2, 0, y->rank), beta), y));
     return y;
 }
 
 static void gemm(const trp_node_args *args)
 {
-    trp_value a = trp_expect_rank(args, 0, 2, 2), b = trp_expect_rank(args, 1, 2, 2);
-    trp_value y = trp_product(args, trp_attr_flag(args, "transA", false) ? trp_flip_matrix(a) : a,
-                              trp_attr_flag(args, "transB", false) ? trp_flip_matrix(b) : b);
+    trp_value a = args->op.opset >= 29 ? trp_expect_rank(args, 0, 1, TRP_MAX_RANK)
+                                       : trp_expect_rank(args, 0, 2, 2);
+    trp_value b = trp_expect_rank(args, 1, 2, 2);
+    trp_value y = trp_product(
+        args, trp_attr_flag(args, "transA", false) && a->rank > 1 ? trp_flip_matrix(a) : a,
+        trp_attr_flag(args, "transB", false) ? trp_flip_matrix(b) : b);
     args->out[0] = trp_finish_gemm(args, y);
+}
+
+/* ---- GroupedMatMul. Each trip multiplies the rows that chose one group ---- */
+
+typedef struct grouping {
+    trp_value rows, weights, bias;
+    trp_value choices; /* [rows, selections] */
+} grouping;
+
+static void multiply_group(void *context, trp_value trip, const trp_value *carried,
+                           trp_value *results)
+{
+    const grouping *all = context;
+    trp_value places = trp_true_positions(equal(flatten(all->choices), trip));
+    trp_value rows =
+        trp_take(all->rows, 0, divide(places, sym_number(places, all->choices->dims[1])));
+    trp_value y = trp_matmul(rows, trp_take(all->weights, 0, trip));
+    if (all->bias)
+        y = add(y, trp_take(all->bias, 0, trip));
+    results[1] =
+        trp_put_along(TRP_OP_STORE, carried[0], 0, expand_like(trp_append_axes(places, 1), y), y);
+}
+
+static void grouped_matmul(const trp_node_args *args)
+{
+    trp_value rows = trp_expect_rank(args, 0, 2, 2), weights = trp_expect_rank(args, 1, 3, 3);
+    weights = trp_attr_flag(args, "transB", false) ? trp_flip_matrix(weights) : weights;
+    trp_expect_type(args, 2, TRP_INDICES);
+    trp_value choices =
+        TRP_EXPECT_DIMS(args, 2, rows->dims[0], last_dim(trp_expect_rank(args, 2, 2, 2)));
+    const trp_sym groups = weights->dims[0], columns = weights->dims[2];
+    grouping all = {rows, weights,
+                    trp_in(args, 3) ? TRP_EXPECT_DIMS(args, 3, groups, columns) : NULL,
+                    trp_cast(choices, TRP_I64)};
+    trp_value blank = trp_expand(number(rows, 0), TRP_DIMS(size_of(choices), columns)), y;
+    const trp_loop_spec spec = {
+        trp_from_sym(args->graph, groups), NULL, &blank, 1, 0, multiply_group, &all};
+    trp_loop(args->graph, &spec, &y);
+    args->out[0] = trp_split_axis(y, 0, choices->dims[0], choices->dims[1]);
 }
 
 /* ---- Einsum ---- */
@@ -258,6 +300,7 @@ static const trp_op_def rows[] = {
     {"Det", 11, 1, 1, 1, TRP_FLOATS, determinant, TRP_IN_F32},
     {"Einsum", 12, 1, TRP_MANY, 1, TRP_NUMBERS, einsum},
     {"Gemm", 1, 2, 3, 1, TRP_NUMBERS, gemm, .ignored = "broadcast"},
+    {"GroupedMatMul", 29, 3, 4, 1, TRP_FLOATS, grouped_matmul, TRP_IN_F32},
     {"MatMul", 1, 2, 2, 1, TRP_NUMBERS, matmul},
 };
 TRP_FAMILY(trp_matrix_ops, "Matrices", rows);

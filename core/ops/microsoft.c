@@ -3,6 +3,8 @@
 
 #include "ops/integer.h"
 
+#include <string.h>
+
 static trp_value with_bias(const trp_node_args *args, trp_value x, size_t index)
 {
     return index < args->op.input_count && trp_in(args, index)
@@ -96,6 +98,56 @@ static void fused_matmul(const trp_node_args *args)
     args->out[0] = times(y, trp_attr_real(args, "alpha", 1));
 }
 
+/* `parameters` are the activation's own, in order. */
+static trp_value fused_activation(const trp_node_args *args, trp_value x, trp_reals parameters)
+{
+    const trp_attribute *given = trp_attr(args, "activation", TRP_ATTRIBUTE_STRINGS);
+    const char *name = given && given->count == 1 ? given->strings[0] : "";
+    if (!*name)
+        return x;
+    if (strcmp(name, "Clip") == 0 && parameters.count == 2)
+        return clamp(x, number(x, parameters.items[0]), number(x, parameters.items[1]));
+    for (trp_activation kind = 0; kind < TRP_ACTIVATION_COUNT; kind++) {
+        const trp_activation_def *def = &trp_activations[kind];
+        if (strcmp(name, def->name) == 0)
+            return trp_activate(kind, x, parameters.count > 0 ? parameters.items[0] : def->alpha,
+                                parameters.count > 1 ? parameters.items[1] : def->beta);
+    }
+    TRP_REFUSE(args, "activation '%s' with %zu parameters is not supported", name,
+               parameters.count);
+}
+
+static void fused_conv(const trp_node_args *args)
+{
+    trp_value y = with_bias(args, *TRP_STANDARD(args, "Conv", trp_ins(args, 0, 3), 3), 3);
+    args->out[0] = fused_activation(args, y, trp_attr_reals(args, "activation_params"));
+}
+
+static void fused_gemm(const trp_node_args *args)
+{
+    trp_value y = *TRP_STANDARD(args, "Gemm", trp_ins(args, 0, 3), 3);
+    const trp_attribute *name = trp_attr(args, "activation", TRP_ATTRIBUTE_STRINGS);
+    if (name && name->count == 1 && strcmp(name->strings[0], "Selu") == 0) {
+        trp_attribute own[2];
+        size_t count = 0;
+        double values[] = {trp_attr_real(args, "activation_alpha", NAN),
+                           trp_attr_real(args, "activation_gamma", NAN)};
+        for (size_t i = 0; i < 2; i++)
+            if (!isnan(values[i]))
+                own[count++] = (trp_attribute){i ? "gamma" : "alpha", TRP_ATTRIBUTE_FLOATS, 1,
+                                               .floats = &values[i]};
+        args->out[0] = *TRP_STANDARD(args, "Selu", &y, 1, own, count);
+        return;
+    }
+    /* The only activation with a beta and a default for it is HardSigmoid. */
+    const double values[] = {
+        trp_attr_real(args, "activation_alpha", trp_activations[TRP_HARD_SIGMOID].alpha),
+        trp_attr_real(args, "activation_beta", 0)};
+    const size_t count =
+        trp_has_attr(args, "activation_beta") ? 2 : trp_has_attr(args, "activation_alpha");
+    args->out[0] = fused_activation(args, y, (trp_reals){values, count});
+}
+
 static void matmul_integer_to_float(const trp_node_args *args)
 {
     trp_value *in = trp_ins(args, 0, 6),
@@ -114,8 +166,17 @@ static void dynamic_quantize_matmul(const trp_node_args *args)
     args->out[0] = with_bias(args, y, 4);
 }
 
-/* The numbers of 4 or 8 bits in each row of bytes, as f32 less `middle`. A table does it in one
- * step, and each step costs a copy of the weights while the model loads. */
+/* Each of the rows' bytes stands for `each` numbers, from a table of [each, 256]. That is one step,
+ * and each step costs a copy of the weights while the model loads. */
+static trp_value looked_up(trp_value rows, const void *table, int each)
+{
+    trp_value index = trp_append_axes(trp_cast(rows, TRP_I32), 1);
+    trp_value numbers = trp_gather(
+        trp_constant(rows->graph, TRP_F32, 2, (int64_t[]){each, UINT8_MAX + 1}, table), &index, 1);
+    return trp_merge_axes(numbers, 1, 3);
+}
+
+/* The numbers of 4 or 8 bits in each row of bytes, as f32 less `middle`. */
 static trp_value unpacked(trp_value rows, int64_t bits, double middle)
 {
     int each = (int)(8 / bits);
@@ -123,10 +184,7 @@ static trp_value unpacked(trp_value rows, int64_t bits, double middle)
     for (int byte = 0; byte <= UINT8_MAX; byte++)
         for (int i = 0; i < each; i++)
             table[i][byte] = (float)((byte >> i * bits & ((1 << bits) - 1)) - middle);
-    trp_value index = trp_append_axes(trp_cast(rows, TRP_I32), 1);
-    trp_value numbers = trp_gather(
-        trp_constant(rows->graph, TRP_F32, 2, (int64_t[]){each, UINT8_MAX + 1}, table), &index, 1);
-    return trp_merge_axes(numbers, 1, 3);
+    return looked_up(rows, table, each);
 }
 
 static void matmul_n_bits(const trp_node_args *args)
@@ -155,6 +213,85 @@ static void matmul_n_bits(const trp_node_args *args)
     args->out[0] = with_bias(
         args, trp_product(args, trp_in(args, 0), trp_flip_matrix(part(w, 1, TRP_SYM(0), depth))),
         5);
+}
+
+/* Weights [N, K] as 4-bit codes of bitsandbytes, the high half of a byte first, in blocks that each
+ * have a scale. */
+static void matmul_bnb4(const trp_node_args *args)
+{
+    /* FP4, whose codes from 8 are the negatives of these; and NF4, quantiles of a normal curve. */
+    static const float fp4[8] = {0, 1 / 192.0F, 8 / 12.0F, 1, 4 / 12.0F, 0.5F, 2 / 12.0F, 0.25F};
+    static const float nf4[16] = {-1,           -0.6961928F,  -0.52507305F,  -0.39491749F,
+                                  -0.28444138F, -0.18477343F, -0.091050036F, 0,
+                                  0.0795803F,   0.1609302F,   0.2461123F,    0.33791524F,
+                                  0.44070983F,  0.562617F,    0.72295684F,   1};
+    const int64_t kind = trp_required_int(args, "quant_type");
+    if (kind != 0 && kind != 1)
+        TRP_REJECT(args, "quant_type must be 0 or 1, not %" PRId64, kind);
+    float table[2][UINT8_MAX + 1];
+    for (int byte = 0; byte <= UINT8_MAX; byte++) {
+        for (int i = 0; i < 2; i++) {
+            const int code = i ? byte & 15 : byte >> 4;
+            table[i][byte] = kind ? nf4[code] : code < 8 ? fp4[code] : -fp4[code - 8];
+        }
+    }
+    const int64_t depth = trp_attr_count(args, "K", 0), columns = trp_attr_count(args, "N", 0);
+    const int64_t size = trp_attr_count(args, "block_size", 0), count = depth * columns;
+    const trp_sym blocks = TRP_SYM((count + size - 1) / size);
+    trp_value bytes =
+        TRP_RESHAPE(trp_expect_type(args, 1, 1 << TRP_U8), TRP_SYM(1), TRP_SYM((count + 1) / 2));
+    trp_value scales = trp_expand(TRP_RESHAPE(trp_in(args, 2), blocks, TRP_SYM(1)),
+                                  TRP_DIMS(blocks, TRP_SYM(size)));
+    trp_value w = multiply(part(flatten(looked_up(bytes, table, 2)), 0, TRP_SYM(0), TRP_SYM(count)),
+                           part(flatten(scales), 0, TRP_SYM(0), TRP_SYM(count)));
+    w = TRP_RESHAPE(w, TRP_SYM(columns), TRP_SYM(depth));
+    args->out[0] = trp_product(args, trp_in(args, 0),
+                               trp_attr_flag(args, "transB", true) ? trp_flip_matrix(w) : w);
+}
+
+/* Bytes that hold several codes each along their last axis, as f32. Only gathered rows get here, so
+ * the table stays packed. */
+static trp_value codes_of(trp_value bytes, int64_t bits)
+{
+    trp_value shifts =
+        times(trp_positions(bytes->graph, TRP_U8, TRP_SYM(8 / bits), 0), (double)bits);
+    trp_value codes = trp_binary(TRP_OP_SHIFT_RIGHT, trp_append_axes(bytes, 1), shifts);
+    codes = trp_binary(TRP_OP_AND, codes, number(codes, (1 << bits) - 1));
+    return trp_merge_axes(trp_cast(codes, TRP_F32), codes->rank - 2, codes->rank);
+}
+
+/* The reader has widened data of 4-bit types to i8. Data of u8 is packed. */
+static void gather_block_quantized(const trp_node_args *args)
+{
+    trp_value data = trp_expect_rank(args, 0, 1, TRP_MAX_RANK),
+              indices = trp_expect_type(args, 1, TRP_INDICES);
+    trp_value scales = trp_expect_rank(args, 2, data->rank, data->rank);
+    trp_value zeros = trp_in(args, 3) ? trp_expect_rank(args, 3, data->rank, data->rank) : NULL;
+    const int taken = trp_axis(args, trp_attr_int(args, "gather_axis", 0), data->rank);
+    const int blocked = trp_axis(args, trp_attr_int(args, "quantize_axis", 1), data->rank);
+    const int64_t bits = trp_attr_count(args, "bits", 4),
+                  size = trp_attr_count(args, "block_size", 128);
+    const bool is_packed = data->dtype == TRP_U8;
+    if (8 % bits || (is_packed && (blocked != data->rank - 1 || taken == blocked)))
+        TRP_REFUSE(args, "bytes must hold whole codes, in blocks along the last axis, and be "
+                         "gathered along another");
+    trp_value x = trp_take(data, taken, indices);
+    x = is_packed ? codes_of(x, bits) : trp_cast(x, TRP_F32);
+    const int axis = blocked < taken ? blocked : blocked + indices->rank - 1;
+    trp_value parameters[] = {widen(scales), zeros};
+    for (size_t i = 0; i < 2 && parameters[i]; i++) {
+        trp_value at =
+            taken == blocked ? trp_cast(indices, TRP_I64) : trp_iota(args->graph, x->dims[axis]);
+        if (taken == blocked)
+            at =
+                trp_select(less(at, number(at, 0)), add(at, sym_number(at, data->dims[taken])), at);
+        at = divide(at, number(at, (double)size));
+        trp_value rows = trp_take(parameters[i], taken, taken == blocked ? at : indices);
+        rows = i == 1 && is_packed ? codes_of(rows, bits) : trp_cast(rows, TRP_F32);
+        parameters[i] = taken == blocked ? rows : trp_take(rows, axis, at);
+    }
+    x = zeros ? subtract(x, parameters[1]) : plus(x, is_packed ? -(1 << (bits - 1)) : 0);
+    args->out[0] = trp_cast(multiply(x, parameters[0]), scales->dtype);
 }
 
 /* From [directions, inputs, gates] bytes, with a scale for each direction or each gate of one. */
@@ -191,8 +328,13 @@ static const trp_op_def rows[] = {
     {"EmbedLayerNormalization", 1, 1, 9, 3, TRP_INDICES, embed_normalization, TRP_MICROSOFT,
      .ignored = "mask_index_type"},
     {"FastGelu", 1, 1, 2, 1, TRP_FLOATS, gelu, TRP_IN_F32, true, TRP_MICROSOFT},
+    {"FusedConv", 1, 2, 4, 1, TRP_FLOATS, fused_conv, TRP_MICROSOFT},
+    {"FusedGemm", 1, 2, 3, 1, TRP_FLOATS, fused_gemm, TRP_MICROSOFT},
     {"FusedMatMul", 1, 2, 2, 1, TRP_FLOATS, fused_matmul, TRP_MICROSOFT},
+    {"GatherBlockQuantized", 1, 3, 4, 1, TRP_BYTES, gather_block_quantized, TRP_MICROSOFT},
     {"Gelu", 1, 1, 1, 1, TRP_FLOATS, gelu, TRP_IN_F32, TRP_MICROSOFT},
+    {"MatMulBnb4", 1, 3, 3, 1, TRP_FLOATS, matmul_bnb4, TRP_IN_F32, TRP_MICROSOFT,
+     .limits = "The weights become float32 at load.", .ignored = "training_mode"},
     {"MatMulIntegerToFloat", 1, 4, 7, 1, TRP_BYTES, matmul_integer_to_float, TRP_MICROSOFT},
     {"MatMulNBits", 1, 3, 6, 1, TRP_FLOATS, matmul_n_bits, TRP_IN_F32, TRP_MICROSOFT,
      .limits = "4 or 8 bits, which become float32 at load. No g_idx.", .ignored = "accuracy_level"},

@@ -75,8 +75,10 @@ static void batch_normalization(const trp_node_args *args)
         parameters[i] =
             spatial ? per_channel(args, i, x) : trp_expect_dims(args, i, x->rank - 1, x->dims + 1);
     trp_value mean = parameters[3], variance = parameters[4];
-    if (args->op.opset < 14 && args->op.output_count > 1)
-        TRP_REFUSE(args, "training mode is not supported before opset 14");
+    /* Old converters name the outputs of training in a model for inference, and never read them. */
+    for (size_t i = 1; args->op.opset < 14 && i < args->op.output_count; i++)
+        if (trp_is_read(args, i))
+            TRP_REFUSE(args, "training mode is not supported before opset 14");
     if (trp_attr_flag(args, "training_mode", false)) {
         moments of = moments_of(x, axis_span(0, x->rank) & ~axis_bit(1));
         mean = of.mean;
@@ -144,9 +146,14 @@ static void mean_variance_normalization(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0);
     trp_ints axes = trp_attr_ints(args, "axes");
-    moments of = moments_of(
-        x, trp_axis_set(args, axes.items ? axes : (trp_ints){(int64_t[]){0, 2, 3}, 3}, x->rank));
-    args->out[0] = divide(of.centered, plus(trp_unary(TRP_OP_SQRT, of.variance), 1e-9));
+    const trp_ints usual = {(int64_t[]){0, 2, 3}, 3}, all = {0};
+    moments of = moments_of(x, trp_axis_set(args,
+                                            !axes.items  ? usual
+                                            : axes.count ? axes
+                                                         : all,
+                                            x->rank));
+    args->out[0] = divide(of.centered, plus(trp_unary(TRP_OP_SQRT, of.variance),
+                                            trp_attr_real(args, "epsilon", 1e-9)));
 }
 
 static void lp_normalization(const trp_node_args *args)

@@ -135,12 +135,39 @@ static void softmax_cross_entropy(const trp_node_args *args)
     args->out[0] = likelihood_loss(args, args->out[1]);
 }
 
+/* Each trip doubles the span that an element has summed. */
+static void double_spans(void *context, trp_value trip, const trp_value *carried,
+                         trp_value *results)
+{
+    const int axis = *(const int *)context;
+    trp_value y = carried[0], span = trp_binary(TRP_OP_SHIFT_LEFT, number(trip, 1), trip);
+    trp_value from = subtract(trp_iota(y->graph, y->dims[axis]), span);
+    trp_value earlier = trp_take(y, axis, maximum(from, number(from, 0)));
+    trp_value high = maximum(y, earlier), low = minimum(y, earlier);
+    /* Equal infinities have no difference. */
+    trp_value gap = trp_select(equal(high, low), number(y, 0), subtract(low, high));
+    trp_value total = add(high, trp_unary(TRP_OP_LOG1P, trp_unary(TRP_OP_EXP, gap)));
+    results[0] = less(times(span, 2), sym_number(span, y->dims[axis]));
+    results[1] =
+        trp_select(trp_append_axes(less(from, number(from, 0)), y->rank - 1 - axis), y, total);
+}
+
+static void log_cum_sum_exp(const trp_node_args *args)
+{
+    trp_value x = trp_in(args, 0);
+    int axis = trp_attr_axis(args, 0, x->rank);
+    const trp_loop_spec spec = {NULL, trp_integer(args->graph, TRP_BOOL, 1), &x, 1, 0, double_spans,
+                                &axis};
+    trp_loop(args->graph, &spec, args->out);
+}
+
 static const trp_op_def rows[] = {
     {"ArgMax", 1, 1, 1, 1, TRP_NUMBERS, arg_extreme, 0, TRP_OP_REDUCE_MAX},
     {"ArgMin", 1, 1, 1, 1, TRP_NUMBERS, arg_extreme, 0, TRP_OP_REDUCE_MIN},
     {"CumProd", 26, 2, 2, 1, TRP_NUMBERS, cumulate, TRP_IN_F32, TRP_OP_MUL},
     {"CumSum", 11, 2, 2, 1, TRP_NUMBERS, cumulate, TRP_IN_F32, TRP_OP_ADD},
     {"NegativeLogLikelihoodLoss", 12, 2, 3, 1, TRP_FLOATS, negative_log_likelihood, TRP_IN_F32},
+    {"LogCumSumExp", 29, 1, 1, 1, TRP_FLOATS, log_cum_sum_exp, TRP_IN_F32},
     {"ReduceL1", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, L1},
     {"ReduceL2", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, L2},
     {"ReduceLogSum", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, LOG_SUM},

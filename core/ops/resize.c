@@ -1,5 +1,8 @@
 /* Resize and Upsample, one axis at a time. */
 #include "ops/formulas.h"
+#include "ops/scope.h"
+
+#include <string.h>
 
 enum mode {
     NEAREST,
@@ -38,6 +41,7 @@ typedef struct stretch {
     trp_sym from, to;
     double scale;         /* 0 for exactly to / from. */
     trp_value start, end; /* Of the crop, as fractions of the axis. */
+    trp_value computed;   /* The scale, if it is known only as the run goes. */
 } stretch;
 
 trp_value trp_linear_weight(trp_value distance)
@@ -54,11 +58,16 @@ trp_value trp_cubic_weight(trp_value distance, double a)
     return trp_select(at_most(d, number(d, 1)), near, far);
 }
 
+static trp_value scale_of(const stretch *along, trp_value like)
+{
+    return along->computed ? trp_cast(along->computed, like->dtype) : number(like, along->scale);
+}
+
 /* A distance along the output, as one along the input. */
 static trp_value unscaled(const stretch *along, trp_value distance)
 {
-    if (along->scale)
-        return divide(distance, number(distance, along->scale));
+    if (along->scale || along->computed)
+        return divide(distance, scale_of(along, distance));
     return divide(multiply(distance, sym_number(distance, along->from)),
                   sym_number(distance, along->to));
 }
@@ -68,7 +77,8 @@ static trp_value source_positions(const method *how, const stretch *along, trp_d
 {
     trp_value at = trp_positions(how->args->graph, dtype, along->to, 0);
     trp_value from = sym_number(at, along->from), to = sym_number(at, along->to);
-    trp_value unrounded = along->scale ? times(from, along->scale) : to;
+    trp_value unrounded =
+        along->scale || along->computed ? multiply(from, scale_of(along, at)) : to;
     trp_value several = less(number(at, 1), to), last = plus(from, -1);
     trp_value centered = plus(unscaled(along, plus(at, 0.5)), -0.5);
     switch (how->transform) {
@@ -112,12 +122,25 @@ static trp_value nearest(enum rounding rounding, trp_value at)
                      plus(at, offset));
 }
 
+static trp_value rounded(const method *how, const stretch *along, trp_value at)
+{
+    if (how->rounding != BY_SCALE || !along->computed)
+        return nearest(rounding_along(how, along), at);
+    return trp_select(less(scale_of(along, at), number(at, 1)), nearest(CEIL, at),
+                      nearest(FLOOR, at));
+}
+
 /* How many samples on each side of a position have any weight. */
 static trp_sym reach(const method *how, const stretch *along)
 {
     int64_t radius = how->mode == CUBIC ? 2 : 1;
     if (!how->antialias)
         return TRP_SYM(radius);
+    if (along->computed) {
+        trp_value scale = trp_cast(along->computed, TRP_F64);
+        trp_value taps = trp_unary(TRP_OP_CEIL, divide(number(scale, (double)radius), scale));
+        return trp_sym_max(trp_only_sym(trp_saturate(taps, TRP_I32)), TRP_SYM(radius));
+    }
     trp_sym widened =
         along->scale ? TRP_SYM((int64_t)fmin(ceil((double)radius / along->scale), TRP_MAX_COUNT))
                      : trp_sym_ceil_div(sym_times(along->from, radius), along->to);
@@ -156,9 +179,12 @@ static trp_value interpolate(const method *how, const stretch *along, trp_value 
 static trp_value resize_axis(const method *how, const stretch *along, trp_value x)
 {
     trp_value at = source_positions(how, along, x->dtype == TRP_F64 ? TRP_F64 : TRP_F32);
-    trp_value y = how->mode == NEAREST
-                      ? take_clamped(x, along->axis, nearest(rounding_along(how, along), at))
-                      : interpolate(how, along, x, at);
+    trp_value y = how->mode == NEAREST ? take_clamped(x, along->axis, rounded(how, along, at))
+                                       : interpolate(how, along, x, at);
+    /* An axis that stays as it is must not mix its elements, even with weights of 0. */
+    if (along->computed && how->mode != NEAREST && how->transform < TF_NEAREST)
+        y = trp_select(equal(along->computed, number(along->computed, 1)),
+                       take_clamped(x, along->axis, trp_iota(x->graph, along->to)), y);
     if (how->transform != CROP)
         return y;
     trp_value inside =
@@ -172,7 +198,7 @@ static int64_t repeats(const method *how, const stretch *along)
 {
     trp_sym quotient;
     int64_t count;
-    if (how->transform == CROP || how->transform == TF_NEAREST ||
+    if (along->computed || how->transform == CROP || how->transform == TF_NEAREST ||
         !trp_sym_divides(along->to, along->from, &quotient) ||
         !trp_sym_constant(quotient, &count) || (along->scale && along->scale != (double)count))
         return 0;
@@ -191,6 +217,39 @@ static void read_scales(const trp_node_args *args, trp_reals scales, stretch *st
         stretches[i].scale = scale;
         stretches[i].to = scale == floor(scale) ? sym_times(stretches[i].from, (int64_t)scale)
                                                 : trp_sym_scale(stretches[i].from, (float)scale);
+    }
+}
+
+/* The parts of a Concat are read one by one, so that a constant 1 still leaves its axis alone. */
+static void read_computed_scales(const trp_node_args *args, size_t input, stretch *stretches,
+                                 size_t count)
+{
+    trp_value whole = TRP_EXPECT_DIMS(args, input, TRP_SYM((int64_t)count));
+    const trp_node_args *producer = trp_producer(args, input);
+    const bool is_joined = producer && strcmp(producer->def->name, "Concat") == 0;
+    const trp_value *parts = is_joined ? producer->inputs : &whole;
+    for (stretch *next = stretches; next < stretches + count; parts++) {
+        trp_value scales = *parts;
+        const int64_t length = trp_pin(args->graph, scales->dims[0]);
+        if (length > stretches + count - next)
+            TRP_MISFIT(args, "there are more than %zu scales", count);
+        if (trp_is_constant(scales)) {
+            trp_reals known;
+            known.items = trp_to_reals(scales, &known.count);
+            read_scales(args, known, next);
+            next += length;
+            continue;
+        }
+        for (int64_t i = 0; i < length; i++, next++) {
+            trp_value scale = next->computed = trp_cast(pick(scales, 0, i), TRP_F32);
+            trp_value size = multiply(scale, sym_number(scale, next->from));
+            trp_value is_valid =
+                both(less(number(scale, 0), scale), at_most(scale, number(scale, TRP_MAX_COUNT)));
+            next->to =
+                trp_only_sym(trp_saturate(trp_select(is_valid, size, number(size, -1)), TRP_I64));
+            TRP_REQUIRE(args->graph, trp_sym_less_equal(TRP_SYM(0), next->to),
+                        "the scale for axis {} is out of range", TRP_NUMBER(TRP_SYM(next->axis)));
+        }
     }
 }
 
@@ -231,8 +290,14 @@ static size_t read_stretches(const method *how, stretch *stretches)
             (stretch){axes[i], x->dims[axes[i]], .start = crop ? pick(crop, 0, (int64_t)i) : NULL,
                       .end = crop ? pick(crop, 0, (int64_t)(count + i)) : NULL};
     bool old = args->op.opset < 11 || args->def->max_inputs == 2;
-    trp_reals scales = trp_argument_reals(args, "scales", old ? 1 : 2);
+    const size_t input = old ? 1 : 2;
     trp_syms sizes = old ? (trp_syms){0} : trp_argument_syms(args, "sizes", 3);
+    if (!sizes.count && trp_in(args, input) && !trp_has_known_reals(trp_in(args, input))) {
+        read_computed_scales(args, input, stretches, count);
+        read_sizes(args, sizes, stretches);
+        return count;
+    }
+    trp_reals scales = trp_argument_reals(args, "scales", input);
     if (scales.count + sizes.count != count || (scales.count && sizes.count))
         TRP_MISFIT(args,
                    "there are %zu scales and %zu sizes; one list must have %zu and the other none",
@@ -287,9 +352,7 @@ static void resize(const trp_node_args *args)
 }
 
 static const trp_op_def rows[] = {
-    {"Resize", 10, 1, 4, 1, TRP_ALL_TYPES, resize,
-     .limits = "Scales cannot be computed from data; sizes can.", .ignored_inputs = 1 << 1},
-    {"Upsample", 7, 1, 2, 1, TRP_ALL_TYPES, resize,
-     .limits = "Scales cannot be computed from data."},
+    {"Resize", 10, 1, 4, 1, TRP_ALL_TYPES, resize, .ignored_inputs = 1 << 1},
+    {"Upsample", 7, 1, 2, 1, TRP_ALL_TYPES, resize},
 };
 TRP_FAMILY(trp_resize_ops, "Resizing", rows);

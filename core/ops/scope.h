@@ -11,6 +11,12 @@ const trp_op_graph *trp_attr_graph(const trp_node_args *args, const char *name, 
 void trp_lower_body(const trp_node_args *args, const trp_op_graph *body, const trp_value *inputs,
                     trp_value *results);
 
+/* Whether the node names this output, and something reads it. */
+bool trp_is_read(const trp_node_args *args, size_t output);
+
+/* The node of the same graph that alone reads this output, or NULL. */
+const trp_op_node *trp_only_reader(const trp_node_args *args, size_t output);
+
 /* The use of one of the table's operators that made this input, or NULL. */
 const trp_node_args *trp_producer(const trp_node_args *args, size_t index);
 /* The same, if it is in the node's own graph and nothing else reads its result. */

@@ -154,6 +154,16 @@ static void split_to_sequence(const trp_node_args *args)
                                       trp_move_axis(slices, axis, 0));
         return;
     }
+    /* Copies of one size, as ConstantOfShape makes them, need not be counted now. */
+    trp_value given = trp_expect_type(args, 1, TRP_INTEGERS);
+    if (given->rank == 1 && trp_repeats(given) && trp_is_constant(pick(given, 0, 0))) {
+        const trp_sym each = trp_only_sym(pick(given, 0, 0));
+        trp_checked_dims(args, (trp_syms){&each, 1});
+        trp_value pieces = trp_split_axis(x, axis, given->dims[0], each);
+        args->out[0] = trp_with_stack(make_sequence(args, x->dtype, args->inputs, 0),
+                                      trp_move_axis(pieces, axis, 0));
+        return;
+    }
     trp_syms sizes = trp_argument_syms(args, "split", 1);
     if (trp_in(args, 1)->rank == 0) {
         trp_sym each = sizes.items[0];

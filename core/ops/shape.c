@@ -168,7 +168,10 @@ static void space_to_depth(const trp_node_args *args)
     trp_sym height = trp_exact_quotient(args->graph, x->dims[2], block);
     trp_sym width = trp_exact_quotient(args->graph, x->dims[3], block);
     x = TRP_RESHAPE(x, x->dims[0], x->dims[1], height, block, width, block);
-    args->out[0] = trp_merge_axes(TRP_TRANSPOSE(x, 0, 3, 5, 1, 2, 4), 1, 4);
+    args->out[0] =
+        trp_merge_axes(TRP_CHOICE(args, "mode", "DCR", "CRD") ? TRP_TRANSPOSE(x, 0, 1, 3, 5, 2, 4)
+                                                              : TRP_TRANSPOSE(x, 0, 3, 5, 1, 2, 4),
+                       1, 4);
 }
 
 static const trp_op_def rows[] = {
@@ -181,7 +184,9 @@ static const trp_op_def rows[] = {
     {"Shape", 1, 1, 1, 1, TRP_ALL_TYPES, shape},
     {"Size", 1, 1, 1, 1, TRP_ALL_TYPES, size},
     {"SpaceToDepth", 1, 1, 1, 1, TRP_ALL_TYPES, space_to_depth},
-    {"Squeeze", 1, 1, 2, 1, TRP_ALL_TYPES, squeeze},
+    {"Squeeze", 1, 1, 2, 1, TRP_ALL_TYPES, squeeze,
+     .limits = "With no axes, a size that data decides may not be 1 in a loop or a function, or "
+               "after four such sizes."},
     {"Tile", 6, 2, 2, 1, TRP_ALL_TYPES, tile},
     {"Transpose", 1, 1, 1, 1, TRP_ALL_TYPES, transpose},
     {"Unsqueeze", 1, 1, 2, 1, TRP_ALL_TYPES, unsqueeze},

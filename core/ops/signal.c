@@ -195,6 +195,12 @@ static void window(const trp_node_args *args)
     static const double cosine_terms[][3] = {
         [BLACKMAN] = {0.42, -0.5, 0.08}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [HANN] = {0.5, -0.5}};
     const double *terms = cosine_terms[args->def->variant];
+    double chosen[3] = {0};
+    if (args->def->variant == HAMMING && args->op.opset >= 29) {
+        chosen[0] = trp_attr_real(args, "alpha", 0.54);
+        chosen[1] = -trp_attr_real(args, "beta", 0.46);
+        terms = chosen;
+    }
     trp_sym size = positive(args, "the window has size {}", trp_sym_input(args, 0));
     trp_sym period =
         trp_sym_max(sym_plus(size, trp_attr_flag(args, "periodic", true) - 1), TRP_SYM(1));

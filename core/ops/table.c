@@ -19,11 +19,14 @@ const trp_op_family *const trp_op_families[] = {
     &trp_sampling_ops,
     &trp_attention_ops,
     &trp_quantization_ops,
+    &trp_packing_ops,
     &trp_signal_ops,
     &trp_control_ops,
     &trp_recurrent_ops,
     &trp_sequence_ops,
-    &trp_classical_ops,
+    &trp_feature_ops,
+    &trp_linear_model_ops,
+    &trp_tree_ops,
     &trp_microsoft_ops,
     &trp_microsoft_attention_ops,
     NULL,
@@ -42,15 +45,20 @@ const trp_op_def *trp_find_op(const char *domain, const char *type)
     return NULL;
 }
 
+int trp_outgrown_opset(const trp_operator *op)
+{
+    const int newest = !*op->domain                            ? TRP_NEWEST_OPSET
+                       : strcmp(op->domain, "ai.onnx.ml") == 0 ? TRP_NEWEST_ML_OPSET
+                                                               : 0;
+    return op->opset > newest ? newest : 0;
+}
+
 static void check_signature(const trp_op_def *def, const trp_node_args *args)
 {
     const trp_operator *op = &args->op;
     if (op->opset < def->since)
         TRP_REJECT(args, "%s needs opset %d, but the model has %" PRId64, def->name, def->since,
                    op->opset);
-    if (op->opset > TRP_NEWEST_OPSET)
-        TRP_REFUSE(args, "opset %" PRId64 " is newer than %d, the newest that troupe knows",
-                   op->opset, TRP_NEWEST_OPSET);
     if (def->max_inputs != TRP_MANY && op->input_count > def->max_inputs)
         TRP_REJECT(args, "%s takes at most %d inputs, not %zu", def->name, def->max_inputs,
                    op->input_count);

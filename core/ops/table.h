@@ -3,7 +3,8 @@
 
 #include "graph/build.h"
 
-#define TRP_NEWEST_OPSET 27
+#define TRP_NEWEST_OPSET 29
+#define TRP_NEWEST_ML_OPSET 5
 #define TRP_MANY UINT16_MAX
 
 /* Sets of element types. */
@@ -65,13 +66,17 @@ extern const trp_op_family trp_math_ops, trp_activation_ops, trp_generator_ops, 
     trp_piece_ops, trp_index_ops, trp_search_ops, trp_reduction_ops, trp_normalization_ops,
     trp_matrix_ops, trp_convolution_ops, trp_pooling_ops, trp_control_ops, trp_recurrent_ops,
     trp_sequence_ops, trp_resize_ops, trp_sampling_ops, trp_attention_ops, trp_quantization_ops,
-    trp_signal_ops, trp_classical_ops, trp_microsoft_ops, trp_microsoft_attention_ops;
+    trp_signal_ops, trp_feature_ops, trp_linear_model_ops, trp_tree_ops, trp_packing_ops,
+    trp_microsoft_ops, trp_microsoft_attention_ops;
 
 /* Ends with NULL. */
 extern const trp_op_family *const trp_op_families[];
 
 /* NULL if there is no such row. */
 const trp_op_def *trp_find_op(const char *domain, const char *type);
+
+/* The newest opset of the domain that troupe knows, if the operator's is newer; else 0. */
+int trp_outgrown_opset(const trp_operator *op);
 
 /* Checks the node against its row, and gives `inputs` and `out` their room. */
 void trp_check_op(trp_node_args *args);

@@ -38,7 +38,7 @@ static void visit(survey *state, const trp_op_node *node)
     const trp_op_function *function = trp_find_function(&state->functions, &node->op);
     if (function)
         reach(state, &function->body);
-    else if (!trp_find_op(node->op.domain, node->op.type))
+    else if (!trp_outgrown_opset(&node->op) && !trp_find_op(node->op.domain, node->op.type))
         record(state, node);
     for (size_t i = 0; i < node->op.attribute_count; i++)
         if (node->op.attributes[i].kind == TRP_ATTRIBUTE_GRAPH)

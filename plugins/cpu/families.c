@@ -8,6 +8,7 @@ static const trp_cpu_family *const families[] = {
     &TRP_ISA(scan_family),
     &TRP_ISA(sort_family),
     &TRP_ISA(suppress_family),
+    &TRP_ISA(trees_family),
 
     &trp_attention_family,
     &trp_chain_family,

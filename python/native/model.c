@@ -113,12 +113,20 @@ static PyObject *describe_dim(const void *source, size_t axis)
                                  : decode_text(port->dim_names[axis]);
 }
 
+static PyObject *describe_label(const void *source, size_t index)
+{
+    const trp_class_labels *labels = source;
+    return labels->numbers ? PyLong_FromLongLong(labels->numbers[index])
+                           : decode_text(labels->texts[index]);
+}
+
 static PyObject *describe_port(const trp_port *port)
 {
     PyObject *shape =
         port->rank < 0 ? Py_NewRef(Py_None) : make_tuple((size_t)port->rank, describe_dim, port);
-    return Py_BuildValue("NzNN", decode_text(port->name), trp_dtype_name(port->dtype), shape,
-                         PyBool_FromLong(port->has_default));
+    return Py_BuildValue("NzNNN", decode_text(port->name), trp_dtype_name(port->dtype), shape,
+                         PyBool_FromLong(port->has_default),
+                         make_tuple(port->labels.count, describe_label, &port->labels));
 }
 
 static PyObject *describe_input(const void *model, size_t index)

@@ -11,7 +11,9 @@ ModelHandle = NewType("ModelHandle", object)
 QueueHandle = NewType("QueueHandle", object)
 CallHandle = NewType("CallHandle", object)
 
-_Port: TypeAlias = tuple[str, str | None, tuple[int | str | None, ...] | None, bool]
+_Port: TypeAlias = tuple[
+    str, str | None, tuple[int | str | None, ...] | None, bool, tuple[int | str, ...]
+]
 _Histogram: TypeAlias = tuple[tuple[int, ...], float]
 
 version: str

@@ -14,6 +14,8 @@ class Port(NamedTuple):
     dtype: str | None  # As NumPy spells it, such as "float32".
     shape: tuple[int | str | None, ...] | None  # A free size is its name, or None.
     has_default: bool
+    # A classifier's classes: the names of the columns of scores, or of int64 positions.
+    labels: tuple[int | str, ...] = ()
 
 
 class Metadata(NamedTuple):

@@ -70,7 +70,10 @@ int main(void)
         "complex\n"
         "numbers, sparse tensors or types under a byte, and no 8-bit floats. A tensor has at most "
         "%d\n"
-        "axes. Sequences and optionals work inside a model, but not as its inputs or outputs.\n",
+        "axes. Sequences and optionals work inside a model, but not as its inputs or outputs.\n"
+        "There are two exceptions: a classifier's [labels](models.md#tabular-models) may be "
+        "strings,\n"
+        "and weights that are only dequantized may be int4 or uint4, and take a byte each.\n",
         count, TRP_NEWEST_OPSET, TRP_MAX_RANK);
     printf("\nAn attribute, input or output that troupe would not use refuses the model, by name. "
            "The\n"

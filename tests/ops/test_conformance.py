@@ -30,16 +30,11 @@ def listed():
 def test_exactly_the_listed_cases_fail(troupe, listed):
     report = json.loads(troupe("check", "--json", cases_folder()).stdout)
     failures = {Path(item["case"]).name: item["reason"] for item in report["failures"]}
-    newer = {case for case, why in failures.items() if "is newer than" in why}
-    for case in newer:
-        imports = onnx.load(cases_folder() / "node" / case / "model.onnx").opset_import
-        assert max(each.version for each in imports) > 27
-    failures = {case: why for case, why in failures.items() if case not in newer}
     assert {case: why for case, why in failures.items() if case not in listed} == {}
     assert sorted(listed.keys() - failures.keys()) == []
     assert {case: why for case, why in failures.items() if listed[case] not in why} == {}
     assert report["passed"] + report["failed"] == 2368
-    assert report["passed"] >= 1660
+    assert report["passed"] >= 2088
 
 
 def test_the_bfloat16_cases_are_within_a_step_of_the_true_values(troupe, listed, tmp_path):

@@ -10,6 +10,8 @@ import numpy as np
 import onnxruntime as real
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as real_errors
+from skl2onnx import to_onnx
+from sklearn.tree import DecisionTreeClassifier
 
 import troupe.onnxruntime as ours
 from tests.models.troupe import BUILD
@@ -148,3 +150,15 @@ print(onnxruntime.InferenceSession.__module__, InvalidProtobuf.__module__, state
     environment = os.environ | {"PYTHONPATH": str(BUILD / "python" / "site")}
     printed = subprocess.check_output([sys.executable, "-c", program], text=True, env=environment)
     assert printed == "troupe.onnxruntime._session troupe.onnxruntime._errors CPU\n"
+
+
+@pytest.mark.parametrize("classes", [[7, -2, 3], ["b", "ä", "c"]])
+def test_a_classifier_gives_labels_and_dictionaries(classes):
+    rows = np.eye(3, dtype=np.float32)
+    model = to_onnx(DecisionTreeClassifier().fit(rows, classes), rows).SerializeToString()
+    sessions = [module.InferenceSession(model) for module in (ours, real)]
+    (labels, scores), expected = (session.run(None, {"X": rows}) for session in sessions)
+    np.testing.assert_array_equal(labels, expected[0], strict=True)
+    assert scores == expected[1]
+    got, wanted = ([(o.type, o.shape) for o in session.get_outputs()] for session in sessions)
+    assert got == wanted

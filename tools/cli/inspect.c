@@ -24,21 +24,26 @@ static void release_source(void *object)
     trp_region_release(&source->region);
 }
 
-/* A file that does not read gives none: loading it has the same complaint. */
-static trp_unsupported_list find_unsupported(trp_region *region, const char *path)
+/* NULL for a file that does not read whole: loading it has the same complaint. */
+static const trp_source *read_source(trp_region *region, const char *path)
 {
     trp_source *source = TRP_NEW(region, trp_source);
     source->region.heap = source->files.heap = region->heap;
     trp_region_defer(region, release_source, source);
-    if (trp_import_file(source, path, NULL) != TRP_OK)
-        return (trp_unsupported_list){0};
-    return trp_find_unsupported(region, source);
+    const trp_status status = trp_import_file(source, path, NULL);
+    return status == TRP_OK || (status == TRP_ERR_UNSUPPORTED && source->refusals.count) ? source
+                                                                                         : NULL;
 }
 
-static void report_unsupported(cli_session *session, trp_unsupported_list unsupported)
+static void report_unsupported(cli_session *session, const trp_source *source,
+                               trp_unsupported_list unsupported)
 {
     trp_region *region = session->region;
     cJSON *root = json_root(region);
+    TRP_EACH (refusal, source->refusals)
+        fprintf(stderr, "troupe: %s\n", printable(region, *refusal));
+    json_add_texts(region, root, "unsupported_types", source->refusals.items,
+                   source->refusals.count);
     cJSON *array = cJSON_AddArrayToObject(root, "unsupported");
     TRP_EACH (entry, unsupported) {
         const trp_operator *op = &entry->first->op;
@@ -86,6 +91,9 @@ static void print_port(trp_region *region, const char *role, const trp_port *por
     if (port->dtype != TRP_NO_DTYPE)
         printf("%s ", trp_dtype_name(port->dtype));
     printf("%s%s\n", printable(region, shape), port->has_default ? " (has a default)" : "");
+    for (size_t i = 0; i < port->labels.count; i++)
+        printf("%s'%s'%s", i ? ", " : "labels   ", printable(region, port->labels.texts[i]),
+               i + 1 < port->labels.count ? "" : "\n");
 }
 
 static void print_metadata(trp_region *region, const trp_metadata *metadata)
@@ -146,6 +154,8 @@ static cJSON *describe_port(trp_region *region, cJSON *array, const trp_port *po
     json_add_text(region, item, "name", port->name);
     json_add_text(region, item, "type", trp_dtype_name(port->dtype));
     json_add_text(region, item, "shape", shape);
+    if (port->labels.count)
+        json_add_texts(region, item, "labels", port->labels.texts, port->labels.count);
     return item;
 }
 
@@ -212,10 +222,12 @@ void command_inspect(cli_session *session)
 
     /* Only a model that has no plan is searched: a plugin may know operators that troupe lacks. */
     if (!subject.model || subject.report.deferred) {
-        trp_unsupported_list unsupported =
-            find_unsupported(session->region, session->options->operands.items[0]);
-        if (unsupported.count) {
-            report_unsupported(session, unsupported);
+        const trp_source *source =
+            read_source(session->region, session->options->operands.items[0]);
+        const trp_unsupported_list unsupported =
+            source ? trp_find_unsupported(session->region, source) : (trp_unsupported_list){0};
+        if (unsupported.count || (source && source->refusals.count > 1)) {
+            report_unsupported(session, source, unsupported);
             return;
         }
     }

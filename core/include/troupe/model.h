@@ -57,6 +57,14 @@ TRP_API TRP_MUST_USE trp_status trp_model_load_memory(trp_runtime *runtime, cons
 /* Accepts NULL. It does not wait: runs in flight go on, and outputs stay valid. Threads: any. */
 TRP_API void trp_model_release(trp_model *model);
 
+/* A classifier's classes. They name the columns of an output of scores that the model declares as
+ * maps. An output that it declares as strings is int64, and holds positions among them. */
+typedef struct trp_class_labels {
+    size_t count;             /* 0 for any other port. */
+    const char *const *texts; /* Numbers are in decimal. */
+    const int64_t *numbers;   /* NULL if the labels are strings. */
+} trp_class_labels;
+
 /* An input or output, as the model declares it. Valid until the model is released. */
 typedef struct trp_port {
     const char *name;
@@ -65,6 +73,7 @@ typedef struct trp_port {
     const int64_t *dims;          /* -1 where the size is free. */
     const char *const *dim_names; /* NULL where a size has no name. */
     bool has_default;             /* An input that may be left out. */
+    trp_class_labels labels;
 } trp_port;
 
 /* Threads: any. An index out of range gives NULL. */

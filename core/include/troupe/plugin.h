@@ -205,7 +205,34 @@ typedef enum trp_primitive {
      * NaN or at most the limit, or whose intersection over union with one taken before is above
      * the limit. `chosen` gets the positions of the first k, then -1. */
     TRP_PRIM_SUPPRESS,
+    /* Decision trees. Operands f32 x [rows, features], dense f64 y [rows, targets], and the dense
+     * constants i32 records [n, 5] (see trp_tree_record) and f64 values [m]. Each row of y starts
+     * from the identity of `combine` (ADD, MIN or MAX), and takes in the values of the leaf that it
+     * reaches in each tree, in order. */
+    TRP_PRIM_TREES,
 } trp_primitive;
+
+/* Leaf i has `target_count` values from first_value + i * target_count, for the targets from
+ * `first_target` on. Every node and leaf can be reached, perhaps by several paths. */
+typedef struct trp_tree {
+    int32_t node_count, leaf_count;
+    int32_t first_target, target_count, first_value;
+} trp_tree;
+
+/* A row goes to next[missing] if its feature is NaN, else to next[0] if that is at most the
+ * threshold, else to next[1]. Each is a later node of the same tree, or ~leaf. */
+typedef struct trp_tree_node {
+    int32_t feature;
+    float threshold;
+    int32_t next[2];
+    int32_t missing;
+} trp_tree_node;
+
+/* Each tree is followed by its nodes. A row starts at node 0 or, if there is none, at leaf 0. */
+typedef union trp_tree_record {
+    trp_tree tree;
+    trp_tree_node node;
+} trp_tree_record;
 
 enum {
     TRP_OPERAND_WRITTEN = 1,

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from troupe import _native
@@ -45,7 +46,18 @@ class ModelMetadata:
 
 
 def _describe(port: Port) -> NodeArg:
-    return NodeArg(port.name, type_name(port.dtype), list(port.shape or ()))
+    if port.labels and port.dtype != "int64":
+        key = "string" if isinstance(port.labels[0], str) else "int64"
+        return NodeArg(port.name, f"seq(map({key},tensor(float)))", [])
+    type_ = "tensor(string)" if port.labels else type_name(port.dtype)
+    return NodeArg(port.name, type_, list(port.shape or ()))
+
+
+def _as_declared(port: Port, output: Array) -> Any:
+    """A classifier's strings, or its dictionary for each row."""
+    if port.dtype == "int64":
+        return np.array(port.labels, object)[output]
+    return [dict(zip(port.labels, row, strict=True)) for row in output.tolist()]
 
 
 def _check_providers(providers: Providers | None) -> None:
@@ -78,6 +90,7 @@ class InferenceSession:
         except Error as error:
             raise translate(error) from None
         self._output_names = [port.name for port in self._model.outputs]
+        self._labelled = [port for port in self._model.outputs if port.labels]
 
     def run(
         self,
@@ -95,6 +108,9 @@ class InferenceSession:
             outputs = _native.run(handle, input_feed, None, False, None, stop_flag)
         except Error as error:
             raise translate(error) from None
+        for port in self._labelled:
+            if port.name in outputs:
+                outputs[port.name] = _as_declared(port, outputs[port.name])
         try:
             return [outputs[name] for name in output_names or self._output_names]
         except KeyError as name:
