@@ -1,15 +1,15 @@
 """Fixtures for every pytest suite. They test the build that TROUPE_BUILD names (default: build)."""
 
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from tests.models.troupe import BUILD, COMMAND, Runtime
+from tests.models.troupe import COMMAND
 
-sys.path.insert(0, str(BUILD / "python" / "site"))
+if TYPE_CHECKING:
+    from tests.models.running import Runtime
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +24,9 @@ def troupe() -> Callable[..., subprocess.CompletedProcess[str]]:
 
 
 @pytest.fixture(scope="session")
-def runtime() -> Iterator[Runtime]:
+def runtime() -> Iterator["Runtime"]:
+    from tests.models.running import Runtime
+
     with Runtime(workers=2) as created:
         yield created
 

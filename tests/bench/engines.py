@@ -1,17 +1,18 @@
 """troupe and its peers behind one interface, each in f32 and in its cheapest calling form.
 
-All three are called from Python with inputs bound beforehand, and each writes to the outputs of its
-first run. The peers are told the input sizes when they load, which troupe is not.
+All three are called from Python. The peers have their inputs bound beforehand, write to the outputs
+of their first run, and are told the input sizes when they load. troupe gets a plain `Model.run`.
 """
 
 import functools
+import importlib
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
 from tests.models.reference import import_onnxruntime
-from tests.models.troupe import Array, Call, Runtime, library
+from tests.models.troupe import Array
 
 Inputs = Mapping[str, Array]
 
@@ -33,19 +34,15 @@ class Troupe:
     run: Callable[[], object]
 
     def __init__(self, threads: int) -> None:
-        library()
+        self.running = importlib.import_module("tests.models.running")
         self.threads = threads
 
     def load(self, model: Path, inputs: Inputs, sizes: Mapping[str, int]) -> None:
-        self.call = Call(Runtime(self.threads).load(model), inputs)
-        self.run = self.first_run
-
-    def first_run(self) -> None:
-        self.call.run()
-        self.run = self.call.rerun
+        self.call = self.running.Call(self.running.Runtime(self.threads).load(model), inputs)
+        self.run = self.call.run
 
     def results(self) -> list[Array]:
-        return self.call.results()
+        return list(self.call.results())
 
 
 class OnnxRuntime:

@@ -14,7 +14,6 @@ from tests.bench.suite_actors import FOLDER
 from tests.models.inputs import sentences, speech_chunks
 from tests.models.troupe import BUILD, Call, Runtime
 from tests.models.zoo import model_path
-from tests.trace.recording import recording
 
 SAMPLE_SECONDS = 0.21  # Just past the recorder's fourth visit, so that little is left to the stop.
 SAMPLES_A_ROUND = 3  # The cost is smaller than the drift between long samples.
@@ -41,7 +40,7 @@ def compare(bench: Bench, name: str, model: str, inputs: Inputs, keep_bytes: int
         Call(loaded, inputs) as call,
     ):
         for _ in range(bench.rounds * SAMPLES_A_ROUND):
-            traced = recording(runtime, Path(folder) / "trace.json", keep_bytes)
+            traced = runtime.trace(Path(folder) / "trace.json", keep_bytes=keep_bytes)
             modes: list[AbstractContextManager[None]] = [traced, nullcontext()]
             for mode, times in zip(modes, figures.values(), strict=True):
                 with mode:

@@ -6,7 +6,8 @@ from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 import numpy as np
 import pytest
 
-from tests.models.troupe import DTYPE_NUMBERS, copy_to_array, create, library
+from tests.eager.c_api import copy_to_array, create, library
+from tests.models.troupe import DTYPE_NUMBERS
 
 POINTER_RESULTS = {
     "wrap": (c_void_p, c_int, c_size_t, c_void_p, c_void_p, c_void_p),

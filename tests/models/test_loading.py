@@ -61,7 +61,9 @@ def path(tmp_path_factory):
     return saved
 
 
-@pytest.mark.parametrize(("precision", "share"), [(0, 1), (10, 0.5)], ids=["float32", "float16"])
+@pytest.mark.parametrize(
+    ("precision", "share"), [("fp32", 1), ("fp16", 0.5)], ids=["float32", "float16"]
+)
 def test_weights_are_held_once_by_all_variants(path, precision, share):
     allocator = PeakAllocator()
     x = np.ones((2, WIDTH), np.float32)

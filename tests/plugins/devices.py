@@ -3,36 +3,26 @@
 import json
 import subprocess
 import tempfile
-from ctypes import byref, c_char_p, c_size_t, sizeof
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from tests.models.troupe import COMMAND, Error, Model, ModelOptions, Runtime, create, library
+from tests.models.troupe import COMMAND, Model, Runtime
 
 
 class DeviceRuntime(Runtime):
     """Loads every model for one device."""
 
     def __init__(self, device: str, strict: bool = False, plugins: Path | None = None) -> None:
-        super().__init__()
+        super().__init__(plugin_dirs=[plugins] if plugins else [])
         self.device, self.strict = device, strict
-        if plugins:
-            self.configure("trp_runtime_add_plugin_dir", c_char_p(bytes(plugins)))
-
-    def configure(self, function: str, argument: object) -> None:
-        error = Error()
-        assert not getattr(library(), function)(self.handle, argument, byref(error)), error.message
 
     def limit_memory(self, size: int) -> None:
-        self.configure("trp_runtime_set_memory_limit", c_size_t(size))
+        self.set_memory_limit(size)
 
-    def load(self, model: Path | bytes, *, fuse: bool = True, **_: Any) -> Model:
-        data = model.read_bytes() if isinstance(model, Path) else model
-        options = ModelOptions(sizeof(ModelOptions), self.device.encode(), self.strict, not fuse)
-        load = library().trp_model_load_memory
-        return Model(self, create(load, self.handle, data, len(data), byref(options)))
+    def load(self, model: Path | bytes, **options: Any) -> Model:
+        return super().load(model, device=self.device, strict_device=self.strict, **options)
 
 
 def parse(text: str) -> bytes:

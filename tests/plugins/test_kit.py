@@ -12,10 +12,11 @@ from ctypes import c_int64
 import numpy as np
 import pytest
 
+from tests.eager.c_api import create
 from tests.eager.test_programs import Program, lib  # noqa: F401
 from tests.models.inputs import sentences
 from tests.models.reference import assert_agree, reference_session
-from tests.models.troupe import BUILD, DTYPE_NUMBERS, ROOT, TroupeError, create
+from tests.models.troupe import BUILD, DTYPE_NUMBERS, ROOT, TroupeError
 from tests.models.zoo import model_path
 from tests.plugins.devices import DeviceRuntime, launches, parse, placement
 

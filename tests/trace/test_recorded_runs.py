@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.eager.c_api import library
 from tests.models.troupe import Runtime, TroupeError
-from tests.trace.recording import call, recording
 
 SIDE = 256
 MODEL = f"""
@@ -47,7 +47,7 @@ def select(path, category, phase):
 def test_runs_have_their_launches_branches_and_blocks(model, tmp_path):
     path = tmp_path / "trace.json"
     for _ in range(2):  # The second recording must not use the first one's descriptions.
-        with recording(model.runtime, path):
+        with model.runtime.trace(path):
             model.run(inputs(8))
             model.run(inputs(64, -1))
         runs = select(path, "run", "b")
@@ -71,18 +71,16 @@ def test_runs_have_their_launches_branches_and_blocks(model, tmp_path):
 
 def bytes_for_one_run(model, feeds):
     """The kernels' share differs with the instruction set."""
-    call("trp_runtime_set_memory_limit", model.runtime, c_size_t(1 << 30))
+    model.runtime.set_memory_limit(1 << 30)
     model.run(feeds)
-    counters = (c_size_t * 5)(5 * ctypes.sizeof(c_size_t))
-    call("trp_runtime_read_memory", model.runtime, counters)
-    return counters[-1]
+    return model.runtime.memory().peak_in_runs
 
 
 def test_slices_nest_and_waits_for_memory_show(model, tmp_path):
     path = tmp_path / "trace.json"
     limit = bytes_for_one_run(model, inputs(1024)) * 3 // 2
-    call("trp_runtime_set_memory_limit", model.runtime, c_size_t(limit))
-    with recording(model.runtime, path), ThreadPoolExecutor(4) as pool:
+    model.runtime.set_memory_limit(limit)
+    with model.runtime.trace(path), ThreadPoolExecutor(4) as pool:
         list(pool.map(model.run, [inputs(1024)] * 40))
     waiters = {event["args"]["run"] for event in select(path, "memory_wait", "b")}
     assert waiters
@@ -125,10 +123,10 @@ def test_the_hook_sees_results_and_can_fail_the_run(model):
             seen[node] = (np.prod(result.dims[: result.rank]), result.data[0])
         return node == b"flipped"
 
-    call("trp_set_launch_hook", model.runtime, hook, None)
+    assert library().trp_set_launch_hook(model.runtime.handle, hook, None, None) == 0
     model.run(inputs(3))
     assert seen == {b"product": (3 * SIDE, SIDE), b"root": (3 * SIDE, 16)}
     with pytest.raises(TroupeError, match="flipped"):
         model.run(inputs(3, -1))
-    call("trp_set_launch_hook", model.runtime, None, None)
+    assert library().trp_set_launch_hook(model.runtime.handle, None, None, None) == 0
     model.run(inputs(3, -1))

@@ -4,7 +4,6 @@ import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import Structure, byref, c_char_p, c_size_t, sizeof
 
 import numpy as np
 import pytest
@@ -233,14 +232,12 @@ def test_without_a_driver_only_the_vulkan_device_is_missing(troupe, chain_file):
     assert "no Vulkan driver is installed" in result.stderr
 
 
-class TraceOptions(Structure):
-    _fields_ = (("size", c_size_t), ("path", c_char_p))
-
-
 def test_a_trace_has_the_devices_times_for_each_trip(tmp_path):
-    with DeviceRuntime("vulkan") as runtime, runtime.load(LOOP) as model:
-        options = TraceOptions(sizeof(TraceOptions), bytes(tmp_path / "t.json"))
-        runtime.configure("trp_trace_start", byref(options))
+    with (
+        DeviceRuntime("vulkan") as runtime,
+        runtime.load(LOOP) as model,
+        runtime.trace(tmp_path / "t.json"),
+    ):
         model.run({"x": rows(4, 4), "w": rows(4, 4), "trips": np.array(11)})
     events = json.loads((tmp_path / "t.json").read_text())
     launched = [event["args"] for event in events if event.get("cat") == "launch"]
