@@ -162,3 +162,10 @@ def test_a_classifier_gives_labels_and_dictionaries(classes):
     assert scores == expected[1]
     got, wanted = ([(o.type, o.shape) for o in session.get_outputs()] for session in sessions)
     assert got == wanted
+
+
+def test_private_attributes_that_applications_read(ort):
+    path = model_path("silero_vad")
+    session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
+    assert (session._model_path, session._model_bytes) == (str(path), None)
+    assert session._providers == list(session._provider_options) == ["CPUExecutionProvider"]

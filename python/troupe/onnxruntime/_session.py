@@ -84,6 +84,11 @@ class InferenceSession:
                 warnings.warn(f"troupe writes no file for {option}", stacklevel=2)
         data_dir = self._sess_options._entries.get(DATA_DIR_KEY)
         self._load = functools.partial(Model, path_or_bytes, data_dir=data_dir, runtime=runtime)
+        # ONNX Runtime's private attributes, which applications read all the same.
+        is_bytes = isinstance(path_or_bytes, bytes)
+        self._model_bytes = path_or_bytes if is_bytes else None
+        self._model_path = None if is_bytes else str(path_or_bytes)
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
         self._pruned: dict[frozenset[str], Model] = {}
         try:
             self._model = self._load()
