@@ -199,7 +199,7 @@ static trp_status ask_for_sizes(void *context, const trp_operator *op, const trp
     return status;
 }
 
-trp_device *trp_new_sizing_device(trp_region *region, const trp_device *owner, int64_t largest)
+trp_device *trp_new_size_query_device(trp_region *region, const trp_device *owner, int64_t largest)
 {
     trp_device *device = TRP_NEW(region, trp_device);
     device->table = (trp_plugin){.name = owner->table.name,

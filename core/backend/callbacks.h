@@ -14,4 +14,4 @@ TRP_MUST_USE trp_status trp_operator_set_add(const trp_device *device,
 
 /* A device that calls `owner`'s size_outputs. A launch's operands are the operator's inputs, and
  * then a vector of i64 for the sizes, which may be from 0 to `largest`. */
-trp_device *trp_new_sizing_device(trp_region *region, const trp_device *owner, int64_t largest);
+trp_device *trp_new_size_query_device(trp_region *region, const trp_device *owner, int64_t largest);

@@ -143,7 +143,7 @@ static trp_status open_device(trp_registry *registry, const char *path, const tr
         trp_free(registry->host.allocator, added);
         return status;
     }
-    device->table.name = memcpy(own_name, name, strlen(name));
+    device->table.name = memcpy(own_name, name, strlen(name) + 1);
     *out = add_entry(registry, added);
     return TRP_OK;
 }

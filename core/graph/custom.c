@@ -22,15 +22,15 @@ static bool describe_inputs(trp_graph *graph, const trp_operator *op, const trp_
     return true;
 }
 
-typedef struct claim {
+typedef struct claimed_op {
     trp_graph *graph;
     const trp_device *device;
     const trp_operator *op;
     trp_value inputs[TRP_MAX_OPERANDS];
     trp_node *sizes; /* Reads what size_outputs gives; NULL until a size needs that. */
-} claim;
+} claimed_op;
 
-static trp_node *new_launch(const claim *claimed, const trp_device *device)
+static trp_node *new_launch(const claimed_op *claimed, const trp_device *device)
 {
     trp_node *node = trp_new_node(claimed->graph, TRP_NODE_LAUNCH);
     node->primitive = TRP_PRIM_CUSTOM;
@@ -50,7 +50,7 @@ static void append_with_results(trp_graph *graph, trp_node *node, const trp_valu
     trp_append(graph, node);
 }
 
-static trp_sym late_size(claim *claimed)
+static trp_sym late_size(claimed_op *claimed)
 {
     trp_graph *graph = claimed->graph;
     if (!claimed->sizes)
@@ -62,20 +62,20 @@ static trp_sym late_size(claim *claimed)
     return size->variable;
 }
 
-static void append_size_query(const claim *claimed)
+static void append_size_query(const claimed_op *claimed)
 {
     trp_graph *graph = claimed->graph;
     trp_sym count = TRP_SYM((int64_t)claimed->sizes->targets.count);
     trp_value sizes = trp_new_tensor(graph, TRP_STORAGE_COMPUTED, TRP_I64, 1, &count, NULL);
-    const trp_device *asker =
-        trp_new_sizing_device(&graph->plan_weights->region, claimed->device, TRP_MAX_TENSOR_BYTES);
+    const trp_device *asker = trp_new_size_query_device(&graph->plan_weights->region,
+                                                        claimed->device, TRP_MAX_TENSOR_BYTES);
     append_with_results(graph, new_launch(claimed, asker), &sizes, 1);
     trp_add_use(claimed->sizes, sizes, 0);
     trp_append(graph, claimed->sizes);
 }
 
 /* What is wrong with the description of an axis, or NULL. */
-static const char *axis_fault(const claim *claimed, int64_t number, int32_t from)
+static const char *axis_fault(const claimed_op *claimed, int64_t number, int32_t from)
 {
     trp_region *region = claimed->graph->region;
     if (number == TRP_UNKNOWN)
@@ -94,7 +94,7 @@ static const char *axis_fault(const claim *claimed, int64_t number, int32_t from
     return NULL;
 }
 
-static trp_value declare_output(claim *claimed, size_t index, const trp_custom_output *output)
+static trp_value declare_output(claimed_op *claimed, size_t index, const trp_custom_output *output)
 {
     trp_graph *graph = claimed->graph;
     const char *name = claimed->device->table.name;
@@ -129,7 +129,7 @@ bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *i
             TRP_NEW_ARRAY(graph->region, trp_custom_output, op->output_count);
         if (!device->table.extra.is_custom_registered(device->state, op, offered, declared))
             continue;
-        claim claimed = {graph, device, op};
+        claimed_op claimed = {graph, device, op};
         for (size_t i = 0; i < op->input_count; i++)
             claimed.inputs[i] = trp_make_dense(trp_rounded(inputs[i]));
         for (size_t i = 0; i < op->output_count; i++)

@@ -321,6 +321,58 @@ Test(extend, packing_can_fail)
     assert_fails(load("mine"), TRP_ERR_UNSUPPORTED, "no such layout");
 }
 
+static int64_t channel_strides[4];
+static size_t stride_count;
+
+static bool takes_bare_convs(void *device, const trp_launch *offered)
+{
+    (void)device;
+    return offered->primitive == TRP_PRIM_CONV && offered->area.length == 2;
+}
+
+static trp_status note_strides(void *device, const trp_launch *const *launches, size_t count,
+                               trp_prepared *out, trp_error *failure)
+{
+    (void)device, (void)count, (void)failure;
+    channel_strides[stride_count++] = launches[0]->operands[0].strides[1];
+    channel_strides[stride_count++] = launches[0]->operands[2].strides[1];
+    *out = (trp_prepared){NULL, 1};
+    return TRP_OK;
+}
+
+Test(extend, convs_come_in_the_layout_that_the_plugin_needs)
+{
+    static const char graph[] =
+        "{\"troupe\": 1, \"outputs\": [\"y\"], \"inputs\": ["
+        "{\"name\": \"x\", \"type\": \"float32\", \"shape\": [\"n\", 2, 5]},"
+        "{\"name\": \"w\", \"type\": \"float32\", \"shape\": [2, 2, 2]}], \"nodes\": ["
+        "{\"op\": \"Conv\", \"inputs\": [\"x\", \"w\"], \"outputs\": [\"a\"]},"
+        "{\"op\": \"Relu\", \"inputs\": [\"a\"], \"outputs\": [\"b\"]},"
+        "{\"op\": \"Conv\", \"inputs\": [\"b\", \"w\"], \"outputs\": [\"c\"]},"
+        "{\"op\": \"Relu\", \"inputs\": [\"c\"], \"outputs\": [\"y\"]}]}";
+    static const struct {
+        const char *name;
+        trp_conv_layout layout;
+        int64_t strides[4]; /* Of each conv's input and result. */
+    } cases[] = {{"any", TRP_ANY_LAYOUT, {5, 1, 1, 1}},
+                 {"last", TRP_CHANNELS_LAST, {1, 1, 1, 1}},
+                 {"first", TRP_CHANNELS_FIRST, {5, 4, 4, 3}}};
+    plugin.extra = (trp_extra_funcs){.is_kernel_registered = takes_bare_convs};
+    plugin.prepare = note_strides;
+    for (size_t i = 0; i < TRP_COUNTOF(cases); i++) {
+        plugin.name = cases[i].name;
+        plugin.conv_layout = cases[i].layout;
+        stride_count = 0;
+        assert_ok(trp_runtime_add_plugin(runtime, &plugin, &error));
+        trp_model_options options = {sizeof options, plugin.name};
+        trp_model_release(model);
+        assert_ok(
+            trp_model_load_memory(runtime, graph, sizeof graph - 1, &options, &model, &error));
+        cr_assert_arr_eq(channel_strides, cases[i].strides, sizeof channel_strides, "%s",
+                         plugin.name);
+    }
+}
+
 static atomic_int interruptions;
 
 static void tick(trp_runtime *own, trp_actor self, void *state, trp_message *message)

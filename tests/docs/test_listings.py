@@ -45,6 +45,22 @@ static void print_floats(const trp_tensor *tensor)
 
 # What surrounds a listing, found by the call that it shows; and what the whole prints.
 SETTINGS = {
+    "trp_runtime_add_operator(": (
+        r"""DEFINITIONS int main(void) {
+            start();
+            FILE *file = fopen("positives.json", "w");
+            fputs("{\"troupe\": 1, \"inputs\": [\"x\"], \"outputs\": [\"y\"], \"nodes\": [{"
+                  "\"op\": \"Positives\", \"domain\": \"my\", "
+                  "\"inputs\": [\"x\"], \"outputs\": [\"y\"]}]}", file);
+            fclose(file);
+            STATEMENTS assert(!status);
+            trp_tensor *x, *y;
+            float values[] = {1, -1, 2};
+            assert(!trp_tensor_wrap(runtime, TRP_F32, 1, (int64_t[]){3}, values, &x, &error));
+            assert(!trp_model_run(model, &(trp_input){"x", x}, 1, &y, 1, &error));
+            print_floats(y); }""",
+        "1 2",
+    ),
     "trp_model_load(": (
         'int main(void) { LISTING printf("%d", *(int *)trp_tensor_data(digit)); }',
         "7",

@@ -20,11 +20,23 @@ static bool is_kernel_registered(void *device, const trp_launch *launch)
            !has_fault("idle");
 }
 
+/* com.example.Sums has rows of 4, but may be described as having 3 or 5. */
+static bool is_custom_registered(void *device, const trp_operator *op, const trp_operand *inputs,
+                                 trp_custom_output *outputs)
+{
+    (void)device, (void)inputs;
+    int64_t length = 4 + has_fault("wide") - has_fault("narrow");
+    if (strcmp(op->type, "Sums") != 0)
+        return false;
+    *outputs = (trp_custom_output){TRP_F32, 2, {0, length}, {0, -1}};
+    return true;
+}
+
 static trp_status prepare(void *device, const trp_launch *const *launches, size_t count,
                           trp_prepared *out, trp_error *error)
 {
-    (void)device, (void)launches, (void)count, (void)error;
-    *out = (trp_prepared){NULL, 1, sizeof(binding)};
+    (void)device, (void)launches, (void)error;
+    *out = (trp_prepared){NULL, has_fault("merge") ? (int32_t)count : 1, sizeof(binding)};
     return TRP_OK;
 }
 
@@ -62,4 +74,4 @@ static trp_status launch(const trp_call *call)
 }
 
 PLUGIN(.name = "faulty", .extra.is_kernel_registered = is_kernel_registered,
-       .open_with_options = open_with_options)
+       .extra.is_custom_registered = is_custom_registered, .open_with_options = open_with_options)

@@ -107,6 +107,40 @@ def test_checking_nothing_is_a_failure(troupe, plugins, arguments, saying):
     assert saying in result.stderr
 
 
+SUMS = "(float[2, 700] x) => (float[2, 700] y) <int64 axis = {1}> "
+ONE_SUM = SUMS + "{ y = CumSum(x, axis) }"
+TWO_SUMS = SUMS + "{ t = CumSum(x, axis) y = CumSum(t, axis) }"
+OWN_SUMS = "(float[n, 4] x) => (float[n, m] y) { y = com.example.Sums(x) }"
+RELU = "(float[n, 50] x) => (float[n, 50] y) { y = Relu(x) }"
+
+
+@pytest.mark.parametrize(
+    ("plugin", "graph", "passed", "saying"),
+    [
+        ("faulty.so", TWO_SUMS, 2, None),
+        ("faulty.so:value", ONE_SUM, 0, "y (scan): operand 1 at [1, 699] is"),
+        ("faulty.so:merge", TWO_SUMS, 0, "t (scan+scan): operand 1 at [0, 0] is"),
+        ("faulty.so", OWN_SUMS, 1, None),
+        ("faulty.so:wide", OWN_SUMS, None, "operand 1, of shape [1, 5], is unwritten at [0, 4]"),
+        ("faulty.so:narrow", OWN_SUMS, 0, "must not, 12 bytes from the start of operand 1"),
+        ("vendor.so", RELU, 2, None),
+        ("vendor.so:ceiling=0.5", RELU, 1, "FAILED the outputs: "),
+    ],
+)
+def test_a_model_shows_what_the_cases_cannot(troupe, plugins, plugin, graph, passed, saying):
+    (plugins / "model.onnx").write_bytes(parse(graph))
+    result = troupe("plugin-check", f"troupe-{plugin}", "--model", "model.onnx", cwd=plugins)
+    assert result.returncode == bool(saying)
+    assert (saying or ", 0 failed") in result.stdout + result.stderr
+    assert passed is None or f"{passed} passed" in result.stdout
+
+
+def test_the_cpu_plugins_merged_launches_agree_with_its_single_ones(troupe):
+    result = troupe("plugin-check", CPU_PLUGIN, "--model", model_path("minilm"), "--json")
+    report = json.loads(result.stdout)
+    assert (report["failures"], report["passed"] > 30) == ([], True)
+
+
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     """Its folder, built outside the tree against installed headers."""
@@ -127,6 +161,42 @@ def test_the_example_is_short_passes_the_check_and_runs_a_model(troupe, example)
     assert placed.count("blas matmul") >= 36
     with DeviceRuntime("blas", plugins=example) as runtime, runtime.load(path) as model:
         assert_agree(model.run(inputs), reference_session(path).run(None, inputs))
+
+
+def test_onednn_passes_the_check(troupe, example):
+    report = json.loads(troupe("plugin-check", example / "troupe-onednn.so", "--json").stdout)
+    assert (report["failures"], report["passed"] >= 50) == ([], True)
+
+
+def test_onednn_runs_resnet_with_no_copies_between_convs(example):
+    path = model_path("resnet18")
+    listed = launches(path.read_bytes(), "--device", "onednn", "--plugin-dir", example)
+    placed = [f"{each['device']} {each['primitive']}" for each in listed]
+    # The image is transposed; then each conv has one area, its epilogue.
+    stem, conv = ["cpu area", "onednn conv", "cpu area", "cpu pool"], ["onednn conv", "cpu area"]
+    assert placed[:42] == stem + 19 * conv
+    assert listed[3]["fallback"] == "onednn declines this pool (it does only convs and matmuls)"
+    inputs = {"image": np.random.default_rng(0).standard_normal((2, 3, 224, 224), np.float32)}
+    with DeviceRuntime("onednn", plugins=example) as runtime, runtime.load(path) as model:
+        assert_agree(model.run(inputs), reference_session(path).run(None, inputs))
+
+
+def test_onednn_follows_changing_sizes_and_says_why_it_declines(example):
+    graph = parse("""(float[n, 2, h, w] x) => (float[n, 3, i, j] y)
+        <float[3, 2, 2, 1] f = {1, 2, 3, 4, 5, 6, -1, -2, -3, 0.5, 0, 2}> {
+        y = Conv<pads = [7, 0, 1, 2], strides = [2, 1], dilations = [3, 1]>(x, f) }""")
+    session, random = reference_session(graph), np.random.default_rng(0)
+    with DeviceRuntime("onednn", plugins=example) as runtime, runtime.load(graph) as model:
+        for _ in range(20):
+            n, h, w = random.integers(1, [3, 30, 30])
+            inputs = {"x": random.standard_normal((n, 2, h, w), np.float32)}
+            assert_agree(model.run(inputs), session.run(None, inputs))
+    doubles = parse("(double[n, 4] a, double[4, 4] b) => (double[n, 4] y) { y = MatMul(a, b) }")
+    with (
+        DeviceRuntime("onednn", strict=True, plugins=example) as runtime,
+        pytest.raises(TroupeError, match=r"declines this matmul \(it does only float32\)"),
+    ):
+        runtime.load(doubles)
 
 
 def test_a_device_that_lacks_a_narrow_type_gets_it_widened(example):

@@ -51,6 +51,7 @@ enum {
     DUMP,
     CHECK_FINITE,
     DIM,
+    MODEL,
     RTOL,
     ATOL,
     SECONDS,
@@ -75,14 +76,16 @@ typedef struct option_row {
 } option_row;
 
 static const option_row options[] = {
-    {INPUT, RUN | BENCH | INSPECT, "input", "NAME=FILE", "an input, as an .npy or .pb file"},
+    {INPUT, RUN | BENCH | INSPECT | PLUGIN_CHECK, "input", "NAME=FILE",
+     "an input, as an .npy or .pb file"},
     {OUTPUT, RUN, "output", "DIR", "write DIR/output_0.npy, DIR/output_1.npy, ..."},
     {FORMAT, RUN, "format", "npy|pb", "the format of the output files (default npy)"},
     {DUMP, RUN, "dump", "DIR", "write what each launch makes, as .npy files"},
     {CHECK_FINITE, RUN, "check-finite", NULL,
      "fail at the first NaN or infinity, and name its node"},
-    {DIM, BENCH | INSPECT, "dim", "NAME=N",
+    {DIM, BENCH | INSPECT | PLUGIN_CHECK, "dim", "NAME=N",
      "a free dimension's size in made-up inputs (default 1)"},
+    {MODEL, PLUGIN_CHECK, "model", "FILE", "check the launches of this model, not the cases"},
     {RTOL, CHECK, "rtol", "X", "relative tolerance (default 1e-3)"},
     {ATOL, CHECK, "atol", "X", "absolute tolerance (default 1e-7)"},
     {SECONDS, BENCH, "seconds", "S", "how long to measure (default 2)"},
@@ -236,6 +239,9 @@ static void apply_option(argument value, cli_options *out)
         break;
     case DIM:
         TRP_PUSH(value.region, out->dims, parse_dim(value));
+        break;
+    case MODEL:
+        out->model_path = parse_path(value);
         break;
     case RTOL:
         out->rtol = parse_real(value, 0, 1e30);

@@ -26,9 +26,9 @@ int add_load(sample *made, trp_dtype dtype, uint32_t repeated, contents filling)
 
 int add_op(sample *made, trp_scalar_op op, int a, int b)
 {
-    bool compares = op >= TRP_OP_EQUAL && op <= TRP_OP_LESS_EQUAL;
     return add_instruction(
-        made, (trp_instruction){op, compares ? TRP_BOOL : made->code[a].dtype, {a, b}});
+        made,
+        (trp_instruction){op, trp_scalar_op_compares(op) ? TRP_BOOL : made->code[a].dtype, {a, b}});
 }
 
 int add_cast(sample *made, trp_dtype dtype, int a)
@@ -124,7 +124,7 @@ static void make_op(sample *made, const check_case *own)
     for (int i = 0; i < trp_scalar_op_arity(op); i++)
         instruction.args[i] =
             add_load(made, op == TRP_OP_SELECT && i == 0 ? TRP_BOOL : own->dtype, 0, AWKWARD);
-    if (op >= TRP_OP_EQUAL && op <= TRP_OP_LESS_EQUAL)
+    if (trp_scalar_op_compares(op))
         instruction.dtype = TRP_BOOL;
     add_store(made, add_instruction(made, instruction), false);
 }

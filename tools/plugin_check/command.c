@@ -1,5 +1,6 @@
 /* troupe plugin-check FILE.so[:OPTIONS] [CASE...]: the conformance kit for plugin writers. */
 #include "cases.h"
+#include "model.h"
 #include "trial.h"
 
 #include "actors/run/engine.h"
@@ -26,11 +27,11 @@ typedef struct checking {
 } checking;
 
 /* What a plugin's crash prints on its way out. */
-static char last_words[PATH_MAX + 256];
+static char crash_message[PATH_MAX + 256];
 
 static void report_crash(int signal)
 {
-    (void)!write(STDERR_FILENO, last_words, strlen(last_words));
+    (void)!write(STDERR_FILENO, crash_message, strlen(crash_message));
     (void)raise(signal);
 }
 
@@ -56,7 +57,7 @@ static void open_device(checking *check, const char *target)
     check->device.path =
         trp_region_printf(session->region, "%s%.*s", *target == '/' ? "" : "./", length, target);
     check->device.options = suffix ? suffix + 4 : "";
-    check->host = trial_host(session->region->heap);
+    check->host = (session->options->model_path ? model_host : trial_host)(session->region->heap);
     trp_engine *engine;
     trp_status status = trp_engine_of(session->runtime, &engine, &session->error);
     if (status == TRP_OK)
@@ -67,14 +68,47 @@ static void open_device(checking *check, const char *target)
     trp_region_defer(session->region, close_device, &check->device);
 }
 
+/* False if the device declines. */
+static bool offer(checking *check, trp_conv_layout bare_layout, trp_primitive *out_primitive)
+{
+    const char *name = check->current->name;
+    sample made = {&check->scratch, trp_hash(0, name, strlen(name)), .absolute_tolerance = 1e-6,
+                   .conv_layout = check->device.table.conv_layout, .bare_layout = bare_layout};
+    made.launch = (trp_launch){.name = name, .operands = made.operands};
+    check->current->make(&made, check->current);
+    *out_primitive = made.launch.primitive;
+    return try_sample(&check->device, &made);
+}
+
+/* A product that is declined is offered again without its epilogue, as core/compile/devices.c does.
+ */
 static void try_case(void *context)
 {
     checking *check = context;
-    const char *name = check->current->name;
-    sample made = {&check->scratch, trp_hash(0, name, strlen(name)), .absolute_tolerance = 1e-6};
-    made.launch = (trp_launch){.name = name, .operands = made.operands};
-    check->current->make(&made, check->current);
-    ++*(try_sample(&check->device, &made) ? &check->passed : &check->declined);
+    trp_conv_layout needed = check->device.table.conv_layout;
+    trp_primitive primitive;
+    bool is_taken = offer(check, TRP_ANY_LAYOUT, &primitive);
+    bool is_conv = primitive == TRP_PRIM_CONV;
+    if (!is_taken && is_conv && needed != TRP_CHANNELS_FIRST)
+        is_taken = offer(check, TRP_CHANNELS_LAST, &primitive);
+    if (!is_taken && (is_conv ? needed != TRP_CHANNELS_LAST : primitive == TRP_PRIM_MATMUL))
+        is_taken = offer(check, TRP_CHANNELS_FIRST, &primitive);
+    ++*(is_taken ? &check->passed : &check->declined);
+}
+
+/* `fault` is NULL for a pass. */
+static void report(void *context, const char *name, const char *fault)
+{
+    checking *check = context;
+    trp_region *region = check->session->region;
+    ++*(fault ? &check->failed : &check->passed);
+    if (!fault)
+        return;
+    cJSON *failure = json_append_object(check->failures);
+    json_add_text(region, failure, "case", name);
+    json_add_text(region, failure, "reason", fault);
+    if (!check->session->options->json)
+        printf("FAILED %s: %s\n", printable(region, name), fault);
 }
 
 static void run_case(checking *check, const char *target, const check_case *each)
@@ -82,20 +116,17 @@ static void run_case(checking *check, const char *target, const check_case *each
     cli_session *session = check->session;
     const char *repeat = trp_region_printf(session->region, "troupe plugin-check %s %s",
                                            printable(session->region, target), each->name);
-    (void)snprintf(last_words, sizeof last_words, "CRASHED %s\n  to repeat: %s\n", each->name,
+    (void)snprintf(crash_message, sizeof crash_message, "CRASHED %s\n  to repeat: %s\n", each->name,
                    repeat);
     check->current = each;
     trp_status status = trp_region_try(&check->scratch, try_case, check, &session->error);
     trp_region_release(&check->scratch);
-    *last_words = '\0';
+    *crash_message = '\0';
     if (status == TRP_OK)
         return;
-    check->failed++;
-    cJSON *failure = json_append_object(check->failures);
-    json_add_text(session->region, failure, "case", each->name);
-    json_add_text(session->region, failure, "reason", session->error.message);
+    report(check, each->name, session->error.message);
     if (!session->options->json)
-        printf("FAILED %s: %s\n  to repeat: %s\n", each->name, session->error.message, repeat);
+        printf("  to repeat: %s\n", repeat);
     (void)fflush(stdout);
 }
 
@@ -110,10 +141,26 @@ static bool is_wanted(const word_list *operands, const char *name)
     return operands->count == 1;
 }
 
+static void run_cases(checking *check, const word_list *operands)
+{
+    case_list list = {check->session->region};
+    list_area_cases(&list);
+    list_primitive_cases(&list);
+    catch_crashes();
+    TRP_EACH (each, list.cases)
+        if (is_wanted(operands, each->name))
+            run_case(check, operands->items[0], each);
+}
+
 void command_plugin_check(cli_session *session)
 {
     trp_region *region = session->region;
     const word_list *operands = &session->options->operands;
+    const char *model = session->options->model_path;
+    if (model && operands->count > 1)
+        trp_raise(region, TRP_ERR_ARGUMENT, "give either --model or cases");
+    if (!model && session->options->inputs.count + session->options->dims.count > 0)
+        trp_raise(region, TRP_ERR_ARGUMENT, "--input and --dim need --model");
     start_runtime(session);
     checking *check = TRP_NEW(region, checking);
     *check = (checking){session, .scratch.heap = region->heap};
@@ -121,19 +168,19 @@ void command_plugin_check(cli_session *session)
     cJSON *root = json_root(region);
     check->failures = cJSON_AddArrayToObject(root, "failures");
 
-    case_list list = {region};
-    list_area_cases(&list);
-    list_primitive_cases(&list);
-    catch_crashes();
-    TRP_EACH (each, list.cases)
-        if (is_wanted(operands, each->name))
-            run_case(check, operands->items[0], each);
+    if (model)
+        check_model(session, &check->device, model, report, check);
+    else
+        run_cases(check, operands);
 
     json_add_count(root, "passed", check->passed);
     json_add_count(root, "failed", check->failed);
-    json_add_count(root, "declined", check->declined);
+    if (!model)
+        json_add_count(root, "declined", check->declined);
     if (session->options->json)
         json_print(region, root);
+    else if (model)
+        printf("%zu passed, %zu failed\n", check->passed, check->failed);
     else
         printf("%s declined %zu cases\n%zu passed, %zu failed\n",
                printable(region, check->device.table.name), check->declined, check->passed,
@@ -141,5 +188,7 @@ void command_plugin_check(cli_session *session)
     session->failed = check->failed > 0;
     if (check->passed + check->failed == 0)
         trp_raise(region, TRP_ERR_DEVICE, "nothing ran: %s",
-                  check->declined ? "the plugin declined every case" : "no case has such a name");
+                  model             ? "the plugin took no launch of the model"
+                  : check->declined ? "the plugin declined every case"
+                                    : "no case has such a name");
 }

@@ -22,6 +22,11 @@ static void add_epilogue(sample *made, trp_dtype dtype, dim_list shape, int chan
     set_area(made, shape, 0);
     trp_dtype wide = dtype == TRP_F16 || dtype == TRP_BF16 ? TRP_F32 : dtype;
     int value = add_instruction(made, (trp_instruction){TRP_OP_RESULT, wide});
+    if (made->bare_layout != TRP_ANY_LAYOUT) {
+        made->layout = made->bare_layout;
+        add_store(made, value, false);
+        return;
+    }
     if (!is_plain) {
         int bias = add_load(made, dtype, ~(1u << channel_axis), SMALL);
         value = add_op(made, TRP_OP_ADD, value, add_cast(made, wide, bias));
@@ -29,6 +34,7 @@ static void add_epilogue(sample *made, trp_dtype dtype, dim_list shape, int chan
             add_op(made, TRP_OP_ADD, value, add_cast(made, wide, add_load(made, dtype, 0, SMALL)));
         value = add_op(made, TRP_OP_MAX, value, add_constant(made, wide, -20));
     }
+    made->layout = made->conv_layout;
     add_store(made, add_cast(made, dtype, value), false);
 }
 
@@ -55,7 +61,11 @@ static trp_dtype add_factors(sample *made, trp_dtype dtype, dim_list x, dim_list
                              uint32_t repeated)
 {
     bool is_byte = BYTES >> dtype & 1;
+    if (is_byte || made->launch.primitive != TRP_PRIM_CONV)
+        made->conv_layout = TRP_ANY_LAYOUT;
+    made->layout = made->conv_layout;
     add_operand(made, dtype, x, 0, is_byte ? AWKWARD : SMALL);
+    made->layout = TRP_ANY_LAYOUT;
     add_operand(made, is_byte ? TRP_I8 : dtype, weights, repeated, is_byte ? AWKWARD : SMALL);
     if (is_byte)
         add_operand(made, dtype, (dim_list){0}, 0, AWKWARD);
@@ -138,6 +148,14 @@ static void make_conv(sample *made, const check_case *own)
     made->absolute_tolerance = 1e-3;
 }
 
+/* As most of a network's convs are. */
+static void make_channels_last_conv(sample *made, const check_case *own)
+{
+    if (made->conv_layout == TRP_ANY_LAYOUT)
+        made->conv_layout = TRP_CHANNELS_LAST;
+    make_conv(made, own);
+}
+
 static const struct {
     const char *name;
     trp_scalar_op op;
@@ -171,7 +189,7 @@ static const struct {
     const char *name;
     dim_list result, extents;
     uint32_t table_repeats, index_repeats;
-    bool strays; /* One index is out of range. */
+    bool has_bad_index; /* One index is out of range. */
 } lookups[] = {
     {"rows", {2, {9, 21}}, {1, {5}}, 1, 2},
     {"elements", {3, {3, 4, 5}}, {1, {7}}, 2, 0},
@@ -198,7 +216,7 @@ static void make_indexed(sample *made, const check_case *own, trp_primitive prim
                                 row->index_repeats, SMALL);
         EACH_POINT (at, row->result.rank, row->result.dims)
             store(made, index, at, (scalar){.integer = draw(made, 2 * extent) - extent});
-        if (row->strays)
+        if (row->has_bad_index)
             store(made, index, (int64_t[TRP_MAX_RANK]){4}, (scalar){.integer = extent});
     }
 }
@@ -240,11 +258,12 @@ static void make_scan(sample *made, const check_case *own)
 static const struct {
     const char *name;
     int64_t rows, boxes, kept;
-} crowds[] = {{"few", 3, 9, 9}, {"many", 2, 400, 40}, {"no_boxes", 2, 0, 0}, {"no_rows", 0, 5, 2}};
+} suppressions[] = {
+    {"few", 3, 9, 9}, {"many", 2, 400, 40}, {"no_boxes", 2, 0, 0}, {"no_rows", 0, 5, 2}};
 
 static void make_suppression(sample *made, const check_case *own)
 {
-    const __typeof__(*crowds) *row = &crowds[own->variant];
+    const __typeof__(*suppressions) *row = &suppressions[own->variant];
     made->launch.primitive = TRP_PRIM_SUPPRESS;
     add_operand(made, TRP_F32, DIMS(row->rows, row->boxes), 0, AWKWARD);
     add_operand(made, TRP_I64, DIMS(row->rows, row->kept), 0, UNWRITTEN);
@@ -300,6 +319,9 @@ void list_primitive_cases(case_list *list)
     }
     for (int i = 0; i < (int)TRP_COUNTOF(windows); i++) {
         add_forms(list, "conv", windows[i].name, i, FLOATS, make_conv);
+        add_cases(list, "conv",
+                  trp_region_printf(list->region, "%s_channels_last", windows[i].name), F32,
+                  make_channels_last_conv, i * FORMS + CONSTANT_WEIGHTS);
         add_byte_forms(list, "conv", windows[i].name, i, make_conv);
         add_combines(list, "pool", windows[i].name, i, FLOATS | BYTES, make_pool, MAX);
         add_combines(list, "pool", windows[i].name, i, FLOATS, make_pool, ADD);
@@ -316,6 +338,6 @@ void list_primitive_cases(case_list *list)
                   make_sort, i * COMBINES);
         add_combines(list, "scan", lines[i].name, i, NUMBERS, make_scan, ADD | MUL);
     }
-    for (int i = 0; i < (int)TRP_COUNTOF(crowds); i++)
-        add_cases(list, "suppression", crowds[i].name, F32, make_suppression, i);
+    for (int i = 0; i < (int)TRP_COUNTOF(suppressions); i++)
+        add_cases(list, "suppression", suppressions[i].name, F32, make_suppression, i);
 }

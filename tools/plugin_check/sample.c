@@ -105,14 +105,16 @@ static int64_t lay_out(sample *made, dim_list shape, uint32_t repeated, int64_t 
                        int64_t *out_first)
 {
     int order[TRP_MAX_RANK];
-    bool shuffles = !made->is_dense && draw(made, 2), has_gaps = !made->is_dense && draw(made, 2);
+    bool is_dense = made->is_dense || made->layout != TRP_ANY_LAYOUT;
+    bool shuffles = !is_dense && draw(made, 2), has_gaps = !is_dense && draw(made, 2);
     for (int i = 0; i < shape.rank; i++) {
         int other = shuffles ? (int)draw(made, i + 1) : i;
         order[i] = i;
         order[i] = order[other];
         order[other] = i;
     }
-    bool is_pinned = made->needs_adjacent_channels && made->launch.operand_count == 1;
+    bool is_pinned = made->layout == TRP_CHANNELS_LAST ||
+                     (made->needs_adjacent_channels && made->launch.operand_count == 1);
     for (int i = 0; is_pinned && i + 1 < shape.rank; i++) {
         if (order[i] == 1) {
             order[i] = order[i + 1];

@@ -48,6 +48,9 @@ typedef struct sample {
     trp_instruction code[MAX_SAMPLE_CODE];
     double absolute_tolerance;
     bool is_dense;                /* New operands get no gaps and no negative strides. */
+    trp_conv_layout layout;       /* If set, new operands are dense, and in this order. */
+    trp_conv_layout conv_layout;  /* The device's. */
+    trp_conv_layout bare_layout;  /* If set, a product has no epilogue, and its sums lie so. */
     bool needs_adjacent_channels; /* The first operand gets stride 1 along axis 1. */
 } sample;
 

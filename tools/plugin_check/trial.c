@@ -6,24 +6,23 @@
 #include <math.h>
 #include <string.h>
 
-typedef struct trial {
-    const trp_device *device;
-    trp_region *region;
-    trp_error error;
-    void *batch;
-} trial;
-
-static void require(trial *test, trp_status status, const char *entry)
+void require(trial *test, trp_status status, const char *entry)
 {
     if (status != TRP_OK)
         trp_raise(test->region, TRP_ERR_DEVICE, "%s failed: %s", entry, test->error.message);
 }
 
-static guarded new_guarded(trp_region *region, size_t size)
+guarded new_guarded(trp_region *region, size_t size)
 {
     size += GUARD_SIZE + GUARD_SIZE;
     return (guarded){memset(trp_region_alloc_bulk(region, size), GUARD_BYTE, size), size,
                      GUARD_SIZE};
+}
+
+guarded copy_guarded(trp_region *region, guarded memory)
+{
+    memory.bytes = memcpy(trp_region_alloc_bulk(region, memory.size), memory.bytes, memory.size);
+    return memory;
 }
 
 static void check_guards(trp_region *region, guarded memory, const char *what)
@@ -43,9 +42,13 @@ typedef struct held {
 static void release_kernel(void *context)
 {
     const held *kernel = context;
-    if (kernel->binding && kernel->device->table.unbind)
-        kernel->device->table.unbind(kernel->object, kernel->binding);
     kernel->device->table.release(kernel->device->state, kernel->object);
+}
+
+static void drop_binding(void *context)
+{
+    const held *kernel = context;
+    kernel->device->table.unbind(kernel->object, kernel->binding);
 }
 
 static void free_on_device(void *context)
@@ -54,8 +57,7 @@ static void free_on_device(void *context)
     memory->device->table.memory.free(memory->device->state, memory->object);
 }
 
-/* Holds `bytes` unless that is NULL, until the trial ends. */
-static void *allocate_on_device(trial *test, size_t size, const void *bytes)
+void *allocate_on_device(trial *test, size_t size, const void *bytes)
 {
     const trp_device *device = test->device;
     held *memory = TRP_COPY(test->region, &(held){device}, 1);
@@ -123,11 +125,9 @@ typedef struct bound_kernel {
     void *kernel;
     guarded binding;
     size_t workspace;
-    uint64_t unused_operands;
 } bound_kernel;
 
-static bound_kernel prepare_and_bind(trial *test, const trp_launch *offered,
-                                     const trp_launch *sized)
+static trp_prepared prepare(trial *test, const trp_launch *offered)
 {
     const trp_device *device = test->device;
     held *kernel = TRP_NEW(test->region, held);
@@ -139,14 +139,21 @@ static bound_kernel prepare_and_bind(trial *test, const trp_launch *offered,
     if (prepared.launch_count != 1)
         trp_raise(test->region, TRP_ERR_DEVICE, "prepare took %d of 1 launches",
                   prepared.launch_count);
+    return prepared;
+}
 
-    bound_kernel bound = {prepared.kernel, new_guarded(test->region, prepared.binding_size),
-                          .unused_operands = prepared.unused_operands};
-    require(test,
-            device->table.bind(bound.kernel, &sized, bound.binding.bytes + GUARD_SIZE,
-                               &bound.workspace, &test->error),
-            "bind");
-    kernel->binding = bound.binding.bytes + GUARD_SIZE;
+static bound_kernel bind(trial *test, const trp_prepared *prepared, const trp_launch *const *sized)
+{
+    const trp_device *device = test->device;
+    bound_kernel bound = {prepared->kernel, new_guarded(test->region, prepared->binding_size)};
+    held *kernel = TRP_COPY(test->region,
+                            (&(held){device, bound.kernel, bound.binding.bytes + GUARD_SIZE}), 1);
+    require(
+        test,
+        device->table.bind(bound.kernel, sized, kernel->binding, &bound.workspace, &test->error),
+        "bind");
+    if (device->table.unbind)
+        trp_region_defer(test->region, drop_binding, kernel);
     check_guards(test->region, bound.binding, "binding");
     return bound;
 }
@@ -174,7 +181,8 @@ static bound_kernel prepare_transfer(trial *test, trp_primitive primitive, size_
     const trp_operand operands[] = {{TRP_U8, 1, &count, &one},
                                     {TRP_U8, 1, &count, &one, TRP_OPERAND_WRITTEN, 1}};
     const trp_launch transfer = {primitive, "transfer", operands, 2};
-    return prepare_and_bind(test, &transfer, &transfer);
+    trp_prepared prepared = prepare(test, &transfer);
+    return bind(test, &prepared, (const trp_launch *[]){&transfer});
 }
 
 /* Contents arrive either with the allocation or by an upload, so that both are tried. */
@@ -208,6 +216,31 @@ static trp_status launch_in_batch(trial *test, const bound_kernel *bound, const 
     return ending != TRP_OK ? ending : status;
 }
 
+trp_status bind_and_launch(trial *test, const trp_prepared *prepared,
+                           const trp_launch *const *sized, const guarded *memory, int count)
+{
+    bound_kernel bound = bind(test, prepared, sized);
+    mirrored *mirrors = TRP_NEW_ARRAY(test->region, mirrored, (size_t)count + 1), *end = mirrors;
+    trp_buffer *buffers = TRP_NEW_ARRAY(test->region, trp_buffer, (size_t)count);
+    for (int i = 0; i < count; i++) {
+        const mirrored *used = mirrors;
+        while (used < end && used->host.bytes != memory[i].bytes)
+            used++;
+        if (used == end)
+            *end++ = mirror(test, memory[i], i != 1);
+        buffers[i] = (trp_buffer){prepared->unused_operands >> i & 1 ? NULL : used->address,
+                                  memory[i].first};
+    }
+    *end = mirror(test, new_guarded(test->region, bound.workspace), false);
+    trp_buffer workspace = {(char *)end->address + GUARD_SIZE};
+    trp_status status =
+        trp_has_own_memory(test->device)
+            ? launch_in_batch(test, &bound, buffers, workspace, mirrors, (int)(end - mirrors) + 1)
+            : launch(test, &bound, buffers, workspace);
+    check_guards(test->region, end->host, "workspace");
+    return status;
+}
+
 /* ---- Judging ---- */
 
 static bool agree(const sample *made, trp_dtype dtype, scalar got, scalar wanted)
@@ -231,12 +264,16 @@ static const char *text_of(trp_region *region, trp_dtype dtype, scalar value)
                                      : trp_region_printf(region, "%lld", (long long)value.integer);
 }
 
-/* Leaves the reference's bytes in place of each element that agrees. */
-static void compare_result(const sample *made, int index, char *got)
+int stored_rank(const sample *made, int index)
+{
+    const trp_operand *view = &made->operands[index];
+    return view->rank - (view->flags & TRP_OPERAND_PER_ROW ? made->launch.area.row_rank : 0);
+}
+
+void compare_result(const sample *made, int index, char *got)
 {
     const trp_operand *operand = &made->operands[index];
-    int rank =
-        operand->rank - (operand->flags & TRP_OPERAND_PER_ROW ? made->launch.area.row_rank : 0);
+    int rank = stored_rank(made, index);
     EACH_POINT (at, rank, operand->dims) {
         int64_t offset = offset_at(made, index, at);
         scalar theirs = read_scalar(operand->dtype, got + offset), ours = load(made, index, at);
@@ -252,17 +289,16 @@ static void compare_result(const sample *made, int index, char *got)
     }
 }
 
-static void compare(const sample *made, const mirrored *mirrors)
+void compare_untouched(trp_region *region, guarded wanted, const char *got, int index)
 {
-    for (int i = 0; i < made->launch.operand_count; i++)
-        if (made->operands[i].flags & TRP_OPERAND_WRITTEN)
-            compare_result(made, i, mirrors[made->operands[i].tensor].host.bytes);
-    for (int i = 0; i < made->launch.operand_count; i++)
-        for (size_t at = 0; at < made->memory[i].size; at++)
-            if (mirrors[i].host.bytes[at] != made->memory[i].bytes[at])
-                trp_raise(made->region, TRP_ERR_DEVICE,
-                          "it wrote where it must not, %lld bytes from the start of operand %d",
-                          (long long)at - made->memory[i].first, i);
+    if (memcmp(got, wanted.bytes, wanted.size) == 0)
+        return;
+    long long at = 0;
+    while (got[at] == wanted.bytes[at])
+        at++;
+    trp_raise(region, TRP_ERR_DEVICE,
+              "it wrote where it must not, %lld bytes from the start of operand %d",
+              at - wanted.first, index);
 }
 
 /* ---- A trial ---- */
@@ -299,42 +335,48 @@ static trp_launch hide_sizes(const sample *made)
     return offered;
 }
 
-static void note_constants(trial *test, sample *made)
+static void note_constants(trial *test, trp_operand *operands, const guarded *memory, int count)
 {
-    for (int i = 0; i < made->launch.operand_count; i++) {
-        constant_source source = {test, made->memory[i].bytes + made->memory[i].first};
-        if (made->operands[i].flags & TRP_OPERAND_CONSTANT)
-            made->operands[i].weight = TRP_COPY(made->region, &source, 1);
+    for (int i = 0; i < count; i++) {
+        constant_source source = {test, memory[i].bytes + memory[i].first};
+        if (operands[i].flags & TRP_OPERAND_CONSTANT)
+            operands[i].weight = TRP_COPY(test->region, &source, 1);
     }
+}
+
+void run_on_device(const trp_device *device, const trp_launch *launch, trp_region *region,
+                   const guarded *memory)
+{
+    trial test = {device, region};
+    trp_launch own = *launch;
+    trp_operand *operands = TRP_COPY(region, own.operands, (size_t)own.operand_count);
+    note_constants(&test, operands, memory, own.operand_count);
+    own.operands = operands;
+    trp_prepared prepared = prepare(&test, &own);
+    trp_status status =
+        bind_and_launch(&test, &prepared, (const trp_launch *[]){&own}, memory, own.operand_count);
+    if (status != TRP_OK)
+        trp_raise(region, status, "%s", test.error.message);
 }
 
 bool try_sample(const trp_device *device, sample *made)
 {
     trp_region *region = made->region;
     trial test = {device, region, {.message = "no reason given"}};
-    note_constants(&test, made);
+    int count = made->launch.operand_count;
+    note_constants(&test, made->operands, made->memory, count);
     trp_launch offered = hide_sizes(made);
     if (!device->table.extra.is_kernel_registered(device->state, &offered))
         return false;
 
-    bound_kernel bound = prepare_and_bind(&test, &offered, &made->launch);
-
-    int count = made->launch.operand_count;
-    mirrored mirrors[TRP_MAX_OPERANDS + 1];
-    trp_buffer buffers[TRP_MAX_OPERANDS];
+    trp_prepared prepared = prepare(&test, &offered);
+    guarded got[TRP_MAX_OPERANDS];
     for (int i = 0; i < count; i++) {
-        guarded own = made->memory[i];
-        own.bytes = memcpy(trp_region_alloc_bulk(region, own.size), own.bytes, own.size);
-        mirrors[i] = mirror(&test, own, !(made->operands[i].flags & TRP_OPERAND_CONSTANT));
-        const mirrored *used = &mirrors[made->operands[i].tensor];
-        buffers[i] =
-            (trp_buffer){bound.unused_operands >> i & 1 ? NULL : used->address, used->host.first};
+        int owner = (int)made->operands[i].tensor;
+        got[i] = owner < i ? got[owner] : copy_guarded(region, made->memory[i]);
     }
-    mirrors[count] = mirror(&test, new_guarded(region, bound.workspace), false);
-    trp_buffer workspace = {(char *)mirrors[count].address + GUARD_SIZE};
-    trp_status status = trp_has_own_memory(device)
-                            ? launch_in_batch(&test, &bound, buffers, workspace, mirrors, count + 1)
-                            : launch(&test, &bound, buffers, workspace);
+    trp_status status =
+        bind_and_launch(&test, &prepared, (const trp_launch *[]){&made->launch}, got, count);
     if (run_reference(made) == TRP_ERR_RANGE) {
         if (status != TRP_ERR_RANGE)
             trp_raise(region, TRP_ERR_DEVICE, "an index out of range gave %s",
@@ -342,7 +384,10 @@ bool try_sample(const trp_device *device, sample *made)
         return true;
     }
     require(&test, status, "launch");
-    check_guards(region, mirrors[count].host, "workspace");
-    compare(made, mirrors);
+    for (int i = 0; i < count; i++)
+        if (made->operands[i].flags & TRP_OPERAND_WRITTEN)
+            compare_result(made, i, got[i].bytes);
+    for (int i = 0; i < count; i++)
+        compare_untouched(region, made->memory[made->operands[i].tensor], got[i].bytes, i);
     return true;
 }
