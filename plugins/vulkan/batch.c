@@ -19,22 +19,22 @@ typedef struct staged {
 typedef struct trp_vk_batch {
     struct trp_vk_batch *next;
     trp_vk_device *device;
-    trp_vk_script script;
+    trp_vk_command_list list;
     LIST(const char *) names; /* Of each launch. */
     LIST(staged) stagings;
     LIST(trp_vk_range) ranges; /* Of device memory that the commands touch. */
     size_t open_ranges;        /* The first of them since the last barrier. */
     double work;               /* Of the last submission. */
-    bool ran_out;              /* Of memory for one of the lists. */
+    bool lacks_memory;         /* One of the lists could not grow. */
 } batch;
 
-/* A batch that ran out fails as a whole, so the code between need not check. */
+/* A batch that lacks memory fails as a whole, so the code between need not check. */
 #define APPEND(queued, list, ...)                       \
     do {                                                \
         if (RESERVE((queued)->device->heap, list, 1))   \
             (list).items[(list).count++] = __VA_ARGS__; \
         else                                            \
-            (queued)->ran_out = true;                   \
+            (queued)->lacks_memory = true;              \
     } while (0)
 
 trp_status trp_vk_begin_batch(void *opaque, void **out_batch, trp_error *error)
@@ -54,8 +54,8 @@ trp_status trp_vk_begin_batch(void *opaque, void **out_batch, trp_error *error)
 
 static void add_command(batch *queued, trp_vk_command command)
 {
-    command.launch = queued->script.launch_count;
-    APPEND(queued, queued->script.commands, command);
+    command.launch = queued->list.launch_count;
+    APPEND(queued, queued->list.commands, command);
 }
 
 static bool conflicts(const batch *queued, size_t first, trp_vk_range range)
@@ -70,7 +70,7 @@ static bool conflicts(const batch *queued, size_t first, trp_vk_range range)
 }
 
 /* Makes the next command wait for those whose memory it touches. */
-static void claim(batch *queued, const trp_vk_range *ranges, size_t count)
+static void add_barrier_if_needed(batch *queued, const trp_vk_range *ranges, size_t count)
 {
     bool waits = queued->ranges.count - queued->open_ranges > MAX_OPEN_RANGES;
     for (size_t i = 0; !waits && i < count; i++)
@@ -133,7 +133,7 @@ static trp_status upload(batch *queued, VkDeviceAddress address, const char *fro
         copy_on_host(device, (host_copy){mapped, from, size});
         return TRP_OK;
     }
-    claim(queued, &range, 1);
+    add_barrier_if_needed(queued, &range, 1);
     for (size_t done = 0; done < size; done += STAGING_PIECE) {
         size_t piece = MIN(size - done, STAGING_PIECE);
         trp_vk_span staging;
@@ -147,7 +147,7 @@ static trp_status upload(batch *queued, VkDeviceAddress address, const char *fro
 static trp_status download(batch *queued, char *to, VkDeviceAddress address, size_t size,
                            trp_error *error)
 {
-    claim(queued, &(trp_vk_range){address, address + size, false}, 1);
+    add_barrier_if_needed(queued, &(trp_vk_range){address, address + size, false}, 1);
     for (size_t done = 0; done < size; done += STAGING_PIECE) {
         size_t piece = MIN(size - done, STAGING_PIECE);
         trp_vk_span staging;
@@ -166,14 +166,14 @@ static uint32_t add_table(batch *queued, const trp_vk_kernel *kernel, const trp_
     size_t word_bytes = (PLANNED_WORDS + kernel->number_count) * sizeof *binding->words;
     size_t size = round_up(address_bytes + word_bytes,
                            device->properties.limits.minUniformBufferOffsetAlignment);
-    size_t offset = queued->script.table.count;
-    if (!RESERVE(device->heap, queued->script.table, size)) {
-        queued->ran_out = true;
+    size_t offset = queued->list.table.count;
+    if (!RESERVE(device->heap, queued->list.table, size)) {
+        queued->lacks_memory = true;
         return 0;
     }
-    memcpy(queued->script.table.items + offset, addresses, address_bytes);
-    memcpy(queued->script.table.items + offset + address_bytes, binding->words, word_bytes);
-    queued->script.table.count += size;
+    memcpy(queued->list.table.items + offset, addresses, address_bytes);
+    memcpy(queued->list.table.items + offset + address_bytes, binding->words, word_bytes);
+    queued->list.table.count += size;
     return (uint32_t)offset;
 }
 
@@ -227,7 +227,7 @@ static void add_shader(batch *queued, const trp_call *call)
                               .pipeline = kernel->pipeline->handle};
     const trp_vk_plan *plan = &binding->plan;
     for (; command.phase < plan->phases + (plan->closing_groups > 0); command.phase++) {
-        claim(queued, ranges, range_count);
+        add_barrier_if_needed(queued, ranges, range_count);
         add_dispatches(queued, command,
                        command.phase < plan->phases ? plan->groups : plan->closing_groups,
                        plan->group_work);
@@ -249,17 +249,18 @@ trp_status trp_vk_launch(const trp_call *call)
         add_shader(queued, call);
     add_command(queued, (trp_vk_command){END_OF_LAUNCH});
     APPEND(queued, queued->names, kernel->name);
-    queued->script.launch_count++;
+    queued->list.launch_count++;
     return TRP_OK;
 }
 
-static trp_status perform(const batch *queued, trp_time_fn *report, void *context, trp_error *error)
+static trp_status run_batch(const batch *queued, trp_time_fn *report, void *context,
+                            trp_error *error)
 {
-    if (queued->ran_out)
+    if (queued->lacks_memory)
         return trp_vk_fail_nomem(error);
     uint32_t failed = 0;
-    if (queued->script.commands.count > 0)
-        TRY(trp_vk_perform(queued->device, &queued->script, report, context, &failed, error));
+    if (queued->list.commands.count > 0)
+        TRY(trp_vk_run_commands(queued->device, &queued->list, report, context, &failed, error));
     if (failed)
         return trp_vk_fail(error, TRP_ERR_RANGE, "node '%s': an index is out of range",
                            queued->names.items[failed - 1]);
@@ -270,17 +271,17 @@ trp_status trp_vk_finish_batch(void *opaque, trp_time_fn *report, void *context,
 {
     batch *queued = opaque;
     trp_vk_device *device = queued->device;
-    trp_status status = perform(queued, report, context, error);
+    trp_status status = run_batch(queued, report, context, error);
     for (size_t i = 0; i < queued->stagings.count; i++) {
         const staged *each = &queued->stagings.items[i];
         if (status == TRP_OK && each->target)
             copy_on_host(device, (host_copy){each->target, each->span.mapped, each->size});
         trp_vk_free(device, each->span.address);
     }
-    queued->script.commands.count = queued->script.table.count = queued->script.launch_count = 0;
+    queued->list.commands.count = queued->list.table.count = queued->list.launch_count = 0;
     queued->names.count = queued->stagings.count = queued->ranges.count = queued->open_ranges = 0;
     queued->work = 0;
-    queued->ran_out = false;
+    queued->lacks_memory = false;
 
     pthread_mutex_lock(&device->idle_lock);
     queued->next = device->idle_batches;
@@ -293,8 +294,8 @@ void trp_vk_free_batches(trp_vk_device *device)
 {
     for (batch *gone; (gone = device->idle_batches); trp_vk_delete(device->heap, gone)) {
         device->idle_batches = gone->next;
-        trp_vk_delete(device->heap, gone->script.commands.items);
-        trp_vk_delete(device->heap, gone->script.table.items);
+        trp_vk_delete(device->heap, gone->list.commands.items);
+        trp_vk_delete(device->heap, gone->list.table.items);
         trp_vk_delete(device->heap, gone->names.items);
         trp_vk_delete(device->heap, gone->stagings.items);
         trp_vk_delete(device->heap, gone->ranges.items);

@@ -49,7 +49,7 @@ static bool find_queue(trp_vk_device *device)
 }
 
 /* Takes note of what the device can do. Returns what it lacks, or NULL. */
-static const char *examine(trp_vk_device *device, VkPhysicalDevice physical)
+static const char *read_capabilities(trp_vk_device *device, VkPhysicalDevice physical)
 {
     device->physical = physical;
     vkGetPhysicalDeviceProperties(physical, &device->properties);
@@ -110,12 +110,14 @@ static trp_status choose_physical(trp_vk_device *device, trp_error *error)
                            (long long)chosen, count);
     int best = 0;
     for (uint32_t i = 0; device->options.index < 0 && i < count; i++) {
-        if (!examine(device, all[i]) && kinds[device->properties.deviceType].preference > best) {
+        if (!read_capabilities(device, all[i]) &&
+            kinds[device->properties.deviceType].preference > best) {
             best = kinds[device->properties.deviceType].preference;
             chosen = i;
         }
     }
-    const char *lack = examine(device, all[chosen]), *name = device->properties.deviceName;
+    const char *lack = read_capabilities(device, all[chosen]),
+               *name = device->properties.deviceName;
     if (lack)
         return trp_vk_fail(error, TRP_ERR_DEVICE, "%s lacks %s", name, lack);
 

@@ -17,13 +17,13 @@ typedef struct trp_vk_push {
     uint32_t first_group, phase, launch;
 } trp_vk_push;
 
-typedef enum trp_vk_side {
+typedef enum trp_vk_memory_use {
     ON_DEVICE,
     /* These two are mapped. They are kept apart so that staging lands where it did last time. */
     FOR_STAGING,
     FOR_TABLES,
-    SIDES
-} trp_vk_side;
+    MEMORY_USES
+} trp_vk_memory_use;
 
 typedef struct trp_vk_device {
     const trp_allocator *heap;
@@ -49,7 +49,7 @@ typedef struct trp_vk_device {
     pthread_mutex_t memory_lock;
     struct trp_vk_slab *slabs;
     uint32_t slabs_made;
-    size_t slab_bytes[SIDES];
+    size_t slab_bytes[MEMORY_USES];
     pthread_mutex_t pipeline_lock;
     struct trp_vk_pipeline *pipelines;
     pthread_mutex_t idle_lock;

@@ -88,7 +88,7 @@ static trp_status make_kernel(trp_vk_device *device, const trp_vk_shader *shader
     const trp_launch *launch = shader->launch;
     size_t numbers_size = shader->number_count * sizeof *shader->numbers;
     trp_vk_kernel *kernel =
-        shader->ran_out ? NULL : trp_vk_new(device->heap, sizeof *kernel + numbers_size);
+        shader->lacks_memory ? NULL : trp_vk_new(device->heap, sizeof *kernel + numbers_size);
     if (!kernel)
         return trp_vk_fail_nomem(error);
     *kernel = (trp_vk_kernel){device,

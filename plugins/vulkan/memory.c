@@ -5,32 +5,32 @@
 #define SLAB_SIZE ((size_t)32 << 20)
 #define TABLE_SLAB_SIZE ((size_t)1 << 20)
 
-typedef struct piece {
+typedef struct allocation {
     size_t begin, end;
-} piece;
+} allocation;
 
 typedef struct trp_vk_slab {
     struct trp_vk_slab *next;
-    trp_vk_side side;
+    trp_vk_memory_use use;
     size_t size;
     VkDeviceMemory memory;
     trp_vk_span start;
-    LIST(piece) taken; /* In order of offset. */
+    LIST(allocation) taken; /* In order of offset. */
 } slab;
 
 static void destroy_slab(trp_vk_device *device, slab *gone)
 {
     vkDestroyBuffer(device->logical, gone->start.buffer, NULL);
     vkFreeMemory(device->logical, gone->memory, NULL);
-    device->slab_bytes[gone->side] -= gone->size;
+    device->slab_bytes[gone->use] -= gone->size;
     trp_vk_delete(device->heap, gone->taken.items);
     trp_vk_delete(device->heap, gone);
 }
 
-static void drop_empty_slabs(trp_vk_device *device, trp_vk_side side, const slab *spared)
+static void drop_empty_slabs(trp_vk_device *device, trp_vk_memory_use use, const slab *spared)
 {
     for (slab **link = &device->slabs, *each; (each = *link);) {
-        if (each->side == side && each != spared && each->taken.count == 0) {
+        if (each->use == use && each != spared && each->taken.count == 0) {
             *link = each->next;
             destroy_slab(device, each);
         } else {
@@ -71,7 +71,7 @@ static trp_status allocate_memory(trp_vk_device *device, VkMemoryRequirements ne
     return trp_vk_check(result, "vkAllocateMemory", error);
 }
 
-static trp_status back_slab(trp_vk_device *device, slab *made, trp_error *error)
+static trp_status allocate_slab_memory(trp_vk_device *device, slab *made, trp_error *error)
 {
     const VkBufferCreateInfo buffer = {
         VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
@@ -84,8 +84,8 @@ static trp_status back_slab(trp_vk_device *device, slab *made, trp_error *error)
     VkMemoryRequirements needs;
     vkGetBufferMemoryRequirements(device->logical, made->start.buffer, &needs);
 
-    bool is_mapped = made->side != ON_DEVICE || device->is_mappable;
-    bool is_local = made->side == ON_DEVICE || (made->side == FOR_TABLES && device->is_mappable);
+    bool is_mapped = made->use != ON_DEVICE || device->is_mappable;
+    bool is_local = made->use == ON_DEVICE || (made->use == FOR_TABLES && device->is_mappable);
     VkMemoryPropertyFlags preferred =
         is_local ? VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT : VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
     TRY(allocate_memory(device, needs, is_mapped ? MAPPABLE : 0, preferred, &made->memory, error));
@@ -99,11 +99,12 @@ static trp_status back_slab(trp_vk_device *device, slab *made, trp_error *error)
 }
 
 /* The new slab is the first in the list. */
-static trp_status add_slab(trp_vk_device *device, trp_vk_side side, size_t size, trp_error *error)
+static trp_status add_slab(trp_vk_device *device, trp_vk_memory_use use, size_t size,
+                           trp_error *error)
 {
-    drop_empty_slabs(device, side, NULL);
-    size_t limit = side == ON_DEVICE ? (size_t)device->options.memory : SIZE_MAX;
-    size_t room = MIN(limit - device->slab_bytes[side], device->max_allocation);
+    drop_empty_slabs(device, use, NULL);
+    size_t limit = use == ON_DEVICE ? (size_t)device->options.memory : SIZE_MAX;
+    size_t room = MIN(limit - device->slab_bytes[use], device->max_allocation);
     if (size > room)
         return trp_vk_fail(error, TRP_ERR_NOMEM,
                            "out of device memory: %zu bytes were asked for, and %zu can be had",
@@ -111,11 +112,11 @@ static trp_status add_slab(trp_vk_device *device, trp_vk_side side, size_t size,
     slab *made = trp_vk_new(device->heap, sizeof *made);
     if (!made)
         return trp_vk_fail_nomem(error);
-    size_t usual = side == FOR_TABLES ? TABLE_SLAB_SIZE : SLAB_SIZE;
-    *made = (slab){device->slabs, side, MAX(size, MIN(usual, room / 4))};
+    size_t usual = use == FOR_TABLES ? TABLE_SLAB_SIZE : SLAB_SIZE;
+    *made = (slab){device->slabs, use, MAX(size, MIN(usual, room / 4))};
     made->start.slab = ++device->slabs_made;
-    device->slab_bytes[side] += made->size;
-    trp_status status = back_slab(device, made, error);
+    device->slab_bytes[use] += made->size;
+    trp_status status = allocate_slab_memory(device, made, error);
     if (status == TRP_OK)
         device->slabs = made;
     else
@@ -133,7 +134,7 @@ static trp_vk_span span_at(const slab *within, size_t offset)
 /* Looks from the end, where the gap is while a model's weights arrive. */
 static bool find_gap(const slab *within, size_t size, size_t *out_position, size_t *out_offset)
 {
-    const piece *taken = within->taken.items;
+    const allocation *taken = within->taken.items;
     for (size_t i = within->taken.count + 1; i-- > 0;) {
         *out_position = i;
         *out_offset = i ? taken[i - 1].end : 0;
@@ -143,33 +144,33 @@ static bool find_gap(const slab *within, size_t size, size_t *out_position, size
     return false;
 }
 
-static trp_status take(trp_vk_device *device, trp_vk_side side, size_t size, trp_vk_span *out,
-                       trp_error *error)
+static trp_status allocate_in_slab(trp_vk_device *device, trp_vk_memory_use use, size_t size,
+                                   trp_vk_span *out, trp_error *error)
 {
     size_t position, offset;
     slab *within = device->slabs;
-    while (within && !(within->side == side && find_gap(within, size, &position, &offset)))
+    while (within && !(within->use == use && find_gap(within, size, &position, &offset)))
         within = within->next;
     if (!within) {
-        TRY(add_slab(device, side, size, error));
+        TRY(add_slab(device, use, size, error));
         within = device->slabs;
         position = offset = 0;
     }
     if (!RESERVE(device->heap, within->taken, 1))
         return trp_vk_fail_nomem(error);
-    piece *at = &within->taken.items[position];
+    allocation *at = &within->taken.items[position];
     memmove(at + 1, at, (within->taken.count++ - position) * sizeof *at);
-    *at = (piece){offset, offset + size};
+    *at = (allocation){offset, offset + size};
     *out = span_at(within, offset);
     return TRP_OK;
 }
 
-trp_status trp_vk_allocate(trp_vk_device *device, trp_vk_side side, size_t size, trp_vk_span *out,
-                           trp_error *error)
+trp_status trp_vk_allocate(trp_vk_device *device, trp_vk_memory_use use, size_t size,
+                           trp_vk_span *out, trp_error *error)
 {
     size = round_up(MIN(size, SIZE_MAX / 2), SPAN_ALIGNMENT);
     pthread_mutex_lock(&device->memory_lock);
-    trp_status status = take(device, side, size, out, error);
+    trp_status status = allocate_in_slab(device, use, size, out, error);
     pthread_mutex_unlock(&device->memory_lock);
     return status;
 }
@@ -188,7 +189,7 @@ void trp_vk_free(trp_vk_device *device, VkDeviceAddress address)
         return;
     pthread_mutex_lock(&device->memory_lock);
     slab *within = slab_of(device, address);
-    piece *end = within->taken.items + --within->taken.count, *at = end;
+    allocation *end = within->taken.items + --within->taken.count, *at = end;
     while (within->start.address + at->begin != address)
         at--;
     memmove(at, at + 1, (size_t)(end - at) * sizeof *at);
@@ -198,11 +199,11 @@ void trp_vk_free(trp_vk_device *device, VkDeviceAddress address)
 void trp_vk_trim(trp_vk_device *device)
 {
     pthread_mutex_lock(&device->memory_lock);
-    for (trp_vk_side side = 0; side < SIDES; side++) {
+    for (trp_vk_memory_use use = 0; use < MEMORY_USES; use++) {
         const slab *spared = device->slabs;
-        while (spared && (spared->side != side || spared->taken.count || spared->size > SLAB_SIZE))
+        while (spared && (spared->use != use || spared->taken.count || spared->size > SLAB_SIZE))
             spared = spared->next;
-        drop_empty_slabs(device, side, spared);
+        drop_empty_slabs(device, use, spared);
     }
     pthread_mutex_unlock(&device->memory_lock);
 }
@@ -218,6 +219,6 @@ trp_vk_span trp_vk_locate(trp_vk_device *device, VkDeviceAddress address)
 
 void trp_vk_free_slabs(trp_vk_device *device)
 {
-    for (trp_vk_side side = 0; side < SIDES; side++)
-        drop_empty_slabs(device, side, NULL);
+    for (trp_vk_memory_use use = 0; use < MEMORY_USES; use++)
+        drop_empty_slabs(device, use, NULL);
 }

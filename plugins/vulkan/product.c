@@ -186,7 +186,7 @@ static int depth_axis(const trp_launch *launch, int factor)
     return launch->primitive == TRP_PRIM_CONV ? 1 : launch->area.rank - 1 - factor;
 }
 
-static bool runs_deep(const trp_launch *launch, int factor)
+static bool is_dense_in_depth(const trp_launch *launch, int factor)
 {
     return launch->operands[factor].strides[depth_axis(launch, factor)] == 1;
 }
@@ -207,10 +207,10 @@ static int find_run_axis(const trp_launch *launch, const product *view, int fact
     const trp_operand *operand = &launch->operands[factor];
     int axis = depth_axis(launch, factor);
     int64_t length = launch->operands[1].dims[depth_axis(launch, 1)];
-    if (!runs_deep(launch, factor) && factor == 1) {
+    if (!is_dense_in_depth(launch, factor) && factor == 1) {
         axis = view->is_conv ? 0 : operand->rank - 1;
         length = view->columns;
-    } else if (!runs_deep(launch, factor)) {
+    } else if (!is_dense_in_depth(launch, factor)) {
         axis = operand->rank - 2;
         length = !view->is_conv && view->row_axes == 1u << axis ? view->rows : TRP_UNKNOWN;
     }
@@ -234,7 +234,8 @@ static void write_tiles(trp_vk_shader *shader, choice chosen)
     trp_vk_put(shader, "#define THREADS_ACROSS %d\n#define TILE_DEPTH %d\n", tiles.threads_across,
                TILE_DEPTH);
     trp_vk_put(shader, "#define RUNS_DEEP bvec2(%d, %d)\n#define RUN_MASKS ivec2(%d, %d)\n%s",
-               runs_deep(launch, 0), runs_deep(launch, 1), masks[0], masks[1], trp_vk_tiled_glsl);
+               is_dense_in_depth(launch, 0), is_dense_in_depth(launch, 1), masks[0], masks[1],
+               trp_vk_tiled_glsl);
 }
 
 static void write_product(trp_vk_shader *shader)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #define MAX_IDLE_RECORDINGS 64
-/* The shaders' word of failure comes before the table. */
+/* Before the table comes the word where a shader reports a bad index. */
 #define TABLE_START SPAN_ALIGNMENT
 #define WORKING_STAGES (VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT)
 
@@ -166,20 +166,19 @@ static trp_status record(trp_vk_device *device, recording *made, uint32_t launch
 
 /* ---- The idle ones ---- */
 
-static bool matches(const recording *known, const trp_vk_script *script, bool is_timed)
+static bool matches(const recording *known, const trp_vk_command_list *list, bool is_timed)
 {
-    return known->command_count == script->commands.count &&
-           known->table_size == script->table.count &&
+    return known->command_count == list->commands.count && known->table_size == list->table.count &&
            (known->times != VK_NULL_HANDLE) == is_timed &&
-           memcmp(known->commands, script->commands.items,
+           memcmp(known->commands, list->commands.items,
                   known->command_count * sizeof *known->commands) == 0;
 }
 
-static recording *take_idle(trp_vk_device *device, const trp_vk_script *script, bool is_timed)
+static recording *take_idle(trp_vk_device *device, const trp_vk_command_list *list, bool is_timed)
 {
     pthread_mutex_lock(&device->idle_lock);
     recording **link = &device->idle_recordings, *found;
-    while ((found = *link) && !matches(found, script, is_timed))
+    while ((found = *link) && !matches(found, list, is_timed))
         link = &found->next;
     if (found)
         *link = found->next;
@@ -187,7 +186,7 @@ static recording *take_idle(trp_vk_device *device, const trp_vk_script *script, 
     return found;
 }
 
-static void leave_idle(trp_vk_device *device, recording *used)
+static void keep_idle(trp_vk_device *device, recording *used)
 {
     pthread_mutex_lock(&device->idle_lock);
     used->next = device->idle_recordings;
@@ -201,7 +200,7 @@ static void leave_idle(trp_vk_device *device, recording *used)
     pthread_mutex_unlock(&device->idle_lock);
 }
 
-static bool uses(const recording *known, VkPipeline pipeline)
+static bool uses_pipeline(const recording *known, VkPipeline pipeline)
 {
     for (const trp_vk_command *command = known->commands;
          command < known->commands + known->command_count; command++)
@@ -214,7 +213,7 @@ void trp_vk_forget_recordings(trp_vk_device *device, VkPipeline pipeline)
 {
     pthread_mutex_lock(&device->idle_lock);
     for (recording **link = &device->idle_recordings, *each; (each = *link);) {
-        if (pipeline == VK_NULL_HANDLE || uses(each, pipeline)) {
+        if (pipeline == VK_NULL_HANDLE || uses_pipeline(each, pipeline)) {
             *link = each->next;
             destroy(device, each);
         } else {
@@ -264,38 +263,39 @@ static trp_status report_times(const trp_vk_device *device, const recording *don
     return TRP_OK;
 }
 
-static trp_status run(trp_vk_device *device, const recording *ready, const trp_vk_script *script,
-                      uint32_t *out_failed, trp_error *error)
+static trp_status run(trp_vk_device *device, const recording *ready,
+                      const trp_vk_command_list *list, uint32_t *out_failed, trp_error *error)
 {
     char *mapped = memset(ready->mapped_table.mapped, 0, sizeof *out_failed);
-    if (script->table.count)
-        memcpy(mapped + TABLE_START, script->table.items, script->table.count);
+    if (list->table.count)
+        memcpy(mapped + TABLE_START, list->table.items, list->table.count);
     TRY(submit_and_wait(device, ready, error));
     memcpy(out_failed, mapped, sizeof *out_failed);
     return TRP_OK;
 }
 
-trp_status trp_vk_perform(trp_vk_device *device, const trp_vk_script *script, trp_time_fn *report,
-                          void *context, uint32_t *out_failed, trp_error *error)
+trp_status trp_vk_run_commands(trp_vk_device *device, const trp_vk_command_list *list,
+                               trp_time_fn *report, void *context, uint32_t *out_failed,
+                               trp_error *error)
 {
     bool is_timed = report && device->timestamp_bits > 0;
     trp_status status = TRP_OK;
-    recording *ready = take_idle(device, script, is_timed);
+    recording *ready = take_idle(device, list, is_timed);
     if (!ready) {
-        size_t size = script->commands.count * sizeof *ready->commands;
+        size_t size = list->commands.count * sizeof *ready->commands;
         if (!(ready = trp_vk_new(device->heap, sizeof *ready + size)))
             return trp_vk_fail_nomem(error);
-        ready->command_count = script->commands.count;
-        ready->table_size = script->table.count;
-        memcpy(ready->commands, script->commands.items, size);
-        status = record(device, ready, script->launch_count, is_timed, error);
+        ready->command_count = list->commands.count;
+        ready->table_size = list->table.count;
+        memcpy(ready->commands, list->commands.items, size);
+        status = record(device, ready, list->launch_count, is_timed, error);
     }
     if (status == TRP_OK)
-        status = run(device, ready, script, out_failed, error);
+        status = run(device, ready, list, out_failed, error);
     if (status == TRP_OK && is_timed)
-        status = report_times(device, ready, script->launch_count, report, context, error);
+        status = report_times(device, ready, list->launch_count, report, context, error);
     if (status == TRP_OK)
-        leave_idle(device, ready);
+        keep_idle(device, ready);
     else
         destroy(device, ready);
     return status;

@@ -20,15 +20,16 @@ typedef struct trp_vk_command {
     VkBufferCopy region;
 } trp_vk_command;
 
-typedef struct trp_vk_script {
+typedef struct trp_vk_command_list {
     LIST(trp_vk_command) commands;
     LIST(char) table;
     uint32_t launch_count;
-} trp_vk_script;
+} trp_vk_command_list;
 
 /* Runs the commands and waits. `*out_failed` is 1 + a launch that met a bad index, or 0. */
-trp_status trp_vk_perform(trp_vk_device *device, const trp_vk_script *script, trp_time_fn *report,
-                          void *context, uint32_t *out_failed, trp_error *error);
+trp_status trp_vk_run_commands(trp_vk_device *device, const trp_vk_command_list *list,
+                               trp_time_fn *report, void *context, uint32_t *out_failed,
+                               trp_error *error);
 
 /* Destroys the idle recordings that use a pipeline; or, for VK_NULL_HANDLE, all of them. */
 void trp_vk_forget_recordings(trp_vk_device *device, VkPipeline pipeline);

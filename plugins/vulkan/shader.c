@@ -51,8 +51,8 @@ void trp_vk_put(trp_vk_shader *shader, const char *format, ...)
     va_start(arguments, format);
     size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
-    shader->ran_out |= !RESERVE(shader->heap, shader->text, length + 1);
-    if (shader->ran_out)
+    shader->lacks_memory |= !RESERVE(shader->heap, shader->text, length + 1);
+    if (shader->lacks_memory)
         return;
     va_start(arguments, format);
     (void)vsnprintf(shader->text.items + shader->text.count, length + 1, format, arguments);

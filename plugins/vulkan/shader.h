@@ -37,7 +37,7 @@ typedef struct trp_vk_shader {
     const trp_allocator *heap;
     const trp_launch *launch;
     LIST(char) text;
-    bool ran_out; /* Of memory: the text is incomplete. */
+    bool lacks_memory; /* The text is then incomplete. */
     const char *method;
     int64_t variant;
     size_t number_count;
