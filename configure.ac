@@ -29,6 +29,11 @@ AC_PATH_PROG([PYTHON], [python3], [false])
 PYTHON_CPPFLAGS=`"$PYTHON" "$srcdir/python/include_flags.py" 2>/dev/null`
 AC_SUBST([PYTHON_CPPFLAGS])
 AM_CONDITIONAL([HAVE_PYTHON], [test -n "$PYTHON_CPPFLAGS"])
+AC_ARG_VAR([DAGRE_JS], [the full path of dagre.min.js, which lays out the viewer's graphs])
+: "${DAGRE_JS:=/usr/share/nodejs/dagre/dist/dagre.min.js}"
+AS_IF([test ! -f "$DAGRE_JS"],
+    [AC_MSG_NOTICE([the viewer's graphs are left out (Debian: node-dagre-layout)])])
+AM_CONDITIONAL([HAVE_DAGRE], [test -f "$DAGRE_JS"])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
 AC_SUBST([STATIC_LIBS], ["-lprotobuf-nanopb $CJSON_LIBS -lm -pthread $LIBS"])

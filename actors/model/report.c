@@ -1,5 +1,6 @@
 /* Describing and profiling a model's plan, for the tools. */
 #include "actors/model/model.h"
+#include "actors/run/tracing.h"
 
 typedef struct reporting {
     trp_model *model;
@@ -19,6 +20,8 @@ static void list_launches(trp_region *region, const trp_plan *plan, trp_model_re
     report->launches = TRP_NEW_ARRAY(region, trp_launch_report, plan->kernels.count);
     TRP_EACH (each, plan->kernels) {
         const trp_kernel *kernel = *each;
+        trp_dataflow *flow = TRP_NEW(region, trp_dataflow);
+        trp_find_dataflow(plan, kernel, flow);
         report->launches[kernel->index] = (trp_launch_report){
             .primitive = trp_primitive_name(kernel->launches[0].launch.primitive),
             .method = kernel->memoised ? "once per size" : kernel->method,
@@ -28,6 +31,8 @@ static void list_launches(trp_region *region, const trp_plan *plan, trp_model_re
             .nodes = TRP_COPY(region, kernel->nodes.items, kernel->nodes.count),
             .node_count = kernel->nodes.count,
             .actor = kernel->actor,
+            .op = kernel->origin ? kernel->origin->op.type : NULL,
+            .flow = flow,
         };
     }
 }

@@ -13,6 +13,8 @@ typedef struct trp_launch_report {
     const char *const *nodes;
     size_t node_count;
     size_t actor;
+    const char *op; /* Of its first node, or NULL. */
+    const struct trp_dataflow *flow;
     /* From trp_model_profile only. */
     uint64_t calls, nanoseconds;
     double flops, bytes, constant_bytes; /* For one call. */

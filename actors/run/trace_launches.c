@@ -12,6 +12,19 @@ static const char *node_of(const trp_kernel *kernel)
     return kernel->origin ? kernel->origin->name : kernel->launches->launch.name;
 }
 
+/* The shapes of as many of the first launch's inputs as fit. */
+static void list_operands(const trp_launch *launch, char *text, size_t capacity)
+{
+    *text = '\0';
+    for (int32_t i = 0; i < (int32_t)launch->operand_count; i++) {
+        const trp_operand *operand = &launch->operands[i];
+        trp_dims_text dims = trp_format_dims((size_t)operand->rank, operand->dims);
+        size_t used = strlen(text);
+        if (!(operand->flags & TRP_OPERAND_WRITTEN) && used + strlen(dims.text) + 1 < capacity)
+            stpcpy(stpcpy(text + used, used ? " " : ""), dims.text);
+    }
+}
+
 static trp_label make_label(trp_tracer *tracer, const trp_frame *frame, const trp_kernel *kernel)
 {
     trp_sized_launches sized;
@@ -21,12 +34,29 @@ static trp_label make_label(trp_tracer *tracer, const trp_frame *frame, const tr
         trp_count_work(&sized.launches[i], &work);
     const trp_operand *result = &sized.operands[kernel->access_count - 1];
     trp_dims_text shape = trp_format_dims((size_t)result->rank, result->dims);
-    return trp_label_launch(&tracer->labels,
-                            &(trp_launch_facts){node_of(kernel), op_of(kernel),
-                                                trp_primitive_name(sized.launches->primitive),
-                                                kernel->device->table.name, shape.text,
-                                                kernel->nodes.items, kernel->nodes.count,
-                                                work.flops, work.bytes});
+    char operands[200];
+    list_operands(sized.launches, operands, sizeof operands);
+    trp_dataflow flow;
+    trp_find_dataflow(frame->plan, kernel, &flow);
+    uintptr_t plan = (uintptr_t)frame->plan;
+    trp_launch_facts facts = {
+        .node = node_of(kernel),
+        .op = op_of(kernel),
+        .primitive = trp_primitive_name(sized.launches->primitive),
+        .device = kernel->device->table.name,
+        .shape = shape.text,
+        .nodes = kernel->nodes.items,
+        .node_count = kernel->nodes.count,
+        .flops = work.flops,
+        .bytes = work.bytes,
+        .model = frame->model_name,
+        .method = kernel->method,
+        .operands = operands,
+        .plan = (uint32_t)trp_hash(0, &plan, sizeof plan),
+        .index = (uint32_t)kernel->index,
+        .flow = &flow,
+    };
+    return trp_label_launch(&tracer->labels, &facts);
 }
 
 void trp_trace_launch(trp_frame *frame, const trp_kernel *kernel, uint64_t began, uint64_t ended,

@@ -35,3 +35,5 @@ void trp_trace_launch(trp_frame *frame, const trp_kernel *kernel, uint64_t began
 /* Launches, records the launch and calls the debug hook. */
 TRP_MUST_USE trp_status trp_launch_observed(trp_frame *frame, const trp_kernel *kernel,
                                             const trp_call *call);
+
+void trp_find_dataflow(const trp_plan *plan, const trp_kernel *kernel, trp_dataflow *flow);

@@ -132,7 +132,7 @@ __attribute__((noinline)) static void receive_traced(trp_runtime *runtime, trp_s
     const char *kind = behavior->kind ? behavior->kind : "actor";
     trp_copy_text(event.handler.actor_kind, sizeof event.handler.actor_kind, kind);
     char name[TRP_NAME_CAPACITY]; /* The handler may free the original. */
-    trp_copy_text(name, sizeof name, behavior->name ? behavior->name(slot->state) : kind);
+    trp_copy_name(name, behavior->name ? behavior->name(slot->state) : kind);
     uint32_t outer_run = trp_begin_slice(runtime, &event);
     behavior->receive(runtime, slot->name, slot->state, message);
     trp_end_slice(runtime, &event, name, outer_run);

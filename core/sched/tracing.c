@@ -1,8 +1,12 @@
 #include "sched/scheduler.h"
 #include "sched/stopwatch.h"
 
+#include <fcntl.h>
+#include <math.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <troupe/trace.h>
+#include <unistd.h>
 
 /* Reading a thread's own processor time is a system call, so it is done this seldom. */
 #define SAMPLE_PERIOD TRP_MILLISECOND
@@ -11,7 +15,7 @@
 #define SHORTEST_ABSENCE (50 * TRP_MICROSECOND)
 
 typedef struct usage {
-    uint64_t time, processor_time;
+    uint64_t time, processor_time, run_queue_time;
     long waits, preemptions;
 } usage;
 
@@ -79,7 +83,7 @@ void trp_close_event(trp_runtime *runtime, trp_event *event, const char *name)
 {
     size_t size = trp_event_size(event->kind);
     if (name)
-        size += trp_copy_text((char *)event + size, TRP_NAME_CAPACITY, name) + 1;
+        size += trp_copy_name((char *)event + size, name) + 1;
     trp_worker *worker = traced_worker(runtime);
     bool filling = trp_ring_publish(ring_of(runtime, worker), event, size);
     if (!worker)
@@ -175,23 +179,50 @@ void trp_read_stamp(trp_runtime *runtime, const trp_message *message, trp_event 
     event->handler.sent_in_slice = stamp & TRP_SENT_IN_SLICE;
 }
 
+/* How long this thread has been ready to run but without a processor; 0 if Linux does not say. */
+static uint64_t read_run_queue_time(void)
+{
+    char text[80] = "";
+    int file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return 0;
+    const char *second_field = read(file, text, sizeof text - 1) > 0 ? strchr(text, ' ') : NULL;
+    close(file);
+    return second_field ? strtoull(second_field, NULL, 10) : 0;
+}
+
 static usage take_sample(void)
 {
     struct timespec spent;
     struct rusage counts;
     getrusage(RUSAGE_THREAD, &counts);
+    bool has_switched =
+        counts.ru_nvcsw != thread.sample.waits || counts.ru_nivcsw != thread.sample.preemptions;
+    uint64_t queued = has_switched ? read_run_queue_time() : thread.sample.run_queue_time;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &spent);
-    return (usage){trp_now(), trp_nanoseconds(spent), counts.ru_nvcsw, counts.ru_nivcsw};
+    return (usage){trp_now(), trp_nanoseconds(spent), queued, counts.ru_nvcsw, counts.ru_nivcsw};
 }
 
-/* How long the thread has been kept from running since the last sample. */
-static uint64_t measure_absence(void)
+static uint32_t notable_microseconds(uint64_t time)
+{
+    return time < SHORTEST_ABSENCE ? 0 : (uint32_t)TRP_MIN(time / TRP_MICROSECOND, UINT32_MAX);
+}
+
+/* Splits the time for which the thread has not run since the last sample in two: it was kept from
+ * its processor, or it blocked. */
+static void measure_absence(trp_event *slice)
 {
     usage before = thread.sample, after = thread.sample = take_sample();
-    uint64_t passed = after.time - before.time, ran = after.processor_time - before.processor_time;
-    /* A handler that only blocked is slow by its own doing. */
-    bool by_choice = after.waits != before.waits && after.preemptions == before.preemptions;
-    return by_choice || passed < ran + SHORTEST_ABSENCE ? 0 : passed - ran;
+    uint64_t length = slice->ended - slice->began, passed = after.time - before.time;
+    uint64_t ran = after.processor_time - before.processor_time;
+    uint64_t kept_off = passed - TRP_MIN(ran, passed);
+    if (after.waits != before.waits) {
+        kept_off = TRP_MIN(kept_off, after.run_queue_time - before.run_queue_time);
+        /* The wait may have come before the slice, so only what nothing else explains counts. */
+        if (slice->kind == TRP_EVENT_HANDLER && length > ran + kept_off)
+            slice->handler.blocked_us = notable_microseconds(length - ran - kept_off);
+    }
+    slice->off_cpu_us = notable_microseconds(TRP_MIN(kept_off, length));
 }
 
 uint32_t trp_begin_slice(trp_runtime *runtime, trp_event *event)
@@ -211,10 +242,8 @@ void trp_end_slice(trp_runtime *runtime, trp_event *event, const char *name, uin
 {
     event->ended = trp_new_edge(runtime);
     /* Only the outermost slice takes the blame, so that nothing is counted twice. */
-    if (!--thread.open_slices && event->ended >= thread.sample.time + SAMPLE_PERIOD) {
-        uint64_t absence = measure_absence(), length = event->ended - event->began;
-        event->off_cpu_us = (uint32_t)(TRP_MIN(absence, length) / TRP_MICROSECOND);
-    }
+    if (!--thread.open_slices && event->ended >= thread.sample.time + SAMPLE_PERIOD)
+        measure_absence(event);
     thread.run = outer_run;
     trp_record(runtime, event, name);
 }
@@ -236,4 +265,28 @@ void trp_trace_end_request(trp_runtime *runtime, const trp_traced_request *reque
     trp_event event = {TRP_EVENT_RUN, .run = request->id, .began = request->began,
                        .ended = trp_now(), .request = {tag, status}};
     trp_record_run(runtime, &event, name ? name : "request");
+}
+
+uint64_t trp_trace_begin_span(trp_runtime *runtime)
+{
+    return trp_tracing(runtime) ? trp_new_edge(runtime) : 0;
+}
+
+void trp_trace_end_span(trp_runtime *runtime, uint64_t span, const char *name)
+{
+    if (!span || !trp_tracing(runtime))
+        return;
+    uint64_t now = trp_new_edge(runtime);
+    trp_event event = {TRP_EVENT_SPAN, .run = thread.run, .began = TRP_MIN(span, now),
+                       .ended = now};
+    trp_record(runtime, &event, name ? name : "span");
+}
+
+void trp_trace_counter(trp_runtime *runtime, const char *name, double value)
+{
+    if (!trp_tracing(runtime) || !isfinite(value))
+        return;
+    uint64_t now = read_clock(runtime);
+    trp_event event = {TRP_EVENT_COUNTER, .began = now, .ended = now, .value = value};
+    trp_record(runtime, &event, name ? name : "counter");
 }

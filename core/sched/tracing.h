@@ -45,7 +45,7 @@ static inline trp_tracer *trp_tracing(trp_runtime *runtime)
 }
 
 /* Sets the event's tid, unless it has one. Does nothing if the recording has ended. Handlers,
- * branches, runs and taken blocks have a name; for others it is NULL. */
+ * branches, runs, spans, counters and taken blocks have a name; for others it is NULL. */
 void trp_record(trp_runtime *runtime, const trp_event *event, const char *name);
 void trp_record_moment(trp_runtime *runtime, trp_event event, const char *name);
 /* Quicker, for the commonest events: fill in the rest in place, then close it. NULL if there is no

@@ -21,12 +21,14 @@ typedef enum trp_event_kind {
     TRP_EVENT_BLOCK_GIVEN,
     TRP_EVENT_STEAL,
     TRP_EVENT_SLEEP,
+    TRP_EVENT_SPAN,
+    TRP_EVENT_COUNTER,
 } trp_event_kind;
 
-/* A launch's name and description as JSON, kept by the tracer until the recording ends. */
+/* A launch's name and description, kept by the tracer until the recording ends. */
 typedef struct trp_label {
-    const char *json;
-    uint32_t length, recording;
+    struct trp_label_text *text; /* NULL if memory was short. */
+    uint32_t recording;
 } trp_label;
 
 /* It holds no pointer into an actor or a plan, which may be gone before it is written. As stored,
@@ -38,7 +40,7 @@ typedef struct trp_event {
     union {
         struct {
             uint64_t actor, sent;
-            uint32_t from, depth;
+            uint32_t from, depth, blocked_us;
             bool sent_in_slice;
             char actor_kind[15];
         } handler;
@@ -58,6 +60,7 @@ typedef struct trp_event {
         struct {
             uint64_t id, bytes, total;
         } memory;
+        double value; /* Of a counter. */
     };
 } trp_event;
 
@@ -81,6 +84,8 @@ static inline size_t trp_event_size(trp_event_kind kind)
     case TRP_EVENT_BLOCK_TAKEN:
     case TRP_EVENT_BLOCK_GIVEN:
         return TRP_EVENT_UP_TO(memory);
+    case TRP_EVENT_COUNTER:
+        return TRP_EVENT_UP_TO(value);
     default:
         return TRP_EVENT_UP_TO(ended);
     }
@@ -95,4 +100,19 @@ static inline size_t trp_copy_text(char *to, size_t capacity, const char *text)
         memcpy(to, text, length);
     to[length] = '\0';
     return length;
+}
+
+/* As trp_copy_text, but a long name loses its middle, since names differ most often at the end. */
+static inline size_t trp_copy_name(char to[static TRP_NAME_CAPACITY], const char *name)
+{
+    size_t length = name ? strlen(name) : 0;
+    if (length < TRP_NAME_CAPACITY)
+        return trp_copy_text(to, TRP_NAME_CAPACITY, name);
+    size_t head = TRP_NAME_CAPACITY / 3, tail = length - (TRP_NAME_CAPACITY - head - sizeof "...");
+    /* Neither cut falls inside a character of UTF-8. */
+    while (head && (name[head] & 0xc0) == 0x80)
+        head--;
+    while ((name[tail] & 0xc0) == 0x80)
+        tail++;
+    return (size_t)(stpcpy(stpcpy(mempcpy(to, name, head), "..."), name + tail) - to);
 }

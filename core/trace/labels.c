@@ -33,34 +33,59 @@ static size_t describe(char text[static TRP_MAX_LABEL], const trp_launch_facts *
     return (size_t)(trp_put(out, "],") - text);
 }
 
+static char *put_list(char *out, const char *key, const int32_t *numbers, size_t count)
+{
+    out = trp_put(trp_put(out, key), "[");
+    for (size_t i = 0; i < count; i++)
+        out = put_count(out, i ? "," : "", numbers[i]);
+    return trp_put(out, "]");
+}
+
+static size_t describe_kernel(char text[static TRP_MAX_LABEL], const trp_launch_facts *facts)
+{
+    char *out = put_field(text, "\"model\":", facts->model);
+    out = put_count(out, ",\"plan\":", facts->plan);
+    out = put_count(out, ",\"index\":", facts->index);
+    out = put_field(out, ",\"method\":", facts->method);
+    out = put_field(out, ",\"precision\":", facts->flow->precision);
+    out = put_field(out, ",\"operands\":", facts->operands);
+    out = put_list(out, ",\"reads\":", facts->flow->reads, facts->flow->read_count);
+    out = put_list(out, ",\"writes\":", facts->flow->writes, facts->flow->write_count);
+    return (size_t)(out - text);
+}
+
 typedef struct interning {
     trp_labels *labels;
-    const char *text;
-    size_t length;
-    const char *kept;
+    const char *json;
+    size_t launch_length, kernel_length;
+    trp_label_text *kept;
 } interning;
 
 static void intern(void *context)
 {
     interning *job = context;
     trp_labels *labels = job->labels;
-    job->kept = trp_map_get(&labels->known, job->text, job->length);
+    size_t length = job->launch_length + job->kernel_length;
+    job->kept = trp_map_get(&labels->known, job->json, length);
     if (job->kept || labels->bytes > MOST_BYTES)
         return;
-    void **slot = trp_map_slot(&labels->region, &labels->known, job->text, job->length);
-    job->kept = *slot = TRP_COPY(&labels->region, job->text, job->length);
-    labels->bytes += 2 * job->length;
+    trp_label_text *text = trp_region_alloc(&labels->region, 1, sizeof *text + length);
+    *text = (trp_label_text){++labels->count, (uint32_t)job->launch_length,
+                             (uint32_t)job->kernel_length};
+    memcpy(text->json, job->json, length);
+    job->kept = *trp_map_slot(&labels->region, &labels->known, job->json, length) = text;
+    labels->bytes += 2 * length;
 }
 
 trp_label trp_label_launch(trp_labels *labels, const trp_launch_facts *facts)
 {
-    static const char plain[] = "\"name\":\"launch\",\"args\":{";
-    char text[TRP_MAX_LABEL];
-    interning job = {labels, text, describe(text, facts)};
+    char json[2 * TRP_MAX_LABEL];
+    interning job = {labels, json, describe(json, facts)};
+    job.kernel_length = describe_kernel(json + job.launch_length, facts);
     pthread_mutex_lock(&labels->lock);
-    trp_label label = {plain, sizeof plain - 1, labels->recording};
-    if (trp_region_try(&labels->region, intern, &job, NULL) == TRP_OK && job.kept)
-        label = (trp_label){job.kept, (uint32_t)job.length, labels->recording};
+    trp_label label = {NULL, labels->recording};
+    if (trp_region_try(&labels->region, intern, &job, NULL) == TRP_OK)
+        label.text = job.kept;
     pthread_mutex_unlock(&labels->lock);
     return label;
 }
@@ -70,7 +95,7 @@ void trp_labels_reset(trp_labels *labels, uint32_t recording)
     pthread_mutex_lock(&labels->lock);
     trp_region_release(&labels->region);
     labels->known = (trp_map){0};
-    labels->bytes = 0;
+    labels->bytes = labels->count = 0;
     labels->recording = recording;
     pthread_mutex_unlock(&labels->lock);
 }

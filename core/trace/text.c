@@ -1,5 +1,7 @@
 #include "trace/text.h"
 
+#include <stdio.h>
+
 static char *put_pair(char *out, uint64_t number)
 {
 #define TENS(d) d "0" d "1" d "2" d "3" d "4" d "5" d "6" d "7" d "8" d "9"
@@ -33,6 +35,16 @@ char *trp_put_microseconds(char *out, uint64_t nanoseconds)
     out = put_four_digits(point, nanoseconds % 1000);
     *point = '.';
     return out;
+}
+
+char *trp_put_real(char *out, double number)
+{
+    char text[48];
+    snprintf(text, sizeof text, "%.16e", number);
+    /* The locale's decimal point, of however many bytes, lies after the first digit. */
+    size_t lead = text[0] == '-' ? 2 : 1;
+    out = trp_put(mempcpy(out, text, lead), ".");
+    return trp_put(out, strpbrk(text + lead, "0123456789"));
 }
 
 /* The length of the well-formed UTF-8 sequence of several bytes that begins here, or 0. */

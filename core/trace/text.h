@@ -17,5 +17,7 @@ static inline char *trp_put(char *out, const char *literal)
 
 char *trp_put_number(char *out, uint64_t number);
 char *trp_put_microseconds(char *out, uint64_t nanoseconds);
+/* It must be finite. */
+char *trp_put_real(char *out, double number);
 /* A quoted string of up to `limit` bytes of any text, as valid UTF-8. NULL is empty. */
 char *trp_put_text(char *out, const char *text, size_t limit);

@@ -6,11 +6,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #define FORMAT_VERSION "1"
 /* The most text that one event becomes. */
-#define EVENT_ROOM (TRP_MAX_LABEL + 4096)
+#define EVENT_ROOM (2 * TRP_MAX_LABEL + 4096)
 #define END_OF_EVENT "}},\n"
 
 static void flush(trp_trace_writer *writer)
@@ -65,7 +66,7 @@ static inline char *put_slice(char *out, const char *category, const trp_event *
 
 static char *put_name(char *out, const char *name)
 {
-    return trp_put_text(trp_put(out, ",\"name\":"), name, TRP_NAME_CAPACITY);
+    return trp_put_text(trp_put(out, ",\"name\":"), name, sizeof "mailbox " + TRP_NAME_CAPACITY);
 }
 
 static char *put_run(char *out, const trp_event *event)
@@ -126,20 +127,51 @@ static char *put_handler(trp_trace_writer *writer, char *out, const trp_event *e
     uint64_t sent = event->handler.sent - writer->origin;
     if (has_sender)
         out = put_key(put_time(out, ",\"sent\":", sent), ",\"from\":", event->handler.from);
+    if (event->handler.blocked_us)
+        out = put_key(out, ",\"blocked\":", event->handler.blocked_us);
     out = end_slice(out, event);
     if (has_sender)
         out = put_flow(out, event, sent, writer->next_id++);
     return put_depth(writer, out, event);
 }
 
-static char *put_launch(char *out, const trp_event *event)
+static char *put_kernel(char *out, const trp_label_text *label)
 {
+    out = put_key(out, "{\"ph\":\"M\",\"pid\":1,\"name\":\"kernel\",\"args\":{\"id\":", label->id);
+    out = mempcpy(trp_put(out, ","), label->json + label->launch_length, label->kernel_length);
+    return trp_put(out, END_OF_EVENT);
+}
+
+static char *put_launch(const trp_trace_writer *writer, char *out, const trp_event *event)
+{
+    trp_label_text *label = event->launch.label.text;
+    if (label && label->file != writer->serial) {
+        label->file = writer->serial;
+        out = put_kernel(out, label);
+    }
     out = trp_put(put_slice(out, "launch", event), ",");
-    out = mempcpy(out, event->launch.label.json, event->launch.label.length);
+    if (label) {
+        out = mempcpy(out, label->json, label->launch_length);
+        out = trp_put(put_key(out, "\"kernel\":", label->id), ",");
+    } else {
+        out = trp_put(out, "\"name\":\"launch\",\"args\":{");
+    }
     out = put_key(out, "\"run\":", event->run);
     if (event->launch.device_time != TRP_NO_DEVICE_TIME)
         out = put_time(out, ",\"device_time\":", event->launch.device_time);
     return trp_put(out, END_OF_EVENT);
+}
+
+static char *put_span(char *out, const trp_event *event)
+{
+    return end_slice(put_run(put_name(put_slice(out, "span", event), name_of(event)), event),
+                     event);
+}
+
+static char *put_counter(char *out, const trp_event *event)
+{
+    out = put_name(put_head(out, "C", "counter", event->tid, event->began), name_of(event));
+    return trp_put(trp_put_real(trp_put(out, ",\"args\":{\"value\":"), event->value), END_OF_EVENT);
 }
 
 static char *put_tiles(char *out, const trp_event *event)
@@ -204,7 +236,11 @@ static char *put_event(trp_trace_writer *writer, char *out, const trp_event *eve
     case TRP_EVENT_HANDLER:
         return put_handler(writer, out, event);
     case TRP_EVENT_LAUNCH:
-        return put_launch(out, event);
+        return put_launch(writer, out, event);
+    case TRP_EVENT_SPAN:
+        return put_span(out, event);
+    case TRP_EVENT_COUNTER:
+        return put_counter(out, event);
     case TRP_EVENT_TILES:
         return put_tiles(out, event);
     case TRP_EVENT_THEN:
@@ -233,6 +269,8 @@ int trp_writer_open(trp_trace_writer *writer, const char *path, uint64_t origin,
                     size_t workers)
 {
     memset(writer, 0, offsetof(trp_trace_writer, buffer));
+    static _Atomic uint32_t files;
+    writer->serial = atomic_fetch_add(&files, 1) + 1;
     writer->origin = origin;
     writer->recording = recording;
     writer->file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);

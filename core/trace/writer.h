@@ -5,8 +5,8 @@
 
 typedef struct trp_trace_writer {
     int file;
-    int failure; /* The errno of the first write that failed. */
-    uint32_t recording;
+    int failure;                /* The errno of the first write that failed. */
+    uint32_t recording, serial; /* The second tells this file from the process's others. */
     uint64_t origin, latest, next_id;
     uint64_t backlogged[1024]; /* By a hash: actors whose depth was last written as above 0. */
     size_t used;

@@ -116,6 +116,36 @@ static PyObject *stop_trace(PyObject *Py_UNUSED(module), PyObject *capsule)
     return none_or_error(status, &error);
 }
 
+static PyObject *begin_span(PyObject *Py_UNUSED(module), PyObject *capsule)
+{
+    trp_runtime *runtime;
+    return to_runtime(capsule, &runtime)
+               ? PyLong_FromUnsignedLongLong(trp_trace_begin_span(runtime))
+               : NULL;
+}
+
+static PyObject *end_span(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    trp_runtime *runtime;
+    unsigned long long span;
+    const char *name;
+    if (!PyArg_ParseTuple(args, "O&Ks", to_runtime, &runtime, &span, &name))
+        return NULL;
+    trp_trace_end_span(runtime, span, name);
+    Py_RETURN_NONE;
+}
+
+static PyObject *trace_counter(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    trp_runtime *runtime;
+    const char *name;
+    double value;
+    if (!PyArg_ParseTuple(args, "O&sd", to_runtime, &runtime, &name, &value))
+        return NULL;
+    trp_trace_counter(runtime, name, value);
+    Py_RETURN_NONE;
+}
+
 PyMethodDef runtime_functions[] = {
     {"create_runtime", create_runtime, METH_VARARGS},
     {"add_plugin_dir", add_plugin_dir, METH_VARARGS},
@@ -125,5 +155,8 @@ PyMethodDef runtime_functions[] = {
     {"memory", memory, METH_O},
     {"start_trace", start_trace, METH_VARARGS},
     {"stop_trace", stop_trace, METH_O},
+    {"begin_span", begin_span, METH_O},
+    {"end_span", end_span, METH_VARARGS},
+    {"trace_counter", trace_counter, METH_VARARGS},
     {NULL},
 };

@@ -16,7 +16,7 @@ from troupe._errors import (
 )
 from troupe._model import Model
 from troupe._records import Counters, Histogram, Memory, Metadata, Placement, Port
-from troupe._runtime import Runtime, default_runtime, trace
+from troupe._runtime import Runtime, counter, default_runtime, span, trace
 from troupe._state import State
 
 __version__ = _native.version
@@ -37,6 +37,8 @@ __all__ = [
     "Runtime",
     "State",
     "TimeLimitError",
+    "counter",
     "default_runtime",
+    "span",
     "trace",
 ]

@@ -123,6 +123,20 @@ class Runtime:
             if os.getpid() == process:
                 _native.stop_trace(handle)
 
+    @contextlib.contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        """Marks the block in a trace. Spans of one thread must nest, so do not `await` in it."""
+        handle = self._open()
+        span = _native.begin_span(handle)
+        try:
+            yield
+        finally:
+            _native.end_span(handle, span, name)
+
+    def counter(self, name: str, value: float) -> None:
+        """Adds a point to the plot of that name in a trace."""
+        _native.trace_counter(self._open(), name, value)
+
     def close(self) -> None:
         """Its workers end once its models are closed too."""
         with self._lock:
@@ -152,3 +166,13 @@ def default_runtime() -> Runtime:
 def trace(path: StrPath) -> contextlib.AbstractContextManager[None]:
     """Records what the default runtime does within a `with` block."""
     return default_runtime().trace(path)
+
+
+def span(name: str) -> contextlib.AbstractContextManager[None]:
+    """`Runtime.span`, of the default runtime."""
+    return default_runtime().span(name)
+
+
+def counter(name: str, value: float) -> None:
+    """`Runtime.counter`, of the default runtime."""
+    default_runtime().counter(name, value)

@@ -133,6 +133,7 @@ SETTINGS = {
         """int main(void) { start(); LISTING putchar(getc(fopen("trace.json", "r"))); }""",
         "[",
     ),
+    "trp_trace_begin_span(": ('int main(void) { start(); LISTING printf("%d", !span); }', "1"),
     ".slow_run_ns": (
         """int main(void) {
             start();

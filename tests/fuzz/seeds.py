@@ -79,5 +79,10 @@ def runnable_seeds() -> list[bytes]:
 def trace_seeds() -> list[bytes]:
     trace = branching_request()
     trace.slice("tiles", "tiles", 40, 70, run=7, owner=2, off_cpu=5)
+    trace.add("", "M", "kernel", 0, args={"id": 1, "model": "m", "reads": [0], "writes": [1]})
+    trace.slice("launch", "/a/b", 21, 29, run=7, kernel=1, nodes=["/a/b"])
+    trace.slice("span", "parse", 13, 15, run=7)
+    trace.slice("handler", "sleeper", 40, 90, run=7, sent=30, from_=1, blocked=40)
+    trace.add("counter", "C", "level", 14, args={"value": -1.5})
     trace.add("sched", "i", "steal", 24, tid=2)
     return [trace.text(dropped=1).encode()]

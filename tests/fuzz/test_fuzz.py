@@ -35,7 +35,7 @@ def objects(tmp_path_factory):
         subprocess.run([*CLANG, "-c", source, "-o", output], check=True)
         return output
 
-    patterns = ("core/**/*.c", "actors/**/*.c", "tools/text.c", "tools/trace/*.c")
+    patterns = ("core/**/*.c", "actors/**/*.c", "tools/*.c", "tools/trace/*.c")
     sources = [path for pattern in patterns for path in ROOT.glob(pattern) if path.stem != "main"]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(compile_source, sources))

@@ -169,6 +169,16 @@ def test_a_trace_uses_the_given_names(tmp_path):
     assert b"reader" in summary
 
 
+def test_a_trace_has_spans_and_counters(tmp_path):
+    recording = troupe.trace(tmp_path / "trace.json")
+    with troupe.span("too early"), recording, troupe.span("outer"), troupe.span("inner"):
+        troupe.counter("loss", -0.125)
+        troupe.counter("loss", float("nan"))
+    events = json.loads((tmp_path / "trace.json").read_text())
+    assert [e["name"] for e in events if e.get("cat") == "span"] == ["inner", "outer"]
+    assert [e["args"]["value"] for e in events if e.get("cat") == "counter"] == [-0.125]
+
+
 def test_timeout_and_memory_limit():
     with pytest.raises(TimeoutError):
         troupe.Model(COUNT).run(ENDLESS, timeout=0)

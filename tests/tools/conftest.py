@@ -1,11 +1,13 @@
 """Small models and input files for the command line's tests."""
 
 import json
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 
 @pytest.fixture(autouse=True)
@@ -38,3 +40,9 @@ def fails(troupe: Callable[..., Any]) -> Callable[..., None]:
         assert [word for word in saying if word not in line] == [], line
 
     return check
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))

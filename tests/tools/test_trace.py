@@ -21,7 +21,12 @@ from tests.tools.traces import (
 
 
 def causes(path):
-    return {found["cause"]: found["subject"] for found in report("summary", path)["causes"]}
+    """The first subject of each."""
+    return {found["cause"]: found["subject"] for found in report("summary", path)["causes"][::-1]}
+
+
+def findings(path):
+    return [(f["scope"], f["cause"], f["subject"]) for f in report("summary", path)["causes"]]
 
 
 def test_a_batched_request_has_its_batchs_path():
@@ -95,14 +100,46 @@ def test_a_wrong_call_exits_with_2(call):
 def test_names_a_slow_actor():
     path = record_pipeline("slow")
     assert report("summary", path)["slowest"]["tag"] == "112"
-    assert causes(path)["slow_actor"] == "lookup"
+    assert ("slow_actor", "lookup") in [found[1:] for found in findings(path)]
+    assert "blocked" not in causes(path)
     assert "flooded_mailbox" not in causes(path)
 
 
 def test_names_a_flooded_mailbox():
-    first = report("summary", record_pipeline("flood"))["causes"][0]
-    assert (first["cause"], first["subject"]) == ("flooded_mailbox", "lookup")
-    assert "query 112" in first["text"]
+    assert ("tail", "flooded_mailbox", "lookup") in findings(record_pipeline("flood"))
+
+
+@pytest.mark.parametrize("fault", ["block", "sleepy"])
+def test_names_an_actor_that_blocks(fault):
+    found = report("summary", record_pipeline(fault))["causes"]
+    (blocked,) = (finding for finding in found if finding["cause"] == "blocked")
+    assert blocked["subject"] == "lookup"
+    assert "trp_offload" in blocked["text"]
+
+
+def test_names_a_stage_that_is_always_slow():
+    assert ("typical", "slow_actor", "lookup") in findings(record_pipeline("heavy"))
+
+
+def test_the_typical_request_comes_before_the_tail():
+    trace = WrittenTrace()
+    for run in range(1, 21):
+        start, hiccup = run * 1000, 500 if run == 9 else 1
+        trace.span("run", "query", start, start + 30 + hiccup, run=run)
+        trace.slice("handler", "steady", start, start + 30, run=run, sent=start, from_=1000)
+        end = start + 30 + hiccup
+        trace.slice("handler", "erratic", start + 30, end, 2, run=run, sent=start + 30, from_=1)
+    expected = [("typical", "slow_actor", "steady"), ("tail", "slow_actor", "erratic")]
+    assert findings(trace.save("t.json")) == expected
+
+
+def test_spans_counters_and_the_ends_of_long_names_are_recorded():
+    path = record_pipeline("none", "é".encode() * 40 + b"shard 7")
+    summary = report("summary", path)
+    assert {span["name"]: span["count"] for span in summary["spans"]} == {"search": 20, "copy": 40}
+    assert "é" * 9 + "..." + "é" * 13 + "shard 7" in [actor["name"] for actor in summary["actors"]]
+    points = [e for e in json.loads(Path(path).read_text()) if e.get("cat") == "counter"]
+    assert sorted(point["args"]["value"] for point in points) == [i - 4.5 for i in range(20)]
 
 
 def save_layers():
@@ -149,20 +186,22 @@ def test_names_a_hogged_processor(troupe):
 
 def test_names_stay_text():
     path = record_pipeline("slow", HOSTILE_NAME)
-    assert causes(path)["slow_actor"] == HOSTILE_NAME.decode(errors="replace")
+    assert HOSTILE_NAME.decode(errors="replace") in [found[2] for found in findings(path)]
     for call in (("summary", path), ("diff", branching_request().save("a.json"), path)):
         text = troupe_trace(*call).stdout
         assert "</script>" in text
         assert "\x1b" not in text
 
 
-def steady_service(path, period=100, cost=20, flops=1000, wait=1, off_cpu=0):
+def steady_service(path, period=100, cost=20, flops=1000, wait=1, starved=0, **absences):
     trace = WrittenTrace()
     for run, start in enumerate(range(0, 10_000, period), 1):
         begin, end = start + wait, start + wait + cost
         trace.span("run", "model", start, end, run=run)
-        trace.slice("handler", "kernel", begin, end, run=run, sent=start, off_cpu=off_cpu)
-        trace.slice("launch", "dense", begin, end, run=run, flops=flops)
+        trace.slice("handler", "kernel", begin, end, run=run, sent=start, **absences)
+        trace.span("memory_wait", "waiting for memory", start, start + starved, run=run)
+        if flops:
+            trace.slice("launch", "dense", begin, end, run=run, flops=flops)
     return trace.save(path)
 
 
@@ -176,11 +215,19 @@ def steady_service(path, period=100, cost=20, flops=1000, wait=1, off_cpu=0):
         ({"cost": 60, "flops": 3000}, "larger_inputs"),
         ({"cost": 60}, "slower_kernels"),
         ({"cost": 60, "off_cpu": 40}, "off_cpu"),
+        ({"period": 133, "wait": 8, "starved": 7}, "memory_limit"),
     ],
 )
 def test_diff_tells_load_from_size_from_speed(change, reason):
     traces = steady_service("a.json"), steady_service("b.json", **change)
     assert report("diff", *traces)["reason"] == reason
+
+
+@pytest.mark.parametrize(("blocked", "reason"), [(0, "slower_kernels"), (40, "blocked")])
+def test_diff_tells_blocking_from_work(blocked, reason):
+    before = steady_service("a.json", flops=0)
+    after = steady_service("b.json", flops=0, cost=60, blocked=blocked)
+    assert report("diff", before, after)["reason"] == reason
 
 
 def save_logarithm():

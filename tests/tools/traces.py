@@ -26,6 +26,28 @@ def record_pipeline(fault: str, name: bytes = b"lookup") -> str:
     return "trace.json"
 
 
+def save_blocks(count: int, side: int = 8, separator: str = "/") -> str:
+    """Each block is three launches, of which the last reads both of the others."""
+    nodes, value = [], "x"
+    for block in range(count):
+        first, middle, last, relu = (
+            separator.join(("", "net", f"block.{block}", name))
+            for name in ("in", "mid", "out", "relu")
+        )
+        for op, operands, result in (
+            ("MatMul", [value, "x"], first),
+            ("MatMul", [first, "x"], middle),
+            ("MatMul", [middle, first], last),
+            ("Relu", [last], relu),
+        ):
+            nodes.append({"op": op, "inputs": operands, "outputs": [result]})
+        value = relu
+    inputs = [{"name": "x", "type": "float32", "shape": [side, side]}]
+    model = {"troupe": 1, "inputs": inputs, "nodes": nodes, "outputs": [value]}
+    Path("blocks.json").write_text(json.dumps(model))
+    return "blocks.json"
+
+
 class WrittenTrace:
     """Times are microseconds."""
 

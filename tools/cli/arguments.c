@@ -79,6 +79,7 @@ static const option_row options[] = {
     {INPUT, RUN | BENCH | INSPECT | PLUGIN_CHECK, "input", "NAME=FILE",
      "an input, as an .npy or .pb file"},
     {OUTPUT, RUN, "output", "DIR", "write DIR/output_0.npy, DIR/output_1.npy, ..."},
+    {OUTPUT, INSPECT, "output", "PAGE.html", "also write a page that draws the model"},
     {FORMAT, RUN, "format", "npy|pb", "the format of the output files (default npy)"},
     {DUMP, RUN, "dump", "DIR", "write what each launch makes, as .npy files"},
     {CHECK_FINITE, RUN, "check-finite", NULL,
@@ -223,7 +224,7 @@ static void apply_option(argument value, cli_options *out)
         TRP_PUSH(value.region, out->inputs, value.text);
         break;
     case OUTPUT:
-        out->output_dir = parse_path(value);
+        out->output_dir = out->page_path = parse_path(value);
         break;
     case DUMP:
         out->dump_dir = parse_path(value);
@@ -288,12 +289,13 @@ static void apply_option(argument value, cli_options *out)
     }
 }
 
-static const option_row *find_option(int code)
+static const option_row *find_option(const command_row *command, int code)
 {
+    const option_row *found = NULL;
     for (const option_row *row = options; row < options + TRP_COUNTOF(options); row++)
-        if (row->code == code)
-            return row;
-    return NULL;
+        if (row->code == code && (!found || row->commands & command->bit))
+            found = row;
+    return found;
 }
 
 /* `words` starts with the command's name. Returns false if it asks for help. */
@@ -310,7 +312,7 @@ static bool parse_options(trp_region *region, const command_row *command, int co
         /* One -i may be followed by several NAME=FILE. */
         if (code == OPERAND && previous == INPUT && strchr(optarg, '='))
             code = INPUT;
-        const option_row *option = find_option(code);
+        const option_row *option = find_option(command, code);
         if (code == HELP)
             return false;
         if (code == OPERAND)

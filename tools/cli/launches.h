@@ -11,3 +11,5 @@ void print_profile(trp_region *region, const trp_model_report *report, size_t ru
 /* Adds the key "launches", with times unless `runs` is 0. */
 void json_add_launches(trp_region *region, cJSON *object, const trp_model_report *report,
                        size_t runs);
+void write_model_page(trp_region *region, const trp_model_report *report, const char *model_path,
+                      const char *page_path);

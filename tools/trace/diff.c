@@ -1,5 +1,6 @@
 /* troupe-trace diff. Each node's or actor's extra time in the later trace is put down to more calls
- * in a second, to more work in a call, and, for the rest, to doing the same work more slowly. */
+ * in a second, to more work in a call, to blocking, and, for the rest, to doing the same work more
+ * slowly. */
 #include "report.h"
 
 #include <math.h>
@@ -15,14 +16,18 @@ typedef enum change_reason {
     LARGER_INPUTS,
     SLOWER_KERNELS,
     NEW_WORK,
+    BLOCKING,
     LESS_CPU,
+    MEMORY_LIMIT,
     REASON_COUNT
 } change_reason;
 
-static const char *const reason_keys[] = {"more_load", "larger_inputs", "slower_kernels",
-                                          "new_work",  "off_cpu",       "none"};
-static const char *const reason_names[] = {"more load", "larger inputs",    "slower kernels",
-                                           "new work",  "time off the CPU", "no slower"};
+static const char *const reason_keys[] = {"more_load",    "larger_inputs", "slower_kernels",
+                                          "new_work",     "blocked",       "off_cpu",
+                                          "memory_limit", "none"};
+static const char *const reason_names[] = {"more load",        "larger inputs", "slower kernels",
+                                           "new work",         "blocking",      "time off the CPU",
+                                           "waits for memory", "no slower"};
 
 typedef struct change {
     tally before, after;
@@ -56,8 +61,8 @@ static tally_list list_work(const trace_data *trace)
         if (actor->messages)
             TRP_PUSH(trace->region, work,
                      {trp_region_printf(trace->region, "actor %s", actor->name),
-                      (double)actor->messages,
-                      actor->time - launching[actor - trace->actors.items]});
+                      (double)actor->messages, actor->time - launching[actor - trace->actors.items],
+                      .blocked = actor->blocked});
     return work;
 }
 
@@ -82,7 +87,8 @@ static change compare_work(const tally *before, const tally *after, double stret
     double at_new_size = fmin(at_old_cost * growth, fmax(after->time, at_old_cost));
     result.extra[MORE_LOAD] = at_old_cost - before->time * stretch;
     result.extra[LARGER_INPUTS] = at_new_size - at_old_cost;
-    result.extra[SLOWER_KERNELS] = after->time - at_new_size;
+    result.extra[BLOCKING] = after->blocked - after->count * before->blocked / before->count;
+    result.extra[SLOWER_KERNELS] = after->time - at_new_size - result.extra[BLOCKING];
     return result;
 }
 
@@ -122,9 +128,19 @@ static double mean_time_in(const trace_data *trace, path_state state)
     return share_of(trace->time_in[state], (double)trace->requests.count);
 }
 
+/* Runs that wait for memory do no work meanwhile, so no node or actor shows it. */
+static bool waits_for_memory(const trace_data *before, const trace_data *after)
+{
+    double longer = mean_time_in(after, AWAITING_MEMORY) - mean_time_in(before, AWAITING_MEMORY);
+    return longer > NOTABLE_SHARE * share_of(after->latency, (double)after->requests.count) &&
+           longer > mean_time_in(after, RUNNING) - mean_time_in(before, RUNNING);
+}
+
 static change_reason overall_reason(const trace_data *before, const trace_data *after,
                                     change_list changes)
 {
+    if (waits_for_memory(before, after))
+        return MEMORY_LIMIT;
     double extra[REASON_COUNT] = {0};
     double time = 0;
     TRP_EACH (row, changes) {
@@ -230,7 +246,7 @@ static void add_changes(trp_region *region, cJSON *array, change_list changes)
         json_add_text(region, item, "name", row->after.name);
         json_add_text(region, item, "reason",
                       reason_keys[main_reason(row->extra, row->after.time)]);
-        for (change_reason reason = 0; reason <= NEW_WORK; reason++)
+        for (change_reason reason = 0; reason <= BLOCKING; reason++)
             json_add_time(region, item, reason_keys[reason], row->extra[reason]);
     }
 }

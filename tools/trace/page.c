@@ -1,25 +1,10 @@
-/* troupe-trace view: the viewer's files and a trace's data, as one page. viewer/trace.js reads it.
- */
+/* troupe-trace view: a trace's data for the page. viewer/trace.js reads it. */
 #include "report.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define MOST_ROWS 200
-
-#define EMBED(symbol, file)                                                                     \
-    __asm__(".pushsection .rodata\n" #symbol ": .incbin \"" VIEWER_DIR "/" file "\"\n.byte 0\n" \
-            ".popsection");                                                                     \
-    extern const char symbol[] /* NOLINT(bugprone-macro-parentheses): a declaration */
-
-EMBED(viewer_page, "page.html");
-EMBED(viewer_style, "style.css");
-EMBED(viewer_trace, "trace.js");
-EMBED(viewer_lanes, "lanes.js");
-EMBED(viewer_timeline, "timeline.js");
-EMBED(viewer_graph, "graph.js");
-EMBED(viewer_panels, "panels.js");
-EMBED(viewer_main, "main.js");
 
 static const char *base64(trp_region *region, const uint8_t *bytes, size_t size)
 {
@@ -62,6 +47,7 @@ static void add_columns(const trace_data *trace, cJSON *columns)
                actor_of(trace, (int32_t)(slice - trace->slices.items)));
     ADD_COLUMN("slices.request", int32_t, slice, trace->slices, slice->request);
     ADD_COLUMN("slices.mailbox", int32_t, slice, trace->slices, slice->mailbox);
+    ADD_COLUMN("slices.blocked", float, slice, trace->slices, slice->blocked / 1e3f);
 
     ADD_COLUMN("requests.start", double, run, trace->requests, page_time(trace, run->start));
     ADD_COLUMN("requests.end", double, run, trace->requests, page_time(trace, run->end));
@@ -77,46 +63,23 @@ static void add_columns(const trace_data *trace, cJSON *columns)
 
     ADD_COLUMN("memory.time", double, sample, trace->memory, page_time(trace, sample->time));
     ADD_COLUMN("memory.bytes", double, sample, trace->memory, sample->bytes);
-}
 
-/* Facts whose second cell is empty are left out. */
-static void add_label(trp_region *region, cJSON *labels, const char *kind, const char *name,
-                      const char *facts[][2], size_t count)
-{
-    cJSON *item = json_append_object(labels);
-    json_add_text(region, item, "kind", kind);
-    json_add_text(region, item, "name", name);
-    cJSON *array = cJSON_AddArrayToObject(item, "facts");
-    for (size_t i = 0; i < count; i++)
-        if (*facts[i][1])
-            cJSON_AddItemToArray(array, json_texts(region, facts[i], 2));
+    ADD_COLUMN("samples.time", double, sample, trace->samples, page_time(trace, sample->time));
+    ADD_COLUMN("samples.value", double, sample, trace->samples, sample->value);
+    ADD_COLUMN("samples.counter", int32_t, sample, trace->samples, sample->counter);
 }
 
 /* The slices' labels, then one for each request. */
 static void add_labels(const trace_data *trace, cJSON *labels)
 {
-    static const char *const kinds[] = {"handler", "launch", "tiles"};
+    static const char *const kinds[] = {"handler", "launch", "tiles", "span"};
     trp_region *region = trace->region;
-    TRP_EACH (label, trace->labels) {
-        bool is_launch = label->kind == LABEL_LAUNCH;
-        const char *facts[][2] = {
-            {"operator", label->op},
-            {"shape", label->shape},
-            {"kernel", is_launch
-                           ? trp_region_printf(region, "%s on %s", label->primitive, label->device)
-                           : ""},
-            {"work", is_launch ? trp_region_printf(region, "%.3g MFLOP, %s", label->flops / 1e6,
-                                                   format_bytes(region, (size_t)label->bytes))
-                               : ""},
-            {"nodes", label->nodes},
-        };
-        add_label(region, labels, kinds[label->kind], label->name, facts, TRP_COUNTOF(facts));
-    }
-    TRP_EACH (request, trace->requests) {
-        const char *facts[][2] = {{"status", request->status}};
-        add_label(region, labels, "request", request_name(region, request), facts,
-                  TRP_COUNTOF(facts));
-    }
+    TRP_EACH (label, trace->labels)
+        add_page_label(region, labels, kinds[label->kind], label->name, label->launch);
+    TRP_EACH (request, trace->requests)
+        json_add_text(
+            region, add_page_label(region, labels, "request", request_name(region, request), NULL),
+            "status", request->status);
 }
 
 static void add_actors(const trace_data *trace, cJSON *actors)
@@ -126,6 +89,7 @@ static void add_actors(const trace_data *trace, cJSON *actors)
         json_add_text(trace->region, item, "name", actor->name);
         cJSON_AddNumberToObject(item, "time", actor->time / 1e3);
         cJSON_AddNumberToObject(item, "waited", actor->waited / 1e3);
+        cJSON_AddNumberToObject(item, "blocked", actor->blocked / 1e3);
         json_add_count(item, "messages", actor->messages);
         json_add_count(item, "deepest", (uint64_t)actor->deepest);
         double branches[] = {(double)actor->branches[0], (double)actor->branches[1]};
@@ -170,7 +134,7 @@ static void add_tables(const trace_data *trace, cJSON *array)
     }
 }
 
-static const char *page_data(const trace_data *trace, const char *title)
+page_parts make_page(const trace_data *trace, const char *title)
 {
     trp_region *region = trace->region;
     cJSON *root = json_root(region);
@@ -184,55 +148,11 @@ static const char *page_data(const trace_data *trace, const char *title)
     cJSON *threads = cJSON_AddArrayToObject(root, "threads");
     TRP_EACH (thread, trace->threads)
         cJSON_AddItemToArray(threads, json_text(region, thread->name));
+    json_add_texts(region, root, "counters", trace->counters.items, trace->counters.count);
     add_tables(trace, cJSON_AddArrayToObject(root, "tables"));
     add_labels(trace, cJSON_AddArrayToObject(root, "labels"));
     add_actors(trace, cJSON_AddArrayToObject(root, "actors"));
     add_edges(trace, cJSON_AddArrayToObject(root, "edges"));
     add_columns(trace, cJSON_AddObjectToObject(root, "columns"));
-    return json_to_text(region, root);
-}
-
-static void append(trp_region *region, page_parts *parts, const char *text, size_t size)
-{
-    TRP_PUSH(region, *parts, {(const uint8_t *)text, size});
-}
-
-#define APPEND(text) append(region, &parts, text, strlen(text))
-
-page_parts make_page(const trace_data *trace, const char *title)
-{
-    trp_region *region = trace->region;
-    const char *data = page_data(trace, title);
-    /* In the order of page.html. */
-    const struct {
-        const char *tag, *opening, *contents, *closing;
-    } inlined[] = {
-        {"<link rel=\"stylesheet\" href=\"style.css\">", "<style>\n", viewer_style, "</style>"},
-        {"<script id=\"trace\" type=\"application/json\">", NULL, data, ""},
-        {"<script src=\"trace.js\">", "<script>\n", viewer_trace, ""},
-        {"<script src=\"lanes.js\">", "<script>\n", viewer_lanes, ""},
-        {"<script src=\"timeline.js\">", "<script>\n", viewer_timeline, ""},
-        {"<script src=\"graph.js\">", "<script>\n", viewer_graph, ""},
-        {"<script src=\"panels.js\">", "<script>\n", viewer_panels, ""},
-        {"<script src=\"main.js\">", "<script>\n", viewer_main, ""},
-    };
-    page_parts parts = {0};
-    const char *rest = viewer_page;
-    for (size_t i = 0; i < TRP_COUNTOF(inlined); i++) {
-        const char *tag = strstr(rest, inlined[i].tag);
-        append(region, &parts, rest, (size_t)(tag - rest));
-        rest = tag + strlen(inlined[i].tag);
-        APPEND(inlined[i].opening ? inlined[i].opening : inlined[i].tag);
-        const char *contents = inlined[i].contents;
-        /* With no '<' in the data, no name can end its element. */
-        for (const char *angle; !inlined[i].opening && (angle = strchr(contents, '<'));
-             contents = angle + 1) {
-            append(region, &parts, contents, (size_t)(angle - contents));
-            APPEND("\\u003c");
-        }
-        APPEND(contents);
-        APPEND(inlined[i].closing);
-    }
-    APPEND(rest);
-    return parts;
+    return assemble_page(region, root);
 }

@@ -37,11 +37,17 @@ static void add_outside(path_builder *path, double end, path_state state, int32_
     add_step(path, end, state, slice);
 }
 
-/* The trace says how long a slice was off the CPU, not when: each part of it takes its share. */
+/* The trace says how long a slice was blocked or off the CPU, not when: each part takes its share.
+ */
 static void add_running(path_builder *path, double end, int32_t slice, double off_share)
 {
-    double length = fmin(end, path->request->end) - path->reached;
-    add_step(path, path->reached + round(length * (1 - fmin(off_share, 1))), RUNNING, slice);
+    double length = fmax(fmin(end, path->request->end) - path->reached, 0);
+    const trace_slice *whole = &path->trace->slices.items[slice];
+    double present = round(length * (1 - fmin(off_share, 1)));
+    double blocked =
+        fmin(round(length * share_of(whole->blocked, whole->end - whole->start)), present);
+    add_step(path, path->reached + present - blocked, RUNNING, slice);
+    add_step(path, path->reached + blocked, BLOCKED, slice);
     add_step(path, end, OFF_CPU, slice);
 }
 

@@ -30,8 +30,8 @@ typedef struct reader {
     double time;
     trace_request run; /* Begun, if it has a name. */
     span_ends waits, blocks;
-    trp_map labels, threads, actors; /* Each leads to an index. */
-    trp_map texts;
+    trp_map labels, threads, actors, counters; /* Each leads to an index. */
+    trp_map texts, kernels;
     trp_key key; /* Scratch. */
 } reader;
 
@@ -57,9 +57,14 @@ static double time_of(const cJSON *object, const char *key)
     return round(number_of(object, key) * 1e3);
 }
 
+static uint32_t id_of(const cJSON *object, const char *key)
+{
+    return (uint32_t)(uint64_t)number_of(object, key);
+}
+
 static uint32_t run_of(const reader *in)
 {
-    return (uint32_t)(uint64_t)number_of(in->args, "run");
+    return id_of(in->args, "run");
 }
 
 static bool is(const char *text, const char *other)
@@ -107,56 +112,96 @@ static int32_t actor_for(reader *in)
     return *index;
 }
 
-/* A list of names, or one text. */
-static const char *join_nodes(reader *in)
+static size_t read_tensors(const cJSON *array, int32_t out[static TRP_MAX_FLOW])
 {
-    const cJSON *nodes = member(in->args, "nodes");
-    if (!cJSON_IsArray(nodes))
-        return keep(in, text_of(in->args, "nodes"));
-    size_t size = 1;
-    for (const cJSON *node = nodes->child; node; node = node->next)
-        size += node->valuestring ? strlen(node->valuestring) + strlen(", ") : 0;
-    char *joined = trp_region_alloc(in->region, size, 1);
-    char *end = joined;
-    for (const cJSON *node = nodes->child; node; node = node->next)
+    size_t count = 0;
+    for (const cJSON *item = array ? array->child : NULL; item && count < TRP_MAX_FLOW;
+         item = item->next)
+        out[count++] = item->valueint;
+    return count;
+}
+
+/* What the file says once of a kernel, before its first launch. */
+static void read_kernel(reader *in)
+{
+    trp_dataflow *flow = TRP_NEW(in->region, trp_dataflow);
+    flow->read_count = read_tensors(member(in->args, "reads"), flow->reads);
+    flow->write_count = read_tensors(member(in->args, "writes"), flow->writes);
+    trp_copy_text(flow->precision, sizeof flow->precision, text_of(in->args, "precision"));
+    trp_launch_facts facts = {.model = keep(in, text_of(in->args, "model")),
+                              .method = keep(in, text_of(in->args, "method")),
+                              .operands = keep(in, text_of(in->args, "operands")),
+                              .plan = id_of(in->args, "plan"),
+                              .index = id_of(in->args, "index"),
+                              .flow = flow};
+    uint32_t id = id_of(in->args, "id");
+    *trp_map_slot(in->region, &in->kernels, &id, sizeof id) = TRP_COPY(in->region, &facts, 1);
+}
+
+static const trp_launch_facts *read_launch(reader *in, const char *name)
+{
+    uint32_t id = id_of(in->args, "kernel");
+    const trp_launch_facts *kernel = trp_map_get(&in->kernels, &id, sizeof id);
+    trp_launch_facts facts = kernel ? *kernel : (trp_launch_facts){0};
+    facts.node = name;
+    facts.op = keep(in, text_of(in->args, "op"));
+    facts.primitive = keep(in, text_of(in->args, "primitive"));
+    facts.device = keep(in, text_of(in->args, "device"));
+    facts.shape = keep(in, text_of(in->args, "shape"));
+    facts.flops = number_of(in->args, "flops");
+    facts.bytes = number_of(in->args, "bytes");
+    /* A list of names, or one text. */
+    TRP_LIST(const char *) nodes = {0};
+    const cJSON *list = member(in->args, "nodes");
+    if (cJSON_IsString(list))
+        TRP_PUSH(in->region, nodes, keep(in, list->valuestring));
+    for (const cJSON *node = list ? list->child : NULL; node; node = node->next)
         if (node->valuestring)
-            end = stpcpy(stpcpy(end, end == joined ? "" : ", "), node->valuestring);
-    return joined;
+            TRP_PUSH(in->region, nodes, keep(in, node->valuestring));
+    facts.nodes = nodes.items;
+    facts.node_count = nodes.count;
+    return TRP_COPY(in->region, &facts, 1);
 }
 
 static int32_t label_for(reader *in, label_kind kind)
 {
     trace_data *trace = in->trace;
-    slice_label label = {kind, text_of(in->event, "name"), "", "", "", "", "", .actor = NONE};
-    if (kind == LABEL_LAUNCH) {
-        label.primitive = text_of(in->args, "primitive");
-        label.shape = text_of(in->args, "shape");
-        label.flops = number_of(in->args, "flops");
-        label.bytes = number_of(in->args, "bytes");
-    }
-    const double numbers[] = {kind, label.flops, label.bytes};
-    const char *const texts[] = {label.name, label.primitive, label.shape};
+    const char *name = text_of(in->event, "name");
     in->key.size = 0;
-    trp_key_add(in->region, &in->key, numbers, sizeof numbers);
-    for (size_t i = 0; i < TRP_COUNTOF(texts); i++)
-        trp_key_add(in->region, &in->key, texts[i], strlen(texts[i]));
+    trp_key_add(in->region, &in->key, &kind, sizeof kind);
+    trp_key_add(in->region, &in->key, name, strlen(name));
+    if (kind == LABEL_LAUNCH) {
+        const double numbers[] = {number_of(in->args, "kernel"), number_of(in->args, "flops"),
+                                  number_of(in->args, "bytes")};
+        const char *const texts[] = {text_of(in->args, "primitive"), text_of(in->args, "shape")};
+        trp_key_add(in->region, &in->key, numbers, sizeof numbers);
+        for (size_t i = 0; i < TRP_COUNTOF(texts); i++)
+            trp_key_add(in->region, &in->key, texts[i], strlen(texts[i]));
+    }
     int32_t *index = index_for(in, &in->labels, in->key.bytes, in->key.size);
     if (*index != NONE)
         return *index;
 
-    label.name = keep(in, label.name);
+    slice_label label = {kind, keep(in, name), .actor = NONE};
     if (kind == LABEL_HANDLER) {
         label.actor = actor_for(in);
         trace->actors.items[label.actor].kind = keep(in, text_of(in->args, "kind"));
     } else if (kind == LABEL_LAUNCH) {
-        label.op = keep(in, text_of(in->args, "op"));
-        label.nodes = join_nodes(in);
-        label.primitive = keep(in, label.primitive);
-        label.device = keep(in, text_of(in->args, "device"));
-        label.shape = keep(in, label.shape);
+        label.launch = read_launch(in, label.name);
     }
     TRP_PUSH(in->region, trace->labels, label);
     return *index = (int32_t)trace->labels.count - 1;
+}
+
+static void read_counter(reader *in, const char *name)
+{
+    int32_t *index = index_for(in, &in->counters, name, strlen(name));
+    if (*index == NONE) {
+        *index = (int32_t)in->trace->counters.count;
+        TRP_PUSH(in->region, in->trace->counters, keep(in, name));
+    }
+    double value = cJSON_GetNumberValue(member(in->args, "value"));
+    TRP_PUSH(in->region, in->trace->samples, {in->time, isfinite(value) ? value : 0, *index});
 }
 
 static void read_slice(reader *in, label_kind kind)
@@ -175,6 +220,7 @@ static void read_slice(reader *in, label_kind kind)
     };
     if (kind == LABEL_HANDLER) {
         slice.mailbox = (int32_t)fmin(number_of(in->args, "depth"), INT32_MAX);
+        slice.blocked = (float)fmin(time_of(in->args, "blocked"), length - slice.off_cpu);
         if (member(in->args, "sent")) {
             slice.sent = fmin(time_of(in->args, "sent"), slice.start);
             slice.from = thread_for(in, in->args, "from");
@@ -191,7 +237,7 @@ static void read_run(reader *in, bool begins)
 {
     trace_data *trace = in->trace;
     if (begins) {
-        uint32_t batch = (uint32_t)(uint64_t)number_of(in->args, "batch");
+        uint32_t batch = id_of(in->args, "batch");
         in->run = (trace_request){.start = in->time,
                                   .run = run_of(in),
                                   .done_in = batch ? batch : run_of(in),
@@ -242,6 +288,8 @@ static span_list pair_ends(trp_region *region, span_ends ends)
 
 static void read_metadata(reader *in, const char *name)
 {
+    if (is(name, "kernel"))
+        read_kernel(in);
     if (!is(name, "thread_name"))
         return;
     int32_t thread = thread_for(in, in->event, "tid");
@@ -273,6 +321,10 @@ static void read_event(reader *in)
         read_slice(in, LABEL_LAUNCH);
     } else if (is(category, "tiles")) {
         read_slice(in, LABEL_TILES);
+    } else if (is(category, "span")) {
+        read_slice(in, LABEL_SPAN);
+    } else if (is(category, "counter")) {
+        read_counter(in, name);
     } else if (is(category, "run")) {
         read_run(in, is(phase, "b"));
     } else if (is(category, "memory_wait")) {

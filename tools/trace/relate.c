@@ -22,18 +22,29 @@ static int earliest_first(const void *a, const void *b)
     return compare_numbers(((const memory_sample *)a)->time, ((const memory_sample *)b)->time);
 }
 
-int32_t last_started(const trace_data *trace, int32_t thread, double time)
+static int by_counter_then_time(const void *left, const void *right)
 {
-    const int32_t *slices = trace->threads.items[thread].slices.items;
+    const counter_sample *a = left, *b = right;
+    return a->counter != b->counter ? a->counter - b->counter : compare_numbers(a->time, b->time);
+}
+
+size_t started_by(const trace_data *trace, const trace_thread *thread, double time)
+{
     size_t low = 0;
-    for (size_t high = trace->threads.items[thread].slices.count; low < high;) {
+    for (size_t high = thread->slices.count; low < high;) {
         size_t middle = (low + high) / 2;
-        if (trace->slices.items[slices[middle]].start > time)
+        if (trace->slices.items[thread->slices.items[middle]].start > time)
             high = middle;
         else
             low = middle + 1;
     }
-    return low ? slices[low - 1] : NONE;
+    return low;
+}
+
+int32_t last_started(const trace_data *trace, int32_t thread, double time)
+{
+    size_t count = started_by(trace, &trace->threads.items[thread], time);
+    return count ? trace->threads.items[thread].slices.items[count - 1] : NONE;
 }
 
 /* The innermost slice of the kind that was running on the thread then, or NONE. */
@@ -53,6 +64,14 @@ int32_t handler_of(const trace_data *trace, int32_t slice)
     while (slice != NONE && label_of(trace, &trace->slices.items[slice])->kind != LABEL_HANDLER)
         slice = trace->slices.items[slice].parent;
     return slice;
+}
+
+bool is_outermost_work(const trace_data *trace, const trace_slice *slice)
+{
+    int32_t outer = slice->parent;
+    while (outer != NONE && label_of(trace, &trace->slices.items[outer])->kind == LABEL_SPAN)
+        outer = trace->slices.items[outer].parent;
+    return outer == NONE && label_of(trace, slice)->kind != LABEL_SPAN;
 }
 
 int32_t actor_of(const trace_data *trace, int32_t slice)
@@ -96,6 +115,16 @@ static void charge_tiles_to_launches(trace_data *trace)
     }
 }
 
+/* A launch sleeps while it waits for its tiles or its device, which is no fault of its handler. */
+static void excuse_launching_handlers(trace_data *trace)
+{
+    TRP_EACH (slice, trace->slices) {
+        int32_t handler = label_of(trace, slice)->launch ? handler_of(trace, slice->parent) : NONE;
+        for (; handler != NONE; handler = handler_of(trace, trace->slices.items[handler].parent))
+            trace->slices.items[handler].blocked = 0;
+    }
+}
+
 static void find_requests(trace_data *trace)
 {
     trp_map by_run = {0};
@@ -125,7 +154,9 @@ void relate_slices(trace_data *trace)
     SORT(trace->slices, outer_first);
     SORT(trace->requests, slowest_first);
     SORT(trace->memory, earliest_first);
+    SORT(trace->samples, by_counter_then_time);
     find_parents(trace);
+    excuse_launching_handlers(trace);
     find_senders(trace);
     charge_tiles_to_launches(trace);
     find_requests(trace);

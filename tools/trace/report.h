@@ -3,23 +3,24 @@
 
 #include "trace.h"
 
-#include "tools/text.h"
+#include "tools/page.h"
 
 typedef struct finding {
     const char *cause;   /* A word for scripts, such as "flooded_mailbox". */
     const char *subject; /* The actor, node or model to look at; or NULL. */
     const char *text;
+    const char *scope; /* "typical", "tail" or "trace". */
 } finding;
 
 typedef TRP_LIST(finding) finding_list;
 
-/* Why the slowest request was slow, the largest cause first; then what ails the whole trace. */
+/* What makes the typical request slow, what sets the tail apart, and what ails the whole trace. */
 finding_list find_causes(const trace_data *trace);
 
 /* What the request's critical path spent in one state, for each slice's name. */
 tally_list tally_path(const trace_data *trace, const trace_request *request, path_state state);
 
-#define MOST_COLUMNS 7
+#define MOST_COLUMNS 8
 
 /* A NULL cell ends a row. The first row holds the headings. */
 typedef struct table_row {
@@ -57,6 +58,4 @@ void json_add_time(trp_region *region, cJSON *object, const char *key, double na
 void print_summary(const trace_data *trace);
 cJSON *summary_json(const trace_data *trace);
 void print_diff(const trace_data *before, const trace_data *after, bool as_json);
-/* The page's text, in parts. */
-typedef TRP_LIST(trp_bytes) page_parts;
 page_parts make_page(const trace_data *trace, const char *title);

@@ -65,6 +65,7 @@ static void add_actors(const trace_data *trace, cJSON *array)
         json_add_text(trace->region, item, "kind", actor->kind);
         json_add_time(trace->region, item, "time", actor->time);
         json_add_time(trace->region, item, "queued", actor->waited);
+        json_add_time(trace->region, item, "blocked", actor->blocked);
         json_add_count(item, "messages", actor->messages);
         json_add_count(item, "deepest_mailbox", (uint64_t)actor->deepest);
         if (actor->branches[0] || actor->branches[1]) {
@@ -82,6 +83,15 @@ static void add_launches(trp_region *region, cJSON *array, tally_list totals)
         cJSON_AddNumberToObject(item, "launches", total->count);
         cJSON_AddNumberToObject(item, "flops", total->flops);
         cJSON_AddNumberToObject(item, "bytes", total->bytes);
+    }
+}
+
+static void add_spans(const trace_data *trace, cJSON *array)
+{
+    TRP_EACH (total, trace->spans) {
+        cJSON *item = append_named(trace->region, array, total->name);
+        json_add_time(trace->region, item, "time", total->time);
+        cJSON_AddNumberToObject(item, "count", total->count);
     }
 }
 
@@ -123,12 +133,14 @@ cJSON *summary_json(const trace_data *trace)
         cJSON *item = json_append_object(causes);
         json_add_text(region, item, "cause", found->cause);
         json_add_text(region, item, "subject", found->subject);
+        json_add_text(region, item, "scope", found->scope);
         json_add_text(region, item, "text", found->text);
     }
     add_requests(trace, root);
     add_actors(trace, cJSON_AddArrayToObject(root, "actors"));
     add_launches(region, cJSON_AddArrayToObject(root, "ops"), trace->ops);
     add_launches(region, cJSON_AddArrayToObject(root, "nodes"), trace->nodes);
+    add_spans(trace, cJSON_AddArrayToObject(root, "spans"));
     add_workers(trace, cJSON_AddArrayToObject(root, "workers"));
     add_memory(trace, cJSON_AddObjectToObject(root, "memory"));
     return root;

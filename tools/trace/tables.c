@@ -7,8 +7,9 @@
 
 #define WIDEST_COLUMN 56
 
-const char *const state_names[] = {"running", "queued", "off the CPU", "waiting for memory"};
-const char *const state_keys[] = {"running", "queued", "off_cpu", "memory_wait"};
+const char *const state_names[] = {"running", "queued", "off the CPU", "waiting for memory",
+                                   "blocked"};
+const char *const state_keys[] = {"running", "queued", "off_cpu", "memory_wait", "blocked"};
 
 const char *format_time(trp_region *region, double nanoseconds)
 {
@@ -93,10 +94,11 @@ static table actor_table(const trace_data *trace)
     actors.items = TRP_COPY(region, trace->actors.items, actors.count);
     SORT(actors, busiest_first);
     table shown = {"Time by actor"};
-    ADD_ROW(shown, "actor", "kind", "time", "share", "messages", "mean wait", "deepest mailbox");
+    ADD_ROW(shown, "actor", "kind", "time", "share", "blocked", "messages", "mean wait",
+            "deepest mailbox");
     TRP_EACH (actor, actors)
         ADD_ROW(shown, actor->name, actor->kind, format_time(region, actor->time),
-                format_share(region, actor->time, trace->busy),
+                format_share(region, actor->time, trace->busy), format_time(region, actor->blocked),
                 format_count(region, (double)actor->messages),
                 format_time(region, share_of(actor->waited, (double)actor->messages)),
                 format_count(region, actor->deepest));
@@ -117,6 +119,18 @@ static table launch_table(const trace_data *trace, const char *subject, tally_li
                 format_time(region, total->time / total->count),
                 trp_region_printf(region, "%.1f", share_of(total->flops, total->time)),
                 trp_region_printf(region, "%.1f", share_of(total->bytes, total->time)));
+    return shown;
+}
+
+static table span_table(const trace_data *trace)
+{
+    trp_region *region = trace->region;
+    table shown = {"Time by span"};
+    ADD_ROW(shown, "span", "time", "count", "mean");
+    TRP_EACH (total, trace->spans)
+        ADD_ROW(shown, total->name, format_time(region, total->time),
+                format_count(region, total->count),
+                format_time(region, total->time / total->count));
     return shown;
 }
 
@@ -153,6 +167,7 @@ table_list make_tables(const trace_data *trace, size_t most_rows)
         latency_table(trace),
         path_table(trace),
         actor_table(trace),
+        span_table(trace),
         launch_table(trace, "operator", trace->ops),
         launch_table(trace, "node", trace->nodes),
         worker_table(trace),

@@ -38,6 +38,7 @@ static void add_handler(trace_data *trace, const trace_slice *handler)
     trace_actor *actor = &trace->actors.items[label_of(trace, handler)->actor];
     actor->messages++;
     actor->time += length;
+    actor->blocked += handler->blocked;
     actor->waited += handler->sent < 0 ? 0 : handler->start - handler->sent;
     actor->deepest = TRP_MAX(actor->deepest, handler->mailbox);
     /* A handler that waits for a run handles others' messages meanwhile. */
@@ -60,11 +61,11 @@ static void add_up_slices(trace_data *trace)
     TRP_EACH (slice, trace->slices) {
         const slice_label *label = label_of(trace, slice);
         double length = slice->end - slice->start;
-        add_to(&by_label[slice->label], &(tally){NULL, 1, length, label->flops, label->bytes});
+        add_to(&by_label[slice->label], &(tally){NULL, 1, length});
         if (label->kind == LABEL_HANDLER)
             add_handler(trace, slice);
         trace_thread *thread = &trace->threads.items[slice->thread];
-        if (slice->parent == NONE)
+        if (is_outermost_work(trace, slice))
             thread->busy += length;
         if (slice->parent == NONE || trace->slices.items[slice->parent].off_cpu == 0)
             thread->off_cpu += slice->off_cpu;
@@ -77,15 +78,20 @@ static void add_up_slices(trace_data *trace)
     trp_map ops = {0};
     trp_map nodes = {0};
     TRP_EACH (label, trace->labels) {
+        tally *part = &by_label[label - trace->labels.items];
+        if (label->kind == LABEL_SPAN)
+            TRP_PUSH(trace->region, trace->spans, {label->name, part->count, part->time});
         if (label->kind != LABEL_LAUNCH)
             continue;
-        const tally *part = &by_label[label - trace->labels.items];
-        const char *op = *label->op ? label->op : label->primitive;
+        part->flops = part->count * label->launch->flops;
+        part->bytes = part->count * label->launch->bytes;
+        const char *op = *label->launch->op ? label->launch->op : label->launch->primitive;
         add_to(tally_for(trace->region, &trace->ops, &ops, op), part);
         add_to(tally_for(trace->region, &trace->nodes, &nodes, label->name), part);
     }
     sort_tallies(&trace->ops);
     sort_tallies(&trace->nodes);
+    sort_tallies(&trace->spans);
 }
 
 static void find_peak(trace_data *trace)

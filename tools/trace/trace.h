@@ -6,6 +6,7 @@
 
 #include "base/map.h"
 #include "import/file.h"
+#include "trace/labels.h"
 
 #define NONE (-1) /* For any index. */
 
@@ -13,15 +14,15 @@ typedef enum label_kind {
     LABEL_HANDLER,
     LABEL_LAUNCH,
     LABEL_TILES,
+    LABEL_SPAN,
 } label_kind;
 
 /* What slices that differ only in time and place have in common. */
 typedef struct slice_label {
     label_kind kind;
     const char *name;
-    const char *op, *nodes, *primitive, *device, *shape; /* "" unless it is a launch. */
-    double flops, bytes;
-    int32_t actor; /* Of a handler. */
+    const trp_launch_facts *launch; /* Or NULL. Older traces lack its `flow`. */
+    int32_t actor;                  /* Of a handler. */
 } slice_label;
 
 typedef struct trace_slice {
@@ -33,6 +34,7 @@ typedef struct trace_slice {
     int32_t from;    /* The thread that sent a handler's message, or whose loop tiles belong to. */
     /* From relate_slices. */
     int32_t parent, sender, request, next_in_request;
+    float blocked; /* How long a handler slept, as on a lock or a read. */
     float delayed; /* How long a launch's tiles were off the CPU. */
 } trace_slice;
 
@@ -49,7 +51,7 @@ typedef struct trace_actor {
     const char *name, *kind;
     size_t messages, branches[2]; /* Then, else. */
     int32_t deepest;
-    double time, waited;
+    double time, waited, blocked;
 } trace_actor;
 
 typedef enum path_state {
@@ -57,6 +59,7 @@ typedef enum path_state {
     QUEUED,
     OFF_CPU,
     AWAITING_MEMORY,
+    BLOCKED,
     STATE_COUNT
 } path_state;
 
@@ -90,10 +93,15 @@ typedef struct memory_sample {
     double time, bytes;
 } memory_sample;
 
+typedef struct counter_sample {
+    double time, value;
+    int32_t counter;
+} counter_sample;
+
 /* A total for one name. */
 typedef struct tally {
     const char *name;
-    double count, time, flops, bytes;
+    double count, time, flops, bytes, blocked;
 } tally;
 
 typedef TRP_LIST(tally) tally_list;
@@ -112,9 +120,11 @@ typedef struct trace_data {
     TRP_LIST(path_step) steps;
     span_list waits, blocks;        /* One that never ended does so at infinity. */
     TRP_LIST(memory_sample) memory; /* By time. */
+    TRP_LIST(const char *) counters;
+    TRP_LIST(counter_sample) samples; /* By counter, then time. */
 
     /* From add_up. Tallies have the largest first. */
-    tally_list ops, nodes, holders;
+    tally_list ops, nodes, spans, holders;
     memory_sample peak;
     double busy, off_cpu, latency, time_in[STATE_COUNT];
 } trace_data;
@@ -150,10 +160,14 @@ static inline double share_of(double part, double whole)
 #define SORT(list, order) \
     ((list).count ? qsort((list).items, (list).count, sizeof *(list).items, order) : (void)0)
 
+/* How many of the thread's slices have started by then. */
+size_t started_by(const trace_data *trace, const trace_thread *thread, double time);
 /* The thread's last slice to start by then, or NONE. */
 int32_t last_started(const trace_data *trace, int32_t thread, double time);
 /* The handler that the slice is, or is inside of; or NONE. */
 int32_t handler_of(const trace_data *trace, int32_t slice);
+/* Whether it is work that no other encloses. A span is not, since its thread may only wait. */
+bool is_outermost_work(const trace_data *trace, const trace_slice *slice);
 /* The actor whose own work the slice is, or NONE. */
 int32_t actor_of(const trace_data *trace, int32_t slice);
 

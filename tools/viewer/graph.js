@@ -1,8 +1,12 @@
-// The actor graph: who sent how many messages to whom, coloured by the time that each actor took.
+// Boxes and arrows, laid out by dagre; and the graph of who sent how many messages to whom.
 "use strict";
 
 const MOST_GRAPH_ACTORS = 120;
-const BOX = { width: 210, height: 44, across: 240, down: 96 };
+const BOX = { width: 184, height: 42 };
+const LONGEST_NOTE = 29;
+const NO_LAYOUT = "This troupe was built without dagre (Debian: node-dagre-layout), which lays out its graphs.";
+
+/** @typedef {Size & {element: SVGElement}} Drawing Its corner is at the origin. */
 
 /**
  * @param {string} tag
@@ -16,62 +20,72 @@ function svg(tag, attributes, ...children) {
     return element;
 }
 
+/** @param {number} heat From 0 to 1. */
+const heatColour = heat => `hsl(${48 - 40 * heat} ${8 + 84 * Math.sqrt(heat)}% var(--box-light))`;
+
 /**
- * Puts each actor below those that send to it and began before it, which leaves out the loops.
- * @param {number[]} actors
- * @param {Edge[]} edges
+ * @param {string} name In full.
+ * @param {string} title
+ * @param {string} note
+ * @param {string} fill
+ * @returns {Drawing}
  */
-function placeActors(actors, edges) {
-    const began = new Float64Array(trace.actors.length).fill(Infinity);
-    slices.actor.forEach((actor, slice) => {
-        if (actor >= 0) began[actor] = Math.min(began[actor], slice);
+function drawBox(name, title, note, fill) {
+    const element = svg("g", { class: "box", tabindex: 0, role: "button" },
+        svg("title", {}, name),
+        svg("rect", { ...BOX, rx: 6, style: `fill: ${fill}` }),
+        svg("text", { x: BOX.width / 2, y: 17, class: "name" }, shorten(title, 22)),
+        svg("text", { x: BOX.width / 2, y: 33 }, shorten(note, LONGEST_NOTE)));
+    return { ...BOX, element };
+}
+
+/** @param {Point[]} points */
+function drawArrow(points) {
+    const last = points[points.length - 1];
+    const bends = points.slice(1, -1).map(({ x, y }, i) =>
+        `Q${x} ${y} ${(x + points[i + 2].x) / 2} ${(y + points[i + 2].y) / 2}`);
+    const angle = Math.atan2(last.y - points[points.length - 2].y, last.x - points[points.length - 2].x);
+    return [svg("path", { class: "edge", d: `M${points[0].x} ${points[0].y} ${bends.join(" ")} L${last.x} ${last.y}` }),
+            svg("path", { class: "head", d: "M0 0 l-7 -3.5 v7 z",
+                          transform: `translate(${last.x} ${last.y}) rotate(${angle * 180 / Math.PI})` })];
+}
+
+/**
+ * @param {Drawing[]} boxes
+ * @param {{from: number, to: number, count?: number}[]} edges Between positions in `boxes`.
+ * @param {number} room The boxes go across if they fit in this width, and else down.
+ * @returns {Drawing}
+ */
+function arrange(boxes, edges, room) {
+    const library = /** @type {NonNullable<typeof dagre>} */ (dagre);
+    /** @param {string} rankdir */
+    const layOut = rankdir => {
+        const graph = new library.graphlib.Graph();
+        graph.setGraph({ rankdir, nodesep: 16, edgesep: 10, ranksep: 24 });
+        boxes.forEach(({ width, height }, i) => graph.setNode(String(i), { width, height }));
+        for (const { from, to, count } of edges)
+            graph.setEdge(String(from), String(to), count ? { width: 48, height: 14, labelpos: "c" } : {});
+        library.layout(graph);
+        return graph;
+    };
+    const across = room > 0 && layOut("LR");
+    const graph = across && across.graph().width <= room ? across : layOut("TB");
+    const element = svg("g", {});
+    for (const { from, to, count } of edges) {
+        const { points, x, y } = graph.edge(String(from), String(to));
+        element.append(...drawArrow(points));
+        if (count) element.append(svg("text", { class: "count", x, y: y + 4 }, formatCount(count)));
+    }
+    boxes.forEach((box, i) => {
+        const { x, y } = graph.node(String(i));
+        box.element.setAttribute("transform", `translate(${x - box.width / 2} ${y - box.height / 2})`);
+        element.append(box.element);
     });
-    /** @type {number[][]} */
-    const layers = [];
-    const layerOf = new Int32Array(trace.actors.length).fill(-1);
-    for (const actor of [...actors].sort((a, b) => began[a] - began[b])) {
-        const layer = 1 + Math.max(-1, ...edges.filter(edge => edge.to === actor).map(edge => layerOf[edge.from]));
-        layerOf[actor] = layer;
-        layers[layer] = [...(layers[layer] || []), actor];
-    }
-    const widest = Math.max(1, ...layers.map(layer => layer.length));
-    /** @type {{x: number, y: number}[]} */
-    const places = [];
-    layers.forEach((layer, depth) => layer.forEach((actor, i) => {
-        places[actor] = { x: (i + (widest - layer.length) / 2 + 1) * BOX.across, y: (depth + 0.4) * BOX.down };
-    }));
-    return { places, width: (widest + 1) * BOX.across, height: layers.length * BOX.down };
+    return { element, width: graph.graph().width, height: graph.graph().height };
 }
 
-/**
- * An edge to the next layer goes straight down. Others go round the side: forwards on the left.
- * @param {{x: number, y: number}} from
- * @param {{x: number, y: number}} to
- * @param {number} count
- */
-function drawEdge(from, to, count) {
-    const drop = to.y - from.y;
-    let path, x;
-    if (drop > 0 && drop < BOX.down * 1.5) {
-        const [top, bottom] = [from.y + BOX.height / 2, to.y - BOX.height / 2];
-        path = `M${from.x} ${top} C${from.x} ${top + 26} ${to.x} ${bottom - 26} ${to.x} ${bottom}`;
-        x = (from.x + to.x) / 2;
-    } else {
-        const side = drop > 0 ? -1 : 1;
-        const [x0, x1] = [from.x, to.x].map(centre => centre + side * BOX.width / 2);
-        const bulge = side * Math.min(36 + Math.abs(drop) / 6, 140);
-        path = `M${x0} ${from.y + 9} C${x0 + bulge} ${from.y + 9} ${x1 + bulge} ${to.y - 9} ${x1} ${to.y - 9}`;
-        x = (x0 + x1) / 2 + bulge * 0.75;
-    }
-    return [svg("path", { class: "edge", d: path, "marker-end": "url(#head)" }),
-            svg("text", { class: "count", x, y: (from.y + to.y) / 2 + 3 }, formatCount(count))];
-}
-
-/**
- * Names that an exporter made differ at their ends.
- * @param {string} name
- */
-const shorten = name => (name.length > 26 ? `…${name.slice(-25)}` : name);
+/** @param {Drawing} drawing */
+const picture = ({ element, width, height }) => svg("svg", { width, height }, element);
 
 /** @param {Actor} actor */
 function describeBranches({ branches: [taken, other] }) {
@@ -82,26 +96,24 @@ function describeBranches({ branches: [taken, other] }) {
 function drawGraph(choose) {
     const busiest = trace.actors.map((_, actor) => actor)
         .sort((a, b) => trace.actors[b].time - trace.actors[a].time).slice(0, MOST_GRAPH_ACTORS);
-    const shown = new Set(busiest);
-    const edges = trace.edges.filter(edge => shown.has(edge.from) && shown.has(edge.to));
-    const { places, width, height } = placeActors(busiest, edges);
-
+    if (typeof dagre === "undefined" || !busiest.length) {
+        byId("graph").replaceChildren(busiest.length ? NO_LAYOUT : "No actor handled a message.");
+        return;
+    }
+    const positions = new Map(busiest.map((actor, i) => [actor, i]));
+    const edges = trace.edges
+        .map(({ from, to, count }) => ({ from: positions.get(from) ?? -1, to: positions.get(to) ?? -1, count }))
+        .filter(({ from, to }) => from >= 0 && to >= 0);
     const boxes = busiest.map(index => {
         const actor = trace.actors[index];
-        const heat = actor.time / (trace.actors[busiest[0]].time || 1);
-        const box = svg("g", { transform: `translate(${places[index].x} ${places[index].y})`, "data-actor": index },
-            svg("title", {}, actor.name),
-            svg("rect", { x: -BOX.width / 2, y: -BOX.height / 2, width: BOX.width, height: BOX.height, rx: 7,
-                          style: `fill: hsl(${45 - 38 * heat} ${15 + 75 * Math.sqrt(heat)}% var(--slice-light))` }),
-            svg("text", { y: -3, "font-weight": "bold" }, shorten(actor.name)),
-            svg("text", { y: 13 }, [formatTime(actor.time), describeBranches(actor)].filter(Boolean).join(" · ")));
-        box.addEventListener("click", () => choose(index));
+        const note = [formatTime(actor.time), describeBranches(actor), launchOfActor.has(index) && "open ▸"];
+        const box = drawBox(actor.name, actor.name, note.filter(Boolean).join(" · "),
+                            heatColour(actor.time / (trace.actors[busiest[0]].time || 1)));
+        box.element.dataset.actor = String(index);
+        box.element.addEventListener("click", () => choose(index));
         return box;
     });
-    const head = svg("marker", { id: "head", markerWidth: 8, markerHeight: 8, refX: 8, refY: 4, orient: "auto" },
-                     svg("path", { d: "M0 0 L8 4 L0 8 z" }));
-    const arrows = edges.flatMap(edge => drawEdge(places[edge.from], places[edge.to], edge.count));
-    const note = shown.size < trace.actors.length
-        ? `The ${shown.size} busiest of ${formatCount(trace.actors.length)} actors.` : "";
-    byId("graph").replaceChildren(note, svg("svg", { width, height }, head, ...arrows, ...boxes));
+    const note = busiest.length < trace.actors.length
+        ? `The ${busiest.length} busiest of ${formatCount(trace.actors.length)} actors.` : "";
+    byId("graph").replaceChildren(note, picture(arrange(boxes, edges, byId("graph").clientWidth - 40)));
 }

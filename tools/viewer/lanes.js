@@ -16,6 +16,12 @@ class Row {
     }
 
     /** @param {number} time */
+    busyUntil(time) {
+        const i = this.firstEndingAfter(time);
+        return this.busyBefore[i] + (i < this.members.length ? Math.max(time - slices.start[this.members[i]], 0) : 0);
+    }
+
+    /** @param {number} time */
     firstEndingAfter(time) {
         return firstWhere(this.members.length, i => slices.end[this.members[i]] >= time);
     }
@@ -104,21 +110,36 @@ class Series {
 }
 
 /**
- * The messages that wait in one actor's mailbox, or with -1 in all of them.
+ * The messages that wait in one actor's mailbox, or with -1 in all of them: each from its send
+ * until its handler begins.
  * @param {number} actor
  */
 function mailboxSeries(actor) {
     const handled = allSlices.filter(
         slice => slices.mailbox[slice] >= 0 && (actor < 0 || slices.actor[slice] === actor));
-    const depths = new Int32Array(trace.actors.length);
-    const time = new Float64Array(handled.length);
-    const values = new Float64Array(handled.length);
-    let waiting = 0;
-    handled.forEach((slice, i) => {
-        waiting += slices.mailbox[slice] - depths[slices.actor[slice]];
-        depths[slices.actor[slice]] = slices.mailbox[slice];
-        time[i] = slices.start[slice];
-        values[i] = waiting;
-    });
+    const sends = new Float64Array(handled.length).map((_, i) => slices.sent[handled[i]]).sort();
+    const time = new Float64Array(2 * handled.length);
+    const values = new Float64Array(2 * handled.length);
+    for (let sent = 0, taken = 0; taken < handled.length;) {
+        const begins = slices.start[handled[taken]];
+        const i = sent + taken;
+        if (sent < sends.length && sends[sent] <= begins) time[i] = sends[sent++];
+        else time[i] = slices.start[handled[taken++]];
+        values[i] = sent - taken;
+    }
     return new Series(time, values);
+}
+
+/**
+ * @param {string} name
+ * @param {number} counter
+ * @returns {Plot}
+ */
+function counterPlot(name, counter) {
+    const [first, last] = [counter, counter + 1].map(
+        wanted => firstWhere(samples.counter.length, i => samples.counter[i] >= wanted));
+    const values = samples.value.subarray(first, last);
+    const floor = values.reduce((least, value) => Math.min(least, value), 0);
+    const series = new Series(samples.time.subarray(first, last), values.map(value => value - floor));
+    return { name, series, colour: "--accent", format: value => threeDigits(value + floor) };
 }

@@ -6,10 +6,11 @@ const RULER_HEIGHT = 24;
 const PLOT_HEIGHT = 44;
 const PATH_HEIGHT = 28;
 const ROW_HEIGHT = 22;
+const SLICE_HEIGHT = ROW_HEIGHT - 3;
 const MOST_ARROWS = 150;
 const SHORTEST_VIEW = 0.1;
 /** @type {Record<string, number>} */
-const SATURATIONS = { handler: 40, launch: 65, tiles: 0 };
+const SATURATIONS = { handler: 40, launch: 65, tiles: 0, span: 50 };
 
 /** @typedef {{name: string, series: Series, colour: string, format: (n: number) => string}} Plot */
 
@@ -34,6 +35,8 @@ class Timeline {
         /** @type {Plot[]} */
         this.plots = [];
         this.view = { start: 0, end: Math.max(trace.duration, SHORTEST_VIEW) };
+        /** @type {Span | null} The stretch of time whose totals are shown. */
+        this.range = null;
         this.scroll = 0;
         this.slice = -1;
         this.request = -1;
@@ -162,6 +165,7 @@ class Timeline {
             this.drawArrows();
             this.drawSelection();
         });
+        this.within(GUTTER, 0, () => this.drawRange());
     }
 
     /**
@@ -188,7 +192,7 @@ class Timeline {
     }
 
     /**
-     * Cuts the text to the room that there is.
+     * Keeps as much of the text's end as there is room for.
      * @param {string} text
      * @param {number} x
      * @param {number} y
@@ -199,7 +203,7 @@ class Timeline {
         const kept = Math.floor(text.length * (room - 10) / width);
         this.pen.fillStyle = this.colour(colour);
         if (width <= room) this.pen.fillText(text, x, y);
-        else if (kept >= 3) this.pen.fillText(`${text.slice(0, kept)}…`, x, y, room);
+        else if (kept >= 3) this.pen.fillText(shorten(text, kept + 1), x, y, room);
     }
 
     drawRuler() {
@@ -231,7 +235,7 @@ class Timeline {
         pen.globalAlpha = 0.6;
         for (let x = GUTTER; x < Math.min(this.width, this.xOf(trace.duration)); x++) {
             const value = series.largest(this.timeAt(x), this.timeAt(x + 1));
-            const height = Math.ceil(value / Math.max(series.peak, 1) * (PLOT_HEIGHT - 8));
+            const height = Math.ceil(value / (series.peak || 1) * (PLOT_HEIGHT - 8));
             pen.fillRect(x, bottom - height, 1, height);
         }
         pen.globalAlpha = 1;
@@ -286,9 +290,9 @@ class Timeline {
     fillOf(slice) {
         const label = slices.label[slice];
         if (!this.fills[label]) {
-            const { kind, name, facts } = trace.labels[label];
+            const { kind, name, launch } = trace.labels[label];
             /* Launches of one operator share a hue. */
-            const hue = hueOf(kind === "launch" && facts.length ? facts[0][1] : name);
+            const hue = hueOf(launch ? launch.op : name);
             this.fills[label] = `hsl(${hue} ${SATURATIONS[kind]}% ${this.colour("--slice-light")})`;
         }
         return this.fills[label];
@@ -306,7 +310,7 @@ class Timeline {
     }
 
     /**
-     * Slices that share a pixel become one stripe, which is as strong as the pixel is busy.
+     * Slices that share a pixel become one stripe, which is as tall as the pixel is busy.
      * @param {Row} row
      * @param {number} y
      * @param {number} opacity
@@ -318,9 +322,12 @@ class Timeline {
             if (left > this.width) break;
             const x = width > 1 ? left : Math.floor(left);
             const next = width > 1 ? i + 1 : Math.max(row.firstEndingAfter(this.timeAt(x + 1)), i + 1);
-            const busy = (row.busyBefore[next] - row.busyBefore[i]) * this.scale;
-            this.pen.globalAlpha = opacity * Math.min(0.75 + busy, 1);
-            this.fill(this.fillOf(slice), x, y, width > 4 ? width - 1 : width, ROW_HEIGHT - 3);
+            const busy = width > 1 ? 1
+                : (row.busyUntil(this.timeAt(x + 1)) - row.busyUntil(this.timeAt(x))) * this.scale;
+            /* Slices that stand out must be seen, however short. */
+            const height = this.lit && opacity === 1 ? SLICE_HEIGHT : Math.max(Math.min(busy, 1) * SLICE_HEIGHT, 2);
+            this.pen.globalAlpha = opacity;
+            this.fill(this.fillOf(slice), x, y + SLICE_HEIGHT - height, width > 4 ? width - 1 : width, height);
             if (width > 32) this.write(labelOf(slice).name, Math.max(left, GUTTER) + 4, y + 10, width - 9);
             i = next;
         }
@@ -361,6 +368,14 @@ class Timeline {
         pen.bezierCurveTo((x0 + x1) / 2, y0 - lift, Math.min((x0 + x1) / 2, x1 - 10), y1 - lift, x1 - 4, y1);
         pen.stroke();
         pen.fill(new Path2D(`M${x1} ${y1} l-6 -3.5 v7 z`));
+    }
+
+    drawRange() {
+        if (!this.range || this.range.end < this.view.start) return;
+        const [left, width] = this.extent(this.range.start, this.range.end);
+        this.fill(this.colour("--accent"), left, RULER_HEIGHT - 3, width, 3);
+        this.pen.globalAlpha = 0.12;
+        this.fill(this.colour("--accent"), left, 0, width, this.height);
     }
 
     drawSelection() {

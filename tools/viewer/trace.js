@@ -3,15 +3,18 @@
 "use strict";
 
 /**
- * @typedef {{kind: string, name: string, facts: string[][]}} Label
+ * @typedef {{op: string, primitive: string, method: string, device: string, shape: string,
+ *            operands: string, precision: string, model: string, nodes: string[], flops: number, bytes: number,
+ *            flow?: {plan: number, index: number, reads: number[], writes: number[]}}} Launch
+ * @typedef {{kind: string, name: string, launch?: Launch, status?: string}} Label
  * @typedef {{name: string, time: number, messages: number, deepest: number, waited: number,
- *            branches: number[]}} Actor
+ *            blocked: number, branches: number[]}} Actor
  * @typedef {{from: number, to: number, count: number}} Edge
  * @typedef {{title: string, rows: string[][]}} Table
  * @typedef {{start: number, end: number}} Span
  * @typedef {{title: string, totals: string, duration: number, findings: string[], tables: Table[],
  *            threads: string[], labels: Label[], actors: Actor[], edges: Edge[],
- *            columns: Record<string, string>}} Trace
+ *            counters: string[], columns: Record<string, string>}} Trace
  */
 
 /** @param {string} id */
@@ -19,13 +22,14 @@ function byId(id) {
     return /** @type {HTMLElement} */ (document.getElementById(id));
 }
 
-/** @type {Trace} */
-const trace = JSON.parse(byId("trace").textContent || "");
+/** @type {Trace} The page of a model alone has only a title, totals and labels. */
+const trace = { duration: 0, findings: [], tables: [], threads: [], actors: [], edges: [], counters: [], columns: {},
+                ...JSON.parse(byId("trace").textContent || "") };
 byId("trace").remove();
 
 /** @param {string} name */
 function decodeColumn(name) {
-    const text = atob(trace.columns[name]);
+    const text = atob(trace.columns[name] || "");
     const bytes = new Uint8Array(text.length);
     for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
     delete trace.columns[name];
@@ -48,6 +52,7 @@ const slices = {
     actor: indices("slices.actor"),
     request: indices("slices.request"),
     mailbox: indices("slices.mailbox"),
+    blocked: new Float32Array(decodeColumn("slices.blocked")),
 };
 const allSlices = slices.label.map((_, slice) => slice);
 
@@ -69,16 +74,23 @@ const steps = {
 
 const memory = { time: times("memory.time"), bytes: times("memory.bytes") };
 
+/** By counter, then time. */
+const samples = { time: times("samples.time"), value: times("samples.value"), counter: indices("samples.counter") };
+
 /** What a step of a critical path was spent on. */
 const STATES = [
     { name: "running", colour: "--running" },
     { name: "queued", colour: "--queued" },
     { name: "off the CPU", colour: "--off-cpu" },
     { name: "waiting for memory", colour: "--memory" },
+    { name: "blocked", colour: "--blocked" },
 ];
 
 /** @param {number} slice */
 const labelOf = slice => trace.labels[slices.label[slice]];
+
+/** @param {number} slice */
+const durationOf = slice => slices.end[slice] - slices.start[slice];
 
 /** @param {number} request */
 function stepsOf(request) {
@@ -112,6 +124,19 @@ function formatBytes(bytes) {
 
 /** @param {number} count */
 const formatCount = count => count.toLocaleString("en");
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ */
+const formatShare = (part, whole) => `${(100 * part / (whole || 1)).toFixed(part && part < whole / 10 ? 1 : 0)}%`;
+
+/**
+ * Keeps the end, where names that an exporter made differ.
+ * @param {string} name
+ * @param {number} length
+ */
+const shorten = (name, length) => (name.length > length ? `…${name.slice(1 - length)}` : name);
 
 /**
  * The first index below `count` that `reached` holds for, or `count`.

@@ -51,6 +51,18 @@ TRP_API TRP_MUST_USE trp_status trp_send_traced_wait(trp_runtime *runtime, trp_a
 TRP_API void trp_trace_end_request(trp_runtime *runtime, const trp_traced_request *request,
                                    const char *name, uint64_t tag, trp_status status);
 
+/* ---- Spans and counters of your own ----
+ *
+ * They do nothing unless a trace is being recorded. Names are copied. */
+
+/* Pass the result to trp_trace_end_span on the same thread, within the same handler, and end the
+ * innermost span first. */
+TRP_API uint64_t trp_trace_begin_span(trp_runtime *runtime);
+TRP_API void trp_trace_end_span(trp_runtime *runtime, uint64_t span, const char *name);
+
+/* A point in the plot of that name. A value that is not finite is left out. */
+TRP_API void trp_trace_counter(trp_runtime *runtime, const char *name, double value);
+
 /* ---- The debug hook ---- */
 
 /* A view of memory that a launch wrote. Strides are in elements. */
