@@ -32,7 +32,7 @@ void trp_release_undelivered(trp_runtime *runtime)
     }
 }
 
-static void discard_later(trp_runtime *runtime, trp_message *message)
+__attribute__((noinline)) static void discard_later(trp_runtime *runtime, trp_message *message)
 {
     trp_message *first = atomic_load(&runtime->undelivered);
     do
@@ -51,7 +51,7 @@ static trp_message *stack_of(uintptr_t inbox)
 /* ---- Receiving ---- */
 
 /* Moves an inbox's messages to the front of the pending ones, and returns how many they are. */
-static uint32_t take_inbox(trp_slot *slot, _Atomic uintptr_t *inbox, uintptr_t replacement)
+static inline uint32_t take_inbox(trp_slot *slot, _Atomic uintptr_t *inbox, uintptr_t replacement)
 {
     trp_message *reversed = slot->pending;
     uint32_t count = 0;
@@ -110,7 +110,8 @@ static void end(trp_worker *worker, trp_slot *slot)
     int32_t reason = (int32_t)atomic_load(&slot->life);
     discard_pending(runtime, slot);
     take_inbox(slot, &slot->inbox, TRP_INBOX_CLOSED | TRP_INBOX_SCHEDULED);
-    take_inbox(slot, &slot->urgent_inbox, TRP_INBOX_CLOSED | TRP_INBOX_SCHEDULED);
+    if (atomic_load(&slot->urgent_inbox) != TRP_INBOX_UNUSED)
+        take_inbox(slot, &slot->urgent_inbox, TRP_INBOX_CLOSED | TRP_INBOX_SCHEDULED);
     discard_pending(runtime, slot);
     if (slot->behavior->stopped)
         slot->behavior->stopped(runtime, slot->state, reason);
@@ -224,9 +225,15 @@ static void poke(trp_runtime *runtime, trp_slot *slot, _Atomic uintptr_t *inbox)
         wake(runtime, slot);
 }
 
-static trp_status push_urgent(trp_runtime *runtime, trp_slot *slot, trp_message *message)
+__attribute__((noinline)) static trp_status push_urgent(trp_runtime *runtime, trp_slot *slot,
+                                                        trp_message *message)
 {
-    uintptr_t inbox = atomic_load(&slot->urgent_inbox);
+    uintptr_t inbox = TRP_INBOX_UNUSED;
+    atomic_compare_exchange_strong(&slot->urgent_inbox, &inbox, TRP_INBOX_SCHEDULED);
+    /* An actor is stopped, then reads whether the inbox is in use: one of us sees the other. */
+    if (trp_stage_of(atomic_load(&slot->life)) !=
+        trp_stage_of(message->internal.to & ~TRP_CARRIES_REPLY))
+        return TRP_ERR_GONE;
     do {
         if (inbox & TRP_INBOX_CLOSED)
             return TRP_ERR_GONE;
@@ -421,7 +428,8 @@ trp_status trp_spawn_in_group(trp_runtime *runtime, const trp_behavior *behavior
     slot->urgent_count = 0;
     atomic_store_explicit(&slot->paused, false, memory_order_relaxed);
     atomic_store_explicit(&slot->alerted, false, memory_order_relaxed);
-    atomic_store_explicit(&slot->urgent_inbox, TRP_INBOX_SCHEDULED, memory_order_release);
+    if (atomic_load_explicit(&slot->urgent_inbox, memory_order_relaxed) != TRP_INBOX_UNUSED)
+        atomic_store_explicit(&slot->urgent_inbox, TRP_INBOX_SCHEDULED, memory_order_release);
     atomic_store_explicit(&slot->inbox, TRP_INBOX_IDLE, memory_order_release);
     atomic_store_explicit(&slot->life, (uint64_t)trp_stage_of(name) << 32, memory_order_release);
     *out_actor = name;

@@ -117,13 +117,6 @@ void trp_poll_descriptors(trp_runtime *runtime)
         poll_set(runtime, TRP_WRITABLE);
 }
 
-void trp_poll_if_due(trp_runtime *runtime, uint64_t now)
-{
-    if (trp_needs_poll(runtime) &&
-        now >= atomic_load_explicit(&runtime->poller.next_poll, memory_order_relaxed))
-        trp_poll_descriptors(runtime);
-}
-
 /* ---- Sleeping ---- */
 
 bool trp_sleep_on_descriptors(trp_runtime *runtime, uint32_t wake_count, uint64_t deadline)

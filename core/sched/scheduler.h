@@ -446,8 +446,15 @@ static inline bool trp_events_are_unattended(trp_runtime *runtime)
 
 /* Delivers the watches that are ready. It neither blocks nor calls the user's code. */
 void trp_poll_descriptors(trp_runtime *runtime);
+
 /* For a busy thread: polls if there is need, at most once in a time slice. */
-void trp_poll_if_due(trp_runtime *runtime, uint64_t now);
+static inline void trp_poll_if_due(trp_runtime *runtime, uint64_t now)
+{
+    if (trp_needs_poll(runtime) &&
+        now >= atomic_load_explicit(&runtime->poller.next_poll, memory_order_relaxed))
+        trp_poll_descriptors(runtime);
+}
+
 /* If there is need, sleeps as on `wake_count`, but also until a descriptor is ready. */
 bool trp_sleep_on_descriptors(trp_runtime *runtime, uint32_t wake_count, uint64_t deadline);
 void trp_wake_poller(trp_runtime *runtime);

@@ -43,7 +43,7 @@ static void make_batch(trp_slot_table *table, trp_free_slots *to, const trp_allo
         trp_slot *slot = &(*segment)[place.offset + i];
         *slot = (trp_slot){
             .inbox = TRP_INBOX_CLOSED | TRP_INBOX_SCHEDULED,
-            .urgent_inbox = TRP_INBOX_CLOSED | TRP_INBOX_SCHEDULED,
+            .urgent_inbox = TRP_INBOX_UNUSED,
             .life = (uint64_t)TRP_STAGE_ENDED << 32,
             .name = first + i,
         };

@@ -32,6 +32,8 @@ enum {
     TRP_INBOX_POKED = 2, /* Keeps the actor from going idle before it has seen a stop. */
     TRP_INBOX_CLOSED = 4,
     TRP_INBOX_FLAGS = 7,
+    /* An urgent inbox that no actor of the slot has used need not be closed and opened. */
+    TRP_INBOX_UNUSED = TRP_INBOX_POKED,
 };
 
 /* Senders and the actor's worker each keep to their own cache line. */

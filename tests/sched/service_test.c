@@ -90,8 +90,8 @@ Test(service, a_child_keeps_its_address_and_name_and_its_askers_hear_why)
         ASSERT_OK(trp_register(runtime, "one", child));
         letter outcome = {0};
         trp_message kept = {.kind = KEEP};
-        ASSERT_OK(trp_request(runtime, child, &kept, TRP_FOREVER, spawn(runtime, &recording, &notes),
-                              notice_of(&outcome)));
+        ASSERT_OK(trp_request(runtime, child, &kept, TRP_FOREVER,
+                              spawn(runtime, &recording, &notes), notice_of(&outcome)));
         cr_assert_eq(ask(runtime, child, CRASH), REASON);
         cr_assert_eq(ask(runtime, trp_urgent(child), ANSWER), TRP_OK, "it waits for the restart");
         cr_assert_eq(ask(runtime, trp_lookup(runtime, "one"), ANSWER), TRP_OK);
@@ -123,7 +123,8 @@ Test(service, restarts_back_off_until_the_limit_ends_the_supervisor)
 {
     trp_runtime *runtime = make_runtime(2);
     trp_actor boss = supervisor_with(
-        runtime, (trp_supervisor_options){.most_restarts = 3, .window_ns = PATIENCE, .backoff_ns = MS});
+        runtime,
+        (trp_supervisor_options){.most_restarts = 3, .window_ns = PATIENCE, .backoff_ns = MS});
     recorder notes = {0};
     letter ended = {0};
     ASSERT_OK(trp_watch(runtime, boss, spawn(runtime, &recording, &notes), notice_of(&ended)));
@@ -136,7 +137,8 @@ Test(service, restarts_back_off_until_the_limit_ends_the_supervisor)
     for (int i = 0; i < 3; i++)
         cr_assert_geq(hopeless.started[i + 1] - hopeless.started[i], MS << i);
     trp_actor late;
-    cr_assert_eq(trp_spawn_child(runtime, boss, &(trp_child_behavior){0}, NULL, &late), TRP_ERR_ARGUMENT);
+    cr_assert_eq(trp_spawn_child(runtime, boss, &(trp_child_behavior){0}, NULL, &late),
+                 TRP_ERR_ARGUMENT);
     static const trp_child_behavior serving = {serve, begin, end, release};
     cr_assert_eq(trp_spawn_child(runtime, boss, &serving, &hopeless, &late), TRP_ERR_GONE);
     finish(runtime);
@@ -148,12 +150,14 @@ Test(service, a_supervisor_past_its_limit_is_restarted_by_its_parent)
     trp_runtime *runtime = make_runtime(2);
     trp_actor root = supervisor_with(runtime, (trp_supervisor_options){0});
     trp_actor boss = supervisor_with(
-        runtime, (trp_supervisor_options){.parent = root, .most_restarts = 1, .window_ns = PATIENCE});
+        runtime,
+        (trp_supervisor_options){.parent = root, .most_restarts = 1, .window_ns = PATIENCE});
     patient one = {0}, sibling = {0}, cousin = {0};
     trp_actor far = child_of(runtime, root, &cousin), near = child_of(runtime, boss, &sibling);
     trp_actor child = child_of(runtime, boss, &one);
     cr_assert(ask(runtime, child, CRASH) == REASON && ask(runtime, child, CRASH) == REASON);
-    cr_assert(!ask(runtime, child, ANSWER) && !ask(runtime, near, ANSWER) && !ask(runtime, far, ANSWER));
+    cr_assert(!ask(runtime, child, ANSWER) && !ask(runtime, near, ANSWER) &&
+              !ask(runtime, far, ANSWER));
     cr_assert(one.starts == 3 && sibling.starts == 2 && cousin.starts == 1);
     ASSERT_OK(trp_stop(runtime, root, 0));
     settle(runtime);
@@ -193,7 +197,8 @@ Test(service, routers_share_out_and_pass_over_the_dead)
     ASSERT_OK(trp_router_create(runtime, TRP_BY_KEY, actors, 4, &keyed));
     letter letters[12] = {0};
     for (int i = 0; i < 12; i++)
-        ASSERT_OK(trp_send(runtime, i < 3 ? actors[0] : trp_route(shortest, 0), message_of(&letters[i])));
+        ASSERT_OK(
+            trp_send(runtime, i < 3 ? actors[0] : trp_route(shortest, 0), message_of(&letters[i])));
     int first_keys = 0;
     for (int key = 0; key < 400; key++)
         first_keys += (homes[key] = trp_route(keyed, key)) == actors[0];
@@ -262,5 +267,40 @@ Test(service, a_topic_shares_one_payload_and_applies_each_rule)
     cr_assert(skipper.count == 3 && skipper.missed == 3 && quitter.reason == TRP_ERR_FULL);
     for (int i = 0; i < 6; i++)
         cr_assert_eq(releases[i], 1);
+    finish(runtime);
+}
+
+static void check_and_release(trp_runtime *runtime, trp_actor self, void *state,
+                              trp_message *message)
+{
+    (void)runtime, (void)self;
+    REQUIRE(((trp_notice *)message)->internal.deadline == ++*(uint64_t *)state);
+    message->release(message);
+}
+
+Test(service, messages_outlast_their_pool_and_free_its_blocks)
+{
+    static const trp_behavior checking = {check_and_release};
+    trp_runtime *runtime = make_runtime(2);
+    uint64_t sent = 0, received = 0;
+    trp_actor actor = spawn(runtime, &checking, &received);
+    trp_message_pool *pool;
+    cr_assert_eq(trp_message_pool_create(runtime, 1, &pool), TRP_ERR_ARGUMENT);
+    for (int round = 0; round < 50; round++) {
+        REQUIRE(trp_message_pool_create(runtime, sizeof(trp_notice), &pool) == TRP_OK);
+        for (int i = 0; i < 20 * round; i++) {
+            trp_notice *next = (trp_notice *)trp_message_pool_take(pool);
+            next->internal.deadline = ++sent;
+            REQUIRE(trp_send(runtime, actor, &next->message) == TRP_OK);
+        }
+        trp_message_pool_destroy(pool);
+    }
+    settle(runtime);
+    cr_assert_eq(received, sent);
+    ASSERT_OK(trp_message_pool_create(runtime, 1 << 20, &pool));
+    trp_message *first = trp_message_pool_take(pool);
+    ((char *)first)[(1 << 20) - 1] = 1;
+    trp_message_pool_destroy(pool);
+    first->release(first);
     finish(runtime);
 }

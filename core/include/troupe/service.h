@@ -1,4 +1,4 @@
-/* What a service builds from actors: supervisors, names, routers and topics.
+/* What a service builds from actors: supervisors, names, routers, topics and message pools.
  *
  * Any thread may call these functions, handlers included. None of them blocks. */
 #ifndef TROUPE_SERVICE_H
@@ -111,5 +111,23 @@ TRP_API TRP_MUST_USE trp_status trp_publish(trp_topic *topic, void *payload,
                                             void (*release)(void *payload));
 /* Of a message from a topic. */
 TRP_API const void *trp_payload_of(const trp_message *message);
+
+/* ---- Message pools ---- */
+
+/* For a sender of many short-lived messages, which malloc would slow because another thread frees
+ * them. They come in blocks of 16 KiB, and one that is kept keeps its block. One thread or actor at
+ * a time may call these on one pool. */
+typedef struct trp_message_pool trp_message_pool;
+
+/* `size` is that of a struct that begins with a trp_message.
+ *
+ * Errors: TRP_ERR_ARGUMENT, TRP_ERR_NOMEM, TRP_ERR_GONE. */
+TRP_API TRP_MUST_USE trp_status trp_message_pool_create(trp_runtime *runtime, size_t size,
+                                                        trp_message_pool **out);
+/* NULL if memory has run out. Only the trp_message is initialised. Whoever has done with it, on any
+ * thread, calls message->release(message). */
+TRP_API trp_message *trp_message_pool_take(trp_message_pool *pool);
+/* Accepts NULL. Messages that are out stay valid until they are released. */
+TRP_API void trp_message_pool_destroy(trp_message_pool *pool);
 
 #endif

@@ -5,6 +5,15 @@
 
 -define(FAN_OUT, 10).
 
+%% As in service.c.
+main(["echo"]) ->
+    Options = [binary, {ip, loopback}, {active, true}, {nodelay, true}, {backlog, 1000}],
+    {ok, Listener} = gen_tcp:listen(0, Options),
+    {ok, Port} = inet:port(Listener),
+    io:format("~b~n", [Port]),
+    spawn(fun() -> accept(Listener) end),
+    io:get_line(""),
+    halt();
 main([Work | Sizes]) ->
     Start = now_ns(),
     Checksum = run(Work, [list_to_integer(Size) || Size <- Sizes]),
@@ -27,6 +36,17 @@ run("funnel", [Senders, Messages]) ->
 run("tree", [Leaves]) ->
     sprout(self(), 0, Leaves),
     sum(1, 0).
+
+accept(Listener) ->
+    {ok, Socket} = gen_tcp:accept(Listener),
+    spawn(fun() -> accept(Listener) end),
+    echo(Socket).
+
+echo(Socket) ->
+    receive
+        {tcp, Socket, Bytes} -> gen_tcp:send(Socket, Bytes), echo(Socket);
+        _ -> ok
+    end.
 
 now_ns() -> erlang:monotonic_time(nanosecond).
 

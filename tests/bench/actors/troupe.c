@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 #include <semaphore.h>
-#include <troupe/actor.h>
+#include <troupe/service.h>
 
 #define BLOCK 256
 
@@ -53,6 +53,8 @@ static void add(trp_runtime *runtime, trp_actor self, void *state, trp_message *
     total.sum += ((number *)message)->value;
     if (message->kind)
         free((number *)message + 1 - message->kind);
+    else if (message->release)
+        message->release(message);
     if (--total.awaited == 0)
         sem_post(&total.done);
 }
@@ -118,6 +120,22 @@ typedef struct sender {
     long count;
 } sender;
 
+#ifdef POOLED
+static void *pour(void *context)
+{
+    const sender self = *(sender *)context;
+    trp_message_pool *pool;
+    check(trp_message_pool_create(the_runtime, sizeof(number), &pool));
+    for (long sent = 0; sent < self.count; sent++) {
+        number *next = (number *)trp_message_pool_take(pool);
+        check(next ? TRP_OK : TRP_ERR_NOMEM);
+        next->value = sent;
+        check(trp_send(the_runtime, self.to, &next->message));
+    }
+    trp_message_pool_destroy(pool);
+    return NULL;
+}
+#else
 /* Messages arrive in order, so the last of a block tells the receiver to free the block. */
 static void *pour(void *context)
 {
@@ -132,6 +150,7 @@ static void *pour(void *context)
     }
     return NULL;
 }
+#endif
 
 static long funnel(long senders, long messages)
 {
