@@ -28,12 +28,15 @@ def forest() -> Any:
     return to_onnx(trained, X[:1], options={"zipmap": False})
 
 
-def boosted_stumps() -> Any:
+def boosting() -> Any:
     return to_onnx(GradientBoostingRegressor(max_features=5, random_state=0).fit(X, Y), X[:1])
 
 
 def lightgbm(trained: Any) -> Any:
-    return onnxmltools.convert_lightgbm(trained, initial_types=TYPES, zipmap=False)
+    model = onnxmltools.convert_lightgbm(trained, initial_types=TYPES, zipmap=False)
+    # The exporter declares one label whatever the rows, and ONNX Runtime holds bound outputs to it.
+    model.graph.output[0].type.tensor_type.shape.dim[0].Clear()
+    return model
 
 
 def xgboost() -> Any:
@@ -42,7 +45,7 @@ def xgboost() -> Any:
 
 MODELS: dict[str, Callable[[], onnx.ModelProto]] = {
     "random forest, 100 deep trees": forest,
-    "scikit-learn boosting, 100 trees": boosted_stumps,
+    "scikit-learn boosting, 100 trees": boosting,
     "XGBoost, 100 trees": xgboost,
     "LightGBM, 3 x 100 trees": lambda: lightgbm(
         LGBMClassifier(verbose=-1, n_jobs=1).fit(X, CLASSES)

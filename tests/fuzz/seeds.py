@@ -6,7 +6,7 @@ import json
 
 import numpy as np
 from numpy.lib import format as npy_format
-from onnx import AttributeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, TensorProto, helper, numpy_helper, parser
 
 from tests.compile.random_control import random_control_model
 from tests.compile.random_dataflow import RandomDataflow
@@ -43,7 +43,7 @@ def onnx_seeds() -> list[bytes]:
         helper.make_graph([], "external", [y], [y], [external]),
     ]
     models = [helper.make_model(g, opset_imports=opsets, functions=[function]) for g in graphs]
-    return [model.SerializeToString() for model in models]
+    return [model.SerializeToString() for model in models] + tabular_seeds()
 
 
 def json_seeds() -> list[bytes]:
@@ -68,12 +68,42 @@ def npy_seeds() -> list[bytes]:
     return seeds
 
 
+def tabular_seeds() -> list[bytes]:
+    words = 'classlabels_strings = ["a", "b", "c"]'
+    classifiers = [
+        f"""label, s = ai.onnx.ml.TreeEnsembleClassifier <{words}, nodes_treeids = [0, 0, 0, 0, 1],
+            nodes_nodeids = [0, 1, 2, 3, 0], nodes_featureids = [0, 1, 0, 0, 0],
+            nodes_modes = ["BRANCH_LT", "BRANCH_EQ", "LEAF", "LEAF", "LEAF"],
+            nodes_values = [0.5, 1.0, 0.0, 0.0, 0.0], nodes_truenodeids = [1, 2, 0, 0, 0],
+            nodes_falsenodeids = [2, 3, 0, 0, 0], class_treeids = [0, 0, 1],
+            class_nodeids = [2, 3, 0], class_ids = [0, 2, 1],
+            class_weights = [1.0, 2.0, 0.5]> (x)""",
+        f"""label, s = ai.onnx.ml.SVMClassifier <{words}, kernel_type = "RBF",
+            kernel_params = [0.5, 0.0, 3.0], vectors_per_class = [1, 1, 1], rho = [0.1, 0.2, 0.3],
+            support_vectors = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0], prob_a = [-1.0, -2.0, -1.0],
+            coefficients = [1.0, -1.0, -1.0, 1.0, 1.0, -1.0], prob_b = [0.0, 0.1, 0.0]> (x)""",
+        """e = ai.onnx.ml.LabelEncoder <keys_floats = [1.0, 0.0], values_floats = [2.0, 3.0]> (x)
+            at, s = ai.onnx.ml.LinearClassifier <classlabels_ints = [0, 1, 2],
+                coefficients = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0], intercepts = [0.0, 1.0, 2.0]> (e)
+            picked = Gather(classes, at)  label = Cast <to = 8> (picked)""",
+    ]
+    texts = [
+        f"""<ir_version: 10, opset_import: ["": 18, "ai.onnx.ml": 3]>
+        g ({dtype}[N, 2] x) => (string[N] label, seq(map(string, float)) maps)
+        <string[3] classes = {{"a", "b", "c"}}>
+        {{ {nodes}  maps = ai.onnx.ml.ZipMap <{words}> (s) }}"""
+        for dtype, nodes in [*itertools.product(["float"], classifiers), ("double", classifiers[0])]
+    ]
+    return [parser.parse_model(text).SerializeToString() for text in texts]
+
+
 def runnable_seeds() -> list[bytes]:
     models = [random_control_model(seed) for seed in range(60)]
     models += [graph.model(graph.outputs) for graph in map(RandomDataflow, range(60))]
     for make, seed in itertools.product(MAKERS.values(), range(12)):
         models.append(make(Dice(seed)).model((0, 1, 9)[seed % 3], symbolic=seed % 4 == 0))
-    return [model.SerializeToString() for model in models if model.ByteSize() < 8000]
+    small = [model.SerializeToString() for model in models if model.ByteSize() < 8000]
+    return small + tabular_seeds()
 
 
 def trace_seeds() -> list[bytes]:

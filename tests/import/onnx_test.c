@@ -145,8 +145,9 @@ Test(onnx, refuses_bad_tensors)
                    "rank 17");
     EXPECT_FAILURE(import_bytes(WEIGHT_MODEL(22, NOTHING)), TRP_ERR_UNSUPPORTED, "type int4");
     EXPECT_FAILURE(import_bytes(WEIGHT_MODEL(-3, NOTHING)), TRP_ERR_UNSUPPORTED, "type -3");
-    EXPECT_FAILURE(import_bytes(MODEL(INPUT("s", MESSAGE(2, TENSOR_TYPE(8, NOTHING))))),
-                   TRP_ERR_UNSUPPORTED, "'s' has the unsupported element type string");
+    EXPECT_FAILURE(
+        import_bytes(MODEL(INPUT("s", MESSAGE(2, TENSOR_TYPE(8, NOTHING))), OUTPUT("s"))),
+        TRP_ERR_UNSUPPORTED, "'s' has the unsupported element type string");
 }
 
 static trp_bytes external_model(const char *location, const char *offset)

@@ -1,6 +1,8 @@
 /* Cases for the primitives other than areas. The first of each table is run on every type. */
 #include "cases.h"
 
+#include <string.h>
+
 #include "tensor/dtype.h"
 
 void add_cases(case_list *list, const char *family, const char *what, uint32_t dtypes,
@@ -274,6 +276,63 @@ static void make_suppression(sample *made, const check_case *own)
         store(made, overlap, (int64_t[TRP_MAX_RANK]){i}, (scalar){0.125 * (double)(1 + 3 * i)});
 }
 
+static const struct {
+    const char *name;
+    int64_t rows, trees, nodes;
+} forests[] = {{"small", 150, 9, 7},
+               {"large", 70, 3, 400},
+               {"one_row", 1, 600, 5},
+               {"only_leaves", 20, 2, 0},
+               {"no_rows", 0, 2, 3}};
+
+enum {
+    TREE_FEATURES = 5,
+    TREE_TARGETS = 3,
+    RECORD_WORDS = sizeof(trp_tree_record) / sizeof(int32_t)
+};
+
+static void store_record(sample *made, int64_t position, trp_tree_record record)
+{
+    memcpy(made->memory[2].bytes + offset_at(made, 2, (int64_t[TRP_MAX_RANK]){position}), &record,
+           sizeof record);
+}
+
+/* Node i leads to 2i + 1 and 2i + 2, and those past the last node are leaves. A threshold is one of
+ * the rows' own values. */
+static void make_trees(sample *made, const check_case *own)
+{
+    const __typeof__(*forests) *row = &forests[begin_combining(made, TRP_PRIM_TREES, own)];
+    const int32_t nodes = (int32_t)row->nodes;
+    add_operand(made, TRP_F32, DIMS(row->rows, TREE_FEATURES), 0, AWKWARD);
+    made->open_axes[0] &= 1;
+    made->is_dense = true;
+    add_operand(made, TRP_F64, DIMS(row->rows, TREE_TARGETS), 0, UNWRITTEN);
+    add_operand(made, TRP_I32, DIMS(row->trees * (nodes + 1), RECORD_WORDS), 0, SMALL);
+    add_operand(made, TRP_F64, DIMS(row->trees * (nodes + 1) * TREE_TARGETS), 0, SMALL);
+    for (int i = 2; i < 4; i++) {
+        made->operands[i].flags |= TRP_OPERAND_CONSTANT;
+        made->open_axes[i] = 0;
+    }
+    for (int32_t tree = 0, position = 0; tree < row->trees; tree++) {
+        const int32_t first = tree % TREE_TARGETS,
+                      width = 1 + (int32_t)draw(made, TREE_TARGETS - first);
+        const trp_tree head = {nodes, nodes + 1, first, width, position * TREE_TARGETS};
+        store_record(made, position++, (trp_tree_record){.tree = head});
+        for (int32_t i = 0; i < nodes; i++) {
+            trp_tree_node node = {(int32_t)draw(made, TREE_FEATURES),
+                                  .missing = (int32_t)draw(made, 2)};
+            if (row->rows)
+                node.threshold =
+                    (float)load(made, 0,
+                                (int64_t[TRP_MAX_RANK]){draw(made, row->rows), node.feature})
+                        .real;
+            for (int32_t side = 0, next = 2 * i + 1; side < 2; side++, next++)
+                node.next[side] = next < nodes ? next : ~(next - nodes);
+            store_record(made, position++, (trp_tree_record){.node = node});
+        }
+    }
+}
+
 static void add_byte_forms(case_list *list, const char *family, const char *shape, int row,
                            void (*make)(sample *, const check_case *))
 {
@@ -340,4 +399,6 @@ void list_primitive_cases(case_list *list)
     }
     for (int i = 0; i < (int)TRP_COUNTOF(suppressions); i++)
         add_cases(list, "suppression", suppressions[i].name, F32, make_suppression, i);
+    for (int i = 0; i < (int)TRP_COUNTOF(forests); i++)
+        add_combines(list, "trees", forests[i].name, i, F32, make_trees, MAX | ADD | MIN);
 }

@@ -408,6 +408,38 @@ static void run_suppression(const sample *made)
     }
 }
 
+static trp_tree_record load_record(const sample *made, int64_t position)
+{
+    trp_tree_record record;
+    memcpy(&record, made->memory[2].bytes + offset_at(made, 2, (int64_t[TRP_MAX_RANK]){position}),
+           sizeof record);
+    return record;
+}
+
+static void run_trees(const sample *made)
+{
+    const trp_scalar_op combine = made->launch.combine;
+    EACH_POINT (at, 2, made->operands[1].dims) {
+        scalar total = {combine == TRP_OP_ADD ? 0 : combine == TRP_OP_MIN ? INFINITY : -INFINITY};
+        for (int64_t position = 0; position < made->operands[2].dims[0];) {
+            const trp_tree tree = load_record(made, position++).tree;
+            int32_t next = tree.node_count ? 0 : ~0;
+            while (next >= 0) {
+                const trp_tree_node node = load_record(made, position + next).node;
+                const double x = load(made, 0, (int64_t[TRP_MAX_RANK]){at[0], node.feature}).real;
+                next = node.next[isnan(x) ? node.missing : !(x <= node.threshold)];
+            }
+            const int64_t target = at[1] - tree.first_target;
+            const int64_t value[TRP_MAX_RANK] = {tree.first_value + ~next * tree.target_count +
+                                                 target};
+            if (target >= 0 && target < tree.target_count)
+                total = apply(combine, TRP_F64, total, load(made, 3, value));
+            position += tree.node_count;
+        }
+        store(made, 1, at, total);
+    }
+}
+
 trp_status run_reference(const sample *made)
 {
     static void (*const runners[])(const sample *) = {
@@ -418,6 +450,7 @@ trp_status run_reference(const sample *made)
         [TRP_PRIM_SORT] = run_sort,
         [TRP_PRIM_SCAN] = run_scan,
         [TRP_PRIM_SUPPRESS] = run_suppression,
+        [TRP_PRIM_TREES] = run_trees,
     };
     if (!runners[made->launch.primitive])
         return run_indexed(made);

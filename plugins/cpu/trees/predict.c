@@ -8,6 +8,7 @@
  * on the other rows or on the workers. */
 #include "families.h"
 #include "trees/trees.h"
+#include "tuning.h"
 #include "vector.h"
 
 /* A large tree comes from far caches once for each block, but the keys should stay near. */
@@ -18,8 +19,6 @@
 /* Vectors of rows that share a node's loads. */
 #define SWEEP_VECTORS 4
 #define STEP_CYCLES 2
-/* Less work than this is over before another worker could join in. */
-#define LEAST_SHARED_CYCLES 16000
 
 typedef struct forest_kernel {
     trp_cpu_kernel base;
@@ -33,13 +32,17 @@ typedef struct forest_plan {
     int64_t scratch_bytes;
 } forest_plan;
 
-typedef struct walker {
-    int32_t node;
-    uint16_t row, slot; /* The slot is its place in `leaves`. */
-} walker;
+/* A walker's place is its row, and above that its position in `leaves`. */
+#define ROW_BITS 8
+#define ROW_MASK ((1 << ROW_BITS) - 1)
+
+/* With room for a whole vector past the last. */
+typedef struct walkers {
+    int32_t nodes[WALKERS + TRP_LANES], places[WALKERS + TRP_LANES];
+} walkers;
 
 typedef struct block_scratch {
-    walker walkers[2][WALKERS];
+    walkers walking, arrived;
     int32_t leaves[WALKERS]; /* [tree, row] */
     int32_t keys[];          /* [column, stride] */
 } block_scratch;
@@ -142,22 +145,55 @@ static void sweep(const block *work, const trp_packed_tree *tree)
     }
 }
 
-/* Takes one step for each walker, and keeps those that have not reached a leaf. */
-static size_t step_all(const block *work, const walker *restrict from, size_t count,
-                       walker *restrict to)
+/* No store's address depends on a load here, so the processor runs many steps at once. */
+TRP_INLINE void step_all(const block *work, int count, bool is_one_row)
 {
     const trp_packed_node *nodes = work->kernel->forest.nodes;
     const int32_t *keys = work->scratch->keys;
-    int32_t *leaves = work->scratch->leaves;
+    walkers *all = &work->scratch->walking;
     const int64_t stride = work->stride;
-    size_t kept = 0;
-    for (const walker *each = from; each < from + count; each++) {
-        const trp_packed_node *node = &nodes[each->node];
-        const int32_t next = node->next[keys[node->column * stride + each->row] > node->key];
-        leaves[each->slot] = next;
-        to[kept] = *each;
-        to[kept].node = next;
-        kept += next >= 0;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++) {
+        const trp_packed_node *node = &nodes[all->nodes[i]];
+        const int64_t at =
+            is_one_row ? node->column : node->column * stride + (all->places[i] & ROW_MASK);
+        all->nodes[i] = node->next[keys[at] > node->key];
+    }
+}
+
+/* Moves those that are at a leaf to the end of `arrived`. Returns how many still walk. */
+static int set_aside(block_scratch *scratch, int count, int arrived)
+{
+    walkers *walking = &scratch->walking, *done = &scratch->arrived;
+    int kept = 0;
+    for (int first = 0; first < count; first += TRP_LANES) {
+        const vi nodes = (vi)vf_load(&walking->nodes[first]);
+        const vi places = (vi)vf_load(&walking->places[first]);
+        const int lanes = TRP_MIN(count - first, TRP_LANES);
+#if defined TRP_X86 && TRP_LANES == 16
+        const __mmask16 valid = (__mmask16)((1U << lanes) - 1);
+        const __mmask16 ends = _mm512_movepi32_mask((__m512i)nodes) & valid, goes = ends ^ valid;
+        vf_store(&walking->nodes[kept], _mm512_maskz_compress_ps(goes, (vf)nodes));
+        vf_store(&walking->places[kept], _mm512_maskz_compress_ps(goes, (vf)places));
+        vf_store(&done->nodes[arrived], _mm512_maskz_compress_ps(ends, (vf)nodes));
+        vf_store(&done->places[arrived], _mm512_maskz_compress_ps(ends, (vf)places));
+        kept += __builtin_popcount(goes);
+        arrived += __builtin_popcount(ends);
+#else
+        if (lanes == TRP_LANES && !vi_any(nodes < 0)) {
+            vf_store(&walking->nodes[kept], (vf)nodes);
+            vf_store(&walking->places[kept], (vf)places);
+            kept += TRP_LANES;
+            continue;
+        }
+        TRP_UNROLL
+        for (int lane = 0; lane < TRP_LANES; lane++) {
+            walking->nodes[kept] = done->nodes[arrived] = nodes[lane];
+            walking->places[kept] = done->places[arrived] = places[lane];
+            kept += (lane < lanes) & (nodes[lane] >= 0);
+            arrived += (lane < lanes) & (nodes[lane] < 0);
+        }
+#endif
     }
     return kept;
 }
@@ -166,20 +202,31 @@ static size_t step_all(const block *work, const walker *restrict from, size_t co
 static bool walk(const block *work, const trp_packed_tree *trees, int64_t count)
 {
     block_scratch *scratch = work->scratch;
-    size_t walking = 0;
-    uint16_t slot = 0;
-    for (const trp_packed_tree *tree = trees; tree < trees + count; tree++) {
-        for (int64_t row = 0; row < work->rows; row++, slot++) {
-            scratch->leaves[slot] = tree->root;
-            scratch->walkers[0][walking] = (walker){tree->root, (uint16_t)row, slot};
-            walking += tree->root >= 0;
+    const int rows = (int)work->rows, total = (int)count * rows;
+    if (rows == 1) {
+        for (int i = 0; i < total; i++) {
+            scratch->walking.nodes[i] = trees[i].root;
+            scratch->walking.places[i] = i << ROW_BITS;
         }
     }
-    for (int side = 0; walking; side ^= 1) {
-        if (trp_cpu_must_stop(work->kernel->base.device, (int64_t)walking * STEP_CYCLES))
-            return false;
-        walking = step_all(work, scratch->walkers[side], walking, scratch->walkers[!side]);
+    for (int tree = 0; rows > 1 && tree < count; tree++) {
+        for (int row = 0; row < rows; row += TRP_LANES) {
+            const int first = tree * rows + row;
+            vf_store(&scratch->walking.nodes[first], (vf)((vi){0} + trees[tree].root));
+            vf_store(&scratch->walking.places[first],
+                     (vf)((vi_iota() + first) << ROW_BITS | (vi_iota() + row)));
+        }
     }
+    for (int left = total; (left = set_aside(scratch, left, total - left)) > 0;) {
+        if (trp_cpu_must_stop(work->kernel->base.device, (int64_t)left * STEP_CYCLES))
+            return false;
+        if (rows == 1)
+            step_all(work, left, true);
+        else
+            step_all(work, left, false);
+    }
+    for (int i = 0; i < total; i++)
+        scratch->leaves[scratch->arrived.places[i] >> ROW_BITS] = scratch->arrived.nodes[i];
     return true;
 }
 
@@ -290,9 +337,8 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *bi
     const trp_tree_counts *counts = &kernel->forest.counts;
     const trp_operand *x = &launches[0]->operands[TRP_TREES_X];
     const int64_t rows = x->dims[0], row_bytes = counts->columns * (int64_t)sizeof(int32_t);
-    const double cycles = (double)rows * counts->steps * STEP_CYCLES;
-    const int64_t sharers = (int64_t)TRP_MIN((double)kernel->base.device->pool.workers,
-                                             cycles / LEAST_SHARED_CYCLES + 1);
+    const double cycles = (double)rows * counts->steps / 2; /* Sweeps take less than walks. */
+    const int64_t sharers = trp_task_goal(kernel->base.device, cycles);
     int64_t block_rows = TRP_MIN(trp_cpu_ceil_div(rows, sharers), MOST_KEY_BYTES / (row_bytes + 1));
     block_rows = key_stride(TRP_MIN(TRP_MAX(block_rows, 1), MOST_BLOCK_ROWS));
     forest_plan *plan = binding;
