@@ -75,6 +75,13 @@ int main(void)
         "strings,\n"
         "and weights that are only dequantized may be int4 or uint4, and take a byte each.\n",
         count, TRP_NEWEST_OPSET, TRP_MAX_RANK);
+    printf("\nOf ONNX's own test cases, tests/ops/refused.txt lists each that fails, and why. Most "
+           "need\n"
+           "one of those types, or pass a sequence in or out. The rest need training or "
+           "ImageDecoder,\n"
+           "or expect one particular rounding or random draw. Gelu and GeGLU are accurate to about "
+           "1e-6,\n"
+           "which below -3.5 is less than those cases ask.\n");
     printf("\nAn attribute, input or output that troupe would not use refuses the model, by name. "
            "The\n"
            "last column lists those that are accepted where they cannot change the result. Where\n"

@@ -75,6 +75,7 @@ CASES = {
     "boosting, binary": (ensemble.GradientBoostingClassifier(**FEW), X, "binary"),
     "boosting, classes": (ensemble.GradientBoostingClassifier(**FEW), X, "spaced"),
     "boosting, real": (ensemble.GradientBoostingRegressor(**FEW), X, "real"),
+    "histograms": (ensemble.HistGradientBoostingClassifier(max_iter=9), HOLES, "binary"),
     "adaboost": (ensemble.AdaBoostClassifier(**FEW), X, "three"),
     "isolation": (ensemble.IsolationForest(n_estimators=3, random_state=0), X, "real"),
     "logistic, binary": (linear_model.LogisticRegression(), X, "binary"),
