@@ -8,7 +8,7 @@ trp_status trp_set_precision(trp_model_options *options, const char *name, trp_e
 {
     if (!options || !name)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the options or the precision's name are NULL");
-    if (strcmp(name, "fp32") == 0)
+    if (strcmp(name, "fp32") == 0 || strcmp(name, "fast") == 0)
         options->precision = TRP_NO_DTYPE;
     else if (strcmp(name, "fp16") == 0)
         options->precision = TRP_F16;
@@ -16,6 +16,7 @@ trp_status trp_set_precision(trp_model_options *options, const char *name, trp_e
         options->precision = TRP_BF16;
     else
         return trp_fail(error, TRP_ERR_ARGUMENT,
-                        "the precision must be fp32, fp16 or bf16, not '%s'", name);
+                        "the precision must be fp32, fp16, bf16 or fast, not '%s'", name);
+    options->fast_products = strcmp(name, "fast") == 0;
     return TRP_OK;
 }

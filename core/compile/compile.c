@@ -124,7 +124,8 @@ trp_status trp_compile(const trp_compile_request *request, trp_plan **out,
         .request = request,
         .plan = plan,
         .graph = {&scratch, request->cpu, request->device, request->weights, &plan->weights,
-                  request->example, request->weight_type, request->build != NULL, request->no_fuse},
+                  request->example, request->weight_type, request->build != NULL, request->no_fuse,
+                  request->precision},
     };
     trp_status status = trp_region_try(&scratch, run_passes, &job, error);
 

@@ -9,6 +9,7 @@ typedef struct trp_compile_request {
     const trp_device *cpu, *device;
     bool strict_device, no_fuse;
     trp_dtype weight_type;            /* See trp_graph. */
+    trp_precision precision;          /* Likewise. */
     const bool *defaulted;            /* For each input. */
     const trp_tensor *const *example; /* The run to compile for; NULL at load. */
     /* If set, this builds the graph, and there is no source. */

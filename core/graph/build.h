@@ -167,6 +167,9 @@ typedef struct trp_sym_window {
 } trp_sym_window;
 
 trp_value trp_conv(trp_value x, trp_value weights, const trp_sym_window *window);
+/* Sets that of the matmuls and convs that follow, and returns the one before. Whole numbers held as
+ * floats need it to be full. */
+trp_precision trp_swap_precision(trp_graph *graph, trp_precision precision);
 trp_value trp_byte_conv(trp_value x, trp_value weights, trp_value zero_point,
                         const trp_sym_window *window);
 trp_value trp_pool(trp_scalar_op combine, trp_value x, const trp_sym_window *window);

@@ -168,6 +168,7 @@ struct trp_graph {
     trp_dtype weight_type;
     bool reads_inputs_late; /* Their values may not be ready when a run is set up. */
     bool no_fuse;
+    trp_precision precision; /* Of matmuls and convs. */
 
     trp_symbols *symbols;
     trp_block *root, *block;

@@ -43,12 +43,20 @@ static trp_value narrowed(trp_value weight)
     return trp_view(narrow, weight->rank, weight->dims, weight->strides, weight->offset);
 }
 
+trp_precision trp_swap_precision(trp_graph *graph, trp_precision precision)
+{
+    const trp_precision before = graph->precision;
+    graph->precision = precision;
+    return before;
+}
+
 /* Emits a matmul or conv with the epilogue that only stores. */
 static trp_value emit_product(trp_graph *graph, trp_node *node, trp_dtype dtype, int rank,
                               const trp_sym *dims, const int *order)
 {
     trp_value result =
         trp_new_tensor(graph, TRP_STORAGE_COMPUTED, trp_computed_dtype(dtype), rank, dims, order);
+    node->precision = graph->precision;
     node->rank = rank;
     node->dims = result->dims;
     trp_instruction sum = {TRP_OP_RESULT, result->dtype};

@@ -137,7 +137,10 @@ trp_value trp_integer_product(const trp_node_args *args, trp_coded a, trp_coded 
 {
     if (a.bytes->rank >= 2 && b.bytes->rank == 2 && fits_byte_kernel(args, a, &b))
         return product_with_weights(a, b);
-    return exact_product(args, decoded(a), decoded(b), exact_terms(b));
+    const trp_precision before = trp_swap_precision(a.bytes->graph, TRP_PRECISION_FULL);
+    trp_value y = exact_product(args, decoded(a), decoded(b), exact_terms(b));
+    trp_swap_precision(a.bytes->graph, before);
+    return y;
 }
 
 /* From [N, C, spatial...] to [N, groups, output positions, window elements * C / groups]. */
@@ -202,8 +205,12 @@ trp_value trp_integer_conv(const trp_node_args *args, trp_coded image, trp_coded
 
     trp_sym fits = trp_sym_less_equal(trp_extent(weights.bytes, axis_span(1, rank)),
                                       TRP_SYM(exact_terms(weights)));
-    if (trp_sym_is(fits, 1))
-        return trp_cast(trp_conv(decoded(image), decoded(weights), &geometry.window), TRP_I32);
+    if (trp_sym_is(fits, 1)) {
+        const trp_precision before = trp_swap_precision(image.bytes->graph, TRP_PRECISION_FULL);
+        trp_value sums = trp_conv(decoded(image), decoded(weights), &geometry.window);
+        trp_swap_precision(image.bytes->graph, before);
+        return trp_cast(sums, TRP_I32);
+    }
 
     int64_t groups = geometry.window.fixed.groups;
     weights.bytes = as_matrices(weights.bytes, groups);

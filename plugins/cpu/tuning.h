@@ -71,6 +71,10 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 #define TRP_PACKED_SUMS_BYTES (18 << 10)
 #define TRP_PACKED_ROWS_BYTES (32 << 10)
 #define TRP_MIN_PACKED_ROWS 24
+/* Rounding a row to 16 bits costs about what it saves on this many columns; and scaling the sums,
+ * what it saves over this depth. */
+#define TRP_COLUMNS_WORTH_ROUNDING 48
+#define TRP_DEPTH_WORTH_ROUNDING 48
 /* An input this small can be requested all at once, without filling the queue of cache misses. */
 #define TRP_SMALL_INPUT_BYTES (4 << 10)
 /* A piece of an input that is being transposed stays in the first-level cache with its copy. */

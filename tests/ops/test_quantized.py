@@ -306,3 +306,13 @@ def test_pooling_bytes_after_a_conv(each_isa, width):
         np.testing.assert_array_equal(
             loaded.run({"x": x})[0], np.maximum(x[:, :, 1:], x[:, :, :-1])
         )
+
+
+def test_integer_products_stay_exact_at_the_fast_precision(troupe, tmp_path):
+    """Weights with a batch axis are multiplied as floats."""
+    d = Dice(3)
+    a, b = random_bytes(d, "u1", 1, 9, 200), random_bytes(d, "i1", 1, 200, 64)
+    onnx.save(Node("MatMulInteger", [a, b], {}).model(1), path := tmp_path / "model.onnx")
+    np.save(tmp_path / "a.npy", a)
+    troupe("run", path, "-i", f"in0={tmp_path}/a.npy", "-o", tmp_path, "--precision", "fast")
+    np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), a.astype(np.int32) @ b)

@@ -1,6 +1,7 @@
 """The command line's grammar, and check, bench, inspect and devices."""
 
 import json
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,7 @@ def test_help_and_version(troupe):
         ("run a -o", "-o needs a value"),
         ("run a --seconds 1", "run has no option --seconds"),
         ("run a --workers -1", "--workers takes a whole number"),
-        ("run a --precision int8", "fp32, fp16 or bf16"),
+        ("run a --precision int8", "fp32, fp16, bf16 or fast"),
         ("run a --format csv", "npy or pb"),
         ("run a --memory-limit 99999999999G", "a number of bytes"),
         ("bench a --seconds nan", "--seconds takes a number"),
@@ -128,6 +129,28 @@ def test_precision_halves_the_weights(troupe, precision):
         report(troupe, "inspect", "m.onnx", "--precision", p) for p in ("fp32", precision)
     )
     assert half["weight_bytes"] == pytest.approx(full["weight_bytes"] / 2, rel=0.1)
+
+
+@pytest.mark.parametrize(("precision", "most"), [("fp16", 1e-3), ("bf16", 1e-2), ("fast", 1e-3)])
+def test_bench_gives_the_error_of_a_precision(troupe, precision, most):
+    if precision == "fast" and platform.machine() != "x86_64":
+        pytest.skip("products stay in float32")
+    random = np.random.default_rng(0)
+    np.save("x.npy", inputs := random.normal(size=(9, 512)).astype(np.float32))
+    weight = random.normal(size=(512, 512)).astype(np.float32)
+    x, y = (helper.make_tensor_value_info(port, onnx.TensorProto.FLOAT, [9, 512]) for port in "xy")
+    nodes, weights = [helper.make_node("MatMul", "xw", "y")], [numpy_helper.from_array(weight, "w")]
+    model = helper.make_graph(nodes, "dense", [x], [y], weights)
+    onnx.save(helper.make_model(model, opset_imports=OPSETS), "m.onnx")
+    arguments = ("m.onnx", "-i", "x=x.npy", "--precision", precision)
+    troupe("run", *arguments, "-o", "out")
+    exact = inputs.astype(np.float64) @ weight
+    error = np.linalg.norm(np.load("out/output_0.npy") - exact) / np.linalg.norm(exact)
+    assert most / 20 < error < most
+    figures = report(troupe, "bench", *arguments, "--seconds", "0.01")
+    assert figures["errors"] == [pytest.approx(error, rel=0.01)]
+    assert f"y: {error:.1e}" in troupe("bench", *arguments, "--seconds", "0.01").stdout
+    assert "errors" not in report(troupe, "bench", "m.onnx", "--seconds", "0.01")
 
 
 def test_inspect_names_every_unsupported_operator(troupe):

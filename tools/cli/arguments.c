@@ -97,7 +97,8 @@ static const option_row options[] = {
      "where to run (default cpu); repeat it for a list"},
     {STRICT_DEVICE, LOADING, "strict-device", NULL, "fail rather than fall back to the CPU"},
     {PLUGIN_DIR, LOADING | DEVICES, "plugin-dir", "DIR", "also look for plugins there"},
-    {PRECISION, LOADING, "precision", "TYPE", "keep large weights as fp32 (default), fp16 or bf16"},
+    {PRECISION, LOADING, "precision", "TYPE",
+     "fp32 (default), fp16 or bf16 weights, or fast products"},
     {NO_FUSE, LOADING, "no-fuse", NULL, "one launch for each primitive"},
     {MEMORY_LIMIT, LOADING, "memory-limit", "BYTES", "for intermediate tensors; takes K, M or G"},
     {TIMEOUT, RUNNING, "timeout", "MS", "fail a run that takes longer"},
@@ -273,7 +274,7 @@ static void apply_option(argument value, cli_options *out)
         break;
     case PRECISION:
         if (trp_set_precision(&out->model, value.text, NULL) != TRP_OK)
-            reject(value, "fp32, fp16 or bf16");
+            reject(value, "fp32, fp16, bf16 or fast");
         break;
     case NO_FUSE:
         out->model.no_fuse = true;

@@ -3,6 +3,7 @@
 #include "launches.h"
 
 #include "sched/embed.h"
+#include "tensor/dtype.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -38,6 +39,8 @@ typedef struct figures {
     uint64_t runs;
     double median_us, p99_us, runs_per_s, first_result_us;
     size_t peak_rss_bytes;
+    size_t error_count; /* 0 at the default precision. */
+    double *errors;     /* Of each output. */
 } figures;
 
 /* getrusage would report the parent's peak from before the exec, if that was higher. */
@@ -159,10 +162,48 @@ static figures measure(cli_session *session, workload *work, uint64_t setup_ns)
     return result;
 }
 
-static void print_figures(cli_session *session, input_list inputs, const figures *result)
+/* The length of the difference over that of the expected output. Infinite if the shapes differ, or
+ * if the two are not finite in the same way. */
+static double relative_error(const trp_literal *got, const trp_literal *expected)
+{
+    for (int axis = 0; axis < expected->rank; axis++)
+        if (got->rank != expected->rank || got->dims[axis] != expected->dims[axis])
+            return INFINITY;
+    double differences = 0, squares = 0;
+    for (int64_t i = 0, count = element_count(expected); i < count; i++) {
+        const double a = trp_get_real(got->dtype, got->data, i);
+        const double b = trp_get_real(expected->dtype, expected->data, i);
+        if (isfinite(a) && isfinite(b)) {
+            differences += (a - b) * (a - b);
+            squares += b * b;
+        } else if (a != b && !(isnan(a) && isnan(b))) {
+            return INFINITY;
+        }
+    }
+    return differences > 0 ? sqrt(differences / squares) : 0;
+}
+
+/* Loads the model again, at the default precision. */
+static void measure_errors(cli_session *session, const workload *work, figures *result)
+{
+    cli_options options = *session->options;
+    options.model.precision = TRP_NO_DTYPE;
+    options.model.fast_products = false;
+    cli_session plain = *session;
+    plain.options = &options;
+    const trp_literal *got = run_model(session, work->model, work->inputs);
+    const trp_literal *expected =
+        run_model(&plain, load_model(&plain, options.operands.items[0]), work->inputs);
+    result->error_count = trp_model_output_count(work->model);
+    result->errors = TRP_NEW_ARRAY(session->region, double, result->error_count);
+    for (size_t i = 0; i < result->error_count; i++)
+        result->errors[i] = relative_error(&got[i], &expected[i]);
+}
+
+static void print_figures(cli_session *session, const workload *work, const figures *result)
 {
     trp_region *region = session->region;
-    TRP_EACH (input, inputs)
+    TRP_EACH (input, work->inputs)
         printf("input         %s: %s\n", printable(region, input->name), input_type(region, input));
     printf("runs          %llu (clients: %zu, workers: %zu)\n", (unsigned long long)result->runs,
            session->options->clients, trp_runtime_workers(session->runtime));
@@ -171,9 +212,12 @@ static void print_figures(cli_session *session, input_list inputs, const figures
     printf("throughput    %.1f runs/s\n", result->runs_per_s);
     printf("first result  %.2f ms\n", result->first_result_us / 1e3);
     printf("peak memory   %s\n", format_bytes(region, result->peak_rss_bytes));
+    for (size_t i = 0; i < result->error_count; i++)
+        printf("error         %s: %.1e of its length, against fp32\n",
+               printable(region, trp_model_output(work->model, i)->name), result->errors[i]);
 }
 
-static cJSON *describe_figures(cli_session *session, input_list inputs, const figures *result)
+static cJSON *describe_figures(cli_session *session, const workload *work, const figures *result)
 {
     cJSON *root = json_root(session->region);
     cJSON_AddNumberToObject(root, "median_us", result->median_us);
@@ -185,10 +229,13 @@ static cJSON *describe_figures(cli_session *session, input_list inputs, const fi
     json_add_count(root, "clients", session->options->clients);
     json_add_count(root, "workers", trp_runtime_workers(session->runtime));
     cJSON *described = cJSON_AddArrayToObject(root, "inputs");
-    TRP_EACH (input, inputs) {
+    TRP_EACH (input, work->inputs) {
         trp_literal type = describe_tensor(input->tensor);
         json_add_tensor(session->region, json_append_object(described), input->name, &type);
     }
+    if (result->error_count)
+        cJSON_AddItemToObject(root, "errors",
+                              cJSON_CreateDoubleArray(result->errors, (int)result->error_count));
     return root;
 }
 
@@ -203,6 +250,8 @@ void command_bench(cli_session *session)
     work.inputs = read_inputs(session, work.model);
     invent_inputs(session, work.model, &work.inputs);
     figures result = measure(session, &work, setup_ns);
+    if (options->model.precision || options->model.fast_products)
+        measure_errors(session, &work, &result);
 
     trp_model_report report;
     size_t profiled_runs = TRP_MIN(result.runs / options->clients / 2 + 1, MOST_PROFILED_RUNS);
@@ -210,12 +259,12 @@ void command_bench(cli_session *session)
         must(session, trp_model_profile(work.model, work.inputs.items, work.inputs.count,
                                         profiled_runs, region, &report, &session->error));
     if (options->json) {
-        cJSON *root = describe_figures(session, work.inputs, &result);
+        cJSON *root = describe_figures(session, &work, &result);
         if (options->profile)
             json_add_launches(region, root, &report, profiled_runs);
         json_print(region, root);
     } else {
-        print_figures(session, work.inputs, &result);
+        print_figures(session, &work, &result);
         if (options->profile)
             print_profile(region, &report, profiled_runs);
     }

@@ -36,6 +36,9 @@ typedef struct trp_model_options {
      * compiled nor computed. Its inputs stay. Default: every output. */
     const char *const *outputs;
     size_t output_count;
+    /* Matmuls and convs may round their factors to 16 bits, which is about as accurate as float16,
+     * with the range of float32. This is the precision "fast". */
+    bool fast_products;
 } trp_model_options;
 
 /* Sets the precision by the name that `troupe --precision` takes, such as "fp16". Threads: any. */

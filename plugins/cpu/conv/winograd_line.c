@@ -323,7 +323,7 @@ bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packin
     const int64_t taps = window->sizes[window->rank - 1];
     return taps >= 2 && taps <= MAX_TAPS && window->strides[window->rank - 1] == 1 &&
            packing->taps / taps <= MAX_LINES && packing->dtype == TRP_F32 &&
-           !packing->is_for_dots && packing->channels > 0;
+           !packing->is_for_dots && !packing->microkernel->pack_rows && packing->channels > 0;
 }
 
 static bool applies(const trp_dense_binding *binding)

@@ -181,7 +181,8 @@ static inline void trp_dense_activate(const trp_dense_run *run, const trp_finish
 static inline const trp_microkernel *trp_dense_microkernel(const trp_dense_kernel *kernel,
                                                            const trp_launch *launch)
 {
-    return kernel->packed ? kernel->microkernel : trp_microkernel_for(kernel->base.device, launch);
+    return kernel->packed ? kernel->microkernel
+                          : trp_microkernel_for(kernel->base.device, launch, TRP_PRECISION_FULL);
 }
 
 /* In prepare: whether the dims and strides of the axes from `first` on are all known. */

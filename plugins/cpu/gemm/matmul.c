@@ -23,7 +23,8 @@ static trp_packing packing_of(const trp_cpu_device *device, const trp_microkerne
     trp_packing packing = {.device = device,
                            .microkernel = microkernel,
                            .dtype = b->dtype,
-                           .stays_narrow = packed && b->dtype != trp_accumulator_of(b->dtype),
+                           .stays_narrow = packed && !microkernel->pack_rows &&
+                                           b->dtype != trp_accumulator_of(b->dtype),
                            .groups = 1,
                            .columns = b->dims[n],
                            .channels = b->dims[k],
@@ -47,7 +48,8 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
         packs = packs && b->dims[axis] != 0;
     trp_packing packing;
     if (packs)
-        packing = packing_of(device, trp_microkernel_for(device, launches[0]), b, true);
+        packing = packing_of(
+            device, trp_microkernel_for(device, launches[0], launches[0]->precision), b, true);
     out->method = packs ? "packed" : "strided";
     return trp_dense_prepare(device, launches[0], b->rank - 1, packs ? &packing : NULL, out, error);
 }

@@ -9,25 +9,42 @@ static bool is_depthwise(const trp_launch *launch, int64_t least_channels)
            groups >= least_channels;
 }
 
+/* From the weights alone, since their packed form must not depend on the input's sizes. */
+static bool is_worth_rounding(const trp_launch *launch, int64_t most_depth)
+{
+    const trp_operand *b = &launch->operands[1];
+    int64_t depth = b->dims[b->rank - 2], columns = b->dims[b->rank - 1];
+    if (launch->primitive == TRP_PRIM_CONV) {
+        const trp_axes filter = trp_axes_of(b, b->rank, 0);
+        depth = trp_axes_count(&filter);
+        columns = b->dims[0] / launch->window.groups;
+    }
+    return columns >= TRP_COLUMNS_WORTH_ROUNDING && depth >= TRP_DEPTH_WORTH_ROUNDING &&
+           depth <= most_depth;
+}
+
 static const trp_microkernel *find(const trp_cpu_isa *isa, uint32_t features,
-                                   const trp_launch *launch)
+                                   const trp_launch *launch, trp_precision precision)
 {
     const trp_operand *a = &launch->operands[0], *b = &launch->operands[1];
     for (const trp_microkernel *row = isa->microkernels; row->multiply; row++)
         if ((row->inputs & TRP_DTYPE_BIT(a->dtype)) && (row->weights & TRP_DTYPE_BIT(b->dtype)) &&
             !(row->features & ~features) &&
+            (row->precision == TRP_PRECISION_FULL ||
+             (row->precision == precision && is_worth_rounding(launch, row->most_depth))) &&
             (!row->pack_rows || (b->flags & TRP_OPERAND_CONSTANT)) &&
             (!row->is_depthwise || is_depthwise(launch, row->lanes)))
             return row;
     return NULL;
 }
 
-const trp_microkernel *trp_microkernel_for(const trp_cpu_device *device, const trp_launch *launch)
+const trp_microkernel *trp_microkernel_for(const trp_cpu_device *device, const trp_launch *launch,
+                                           trp_precision precision)
 {
-    return find(device->isa, device->features, launch);
+    return find(device->isa, device->features, launch, precision);
 }
 
 bool trp_microkernel_exists(const trp_launch *launch)
 {
-    return find(&trp_baseline_isa, 0, launch) != NULL;
+    return find(&trp_baseline_isa, 0, launch, TRP_PRECISION_FULL) != NULL;
 }

@@ -24,6 +24,8 @@ typedef struct trp_microkernel {
     uint32_t inputs, weights; /* Sets of TRP_DTYPE_BIT. */
     trp_dtype sums;
     uint32_t features;
+    trp_precision precision; /* That a launch must allow. */
+    int most_depth;          /* Of one that is not full. */
     bool is_depthwise; /* For a conv with one filter to a channel: each column has its own input. */
     int lanes, panel_vectors;
 
@@ -47,7 +49,9 @@ typedef struct trp_microkernel {
     trp_multiply_fn *multiply_dots, *multiply_sweeping;
 } trp_microkernel;
 
-/* The device's first row that suits a matmul or conv. */
-const trp_microkernel *trp_microkernel_for(const trp_cpu_device *device, const trp_launch *launch);
+/* The device's first row that suits a matmul or conv. Only weights that are packed at
+ * load may have a `precision` that is not full. */
+const trp_microkernel *trp_microkernel_for(const trp_cpu_device *device, const trp_launch *launch,
+                                           trp_precision precision);
 /* Whether there is one on every processor. */
 bool trp_microkernel_exists(const trp_launch *launch);

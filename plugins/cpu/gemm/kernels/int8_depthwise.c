@@ -87,14 +87,6 @@ TRP_INLINE vi load_bytes(const uint8_t *from, bool is_signed)
 #endif
 }
 
-TRP_INLINE vu add_product(vu sums, vi a, vi b, bool has_vnni)
-{
-    if (!has_vnni)
-        return sums + trp_multiply_halves(a, b);
-    TRP_DOT_PRODUCT("vpdpwssd", sums, a, b);
-    return sums;
-}
-
 TRP_INLINE void multiply_taps(const trp_strip *strip, bool is_signed, bool has_vnni)
 {
     const trp_row_block *block = strip->packed_a;
@@ -114,8 +106,8 @@ TRP_INLINE void multiply_taps(const trp_strip *strip, bool is_signed, bool has_v
             for (int64_t tap = 1; tap <= taps; tap++, list += rows) {
                 const vi weight = (vi)vf_load(weights + tap * width);
                 UNROLLED(i, TRP_ROW_PADDING)
-                    sums[i] = add_product(sums[i], load_bytes(list[i] + channel, is_signed), weight,
-                                          has_vnni);
+                    sums[i] = trp_add_products_of_halves(
+                        sums[i], load_bytes(list[i] + channel, is_signed), weight, has_vnni);
             }
             if (overlap)
                 UNROLLED(i, TRP_ROW_PADDING)

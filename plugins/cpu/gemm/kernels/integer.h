@@ -13,12 +13,21 @@ void TRP_ISA(int8_pack_panel)(const trp_packing *packing, const void *source, in
 void TRP_ISA(int8_depthwise_pack_panel)(const trp_packing *packing, const void *source,
                                         int64_t columns, void *panel);
 /* Copies the rows end to end, as u8 in whole quads. */
-void TRP_ISA(int8_pack_rows)(const trp_row_block *rows);
-void TRP_ISA(int8_widen_rows)(const trp_row_block *rows);
-void TRP_ISA(int8_list_taps)(const trp_row_block *rows);
+void TRP_ISA(int8_pack_rows)(const trp_row_block *block);
+void TRP_ISA(int8_widen_rows)(const trp_row_block *block);
+void TRP_ISA(int8_list_taps)(const trp_row_block *block);
 void TRP_ISA(pool_int8_line)(const trp_dense_run *run, int64_t line);
 trp_multiply_fn TRP_ISA(int8_multiply), TRP_ISA(int8_multiply_vnni);
 trp_multiply_fn TRP_ISA(int8_depthwise), TRP_ISA(int8_depthwise_vnni);
+
+/* After a row of 16 bits: room for a vector to spill into, then the scale. */
+#define TRP_INT16_ROW_TAIL 64
+#define TRP_INT16_MOST_DEPTH (1 << 16)
+
+void TRP_ISA(int16_pack_panel)(const trp_packing *packing, const void *source, int64_t columns,
+                               void *panel);
+void TRP_ISA(int16_pack_rows)(const trp_row_block *block);
+trp_multiply_fn TRP_ISA(int16_multiply), TRP_ISA(int16_multiply_vnni);
 
 /* In assembly, because no file is compiled for an extension that only some processors have. */
 #if defined __AVX512F__
@@ -42,6 +51,14 @@ TRP_INLINE vu trp_multiply_halves(vi a, vi b)
     return (vu)(((vi)((vu)a << 16) >> 16) * ((vi)((vu)b << 16) >> 16)) +
            (vu)((a >> 16) * (b >> 16));
 #endif
+}
+
+TRP_INLINE vu trp_add_products_of_halves(vu sums, vi a, vi b, bool has_vnni)
+{
+    if (!has_vnni)
+        return sums + trp_multiply_halves(a, b);
+    TRP_DOT_PRODUCT("vpdpwssd", sums, a, b);
+    return sums;
 }
 
 /* Those of a block's rows, from `row` on, that are output positions on one line of an image. */

@@ -25,7 +25,21 @@
               .pack_rows = TRP_ISA(int8_list_taps), .row_unit_bytes = sizeof(void *), \
               .row_multiple = TRP_ROW_PADDING
 
+#define INT16                                                                                \
+    .method = "int16", .inputs = FLOATS, .weights = FLOATS, .sums = TRP_F32,                 \
+    .precision = TRP_PRECISION_FAST, .most_depth = TRP_INT16_MOST_DEPTH, .lanes = TRP_LANES, \
+    .panel_vectors = PANEL_VECTORS, .format = 3, .unit_depth = 2, .unit_bytes = 4,           \
+    .header_bytes = 4, .pack_panel = TRP_ISA(int16_pack_panel),                              \
+    .pack_rows = TRP_ISA(int16_pack_rows), .row_unit_bytes = 4,                              \
+    .row_header_bytes = TRP_INT16_ROW_TAIL, .row_multiple = 1
+
 const trp_microkernel TRP_ISA(microkernels)[] = {
+#ifdef TRP_VNNI
+    {INT16, .features = TRP_VNNI, .multiply = TRP_ISA(int16_multiply_vnni)},
+#endif
+#if defined TRP_X86 || defined TRP_PORTABLE_LANES /* NEON has no faster multiply for 16 bits. */
+    {INT16, .multiply = TRP_ISA(int16_multiply)},
+#endif
     {.inputs = FLOATS,
      .weights = FLOATS,
      .sums = TRP_F32,

@@ -1,0 +1,154 @@
+/* Products at the fast precision. */
+#include "host.h"
+
+#include <criterion/criterion.h>
+#include <math.h>
+#include <string.h>
+
+/* A conv along one axis, channels last, with a dilation of 2 and padded at both ends. With one tap
+ * it is a matmul. */
+typedef struct product {
+    int64_t length, taps, channels, filters;
+    bool is_transposed; /* The result is, so that its epilogue is not done in registers. */
+    float *x, *w;       /* The second is [filter][channel][tap]. */
+} product;
+
+static size_t bytes_of(int64_t floats)
+{
+    return (size_t)floats * sizeof(float);
+}
+
+static float *random_floats(uint64_t *seed, int64_t count)
+{
+    float *values = test_guarded_alloc(bytes_of(count));
+    for (int64_t i = 0; i < count; i++)
+        values[i] = (float)test_uniform(seed, -1, 1);
+    return values;
+}
+
+static product with_random_operands(uint64_t *seed, product p)
+{
+    p.x = random_floats(seed, p.length * p.channels);
+    p.w = random_floats(seed, p.filters * p.channels * p.taps);
+    return p;
+}
+
+static float *run(int isa, size_t workers, const product *p)
+{
+    const int64_t n = p->length, c = p->channels, m = p->filters;
+    const int64_t down = p->is_transposed ? 1 : m, across = p->is_transposed ? n : 1;
+    struct trp_weight weight = {p->w};
+    trp_operand matmul[] = {{TRP_F32, 2, (int64_t[]){n, c}, (int64_t[]){c, 1}},
+                            {TRP_F32, 2, (int64_t[]){c, m}, (int64_t[]){1, c}},
+                            {TRP_F32, 2, (int64_t[]){n, m}, (int64_t[]){down, across}}};
+    trp_operand conv[] = {
+        {TRP_F32, 3, (int64_t[]){1, c, n}, (int64_t[]){n * c, 1, c}},
+        {TRP_F32, 3, (int64_t[]){m, c, p->taps}, (int64_t[]){c * p->taps, p->taps, 1}},
+        {TRP_F32, 3, (int64_t[]){1, m, n}, (int64_t[]){n * m, across, down}}};
+    trp_operand *operands = p->taps > 1 ? conv : matmul;
+    for (uint32_t i = 0; i < 3; i++)
+        operands[i].tensor = i;
+    operands[1].flags = TRP_OPERAND_CONSTANT;
+    operands[1].weight = &weight;
+    operands[2].flags = TRP_OPERAND_WRITTEN;
+    const trp_instruction code[] = {{TRP_OP_RESULT, TRP_F32}, {TRP_OP_STORE, TRP_F32, {0}, 2}};
+    const trp_area area = {code, 2, operands[2].rank, 0, operands[2].dims};
+    const trp_window window = {1, 1, {p->taps}, {1}, {2}, {p->taps - 1}};
+    const trp_launch launch = {p->taps > 1 ? TRP_PRIM_CONV : TRP_PRIM_MATMUL,
+                               "tested",
+                               operands,
+                               3,
+                               area,
+                               window,
+                               .precision = TRP_PRECISION_FAST};
+    const trp_launch *launches[] = {&launch};
+    float *y = test_guarded_alloc(bytes_of(n * m));
+    test_host host;
+    test_host_open(&host, isa, workers);
+    trp_prepared prepared;
+    cr_assert_eq(test_host_run_all(&host, NULL, launches, 1, (void *[]){p->x, NULL, y}, &prepared),
+                 TRP_OK);
+#ifdef __x86_64__
+    cr_assert_eq(strcmp(prepared.method, "int16"), 0, "%s", prepared.method);
+#endif
+    test_weight_free(&weight);
+    test_host_close(&host);
+    return y;
+}
+
+static void check_element(const product *p, int64_t position, int64_t filter, float got)
+{
+    double sum = 0, inputs = 0, weights = 0;
+    for (int64_t tap = 0; tap < p->taps; tap++) {
+        const int64_t at = position + 2 * tap - (p->taps - 1);
+        for (int64_t c = 0; c < p->channels; c++) {
+            const double x = at >= 0 && at < p->length ? p->x[at * p->channels + c] : 0;
+            const double w = p->w[(filter * p->channels + c) * p->taps + tap];
+            sum += x * w;
+            inputs += x * x;
+            weights += w * w;
+        }
+    }
+    /* Rounding errors are independent, unless all elements are alike. */
+    const double share = p->x[0] == p->x[1] ? 1.5 * sqrt((double)p->channels) / INT16_MAX : 1e-4;
+    const bool agrees = isfinite(sum) ? fabs(got - sum) <= share * sqrt(inputs * weights)
+                                      : got == sum || (isnan(sum) && isnan(got));
+    if (!agrees)
+        cr_assert_fail("[%ld, %ld] is %g, not %g", (long)position, (long)filter, got, sum);
+}
+
+/* On each instruction set, and for the same bits from several workers. Frees the operands. */
+static void check(product p)
+{
+    const int64_t n = p.length, m = p.filters;
+    for (int isa = 0; isa < TEST_INTEGER_ISA_COUNT; isa++) {
+        float *y = run(isa, 1, &p), *shared = run(isa, 3, &p);
+        cr_assert_eq(memcmp((void *)y, (void *)shared, bytes_of(n * m)), 0);
+        for (int64_t i = 0; i < n * m; i++)
+            check_element(&p, i / m, i % m, y[p.is_transposed ? i % m * n + i / m : i]);
+        test_guarded_free(y, bytes_of(n * m));
+        test_guarded_free(shared, bytes_of(n * m));
+    }
+    test_guarded_free(p.x, bytes_of(n * p.channels));
+    test_guarded_free(p.w, bytes_of(m * p.channels * p.taps));
+}
+
+Test(int16, errors_are_small_beside_the_lengths)
+{
+    uint64_t seed = 1;
+    for (int number = 0; number < 12; number++) {
+        const int64_t n = 1 + test_below(&seed, 70), taps = number % 3 ? 1 : 3;
+        const int64_t c = 48 + test_below(&seed, 60), m = 48 + test_below(&seed, 200);
+        check(with_random_operands(&seed, (product){n, taps, c, m, number % 2}));
+    }
+}
+
+Test(int16, rows_keep_the_range_of_f32_and_what_is_not_finite)
+{
+    static const float factors[] = {1, 0, 1e-30F, 1e-12F, 1e14F, 1, 1, 1, 1e35F, 1};
+    uint64_t seed = 2;
+    for (int number = 0; number < 4; number++) {
+        const product p =
+            with_random_operands(&seed, (product){40, number < 2 ? 1 : 3, 51, 70, number % 2});
+        for (int64_t i = 0; i < 10 * p.channels; i++)
+            p.x[i] *= factors[i / p.channels];
+        p.x[16 * p.channels + 7] = INFINITY;
+        p.x[23 * p.channels] = -INFINITY;
+        p.x[40 * p.channels - 1] = NAN;
+        p.w[7 * p.taps] = 1e-9F; /* Far below a step, but it must not meet the infinity as zero. */
+        p.w[p.taps * (p.channels + 7)] = 0;
+        check(p);
+    }
+}
+
+Test(int16, the_largest_sums_do_not_wrap)
+{
+    uint64_t seed = 3;
+    const int64_t depths[] = {48, 1 << 16};
+    for (size_t d = 0; d < sizeof depths / sizeof *depths; d++) {
+        const product p = with_random_operands(&seed, (product){1, 1, depths[d], 48});
+        for (int64_t i = 0; i < p.filters * p.channels; i++)
+            p.x[i % p.channels] = p.w[i] = -3;
+        check(p);
+    }
+}
