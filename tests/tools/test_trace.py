@@ -133,6 +133,18 @@ def test_the_typical_request_comes_before_the_tail():
     assert findings(trace.save("t.json")) == expected
 
 
+@pytest.mark.parametrize(("work", "named"), [(55, []), (130, ["slow_actor"])])
+def test_beside_a_preemption_only_more_than_jitter_is_named(work, named):
+    trace = WrittenTrace()
+    for run in range(1, 21):
+        start, (ran, off_cpu) = run * 1000, (work, 400) if run == 9 else (30, 0)
+        trace.span("run", "query", start, start + ran + off_cpu, run=run)
+        name = f"stage {run}"
+        trace.slice("handler", name, start, start + ran + off_cpu, run=run, off_cpu=off_cpu)
+    tail = [cause for scope, cause, _ in findings(trace.save("t.json")) if scope == "tail"]
+    assert tail == ["off_cpu", *named]
+
+
 def test_spans_counters_and_the_ends_of_long_names_are_recorded():
     path = record_pipeline("none", "é".encode() * 40 + b"shard 7")
     summary = report("summary", path)

@@ -67,6 +67,7 @@ typedef struct profile {
     double weight, latency, time[CAUSE_COUNT];
     tally_list subjects[CAUSE_COUNT];
     trp_map index[CAUSE_COUNT];
+    double baseline;        /* The latency that was subtracted, if any. */
     double *busy, *blocked; /* Scratch, by label. */
 } profile;
 
@@ -186,6 +187,7 @@ static void subtract(profile *group, const profile *other)
 {
     group->weight = -1;
     group->latency -= other->latency;
+    group->baseline = other->latency;
     for (cause why = 0; why < CAUSE_COUNT; why++) {
         double left = group->time[why] - other->time[why];
         TRP_EACH (subject, other->subjects[why])
@@ -233,7 +235,10 @@ static void explain(profile *group, const char *scope, const char *opening, cons
         sort_tallies(&group->subjects[why]);
         const tally *subject = group->subjects[why].items;
         bool is_spread = subject && subject->time <= share * own;
-        if ((why >= LATE_WORKER && time <= share * group->latency) || (is_spread && is_typical))
+        /* A small part of the whole counts only if it is the program's, and no mere jitter. */
+        bool is_small = time <= share * group->latency;
+        if ((is_small && (why >= LATE_WORKER || time < group->baseline)) ||
+            (is_spread && is_typical))
             continue;
         const char *name = subject ? subject->name : NULL;
         const char *text =
