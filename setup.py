@@ -34,6 +34,11 @@ class BuildWithMake(build_ext):
         for target, built in parts.items():
             subprocess.run(["install", "-D", "--strip", built, target], check=True)
 
+        # A wheel for others needs the notices of what is linked in. ./dev package names them.
+        if packages := os.environ.get("TROUPE_NOTICES", "").split():
+            script, folder = ROOT / "python/notices.py", module.parent / "licenses"
+            subprocess.run([sys.executable, script, folder, *packages], check=True)
+
 
 [version] = re.findall(r"AC_INIT\(\[troupe\], \[(.*?)\]", (ROOT / "configure.ac").read_text())
 setup(

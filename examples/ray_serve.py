@@ -1,7 +1,4 @@
-"""Serves digits.onnx on Ray Serve: see docs/ray.md.
-
-serve run ray_serve:app model=digits.onnx
-"""
+"""Serves digits.onnx on Ray Serve. docs/ray.md has the command that keeps Ray to one machine."""
 
 import os
 from pathlib import Path

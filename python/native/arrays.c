@@ -100,6 +100,33 @@ static trp_dtype declared_dtype(const trp_model *model, const char *name)
     return TRP_NO_DTYPE;
 }
 
+/* Booleans, integers and floats, in that order. Each converts to those from its own on. */
+static int kind_order(int numpy_type)
+{
+    return numpy_type == NPY_BOOL                                             ? 0
+           : PyTypeNum_ISINTEGER(numpy_type)                                  ? 1
+           : PyTypeNum_ISFLOAT(numpy_type) || PyTypeNum_ISUSERDEF(numpy_type) ? 2
+                                                                              : 3;
+}
+
+/* False after raising. */
+static bool check_kind(const char *name, PyObject *value, trp_dtype dtype, int numpy_type)
+{
+    PyArrayObject *inferred = (PyArrayObject *)PyArray_FromAny(value, NULL, 0, 0, 0, NULL);
+    if (!inferred)
+        return false;
+    bool fits =
+        PyArray_SIZE(inferred) == 0 || kind_order(PyArray_TYPE(inferred)) <= kind_order(numpy_type);
+    Py_DECREF(inferred);
+    if (!fits) {
+        char problem[100];
+        (void)snprintf(problem, sizeof problem, "is %s, but was given values of another kind",
+                       trp_dtype_name(dtype));
+        refuse(TRP_ERR_TYPE, name, problem);
+    }
+    return fits;
+}
+
 /* Python's own numbers and lists have no element type, so they take the model's. */
 static PyObject *dense_array(const trp_model *model, const char *name, PyObject *value)
 {
@@ -111,6 +138,10 @@ static PyObject *dense_array(const trp_model *model, const char *name, PyObject 
     PyArray_Descr *descr = dtype != TRP_NO_DTYPE ? descr_of(dtype) : NULL;
     if (dtype != TRP_NO_DTYPE && !descr)
         return NULL;
+    if (descr && !check_kind(name, value, dtype, descr->type_num)) {
+        Py_DECREF(descr);
+        return NULL;
+    }
     return PyArray_CheckFromAny(value, descr, 0, 0, NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED,
                                 NULL);
 }

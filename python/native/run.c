@@ -1,6 +1,8 @@
 /* Blocking runs, and started runs that end in a queue. */
 #include "native.h"
 
+#include <time.h>
+
 #define CALL_CAPSULE "troupe.call"
 #define QUEUE_CAPSULE "trp_queue"
 
@@ -157,10 +159,18 @@ static bool has_arguments(Py_ssize_t count, Py_ssize_t expected)
 
 /* ---- Blocking runs ---- */
 
-/* If Python's handler of Ctrl-C raises nothing, the run begins again. */
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/* If Python's handler of Ctrl-C raises nothing, the run begins again, in the time that is left. */
 static PyObject *run_and_wait(call *self, PyObject *buffers, const char *stop_flag)
 {
     trp_error error;
+    uint64_t deadline = self->options.timeout_ns ? now_ns() + self->options.timeout_ns : 0;
     for (;;) {
         stop_conditions watch;
         begin_watch(&watch, stop_flag, &self->options);
@@ -176,6 +186,9 @@ static PyObject *run_and_wait(call *self, PyObject *buffers, const char *stop_fl
             return raise_error(&error);
         if (PyErr_CheckSignals() < 0)
             return NULL;
+        uint64_t now = now_ns();
+        if (deadline)
+            self->options.timeout_ns = now < deadline ? deadline - now : 1;
     }
 }
 
@@ -184,14 +197,18 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssiz
     if (!has_arguments(count, 6))
         return NULL;
     PyObject *buffers = args[4], *stop = args[5];
-    if (stop != Py_None && !PyByteArray_Check(stop))
-        return PyErr_Format(PyExc_TypeError, "the stop flag must be a bytearray");
+    if (stop != Py_None && (!PyByteArray_Check(stop) || PyByteArray_Size(stop) != 1))
+        return PyErr_Format(PyExc_TypeError, "the stop flag must be a bytearray of one byte");
     call *self = new_call(args);
     if (!self)
         return NULL;
+    /* A view keeps other threads from resizing the flag. */
+    Py_buffer flag = {0};
     PyObject *results = NULL;
-    if (buffers == Py_None || add_buffers(self, buffers))
-        results = run_and_wait(self, buffers, stop == Py_None ? NULL : PyByteArray_AsString(stop));
+    if ((stop == Py_None || PyObject_GetBuffer(stop, &flag, PyBUF_SIMPLE) == 0) &&
+        (buffers == Py_None || add_buffers(self, buffers)))
+        results = run_and_wait(self, buffers, flag.buf);
+    PyBuffer_Release(&flag);
     free_call(self);
     return results;
 }

@@ -4,29 +4,20 @@ from __future__ import annotations
 
 import array
 import functools
-import os
 import threading
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Self
 
 from numpy.typing import ArrayLike
 
 from troupe import _native
-from troupe._errors import InputError, ModelError
+from troupe._errors import InputError
 from troupe._records import Array, Counters, Histogram, Metadata, Placement, Port
-from troupe._runtime import Runtime, StrPath, default_runtime, reopened_after_fork
+from troupe._runtime import Queues, Runtime, StrPath, default_runtime, reopened_after_fork
+from troupe._source import Source
 from troupe._state import State, usual_pairs
 
 _NO_BATCH_AXIS = -1
-
-
-def _file_version(path: bytes) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return None
-    return (status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 class Model:
@@ -43,7 +34,7 @@ class Model:
 
     def __init__(
         self,
-        source: StrPath | bytes,
+        source: StrPath | bytes | Source,
         *,
         precision: str | None = None,
         device: str | None = None,
@@ -57,17 +48,11 @@ class Model:
         chosen = (outputs,) if isinstance(outputs, str) else tuple(outputs or ())
         if outputs is not None and not chosen:
             raise InputError("`outputs` names no output")
-        if isinstance(source, bytes | bytearray | memoryview):
-            self._source, self._is_path = bytes(source), False
-        else:
-            # A child of a fork reads it again, perhaps from another working directory.
-            self._source = bytes(Path(source).absolute())
-            self._is_path = True
-        self._file_version = _file_version(self._source) if self._is_path else None
-        folder = None if data_dir is None else os.path.realpath(data_dir)
-        self._options = (precision, device, strict_device, fuse, folder, name, chosen)
+        self._source: Source | None  # None once it is closed.
+        self._source = source if isinstance(source, Source) else Source(source, data_dir)
+        self._options = (precision, device, strict_device, fuse)
+        self._given_name, self._chosen = name, chosen
         self._batching: tuple[bytes, int] | None = None
-        self._is_closed = False
         self.runtime = runtime or default_runtime()
         self._forget_parent()
         handle = self._open()
@@ -80,24 +65,34 @@ class Model:
 
     def _forget_parent(self) -> None:
         self._handle: _native.ModelHandle | None = None
+        self._queues: Queues | None = None
         self._lock = threading.Lock()
 
     def _open(self) -> _native.ModelHandle:
         with self._lock:
-            if self._is_closed:
+            if self._source is None:
                 raise InputError("the model is closed")
             if self._handle is not None:
                 return self._handle
-            if self._is_path and _file_version(self._source) != self._file_version:
-                raise ModelError(
-                    f"{os.fsdecode(self._source)!r} has changed since this process's parent "
-                    "loaded it; load the model from bytes to keep it across a fork"
-                )
-            handle = _native.load(self.runtime._open(), self._source, self._is_path, *self._options)
+            queues = self.runtime._open_queues()
+            handle = self._load(queues.runtime, self._source)
             if self._batching:
                 _native.enable_batching(handle, *self._batching)
-            self._handle = handle
+            self._queues, self._handle = queues, handle
             return handle
+
+    def _load(self, runtime: _native.RuntimeHandle, source: Source) -> _native.ModelHandle:
+        source.check_unchanged()
+        name = self._given_name
+        by_path = source.is_at_path()  # Which takes less memory.
+        if source.path and not by_path and name is None:
+            name = source.path.name.encode(errors="replace").decode()
+        content = bytes(source.path) if source.path and by_path else source.read()
+        folder = None if by_path else source.data_dir
+        handle = _native.load(runtime, content, by_path, *self._options, folder, name, self._chosen)
+        source.check_unchanged()
+        # It may have been replaced during the load.
+        return self._load(runtime, source) if by_path and not source.is_at_path() else handle
 
     def run(
         self,
@@ -107,18 +102,20 @@ class Model:
         timeout: float | None = None,
         urgent: bool = False,
         out: Mapping[str, Array] | None = None,
+        stop_flag: bytearray | None = None,
     ) -> dict[str, Array]:
         """Runs the model, without the GIL, and returns its outputs by name.
 
         A `state` supplies its inputs and keeps its outputs, which are then not returned. `timeout`
         is in seconds. Other runs pause for an `urgent` one. `out` has arrays to write outputs to.
+        Another thread stops the run by setting the byte of `stop_flag`, a `bytearray(1)`.
         """
         handle = self._handle or self._open()
         buffers = None if out is None else self._list_buffers(out, state)
         if state is None:
-            return _native.run(handle, inputs, timeout, urgent, buffers, None)
+            return _native.run(handle, inputs, timeout, urgent, buffers, stop_flag)
         inputs = state._complete(inputs)
-        return state._advance(_native.run(handle, inputs, timeout, urgent, buffers, None))
+        return state._advance(_native.run(handle, inputs, timeout, urgent, buffers, stop_flag))
 
     async def run_async(
         self,
@@ -132,7 +129,10 @@ class Model:
 
         Leave the input arrays as they are until it returns.
         """
-        handle, completions = self._handle or self._open(), self.runtime._completions()
+        handle, queues = self._handle or self._open(), self._queues
+        if queues is None:
+            raise InputError("the model is closed")
+        completions = queues.of_running_loop()
         if state is None:
             return await completions.run(handle, inputs, timeout, urgent)
         inputs = state._complete(inputs)
@@ -188,7 +188,7 @@ class Model:
     def close(self) -> None:
         """Frees the model once its runs have ended. Outputs stay valid."""
         with self._lock:
-            self._is_closed, self._handle, self._source = True, None, b""
+            self._source = self._handle = self._queues = None
 
     def __enter__(self) -> Self:
         return self

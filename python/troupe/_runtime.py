@@ -37,6 +37,26 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
+class Queues:
+    """A runtime's queue for each event loop. Its models hold this, since they may outlive it."""
+
+    def __init__(self, runtime: _native.RuntimeHandle) -> None:
+        self._by_loop: weakref.WeakKeyDictionary[object, Completions] = weakref.WeakKeyDictionary()
+        self.runtime = runtime
+
+    def of_running_loop(self) -> Completions:
+        # asyncio takes longer to import than a small model takes to load.
+        import asyncio
+
+        from troupe._completions import Completions
+
+        loop = asyncio.get_running_loop()
+        found = self._by_loop.get(loop)
+        if found is None:
+            found = self._by_loop[loop] = Completions(self.runtime)
+        return found
+
+
 class Runtime:
     """The workers that models share. Most programs need only `default_runtime()`.
 
@@ -59,16 +79,17 @@ class Runtime:
         reopened_after_fork.add(self)
 
     def _forget_parent(self) -> None:
-        self._handle: _native.RuntimeHandle | None = None
+        self._queues: Queues | None = None
         self._lock = threading.Lock()
-        self._completions_by_loop: weakref.WeakKeyDictionary[object, Completions]
-        self._completions_by_loop = weakref.WeakKeyDictionary()
 
     def _open(self) -> _native.RuntimeHandle:
+        return self._open_queues().runtime
+
+    def _open_queues(self) -> Queues:
         with self._lock:
             if self._is_closed:
                 raise InputError("the runtime is closed")
-            if self._handle is None:
+            if self._queues is None:
                 handle = _native.create_runtime(self._workers, self._allocator_address)
                 for folder in self._plugin_dirs:
                     _native.add_plugin_dir(handle, folder)
@@ -76,20 +97,8 @@ class Runtime:
                     _native.set_memory_limit(handle, self._memory_limit)
                 if self._run_limit is not None:
                     _native.set_run_limit(handle, self._run_limit)
-                self._handle = handle
-            return self._handle
-
-    def _completions(self) -> Completions:
-        # asyncio takes longer to import than a small model takes to load.
-        import asyncio
-
-        from troupe._completions import Completions
-
-        loop = asyncio.get_running_loop()
-        found = self._completions_by_loop.get(loop)
-        if found is None:
-            found = self._completions_by_loop[loop] = Completions(self._open())
-        return found
+                self._queues = Queues(handle)
+            return self._queues
 
     @property
     def workers(self) -> int:
@@ -140,8 +149,7 @@ class Runtime:
     def close(self) -> None:
         """Its workers end once its models are closed too."""
         with self._lock:
-            self._is_closed, self._handle = True, None
-            self._completions_by_loop.clear()
+            self._is_closed, self._queues = True, None
 
     def __enter__(self) -> Self:
         return self

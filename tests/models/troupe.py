@@ -45,10 +45,7 @@ class Closing:
 
 # The package is imported only when one of these is. A sanitized build's needs a preloaded runtime,
 # and a benchmark's other contestants must not pay for it.
-_HOMES = {
-    **dict.fromkeys(("Call", "Model", "Runtime", "TroupeError"), "tests.models.running"),
-    **dict.fromkeys(("Error", "copy_to_array", "create", "library"), "tests.eager.c_api"),
-}
+_NAMES = ("Call", "Model", "Runtime", "TroupeError")
 if TYPE_CHECKING:
     from tests.models.running import Call as Call
     from tests.models.running import Model as Model
@@ -57,6 +54,6 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _NAMES:
         raise AttributeError(name)
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module("tests.models.running"), name)

@@ -28,6 +28,7 @@ install_and_try wheel "$root"/dist/troupe_runtime-*-abi3-manylinux*.whl
 if ldd wheel/lib/*/site-packages/troupe/{*.so,bin/*} | grep cjson | grep -v "$scratch"; then
     exit 1
 fi
+grep --quiet "Dave Gamble" wheel/lib/*/site-packages/troupe/licenses/libcjson-dev.txt
 install_and_try git "git+file://$root"
 
 wheel/bin/pip install --quiet --disable-pip-version-check --no-compile 'ray[serve]==2.61.0'

@@ -1,6 +1,7 @@
 """troupe.Model, and the parts of the C API that it stands on."""
 
 import asyncio
+import gc
 import json
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ import sys
 import threading
 import time
 import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -228,6 +230,57 @@ def test_a_run_goes_on_if_the_handler_raises_nothing(set_handler):
     assert len(calls) == 1
 
 
+def test_signals_do_not_extend_a_timeout(set_handler):
+    presses = []
+
+    def press_again(*_):
+        presses.append(None)
+        if len(presses) < 10:
+            timers.append(threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)))
+            timers[-1].start()
+
+    timers, model = [], troupe.Model(COUNT)
+    set_handler(press_again)
+    press_again()
+    with pytest.raises(troupe.TimeLimitError):
+        model.run(ENDLESS, timeout=0.7)
+    set_handler(lambda *_: None)
+    for timer in timers:
+        timer.join()
+    assert len(presses) < 10
+
+
+def test_closing_a_loop_stops_its_runs():
+    model, loop = troupe.Model(COUNT, runtime=troupe.Runtime(1)), asyncio.new_event_loop()
+    task = loop.create_task(model.run_async(ENDLESS, timeout=30))
+    loop.run_until_complete(asyncio.sleep(0.02))
+    loop.close()
+    while not model.counters().failed:
+        time.sleep(0.01)
+    assert model.counters().running.total_seconds < 29
+    closed = weakref.ref(loop)
+    del loop, task
+    gc.collect()
+    assert closed() is None
+
+
+def test_a_model_outlives_its_runtime():
+    with troupe.Runtime(1) as runtime:
+        model = troupe.Model(PAIR, runtime=runtime)
+    for outputs in (model.run({"x": X}), asyncio.run(model.run_async({"x": X}))):
+        np.testing.assert_array_equal(outputs["negated"], -X)
+
+
+def test_lists_are_not_cast_to_another_kind():
+    model = troupe.Model(COUNT)
+    for trips, x in ((1.7, [0]), (1, [None]), (1, ["3"]), (1, [1j])):
+        with pytest.raises(troupe.InputError, match="another kind"):
+            model.run({"trips": trips, "x": x})
+    model = troupe.Model(serialised("g (uint8[n] x) => (uint8[n] y) { y = Identity(x) }"))
+    for x in ([], [True], [0, 255]):
+        assert model.run({"x": x})["y"].tolist() == x
+
+
 # ---- Forks ----
 
 
@@ -254,6 +307,42 @@ def test_a_model_works_in_the_child_of_a_fork(pair, tmp_path, monkeypatch):
 
     assert in_child(work) == 0
     np.testing.assert_array_equal(from_file.run({"x": X})["twice"], earlier["twice"])
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_child_needs_no_path(tmp_path, is_replaced):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(PAIR)
+    model = troupe.Model(path)
+    path.unlink()
+    if is_replaced:
+        path.write_bytes(COUNT)
+    assert in_child(lambda: np.testing.assert_array_equal(model.run({"x": X})["negated"], -X)) == 0
+
+
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_a_child_does_not_load_other_weights(tmp_path, as_bytes):
+    proto = onnx.load_from_string(
+        serialised("g (float[2, 3] x) => (float[2, 3] y) {y = Add(x, w)}")
+    )
+    inner, outer = (onnx.numpy_helper.from_array(*t) for t in ((np.ones(99999), "big"), (X, "w")))
+    onnx.external_data_helper.set_external_data(outer, "weights")
+    outer.ClearField("raw_data")
+    proto.graph.initializer.extend([inner, outer])
+    path = tmp_path / "model.onnx"
+    path.write_bytes(proto.SerializeToString())
+    X.tofile(tmp_path / "weights")
+    model = troupe.Model(path.read_bytes(), data_dir=tmp_path) if as_bytes else troupe.Model(path)
+    path.unlink()
+    assert in_child(lambda: np.testing.assert_array_equal(model.run({"x": X})["y"], 2 * X)) == 0
+    (-X).tofile(tmp_path / "other")
+    (tmp_path / "other").replace(tmp_path / "weights")
+
+    def work():
+        with pytest.raises(troupe.ModelError, match="weights' has changed"):
+            model.run({"x": X})
+
+    assert in_child(work) == 0
 
 
 def test_a_child_does_not_load_another_file_unawares(tmp_path):

@@ -169,3 +169,56 @@ def test_private_attributes_that_applications_read(ort):
     session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
     assert (session._model_path, session._model_bytes) == (str(path), None)
     assert session._providers == list(session._provider_options) == ["CPUExecutionProvider"]
+
+
+def test_lists_are_forced_to_the_declared_type(ort):
+    session = ort.InferenceSession(serialised("g (int64[n] x) => (int64[n] y) { y = Neg(x) }"))
+    assert session.run(None, {"x": [1.7, -2.9]})[0].tolist() == [-1, 2]
+
+
+def test_bindings_with_types_and_shapes(ort):
+    session = ort.InferenceSession(PAIR)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    with pytest.raises(RuntimeError, match="one output"):
+        session.run_with_iobinding(binding)
+    binding.bind_output("negated", "cpu", 0, element_type=np.float32, shape=X.shape)
+    value = ort.OrtValue.ortvalue_from_shape_and_type([2, 3], 1)
+    binding.bind_ortvalue_output("twice", value)
+    session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(binding.copy_outputs_to_cpu(), [-X, 2 * X])
+
+
+def test_raw_addresses_and_denotations_are_refused():
+    binding = ours.InferenceSession(PAIR).io_binding()
+    for bind in (binding.bind_input, binding.bind_output):
+        with pytest.raises(ours.NotImplemented, match="raw addresses"):
+            bind("x", "cpu", 0, np.float32, X.shape, X.ctypes.data)
+    with pytest.raises(ours.NotImplemented):
+        ours.SessionOptions().add_free_dimension_override_by_denotation("DATA_BATCH", 1)
+
+
+def test_a_free_dimension_is_fixed_by_name(ort):
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_name("batch", 2)
+    session = ort.InferenceSession(PAIR, options)
+    assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == [2, 3]
+    np.testing.assert_array_equal(session.run(["negated"], {"x": X}), [-X])
+    with pytest.raises(error_class(ort, "InvalidArgument")):
+        session.run(None, {"x": X[:1]})
+
+
+def test_build_info(ort):
+    assert ort.get_build_info().startswith("ORT Build Info")
+
+
+def test_a_global_seed_is_refused():
+    with pytest.raises(ours.NotImplemented, match="seed"):
+        ours.set_seed(1)
+
+
+def test_run_async_shares_a_few_threads():
+    session, ended = ours.InferenceSession(PAIR), queue.Queue()
+    for _ in range(100):
+        session.run_async(None, {"x": X}, lambda *_: ended.put(threading.current_thread()), None)
+    assert len({ended.get(timeout=60) for _ in range(100)}) <= 32

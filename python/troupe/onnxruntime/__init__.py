@@ -7,9 +7,11 @@ troupe.onnxruntime.install()  # before anything imports onnxruntime
 import importlib.machinery
 import importlib.util
 import sys
+from typing import NoReturn
 
+from troupe import _native
 from troupe._runtime import Runtime
-from troupe.onnxruntime import _session
+from troupe.onnxruntime import _errors, _session
 from troupe.onnxruntime._errors import (
     EPFail,
     Fail,
@@ -55,11 +57,13 @@ __all__ = [
     "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
     "get_version_string",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
 ]
 
 # Where applications import the classes and exceptions from, besides the top.
@@ -99,6 +103,16 @@ def get_device() -> str:
 
 def get_version_string() -> str:
     return __version__
+
+
+def get_build_info() -> str:
+    return f"ORT Build Info: troupe {_native.version}, with the interface of {__version__}"
+
+
+def set_seed(seed: int) -> NoReturn:
+    raise _errors.NotImplemented(
+        "troupe has no global seed; give the random nodes a `seed` attribute"
+    )
 
 
 def disable_telemetry_events() -> None:

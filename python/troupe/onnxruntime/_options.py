@@ -53,6 +53,7 @@ class SessionOptions:
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
     _entries: dict[str, str] = dataclasses.field(default_factory=dict)
+    _fixed_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         if key in _REFUSED_KEYS and value != "0":
@@ -65,10 +66,10 @@ class SessionOptions:
         return self._entries[key]
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """One compilation serves every size."""
+        self._fixed_sizes[name] = size
 
-    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """One compilation serves every size."""
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> NoReturn:
+        _refuse("overrides by denotation; use add_free_dimension_override_by_name")
 
     def add_initializer(self, *arguments: object) -> NoReturn:
         _refuse("add_initializer")

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import threading
+import os
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from troupe import _native
 from troupe._errors import Error
 from troupe._model import Model
 from troupe._records import Array, Port
 from troupe._runtime import Runtime, StrPath
+from troupe._source import Source
+from troupe.onnxruntime import _errors
 from troupe.onnxruntime._errors import InvalidArgument, translate
 from troupe.onnxruntime._options import DATA_DIR_KEY, RunOptions, SessionOptions
 from troupe.onnxruntime._values import OrtValue, check_device, type_name
@@ -45,12 +48,19 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def _describe(port: Port) -> NodeArg:
+@functools.cache
+def _async_threads(process: int) -> ThreadPoolExecutor:
+    """By process, since a child of a fork has none of its parent's threads."""
+    return ThreadPoolExecutor(thread_name_prefix="troupe-run-async")
+
+
+def _describe(port: Port, fixed_sizes: Mapping[str, int]) -> NodeArg:
     if port.labels and port.dtype != "int64":
         key = "string" if isinstance(port.labels[0], str) else "int64"
         return NodeArg(port.name, f"seq(map({key},tensor(float)))", [])
     type_ = "tensor(string)" if port.labels else type_name(port.dtype)
-    return NodeArg(port.name, type_, list(port.shape or ()))
+    shape = [fixed_sizes.get(n, n) if isinstance(n, str) else n for n in port.shape or ()]
+    return NodeArg(port.name, type_, shape)
 
 
 def _as_declared(port: Port, output: Array) -> Any:
@@ -83,7 +93,7 @@ class InferenceSession:
             if getattr(self._sess_options, option):
                 warnings.warn(f"troupe writes no file for {option}", stacklevel=2)
         data_dir = self._sess_options._entries.get(DATA_DIR_KEY)
-        self._load = functools.partial(Model, path_or_bytes, data_dir=data_dir, runtime=runtime)
+        self._fixed_sizes = dict(self._sess_options._fixed_sizes)
         # ONNX Runtime's private attributes, which applications read all the same.
         is_bytes = isinstance(path_or_bytes, bytes)
         self._model_bytes = path_or_bytes if is_bytes else None
@@ -91,10 +101,12 @@ class InferenceSession:
         self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
         self._pruned: dict[frozenset[str], Model] = {}
         try:
-            self._model = self._load()
+            self._source = Source(path_or_bytes, data_dir)
+            self._model = Model(self._source, runtime=runtime)
         except Error as error:
             raise translate(error) from None
         self._output_names = [port.name for port in self._model.outputs]
+        self._inputs = {port.name: port for port in self._model.inputs}
         self._labelled = [port for port in self._model.outputs if port.labels]
 
     def run(
@@ -109,8 +121,13 @@ class InferenceSession:
                 stop_flag = run_options._stop_flag
                 if output_names and run_options.only_execute_path_to_fetches:
                     model = self._model_for(frozenset(output_names))
-            handle = model._handle or model._open()
-            outputs = _native.run(handle, input_feed, None, False, None, stop_flag)
+            if self._fixed_sizes:
+                self._check_fixed_sizes(input_feed)
+            for value in input_feed.values():
+                if type(value) is list:
+                    input_feed = self._cast_lists(input_feed)
+                    break
+            outputs = model.run(input_feed, stop_flag=stop_flag)
         except Error as error:
             raise translate(error) from None
         for port in self._labelled:
@@ -121,11 +138,29 @@ class InferenceSession:
         except KeyError as name:
             raise InvalidArgument(f"the model has no output {name}") from None
 
+    def _cast_lists(self, feed: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+        """ONNX Runtime forces a list to the declared type, whatever is lost."""
+        cast = dict(feed)
+        for name, port in self._inputs.items():
+            if isinstance(feed.get(name), list) and port.dtype != "bfloat16":
+                cast[name] = np.array(feed[name], port.dtype)
+        return cast
+
+    def _check_fixed_sizes(self, feed: Mapping[str, ArrayLike]) -> None:
+        for name in feed.keys() & self._inputs.keys():
+            for dim, size in zip(
+                self._inputs[name].shape or (), np.shape(feed[name]), strict=False
+            ):
+                if isinstance(dim, str) and (fixed := self._fixed_sizes.get(dim, size)) != size:
+                    raise InvalidArgument(f"input {name!r} has {dim} = {size}, not {fixed}")
+
     def _model_for(self, outputs: frozenset[str]) -> Model:
         if outputs == set(self._output_names):
             return self._model
         if outputs not in self._pruned:
-            self._pruned[outputs] = self._load(outputs=sorted(outputs))
+            self._pruned[outputs] = Model(
+                self._source, outputs=sorted(outputs), runtime=self._model.runtime
+            )
         return self._pruned[outputs]
 
     def run_async(
@@ -143,9 +178,12 @@ class InferenceSession:
                 outputs, problem = self.run(output_names, feed, run_options), ""
             except Exception as error:
                 outputs, problem = [], str(error)
-            callback(outputs, user_data, problem)
+            try:
+                callback(outputs, user_data, problem)
+            except Exception as error:  # The pool would hide it.
+                sys.excepthook(type(error), error, error.__traceback__)
 
-        threading.Thread(target=work).start()
+        _async_threads(os.getpid()).submit(work)
 
     def run_with_ort_values(
         self,
@@ -162,6 +200,8 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         bound = iobinding._outputs
+        if not bound:
+            raise RuntimeError("at least one output must be bound")
         arrays = self.run(list(bound), iobinding._inputs, run_options)
         iobinding._results = []
         for (name, value), array in zip(bound.items(), arrays, strict=False):
@@ -172,13 +212,19 @@ class InferenceSession:
             iobinding._results.append(value or OrtValue(array))
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_describe(port) for port in self._model.inputs if not port.has_default]
+        return [
+            _describe(port, self._fixed_sizes)
+            for port in self._model.inputs
+            if not port.has_default
+        ]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [_describe(port) for port in self._model.inputs if port.has_default]
+        return [
+            _describe(port, self._fixed_sizes) for port in self._model.inputs if port.has_default
+        ]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_describe(port) for port in self._model.outputs]
+        return [_describe(port, self._fixed_sizes) for port in self._model.outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
         about = self._model.metadata
@@ -233,8 +279,22 @@ class IOBinding:
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self._inputs[name] = ortvalue
 
-    def bind_output(self, name: str, device_type: str = "cpu", device_id: int = 0) -> None:
+    def bind_input(self, *arguments: object, **options: object) -> NoReturn:
+        raise _errors.NotImplemented("troupe binds no raw addresses; use bind_cpu_input")
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: object = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """As in ONNX Runtime, the type and shape only describe `buffer_ptr`."""
         check_device(device_type)
+        if buffer_ptr is not None:
+            raise _errors.NotImplemented("troupe binds no raw addresses; use bind_ortvalue_output")
         self._outputs[name] = None
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:

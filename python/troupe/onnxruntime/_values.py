@@ -9,6 +9,9 @@ from numpy.typing import DTypeLike
 from troupe._records import Array
 from troupe.onnxruntime import _errors
 
+# Indexed by ONNX's number for the type.
+_ONNX_TYPES = ("", "f4", "u1", "i1", "u2", "i2", "i4", "i8", "", "?", "f2", "f8", "u4", "u8")
+
 
 def type_name(dtype: str | None) -> str:
     onnx_names = {"float32": "float", "float64": "double", None: "undefined"}
@@ -35,11 +38,15 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         cls,
         shape: Sequence[int],
-        element_type: DTypeLike,
+        element_type: DTypeLike | int,
         device_type: str = "cpu",
         device_id: int = 0,
     ) -> Self:
         check_device(device_type)
+        if isinstance(element_type, int):
+            if not (0 <= element_type < len(_ONNX_TYPES) and _ONNX_TYPES[element_type]):
+                raise _errors.NotImplemented(f"NumPy has no type for ONNX's type {element_type}")
+            element_type = _ONNX_TYPES[element_type]
         return cls(np.zeros(shape, element_type))
 
     def numpy(self) -> Array:
