@@ -25,19 +25,19 @@ SHIPPED_SUITES = ("simple", "pytorch-converted", "pytorch-operator")
 
 def serialise(value: Any, port: onnx.ValueInfoProto) -> bytes:
     if isinstance(value, onnx.TensorProto):
-        return value.SerializeToString()
+        return bytes(value.SerializeToString())
     if port.type.HasField("sequence_type"):
-        return numpy_helper.from_list(value, port.name).SerializeToString()
+        return bytes(numpy_helper.from_list(value, port.name).SerializeToString())
     if port.type.HasField("optional_type"):
-        return numpy_helper.from_optional(value, port.name).SerializeToString()
-    return numpy_helper.from_array(value, port.name).SerializeToString()
+        return bytes(numpy_helper.from_optional(value, port.name).SerializeToString())
+    return bytes(numpy_helper.from_array(value, port.name).SerializeToString())
 
 
 def write_node_cases(folder: Path) -> None:
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)  # type: ignore[arg-type]
+        cases = collect_testcases(None)
     for case in cases:
         assert case.model and case.data_sets
         for number, (inputs, outputs) in enumerate(case.data_sets):

@@ -124,7 +124,7 @@ class InferenceSession:
             if self._fixed_sizes:
                 self._check_fixed_sizes(input_feed)
             for value in input_feed.values():
-                if type(value) is list:
+                if isinstance(value, list):
                     input_feed = self._cast_lists(input_feed)
                     break
             outputs = model.run(input_feed, stop_flag=stop_flag)
