@@ -145,6 +145,18 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 /* A plane of no more than this is better left for a larger one, even at the price of strides. */
 #define TRP_AREA_SMALL_PLANE 128
 
+/* ---- Trees ---- */
+
+/* A large tree comes from far caches once for each block, but the keys should stay near. */
+#define TRP_TREE_MAX_BLOCK_ROWS 128
+#define TRP_TREE_MAX_KEY_BYTES (1 << 20)
+/* A walk takes this long for each node that one row meets. A sweep takes about a cycle for each
+ * node and vector of rows, which can be much less; workers are asked for by that lower figure. */
+#define TRP_TREE_STEP_CYCLES 3
+#define TRP_TREE_LEAST_STEP_CYCLES 0.5
+/* In nodes. A sweep has no checkpoint within it. */
+#define TRP_TREE_LONGEST_SWEEP 1024
+
 /* ---- Indexed kernels ---- */
 
 /* Their costs are counted in bytes copied, and a core copies about a vector a cycle. */

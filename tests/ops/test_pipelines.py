@@ -188,6 +188,23 @@ def test_predictions(runtime, troupe, tmp_path, name):
         assert_agree(outputs, [as_tensor(*pair) for pair in zip(theirs, labels, strict=True)])
 
 
+@pytest.mark.parametrize("name", ["histograms", "xgboost, binary", "xgboost, classes"])
+def test_infinite_and_missing_features(runtime, name):
+    estimator, x, target = CASES[name]
+    estimator.fit(x, TARGETS[target])
+    edges = np.float32([np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, 3e38])
+    rows = np.where(np.isnan(HOLES), np.resize(edges, X.shape), X)
+    with runtime.load(export(estimator, x).SerializeToString()) as model:
+        assert_agree(model.run({"X": rows})[1:], [np.float32(estimator.predict_proba(rows))])
+
+
+def test_trees_round_integers_as_scikit_learn_does(runtime):
+    rows = 2**24 + np.arange(16)[:, None]
+    estimator = tree.DecisionTreeRegressor(random_state=0).fit(rows[::4], np.arange(4))
+    with runtime.load(export(estimator, rows).SerializeToString()) as model:
+        np.testing.assert_array_equal(model.run({"X": rows})[0].ravel(), estimator.predict(rows))
+
+
 @pytest.mark.parametrize("depth", [3, 6, None])
 def test_a_row_has_the_same_bits_in_any_batch_and_with_any_workers(depth):
     forest = ensemble.RandomForestRegressor(40, max_depth=depth, random_state=0).fit(X, REAL)

@@ -1,12 +1,9 @@
 #include "trees/trees.h"
 
+#include "tuning.h"
+
 #include <math.h>
 #include <string.h>
-
-/* A sweep takes about a cycle for each node and vector of rows, and a walk about three for each
- * node that one row meets. */
-#define WALK_STEP_CYCLES 3
-#define LONGEST_SWEEP 1024
 
 /* The nodes are packed first, and tell how large the rest is. */
 enum {
@@ -76,8 +73,8 @@ static void fill_nodes(void *context, const void *elements, void *memory)
         const double depth = log2(tree.node_count + 1);
         /* A sweep needs a true tree, in which one path leads to each node and leaf. */
         const bool is_swept = tree.leaf_count == tree.node_count + 1 &&
-                              tree.node_count <= LONGEST_SWEEP &&
-                              tree.node_count < depth * WALK_STEP_CYCLES * job->lanes / 2;
+                              tree.node_count <= TRP_TREE_LONGEST_SWEEP &&
+                              tree.node_count < depth * TRP_TREE_STEP_CYCLES * job->lanes / 2;
         records[at++].head =
             (tree_head){tree.node_count ? tree.node_count : ~tree.first_value,
                         is_swept ? tree.node_count : 0, tree.first_target, tree.target_count};

@@ -11,14 +11,10 @@
 #include "tuning.h"
 #include "vector.h"
 
-/* A large tree comes from far caches once for each block, but the keys should stay near. */
-#define MOST_BLOCK_ROWS 128
-#define MOST_KEY_BYTES (1 << 20)
 /* Pairs that walk together. They fit in a first-level cache beside the keys. */
 #define WALKERS 512
 /* Vectors of rows that share a node's loads. */
 #define SWEEP_VECTORS 4
-#define STEP_CYCLES 2
 
 typedef struct forest_kernel {
     trp_cpu_kernel base;
@@ -35,6 +31,7 @@ typedef struct forest_plan {
 /* A walker's place is its row, and above that its position in `leaves`. */
 #define ROW_BITS 8
 #define ROW_MASK ((1 << ROW_BITS) - 1)
+_Static_assert(TRP_TREE_MAX_BLOCK_ROWS <= 1 << ROW_BITS, "a place must hold any row of a block");
 
 /* With room for a whole vector past the last. */
 typedef struct walkers {
@@ -218,7 +215,7 @@ static bool walk(const block *work, const trp_packed_tree *trees, int64_t count)
         }
     }
     for (int left = total; (left = set_aside(scratch, left, total - left)) > 0;) {
-        if (trp_cpu_must_stop(work->kernel->base.device, (int64_t)left * STEP_CYCLES))
+        if (trp_cpu_must_stop(work->kernel->base.device, (int64_t)left * TRP_TREE_STEP_CYCLES))
             return false;
         if (rows == 1)
             step_all(work, left, true);
@@ -337,10 +334,11 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *bi
     const trp_tree_counts *counts = &kernel->forest.counts;
     const trp_operand *x = &launches[0]->operands[TRP_TREES_X];
     const int64_t rows = x->dims[0], row_bytes = counts->columns * (int64_t)sizeof(int32_t);
-    const double cycles = (double)rows * counts->steps / 2; /* Sweeps take less than walks. */
+    const double cycles = (double)rows * counts->steps * TRP_TREE_LEAST_STEP_CYCLES;
     const int64_t sharers = trp_task_goal(kernel->base.device, cycles);
-    int64_t block_rows = TRP_MIN(trp_cpu_ceil_div(rows, sharers), MOST_KEY_BYTES / (row_bytes + 1));
-    block_rows = key_stride(TRP_MIN(TRP_MAX(block_rows, 1), MOST_BLOCK_ROWS));
+    int64_t block_rows =
+        TRP_MIN(trp_cpu_ceil_div(rows, sharers), TRP_TREE_MAX_KEY_BYTES / (row_bytes + 1));
+    block_rows = key_stride(TRP_MIN(TRP_MAX(block_rows, 1), TRP_TREE_MAX_BLOCK_ROWS));
     forest_plan *plan = binding;
     *plan = (forest_plan){rows,
                           launches[0]->operands[TRP_TREES_Y].dims[1],
