@@ -5,9 +5,8 @@
  *   - is deferred if it is elementwise, so that whatever uses it can fuse it;
  *   - or is queued on the stream actor, and waited for only if data decides its shape. */
 #include "actors/eager/calls.h"
-#include "actors/eager/fusion.h"
 #include "actors/eager/import.h"
-#include "actors/eager/lookup.h"
+#include "actors/eager/stream.h"
 #include "tensor/tensor.h"
 
 #include <string.h>

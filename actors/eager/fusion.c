@@ -1,4 +1,5 @@
-#include "actors/eager/fusion.h"
+/* Turning a call into a job, with the deferred calls that feed it fused in. */
+#include "actors/eager/stream.h"
 
 #include <string.h>
 

@@ -1,6 +1,5 @@
 /* A stream's own direct-mapped cache of views and tiny calls. Each tiny call keeps a frame in it,
  * so that repeating one takes no lock, and threads on their own streams do not slow each other. */
-#include "actors/eager/lookup.h"
 #include "actors/eager/plans.h"
 
 #include <string.h>

@@ -1,7 +1,6 @@
 /* Creating, waiting for and destroying streams, and the state that they share. */
-#include "actors/eager/fusion.h"
 #include "actors/eager/import.h"
-#include "actors/eager/lookup.h"
+#include "actors/eager/stream.h"
 
 static trp_status create_eager(trp_engine *engine, void **out)
 {

@@ -24,9 +24,9 @@ typedef struct trp_op_input {
     } kind;
     trp_array_layout layout;
     int64_t lowest, element_size; /* For `lowest`, see trp_reach. */
-    trp_dtype given;              /* The type that it comes with, */
-    trp_dtype scoped;             /* that under the scope's precision, */
-    trp_dtype promoted;           /* and then among its group. */
+    trp_dtype given;              /* The type that the caller passed. */
+    trp_dtype scoped;             /* `given`, under the scope's precision. */
+    trp_dtype promoted;           /* `scoped`, promoted with the inputs that must share its type. */
     const void *constant;         /* Of the layout's type. */
 } trp_op_input;
 
@@ -77,3 +77,26 @@ static inline bool trp_is_operand(const trp_op_input *input)
 {
     return input->kind == TRP_INPUT_TENSOR || input->kind == TRP_INPUT_SCALAR;
 }
+
+/* ---- signature.c: what follows from an operator's text and its operands' types ---- */
+
+/* Whether a scalar in this position is passed at run time, rather than compiled into the plan. */
+bool trp_takes_any_scalar(const trp_eager_call *call, size_t input);
+bool trp_may_give_views(const trp_eager_call *call);
+/* Sets each input's `scoped` and `promoted` types. */
+void trp_choose_types(trp_region *region, const trp_eager_call *call, trp_sized_op *op);
+/* A graph of one node. */
+const trp_source *trp_parse_op(trp_region *region, const trp_sized_op *sized);
+bool trp_is_elementwise_node(const trp_source *source);
+
+/* ---- op_cache.c, inline_cache.c: finding the sized op for a call ---- */
+
+/* In the cache that all streams share, adding it if need be. It needs the lock. The op is in
+ * `stream->eager->cache`; NULL after an error. */
+trp_sized_op *trp_find_shared_op(trp_stream *stream, const trp_eager_call *call, trp_error *error);
+
+/* In the stream's inline cache, or else as above, for which it takes the lock. The op, and the
+ * frame that a tiny one comes with, last until the stream's next lookup. */
+trp_inline_entry trp_look_up_call(trp_stream *stream, const trp_eager_call *call, trp_error *error);
+/* It needs the lock. */
+void trp_clear_inline_cache(trp_stream *stream);

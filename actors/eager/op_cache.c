@@ -1,7 +1,5 @@
 /* The cache of sized ops that all streams share, keyed by all that a call's plan depends on. */
-#include "actors/eager/lookup.h"
 #include "actors/eager/plans.h"
-#include "actors/eager/signature.h"
 
 #include <string.h>
 

@@ -1,6 +1,5 @@
 #include "actors/eager/plans.h"
 #include "actors/eager/pattern.h"
-#include "actors/eager/signature.h"
 #include "compile/compile.h"
 #include "ops/lower.h"
 

@@ -1,5 +1,5 @@
 /* From a call's text to a graph of one node, and the types that its operands are cast to. */
-#include "actors/eager/signature.h"
+#include "actors/eager/op.h"
 #include "ops/table.h"
 #include "tensor/promote.h"
 

@@ -51,3 +51,14 @@ void trp_leave_stream(trp_stream *stream);
 void trp_await_stream(trp_stream *stream, trp_store *store);
 /* Waits for the stream's tasks, and then takes it off the shared lists. */
 void trp_finish_stream(trp_stream *stream);
+
+/* ---- fusion.c: makes a job of a call and the deferred calls that feed it; needs the lock ---- */
+
+/* Queues the call. An input that is absent or constant has no store. `results` has a place for each
+ * output that is no view; or, if the op is late, `late` takes them. */
+void trp_submit_call(trp_stream *stream, const trp_sized_op *op, const trp_store_ref *inputs,
+                     const trp_store_ref *results, trp_late_results *late);
+/* If the store is deferred, queues the call that computes it. */
+void trp_force_store(trp_stream *stream, trp_store *store);
+/* Forces the deferred inputs that cannot be fused into the call. */
+void trp_force_unfusable(trp_stream *stream, const trp_sized_op *op, const trp_store_ref *inputs);

@@ -1,7 +1,7 @@
 /* Reading arrays as tensors, and taking tensors in. */
 #include "actors/eager/calls.h"
-#include "actors/eager/fusion.h"
 #include "actors/eager/import.h"
+#include "actors/eager/stream.h"
 #include "tensor/tensor.h"
 
 trp_status trp_await_elements(trp_stream *stream, trp_array *array, bool must_be_dense,

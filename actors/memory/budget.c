@@ -4,7 +4,7 @@
 #include "base/error.h"
 
 /* How often waiting claims are asked whether they give up. */
-#define PATROL_PERIOD_NS 2000000u
+#define POLL_PERIOD_NS 2000000u
 
 /* Call with the lock held. */
 static bool try_reserve(trp_memory *memory, size_t bytes)
@@ -55,11 +55,11 @@ static trp_claim *next_to_go(trp_memory *memory)
 }
 
 /* Call with the lock held. */
-static void keep_patrolling(trp_memory *memory)
+static void schedule_poll(trp_memory *memory)
 {
-    if (memory->waiting && !memory->patrol_is_due) {
-        memory->patrol_is_due = true;
-        trp_send_after(memory->runtime, memory->self, &memory->patrol, PATROL_PERIOD_NS);
+    if (memory->waiting && !memory->poll_is_due) {
+        memory->poll_is_due = true;
+        trp_send_after(memory->runtime, memory->self, &memory->poll, POLL_PERIOD_NS);
     }
 }
 
@@ -97,7 +97,7 @@ void trp_memory_claim(trp_memory *memory, trp_claim *claim, size_t bytes)
         *link = claim;
         if (!(granted = try_grant(memory, link))) {
             claim->waiting_since = trp_now();
-            keep_patrolling(memory);
+            schedule_poll(memory);
         }
         pthread_mutex_unlock(&memory->lock);
     }
@@ -133,12 +133,12 @@ void trp_memory_end_claim(trp_memory *memory, trp_claim *claim)
 void trp_admit_claims(trp_memory *memory, const trp_message *cause)
 {
     pthread_mutex_lock(&memory->lock);
-    *(cause == &memory->admit ? &memory->admission_is_due : &memory->patrol_is_due) = false;
+    *(cause == &memory->admit ? &memory->admission_is_due : &memory->poll_is_due) = false;
     for (trp_claim *claim; (claim = next_to_go(memory));) {
         pthread_mutex_unlock(&memory->lock);
         claim->granted(claim);
         pthread_mutex_lock(&memory->lock);
     }
-    keep_patrolling(memory);
+    schedule_poll(memory);
     pthread_mutex_unlock(&memory->lock);
 }

@@ -19,10 +19,10 @@ struct trp_memory {
     atomic_size_t allocated, peak;
     size_t recent_peaks[2]; /* Of the bytes in use: in this tick, and the one before. */
     size_t handler_claims;  /* Those that have been granted. */
-    bool admission_is_due, patrol_is_due;
+    bool admission_is_due, poll_is_due;
     trp_block_set *block_sets;
     trp_claim *waiting;
-    trp_notice timer, patrol;
+    trp_notice timer, poll;
     trp_message admit;
     trp_free_lists free_lists[]; /* One for each worker, then one for large blocks. */
 };

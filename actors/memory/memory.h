@@ -76,7 +76,7 @@ typedef struct trp_block_set {
     struct trp_block_set *next, **link;
 } trp_block_set;
 
-void trp_memory_enrol(trp_memory *memory, trp_block_set *block_set);
+void trp_memory_register(trp_memory *memory, trp_block_set *block_set);
 void trp_memory_withdraw(trp_memory *memory, trp_block_set *block_set);
 /* The blocks are their holder's between these two calls. Unless `keeps`, they go back at once. */
 void trp_memory_resume(trp_memory *memory, trp_block_set *block_set, bool keeps);

@@ -1,6 +1,6 @@
 /* The memory-manager actor. Runs take and give blocks by direct calls; it does what can wait.
  *
- * Receives: `admit`, when a run has ended while others wait for the budget; `patrol`, every 2 ms
+ * Receives: `admit`, when a run has ended while others wait for the budget; `poll`, every 2 ms
  *           while any waits; and `timer`, every 2 s while anything is cached.
  * Sends:    nothing itself. A claim that it grants starts its run. */
 #include "actors/memory/manager.h"

@@ -300,7 +300,7 @@ static void give_all(trp_block_set *block_set)
     }
 }
 
-void trp_memory_enrol(trp_memory *memory, trp_block_set *block_set)
+void trp_memory_register(trp_memory *memory, trp_block_set *block_set)
 {
     block_set->is_empty = true;
     pthread_mutex_lock(&memory->lock);

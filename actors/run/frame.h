@@ -52,6 +52,7 @@ typedef struct trp_frame_actor {
         trp_memory_block *outgrown;
         trp_notice done;
     } batch;
+    const trp_behavior *behavior;
     char title[56]; /* For traces; empty until one asks. */
 } trp_frame_actor;
 
@@ -90,12 +91,6 @@ void trp_frame_destroy(trp_frame *frame);
 /* Gets ready for these inputs, unless they miss one of the plan's assumptions. */
 TRP_MUST_USE trp_status trp_frame_fit(trp_frame *frame, const trp_tensor *const *inputs,
                                       bool *out_fits, trp_error *error);
-
-/* ---- inline_run.c ---- */
-
-/* Does a tiny run of a plan with one actor, all on the CPU: on this thread, with no message, and
- * outside the memory limit. */
-TRP_MUST_USE trp_status trp_frame_run_here(trp_frame *frame, trp_run *run);
 
 /* ---- frame.c ---- */
 
@@ -143,6 +138,9 @@ extern const trp_behavior trp_kernel_actor, trp_switch_actor, trp_gather_actor, 
 
 /* Moves a loop's carried values on, and counts the trip. Returns whether another follows. */
 bool trp_end_trip(trp_frame *frame, const trp_plan_actor *loop);
+/* Does a tiny run of a plan with one actor, all on the CPU: on this thread, with no message, and
+ * outside the memory limit. */
+TRP_MUST_USE trp_status trp_frame_run_here(trp_frame *frame, trp_run *run);
 
 /* ---- steps.c ---- */
 

@@ -16,8 +16,9 @@ static trp_status spawn_actors(trp_frame *frame)
         trp_frame_actor *actor = &frame->actors[i];
         actor->frame = frame;
         actor->plan = &frame->plan->actors.items[i];
-        status = trp_spawn_in_group(frame->engine->runtime, behaviors[actor->plan->kind], actor,
-                                    frame->group, frame->class, &actor->name);
+        actor->behavior = behaviors[actor->plan->kind];
+        status = trp_spawn_in_group(frame->engine->runtime, actor->behavior, actor, frame->group,
+                                    frame->class, &actor->name);
     }
     return status;
 }
@@ -48,7 +49,7 @@ trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_group 
     frame->output_of = (int32_t *)(memory + output_of);
     frame->has_next = (bool *)(memory + has_next);
     frame->block_set = (trp_block_set){frame->blocks, (size_t)plan->block_count + 1};
-    trp_memory_enrol(engine->memory, &frame->block_set);
+    trp_memory_register(engine->memory, &frame->block_set);
     for (size_t i = 0; i < plan->arrows.count; i++)
         frame->arrows[i].kind = plan->arrows.items[i].port;
     for (size_t i = 0; i < plan->places.count; i++)

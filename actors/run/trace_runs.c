@@ -10,16 +10,10 @@ static const char *owner_of(const trp_frame *frame)
 
 const char *trp_frame_actor_name(void *state)
 {
-    static const char *const kinds[] = {
-        [TRP_ACTOR_KERNEL] = "kernel",
-        [TRP_ACTOR_SWITCH] = "switch",
-        [TRP_ACTOR_GATHER] = "gather",
-        [TRP_ACTOR_LOOP] = "loop",
-    };
     trp_frame_actor *actor = state;
     if (!actor->title[0])
         snprintf(actor->title, sizeof actor->title, "%.32s %s %td", owner_of(actor->frame),
-                 kinds[actor->plan->kind], actor - actor->frame->actors);
+                 actor->behavior->kind, actor - actor->frame->actors);
     return actor->title;
 }
 

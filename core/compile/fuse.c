@@ -136,8 +136,17 @@ static trp_node *try_merge(const fusion *pass, trp_node *producer, trp_node *con
 
 static bool is_cheap(trp_scalar_op op)
 {
-    return op <= TRP_OP_ROUND || (trp_scalar_op_arity(op) > 1 && op != TRP_OP_DIV &&
-                                  op != TRP_OP_REM && op != TRP_OP_POW);
+    static const bool cheap[TRP_OP_COUNT] = {
+        [TRP_OP_LOAD] = true,        [TRP_OP_CONSTANT] = true, [TRP_OP_INDEX] = true,
+        [TRP_OP_RESULT] = true,      [TRP_OP_STORE] = true,    [TRP_OP_CAST] = true,
+        [TRP_OP_NEG] = true,         [TRP_OP_ABS] = true,      [TRP_OP_NOT] = true,
+        [TRP_OP_FLOOR] = true,       [TRP_OP_CEIL] = true,     [TRP_OP_ROUND] = true,
+        [TRP_OP_ADD] = true,         [TRP_OP_SUB] = true,      [TRP_OP_MUL] = true,
+        [TRP_OP_MAX] = true,         [TRP_OP_MIN] = true,      [TRP_OP_AND] = true,
+        [TRP_OP_OR] = true,          [TRP_OP_XOR] = true,      [TRP_OP_SHIFT_LEFT] = true,
+        [TRP_OP_SHIFT_RIGHT] = true, [TRP_OP_SELECT] = true,
+    };
+    return cheap[op] || trp_scalar_op_compares(op);
 }
 
 static bool only_areas_read(const trp_storage *storage)

@@ -210,10 +210,16 @@ void trp_require_same_type(trp_value a, trp_value b)
                   trp_dtype_name(a->dtype), trp_dtype_name(b->dtype));
 }
 
+static bool is_bitwise(trp_scalar_op op)
+{
+    return op == TRP_OP_NOT || op == TRP_OP_AND || op == TRP_OP_OR || op == TRP_OP_XOR ||
+           op == TRP_OP_SHIFT_LEFT || op == TRP_OP_SHIFT_RIGHT;
+}
+
 trp_value trp_unary(trp_scalar_op op, trp_value x)
 {
-    bool is_float = trp_dtype_is_float(x->dtype);
-    require_type(op == TRP_OP_NOT ? !is_float : op < TRP_OP_FLOOR || is_float, x);
+    bool takes_integers = is_bitwise(op) || op == TRP_OP_NEG || op == TRP_OP_ABS;
+    require_type(trp_dtype_is_float(x->dtype) ? !is_bitwise(op) : takes_integers, x);
     return map(op, x->dtype, &x);
 }
 
@@ -226,7 +232,7 @@ static bool is_real(trp_value x, double value)
 trp_value trp_binary(trp_scalar_op op, trp_value a, trp_value b)
 {
     trp_require_same_type(a, b);
-    require_type(op < TRP_OP_AND || op > TRP_OP_SHIFT_RIGHT || !trp_dtype_is_float(a->dtype), a);
+    require_type(!is_bitwise(op) || !trp_dtype_is_float(a->dtype), a);
     /* Written-out norms and activations spell their products as powers. */
     if (op == TRP_OP_POW && b->rank == 0 && (is_real(b, 2) || is_real(b, 3))) {
         trp_value square = trp_binary(TRP_OP_MUL, a, a);

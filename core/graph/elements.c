@@ -111,8 +111,8 @@ static bool apply(trp_scalar_op op, trp_dtype dtype, trp_sym a, trp_sym b, trp_s
 
 static bool may_overflow(trp_scalar_op op)
 {
-    return op == TRP_OP_CAST || op == TRP_OP_NEG || op == TRP_OP_ABS ||
-           (op >= TRP_OP_ADD && op <= TRP_OP_DIV);
+    return op == TRP_OP_CAST || op == TRP_OP_NEG || op == TRP_OP_ABS || op == TRP_OP_ADD ||
+           op == TRP_OP_SUB || op == TRP_OP_MUL || op == TRP_OP_DIV;
 }
 
 /* Adds the condition under which each result is what the wrapping type would hold. */

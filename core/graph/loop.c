@@ -141,22 +141,23 @@ typedef struct loop_edges {
     bool may_stop_early;
 } loop_edges;
 
-typedef struct scan {
+typedef struct scan_output {
     trp_node *append;
     trp_value element;
     int rank;
     trp_sym dims[TRP_MAX_RANK];
     trp_sym factor; /* Of dims[0], to be applied outside the body. */
-} scan;
+} scan_output;
 
-static scan append_to_scan(const loop_job *job, trp_sym trip, loop_edges edges, trp_value element,
-                           bool joins)
+static scan_output append_to_scan(const loop_job *job, trp_sym trip, loop_edges edges,
+                                  trp_value element, bool joins)
 {
     trp_graph *graph = job->graph;
     /* A stack is a join of elements that have a first axis of size 1. */
     element = joins ? element : trp_insert_axis(element, 0);
     const trp_sym trips = edges.may_stop_early ? trip : job->limit, length = element->dims[0];
-    scan stack = {trp_new_node(graph, TRP_NODE_APPEND), element, element->rank, {trips}, length};
+    scan_output stack = {
+        trp_new_node(graph, TRP_NODE_APPEND), element, element->rank, {trips}, length};
     trp_sym done = trp_sym_mul(trip, length);
     if (trp_sym_is_late(length)) {
         trp_binder *total = trp_size_variable(graph);
@@ -187,7 +188,7 @@ static scan append_to_scan(const loop_job *job, trp_sym trip, loop_edges edges, 
 }
 
 /* Outside the body, whose facts about the trip number do not hold once the loop has ended. */
-static trp_value finish_scan(trp_graph *graph, scan *stack)
+static trp_value finish_scan(trp_graph *graph, scan_output *stack)
 {
     stack->dims[0] = trp_sym_mul(stack->dims[0], stack->factor);
     trp_value stacked = trp_new_tensor(graph, TRP_STORAGE_COMPUTED, stack->element->storage->dtype,
@@ -248,7 +249,7 @@ static attempt build_loop(const loop_job *job)
     if (!trp_sym_is(goes_on, 1))
         trp_add_assignment(graph, edges.back, continues, goes_on);
     edges.may_stop_early = !trp_sym_is(goes_on, 1) || !trp_sym_is(job->enters, 1);
-    scan *scans = TRP_NEW_ARRAY(graph->region, scan, spec->scan_count);
+    scan_output *scans = TRP_NEW_ARRAY(graph->region, scan_output, spec->scan_count);
     for (size_t i = 0; i < spec->scan_count; i++)
         scans[i] = append_to_scan(job, trip->variable, edges, made[1 + spec->carried_count + i],
                                   is_joined(spec, i));

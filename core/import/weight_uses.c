@@ -8,18 +8,18 @@
 /* How a value is multiplied by: some text that is equal for equal ways, or this. */
 static const char other_use[] = "";
 
-typedef struct survey {
+typedef struct weight_uses {
     trp_region *scratch;
     trp_map uses;
-} survey;
+} weight_uses;
 
-static const char *use_of(const survey *self, const char *name)
+static const char *use_of(const weight_uses *self, const char *name)
 {
     const char *use = trp_map_get(&self->uses, name, strlen(name));
     return use ? use : other_use;
 }
 
-static void note_use(survey *self, const char *name, const char *use)
+static void note_use(weight_uses *self, const char *name, const char *use)
 {
     const char **slot = (const char **)trp_map_slot(self->scratch, &self->uses, name, strlen(name));
     *slot = !*slot || strcmp(*slot, use) == 0 ? use : other_use;
@@ -38,7 +38,7 @@ static bool has_default(const trp_operator *op, const char *name, int value)
     return true;
 }
 
-static const char *use_by(const survey *self, const trp_op_node *node, size_t input)
+static const char *use_by(const weight_uses *self, const trp_op_node *node, size_t input)
 {
     const trp_operator *op = &node->op;
     if (*op->domain)
@@ -53,7 +53,7 @@ static const char *use_by(const survey *self, const trp_op_node *node, size_t in
 }
 
 /* Backwards, so that the uses of a node's outputs are known before those of its inputs. */
-static void survey_graph(survey *self, const trp_op_graph *graph)
+static void survey_graph(weight_uses *self, const trp_op_graph *graph)
 {
     TRP_EACH (output, graph->outputs)
         note_use(self, output->name, other_use);
@@ -74,5 +74,5 @@ static void survey_graph(survey *self, const trp_op_graph *graph)
 
 void trp_find_plain_weights(trp_source *source, trp_region *scratch)
 {
-    survey_graph(&(survey){scratch}, &source->graph);
+    survey_graph(&(weight_uses){scratch}, &source->graph);
 }

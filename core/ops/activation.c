@@ -40,7 +40,7 @@ static trp_value softplus(trp_value x)
     return add(maximum(x, number(x, 0)), trp_unary(TRP_OP_LOG1P, small));
 }
 
-trp_value trp_activate(trp_activation kind, trp_value x, double alpha, double beta)
+trp_value trp_activate(trp_activation_kind kind, trp_value x, double alpha, double beta)
 {
     switch (kind) {
     case TRP_CELU:
@@ -80,7 +80,7 @@ static void activate(const trp_node_args *args)
 {
     const trp_activation_def *def = &trp_activations[args->def->variant];
     args->out[0] =
-        trp_activate((trp_activation)args->def->variant, trp_in(args, 0),
+        trp_activate((trp_activation_kind)args->def->variant, trp_in(args, 0),
                      def->parameter_count > 0 ? trp_attr_real(args, "alpha", def->alpha) : 0,
                      def->parameter_count > 1 ? trp_attr_real(args, "beta", def->beta) : 0);
 }

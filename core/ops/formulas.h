@@ -204,7 +204,7 @@ trp_value trp_position_of(trp_scalar_op op, trp_value x, int axis, bool last);
 trp_value trp_softmax(trp_value x, uint32_t axes);
 trp_value trp_log_softmax(trp_value x, uint32_t axes);
 
-typedef enum trp_activation {
+typedef enum trp_activation_kind {
     TRP_AFFINE,
     TRP_CELU,
     TRP_ELU,
@@ -221,7 +221,7 @@ typedef enum trp_activation {
     TRP_TANH,
     TRP_THRESHOLDED_RELU,
     TRP_ACTIVATION_COUNT
-} trp_activation;
+} trp_activation_kind;
 
 typedef struct trp_activation_def {
     const char *name;
@@ -231,7 +231,7 @@ typedef struct trp_activation_def {
 
 extern const trp_activation_def trp_activations[TRP_ACTIVATION_COUNT];
 
-trp_value trp_activate(trp_activation kind, trp_value x, double alpha, double beta);
+trp_value trp_activate(trp_activation_kind kind, trp_value x, double alpha, double beta);
 
 /* Cuts x into consecutive pieces, whose sizes must add up to the axis. */
 void trp_cut(const trp_node_args *args, trp_value x, int axis, trp_syms sizes, trp_value *pieces);

@@ -107,7 +107,7 @@ static trp_value fused_activation(const trp_node_args *args, trp_value x, trp_re
         return x;
     if (strcmp(name, "Clip") == 0 && parameters.count == 2)
         return clamp(x, number(x, parameters.items[0]), number(x, parameters.items[1]));
-    for (trp_activation kind = 0; kind < TRP_ACTIVATION_COUNT; kind++) {
+    for (trp_activation_kind kind = 0; kind < TRP_ACTIVATION_COUNT; kind++) {
         const trp_activation_def *def = &trp_activations[kind];
         if (strcmp(name, def->name) == 0)
             return trp_activate(kind, x, parameters.count > 0 ? parameters.items[0] : def->alpha,

@@ -23,7 +23,7 @@ enum input {
 #define MAX_ACTIVATIONS 3
 
 typedef struct activation {
-    trp_activation kind;
+    trp_activation_kind kind;
     double alpha, beta;
 } activation;
 
@@ -41,11 +41,11 @@ typedef struct layer {
     bool couples_gates, resets_last;
 } layer;
 
-static trp_activation find_activation(const trp_node_args *args, const char *name)
+static trp_activation_kind find_activation(const trp_node_args *args, const char *name)
 {
     for (int kind = 0; kind < TRP_ACTIVATION_COUNT; kind++)
         if (strcasecmp(trp_activations[kind].name, name) == 0)
-            return (trp_activation)kind;
+            return (trp_activation_kind)kind;
     TRP_REJECT(args, "'%s' is not an activation", name);
 }
 
@@ -67,7 +67,7 @@ static void read_activations(const trp_node_args *args, size_t each, size_t dire
     trp_reals alphas = trp_attr_reals(args, "activation_alpha");
     trp_reals betas = trp_attr_reals(args, "activation_beta");
     for (size_t i = 0; i < each * directions; i++) {
-        trp_activation kind = each > 1 && i % each == 0 ? TRP_SIGMOID : TRP_TANH;
+        trp_activation_kind kind = each > 1 && i % each == 0 ? TRP_SIGMOID : TRP_TANH;
         if (given)
             kind = find_activation(args, names->strings[i]);
         const trp_activation_def *def = &trp_activations[kind];

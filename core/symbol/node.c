@@ -171,22 +171,22 @@ void trp_sym_walk(trp_sym_walker *walker, const trp_sym_node *root)
 }
 
 /* A walk that marks the nodes themselves. */
-typedef struct survey {
+typedef struct marking_walk {
     trp_sym_walker walker;
     uint64_t mark;
     int64_t guess;
     void (*visit)(void *context, const trp_variable *variable);
     void *context;
-} survey;
+} marking_walk;
 
 static bool is_marked(trp_sym_walker *walker, const trp_sym_node *node)
 {
-    return node->state->walk == TRP_CONTAINER_OF(walker, survey, walker)->mark;
+    return node->state->walk == TRP_CONTAINER_OF(walker, marking_walk, walker)->mark;
 }
 
 static void report_variable(trp_sym_walker *walker, const trp_sym_node *node)
 {
-    const survey *self = TRP_CONTAINER_OF(walker, survey, walker);
+    const marking_walk *self = TRP_CONTAINER_OF(walker, marking_walk, walker);
     if (node->variable)
         self->visit(self->context, node->variable);
     node->state->walk = self->mark;
@@ -197,7 +197,7 @@ void trp_sym_each_variable(trp_sym a, void (*visit)(void *context, const trp_var
 {
     if (!a.node)
         return;
-    survey self = {{is_marked, report_variable}, ++a.node->symbols->walk, 0, visit, context};
+    marking_walk self = {{is_marked, report_variable}, ++a.node->symbols->walk, 0, visit, context};
     trp_sym_walk(&self.walker, a.node);
 }
 
@@ -210,7 +210,7 @@ static int64_t estimate_of(const trp_sym_node *node)
 static bool is_estimated(trp_sym_walker *walker, const trp_sym_node *node)
 {
     if (node->variable || node->kind == TRP_SYM_COPY) {
-        int64_t guess = TRP_CONTAINER_OF(walker, survey, walker)->guess;
+        int64_t guess = TRP_CONTAINER_OF(walker, marking_walk, walker)->guess;
         trp_bounds bounds = trp_sym_bounds(trp_sym_of(node));
         node->state->estimate = TRP_MIN(TRP_MAX(guess, bounds.min), bounds.max);
         return true;
@@ -221,7 +221,7 @@ static bool is_estimated(trp_sym_walker *walker, const trp_sym_node *node)
 static void estimate_node(trp_sym_walker *walker, const trp_sym_node *node)
 {
     node->state->estimate = evaluate(node, estimate_of);
-    node->state->walk = TRP_CONTAINER_OF(walker, survey, walker)->mark;
+    node->state->walk = TRP_CONTAINER_OF(walker, marking_walk, walker)->mark;
 }
 
 int64_t trp_sym_estimate(trp_sym a, int64_t guess)
@@ -229,7 +229,7 @@ int64_t trp_sym_estimate(trp_sym a, int64_t guess)
     a = trp_sym_simplify(a);
     if (!a.node)
         return a.value;
-    survey self = {{is_estimated, estimate_node}, ++a.node->symbols->walk, guess};
+    marking_walk self = {{is_estimated, estimate_node}, ++a.node->symbols->walk, guess};
     trp_sym_walk(&self.walker, a.node);
     return trp_saturate((trp_wide)estimate_of(a.node) + a.value);
 }

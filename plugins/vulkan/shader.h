@@ -23,7 +23,7 @@ static inline trp_vk_axes axes_between(int first, int end)
 }
 
 typedef struct trp_vk_number {
-    enum trp_vk_number_kind {
+    enum {
         DIM,
         STRIDE,
         PAD

@@ -41,7 +41,7 @@ inline ring() {
 }
 
 /* Leaves in `found` the first worker that it could change, or NO_WORKER. */
-inline change_any_seat(from, to, found) {
+inline change_any_worker(from, to, found) {
     found = 0;
     do
     :: atomic { found < WORKERS && worker[found] == from -> worker[found] = to; break }
@@ -55,7 +55,7 @@ inline call_worker() {
     :: i < WORKERS && (worker[i] == CALLED || worker[i] == SEARCHING) -> break
     :: atomic { i < WORKERS && worker[i] != CALLED && worker[i] != SEARCHING -> i++ }
     :: i == NO_WORKER ->
-        change_any_seat(FREE, CALLED, i);
+        change_any_worker(FREE, CALLED, i);
         if
         :: i != NO_WORKER -> ring()
         :: else
@@ -108,7 +108,7 @@ sleep:
     atomic { sleepers++; mine = 0 };
     do
     :: heard = wake_count;
-        change_any_seat(CALLED, SEARCHING, mine);
+        change_any_worker(CALLED, SEARCHING, mine);
         if
         :: mine != NO_WORKER -> break
         :: else -> atomic { asleep[me] = (heard == wake_count); heard = 0; mine = 0 }; !asleep[me]
@@ -179,7 +179,7 @@ proctype borrower() {
     byte mine, state, i;
     do
     :: state < BUSY ->
-        change_any_seat(state, BUSY, mine);
+        change_any_worker(state, BUSY, mine);
         if
         :: mine == NO_WORKER -> state++
         :: else ->

@@ -10,7 +10,7 @@
  * Each NO_... takes out a step, or reverses an order, that the protocol needs, and the check must then fail. */
 
 #define WORKERS 2
-#define LOANS 3
+#define SUBSTITUTIONS 3
 #define PAUSES 2
 
 byte turn;
@@ -72,9 +72,9 @@ inline lend() {
 }
 
 active [WORKERS] proctype worker() {
-    byte loans, given;
+    byte substitutions, given;
     do
-    :: _pid == 1 && loans < LOANS && !busy -> loans++; busy = true; lend()
+    :: _pid == 1 && substitutions < SUBSTITUTIONS && !busy -> substitutions++; busy = true; lend()
     :: atomic { resumption_queued -> resumption_queued = false }; lend()
     :: busy -> break
     od

@@ -303,6 +303,13 @@ static trp_area_node *find_position(lowering *l, trp_scalar_op op, const trp_are
 
 /* ---- Instructions ---- */
 
+static bool stays_in_range(trp_scalar_op op)
+{
+    return op == TRP_OP_MAX || op == TRP_OP_MIN || op == TRP_OP_AND || op == TRP_OP_OR ||
+           op == TRP_OP_XOR || op == TRP_OP_SHIFT_RIGHT || op == TRP_OP_SELECT ||
+           trp_scalar_op_compares(op);
+}
+
 static trp_area_node *compute(lowering *l, trp_scalar_op op, trp_dtype dtype,
                               trp_area_node *const args[3])
 {
@@ -313,8 +320,7 @@ static trp_area_node *compute(lowering *l, trp_scalar_op op, trp_dtype dtype,
     trp_area_node *node = kind == TRP_KIND_F32 ? trp_area_peephole(l, op, args[0], args[1]) : NULL;
     if (!node)
         node = apply(l, op, kind, args[0], args[1], args[2]);
-    bool may_overflow = op < TRP_OP_MAX || op == TRP_OP_SHIFT_LEFT;
-    return may_overflow ? wrap(l, dtype, node) : node;
+    return stays_in_range(op) ? node : wrap(l, dtype, node);
 }
 
 static trp_area_node *lower_instruction(lowering *l, const trp_instruction *instruction,
@@ -359,7 +365,8 @@ static bool rounds_to_integer(const trp_area *area, const trp_instruction *instr
     if (instruction->op == TRP_OP_CAST)
         return is_float(kind_of(area->code[instruction->args[0]].dtype)) &&
                !is_float(kind_of(instruction->dtype));
-    return instruction->op >= TRP_OP_FLOOR && instruction->op <= TRP_OP_ROUND;
+    return instruction->op == TRP_OP_FLOOR || instruction->op == TRP_OP_CEIL ||
+           instruction->op == TRP_OP_ROUND;
 }
 
 /* Whether an op may be given an argument whose last bit is not as written. */

@@ -4,16 +4,17 @@
 #include "families.h"
 
 /* Another worker needs nothing else from the caller's cache, and finds this in few lines. */
-typedef struct job {
+typedef struct area_run {
     _Alignas(TRP_CACHE_LINE) const trp_area_program *program;
     const trp_area_binding *binding;
     char *workspace;
     const trp_cpu_tile *results; /* In an epilogue. */
     char *origins[TRP_MAX_STREAMS];
-} job;
+} area_run;
 
-TRP_INLINE void open_job(job *j, const trp_area_program *program, const trp_area_binding *binding,
-                         const trp_buffer *buffers, void *workspace)
+TRP_INLINE void open_job(area_run *j, const trp_area_program *program,
+                         const trp_area_binding *binding, const trp_buffer *buffers,
+                         void *workspace)
 {
     j->program = program;
     j->binding = binding;
@@ -28,19 +29,19 @@ TRP_INLINE void open_job(job *j, const trp_area_program *program, const trp_area
 
 /* ---- Frames ---- */
 
-TRP_INLINE const int64_t *axis_of(const job *j, int axis)
+TRP_INLINE const int64_t *axis_of(const area_run *j, int axis)
 {
     return trp_binding_axis(j->binding, j->program->stream_count, axis);
 }
 
 /* Points the cursors at the area's first element. */
-TRP_INLINE void rewind_cursors(const job *j, trp_area_frame *frame)
+TRP_INLINE void rewind_cursors(const area_run *j, trp_area_frame *frame)
 {
     for (int i = 0; i < j->program->stream_count; i++)
         frame->cursors[i].plane.base = j->origins[i];
 }
 
-TRP_INLINE void advance_cursors(const job *j, trp_area_frame *frame, int axis, int64_t count)
+TRP_INLINE void advance_cursors(const area_run *j, trp_area_frame *frame, int axis, int64_t count)
 {
     const int64_t *strides = axis_of(j, axis) + 1;
     for (int i = 0; i < j->program->stream_count; i++)
@@ -49,7 +50,7 @@ TRP_INLINE void advance_cursors(const job *j, trp_area_frame *frame, int axis, i
 }
 
 /* Moves the cursors by a flat position over the axes from `axis` on. */
-static void advance_to_plane(const job *j, trp_area_frame *frame, int axis, int64_t plane)
+static void advance_to_plane(const area_run *j, trp_area_frame *frame, int axis, int64_t plane)
 {
     for (; plane != 0; axis++) {
         int64_t size = axis_of(j, axis)[0];
@@ -60,7 +61,7 @@ static void advance_to_plane(const job *j, trp_area_frame *frame, int axis, int6
 }
 
 /* With empty rows, what only their elements need may not exist. */
-static void replace_missing_streams(const job *j, trp_area_frame *frame)
+static void replace_missing_streams(const area_run *j, trp_area_frame *frame)
 {
     static const int64_t zero;
     if (j->program->by_rows && j->binding->reduce.row_length == 0)
@@ -87,7 +88,7 @@ TRP_INLINE trp_area_frame *open_bare_frame(const trp_area_program *program, char
     return frame;
 }
 
-TRP_INLINE trp_area_frame *open_frame(const job *j, char *memory)
+TRP_INLINE trp_area_frame *open_frame(const area_run *j, char *memory)
 {
     const trp_area_program *program = j->program;
     trp_area_frame *frame = open_bare_frame(program, memory);
@@ -137,7 +138,7 @@ TRP_INLINE bool run_tiles(trp_area_frame *frame, const trp_pass *pass, int64_t f
 /* ---- Areas without reductions ---- */
 
 /* Makes `row` of the plane fall on the results' row `done`. */
-static void point_at_results(const job *j, trp_area_frame *frame, int64_t row, int64_t done)
+static void point_at_results(const area_run *j, trp_area_frame *frame, int64_t row, int64_t done)
 {
     const trp_cpu_tile *tile = j->results;
     for (int i = 0; i < j->program->stream_count; i++) {
@@ -150,7 +151,7 @@ static void point_at_results(const job *j, trp_area_frame *frame, int64_t row, i
 }
 
 /* The rows are a flat range over all planes. */
-TRP_INLINE void run_map(const job *j, char *memory, int64_t first_row, int64_t rows,
+TRP_INLINE void run_map(const area_run *j, char *memory, int64_t first_row, int64_t rows,
                         int64_t first_column, int64_t columns)
 {
     trp_area_frame *frame = open_frame(j, memory);
@@ -199,7 +200,7 @@ static void run_flat(const trp_area_program *program, const trp_area_binding *bi
 static void run_map_task(void *context, size_t task, size_t worker)
 {
     (void)worker;
-    const job *j = context;
+    const area_run *j = context;
     const trp_map_plan *plan = &j->binding->map;
     char *memory = trp_cpu_scratch(j->program->kernel.device, task, j->binding->worker_size, NULL);
     if (!memory)
@@ -219,7 +220,7 @@ static void run_epilogue(const trp_area_program *program, const trp_area_binding
         TRP_ISA(run_tiny)(program, binding, buffers, tile);
         return;
     }
-    job j;
+    area_run j;
     open_job(&j, program, binding, buffers, scratch);
     j.results = tile;
     run_map(&j, scratch, tile->first_row, tile->rows, tile->first_column, tile->columns);
@@ -228,13 +229,13 @@ static void run_epilogue(const trp_area_program *program, const trp_area_binding
 /* ---- Areas with reductions ---- */
 
 typedef struct group {
-    const job *job;
+    const area_run *job;
     char *memory; /* Its row values and caches. */
     int64_t plane, first, count;
     const trp_pass *pass;
 } group;
 
-TRP_INLINE bool reduces_across(const job *j)
+TRP_INLINE bool reduces_across(const area_run *j)
 {
     return j->binding->walk == TRP_WALK_REDUCE_ACROSS;
 }
@@ -254,7 +255,7 @@ static void attach_group(const group *g, trp_area_frame *frame)
 /* Points the cursors at the group's start in one plane of its rows. */
 static void enter_plane(const group *g, trp_area_frame *frame, int64_t row_plane)
 {
-    const job *j = g->job;
+    const area_run *j = g->job;
     const trp_reduce_plan *plan = &j->binding->reduce;
     bool across = reduces_across(j);
     rewind_cursors(j, frame);
@@ -369,7 +370,7 @@ static void run_group(group *g, trp_area_frame *frame)
 static void run_groups_task(void *context, size_t task, size_t worker)
 {
     (void)worker;
-    const job *j = context;
+    const area_run *j = context;
     const trp_area_binding *binding = j->binding;
     const trp_reduce_plan *plan = &binding->reduce;
     /* Chunks that are shared out take the scratch. */
@@ -452,7 +453,7 @@ static trp_status launch(const trp_call *call)
         run_flat(call->kernel, binding, call);
         return TRP_OK;
     }
-    job j;
+    area_run j;
     open_job(&j, call->kernel, binding, call->buffers, trp_cpu_address(call->workspace));
     trp_cpu_parallel_for(j.program->kernel.device, binding->tasks,
                          binding->walk == TRP_WALK_MAP ? run_map_task : run_groups_task, &j);

@@ -1,12 +1,12 @@
 /* Runs one pass on one tile: gives each stream a place, staging those that need it. */
 #include "area/frame.h"
 
-typedef struct tile {
+typedef struct tile_bounds {
     int64_t row, column, rows, columns;
     bool turned; /* Its one row goes down the plane. */
-} tile;
+} tile_bounds;
 
-TRP_INLINE trp_area_view view_of(const trp_area_frame *frame, int stream, const tile *at)
+TRP_INLINE trp_area_view view_of(const trp_area_frame *frame, int stream, const tile_bounds *at)
 {
     trp_area_view view = frame->cursors[stream].plane;
     if (at->turned)
@@ -60,7 +60,7 @@ static void stream_out(const trp_area_view *to, const trp_area_view *from, int64
 
 /* Points the place at the stream's buffer and fills that, or empties it. What does not vary across
  * is one vector wide there, and what does not vary down is one row high. */
-static void stage(trp_area_frame *frame, trp_area_use use, const tile *at, bool in)
+static void stage(trp_area_frame *frame, trp_area_use use, const tile_bounds *at, bool in)
 {
     const trp_area_binding *binding = frame->binding;
     const int index = use.place - 1, width = use.width;
@@ -92,13 +92,13 @@ static void stage(trp_area_frame *frame, trp_area_use use, const tile *at, bool 
 }
 
 /* Aims the prefetches at the tile after this one. A later pass over the same tile carries on. */
-static void look_ahead(trp_area_frame *frame, const tile *at)
+static void look_ahead(trp_area_frame *frame, const tile_bounds *at)
 {
     const trp_area_binding *binding = frame->binding;
     const int64_t width = trp_binding_axis(binding, frame->program->stream_count, TRP_ACROSS)[0];
-    tile next = {at->row + at->rows, binding->walk == TRP_WALK_REDUCE_DOWN ? at->column : 0};
+    tile_bounds next = {at->row + at->rows, binding->walk == TRP_WALK_REDUCE_DOWN ? at->column : 0};
     if (binding->walk != TRP_WALK_REDUCE_DOWN && at->column + at->columns < width)
-        next = (tile){at->row, at->column + at->columns};
+        next = (tile_bounds){at->row, at->column + at->columns};
     for (int i = 0; i < binding->prefetch_count; i++) {
         const trp_area_view view = view_of(frame, binding->prefetched[i], &next);
         const int size = frame->program->streams[binding->prefetched[i]].size;
@@ -124,7 +124,8 @@ static void look_ahead(trp_area_frame *frame, const tile *at)
     }
 }
 
-TRP_INLINE trp_area_view view_in_group(trp_area_frame *frame, trp_area_use use, const tile *at)
+TRP_INLINE trp_area_view view_in_group(trp_area_frame *frame, trp_area_use use,
+                                       const tile_bounds *at)
 {
     const trp_area_binding *binding = frame->binding;
     const trp_reduce_plan *plan = &binding->reduce;
@@ -154,7 +155,7 @@ TRP_INLINE trp_area_view view_in_group(trp_area_frame *frame, trp_area_use use, 
     return (trp_area_view){spread, 0, TRP_LANES * width};
 }
 
-static void copy_tile(const trp_area_frame *frame, const tile *at)
+static void copy_tile(const trp_area_frame *frame, const tile_bounds *at)
 {
     const trp_area_stream *in = frame->program->streams, *out = in + 1;
     const trp_area_view from = view_of(frame, 0, at), to = view_of(frame, 1, at);
@@ -179,8 +180,8 @@ void TRP_ISA(run_tile)(trp_area_frame *frame, const trp_pass *pass, int64_t row,
 {
     const trp_area_binding *binding = frame->binding;
     const ptrdiff_t index = pass - frame->program->passes;
-    const tile at = {row, column, rows, columns,
-                     index % 2 && binding->walk == TRP_WALK_REDUCE_ACROSS};
+    const tile_bounds at = {row, column, rows, columns,
+                            index % 2 && binding->walk == TRP_WALK_REDUCE_ACROSS};
     if (binding->copies) {
         copy_tile(frame, &at);
         return;

@@ -40,13 +40,13 @@ typedef struct lookup {
     extent extents[TRP_MAX_RANK];
 } lookup;
 
-typedef struct job {
+typedef struct lookup_run {
     const trp_cpu_device *device;
     const lookup *plan;
     const trp_nest *nest;
     atomic_bool failed;
     trp_error *error; /* Written by whoever sets `failed`. */
-} job;
+} lookup_run;
 
 /* Adds one index's part to each offset. Returns how many indices come before a bad one. */
 TRP_INLINE int64_t add_offsets(trp_dtype type, extent axis, const char *indices, int64_t step,
@@ -75,7 +75,7 @@ TRP_INLINE int64_t add_offsets(trp_dtype type, extent axis, const char *indices,
     return i;
 }
 
-static bool find_offsets(job *self, const trp_nest_box *box, int64_t start, int64_t count,
+static bool find_offsets(lookup_run *self, const trp_nest_box *box, int64_t start, int64_t count,
                          int64_t *offsets)
 {
     const int64_t *steps = trp_nest_strides(self->nest, self->nest->rank - 2);
@@ -104,7 +104,7 @@ static bool find_offsets(job *self, const trp_nest_box *box, int64_t start, int6
 
 /* Halves the outermost loop until the parts are short, which keeps the order. False if the launch
  * must stop. */
-static bool move_in_parts(const job *self, trp_move first)
+static bool move_in_parts(const lookup_run *self, trp_move first)
 {
     const int64_t bytes = first.rows * first.count * first.run * first.size;
     if (bytes <= MOST_BYTES_AT_ONCE) {
@@ -134,7 +134,7 @@ static bool move_in_parts(const job *self, trp_move first)
 
 static void run_box(void *context, const trp_nest_box *box)
 {
-    job *self = context;
+    lookup_run *self = context;
     int axis = self->nest->rank - 3;
     const int64_t *dims = box->dims + axis, *row = trp_nest_strides(self->nest, axis);
     const int64_t *step = trp_nest_strides(self->nest, axis + 1);
@@ -161,8 +161,8 @@ static void run_box(void *context, const trp_nest_box *box)
 static trp_status launch(const trp_call *call)
 {
     const lookup *plan = call->binding;
-    job self = {((const trp_cpu_kernel *)call->kernel)->device, plan, (const trp_nest *)(plan + 1),
-                .error = call->error};
+    lookup_run self = {((const trp_cpu_kernel *)call->kernel)->device, plan,
+                       (const trp_nest *)(plan + 1), .error = call->error};
     trp_nest_run(self.nest, 3, call, run_box, &self);
     return atomic_load_explicit(&self.failed, memory_order_relaxed) ? TRP_ERR_RANGE : TRP_OK;
 }

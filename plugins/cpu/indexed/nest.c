@@ -107,14 +107,14 @@ void trp_nest_split(trp_nest *nest, int64_t point_cost, uint32_t axis_mask)
     }
 }
 
-typedef struct sweep {
+typedef struct nest_run {
     const trp_cpu_device *device;
     const trp_nest *nest;
     int outer_rank;
     const trp_buffer *buffers;
     trp_box_fn *run;
     void *context;
-} sweep;
+} nest_run;
 
 static void move_box(const trp_nest *nest, trp_nest_box *box, int axis, int64_t steps)
 {
@@ -122,7 +122,7 @@ static void move_box(const trp_nest *nest, trp_nest_box *box, int axis, int64_t 
         box->at[i] += steps * trp_nest_strides(nest, axis)[i];
 }
 
-static void run_from(const sweep *job, trp_nest_box *box, int axis)
+static void run_from(const nest_run *job, trp_nest_box *box, int axis)
 {
     if (axis == job->outer_rank) {
         job->run(job->context, box);
@@ -140,7 +140,7 @@ static void run_from(const sweep *job, trp_nest_box *box, int axis)
 static void run_tile(void *context, size_t tile, size_t worker)
 {
     (void)worker;
-    const sweep *job = context;
+    const nest_run *job = context;
     const trp_nest *nest = job->nest;
     trp_nest_box box;
     for (int i = 0; i < nest->operand_count; i++)
@@ -159,6 +159,6 @@ void trp_nest_run(const trp_nest *nest, int inner_rank, const trp_call *call, tr
                   void *context)
 {
     const trp_cpu_device *device = ((const trp_cpu_kernel *)call->kernel)->device;
-    sweep job = {device, nest, nest->rank - inner_rank, call->buffers, run, context};
+    nest_run job = {device, nest, nest->rank - inner_rank, call->buffers, run, context};
     trp_cpu_parallel_for(device, nest->tiles, run_tile, &job);
 }

@@ -21,11 +21,11 @@ typedef struct rows {
     const trp_cpu_device *device;
 } rows;
 
-typedef struct scan {
+typedef struct scan_plan {
     void (*run)(const rows *given, trp_scalar_op op);
     trp_scalar_op op;
     rows shape;
-} scan;
+} scan_plan;
 
 static bool is_row_major(const rows *r)
 {
@@ -133,14 +133,14 @@ static void scan_dense_rows(const rows *given, trp_scalar_op op)
     scan_TRP_F32(&r, op);
 }
 
-static const trp_nest *nest_of(const scan *plan)
+static const trp_nest *nest_of(const scan_plan *plan)
 {
     return (const trp_nest *)(plan + 1);
 }
 
 static void run_box(void *context, const trp_nest_box *box)
 {
-    const scan *plan = context;
+    const scan_plan *plan = context;
     int64_t count = box->dims[nest_of(plan)->rank - 1];
     rows r = plan->shape;
     for (int64_t start = 0; start < count && !stops_at(&r, 0, TRP_MIN(count, BLOCK));
@@ -164,7 +164,7 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
     (void)out_workspace, (void)error;
     const trp_operand *x = &launches[0]->operands[0], *y = x + 1;
     int last = x->rank - 1, size = trp_cpu_dtype_size(x->dtype);
-    scan *plan = binding;
+    scan_plan *plan = binding;
     trp_nest *nest = (trp_nest *)(plan + 1);
     trp_nest_init(nest, launches[0], last, true);
     if (nest->rank == 0)
@@ -174,14 +174,14 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
 #define LIST_SCAN(dtype) [dtype] = scan_##dtype,
     static __typeof__(plan->run) const scans[] = {TRP_EACH_DTYPE(LIST_SCAN)};
     const int64_t *gaps = trp_nest_strides(nest, nest->rank - 1);
-    *plan = (scan){scans[x->dtype],
-                   launches[0]->combine,
-                   {.length = x->dims[last],
-                    .x_step = x->strides[last] * size,
-                    .y_step = y->strides[last] * size,
-                    .x_gap = gaps[0],
-                    .y_gap = gaps[1],
-                    .device = ((const trp_cpu_kernel *)kernel)->device}};
+    *plan = (scan_plan){scans[x->dtype],
+                        launches[0]->combine,
+                        {.length = x->dims[last],
+                         .x_step = x->strides[last] * size,
+                         .y_step = y->strides[last] * size,
+                         .x_gap = gaps[0],
+                         .y_gap = gaps[1],
+                         .device = ((const trp_cpu_kernel *)kernel)->device}};
     if (x->dtype == TRP_F32 && gaps[0] == size && gaps[1] == size)
         plan->run = scan_columns;
     else if (x->dtype == TRP_F32 && x->strides[last] == 1 && y->strides[last] == 1)
@@ -198,7 +198,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
                           size_t count, trp_prepared *out, trp_error *error)
 {
     (void)count;
-    return trp_nest_prepare(device, launches[0], sizeof(scan), out, error);
+    return trp_nest_prepare(device, launches[0], sizeof(scan_plan), out, error);
 }
 
 const trp_cpu_family TRP_ISA(scan_family) = {supports, prepare, NULL, bind, launch};

@@ -43,9 +43,9 @@ def test_the_cpu_plugin_takes_every_case_and_passes(troupe):
 
 def test_the_released_plugins_are_tested_unchanged():
     """The tests below prove that sources written for 0.1.0 work only while these are they."""
-    kit = ROOT / "tests" / "plugins"
+    folder = ROOT / "tests" / "plugins"
     files = [ROOT / "examples" / "plugin" / "blas.c"]
-    files += [kit / "operators.c", kit / "skeleton.h", kit / "vendor.c"]
+    files += [folder / "operators.c", folder / "skeleton.h", folder / "vendor.c"]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     assert digest[:16] == "af5eaf972dd3b345"
 
