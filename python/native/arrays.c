@@ -149,7 +149,14 @@ static PyObject *dense_array(const trp_model *model, const char *name, PyObject 
 trp_tensor *wrap_input(const loaded_model *model, const char *name, PyObject *value,
                        PyObject **out_array)
 {
-    return wrap(model->runtime, name, dense_array(model->model, name, value), out_array);
+    PyObject *array = dense_array(model->model, name, value);
+    /* NumPy's own complaints do not say which input is meant. */
+    if (!array &&
+        (PyErr_Occurred() == PyExc_ValueError || PyErr_Occurred() == PyExc_OverflowError)) {
+        PyErr_Clear();
+        refuse(TRP_ERR_ARGUMENT, name, "is ragged, or has a value that its type cannot hold");
+    }
+    return wrap(model->runtime, name, array, out_array);
 }
 
 trp_tensor *wrap_buffer(const loaded_model *model, const char *name, PyObject *value,

@@ -103,6 +103,11 @@ static call *new_call(PyObject *const *args)
     int urgent = model ? PyObject_IsTrue(args[3]) : -1;
     if (urgent < 0)
         return NULL;
+    if (!PyDict_Check(args[1]) && !PyObject_HasAttrString(args[1], "keys")) {
+        raise_error(
+            &(trp_error){TRP_ERR_ARGUMENT, "the inputs must be a dict of names and arrays"});
+        return NULL;
+    }
     PyObject *inputs = PyDict_Check(args[1])
                            ? Py_NewRef(args[1])
                            : PyObject_CallFunctionObjArgs((PyObject *)&PyDict_Type, args[1], NULL);

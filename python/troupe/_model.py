@@ -114,8 +114,9 @@ class Model:
         buffers = None if out is None else self._list_buffers(out, state)
         if state is None:
             return _native.run(handle, inputs, timeout, urgent, buffers, stop_flag)
-        inputs = state._complete(inputs)
-        return state._advance(_native.run(handle, inputs, timeout, urgent, buffers, stop_flag))
+        with state._for_one_run():
+            inputs = state._complete(inputs)
+            return state._advance(_native.run(handle, inputs, timeout, urgent, buffers, stop_flag))
 
     async def run_async(
         self,
@@ -135,8 +136,9 @@ class Model:
         completions = queues.of_running_loop()
         if state is None:
             return await completions.run(handle, inputs, timeout, urgent)
-        inputs = state._complete(inputs)
-        return state._advance(await completions.run(handle, inputs, timeout, urgent))
+        with state._for_one_run():
+            inputs = state._complete(inputs)
+            return state._advance(await completions.run(handle, inputs, timeout, urgent))
 
     def _list_buffers(
         self, out: Mapping[str, Array], state: State | None

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import re
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +39,7 @@ def _growing_axes(port: Port) -> list[int]:
 class State:
     """What one stream or conversation carries from run to run. Make it with `Model.new_state`.
 
-    It starts as zeros, with no positions on an axis that grows. Use it in one run at a time.
+    It starts as zeros, with no positions on an axis that grows. It serves one run at a time.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class State:
         self._inputs = {port.name: port for port in inputs}
         self._pairs = dict(pairs)
         self._values: dict[str, Array] = {}
+        self._in_use = threading.Lock()
         if not pairs:
             raise InputError(
                 "the model has no outputs named present.* with inputs past_key_values.*; "
@@ -67,7 +70,9 @@ class State:
 
     def clone(self) -> State:
         """A state that goes on separately. No elements are copied."""
-        return copy.copy(self)
+        clone = copy.copy(self)
+        clone._in_use = threading.Lock()
+        return clone
 
     def reset(self) -> None:
         self._values = {}
@@ -91,6 +96,15 @@ class State:
             for axis, size in enumerate(port.shape)
         ]
         return np.zeros(shape, port.dtype)
+
+    @contextlib.contextmanager
+    def _for_one_run(self) -> Iterator[None]:
+        if not self._in_use.acquire(blocking=False):
+            raise InputError("another run is using this state; give each its own, or a clone")
+        try:
+            yield
+        finally:
+            self._in_use.release()
 
     def _complete(self, given: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
         """A run's inputs. One that the caller gives takes the place of the state's."""

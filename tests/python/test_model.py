@@ -22,6 +22,7 @@ import pytest
 import troupe
 from tests.models.troupe import COMMAND
 from tests.python.graphs import COUNT, ENDLESS, PAIR, serialised, with_metadata
+from troupe._source import _locations
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -421,6 +422,40 @@ def test_state_grows_and_can_be_cloned_and_cut():
     assert state.values["past_k"].tolist() == [[1, 2, 3, 4], [10, 20, 30, 40]]
     state.reset()
     assert step(state, 7) == [7, 70]
+
+
+def test_a_state_serves_one_run_at_a_time():
+    model = troupe.Model(COUNT)
+    state = model.new_state({"y": "x"})
+
+    async def both():
+        runs = (model.run_async({"trips": 2}, state) for _ in range(2))
+        return await asyncio.gather(*runs, return_exceptions=True)
+
+    done, refused = asyncio.run(both())
+    assert (done, type(refused), state.values["x"]) == ({}, troupe.InputError, 2)
+
+
+@pytest.mark.parametrize(
+    "inputs", [[X], {"trips": 1, "x": [[1], [1, 2]]}, {"trips": 1 << 63, "x": [0]}]
+)
+def test_what_is_no_array_is_an_input_error(inputs):
+    with pytest.raises(troupe.InputError, match="ragged|dict"):
+        troupe.Model(COUNT).run(inputs)
+
+
+def test_the_search_for_external_files_survives_any_bytes():
+    weights = [onnx.numpy_helper.from_array(np.zeros(20000, np.float32), n) for n in "ab"]
+    onnx.external_data_helper.set_external_data(weights[0], "a.bin")
+    weights[0].ClearField("raw_data")
+    graph = onnx.helper.make_graph([], "g", [], [], weights)
+    whole = onnx.helper.make_model(graph).SerializeToString()
+    assert _locations(whole) == {"a.bin"}
+    random = np.random.default_rng(0)
+    for _ in range(2000):
+        mutated = np.frombuffer(whole, np.uint8).copy()
+        mutated[random.integers(0, 100, 4)] = random.integers(0, 256, 4)
+        assert len(_locations(mutated[: random.integers(60000, len(whole))].tobytes())) <= 1
 
 
 def test_state_by_given_pairs():

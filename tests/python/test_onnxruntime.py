@@ -38,6 +38,11 @@ def test_outputs_come_in_the_order_asked_for(ort):
     assert session.get_providers() == ["CPUExecutionProvider"]
 
 
+def test_a_scalar_may_have_shape_one_and_none_is_skipped(ort):
+    feed = {"trips": np.array([3]), "x": np.zeros(1, np.float32), "other": None}
+    assert ort.InferenceSession(COUNT).run(None, feed)[0].tolist() == [3]
+
+
 def test_inputs_with_defaults_are_listed_apart(ort):
     graph = "g (double[?, n] x, double w) => (double[?, n] y) <double w = {2}> { y = Mul(x, w) }"
     session = ort.InferenceSession(serialised(graph))

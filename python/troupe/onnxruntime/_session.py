@@ -107,6 +107,7 @@ class InferenceSession:
             raise translate(error) from None
         self._output_names = [port.name for port in self._model.outputs]
         self._inputs = {port.name: port for port in self._model.inputs}
+        self._scalars = {port.name for port in self._model.inputs if port.shape == ()}
         self._labelled = [port for port in self._model.outputs if port.labels]
 
     def run(
@@ -123,9 +124,9 @@ class InferenceSession:
                     model = self._model_for(frozenset(output_names))
             if self._fixed_sizes:
                 self._check_fixed_sizes(input_feed)
-            for value in input_feed.values():
-                if isinstance(value, list):
-                    input_feed = self._cast_lists(input_feed)
+            for name, value in input_feed.items():
+                if type(value) is not np.ndarray or (name in self._scalars and value.ndim):
+                    input_feed = self._as_accepted(input_feed)
                     break
             outputs = model.run(input_feed, stop_flag=stop_flag)
         except Error as error:
@@ -138,13 +139,15 @@ class InferenceSession:
         except KeyError as name:
             raise InvalidArgument(f"the model has no output {name}") from None
 
-    def _cast_lists(self, feed: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
-        """ONNX Runtime forces a list to the declared type, whatever is lost."""
-        cast = dict(feed)
-        for name, port in self._inputs.items():
-            if isinstance(feed.get(name), list) and port.dtype != "bfloat16":
-                cast[name] = np.array(feed[name], port.dtype)
-        return cast
+    def _as_accepted(self, feed: Mapping[str, ArrayLike | None]) -> dict[str, ArrayLike]:
+        """ONNX Runtime skips None, forces a list to the declared type, and takes [1] as []."""
+        given = {name: value for name, value in feed.items() if value is not None}
+        for name in given.keys() & self._inputs.keys():
+            if isinstance(given[name], list) and self._inputs[name].dtype != "bfloat16":
+                given[name] = np.array(given[name], self._inputs[name].dtype)
+            if name in self._scalars and getattr(given[name], "shape", None) == (1,):
+                given[name] = np.reshape(given[name], ())
+        return given
 
     def _check_fixed_sizes(self, feed: Mapping[str, ArrayLike]) -> None:
         for name in feed.keys() & self._inputs.keys():
