@@ -322,7 +322,7 @@ for (const button of document.querySelectorAll("nav button")) {
     button.addEventListener("click", () => showTab(tab));
     button.toggleAttribute("hidden", !hasTab(tab));
 }
-planBox.append(...plans.map(({ name, launches }) => new Option(`${name}: ${launches.length} launches`)));
+planBox.append(...plans.map(({ name, launches }) => new Option(`${name}: ${formatLaunches(launches.length)}`)));
 planBox.addEventListener("change", showModel);
 subjectBox.append(new Option("requests", "-1"), ...subjects.map(([text], i) => new Option(text, String(i))));
 subjectBox.addEventListener("change", showLatency);

@@ -33,6 +33,9 @@ const FRAME = { margin: 12, heading: 26 };
 const newPart = (name, title) => ({ name, title, parent: null, children: [], edges: new Map(), isOpen: false,
                                     size: 1, time: 0, calls: 0, flops: 0, bytes: 0, labels: [] });
 
+/** @param {number} count */
+const formatLaunches = count => `${count} ${count === 1 ? "launch" : "launches"}`;
+
 /** @param {Part} launch */
 const factsOf = launch => /** @type {Launch} */ (launch.facts);
 
@@ -201,7 +204,7 @@ function drawModel({ root }, chosen, choose) {
     /** @param {Part} part */
     const noteOf = ({ facts, size, time }) => {
         const share = root.time ? ` · ${formatShare(time, root.time)}` : "";
-        if (!facts) return `${size} launches${share}`;
+        if (!facts) return formatLaunches(size) + share;
         const what = `${facts.op || facts.primitive}${facts.nodes.length > 1 ? ` +${facts.nodes.length - 1}` : ""}`;
         const withShape = `${what} · ${facts.shape}`;
         return share || withShape.length > LONGEST_NOTE ? what + share : withShape;

@@ -230,7 +230,9 @@ class Timeline {
         const { pen } = this;
         const bottom = top + PLOT_HEIGHT - 1;
         this.write(name, 10, top + 14, GUTTER - 16);
-        this.write(`peak ${format(series.peak)}`, 10, top + 30, GUTTER - 16, "--quiet");
+        /* A plot with negative values stands on the lowest of them, which its reader must be told. */
+        const scale = format(0).startsWith("-") ? `${format(0)} to` : "peak";
+        this.write(`${scale} ${format(series.peak)}`, 10, top + 30, GUTTER - 16, "--quiet");
         pen.fillStyle = this.colour(colour);
         pen.globalAlpha = 0.6;
         for (let x = GUTTER; x < Math.min(this.width, this.xOf(trace.duration)); x++) {
