@@ -440,7 +440,7 @@ def test_a_state_serves_one_run_at_a_time():
     "inputs", [[X], {"trips": 1, "x": [[1], [1, 2]]}, {"trips": 1 << 63, "x": [0]}]
 )
 def test_what_is_no_array_is_an_input_error(inputs):
-    with pytest.raises(troupe.InputError, match="ragged|dict"):
+    with pytest.raises(troupe.InputError, match=r"ragged|dict"):
         troupe.Model(COUNT).run(inputs)
 
 

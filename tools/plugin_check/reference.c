@@ -222,12 +222,36 @@ static void run_area(const sample *made)
 
 /* ---- The other primitives ---- */
 
-static void add_product(const sample *made, scalar *sum, scalar a, scalar b)
+/* A line of an operand's elements. */
+typedef struct elements {
+    const char *first;
+    int64_t stride;
+} elements;
+
+static elements along(const sample *made, int operand, const int64_t *at, int axis)
 {
-    if (made->operands[1].dtype == TRP_I8)
-        a.integer -= load(made, 2, NULL).integer;
-    sum->real += a.real * b.real;
-    sum->integer += a.integer * b.integer;
+    const trp_operand *view = &made->operands[operand];
+    return (elements){made->memory[view->tensor].bytes + offset_at(made, operand, at),
+                      view->strides[axis] * (int64_t)trp_dtype_size(view->dtype)};
+}
+
+static void add_products(const sample *made, scalar *sum, elements a, elements b, int64_t count)
+{
+    const trp_dtype a_type = made->operands[0].dtype, b_type = made->operands[1].dtype;
+    /* The tests spend most of their time here, some of them under emulation. */
+    if (a_type == TRP_F32 && b_type == TRP_F32) {
+        for (int64_t k = 0; k < count; k++)
+            sum->real += (double)*(const float *)(a.first + k * a.stride) *
+                         *(const float *)(b.first + k * b.stride);
+        return;
+    }
+    const int64_t zero_point = b_type == TRP_I8 ? load(made, 2, NULL).integer : 0;
+    for (int64_t k = 0; k < count; k++) {
+        scalar x = read_scalar(a_type, a.first + k * a.stride);
+        scalar w = read_scalar(b_type, b.first + k * b.stride);
+        sum->real += x.real * w.real;
+        sum->integer += (x.integer - zero_point) * w.integer;
+    }
 }
 
 static scalar matmul_at(const sample *made, const int64_t *at)
@@ -237,10 +261,9 @@ static scalar matmul_at(const sample *made, const int64_t *at)
     memcpy(in_a, at, sizeof in_a);
     memcpy(in_b, at, sizeof in_b);
     scalar sum = {0};
-    for (int64_t k = 0; k < made->operands[0].dims[last]; k++) {
-        in_a[last] = in_b[last - 1] = k;
-        add_product(made, &sum, load(made, 0, in_a), load(made, 1, in_b));
-    }
+    in_a[last] = in_b[last - 1] = 0;
+    add_products(made, &sum, along(made, 0, in_a, last), along(made, 1, in_b, last - 1),
+                 made->operands[0].dims[last]);
     return sum;
 }
 
@@ -262,11 +285,12 @@ static scalar conv_at(const sample *made, const int64_t *at)
     const trp_operand *weights = &made->operands[1];
     int64_t group = at[1] / (weights->dims[0] / made->launch.window.groups);
     scalar sum = {0};
-    EACH_POINT (within, weights->rank - 1, weights->dims + 1) {
-        int64_t in_x[TRP_MAX_RANK] = {at[0], group * weights->dims[1] + within[0]};
-        int64_t in_w[TRP_MAX_RANK] = {at[1], within[0], within[1], within[2], within[3]};
-        if (slide(made, at, within + 1, in_x))
-            add_product(made, &sum, load(made, 0, in_x), load(made, 1, in_w));
+    int64_t in_x[TRP_MAX_RANK] = {at[0], group * weights->dims[1]}, in_w[TRP_MAX_RANK] = {at[1]};
+    EACH_POINT (tap, weights->rank - 2, weights->dims + 2) {
+        memcpy(in_w + 2, tap, 3 * sizeof *tap);
+        if (slide(made, at, tap, in_x))
+            add_products(made, &sum, along(made, 0, in_x, 1), along(made, 1, in_w, 1),
+                         weights->dims[1]);
     }
     return sum;
 }
