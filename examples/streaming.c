@@ -64,7 +64,10 @@ static void drop(trp_message *ready)
 static void await_socket(trp_runtime *runtime, trp_actor actor, connection *self,
                          trp_readiness readiness)
 {
-    self->holders++;
+    if (self->holders == 1)
+        self->holders++;
+    else if (!trp_cancel(runtime, &self->ready))
+        return; /* The earlier watch is about to arrive. */
     if (trp_watch_fd(runtime, self->fd, readiness, trp_urgent(actor), &self->ready) != TRP_OK) {
         self->holders--;
         trp_stop(runtime, actor, TRP_ERR_IO);
@@ -93,6 +96,8 @@ static void close_connection(trp_runtime *runtime, void *state)
     connection *self = state;
     if (trp_cancel(runtime, &self->ready))
         self->holders--;
+    if (self->unsent > 0) /* As much as the socket takes at once. */
+        send(self->fd, self->output, self->unsent, MSG_NOSIGNAL);
     close(self->fd);
     trp_stop(runtime, self->supervisor, 0);
     drop(&self->ready.message);
@@ -250,6 +255,11 @@ static int32_t relay_event(trp_runtime *runtime, trp_actor actor, void *state, t
     connection *self = state;
     if (message->kind == SOCKET_READY) {
         self->holders--;
+        ssize_t count = read(self->fd, (char[LINE]){0}, LINE);
+        if (count == 0 || (count < 0 && errno != EAGAIN)) {
+            trp_stop(runtime, actor, 0);
+            return 0;
+        }
     } else {
         int length =
             message->status ? snprintf(self->output, LINE, "missed %d\n", message->status) : 0;
@@ -258,17 +268,26 @@ static int32_t relay_event(trp_runtime *runtime, trp_actor actor, void *state, t
         self->unsent = (size_t)length;
         message->release(message);
     }
-    (flush(runtime, actor, self) ? trp_resume : trp_pause)(runtime, actor);
+    bool is_flushed = flush(runtime, actor, self);
+    (is_flushed ? trp_resume : trp_pause)(runtime, actor);
+    if (is_flushed && self->holders == 1)
+        await_socket(runtime, actor, self, TRP_READABLE);
     return 0;
+}
+
+/* It reads only to learn that its client has gone. */
+static int32_t start_subscriber(trp_runtime *runtime, trp_actor actor, void *state)
+{
+    await_socket(runtime, actor, state, TRP_READABLE);
+    return (int32_t)trp_subscribe(service.speech, actor, SPEECH_EVENT, TRP_OVERFLOW_SKIPS);
 }
 
 static void accept_subscriber(trp_runtime *runtime, int fd, int port)
 {
-    static const trp_child_behavior relaying = {relay_event, .release = close_connection,
+    static const trp_child_behavior relaying = {relay_event, start_subscriber,
+                                                .release = close_connection,
                                                 .capacity = EVENT_BACKLOG, .kind = "subscriber"};
-    trp_actor actor = open_connection(runtime, &relaying, sizeof(connection), fd, port);
-    if (trp_subscribe(service.speech, actor, SPEECH_EVENT, TRP_OVERFLOW_SKIPS) != TRP_OK)
-        trp_stop(runtime, actor, TRP_ERR_NOMEM);
+    open_connection(runtime, &relaying, sizeof(connection), fd, port);
 }
 
 /* ---- Listeners ---- */

@@ -13,7 +13,7 @@ void trp_release_message(trp_message *message)
         message->release(message);
 }
 
-static void discard(trp_message *message)
+void trp_discard(trp_message *message)
 {
     if (message->internal.to & TRP_CARRIES_REPLY) {
         trp_notice *outcome = TRP_CONTAINER_OF(message, trp_notice, message);
@@ -23,12 +23,19 @@ static void discard(trp_message *message)
     trp_release_message(message);
 }
 
+void trp_discard_and_refuse(trp_runtime *runtime, trp_message *message, int32_t reason)
+{
+    trp_actor reply_to = message->reply_to;
+    trp_discard(message);
+    trp_refuse(runtime, reply_to, reason);
+}
+
 void trp_release_undelivered(trp_runtime *runtime)
 {
     for (trp_message *message = atomic_exchange(&runtime->undelivered, NULL), *next; message;
          message = next) {
         next = message->internal.next;
-        discard(message);
+        trp_discard(message);
     }
 }
 
@@ -93,14 +100,16 @@ static inline trp_message *take_pending(trp_runtime *runtime, trp_slot *slot)
     return message;
 }
 
-static void discard_pending(trp_runtime *runtime, trp_slot *slot)
+static void discard_pending(trp_runtime *runtime, trp_slot *slot, int32_t reason)
 {
     while (slot->pending) {
         trp_message *message = take_pending(runtime, slot);
         if (is_stray(slot, message))
             discard_later(runtime, message);
+        else if (trp_is_supervised(slot->behavior))
+            trp_discard_and_refuse(runtime, message, reason);
         else
-            discard(message);
+            trp_discard(message);
     }
 }
 
@@ -108,11 +117,11 @@ static void end(trp_worker *worker, trp_slot *slot)
 {
     trp_runtime *runtime = worker->runtime;
     int32_t reason = (int32_t)atomic_load(&slot->life);
-    discard_pending(runtime, slot);
+    discard_pending(runtime, slot, reason);
     take_inbox(slot, &slot->inbox, TRP_INBOX_CLOSED | TRP_INBOX_SCHEDULED);
     if (atomic_load(&slot->urgent_inbox) != TRP_INBOX_UNUSED)
         take_inbox(slot, &slot->urgent_inbox, TRP_INBOX_CLOSED | TRP_INBOX_SCHEDULED);
-    discard_pending(runtime, slot);
+    discard_pending(runtime, slot, reason);
     if (slot->behavior->stopped)
         slot->behavior->stopped(runtime, slot->state, reason);
     /* A watcher sets its hint, then reads the stage: one of us sees the other. */
@@ -358,7 +367,7 @@ static bool deliver(trp_runtime *runtime, trp_message *message)
 void trp_deliver(trp_runtime *runtime, trp_message *message)
 {
     if (!deliver(runtime, message))
-        discard(message);
+        trp_discard(message);
 }
 
 void trp_deliver_or_defer(trp_runtime *runtime, trp_message *message)
@@ -372,25 +381,48 @@ trp_actor trp_urgent(trp_actor actor)
     return actor ? actor | TRP_URGENT : 0;
 }
 
-void trp_pause(trp_runtime *runtime, trp_actor self)
+static void pause_as(trp_runtime *runtime, trp_actor self, uint8_t kind)
 {
     trp_slot *slot = trp_live_slot(&runtime->slots, self);
     if (slot) {
-        atomic_store(&slot->paused, true);
+        atomic_store(&slot->paused, kind);
         atomic_store(&slot->alerted, true);
     }
+}
+
+void trp_pause(trp_runtime *runtime, trp_actor self)
+{
+    pause_as(runtime, self, TRP_PAUSED);
+}
+
+void trp_pause_until_restart(trp_runtime *runtime, trp_actor self)
+{
+    pause_as(runtime, self, TRP_PAUSED_UNTIL_RESTART);
+}
+
+bool trp_awaits_restart(trp_runtime *runtime, trp_actor actor)
+{
+    trp_slot *slot = trp_live_slot(&runtime->slots, actor);
+    return slot && atomic_load(&slot->paused) == TRP_PAUSED_UNTIL_RESTART;
 }
 
 void trp_resume(trp_runtime *runtime, trp_actor self)
 {
     trp_slot *slot = trp_live_slot(&runtime->slots, self);
     if (slot)
-        atomic_store(&slot->paused, false);
+        atomic_store(&slot->paused, 0);
 }
 
 bool trp_is_alive(trp_runtime *runtime, trp_actor actor)
 {
     return trp_live_slot(&runtime->slots, actor);
+}
+
+bool trp_has_behavior(trp_runtime *runtime, trp_actor actor, const trp_behavior *behavior)
+{
+    trp_slot *slot = trp_live_slot(&runtime->slots, actor);
+    return slot && __atomic_load_n(&slot->behavior, __ATOMIC_SEQ_CST) == behavior &&
+           trp_is_alive(runtime, actor);
 }
 
 size_t trp_mailbox_depth(trp_runtime *runtime, trp_actor actor)
@@ -421,17 +453,23 @@ trp_status trp_spawn_in_group(trp_runtime *runtime, const trp_behavior *behavior
     slot->task.run = run_actor;
     __atomic_store_n(&slot->task.group, group, __ATOMIC_RELAXED); /* See stop_all. */
     atomic_store_explicit(&slot->task.class, class, memory_order_relaxed);
-    __atomic_store_n(&slot->behavior, behavior, __ATOMIC_RELAXED); /* See trp_is_awaited. */
+    __atomic_store_n(&slot->behavior, behavior, __ATOMIC_RELAXED); /* See trp_has_behavior. */
     slot->state = state;
     atomic_store_explicit(&slot->capacity, behavior->capacity, memory_order_relaxed);
     atomic_store_explicit(&slot->seen_taken, atomic_load(&slot->taken), memory_order_relaxed);
     slot->urgent_count = 0;
-    atomic_store_explicit(&slot->paused, false, memory_order_relaxed);
+    atomic_store_explicit(&slot->paused, 0, memory_order_relaxed);
     atomic_store_explicit(&slot->alerted, false, memory_order_relaxed);
-    if (atomic_load_explicit(&slot->urgent_inbox, memory_order_relaxed) != TRP_INBOX_UNUSED)
+    bool reopens =
+        atomic_load_explicit(&slot->urgent_inbox, memory_order_relaxed) != TRP_INBOX_UNUSED;
+    if (reopens)
         atomic_store_explicit(&slot->urgent_inbox, TRP_INBOX_SCHEDULED, memory_order_release);
     atomic_store_explicit(&slot->inbox, TRP_INBOX_IDLE, memory_order_release);
     atomic_store_explicit(&slot->life, (uint64_t)trp_stage_of(name) << 32, memory_order_release);
+    /* A slow urgent sender to the previous actor may have pushed, and we have overwritten its poke.
+     * This look is a write, so that a later push, and its poke, come after our stores. */
+    if (reopens && stack_of(atomic_fetch_add(&slot->urgent_inbox, 0)))
+        poke(runtime, slot, &slot->inbox);
     *out_actor = name;
     return TRP_OK;
 }

@@ -301,8 +301,8 @@ static bool is_quiet(trp_runtime *runtime)
 {
     uint64_t before, after;
     return count_departures(runtime, &before) && !atomic_load(&runtime->offload.unfinished) &&
-           !atomic_load(&runtime->shared.size) && count_departures(runtime, &after) &&
-           before == after;
+           !atomic_load(&runtime->children_down) && !atomic_load(&runtime->shared.size) &&
+           count_departures(runtime, &after) && before == after;
 }
 
 trp_status trp_runtime_drain(trp_runtime *runtime, uint64_t timeout_ns)

@@ -6,18 +6,19 @@
 #include <string.h>
 #include <troupe/service.h>
 
-typedef struct trp_named_actor {
+typedef struct entry {
     char *name;
     trp_actor actor;
 } entry;
 
 /* The first entry whose name is not less. */
-static size_t position_of(const trp_name_table *table, const char *name)
+static size_t position_of(const trp_pruned_array *table, const char *name)
 {
+    const entry *entries = table->entries;
     size_t low = 0;
     for (size_t high = table->count; low < high;) {
         size_t middle = (low + high) / 2;
-        if (strcmp(table->entries[middle].name, name) < 0)
+        if (strcmp(entries[middle].name, name) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -25,38 +26,25 @@ static size_t position_of(const trp_name_table *table, const char *name)
     return low;
 }
 
-static entry *find(const trp_name_table *table, const char *name)
+static entry *find(const trp_pruned_array *table, const char *name)
 {
     size_t at = position_of(table, name);
-    return at < table->count && strcmp(table->entries[at].name, name) == 0 ? &table->entries[at]
-                                                                           : NULL;
+    entry *entries = table->entries;
+    return at < table->count && strcmp(entries[at].name, name) == 0 ? &entries[at] : NULL;
 }
 
-static bool make_room(trp_runtime *runtime, trp_name_table *table)
+static bool keep_or_free(trp_runtime *runtime, void *element)
 {
-    if (table->count < table->capacity)
+    entry *named = element;
+    if (trp_is_alive(runtime, named->actor))
         return true;
-    size_t kept = 0;
-    for (size_t i = 0; i < table->count; i++)
-        if (trp_is_alive(runtime, table->entries[i].actor))
-            table->entries[kept++] = table->entries[i];
-        else
-            trp_free(&runtime->allocator, table->entries[i].name);
-    table->count = kept;
-    entry *entries = trp_calloc(&runtime->allocator, 2 * kept + 8, sizeof *entries);
-    if (!entries)
-        return false;
-    for (size_t i = 0; i < kept; i++)
-        entries[i] = table->entries[i];
-    trp_free(&runtime->allocator, table->entries);
-    table->entries = entries;
-    table->capacity = 2 * kept + 8;
-    return true;
+    trp_free(&runtime->allocator, named->name);
+    return false;
 }
 
 static trp_status add(trp_runtime *runtime, const char *name, trp_actor actor)
 {
-    trp_name_table *table = &runtime->names;
+    trp_pruned_array *table = &runtime->names.sorted;
     entry *known = find(table, name);
     if (known && trp_is_alive(runtime, known->actor))
         return TRP_ERR_ARGUMENT;
@@ -65,12 +53,16 @@ static trp_status add(trp_runtime *runtime, const char *name, trp_actor actor)
         return TRP_OK;
     }
     size_t size = strlen(name) + 1;
-    char *copy = make_room(runtime, table) ? trp_calloc(&runtime->allocator, size, 1) : NULL;
+    bool has_room =
+        table->count < table->capacity ||
+        trp_prune_array(runtime, &runtime->allocator, table, sizeof(entry), keep_or_free);
+    char *copy = has_room ? trp_calloc(&runtime->allocator, size, 1) : NULL;
     if (!copy)
         return TRP_ERR_NOMEM;
     size_t at = position_of(table, name);
-    memmove(&table->entries[at + 1], &table->entries[at], (table->count++ - at) * sizeof(entry));
-    table->entries[at] = (entry){memcpy(copy, name, size), actor};
+    entry *entries = table->entries;
+    memmove(&entries[at + 1], &entries[at], (table->count++ - at) * sizeof(entry));
+    entries[at] = (entry){memcpy(copy, name, size), actor};
     return TRP_OK;
 }
 
@@ -93,7 +85,7 @@ trp_actor trp_lookup(trp_runtime *runtime, const char *name)
     if (trp_is_forked(runtime) || !name)
         return 0;
     pthread_mutex_lock(&runtime->names.lock);
-    const entry *known = find(&runtime->names, name);
+    const entry *known = find(&runtime->names.sorted, name);
     trp_actor actor = known ? known->actor : 0;
     pthread_mutex_unlock(&runtime->names.lock);
     return trp_is_alive(runtime, actor) ? actor : 0;
@@ -101,7 +93,8 @@ trp_actor trp_lookup(trp_runtime *runtime, const char *name)
 
 void trp_free_names(trp_runtime *runtime)
 {
-    for (size_t i = 0; i < runtime->names.count; i++)
-        trp_free(&runtime->allocator, runtime->names.entries[i].name);
-    trp_free(&runtime->allocator, runtime->names.entries);
+    entry *entries = runtime->names.sorted.entries;
+    for (size_t i = 0; i < runtime->names.sorted.count; i++)
+        trp_free(&runtime->allocator, entries[i].name);
+    trp_free(&runtime->allocator, entries);
 }

@@ -108,7 +108,7 @@ static trp_status watch(trp_runtime *runtime, trp_actor watched, trp_actor to, t
     trp_slot *slot = trp_slot_of(&runtime->slots, watched);
     if (!slot)
         return trp_refuse_notice(notice, TRP_ERR_GONE);
-    notice->message.reply_to = watched;
+    notice->message.reply_to = watched & ~TRP_URGENT;
     notice->message.status = for_room ? TRP_ERR_FULL : TRP_OK;
     pthread_mutex_lock(&runtime->notice_lock);
     atomic_store(&slot->end_watched, true);

@@ -128,9 +128,7 @@ static const trp_behavior relaying = {relay_receive, relay_stopped, .kind = "rel
 
 bool trp_is_awaited(trp_runtime *runtime, trp_actor reply_to)
 {
-    trp_slot *slot = trp_live_slot(&runtime->slots, reply_to);
-    return slot && __atomic_load_n(&slot->behavior, __ATOMIC_SEQ_CST) == &relaying &&
-           trp_is_alive(runtime, reply_to);
+    return trp_has_behavior(runtime, reply_to, &relaying);
 }
 
 void trp_refuse(trp_runtime *runtime, trp_actor reply_to, int32_t reason)

@@ -1,10 +1,13 @@
 /* Routers. One only picks an address, so a routed message makes no extra hop, and its sender meets
  * the receiver's own capacity and hears of its end. */
 #include "base/heap.h"
-#include "sched/embed.h"
+#include "sched/scheduler.h"
 
 #include <string.h>
 #include <troupe/service.h>
+
+/* More than any mailbox holds. */
+#define RESTART_COST (UINT64_C(1) << 32)
 
 struct trp_router {
     trp_runtime *runtime;
@@ -56,9 +59,11 @@ static uint64_t cost_of(const trp_router *router, size_t index, uint64_t key)
 {
     if (router->routing == TRP_BY_KEY)
         return mix(mix(key) + index) | 1;
-    return router->routing == TRP_SHORTEST_MAILBOX
-               ? trp_mailbox_depth(router->runtime, router->actors[index])
-               : 0;
+    if (router->routing == TRP_ROUND_ROBIN)
+        return 0;
+    trp_actor actor = router->actors[index];
+    return trp_mailbox_depth(router->runtime, actor) +
+           (trp_awaits_restart(router->runtime, actor) ? RESTART_COST : 0);
 }
 
 trp_actor trp_route(trp_router *router, uint64_t key)
@@ -69,17 +74,16 @@ trp_actor trp_route(trp_router *router, uint64_t key)
     uint64_t least = UINT64_MAX;
     for (size_t step = 0; step < router->count && least > 0; step++) {
         size_t index = (first + step) % router->count;
-        if (!trp_is_alive(router->runtime, router->actors[index])) {
-            /* Its turn is used up, or the next actor would get two. */
-            if (router->routing == TRP_ROUND_ROBIN)
-                atomic_fetch_add(&router->turn, 1);
-            continue;
+        if (trp_is_alive(router->runtime, router->actors[index])) {
+            uint64_t cost = cost_of(router, index, key);
+            if (!best || cost < least) {
+                best = router->actors[index];
+                least = cost;
+            }
         }
-        uint64_t cost = cost_of(router, index, key);
-        if (!best || cost < least) {
-            best = router->actors[index];
-            least = cost;
-        }
+        /* One that has stopped or is down uses up its turn, or the next actor would get two. */
+        if (router->routing != TRP_BY_KEY && least >= RESTART_COST)
+            atomic_fetch_add(&router->turn, 1);
     }
     return best;
 }

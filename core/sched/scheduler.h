@@ -9,6 +9,7 @@
  * of a store-then-load handshake. tests/sched/scheduler.pml models the central ones. */
 #pragma once
 
+#include "sched/pruned_array.h"
 #include "sched/slots.h"
 #include "sched/tracing.h"
 
@@ -141,8 +142,7 @@ typedef struct trp_poller {
 
 typedef struct trp_name_table {
     pthread_mutex_t lock;
-    struct trp_named_actor *entries; /* Sorted by name. */
-    size_t count, capacity;
+    trp_pruned_array sorted;
 } trp_name_table;
 
 struct trp_runtime {
@@ -180,6 +180,7 @@ struct trp_runtime {
     _Atomic(trp_message *) undelivered; /* Whoever adds the first shares the task. */
     trp_task release_task;
 
+    atomic_size_t children_down; /* Supervised actors that await their start. */
     trp_name_table names;
     trp_offload_pool offload;
     pthread_mutex_t host_lock, attachment_lock, tier_lock;
@@ -395,6 +396,14 @@ static inline bool trp_is_taken(trp_runtime *runtime, const trp_message *message
 }
 
 void trp_release_message(trp_message *message);
+/* Releases a message that was sent but not handled, and any reply that it owns. */
+void trp_discard(trp_message *message);
+/* The same; then if it was a request, its sender hears `reason`. */
+void trp_discard_and_refuse(trp_runtime *runtime, trp_message *message, int32_t reason);
+/* Any thread may ask. False once the actor has stopped. */
+bool trp_has_behavior(trp_runtime *runtime, trp_actor actor, const trp_behavior *behavior);
+void trp_pause_until_restart(trp_runtime *runtime, trp_actor self);
+bool trp_awaits_restart(trp_runtime *runtime, trp_actor actor);
 /* As trp_deliver, for a thread that may call none of the user's code: a worker does the release. */
 void trp_deliver_or_defer(trp_runtime *runtime, trp_message *message);
 void trp_release_undelivered(trp_runtime *runtime);
@@ -459,6 +468,7 @@ static inline void trp_poll_if_due(trp_runtime *runtime, uint64_t now)
 bool trp_sleep_on_descriptors(trp_runtime *runtime, uint32_t wake_count, uint64_t deadline);
 void trp_wake_poller(trp_runtime *runtime);
 
-/* ---- names.c ---- */
+/* ---- names.c, supervisor.c ---- */
 
+bool trp_is_supervised(const trp_behavior *behavior);
 void trp_free_names(trp_runtime *runtime);

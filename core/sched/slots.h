@@ -36,6 +36,11 @@ enum {
     TRP_INBOX_UNUSED = TRP_INBOX_POKED,
 };
 
+enum {
+    TRP_PAUSED = 1,
+    TRP_PAUSED_UNTIL_RESTART,
+};
+
 /* Senders and the actor's worker each keep to their own cache line. */
 typedef struct trp_slot {
     _Alignas(TRP_CACHE_LINE) _Atomic uintptr_t inbox;
@@ -57,8 +62,8 @@ typedef struct trp_slot {
     };
     trp_actor name;
     _Atomic uint32_t taken, pending_count;
-    uint32_t urgent_count; /* At the front of `pending`. */
-    atomic_bool paused;
+    uint32_t urgent_count;  /* At the front of `pending`. */
+    _Atomic uint8_t paused; /* 0, or one of the two above. */
     /* Hints: each may be set in vain, and saves a look elsewhere when it is not. The first stands
      * for a stop, a pause or an urgent message. */
     atomic_bool alerted, end_watched, room_watched;

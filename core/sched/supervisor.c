@@ -1,11 +1,11 @@
-/* Supervision, on the public actor calls.
+/* Supervision.
  *
  * A child is one actor through all its restarts: while it is down its mailbox is paused. It and its
  * supervisor exchange urgent signals. A supervisor is itself a child, whose `stop` suspends its own
  * children and whose `start` starts them, so escalation needs no code of its own. An actor that has
  * no memory for a signal ends. */
 #include "base/heap.h"
-#include "sched/embed.h"
+#include "sched/scheduler.h"
 
 #include <string.h>
 #include <troupe/service.h>
@@ -31,33 +31,22 @@ typedef struct child_signal {
     uint64_t number; /* Of FAILED, the child's failures in a row; of RESTART_DUE, the epoch. */
 } child_signal;
 
-typedef struct address_list {
-    trp_actor *addresses;
-    size_t count, capacity;
-} address_list;
-
-/* When the list is full, it first drops those that `is_wanted` no longer. */
-static bool add_address(trp_runtime *runtime, address_list *list, trp_actor address,
-                        bool (*is_wanted)(trp_runtime *, trp_actor))
+static trp_actor *address_at(const trp_pruned_array *list, size_t position)
 {
-    if (list->count == list->capacity) {
-        size_t kept = 0;
-        for (size_t i = 0; i < list->count; i++)
-            if (is_wanted(runtime, list->addresses[i]))
-                list->addresses[kept++] = list->addresses[i];
-        list->count = kept;
-        if (2 * kept >= list->capacity) {
-            size_t capacity = 2 * list->capacity + 8;
-            trp_actor *grown = trp_calloc(trp_runtime_heap(runtime), capacity, sizeof *grown);
-            if (!grown)
-                return false;
-            for (size_t i = 0; i < kept; i++)
-                grown[i] = list->addresses[i];
-            trp_free(trp_runtime_heap(runtime), list->addresses);
-            *list = (address_list){grown, kept, capacity};
-        }
-    }
-    list->addresses[list->count++] = address;
+    return (trp_actor *)list->entries + position;
+}
+
+static bool is_alive(trp_runtime *runtime, void *address)
+{
+    return trp_is_alive(runtime, *(trp_actor *)address);
+}
+
+static bool add_address(trp_runtime *runtime, trp_pruned_array *list, trp_actor address)
+{
+    if (list->count == list->capacity &&
+        !trp_prune_array(runtime, trp_runtime_heap(runtime), list, sizeof address, is_alive))
+        return false;
+    *address_at(list, list->count++) = address;
     return true;
 }
 
@@ -101,12 +90,6 @@ static trp_status send_signal(trp_runtime *runtime, trp_actor to, signal_kind ki
     return status;
 }
 
-static void release_message(trp_message *message)
-{
-    if (message->release)
-        message->release(message);
-}
-
 /* ---- Children ---- */
 
 typedef struct child {
@@ -118,10 +101,30 @@ typedef struct child {
      */
     atomic_int holders;
     bool is_running, was_spawned;
+    bool is_counted_down; /* In the runtime's `children_down`. */
     uint64_t started, window, failures;
-    address_list requests;         /* Received, and perhaps not yet answered. */
+    trp_pruned_array requests;     /* Received, and perhaps not yet answered. */
     trp_message *held, **held_end; /* Urgent messages that came while it was down. */
+    trp_message *unacknowledged;   /* SUSPEND signals, until its own children have stopped. */
 } child;
+
+static void count_as_down(trp_runtime *runtime, child *self, bool is_down)
+{
+    if (is_down && !self->is_counted_down)
+        atomic_fetch_add(&runtime->children_down, 1);
+    else if (!is_down && self->is_counted_down)
+        atomic_fetch_sub(&runtime->children_down, 1);
+    self->is_counted_down = is_down;
+}
+
+static void acknowledge(child *self)
+{
+    while (self->unacknowledged) {
+        trp_message *signal = self->unacknowledged;
+        self->unacknowledged = signal->internal.next;
+        release_signal(signal);
+    }
+}
 
 static void stop_running(trp_runtime *runtime, child *self, int32_t reason)
 {
@@ -129,14 +132,20 @@ static void stop_running(trp_runtime *runtime, child *self, int32_t reason)
         self->behavior->stop(runtime, self->state, reason);
     self->is_running = false;
     for (size_t i = 0; i < self->requests.count; i++)
-        trp_refuse(runtime, self->requests.addresses[i], reason);
+        trp_refuse(runtime, *address_at(&self->requests, i), reason);
     self->requests.count = 0;
+}
+
+static void go_down(trp_runtime *runtime, trp_actor actor, child *self, int32_t reason)
+{
+    trp_pause_until_restart(runtime, actor);
+    count_as_down(runtime, self, true);
+    stop_running(runtime, self, reason);
 }
 
 static void fail(trp_runtime *runtime, trp_actor actor, child *self, int32_t reason)
 {
-    trp_pause(runtime, actor);
-    stop_running(runtime, self, reason);
+    go_down(runtime, actor, self, reason);
     self->failures = trp_now() - self->started < self->window ? self->failures + 1 : 1;
     if (send_signal(runtime, self->supervisor, FAILED, reason, actor, self->failures, 0) != TRP_OK)
         trp_stop(runtime, actor, reason);
@@ -145,10 +154,8 @@ static void fail(trp_runtime *runtime, trp_actor actor, child *self, int32_t rea
 static void handle(trp_runtime *runtime, trp_actor actor, child *self, trp_message *message)
 {
     if (message->reply_to && trp_is_awaited(runtime, message->reply_to) &&
-        !add_address(runtime, &self->requests, message->reply_to, trp_is_awaited)) {
-        trp_actor reply_to = message->reply_to;
-        release_message(message);
-        trp_refuse(runtime, reply_to, TRP_ERR_NOMEM);
+        !add_address(runtime, &self->requests, message->reply_to)) {
+        trp_discard_and_refuse(runtime, message, TRP_ERR_NOMEM);
         return;
     }
     int32_t reason = self->behavior->receive(runtime, actor, self->state, message);
@@ -167,6 +174,7 @@ static trp_message *take_held(child *self)
 static void start_running(trp_runtime *runtime, trp_actor actor, child *self)
 {
     self->is_running = true;
+    count_as_down(runtime, self, false);
     self->started = trp_now();
     trp_resume(runtime, actor);
     int32_t reason = self->behavior->start ? self->behavior->start(runtime, actor, self->state) : 0;
@@ -177,6 +185,7 @@ static void start_running(trp_runtime *runtime, trp_actor actor, child *self)
 }
 
 static const trp_child_behavior supervising;
+static size_t *suspending_of(void *state);
 
 static void child_receive(trp_runtime *runtime, trp_actor actor, void *state, trp_message *message)
 {
@@ -187,18 +196,28 @@ static void child_receive(trp_runtime *runtime, trp_actor actor, void *state, tr
         if (!self->is_running)
             start_running(runtime, actor, self);
     } else if (is_signal(message) && message->kind == SUSPEND) {
-        trp_pause(runtime, actor);
-        stop_running(runtime, self, message->status);
-        release_signal(message);
+        go_down(runtime, actor, self, message->status);
+        message->internal.next = self->unacknowledged;
+        self->unacknowledged = message;
     } else if (is_signal(message) && self->behavior != &supervising) {
         release_signal(message);
     } else if (self->is_running) {
         handle(runtime, actor, self, message);
+    } else if (is_signal(message) && message->kind == SUSPENDED) {
+        --*suspending_of(self->state);
+        release_signal(message);
     } else {
         message->internal.next = NULL;
         *self->held_end = message;
         self->held_end = &message->internal.next;
     }
+    if (self->behavior != &supervising || !*suspending_of(self->state))
+        acknowledge(self);
+}
+
+bool trp_is_supervised(const trp_behavior *behavior)
+{
+    return behavior->receive == child_receive;
 }
 
 static void drop_child(trp_runtime *runtime, child *self)
@@ -207,7 +226,7 @@ static void drop_child(trp_runtime *runtime, child *self)
         return;
     if (self->was_spawned && self->behavior->release)
         self->behavior->release(runtime, self->state);
-    trp_free(trp_runtime_heap(runtime), self->requests.addresses);
+    trp_free(trp_runtime_heap(runtime), self->requests.entries);
     trp_free(trp_runtime_heap(runtime), self);
 }
 
@@ -215,14 +234,21 @@ static void child_stopped(trp_runtime *runtime, void *state, int32_t reason)
 {
     child *self = state;
     while (self->held)
-        release_message(take_held(self));
+        trp_discard_and_refuse(runtime, take_held(self), reason);
+    acknowledge(self);
     stop_running(runtime, self, reason);
+    count_as_down(runtime, self, false);
     drop_child(runtime, self);
 }
+
+/* All supervisors share it, so that any thread can tell one. */
+static const trp_behavior supervisor_wrapper = {child_receive, child_stopped, .kind = "supervisor"};
 
 static trp_status spawn_child(trp_runtime *runtime, trp_actor supervisor,
                               const trp_child_behavior *behavior, void *state, trp_actor *out_actor)
 {
+    if (supervisor && !trp_has_behavior(runtime, supervisor, &supervisor_wrapper))
+        return trp_is_alive(runtime, supervisor) ? TRP_ERR_ARGUMENT : TRP_ERR_GONE;
     child *self = trp_calloc(trp_runtime_heap(runtime), 1, sizeof *self);
     if (!self)
         return TRP_ERR_NOMEM;
@@ -232,7 +258,8 @@ static trp_status spawn_child(trp_runtime *runtime, trp_actor supervisor,
                     supervisor,
                     .holders = 2,
                     .held_end = &self->held};
-    trp_status status = trp_spawn(runtime, &self->wrapper, self, out_actor);
+    trp_status status = trp_spawn(
+        runtime, behavior == &supervising ? &supervisor_wrapper : &self->wrapper, self, out_actor);
     if (status != TRP_OK) {
         trp_free(trp_runtime_heap(runtime), self);
         return status;
@@ -268,15 +295,22 @@ trp_status trp_spawn_child(trp_runtime *runtime, trp_actor supervisor,
 typedef struct supervisor {
     trp_supervisor_options options;
     trp_actor self;
-    address_list children;
+    trp_pruned_array children;
     bool all_are_down; /* From the suspension of all, until their start. */
     size_t suspending;
     uint64_t epoch; /* Counts those suspensions, which void the restarts that were planned. */
     uint64_t delay; /* Before all start. */
     int32_t last_reason;
+    /* The window's clock stands still during back-offs: when the last ends, and their total. */
+    uint64_t backoff_end, backed_off;
     uint64_t restarts;    /* Since it started. */
     uint64_t restarted[]; /* The times of the last `most_restarts`, in a ring. */
 } supervisor;
+
+static size_t *suspending_of(void *state)
+{
+    return &((supervisor *)state)->suspending;
+}
 
 static void start_child(trp_runtime *runtime, const supervisor *self, trp_actor actor)
 {
@@ -292,7 +326,7 @@ static void suspend_all(trp_runtime *runtime, void *state, int32_t reason)
     self->delay = 0;
     self->last_reason = reason;
     for (size_t i = 0; i < self->children.count; i++) {
-        trp_actor actor = self->children.addresses[i];
+        trp_actor actor = *address_at(&self->children, i);
         if (send_signal(runtime, actor, SUSPEND, reason, self->self, 0, 0) == TRP_OK)
             self->suspending++;
         else
@@ -331,11 +365,18 @@ static int32_t restart(trp_runtime *runtime, supervisor *self, const child_signa
 {
     const trp_supervisor_options *options = &self->options;
     int32_t reason = failure->notice.message.status;
-    uint64_t now = trp_now(), *oldest = &self->restarted[self->restarts % options->most_restarts];
+    uint64_t clock_resumes = trp_now();
+    clock_resumes = TRP_MAX(clock_resumes, self->backoff_end);
+    uint64_t now = clock_resumes - self->backed_off;
+    uint64_t *oldest = &self->restarted[self->restarts % options->most_restarts];
     if (self->restarts++ >= options->most_restarts && now - *oldest < options->window_ns)
         return reason;
     *oldest = now;
-    uint64_t delay = backoff(options, failure->number);
+    uint64_t delay = backoff(options, failure->number), due = trp_deadline_after(delay);
+    if (delay && due > clock_resumes) {
+        self->backed_off += due - clock_resumes;
+        self->backoff_end = due;
+    }
     if (!options->one_for_all)
         return plan_restart(runtime, self, failure->peer, delay);
     suspend_all(runtime, self, reason);
@@ -348,14 +389,14 @@ static int32_t supervise(trp_runtime *runtime, trp_actor actor, void *state, trp
     (void)actor;
     supervisor *self = state;
     if (!is_signal(message)) {
-        release_message(message);
+        trp_discard(message);
         return 0;
     }
     child_signal signal = *(child_signal *)message;
     free_signal((child_signal *)message);
     switch (signal.notice.message.kind) {
     case JOIN:
-        if (!add_address(runtime, &self->children, signal.peer, trp_is_alive))
+        if (!add_address(runtime, &self->children, signal.peer))
             trp_stop(runtime, signal.peer, TRP_ERR_NOMEM);
         else if (!self->all_are_down)
             start_child(runtime, self, signal.peer);
@@ -372,7 +413,7 @@ static int32_t supervise(trp_runtime *runtime, trp_actor actor, void *state, trp
         if (signal.peer)
             start_child(runtime, self, signal.peer);
         for (size_t i = 0; !signal.peer && i < self->children.count; i++)
-            start_child(runtime, self, self->children.addresses[i]);
+            start_child(runtime, self, *address_at(&self->children, i));
         return 0;
     }
 }
@@ -381,13 +422,13 @@ static void end_supervising(trp_runtime *runtime, void *state)
 {
     supervisor *self = state;
     for (size_t i = 0; i < self->children.count; i++)
-        trp_stop(runtime, self->children.addresses[i], self->last_reason);
-    trp_free(trp_runtime_heap(runtime), self->children.addresses);
+        trp_stop(runtime, *address_at(&self->children, i), self->last_reason);
+    trp_free(trp_runtime_heap(runtime), self->children.entries);
     trp_free(trp_runtime_heap(runtime), self);
 }
 
 static const trp_child_behavior supervising = {supervise, start_supervising, suspend_all,
-                                               end_supervising, .kind = "supervisor"};
+                                               end_supervising};
 
 trp_status trp_spawn_supervisor(trp_runtime *runtime, const trp_supervisor_options *options,
                                 trp_actor *out_supervisor)

@@ -42,6 +42,9 @@ check fails pause NO_POKE_OF_INBOX
 check fails pause NO_ALERT
 check fails pause STOPPER NO_POKE_OF_PAUSED
 check fails pause STOPPER NO_SECOND_LOOK_AT_STOP
+check holds pause REUSE
+check fails pause REUSE NO_LOOK_AFTER_OPENING
+check fails pause REUSE NO_LOOK_AT_STAGE
 check holds poller
 check fails poller NO_WAKE_OF_POLLER
 check fails poller NO_LOOK_AT_COUNT

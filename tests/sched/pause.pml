@@ -5,6 +5,9 @@
  * consistent operation of the C. In every interleaving the actor is scheduled at most once, it
  * handles no ordinary message while paused, and no urgent message or stop is left unseen.
  *
+ * With REUSE, the actor ends and its slot gets another, while a slow sender is the first to use the
+ * urgent inbox. A message that it pushes must still be taken.
+ *
  * Each NO_... takes out a step that the protocol needs, and the check must then fail. */
 
 #define ORDINARY 0
@@ -28,12 +31,46 @@ inline take(inbox, into) { atomic { into = stacked[inbox]; stacked[inbox] = 0; p
 
 inline handle() { if :: paused = true; alerted = true :: paused = false :: skip fi }
 
+#ifdef REUSE
+bool unused = true, closed, is_first_life = true;
+
+proctype slow_sender() {
+    bool was;
+    atomic { if :: unused -> unused = false; scheduled[URGENT] = true :: else fi };
+#ifndef NO_LOOK_AT_STAGE
+    if :: !is_first_life -> goto gone :: else fi;
+#endif
+    atomic { if :: closed -> goto gone :: else -> push(URGENT) fi };
+    alerted = true;
+    if :: !was -> wake() :: else -> poke(ORDINARY) fi;
+gone:
+    skip
+}
+
+proctype end_and_spawn() {
+    bool was, reopens;
+    is_first_life = false;
+    if :: !unused -> atomic { stacked[URGENT] = 0; closed = true } :: else fi;
+    alerted = false;
+    reopens = !unused;
+    if :: reopens -> atomic { closed = false; stacked[URGENT] = 0 } :: else fi;
+    atomic { scheduled[ORDINARY] = false; poked[ORDINARY] = false };
+#ifndef NO_LOOK_AFTER_OPENING
+    if :: reopens && stacked[URGENT] -> poke(ORDINARY) :: else fi
+#endif
+}
+#endif
+
 init {
+#ifdef REUSE
+    atomic { scheduled[ORDINARY] = true; run actor(); run slow_sender(); run end_and_spawn() };
+#else
     atomic { scheduled[URGENT] = true; run actor(); run sender(); run urgent_sender();
 #ifdef STOPPER
         run stopper()
 #endif
     };
+#endif
     timeout;
     assert(ended == stopping);
     assert(ended || stacked[URGENT] + urgent_count == 0);

@@ -165,6 +165,117 @@ Test(service, a_supervisor_past_its_limit_is_restarted_by_its_parent)
     finish(runtime);
 }
 
+static void run_ready(trp_runtime *runtime)
+{
+    ASSERT_OK(trp_runtime_poll(runtime, PATIENCE));
+}
+
+Test(service, a_child_that_ends_while_down_releases_replies_and_tells_askers_why)
+{
+    trp_runtime *runtime = make_runtime(0);
+    trp_actor boss = supervisor_with(runtime, (trp_supervisor_options){.backoff_ns = PATIENCE});
+    patient one = {0};
+    recorder notes = {0};
+    trp_actor child = child_of(runtime, boss, &one), asker = spawn(runtime, &recording, &notes);
+    cr_assert_eq(ask(runtime, child, CRASH), REASON);
+    letter requests[3] = {0}, outcomes[3] = {0};
+    trp_actor to[] = {child, trp_urgent(child), spawn(runtime, &echoing, NULL)};
+    for (int i = 0; i < 3; i++)
+        ASSERT_OK(trp_request(runtime, to[i], message_of(&requests[i]), TRP_FOREVER,
+                              i < 2 ? asker : trp_urgent(child), notice_of(&outcomes[i])));
+    run_ready(runtime);
+    cr_assert_eq(trp_runtime_drain(runtime, MS), TRP_ERR_TIMEOUT);
+    ASSERT_OK(trp_stop(runtime, boss, 0));
+    ASSERT_OK(trp_stop(runtime, child, REASON));
+    settle(runtime);
+    for (int i = 0; i < 3; i++)
+        cr_assert(requests[i].released == 1 &&
+                  (i < 2 ? outcomes[i].notice.message.status == REASON : outcomes[i].released));
+    finish(runtime);
+}
+
+Test(service, a_drain_waits_for_a_restart)
+{
+    trp_runtime *runtime = make_runtime(2);
+    trp_actor boss = supervisor_with(runtime, (trp_supervisor_options){.backoff_ns = 30 * MS});
+    patient one = {0};
+    cr_assert_eq(ask(runtime, child_of(runtime, boss, &one), CRASH), REASON);
+    settle(runtime);
+    cr_assert_eq(one.starts, 2);
+    finish(runtime);
+}
+
+Test(service, backing_off_does_not_escape_the_limit)
+{
+    trp_runtime *runtime = make_runtime(0);
+    trp_actor boss = supervisor_with(runtime, (trp_supervisor_options){.most_restarts = 2,
+                                                                       .window_ns = 100 * MS,
+                                                                       .backoff_ns = 100 * MS});
+    patient hopeless = {.failing_starts = 1000};
+    child_of(runtime, boss, &hopeless);
+    settle(runtime);
+    cr_assert(!trp_is_alive(runtime, boss) && hopeless.reason == REASON);
+    finish(runtime);
+}
+
+static void end_slowly(trp_runtime *runtime, void *state, int32_t reason)
+{
+    sleep_for(30 * MS);
+    end(runtime, state, reason);
+}
+
+Test(service, one_for_all_waits_for_a_whole_subtree)
+{
+    static const trp_child_behavior slow = {serve, begin, end_slowly};
+    trp_runtime *runtime = make_runtime(2);
+    trp_actor root = supervisor_with(runtime, (trp_supervisor_options){.one_for_all = true}), far;
+    trp_actor boss = supervisor_with(runtime, (trp_supervisor_options){.parent = root});
+    patient grandchild = {0}, one = {.sibling = &grandchild};
+    ASSERT_OK(trp_spawn_child(runtime, boss, &slow, &grandchild, &far));
+    trp_actor child = child_of(runtime, root, &one);
+    settle(runtime);
+    cr_assert_eq(ask(runtime, child, CRASH), REASON);
+    settle(runtime);
+    cr_assert(one.sibling_stops_at_start == 1 && grandchild.starts == 2);
+    finish(runtime);
+}
+
+Test(service, only_a_supervisor_can_supervise)
+{
+    static const trp_child_behavior serving = {serve};
+    trp_runtime *runtime = make_runtime(0);
+    patient one = {0};
+    trp_actor boss = supervisor_with(runtime, (trp_supervisor_options){0}), actor;
+    trp_actor others[] = {spawn(runtime, &echoing, NULL), child_of(runtime, boss, &one)};
+    for (int i = 0; i < 2; i++) {
+        trp_supervisor_options options = {sizeof options, others[i]};
+        cr_assert_eq(trp_spawn_supervisor(runtime, &options, &actor), TRP_ERR_ARGUMENT);
+        cr_assert_eq(trp_spawn_child(runtime, others[i], &serving, NULL, &actor), TRP_ERR_ARGUMENT);
+    }
+    finish(runtime);
+}
+
+Test(service, the_shortest_mailbox_is_shared_evenly_among_those_that_run)
+{
+    trp_runtime *runtime = make_runtime(0);
+    trp_actor boss = supervisor_with(runtime, (trp_supervisor_options){.backoff_ns = PATIENCE});
+    patient patients[4] = {0};
+    trp_actor actors[4];
+    for (int i = 0; i < 4; i++)
+        actors[i] = child_of(runtime, boss, &patients[i]);
+    settle(runtime);
+    cr_assert_eq(ask(runtime, actors[0], CRASH), REASON);
+    trp_stop(runtime, actors[1], 0);
+    trp_router *router;
+    ASSERT_OK(trp_router_create(runtime, TRP_SHORTEST_MAILBOX, actors, 4, &router));
+    for (int i = 0; i < 20; i++)
+        REQUIRE(trp_route(router, 0) == actors[2 + i % 2]);
+    trp_stop(runtime, actors[2], 0), trp_stop(runtime, actors[3], 0);
+    cr_assert_eq(trp_route(router, 0), actors[0]);
+    trp_router_destroy(router);
+    finish(runtime);
+}
+
 Test(service, a_name_lasts_as_long_as_its_actor)
 {
     trp_runtime *runtime = make_runtime(0);
@@ -267,6 +378,39 @@ Test(service, a_topic_shares_one_payload_and_applies_each_rule)
     cr_assert(skipper.count == 3 && skipper.missed == 3 && quitter.reason == TRP_ERR_FULL);
     for (int i = 0; i < 6; i++)
         cr_assert_eq(releases[i], 1);
+    finish(runtime);
+}
+
+Test(service, both_addresses_of_an_actor_are_one_subscriber_and_one_watched_actor)
+{
+    static const trp_behavior roomy = {read_payload};
+    trp_runtime *runtime = make_runtime(0);
+    reader readers[300] = {0};
+    trp_actor actors[300];
+    trp_topic *topic;
+    ASSERT_OK(trp_topic_create(runtime, &topic));
+    for (int i = 0; i < 300; i++)
+        REQUIRE(!trp_subscribe(topic, actors[i] = spawn(runtime, &roomy, &readers[i]), 1, 0));
+    int releases[2] = {0};
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < 300; i++) {
+            REQUIRE(!trp_subscribe(topic, trp_urgent(actors[i]), 9, TRP_OVERFLOW_SKIPS));
+            if (i % 30 > round)
+                trp_unsubscribe(topic, actors[i]);
+        }
+        ASSERT_OK(trp_publish(topic, &releases[round], count_release));
+    }
+    settle(runtime);
+    for (int i = 0; i < 300; i++)
+        REQUIRE(readers[i].count == (i % 30 < 2 ? 2 - i % 30 : 0));
+    trp_topic_destroy(topic);
+    recorder notes = {0};
+    letter ended = {0};
+    ASSERT_OK(trp_watch(runtime, trp_urgent(actors[0]), spawn(runtime, &recording, &notes),
+                        notice_of(&ended)));
+    trp_stop(runtime, actors[0], 0);
+    settle(runtime);
+    cr_assert(ended.received && ended.notice.message.reply_to == actors[0]);
     finish(runtime);
 }
 

@@ -146,10 +146,17 @@ def test_a_stream_that_keeps_failing_is_closed_alone():
     with streaming() as (connect, _):
         good, bad = connect(), connect()
         bad.sendall(np.full(6 * CHUNK, np.inf, np.float32).tobytes())
-        while answers := bad.recv(4096):
-            assert np.isnan(np.frombuffer(answers, np.float32)).all()
+        with bad.makefile("rb") as answers:
+            assert np.isnan(np.frombuffer(answers.read(), np.float32)).tolist() == [True] * 6
         good.sendall(bytes(4 * CHUNK))
         assert 0 <= np.frombuffer(good.recv(4), np.float32)[0] < 0.5
+
+
+def test_a_subscriber_that_leaves_in_silence_is_closed():
+    with streaming() as (_, subscribe):
+        subscriber = subscribe()
+        subscriber.shutdown(socket.SHUT_WR)
+        assert subscriber.recv(1) == b""
 
 
 if __name__ == "__main__":

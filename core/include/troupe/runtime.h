@@ -32,7 +32,7 @@ TRP_API TRP_MUST_USE trp_status trp_runtime_create(const trp_runtime_options *op
                                                    trp_runtime **out_runtime, trp_error *error);
 
 /* Waits until no message is queued or being handled and no offloaded work is left. It does not
- * wait for timers, descriptors or a paused mailbox.
+ * wait for timers, descriptors or a paused mailbox, but does for a supervised child's restart.
  *
  * Threads: not a handler or a tile.
  * Errors:  TRP_ERR_TIMEOUT. */

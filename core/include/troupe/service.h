@@ -18,7 +18,7 @@ typedef struct trp_supervisor_options {
     uint32_t most_restarts;
     uint64_t window_ns;
     /* The wait before a restart. It doubles, up to the window, with each failure of the same child,
-     * until that child has run for a whole window. */
+     * until that child has run for a whole window. The wait does not count towards the window. */
     uint64_t backoff_ns;
 } trp_supervisor_options;
 
@@ -98,7 +98,7 @@ TRP_API void trp_topic_destroy(trp_topic *topic);
 /* Until it stops or unsubscribes, the actor gets a message of this kind for each payload. All get
  * them in one order. When it has done with one, it calls message->release(message).
  *
- * Errors: TRP_ERR_GONE, TRP_ERR_NOMEM, TRP_ERR_ARGUMENT. */
+ * A second call replaces the first. Errors: TRP_ERR_GONE, TRP_ERR_NOMEM, TRP_ERR_ARGUMENT. */
 TRP_API TRP_MUST_USE trp_status trp_subscribe(trp_topic *topic, trp_actor actor, uint32_t kind,
                                               trp_overflow overflow);
 TRP_API void trp_unsubscribe(trp_topic *topic, trp_actor actor);
