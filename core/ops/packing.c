@@ -63,6 +63,20 @@ static trp_value to_numbers(trp_value x, digits form)
                            last + 1);
 }
 
+/* The numbers. One with too many digits fails the run, as an index that is out of range. */
+static trp_value checked(trp_value numbers, digits form)
+{
+    static const uint8_t zeros[UINT8_MAX + 1];
+    int64_t top_place = 1;
+    for (int64_t i = 1; i < form.count; i++)
+        top_place *= form.radix;
+    trp_graph *graph = numbers->graph;
+    trp_value place = trp_constant(graph, TRP_I64, 0, NULL, &top_place);
+    trp_value top = divide(trp_cast(numbers, TRP_I64), place);
+    trp_value zero = trp_gather(trp_constant(graph, TRP_U8, 1, &form.radix, zeros), &top, 1);
+    return add(numbers, trp_cast(zero, numbers->dtype));
+}
+
 static digits bits_of(trp_dtype word)
 {
     return (digits){2, 8 * (int64_t)trp_dtype_size(word)};
@@ -74,7 +88,7 @@ static void pack(const trp_node_args *args)
     const trp_dtype word = trp_attr_dtype(args, "output_type", TRP_U8);
     if (word != TRP_U8 && word != TRP_U32)
         TRP_REJECT(args, "output_type must be uint8 or uint32");
-    trp_value x = trp_in(args, 0);
+    trp_value x = checked(trp_in(args, 0), (digits){form.codes.radix, 1});
     const int axis = trp_attr_axis(args, -1, x->rank), last = x->rank - 1;
     trp_value bits = to_digits(to_numbers(trp_move_axis(x, axis, last), form.codes), form.bits);
     args->out[0] = trp_move_axis(trp_cast(to_numbers(bits, bits_of(word)), word), last, axis);
@@ -95,7 +109,10 @@ static void unpack(const trp_node_args *args)
                     trp_sym_equal(trp_sym_ceil_div(length, TRP_SYM(word.count)), x->dims[axis])),
         "{} words do not hold {} codes", TRP_NUMBER(x->dims[axis]), TRP_NUMBER(count));
     trp_value bits = part(to_digits(trp_move_axis(x, axis, last), word), last, TRP_SYM(0), length);
-    trp_value codes = to_digits(to_numbers(bits, form.bits), form.codes);
+    trp_value numbers = to_numbers(bits, form.bits);
+    if (__builtin_popcountll((uint64_t)form.codes.radix) > 1)
+        numbers = checked(numbers, form.codes);
+    trp_value codes = to_digits(numbers, form.codes);
     args->out[0] = trp_move_axis(part(codes, last, TRP_SYM(0), count), last, axis);
 }
 

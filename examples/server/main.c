@@ -27,7 +27,7 @@ static const char usage[] =
     "  --port N              default 8000; 0 takes a free one\n"
     "  --workers N           default: the CPUs that the process may use\n"
     "  --device NAME         default cpu\n"
-    "  --precision TYPE      of the large weights: float32, float16 or bfloat16\n"
+    "  --precision NAME      fp32, fp16, bf16 or fast\n"
     "  --batch NAME          join this model's queued runs along their first axes\n"
     "  --max-body BYTES      default 16M; a longer body gets 413\n"
     "  --max-runs N          default 256 in flight, of each priority; one more gets 429\n"
@@ -76,15 +76,6 @@ static bool parse_number(int option, const char *text, size_t *out)
     *out = number << shift;
     return isdigit((unsigned char)*text) && !end[unit != NULL] &&
            number < (UINT64_C(1) << (50 - shift));
-}
-
-static bool parse_precision(const char *text, trp_dtype *out)
-{
-    static const trp_dtype types[] = {TRP_F32, TRP_F16, TRP_BF16};
-    for (size_t i = 0; i < sizeof types / sizeof *types; i++)
-        if (strcmp(text, trp_dtype_name(*out = types[i])) == 0)
-            return true;
-    return false;
 }
 
 static served_model *model_named(const server *s, const char *name)
@@ -143,7 +134,7 @@ static bool parse_arguments(int argc, char **argv, settings *chosen, server *s)
             s->model_options.device = optarg;
         else if (option == BATCH)
             batched[batched_count++] = optarg;
-        else if (option == PRECISION ? !parse_precision(optarg, &s->model_options.precision)
+        else if (option == PRECISION ? trp_set_precision(&s->model_options, optarg, NULL) != TRP_OK
                                      : option >= NUMBER_COUNT ||
                                            !parse_number(option, optarg, &chosen->numbers[option]))
             return false;

@@ -29,3 +29,12 @@ def test_formats(runtime, name, fed):
 def test_another_format_is_named(runtime):
     with pytest.raises(TroupeError, match="format 'gguf:q4_k' is not supported"):
         run_node(runtime, packed("q4_k", 18))
+
+
+@pytest.mark.parametrize("fed", [0, 1])
+@pytest.mark.parametrize(
+    ("op", "inputs"), [("Pack", [np.uint8([0, 3])]), ("Unpack", [np.uint8([243]), np.array(5)])]
+)
+def test_a_number_past_the_radix_is_refused(runtime, op, inputs, fed):
+    with pytest.raises(TroupeError, match="out of range"):
+        run_node(runtime, Node(op, inputs, {"radix": 3, "group_size": 5}, 1, 29), fed)

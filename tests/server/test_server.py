@@ -325,9 +325,7 @@ def test_a_reload_keeps_open_requests_and_counters_and_survives_a_bad_file(model
 
 
 def test_a_failed_request_is_one_printable_line(models):
-    with serving(
-        "--max-body=1K", "--precision=bfloat16", *models, stderr=subprocess.PIPE
-    ) as server:
+    with serving("--max-body=1K", "--precision=bf16", *models, stderr=subprocess.PIPE) as server:
         inputs = [{"name": "a\n\x1b[2J", "datatype": "?", "shape": [1], "data": [4]}]
         assert server.ask("/v2/models/pair/infer", {"inputs": inputs})[0] == 400
         assert server.ask("/none", " " * 1024)[0] == 404

@@ -12,7 +12,8 @@ void write_model_page(trp_region *region, const trp_model_report *report, const 
     cJSON *root = json_root(region);
     json_add_text(region, root, "title", name);
     json_add_text(region, root, "totals",
-                  trp_region_printf(region, "%zu launches, %s of weights", report->launch_count,
+                  trp_region_printf(region, "%zu launch%s, %s of weights", report->launch_count,
+                                    report->launch_count == 1 ? "" : "es",
                                     format_bytes(region, report->weight_bytes)));
     cJSON *labels = cJSON_AddArrayToObject(root, "labels");
     for (size_t i = 0; i < report->launch_count; i++) {
