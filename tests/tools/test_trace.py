@@ -133,8 +133,11 @@ def test_the_typical_request_comes_before_the_tail():
     assert findings(trace.save("t.json")) == expected
 
 
-@pytest.mark.parametrize(("work", "named"), [(55, []), (130, ["slow_actor"])])
-def test_beside_a_preemption_only_more_than_jitter_is_named(work, named):
+@pytest.mark.parametrize(
+    ("work", "named"),
+    [(55, ["off_cpu"]), (100, ["off_cpu", "slow_actor"]), (230, ["slow_actor", "off_cpu"])],
+)
+def test_beside_a_preemption_jitter_is_left_out_and_much_work_leads(work, named):
     trace = WrittenTrace()
     for run in range(1, 21):
         start, (ran, off_cpu) = run * 1000, (work, 400) if run == 9 else (30, 0)

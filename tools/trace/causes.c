@@ -214,6 +214,20 @@ static const char *describe_cause(const trace_data *trace, cause why, const char
     return SAY("%s '%s'%s", causes[why].before, subject, causes[why].after);
 }
 
+/* The largest, but any of the program's own that took over `notable` comes before the system's: on
+ * a busy machine, time off the CPU grows with the work, and so outweighs the work that caused it.
+ */
+static cause leading_cause(const profile *group, double notable)
+{
+    cause why = 0;
+    for (cause other = 0; other < CAUSE_COUNT; other++) {
+        if (other == LATE_WORKER && group->time[why] > notable)
+            break;
+        why = group->time[other] > group->time[why] ? other : why;
+    }
+    return why;
+}
+
 /* `opening` begins the sentence, and `whole` names the time of which it gives a share. */
 static void explain(profile *group, const char *scope, const char *opening, const char *whole,
                     finding_list *findings)
@@ -225,9 +239,7 @@ static void explain(profile *group, const char *scope, const char *opening, cons
     bool is_typical = strcmp(scope, "typical") == 0;
     double share = is_typical ? TYPICAL_SHARE : NOTABLE_SHARE;
     for (size_t before = findings->count;;) {
-        cause why = 0;
-        for (cause other = 0; other < CAUSE_COUNT; other++)
-            why = group->time[other] > group->time[why] ? other : why;
+        cause why = leading_cause(group, share * group->latency);
         double time = group->time[why];
         if (time <= share * own)
             return;
