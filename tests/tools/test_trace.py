@@ -145,7 +145,18 @@ def test_beside_a_preemption_jitter_is_left_out_and_much_work_leads(work, named)
         name = f"stage {run}"
         trace.slice("handler", name, start, start + ran + off_cpu, run=run, off_cpu=off_cpu)
     tail = [cause for scope, cause, _ in findings(trace.save("t.json")) if scope == "tail"]
-    assert tail == ["off_cpu", *named]
+    assert tail == named
+
+
+def test_spans_are_no_work_and_their_names_stay_text():
+    trace, name = WrittenTrace(), "\x1b[31m\x9b"
+    for depth, category in enumerate(["span", "span", "handler", "span", "span", "launch"]):
+        trace.slice(category, name, depth, 100 - depth)
+    path = trace.save("t.json")
+    assert [worker["busy_us"] for worker in report("summary", path)["workers"]] == [96]
+    text = troupe_trace("summary", path).stdout
+    assert "Time by span" in text
+    assert not {"\x1b", "\x9b"} & set(text)
 
 
 def test_spans_counters_and_the_ends_of_long_names_are_recorded():

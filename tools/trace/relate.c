@@ -68,10 +68,7 @@ int32_t handler_of(const trace_data *trace, int32_t slice)
 
 bool is_outermost_work(const trace_data *trace, const trace_slice *slice)
 {
-    int32_t outer = slice->parent;
-    while (outer != NONE && label_of(trace, &trace->slices.items[outer])->kind == LABEL_SPAN)
-        outer = trace->slices.items[outer].parent;
-    return outer == NONE && label_of(trace, slice)->kind != LABEL_SPAN;
+    return !slice->in_work && label_of(trace, slice)->kind != LABEL_SPAN;
 }
 
 int32_t actor_of(const trace_data *trace, int32_t slice)
@@ -89,6 +86,9 @@ static void find_parents(trace_data *trace)
             thread->slices.count ? thread->slices.items[thread->slices.count - 1] : NONE;
         while (slice->parent != NONE && slices[slice->parent].end <= slice->start)
             slice->parent = slices[slice->parent].parent;
+        if (slice->parent != NONE)
+            slice->in_work = slices[slice->parent].in_work ||
+                             label_of(trace, &slices[slice->parent])->kind != LABEL_SPAN;
         TRP_PUSH(trace->region, thread->slices, (int32_t)(slice - slices));
     }
 }

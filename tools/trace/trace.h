@@ -36,6 +36,7 @@ typedef struct trace_slice {
     int32_t parent, sender, request, next_in_request;
     float blocked; /* How long a handler slept, as on a lock or a read. */
     float delayed; /* How long a launch's tiles were off the CPU. */
+    bool in_work;  /* Whether anything but spans encloses it. */
 } trace_slice;
 
 typedef struct trace_thread {
