@@ -225,7 +225,7 @@ static void apply_option(argument value, cli_options *out)
         TRP_PUSH(value.region, out->inputs, value.text);
         break;
     case OUTPUT:
-        out->output_dir = out->page_path = parse_path(value);
+        out->output_path = parse_path(value);
         break;
     case DUMP:
         out->dump_dir = parse_path(value);

@@ -17,7 +17,7 @@ typedef struct dim_size {
 typedef struct cli_options {
     word_list operands, inputs, plugin_dirs;
     TRP_LIST(dim_size) dims;
-    const char *model_path, *output_dir, *page_path, *dump_dir, *trace_path;
+    const char *model_path, *output_path, *dump_dir, *trace_path;
     trp_tensor_format format;
     trp_model_options model;
     trp_run_options run;

@@ -233,9 +233,9 @@ void command_inspect(cli_session *session)
     }
     if (status != TRP_OK)
         trp_raise(session->region, status, "%s", error.message);
-    if (session->options->page_path)
+    if (session->options->output_path)
         write_model_page(session->region, &subject.report, session->options->operands.items[0],
-                         session->options->page_path);
+                         session->options->output_path);
     if (session->options->json)
         json_print(session->region, describe_inspection(&subject));
     else

@@ -19,7 +19,7 @@ static const char *write_output(cli_session *session, size_t index, const char *
         fprintf(stderr, "troupe: wrote output '%s' as float32: NumPy has no bfloat16\n",
                 printable(session->region, name));
     }
-    const char *path = trp_region_printf(session->region, "%s/output_%zu.%s", options->output_dir,
+    const char *path = trp_region_printf(session->region, "%s/output_%zu.%s", options->output_path,
                                          index, is_npy ? "npy" : "pb");
     must(session, trp_write_tensor_file(session->region, path, options->format,
                                         &(trp_initializer){name, &output}, &session->error));
@@ -60,13 +60,13 @@ void command_run(cli_session *session)
     const trp_literal *outputs = run_model(session, model, inputs);
     stop_trace(session);
 
-    if (options->output_dir)
-        make_folders(region, options->output_dir);
+    if (options->output_path)
+        make_folders(region, options->output_path);
     cJSON *root = json_root(region);
     cJSON *described = cJSON_AddArrayToObject(root, "outputs");
     for (size_t i = 0; i < trp_model_output_count(model); i++) {
         const char *name = trp_model_output(model, i)->name;
-        const char *path = options->output_dir ? write_output(session, i, name, outputs[i]) : NULL;
+        const char *path = options->output_path ? write_output(session, i, name, outputs[i]) : NULL;
         if (options->json)
             describe_output(region, json_append_object(described), name, &outputs[i], path);
         else
