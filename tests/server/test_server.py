@@ -352,6 +352,7 @@ def test_queued_runs_are_batched(models):
         assert server.metric('batched_runs_total{model="pair"}') == 8
 
 
+@pytest.mark.skipif(BUILD.name == "asan", reason="the sanitizer holds on to freed memory")
 def test_queued_requests_keep_no_json_tree(models):
     count, requests = 500_000, 12
     inputs = [{"name": "x", "datatype": "FP32", "shape": [count], "data": [0] * count}]
