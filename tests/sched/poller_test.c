@@ -151,7 +151,8 @@ Test(poller, many_rallies_lose_no_event)
             }
             players[i].fd = ends[i % 2];
             REQUIRE(trp_watch_fd(runtime, players[i].fd, TRP_READABLE,
-                                 spawn(runtime, &playing, &players[i]), &players[i].readable) == TRP_OK);
+                                 spawn(runtime, &playing, &players[i]),
+                                 &players[i].readable) == TRP_OK);
         }
         for (int i = 0; i < 80; i++)
             AWAIT(players[i].returns == 100);

@@ -38,7 +38,8 @@ static objects make_objects(void)
     trp_pending_release(
         start(all.model, (trp_run_options){0}, 2, (trp_tensor *[]){all.x, all.trips}));
     cr_assert_eq(poll(&(struct pollfd){trp_queue_fd(queue), POLLIN}, 1, -1), 1);
-    *(int64_t *)trp_tensor_data(all.trips) = ENDLESS;
+    trp_tensor_release(all.trips);
+    all.trips = scalar(TRP_I64, (double)ENDLESS);
     all.endless = start(all.model, (trp_run_options){0}, 2, (trp_tensor *[]){all.x, all.trips});
 
     cr_assert_eq(trp_stream_create(runtime, NULL, &all.stream, NULL), TRP_OK);
