@@ -90,7 +90,7 @@ static void load_keys(const sort *plan, const char *row, const int32_t *position
     int32_t flip = plan->flip;
 #define LOAD_KEYS(type)                                                                           \
     case type:                                                                                    \
-        EACH_SPAN (plan, first, end, count)                                                       \
+        EACH_SPAN(plan, first, end, count)                                                        \
             for (int64_t i = first; i < end; i++)                                                 \
                 keys[i] = key_of(type, row + (positions ? positions[i] : i) * step, part) ^ flip; \
         break;
@@ -147,7 +147,7 @@ static void load_row(const sort *plan, const char *row, int32_t *keys)
         return;
     }
     int32_t flip = plan->flip;
-    EACH_SPAN (plan, first, end, n)
+    EACH_SPAN(plan, first, end, n)
         for (int64_t i = first; i < end; i += TRP_LANES) {
             const char *from = row + i * sizeof(float);
             bool whole = n - i >= TRP_LANES;
@@ -196,7 +196,7 @@ TRP_INLINE uint8_t digit_of(int32_t key, int place)
 static void sort_by_digits(const sort *plan, items *list, items *spare, int count)
 {
     int32_t starts[4][256] = {0};
-    EACH_SPAN (plan, first, end, count)
+    EACH_SPAN(plan, first, end, count)
         for (int64_t i = first; i < end; i++) {
             TRP_UNROLL
             for (int place = 0; place < 4; place++)
@@ -211,7 +211,7 @@ static void sort_by_digits(const sort *plan, items *list, items *spare, int coun
             next[digit] = total - next[digit];
         }
         const items from = *list, to = *spare;
-        EACH_SPAN (plan, first, end, count)
+        EACH_SPAN(plan, first, end, count)
             for (int64_t i = first; i < end; i++) {
                 int32_t key = from.keys[i], target = next[digit_of(key, place)]++;
                 to.keys[target] = key;
@@ -244,7 +244,7 @@ static int32_t bound_kth_key(const sort *plan, const int32_t *keys, items bests)
     const int64_t members = (n - 1) / groups, last_width = n - members * groups;
     for (int64_t group = 0; group < groups; group += TRP_LANES) {
         vi best = vi_load(keys + group);
-        EACH_SPAN (plan, first, end, members - (group >= last_width))
+        EACH_SPAN(plan, first, end, members - (group >= last_width))
             for (int64_t i = first; i < end; i++)
                 best = vi_min(best, vi_load(keys + group + (i + 1) * groups));
         if (plan->k == 1) {
@@ -265,7 +265,7 @@ static int select_candidates(const sort *plan, items list, items spare)
 {
     int n = (int)plan->n, count = 0;
     if (plan->k > 1 && n < 4 * group_count(plan)) {
-        EACH_SPAN (plan, first, end, n)
+        EACH_SPAN(plan, first, end, n)
             for (int i = (int)first; i < end; i += TRP_LANES)
                 vf_store(list.positions + i, (vf)(vi_iota() + i));
         return n;
@@ -273,7 +273,7 @@ static int select_candidates(const sort *plan, items list, items spare)
     int32_t bound = bound_kth_key(plan, list.keys, spare);
     /* Which vectors hold a candidate cannot be predicted, so they are listed without a branch. */
     int hits = 0;
-    EACH_SPAN (plan, start, end, n)
+    EACH_SPAN(plan, start, end, n)
         for (int first = (int)start; first < end; first += TRP_LANES) {
             int32_t lanes = lane_bits(vi_load(list.keys + first) <= bound);
             spare.keys[hits] = lanes;
@@ -281,7 +281,7 @@ static int select_candidates(const sort *plan, items list, items spare)
             hits += lanes != 0;
         }
     bool exact = trp_cpu_dtype_size(plan->dtype) < 8;
-    EACH_SPAN (plan, first, end, hits)
+    EACH_SPAN(plan, first, end, hits)
         for (int64_t hit = first; hit < end; hit++) {
             for (uint32_t lanes = (uint32_t)spare.keys[hit]; lanes; lanes &= lanes - 1) {
                 int32_t position = spare.positions[hit] + __builtin_ctz(lanes);
@@ -359,7 +359,7 @@ static void sort_row(const sort *plan, char *const at[3], int32_t *workspace)
 {
     const int32_t *positions = rank_row(plan, at[X], workspace);
     const int size = trp_cpu_dtype_size(plan->dtype);
-    EACH_SPAN (plan, first, end, plan->k)
+    EACH_SPAN(plan, first, end, plan->k)
         for (int64_t i = first; i < end; i++) {
             int64_t position = positions[i];
             char *to = at[VALUES] + i * plan->steps[VALUES];
