@@ -154,7 +154,7 @@ Test(mailbox, a_repeated_timer_does_not_drift)
     uint64_t before = trp_now();
     ASSERT_OK(trp_send_after(runtime, actor, &timer, MS));
     uint64_t after = trp_now();
-    AWAIT(ticks == 20);
+    AWAIT(atomic_load(&ticks) == 20);
     cr_assert(timer.internal.deadline >= before + 20 * MS &&
               timer.internal.deadline <= after + 20 * MS);
     cr_assert_geq(trp_now(), before + 20 * MS);

@@ -20,7 +20,7 @@ static void *allocate_within(void *cap, size_t size, size_t alignment)
                       : NULL;
     if (!start)
         return NULL;
-    size_t *memory = (size_t *)(start + alignment), now = held += size;
+    size_t *memory = (size_t *)(start + alignment), now = atomic_fetch_add(&held, size) + size;
     memory[-1] = size;
     memory[-2] = alignment;
     most_held = TRP_MAX(most_held, now);
