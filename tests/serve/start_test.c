@@ -257,13 +257,13 @@ Test(started, idle_memory_returns_to_the_system)
 static void count_cancelled(void *context, trp_pending *run)
 {
     result_of(run, TRP_ERR_CANCELLED);
-    ++*(int *)context;
+    ++*(atomic_int *)context;
 }
 
 Test(shutdown, ends_every_run_once, .timeout = 60)
 {
     set_up();
-    int ended = 0;
+    atomic_int ended = 0;
     trp_completion completion = {sizeof completion, count_cancelled, &ended};
     for (int i = 0; i < 10; i++) {
         trp_run_options options = {sizeof options, .urgent = i % 2};
@@ -275,6 +275,6 @@ Test(shutdown, ends_every_run_once, .timeout = 60)
     trp_model_release(model);
     trp_queue_destroy(queue);
     trp_runtime_destroy(runtime);
-    cr_assert_eq(ended, 10);
+    cr_assert_eq(atomic_load(&ended), 10);
     cr_assert_eq(heap.live, 3, "only the input tensors are left");
 }
