@@ -3,8 +3,10 @@ ACLOCAL_AMFLAGS = -I m4
 # Plugins and examples see the public headers only.
 public_cppflags = -D_GNU_SOURCE -I$(srcdir)/core/include
 AM_CPPFLAGS = $(public_cppflags) -I$(srcdir)/core -I$(srcdir) $(CJSON_CFLAGS)
-AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wmissing-prototypes \
-	-Wno-missing-field-initializers
+# Thread-locals lie at a fixed offset. Otherwise each use is a call that may allocate, and
+# LeakSanitizer, which guesses where that memory ends, crashes now and then.
+AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -ftls-model=initial-exec \
+	-Wall -Wextra -Wshadow -Wmissing-prototypes -Wno-missing-field-initializers
 
 # The tools and tests link the internals, so that nothing is public just for them.
 noinst_LTLIBRARIES = libinternal.la

@@ -7,7 +7,7 @@
 
 _Thread_local trp_worker *trp_thread_worker;
 /* A thread that keeps to one worker finds it in its own cache. */
-static _Thread_local uint32_t last_claimed __attribute__((tls_model("initial-exec")));
+static _Thread_local uint32_t last_claimed;
 
 static bool change_state(trp_worker *worker, uint32_t from, uint32_t to)
 {

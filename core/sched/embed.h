@@ -134,7 +134,7 @@ typedef struct trp_launch_part {
     bool scratch_is_kept; /* It was last used in this same loop. */
 } trp_launch_part;
 
-extern _Thread_local trp_launch_part *trp_current_part __attribute__((tls_model("initial-exec")));
+extern _Thread_local trp_launch_part *trp_current_part;
 
 static inline void trp_begin_part(trp_launch_part *part, trp_launch_scope *scope)
 {

@@ -226,7 +226,7 @@ bool trp_add_tier(trp_runtime *runtime);
 
 /* ---- claim.c: claiming and releasing workers, and waking threads for them ---- */
 
-extern _Thread_local trp_worker *trp_thread_worker __attribute__((tls_model("initial-exec")));
+extern _Thread_local trp_worker *trp_thread_worker;
 
 /* The calling thread's worker in this runtime, or NULL. */
 static inline trp_worker *trp_current_worker(const trp_runtime *runtime)
@@ -346,8 +346,7 @@ bool trp_help(trp_worker *worker);
 
 /* ---- wake_policy.c ---- */
 
-extern _Thread_local trp_work_profile *trp_current_profile
-    __attribute__((tls_model("initial-exec")));
+extern _Thread_local trp_work_profile *trp_current_profile;
 
 /* Both accept NULL. */
 bool trp_is_learning(const trp_work_profile *profile);

@@ -24,7 +24,7 @@ static _Thread_local struct {
     uint64_t last_edge; /* Of a slice. */
     trp_stopwatch watch;
     usage sample;
-} thread __attribute__((tls_model("initial-exec")));
+} thread;
 
 /* A substitute's slices may overlap those of its primary, so it counts as an outside thread. */
 static trp_worker *traced_worker(const trp_runtime *runtime)

@@ -65,9 +65,5 @@ def test_fuzz(objects, target, seeds, trials, tmp_path):
     seconds = os.environ.get("TROUPE_FUZZ_SECONDS")
     length = f"-max_total_time={seconds}" if seconds else f"-runs={trials}"
     fuzz = [tmp_path / target, "corpus", "-seed=1", "-timeout=60", length]
-    # The leak checker guesses where a plugin's thread-locals lie, and crashes if it is wrong.
-    env = {**os.environ, "ASAN_OPTIONS": "intercept_tls_get_addr=0"}
-    result = subprocess.run(
-        fuzz, cwd=tmp_path, env=env, capture_output=True, text=True, errors="replace"
-    )
+    result = subprocess.run(fuzz, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, f"the input is in {tmp_path}\n{result.stderr[-6000:]}"

@@ -42,3 +42,10 @@ def test_the_files_of_actors_make_no_circle(callees):
     among_actors[next(iter(callees[source]))] = {source}
     with pytest.raises(CycleError):
         TopologicalSorter(among_actors).prepare()
+
+
+@pytest.mark.parametrize("library", [".libs/libtroupe.so", "plugins/cpu/.libs/troupe-cpu.so"])
+def test_no_thread_local_is_reached_by_a_call(library):
+    imports = subprocess.check_output(["nm", "--dynamic", "-u", BUILD / library], text=True)
+    assert "memcpy" in imports
+    assert "__tls_get_addr" not in imports
