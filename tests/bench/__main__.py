@@ -21,7 +21,7 @@ def print_row(row: Row) -> None:
     )
     line = f"{row.name:<52} {ours:>15} {theirs:>15} {row.speedup:>7.2f}x  {row.peer_name}"
     share = f"; {row.floor / row.troupe:.0%} of the floor's speed" if row.floor else ""
-    print(line + share, flush=True)
+    print(line + share + (row.note and f"; {row.note}"), flush=True)
 
 
 def main() -> None:

@@ -10,16 +10,19 @@ import re
 import signal
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tests.bench.engines import ENGINES, Engine, Inputs
+from tests.bench.engines import Engine, Inputs
 from tests.models.troupe import Array, Closing
+
+Reply = TypeVar("Reply")
 
 CACHE_LINE = 64
 SAMPLE_SECONDS = 2e-4  # Short runs are timed in batches, which hides the cost of the clock.
@@ -58,7 +61,8 @@ def aligned_copy(array: Array) -> Array:
     return copy
 
 
-def first_run(engine: Engine, task: Task, inputs: Inputs) -> FirstRun:
+def first_run(engine: Engine, task: Task) -> FirstRun:
+    inputs = {name: aligned_copy(array) for name, array in task.inputs.items()}
     resident, start = status_bytes("VmRSS"), time.perf_counter()
     engine.load(task.model, inputs, task.sizes)
     engine.run()
@@ -83,48 +87,46 @@ def median_seconds(engine: Engine, duration: float) -> float:
     return statistics.median(samples)
 
 
-def serve(connection: Connection, name: str, threads: int) -> None:
+def serve(connection: Connection, kind: type[Any], threads: int) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Standard output belongs to the report.
-    engine = ENGINES[name](threads)
     try:
-        task = connection.recv()
-        inputs = {name: aligned_copy(array) for name, array in task.inputs.items()}
-        connection.send(first_run(engine, task, inputs))
+        engine = kind(threads)
         while True:
-            connection.send(median_seconds(engine, connection.recv()))
+            connection.send(connection.recv()(engine))
     except Exception as error:  # Each engine has its own exception types.
-        connection.send(EngineError(f"{name}: {' '.join(str(error).split())[:300]}"))
+        connection.send(EngineError(f"{kind.name}: {' '.join(str(error).split())[:300]}"))
 
 
 class Contestant(Closing):
-    def __init__(self, engine: str, threads: int) -> None:
+    def __init__(self, engine: type[Any], threads: int) -> None:
+        """`engine` has a `name`, and is made with the number of threads."""
         self.engine = engine
-        self.name = f"{engine}, {threads} thread{'s' * (threads > 1)}"
+        self.name = f"{engine.name}, {threads} thread{'s' * (threads > 1)}"
         context = multiprocessing.get_context("spawn")
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, engine, threads))
         self.process.start()
         theirs.close()
 
-    def ask(self, request: object) -> Any:
+    def ask(self, request: Callable[[Any], Reply]) -> Reply:
+        """Calls `request` on the engine, in its process."""
         assert self.process.pid
         os.kill(self.process.pid, signal.SIGCONT)
         try:
             self.connection.send(request)
-            reply = self.connection.recv()
+            reply: Reply | EngineError = self.connection.recv()
         except (EOFError, ConnectionError):
-            raise EngineError(f"{self.engine}: the process died") from None
+            raise EngineError(f"{self.name}: the process died") from None
         os.kill(self.process.pid, signal.SIGSTOP)
         if isinstance(reply, EngineError):
             raise reply
         return reply
 
     def start(self, task: Task) -> FirstRun:
-        reply: FirstRun = self.ask(task)
-        return reply
+        return self.ask(partial(first_run, task=task))
 
     def median_seconds(self, duration: float) -> float:
-        return float(self.ask(duration))
+        return self.ask(partial(median_seconds, duration=duration))
 
     def close(self) -> None:
         self.process.kill()

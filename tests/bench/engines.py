@@ -1,4 +1,4 @@
-"""troupe and its peers behind one interface, each in f32 and in its cheapest calling form.
+"""troupe and its peers behind one interface, each in its cheapest calling form.
 
 All three are called from Python. The peers have their inputs bound beforehand, write to the outputs
 of their first run, and are told the input sizes when they load. troupe gets a plain `Model.run`.
@@ -9,7 +9,7 @@ import importlib
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from tests.models.reference import import_onnxruntime
 from tests.models.troupe import Array
@@ -18,6 +18,7 @@ Inputs = Mapping[str, Array]
 
 
 class Engine(Protocol):
+    name: ClassVar[str]
     run: Callable[[], object]
 
     def __init__(self, threads: int) -> None:
@@ -26,11 +27,16 @@ class Engine(Protocol):
     def load(self, model: Path, inputs: Inputs, sizes: Mapping[str, int]) -> None:
         """Sets `run`. `sizes` gives the value of each named dimension."""
 
+    def bind(self, inputs: Inputs) -> Callable[[], object]:
+        """A run of the loaded model on these inputs."""
+
     def results(self) -> list[Array]:
         """The outputs of the last run."""
 
 
 class Troupe:
+    name: ClassVar[str] = "troupe"
+    precision: ClassVar[str | None] = None
     run: Callable[[], object]
 
     def __init__(self, threads: int) -> None:
@@ -38,14 +44,25 @@ class Troupe:
         self.threads = threads
 
     def load(self, model: Path, inputs: Inputs, sizes: Mapping[str, int]) -> None:
-        self.call = self.running.Call(self.running.Runtime(self.threads).load(model), inputs)
-        self.run = self.call.run
+        self.model = self.running.Runtime(self.threads).load(model, precision=self.precision)
+        self.run = self.bind(inputs)
+
+    def bind(self, inputs: Inputs) -> Callable[[], object]:
+        self.call = self.running.Call(self.model, inputs)
+        run: Callable[[], object] = self.call.run
+        return run
 
     def results(self) -> list[Array]:
         return list(self.call.results())
 
 
+class TroupeFast(Troupe):
+    name = "troupe, fast"
+    precision = "fast"
+
+
 class OnnxRuntime:
+    name: ClassVar[str] = "ONNX Runtime"
     run: Callable[[], object]
 
     def __init__(self, threads: int) -> None:
@@ -62,6 +79,7 @@ class OnnxRuntime:
         self.run = self.bind(inputs)
 
     def bind(self, inputs: Inputs) -> Callable[[], object]:
+        self.inputs = inputs  # The binding does not keep them alive.
         self.binding = self.session.io_binding()
         for name, array in inputs.items():
             self.binding.bind_cpu_input(name, array)
@@ -77,6 +95,8 @@ class OnnxRuntime:
 
 
 class OpenVino:
+    name: ClassVar[str] = "OpenVINO"
+    precision: ClassVar[Mapping[str, str]] = {"INFERENCE_PRECISION_HINT": "f32"}
     run: Callable[[], object]
 
     def __init__(self, threads: int) -> None:
@@ -85,7 +105,7 @@ class OpenVino:
 
         self.openvino = openvino
         self.settings = {
-            "INFERENCE_PRECISION_HINT": "f32",
+            **self.precision,
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_HYPER_THREADING": True,  # Or two threads of one core count as one.
@@ -95,19 +115,25 @@ class OpenVino:
         core = self.openvino.Core()
         graph = core.read_model(model)
         graph.reshape({name: list(array.shape) for name, array in inputs.items()})
-        self.request = core.compile_model(graph, "CPU", self.settings).create_infer_request()
+        self.compiled = core.compile_model(graph, "CPU", self.settings)
+        self.run = self.bind(inputs)
+
+    def bind(self, inputs: Inputs) -> Callable[[], object]:
+        self.request = self.compiled.create_infer_request()
         for name, array in inputs.items():
-            self.request.get_tensor(name).data[...] = array
+            tensor = self.request.get_tensor(name)
+            tensor.shape = array.shape
+            tensor.data[...] = array
         # The native method, with no inputs to convert and no outputs to copy.
         native = self.openvino._pyopenvino.InferRequest
-        self.run = functools.partial(native.infer, self.request, {}, True, False)
+        return functools.partial(native.infer, self.request, {}, True, False)
 
     def results(self) -> list[Array]:
         return [tensor.data.copy() for tensor in self.request.output_tensors]
 
 
-ENGINES: dict[str, type[Engine]] = {
-    "troupe": Troupe,
-    "ONNX Runtime": OnnxRuntime,
-    "OpenVINO": OpenVino,
-}
+class OpenVinoDefault(OpenVino):
+    """It computes in bfloat16 where the processor has that."""
+
+    name = "OpenVINO's default"
+    precision: ClassVar[Mapping[str, str]] = {}

@@ -1,9 +1,10 @@
 """What a suite calls. A suite is a module suite_NAME.py with `def run(bench: Bench) -> None`."""
 
+import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,14 +12,15 @@ from pathlib import Path
 import onnx
 
 from tests.bench.contestant import Contestant, EngineError, FirstRun, Task
-from tests.bench.engines import Inputs
+from tests.bench.engines import Engine, Inputs, OnnxRuntime, OpenVino, Troupe
 from tests.models.reference import assert_agree
 
 WORKERS = 2
-ENTRIES = [
-    ("troupe", WORKERS),
-    *((peer, threads) for peer in ("ONNX Runtime", "OpenVINO") for threads in (1, WORKERS)),
-]
+ISA = os.environ.get("TROUPE_CPU_ISA")
+# OpenVINO can be held to an instruction set as troupe is. ONNX Runtime cannot.
+PEERS: list[type[Engine]] = [OpenVino] if ISA else [OnnxRuntime, OpenVino]
+if ISA:
+    os.environ["ONEDNN_MAX_CPU_ISA"] = ISA.upper()
 ROUND_SECONDS = 0.1
 
 
@@ -34,6 +36,7 @@ class Row:
     speedup: float
     floor: float | None = None
     """The least that the machine allows, in the same unit, where that has been worked out."""
+    note: str = ""
 
 
 def cost_row(name: str, troupe: float, peers: Mapping[str, float], unit: str) -> Row:
@@ -63,19 +66,22 @@ def make_task(model: Path | onnx.ModelProto, inputs: Inputs) -> Iterator[Task]:
 
 @contextmanager
 def contestants(
-    name: str, task: Task, within: float = 1e-4
+    name: str, task: Task, within: float = 1e-4, others: Sequence[type[Engine]] = ()
 ) -> Iterator[dict[Contestant, FirstRun]]:
-    """troupe, then each peer that can run the task. troupe must agree with the first peer."""
+    """troupe, then each peer and other that can run the task. troupe must agree with the first."""
     with ExitStack() as stack:
         started = {}
-        for engine, threads in ENTRIES:
-            contestant = stack.enter_context(Contestant(engine, threads))
-            try:
-                started[contestant] = contestant.start(task)
-            except EngineError as error:
-                if engine == "troupe":
-                    raise
-                print(f"{name}: left out {error}", file=sys.stderr)
+        engines: list[type[Engine]] = [Troupe, *PEERS, *others]
+        for engine in engines:
+            is_ours = issubclass(engine, Troupe)
+            for threads in (WORKERS,) if is_ours else (1, WORKERS):
+                contestant = stack.enter_context(Contestant(engine, threads))
+                try:
+                    started[contestant] = contestant.start(task)
+                except EngineError as error:
+                    if is_ours:
+                        raise
+                    print(f"{name}: left out {error}", file=sys.stderr)
         ours, theirs, *_ = started.values()
         assert_agree(ours.outputs, theirs.outputs, within)
         yield started
@@ -98,6 +104,23 @@ class Bench:
         self.report(row)
         return row
 
+    def report_mean(self, name: str, rows: Sequence[Row]) -> None:
+        if len(rows) > 1:
+            ours = statistics.geometric_mean(row.troupe for row in rows)
+            theirs = statistics.geometric_mean(row.peer for row in rows)
+            speedups = sorted(row.speedup for row in rows)
+            note = f"{len(rows)} rows, from {speedups[0]:.2f}x to {speedups[-1]:.2f}x"
+            row = cost_row(f"geometric mean, {name}", ours, {"best of each": theirs}, rows[0].unit)
+            self.report(replace(row, note=note))
+
+    def time_in_turns(self, started: Iterable[Contestant]) -> dict[Contestant, list[float]]:
+        """The microseconds of a warm run, in each round."""
+        figures: dict[Contestant, list[float]] = {contestant: [] for contestant in started}
+        for _ in range(self.rounds):
+            for contestant, times in figures.items():
+                times.append(contestant.median_seconds(ROUND_SECONDS) * 1e6)
+        return figures
+
     def compare(
         self,
         name: str,
@@ -110,10 +133,7 @@ class Bench:
         if not self.wants(name):
             return None
         with make_task(model, inputs) as task, contestants(name, task, within) as started:
-            figures: dict[str, list[float]] = {contestant.name: [] for contestant in started}
-            for _ in range(self.rounds):
-                for contestant in started:
-                    figures[contestant.name].append(contestant.median_seconds(ROUND_SECONDS) * 1e6)
+            figures = {who.name: times for who, times in self.time_in_turns(started).items()}
             floor = find_floor(task) if find_floor else None
         return self.report_medians(name, figures, "us", floor)
 

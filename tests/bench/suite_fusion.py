@@ -163,12 +163,7 @@ def compare_each(bench: Bench, cached: bool) -> Iterator[tuple[Row, onnx.ModelPr
 
 
 def run(bench: Bench) -> None:
-    rows = [row for row, _ in compare_each(bench, cached=True)]
-    if len(rows) == len(GRAPHS):
-        ours = statistics.geometric_mean(row.troupe for row in rows)
-        theirs = statistics.geometric_mean(row.peer for row in rows)
-        name = "geometric mean, cache-sized"
-        bench.report(Row(name, ours, theirs, "best of each", "us", theirs / ours))
+    bench.report_mean("cache-sized", [row for row, _ in compare_each(bench, cached=True)])
     for row, model in compare_each(bench, cached=False):
         rate, limit = bytes_moved(model) / row.troupe / 1e3, copy_bandwidth()
         bench.report(Row(f"{row.name}, bandwidth", rate, limit, "memcpy", "GB/s", rate / limit))

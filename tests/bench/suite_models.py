@@ -1,7 +1,7 @@
 """Real models: a warm run, then the time and memory from load to first result."""
 
-from tests.bench.floors import floor_microseconds
 from tests.bench.harness import Bench
+from tests.bench.precisions import compare_precisions
 from tests.models.inputs import decoder_cache, decoder_step, images, sentences, speech_chunks
 from tests.models.zoo import model_path
 
@@ -20,10 +20,14 @@ def run(bench: Bench) -> None:
         },
         "distilgpt2": {"one token after 128": decoder_step([262], decoder_cache(128))},
     }
-    for model, cases in models.items():
-        for case, inputs in cases.items():
-            bench.compare(
-                f"{model}, {case}", model_path(model), inputs, find_floor=floor_microseconds
-            )
+    compare_precisions(
+        bench,
+        (
+            (name, model_path(model), inputs)
+            for model, cases in models.items()
+            for case, inputs in cases.items()
+            if bench.wants(name := f"{model}, {case}")
+        ),
+    )
     for model, cases in models.items():
         bench.compare_start(model, model_path(model), next(iter(cases.values())))

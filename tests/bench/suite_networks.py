@@ -1,24 +1,27 @@
-"""Networks and sizes that nothing was tuned for, to show that the speed of `models` is general.
+"""Many more kinds of network and size than `models` has.
 
 The large real networks take minutes to download and export, so they need TROUPE_ALL_NETWORKS=1.
 """
 
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
-from tests.bench.floors import floor_microseconds
+from tests.bench.engines import Inputs
 from tests.bench.harness import Bench
+from tests.bench.precisions import compare_precisions
 from tests.models.inputs import decoder_cache, decoder_step, images, sentences
 from tests.models.zoo import ASSORTED, model_path
 from tests.ops.networks import NETWORKS, network_path
 from tests.ops.nodes import Dice
 
-# The quantised networks are in the `ops` suite. Piper magnifies rounding beyond a row's tolerance.
+# The quantised networks are a suite of their own. Piper magnifies rounding beyond the tolerance.
 LEFT_OUT = {"piper_voice", *(name for name in NETWORKS if name.endswith("_int8"))}
 
 
-def run(bench: Bench) -> None:
+def wanted_cases(bench: Bench) -> Iterator[tuple[str, Path, Inputs]]:
     random = np.random.default_rng(0)
     cases = [
         *(
@@ -34,10 +37,15 @@ def run(bench: Bench) -> None:
     ]
     for model, case, inputs in cases:
         if bench.wants(name := f"{model}, {case}"):
-            bench.compare(name, model_path(model), inputs, find_floor=floor_microseconds)
+            yield name, model_path(model), inputs
     for name, network in NETWORKS.items():
         is_at_hand = network.is_small or os.environ.get("TROUPE_ALL_NETWORKS")
         if is_at_hand and name not in LEFT_OUT and bench.wants(name):
-            bench.compare(
-                name, network_path(name), network.inputs(Dice(2), 2), find_floor=floor_microseconds
-            )
+            yield name, network_path(name), network.inputs(Dice(2), 2)
+    if bench.wants(name := "text_detector, 736 x 1184"):
+        page = np.tile(NETWORKS["text_detector"].inputs(Dice(2), 2)["x"], (12, 5))[..., :736, :1184]
+        yield name, network_path("text_detector"), {"x": np.ascontiguousarray(page)}
+
+
+def run(bench: Bench) -> None:
+    compare_precisions(bench, wanted_cases(bench))

@@ -1,4 +1,4 @@
-"""One operator at a time, from every family, at a small and a large size; and quantised models.
+"""One operator at a time, from every family, at a small and a large size.
 
 The operators' rows compare one thread with one of ONNX Runtime. Then nothing spins, so both can
 share this process, and the many rows take seconds instead of minutes.
@@ -13,7 +13,6 @@ from tests.bench.contestant import aligned_copy, median_seconds
 from tests.bench.engines import Engine, Inputs, OnnxRuntime, Troupe
 from tests.bench.harness import Bench, make_task
 from tests.models.reference import assert_agree
-from tests.ops.networks import NETWORKS, network_path, typed_sentence
 from tests.ops.nodes import Dice, Node, f32, i64
 
 ROUND_SECONDS = 0.02
@@ -128,10 +127,3 @@ def run(bench: Bench) -> None:
         for name, node, fed in cases(n):
             compare(bench, f"{name}, {size}", node.model(fed), node.feeds(fed), "Random" in name)
         compare(bench, f"SplitToSequence and ConcatFromSequence, {size}", *through_a_sequence(n))
-    name = "MiniLM in int8, 18 tokens"
-    if bench.wants(name):
-        bench.compare(name, network_path("minilm_int8"), typed_sentence(Dice(2), 2))
-    for network in ("resnet18_int8", "mobilenetv2_int8"):
-        if bench.wants(name := f"{network}, one image"):
-            # Outputs have 256 levels, and engines differ by a few. The tests look more closely.
-            bench.compare(name, network_path(network), NETWORKS[network].inputs(Dice(1), 1), 0.1)

@@ -1,13 +1,14 @@
 """What the runtime itself costs: for a node, for an iteration, and for a node at load."""
 
 import statistics
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.bench.contestant import Contestant, FirstRun
-from tests.bench.engines import Inputs
+from tests.bench.engines import Inputs, Troupe
 from tests.bench.harness import WORKERS, Bench, cost_row, make_task
 
 WIDTH = 8
@@ -31,21 +32,25 @@ SWITCHING_LOOP = BRANCHING_LOOP.replace("Mul(now, half)", "MatMul(now, halving)"
 )
 
 
-def chain(nodes: int) -> onnx.ModelProto:
-    """MatMul, Add, Tanh, Mul, over and over. Each product needs all of the one before."""
+def chain(
+    nodes: int,
+    operators: Sequence[str] = ("MatMul", "Add", "Tanh", "Mul"),
+    dims: tuple[int | str, int] = (1, WIDTH),
+) -> onnx.ModelProto:
+    """The operators, over and over. Each product needs all of the one before."""
     random = np.random.default_rng(0)
     names = ["x", *(f"t{n}" for n in range(1, nodes)), "y"]
     steps, weights = [], []
     for n in range(nodes):
-        operator = ("MatMul", "Add", "Tanh", "Mul")[n % 4]
+        operator = operators[n % len(operators)]
         operands = [names[n]]
         if operator != "Tanh":
-            shape = (WIDTH, WIDTH) if operator == "MatMul" else (WIDTH,)
+            shape = dims[1:] * 2 if operator == "MatMul" else dims[1:]
             operands.append(f"w{n}")
             values = random.uniform(-0.7, 0.7, shape).astype(np.float32)
             weights.append(numpy_helper.from_array(values, operands[1]))
         steps.append(helper.make_node(operator, operands, [names[n + 1]]))
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, WIDTH]) for name in "xy")
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, dims) for name in "xy")
     graph = helper.make_graph(steps, "chain", [x], [y], weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
@@ -59,7 +64,7 @@ def first_runs(model: onnx.ModelProto, inputs: Inputs) -> list[FirstRun]:
     runs = []
     with make_task(model, inputs) as task:
         for _ in range(3):
-            with Contestant("troupe", WORKERS) as contestant:
+            with Contestant(Troupe, WORKERS) as contestant:
                 runs.append(contestant.start(task))
     return runs
 
@@ -67,6 +72,11 @@ def first_runs(model: onnx.ModelProto, inputs: Inputs) -> list[FirstRun]:
 def run(bench: Bench) -> None:
     loop = onnx.parser.parse_model(BRANCHING_LOOP)
     bench.compare("chain of 1,000 tiny nodes", chain(1000), START)
+    bench.compare(
+        "400 of MatMul, Mul and Tanh on [n, 4], n = 4",
+        chain(1200, ("MatMul", "Mul", "Tanh"), ("n", 4)),
+        {"x": np.linspace(-1, 1, 16, dtype=np.float32).reshape(4, 4)},
+    )
     bench.compare("Loop of 1,000 iterations with an If", loop, trips(1000))
 
     switching = onnx.parser.parse_model(SWITCHING_LOOP)

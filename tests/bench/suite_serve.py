@@ -1,8 +1,9 @@
-"""Many clients at once, against ONNX Runtime in the better of its set-ups.
+"""Many clients at once, against ONNX Runtime and OpenVINO in the best of their set-ups.
 
-troupe is driven by serve/clients.c. ONNX Runtime runs in one process with two threads, or in two
-with one each, so that Python's lock costs it nothing. It is spared all that a server would add:
-it has no queue, repeats inputs that are already bound, and gets its batches ready-made.
+A peer is called from Python, in one process with two threads, or in two with one each, so that
+Python's lock costs it nothing. It is spared all that a server would add: it has no queue, repeats
+inputs that are already bound, and gets its batches ready-made. troupe is driven by serve/clients.c,
+except in the rows "from Python", where it is set up just as the peers are.
 """
 
 import itertools
@@ -16,8 +17,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
-from tests.bench.engines import Inputs, OnnxRuntime
-from tests.bench.harness import WORKERS, Bench, Row
+from tests.bench.engines import Engine, Inputs, Troupe
+from tests.bench.harness import PEERS, WORKERS, Bench, Row
 from tests.models.inputs import sentences, speech_chunks
 from tests.models.troupe import BUILD
 from tests.models.zoo import model_path
@@ -25,7 +26,7 @@ from tests.models.zoo import model_path
 PROGRAM = "tests/bench/serve/clients"
 LATENCY_PROGRAM = "tests/bench/serve/latency"
 SECONDS = 1.0
-STREAMS, SENTENCE_CLIENTS, BATCH = 500, 32, 50
+STREAMS, BLOCKING_CLIENTS, SENTENCE_CLIENTS, BATCH = 500, 48, 32, 50
 CHUNK_PERIOD_US = 1000  # 32 live streams.
 QUIET_PERIOD_US = 50_000
 SETUPS = {"2 processes of 1 thread": (WORKERS, 1), "1 process of 2 threads": (1, WORKERS)}
@@ -40,6 +41,7 @@ class Figures(NamedTuple):
 class Job(NamedTuple):
     """For one of the peer's processes. With no period, it runs its cases back to back."""
 
+    engine: type[Engine]
     model: str
     cases: list[Inputs]
     threads: int
@@ -75,8 +77,9 @@ def troupe_p99_apart() -> float:
 
 def work(job: Job, wait_for_all: Callable[[], object]) -> Figures:
     os.nice(job.niceness)
-    engine = OnnxRuntime(job.threads)
-    engine.load(model_path(job.model), job.cases[0], {})
+    engine = job.engine(job.threads)
+    # With several sizes, it is told none.
+    engine.load(model_path(job.model), job.cases[0] if len(job.cases) == 1 else {}, {})
     runs = [engine.bind(case) for case in job.cases]
     for run in runs:
         run()
@@ -112,25 +115,33 @@ def short_sentences() -> list[Inputs]:
     return [sentences(1, length) for length in range(4, 25)]
 
 
-def peer_rate(model: str, cases: list[Inputs], batch: int, processes: int, threads: int) -> float:
-    return batch * sum(f.runs_per_second for f in peer([Job(model, cases, threads)] * processes))
+def peer_rate(
+    model: str, cases: list[Inputs], batch: int, engine: type[Engine], processes: int, threads: int
+) -> float:
+    jobs = [Job(engine, model, cases, threads)] * processes
+    return batch * sum(figures.runs_per_second for figures in peer(jobs))
 
 
-def peer_p99(processes: int, threads: int) -> float:
+def peer_p99(engine: type[Engine], processes: int, threads: int) -> float:
     """troupe's chunks are urgent, so the peer's sentences run at the lowest priority."""
-    busy = [Job("minilm", short_sentences(), threads, niceness=19)] * processes
-    return peer([Job("silero_vad", chunks(1), 1, CHUNK_PERIOD_US), *busy])[0].paced_p99_us
+    busy = [Job(engine, "minilm", short_sentences(), threads, niceness=19)] * processes
+    return peer([Job(engine, "silero_vad", chunks(1), 1, CHUNK_PERIOD_US), *busy])[0].paced_p99_us
 
 
-def peer_cpu(threads: int) -> float:
-    return peer([Job("minilm", [sentences(1, 16)], threads, QUIET_PERIOD_US)])[0].paced_cpu_ms
+def peer_cpu(engine: type[Engine], threads: int) -> float:
+    job = Job(engine, "minilm", [sentences(1, 16)], threads, QUIET_PERIOD_US)
+    return peer([job])[0].paced_cpu_ms
 
 
 Measure = Callable[[], float]
 
 
-def in_each_setup(measure: Callable[[int, int], float]) -> dict[str, Measure]:
-    return {f"ONNX Runtime, {name}": partial(measure, *setup) for name, setup in SETUPS.items()}
+def in_each_setup(measure: Callable[[type[Engine], int, int], float]) -> dict[str, Measure]:
+    return {
+        f"{engine.name}, {name}": partial(measure, engine, *setup)
+        for engine in PEERS
+        for name, setup in SETUPS.items()
+    }
 
 
 def race(bench: Bench, name: str, unit: str, ours: Measure, peers: Mapping[str, Measure]) -> None:
@@ -159,13 +170,16 @@ def run(bench: Bench) -> None:
     subprocess.run(["make", "-s", "-C", BUILD, PROGRAM, LATENCY_PROGRAM], check=True, stdout=2)
     target = {"the target": lambda: 5000.0}
     race(bench, "Waits during a MatMul of 8000²", "us", lambda: longest_wait_us(8000), target)
-    race(
-        bench,
-        "500 Silero streams",
-        "runs/s",
-        lambda: troupe(STREAMS).runs_per_second,
-        in_each_setup(partial(peer_rate, "silero_vad", chunks(1), 1)),
-    )
+    silero = partial(peer_rate, "silero_vad", chunks(1), 1)
+    minilm = partial(peer_rate, "minilm", short_sentences(), 1)
+    for name, ours, theirs in (
+        ("500 Silero streams", lambda: troupe(STREAMS).runs_per_second, silero),
+        ("Silero, 48 blocking clients", lambda: troupe(BLOCKING_CLIENTS, 0)[0], silero),
+        ("Silero, from Python", partial(silero, Troupe, WORKERS, 1), silero),
+        ("32 MiniLM clients, 4 to 24 tokens", lambda: troupe(0, 1, SENTENCE_CLIENTS)[0], minilm),
+        ("MiniLM, 4 to 24 tokens, from Python", partial(minilm, Troupe, WORKERS, 1), minilm),
+    ):
+        race(bench, name, "runs/s", ours, in_each_setup(theirs))
     race(
         bench,
         "500 Silero streams, batched",
@@ -178,13 +192,6 @@ def run(bench: Bench) -> None:
                 partial(peer_rate, "silero_vad", chunks(batch), batch)
             ).items()
         },
-    )
-    race(
-        bench,
-        "32 MiniLM clients, 4 to 24 tokens",
-        "runs/s",
-        lambda: troupe(sentence_clients=SENTENCE_CLIENTS).runs_per_second,
-        in_each_setup(partial(peer_rate, "minilm", short_sentences(), 1)),
     )
     race(
         bench,
@@ -205,7 +212,11 @@ def run(bench: Bench) -> None:
         return troupe(paced="minilm", period_us=QUIET_PERIOD_US, workers=workers).paced_cpu_ms
 
     name = "CPU time of MiniLM at 20 requests/s"
-    peers = {f"ONNX Runtime, {n} thread{'s' * (n > 1)}": partial(peer_cpu, n) for n in (1, WORKERS)}
+    peers = {
+        f"{engine.name}, {n} thread{'s' * (n > 1)}": partial(peer_cpu, engine, n)
+        for engine in PEERS
+        for n in (1, WORKERS)
+    }
     race(bench, name, "ms", quiet_cpu, peers)
     work_itself = {
         "troupe, 1 worker, back to back": lambda: troupe(paced="minilm", workers=1).paced_cpu_ms

@@ -3,10 +3,12 @@
  *     clients SILERO MINILM WORKERS SECONDS STREAMS BATCH SENTENCES PACED PERIOD_US
  *
  * STREAMS Silero clients and SENTENCES MiniLM clients each start a run when their last one ends.
+ * With a BATCH of 0, each Silero client is a thread that makes blocking runs instead.
  * Beside them, PACED ("silero", "minilm" or "none") is run urgently every PERIOD_US: as
  * a started run, except that Silero with no such clients blocks.
  * Prints: their runs a second, the paced runs' p99 in us, and the CPU's ms for each paced run. */
 #include <poll.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -132,6 +134,17 @@ static void start(client *c)
     MUST(trp_model_start, c->model, NULL, c->inputs, 3, &completion, NULL);
 }
 
+static void *keep_running(void *context)
+{
+    for (client *c = context;;) {
+        trp_tensor *outputs[2];
+        MUST(trp_model_run, c->model, c->inputs, 3, outputs, 2);
+        keep_state(c, outputs);
+        atomic_fetch_add_explicit(&completed, 1, memory_order_relaxed);
+    }
+    return NULL;
+}
+
 static void run_urgently(client *c)
 {
     trp_run_options options = {.size = sizeof options, .urgent = true};
@@ -199,7 +212,11 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < streams + writers; i++) {
         size_t length = SHORTEST + i % (LONGEST - SHORTEST + 1);
         clients[i] = i < streams ? new_stream(silero) : new_writer(minilm, length);
-        start(&clients[i]);
+        pthread_t thread;
+        if (batch > 0 || i >= streams)
+            start(&clients[i]);
+        else if (pthread_create(&thread, NULL, keep_running, &clients[i]) != 0)
+            return 1;
     }
     client paced =
         strcmp(argv[8], "silero") ? new_writer(minilm, PACED_TOKENS) : new_stream(silero);
