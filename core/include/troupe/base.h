@@ -55,6 +55,19 @@ typedef enum trp_dtype {
     TRP_U32 = 12,
     TRP_U64 = 13,
     TRP_BF16 = 16,
+    /* The narrow types. An element takes a whole byte, whose spare high bits are ignored. */
+    TRP_F8E4M3FN = 17,
+    TRP_F8E4M3FNUZ = 18,
+    TRP_F8E5M2 = 19,
+    TRP_F8E5M2FNUZ = 20,
+    TRP_U4 = 21,
+    TRP_I4 = 22,
+    TRP_F4E2M1 = 23,
+    TRP_F8E8M0 = 24,
+    TRP_U2 = 25,
+    TRP_I2 = 26,
+    TRP_F6E2M3 = 27,
+    TRP_F6E3M2 = 28,
 } trp_dtype;
 
 #define TRP_MAX_RANK 16
