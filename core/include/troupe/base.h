@@ -49,6 +49,7 @@ typedef enum trp_dtype {
     TRP_I16 = 5,
     TRP_I32 = 6,
     TRP_I64 = 7,
+    TRP_STRING = 8, /* An element is a trp_string. */
     TRP_BOOL = 9,
     TRP_F16 = 10,
     TRP_F64 = 11,
@@ -68,7 +69,15 @@ typedef enum trp_dtype {
     TRP_I2 = 26,
     TRP_F6E2M3 = 27,
     TRP_F6E3M2 = 28,
+    /* Not ONNX's number. A vector whose elements are `trp_tensor *`: see trp_port_kind. */
+    TRP_SEQUENCE = 31,
 } trp_dtype;
+
+/* UTF-8, which may hold zero bytes. `data` may be NULL if `size` is 0. */
+typedef struct trp_string {
+    const char *data;
+    size_t size;
+} trp_string;
 
 #define TRP_MAX_RANK 16
 
