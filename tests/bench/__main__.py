@@ -10,7 +10,7 @@ from pathlib import Path
 # NumPy's own thread pool would spin beside the engines.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-from tests.bench.harness import Bench, Row
+from tests.bench.harness import WORKERS, Bench, Row
 
 SUITES = sorted(p.stem.removeprefix("suite_") for p in Path(__file__).parent.glob("suite_*.py"))
 
@@ -30,12 +30,17 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help='print {"rows": [...]} and no more')
     parser.add_argument("--only", default="", metavar="TEXT", help="rows whose name holds TEXT")
     parser.add_argument("--rounds", type=int, default=7, help="alternating rounds (default: 7)")
+    parser.add_argument("--seed", type=int, default=0, help="for `shapes` (default: 0)")
+    parser.add_argument("--workers", type=int, default=WORKERS, help="for `shapes` (default: 2)")
     arguments = parser.parse_args()
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if arguments.rounds < 1 or arguments.workers < 1:
+        parser.error("--rounds and --workers must be at least 1")
+    if arguments.workers != WORKERS and arguments.suite != "shapes":
+        parser.error("only `shapes` takes --workers")
 
     rows: list[Row] = []
-    bench = Bench(arguments.only, arguments.rounds, rows.append if arguments.json else print_row)
+    report = rows.append if arguments.json else print_row
+    bench = Bench(arguments.only, arguments.rounds, report, arguments.seed, arguments.workers)
     if not arguments.json:
         print(f"{'':<52} {'troupe':>15} {'best peer':>15} {'speedup':>8}")
     for suite in [arguments.suite] if arguments.suite else SUITES:

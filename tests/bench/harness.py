@@ -87,9 +87,13 @@ def contestants(
         yield started
 
 
+@dataclass
 class Bench:
-    def __init__(self, only: str, rounds: int, report: Callable[[Row], None]) -> None:
-        self.only, self.rounds, self.report = only, rounds, report
+    only: str
+    rounds: int
+    report: Callable[[Row], None]
+    seed: int = 0
+    workers: int = WORKERS
 
     def wants(self, name: str) -> bool:
         """Whether the user asked for the row of this name."""
