@@ -71,10 +71,11 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 #define TRP_PACKED_SUMS_BYTES (18 << 10)
 #define TRP_PACKED_ROWS_BYTES (32 << 10)
 #define TRP_MIN_PACKED_ROWS 24
-/* Rounding a row to 16 bits costs about what it saves on this many columns; and scaling the sums,
- * what it saves over this depth. */
-#define TRP_COLUMNS_WORTH_ROUNDING 48
-#define TRP_DEPTH_WORTH_ROUNDING 48
+/* Rounding a row to 16 bits costs about what it saves on fewer columns; scaling the sums, what it
+ * saves over less depth; and finding a row's scale, what it saves on fewer weights. */
+#define TRP_COLUMNS_WORTH_ROUNDING 24
+#define TRP_DEPTH_WORTH_ROUNDING 24
+#define TRP_WEIGHTS_WORTH_ROUNDING 2048
 /* An input this small can be requested all at once, without filling the queue of cache misses. */
 #define TRP_SMALL_INPUT_BYTES (4 << 10)
 /* A piece of an input that is being transposed stays in the first-level cache with its copy. */
@@ -110,6 +111,9 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 #define TRP_LINE_MARGIN 0.92
 /* One tile costs about as much as this many pixels do directly. */
 #define TRP_WINOGRAD_TILE_PIXELS 8
+/* Rounded weights are twice the size of plain ones. With fewer tiles in an image, reading them
+ * takes longer than the products in f32 do. */
+#define TRP_WINOGRAD_TILES_WORTH_ROUNDING 8
 /* With more zeros in a filter than one in so many, the guard passes too few tiles. */
 #define TRP_WINOGRAD_MOST_ZEROS_IN 16
 

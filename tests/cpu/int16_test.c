@@ -6,11 +6,12 @@
 #include <string.h>
 
 /* A conv along one axis, channels last, with a dilation of 2 and padded at both ends. With one tap
- * it is a matmul. */
+ * it is a matmul. With a width and nine taps, it is a padded 3x3 conv of length / width lines. */
 typedef struct product {
     int64_t length, taps, channels, filters;
     bool is_transposed; /* The result is, so that its epilogue is not done in registers. */
     float *x, *w;       /* The second is [filter][channel][tap]. */
+    int64_t width;
 } product;
 
 static size_t bytes_of(int64_t floats)
@@ -45,7 +46,12 @@ static float *run(int isa, size_t workers, const product *p)
         {TRP_F32, 3, (int64_t[]){1, c, n}, (int64_t[]){n * c, 1, c}},
         {TRP_F32, 3, (int64_t[]){m, c, p->taps}, (int64_t[]){c * p->taps, p->taps, 1}},
         {TRP_F32, 3, (int64_t[]){1, m, n}, (int64_t[]){n * m, across, down}}};
-    trp_operand *operands = p->taps > 1 ? conv : matmul;
+    const int64_t w = p->width, h = w ? n / w : 0;
+    trp_operand square[] = {
+        {TRP_F32, 4, (int64_t[]){1, c, h, w}, (int64_t[]){n * c, 1, w * c, c}},
+        {TRP_F32, 4, (int64_t[]){m, c, 3, 3}, (int64_t[]){c * 9, 9, 3, 1}},
+        {TRP_F32, 4, (int64_t[]){1, m, h, w}, (int64_t[]){n * m, across, w * down, down}}};
+    trp_operand *operands = w ? square : p->taps > 1 ? conv : matmul;
     for (uint32_t i = 0; i < 3; i++)
         operands[i].tensor = i;
     operands[1].flags = TRP_OPERAND_CONSTANT;
@@ -53,7 +59,8 @@ static float *run(int isa, size_t workers, const product *p)
     operands[2].flags = TRP_OPERAND_WRITTEN;
     const trp_instruction code[] = {{TRP_OP_RESULT, TRP_F32}, {TRP_OP_STORE, TRP_F32, {0}, 2}};
     const trp_area area = {code, 2, operands[2].rank, 0, operands[2].dims};
-    const trp_window window = {1, 1, {p->taps}, {1}, {2}, {p->taps - 1}};
+    const trp_window window = w ? (trp_window){2, 1, {3, 3}, {1, 1}, {1, 1}, {1, 1}}
+                                : (trp_window){1, 1, {p->taps}, {1}, {2}, {p->taps - 1}};
     const trp_launch launch = {p->taps > 1 ? TRP_PRIM_CONV : TRP_PRIM_MATMUL,
                                "tested",
                                operands,
@@ -69,18 +76,27 @@ static float *run(int isa, size_t workers, const product *p)
     cr_assert_eq(test_host_run_all(&host, NULL, launches, 1, (void *[]){p->x, NULL, y}, &prepared),
                  TRP_OK);
 #ifdef __x86_64__
-    cr_assert_eq(strcmp(prepared.method, "int16"), 0, "%s", prepared.method);
+    cr_assert_eq(strcmp(prepared.method, w ? "winograd int16" : "int16"), 0, "%s", prepared.method);
 #endif
     test_weight_free(&weight);
     test_host_close(&host);
     return y;
 }
 
+/* Outside the length for padding. */
+static int64_t position_of_tap(const product *p, int64_t position, int64_t tap)
+{
+    if (!p->width)
+        return position + 2 * tap - (p->taps - 1);
+    const int64_t x = position % p->width + tap % 3 - 1;
+    return x < 0 || x == p->width ? -1 : (position / p->width + tap / 3 - 1) * p->width + x;
+}
+
 static void check_element(const product *p, int64_t position, int64_t filter, float got)
 {
     double sum = 0, inputs = 0, weights = 0;
     for (int64_t tap = 0; tap < p->taps; tap++) {
-        const int64_t at = position + 2 * tap - (p->taps - 1);
+        const int64_t at = position_of_tap(p, position, tap);
         for (int64_t c = 0; c < p->channels; c++) {
             const double x = at >= 0 && at < p->length ? p->x[at * p->channels + c] : 0;
             const double w = p->w[(filter * p->channels + c) * p->taps + tap];
@@ -89,8 +105,10 @@ static void check_element(const product *p, int64_t position, int64_t filter, fl
             weights += w * w;
         }
     }
-    /* Rounding errors are independent, unless all elements are alike. */
-    const double share = p->x[0] == p->x[1] ? 1.5 * sqrt((double)p->channels) / INT16_MAX : 1e-4;
+    /* Rounding errors are independent, unless all elements are alike. Winograd's last transform
+     * magnifies them. */
+    const double share = (p->x[0] == p->x[1] ? 1.5 * sqrt((double)p->channels) / INT16_MAX : 1e-4) *
+                         (p->width ? 2 : 1);
     const bool agrees = isfinite(sum) ? fabs(got - sum) <= share * sqrt(inputs * weights)
                                       : got == sum || (isnan(sum) && isnan(got));
     if (!agrees)
@@ -149,6 +167,31 @@ Test(int16, the_largest_sums_do_not_wrap)
         const product p = with_random_operands(&seed, (product){1, 1, depths[d], 48});
         for (int64_t i = 0; i < p.filters * p.channels; i++)
             p.x[i % p.channels] = p.w[i] = -3;
+        check(p);
+    }
+}
+
+Test(int16, winograd_rounds_after_its_transforms)
+{
+    uint64_t seed = 4;
+    for (int number = 0; number < 6; number++) {
+        const int64_t width = 9 + test_below(&seed, 8), n = width * (9 + test_below(&seed, 20));
+        const int64_t c = 17 + test_below(&seed, 24), m = 24 + test_below(&seed, 70);
+        check(with_random_operands(&seed, (product){n, 9, c, m, number % 2, .width = width}));
+    }
+}
+
+Test(int16, winograd_keeps_outliers_and_silence_in_place)
+{
+    static const float factors[] = {1, 1e-14F, 1e13F, 1e-25F};
+    uint64_t seed = 5;
+    for (size_t f = 0; f < sizeof factors / sizeof *factors; f++) {
+        const product p = with_random_operands(&seed, (product){16 * 20, 9, 20, 24, .width = 16});
+        for (int64_t i = 0; i < p.length * p.channels; i++)
+            p.x[i] *= i / p.channels < 16 * 13 ? factors[f] : 0;
+        p.x[17 * p.channels] *= 1e6F;
+        p.x[30 * p.channels + 19] = INFINITY;
+        p.x[130 * p.channels + 3] = NAN;
         check(p);
     }
 }

@@ -167,10 +167,19 @@ static trp_status prepare_method(const trp_cpu_device *device, const trp_launch 
     const bool is_line = chosen == TRP_CONV_DIRECT && expects_line_method(launch, &packing);
     out->method = is_line ? "winograd-1d" : names[chosen];
     status = trp_dense_prepare(device, launch, 1, packs ? &packing : NULL, out, error);
-    if (status == TRP_OK) {
-        trp_dense_kernel *kernel = out->kernel;
-        kernel->method = chosen;
-        kernel->most_zeros = most_zeros;
+    if (status != TRP_OK)
+        return status;
+    trp_dense_kernel *kernel = out->kernel;
+    kernel->method = chosen;
+    kernel->most_zeros = most_zeros;
+    if (packs && chosen == TRP_CONV_WINOGRAD)
+        status = trp_winograd_prepare(launch, &packing, kernel, error);
+    if (status != TRP_OK) {
+        trp_cpu_free(device, kernel->epilogue);
+        trp_cpu_free(device, kernel);
+        out->kernel = NULL;
+    } else if (kernel->rounded) {
+        out->method = "winograd int16";
     }
     return status;
 }
@@ -291,7 +300,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
         trp_sliding_plan(device, binding, ops[chosen]);
     } else if (chosen == TRP_CONV_WINOGRAD) {
         stage_if_needed(binding, x->dtype, false);
-        trp_winograd_plan(device, binding);
+        trp_winograd_plan(kernel, binding);
     } else if (trp_winograd_line_pays(binding)) {
         stage_if_needed(binding, x->dtype, false);
         trp_winograd_line_plan(device, binding);

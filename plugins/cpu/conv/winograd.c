@@ -39,6 +39,79 @@ bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, i
            tile_cycles(device, channels, columns) < TRP_WINOGRAD_MARGIN * direct;
 }
 
+/* ---- Weights in 16 bits ---- */
+
+#define ROUNDED_FORM UINT64_C(0x77696e6f00000000)
+
+typedef struct rounding {
+    const trp_packing *packing;
+    const void *packed;
+    void *rounded;
+} rounding;
+
+static int64_t rounded_panel_columns(const trp_packing *packing)
+{
+    return packing->lanes * trp_even_part(trp_cpu_ceil_div(packing->columns, packing->lanes),
+                                          packing->microkernel->panel_vectors);
+}
+
+static int64_t rounded_column_bytes(const trp_packing *packing)
+{
+    return POINTS * 4 * (1 + trp_cpu_ceil_div(packing->channels, 2));
+}
+
+static void round_vector(void *context, size_t vector, size_t worker)
+{
+    (void)worker;
+    const rounding *job = context;
+    const trp_packing *packing = job->packing;
+    const int64_t column = (int64_t)vector * packing->lanes, width = rounded_panel_columns(packing);
+    const int64_t first = column / width * width;
+    packing->device->isa->routines->winograd_round_filters(
+        trp_offset_by(job->packed, trp_panel_offset(packing, 0, column)), packing->channels,
+        trp_cpu_ceil_div(TRP_MIN(packing->columns - first, width), packing->lanes),
+        trp_offset_by(job->rounded, first * rounded_column_bytes(packing) + (column - first) * 4));
+}
+
+/* A trp_pack_fn. It reads the packed weights, which are already f32 with columns along the lanes.
+ */
+static void round_weights(void *context, const void *elements, void *rounded)
+{
+    (void)elements;
+    rounding *job = context;
+    job->rounded = rounded;
+    trp_cpu_parallel_for(job->packing->device,
+                         (size_t)trp_cpu_ceil_div(job->packing->columns, job->packing->lanes),
+                         round_vector, job);
+}
+
+static bool has_few_tiles(const trp_launch *launch)
+{
+    const int64_t *dims = launch->area.dims + 2;
+    return dims[0] != TRP_UNKNOWN && dims[1] != TRP_UNKNOWN &&
+           trp_capped_product(trp_cpu_ceil_div(dims[0], OUTPUTS),
+                              trp_cpu_ceil_div(dims[1], OUTPUTS)) <
+               TRP_WINOGRAD_TILES_WORTH_ROUNDING;
+}
+
+trp_status trp_winograd_prepare(const trp_launch *launch, const trp_packing *packing,
+                                trp_dense_kernel *kernel, trp_error *error)
+{
+    const trp_cpu_device *device = packing->device;
+    if (trp_microkernel_for(device, launch, launch->precision)->precision != TRP_PRECISION_FAST ||
+        has_few_tiles(launch))
+        return TRP_OK;
+    const int64_t bytes =
+        trp_cpu_round_up(packing->columns, packing->lanes) * rounded_column_bytes(packing);
+    const trp_status status = device->host->pack(
+        &launch->operands[1], ROUNDED_FORM | (uint64_t)packing->lanes, (size_t)bytes, round_weights,
+        &(rounding){packing, kernel->packed}, &kernel->rounded, error);
+    /* The host may have dropped the original, if sizes that it saw before had no use for this. */
+    return status == TRP_ERR_UNSUPPORTED ? TRP_OK : status;
+}
+
+/* ---- Tasks ---- */
+
 /* `out_pixel` is the number of the tile's first output, among those of all images. */
 static trp_winograd_tile tile_at(const trp_dense_run *run, int64_t first, int64_t index,
                                  int64_t *out_pixel)
@@ -135,6 +208,7 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
     const trp_packing *packing = &binding->packing;
     const int64_t number = task / plan->panels, first = number * plan->block_tiles;
     const int64_t column = task % plan->panels * plan->panel_columns;
+    const void *rounded = run->kernel->rounded;
     held_block *held = (held_block *)scratch;
     char *weights = (char *)(held + 1), *sums = weights + plan->weights_bytes;
     char *inputs = sums + plan->sums_bytes;
@@ -151,7 +225,10 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
         .columns = TRP_MIN(packing->columns - column, plan->panel_columns),
         .first_column = column,
         .weights = (float *)weights,
-        .sums = (float *)sums};
+        .sums = (float *)sums,
+        .rounded_panel =
+            rounded ? trp_offset_by(rounded, column * rounded_column_bytes(packing)) : NULL,
+        .features = packing->device->features};
 
     uint64_t flags = trp_denormals_flush();
     for (int64_t i = 0, pixel; held->number != number + 1 && i < block.tiles; i++) {
@@ -160,7 +237,8 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
     }
     held->number = number + 1;
     if (memchr(held->is_direct, false, (size_t)block.tiles))
-        run->routines->winograd_multiply(&block);
+        (rounded ? run->routines->winograd_multiply_rounded
+                 : run->routines->winograd_multiply)(&block);
     if (binding->output.in_registers)
         finish_in_registers(run, &block, first);
     else
@@ -176,12 +254,14 @@ static bool has_spare_outputs(const trp_window_axis *axis)
     return axis->outputs > OUTPUTS && axis->outputs < 2 * OUTPUTS;
 }
 
-void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding)
+void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
 {
+    const trp_cpu_device *device = kernel->base.device;
     trp_winograd *plan = &binding->winograd;
     const trp_cpu_geometry *geometry = &binding->geometry;
     const int64_t columns = binding->packing.columns, lanes = binding->packing.lanes;
-    const int64_t width = lanes * TRP_WINOGRAD_VECTORS;
+    const int64_t width =
+        kernel->rounded ? rounded_panel_columns(&binding->packing) : lanes * TRP_WINOGRAD_VECTORS;
     const int64_t workers = (int64_t)device->pool.workers;
     const int64_t channels = trp_cpu_round_up(geometry->channels, TRP_WINOGRAD_CHUNK);
     const int64_t images = trp_axes_count(&geometry->images);
@@ -195,7 +275,11 @@ void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding)
     binding->shares = trp_task_goal(device, (double)plan->tiles *
                                                 tile_cycles(device, geometry->channels, columns));
 
-    int64_t fitting = 3 * device->block_bytes / (POINTS * (channels + width) * 4);
+    /* Rounded weights stay in cache beside the block, or pass through it. */
+    const int64_t tile_bytes =
+        kernel->rounded ? trp_winograd_rounded_bytes(channels, lanes) : POINTS * 4 * channels;
+    int64_t fitting =
+        (kernel->rounded ? 2 : 3) * device->block_bytes / (tile_bytes + POINTS * width * 4);
     int64_t blocks =
         trp_cpu_ceil_div(plan->tiles, TRP_MIN(TRP_MAX(fitting, TRP_WINOGRAD_MIN_BLOCK_TILES),
                                               TRP_WINOGRAD_MAX_BLOCK_TILES));
@@ -205,9 +289,10 @@ void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding)
         blocks++;
     plan->block_tiles = trp_cpu_ceil_div(plan->tiles, blocks);
 
-    plan->weights_bytes = width * TRP_WINOGRAD_INPUTS * TRP_WINOGRAD_CHUNK * 4;
+    plan->weights_bytes = 4 * (kernel->rounded ? POINTS * channels
+                                               : width * TRP_WINOGRAD_INPUTS * TRP_WINOGRAD_CHUNK);
     plan->sums_bytes = plan->block_tiles * POINTS * width * 4;
-    plan->inputs_bytes = trp_capped_product(plan->block_tiles * POINTS * 4, channels);
+    plan->inputs_bytes = trp_capped_product(plan->block_tiles, tile_bytes);
     int64_t lines_bytes =
         binding->output.in_registers ? 0 : plan->block_tiles * OUTPUTS * OUTPUTS * width * 4;
     binding->task_bytes = (int64_t)sizeof(held_block) + plan->weights_bytes + plan->sums_bytes +

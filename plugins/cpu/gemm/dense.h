@@ -26,7 +26,8 @@ typedef struct trp_dense_kernel {
     const trp_microkernel *microkernel; /* That they are packed for. */
     trp_conv_method method;             /* Of a conv whose weights are packed. */
     int64_t most_zeros;                 /* Likewise: see trp_packing. */
-    int siblings; /* Other launches that share its parallel loop, and that loop's cost. */
+    const void *rounded; /* Winograd's weights in 16 bits, beside the packed ones; or NULL. */
+    int siblings;        /* Other launches that share its parallel loop, and that loop's cost. */
 } trp_dense_kernel;
 
 /* Results [batch][row][group][column] = A[batch][row][group][k] * B[batch][group][k][column]. */
@@ -148,7 +149,7 @@ void trp_dense_apply_epilogue(const trp_dense_run *run, const trp_cpu_tile *tile
 
 /* The methods. Each expects the binding's geometry, packing and output, and plans its tasks. */
 void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding);
-void trp_winograd_plan(const trp_cpu_device *device, trp_dense_binding *binding);
+void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding);
 void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *binding);
 void trp_sliding_plan(const trp_cpu_device *device, trp_dense_binding *binding, trp_window_op op);
 
@@ -158,6 +159,9 @@ void trp_sliding_locate(const trp_dense_run *run, int64_t pixel, trp_slide *slid
 /* Whether Winograd's method applies, and costs less than the direct one. */
 bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,
                        int64_t columns);
+/* Sets the kernel's `rounded`, if the launch's precision allows that and it pays. */
+trp_status trp_winograd_prepare(const trp_launch *launch, const trp_packing *packing,
+                                trp_dense_kernel *kernel, trp_error *error);
 /* Along the width alone, for a conv that is packed for the direct method: whether the window and
  * weights allow it, and then whether it costs less at these sizes. */
 bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packing);

@@ -20,7 +20,7 @@ static bool is_worth_rounding(const trp_launch *launch, int64_t most_depth)
         columns = b->dims[0] / launch->window.groups;
     }
     return columns >= TRP_COLUMNS_WORTH_ROUNDING && depth >= TRP_DEPTH_WORTH_ROUNDING &&
-           depth <= most_depth;
+           columns * depth >= TRP_WEIGHTS_WORTH_ROUNDING && depth <= most_depth;
 }
 
 static const trp_microkernel *find(const trp_cpu_isa *isa, uint32_t features,

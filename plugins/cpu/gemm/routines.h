@@ -133,7 +133,14 @@ enum {
     TRP_WINOGRAD_POINTS = TRP_WINOGRAD_INPUTS * TRP_WINOGRAD_INPUTS,
     TRP_WINOGRAD_VECTORS = 2, /* In a panel. With more, a chunk would not stay in cache. */
     TRP_WINOGRAD_CHUNK = 16,  /* Channels whose weights are transformed at a time. */
+    TRP_WINOGRAD_SCALES = 48, /* Room for one at each point, in whole cache lines. */
 };
+
+/* Of a tile whose points are rounded to 16 bits. */
+static inline int64_t trp_winograd_rounded_bytes(int64_t channels, int64_t lanes)
+{
+    return 4 * TRP_WINOGRAD_SCALES + 2 * TRP_WINOGRAD_POINTS * trp_cpu_round_up(channels, lanes);
+}
 
 /* The error of an output, over the length of its tile times that of its weights, when `depth`
  * products are summed in blocks. It is fitted to the worst inputs that a search finds, whose
@@ -164,8 +171,7 @@ typedef struct trp_winograd_block {
     bool is_only_block;     /* Which, unlike the number of tiles, does not depend on the workers. */
     bool has_spare_outputs; /* They are two by two, and have a row and a column of outputs to spare.
                              */
-    /* [chunk][point][tile][channel in the chunk]. A direct tile has its pixels for points. */
-    float *inputs;
+    float *inputs; /* [chunk][point][tile][channel in the chunk]; unset for a direct tile. */
     trp_marks marks;
     bool *is_direct; /* For each tile: whether the guard refused it. */
 
@@ -173,6 +179,11 @@ typedef struct trp_winograd_block {
     int64_t columns, first_column;
     float *weights; /* Room for a chunk of them, at one row of points. */
     float *sums;    /* [point][tile][column] */
+
+    /* If not NULL, products are in 16 bits, and the sums are [tile][point][column]. The rest is as
+     * conv/kernels/winograd_int16.c says. */
+    const void *rounded_panel;
+    uint32_t features;
 } trp_winograd_block;
 
 typedef struct trp_winograd_tile {
@@ -231,6 +242,9 @@ typedef struct trp_dense_routines {
     void (*mark_channels)(const trp_filters *filters, uint32_t *marks);
     void (*winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile);
     void (*winograd_multiply)(const trp_winograd_block *block);
+    void (*winograd_round_filters)(const float *filters, int64_t channels, int64_t vectors,
+                                   void *to);
+    void (*winograd_multiply_rounded)(const trp_winograd_block *block);
     /* The finish's rows are the tile's outputs, TRP_WINOGRAD_OUTPUTS to a line. */
     void (*winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
                             const trp_finish *finish);

@@ -45,6 +45,19 @@ TRP_INLINE void transform_inputs(const vf d[SIDE], vf out[SIDE])
     out[5] = scale_add(-NEAR2 - FAR2, d[3], d[1] + d[5]);
 }
 
+/* The values at +-FAR come out divided by FAR2, which the last transform makes good. */
+TRP_INLINE void transform_taps(const vf g[3], vf points[SIDE])
+{
+    vf odd = (float)NEAR * g[1];
+    vf near_even = scale_add(NEAR2, g[2], g[0]), far_even = scale_add(NEAR2, g[0], g[2]);
+    points[0] = g[0];
+    points[1] = near_even + odd;
+    points[2] = near_even - odd;
+    points[3] = far_even + odd;
+    points[4] = far_even - odd;
+    points[5] = g[2];
+}
+
 /* NULL for padding. */
 TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const float *pixels[SIDE])
 {
@@ -57,3 +70,4 @@ TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const 
 bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t channels,
                            trp_marks marks, int64_t lines, int64_t columns, float error);
 bool TRP_ISA(guard_line)(const trp_line_tile *tile);
+void TRP_ISA(winograd_round_tile)(const trp_winograd_block *block, int64_t tile);

@@ -18,7 +18,6 @@ typedef struct pass {
     const char *upcoming; /* This pass's share of the next channels' weights, to fetch meanwhile. */
 } pass;
 
-/* The values at +-FAR come out divided by FAR2, which the last transform makes good. */
 TRP_INLINE void transform_weights(const pass *p, bool blends, const float *top, vf points[SIDE])
 {
     vf g[3], at = vf_splat(p->at);
@@ -30,14 +29,7 @@ TRP_INLINE void transform_weights(const pass *p, bool blends, const float *top, 
                 at, vf_fma(at, vf_load(tap + 2 * p->line_stride), vf_load(tap + p->line_stride)),
                 g[x]);
     }
-    vf odd = (float)NEAR * g[1];
-    vf near_even = scale_add(NEAR2, g[2], g[0]), far_even = scale_add(NEAR2, g[0], g[2]);
-    points[0] = g[0];
-    points[1] = near_even + odd;
-    points[2] = near_even - odd;
-    points[3] = far_even + odd;
-    points[4] = far_even - odd;
-    points[5] = g[2];
+    transform_taps(g, points);
 }
 
 /* ---- Few tiles: each transformed weight is used at once, from its register ---- */

@@ -25,6 +25,13 @@ static const float *pixel_at(const trp_cpu_geometry *geometry, const trp_winogra
     return tile->image + y * height->step + x * width->step;
 }
 
+TRP_INLINE void find_pixels(const trp_winograd_block *block, const trp_winograd_tile *tile,
+                            const float *pixels[SIDE * SIDE])
+{
+    EACH_SUM(y, SIDE, x, SIDE)
+        pixels[y * SIDE + x] = pixel_at(block->geometry, tile, y, x);
+}
+
 /* How many of a tile's outputs exist along an axis. */
 static int64_t outputs_from(const trp_winograd_block *block, int axis, int64_t first)
 {
@@ -42,23 +49,20 @@ void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd
 {
     const int64_t step = block->geometry->axes[TRP_WIDTH].step;
     const float *pixels[SIDE * SIDE];
-    EACH_SUM(y, SIDE, x, SIDE)
-        pixels[y * SIDE + x] = pixel_at(block->geometry, tile, y, x);
-    const int64_t channels = block->geometry->channels, point_stride = block->tiles * CHUNK;
-    const bool is_direct = block->is_direct[tile->index] = !TRP_ISA(guard_square)(
+    find_pixels(block, tile, pixels);
+    const int64_t channels = block->geometry->channels;
+    block->is_direct[tile->index] = !TRP_ISA(guard_square)(
         pixels, channels, block->marks, outputs_from(block, TRP_HEIGHT, tile->y),
         outputs_from(block, TRP_WIDTH, tile->x),
         trp_winograd_error(channels, has_few_tiles(block) ? FEW_TILES_CHANNELS : CHUNK));
+    if (block->is_direct[tile->index])
+        return;
 
+    const bool rounds = block->rounded_panel;
+    const int64_t point_stride = rounds ? TRP_LANES : block->tiles * CHUNK;
     for (int64_t c = 0; c < channels; c += TRP_LANES) {
         const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
-        float *to = points_of(block, tile, c);
-        if (is_direct) {
-            for (int i = 0; i < SIDE * SIDE; i++)
-                vf_store(to + i * point_stride,
-                         pixels[i] ? load_lanes(pixels[i] + c, lanes) : (vf){0});
-            continue;
-        }
+        float *to = rounds ? block->weights + c * TRP_WINOGRAD_POINTS : points_of(block, tile, c);
         vf line[SIDE], across[SIDE][SIDE], points[SIDE];
         for (int y = 0; y < SIDE; y++) {
             const float *const *row = pixels + y * SIDE;
@@ -77,6 +81,8 @@ void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd
                 vf_store(to + (y * SIDE + x) * point_stride, points[y]);
         }
     }
+    if (rounds)
+        TRP_ISA(winograd_round_tile)(block, tile->index);
 }
 
 /* The lines of outputs whose sums fit in registers. */
@@ -108,11 +114,17 @@ static void convolve_directly(const trp_winograd_block *block, const trp_winogra
                               int64_t column, vf outputs[OUTPUTS * OUTPUTS])
 {
     const int64_t channels = block->geometry->channels;
+    const float *sources[SIDE * SIDE];
+    find_pixels(block, tile, sources);
     tile_clear(OUTPUTS, OUTPUTS, outputs);
     for (int64_t c = 0; c < channels; c += CHUNK) {
         _Alignas(TRP_CACHE_LINE) float pixels[SIDE * SIDE][CHUNK];
         for (int i = 0; i < SIDE * SIDE; i++)
-            memcpy(pixels[i], points_of(block, tile, c) + i * block->tiles * CHUNK, sizeof *pixels);
+            for (int64_t k = 0; k < TRP_MIN(channels - c, CHUNK); k += TRP_LANES)
+                vf_store(pixels[i] + k,
+                         sources[i]
+                             ? load_lanes(sources[i] + c + k, TRP_MIN(channels - c - k, TRP_LANES))
+                             : (vf){0});
         for (int64_t line = 0; line < OUTPUTS; line += DIRECT_LINES)
             convolve_chunk(pixels + line * SIDE,
                            block->panel + (column * channels + c * TRP_LANES) * 9,
@@ -142,14 +154,16 @@ void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winogra
     const int64_t width = trp_cpu_round_up(block->columns, TRP_LANES);
     const int64_t lines = outputs_from(block, TRP_HEIGHT, tile->y);
     const int64_t pixels = outputs_from(block, TRP_WIDTH, tile->x);
+    const bool rounds = block->rounded_panel;
+    const float *from = block->sums + tile->index * width * (rounds ? TRP_WINOGRAD_POINTS : 1);
+    const int64_t point_stride = rounds ? width : block->tiles * width;
 
     for (int64_t column = 0; column < width; column += TRP_LANES) {
         vf outputs[OUTPUTS * OUTPUTS];
         if (block->is_direct[tile->index])
             convolve_directly(block, tile, column, outputs);
         else
-            transform_tile(block->sums + tile->index * width + column, block->tiles * width,
-                           outputs);
+            transform_tile(from + column, point_stride, outputs);
         for (int64_t y = 0; y < lines; y++) {
             vf sums[OUTPUTS];
             UNROLLED(x, OUTPUTS)

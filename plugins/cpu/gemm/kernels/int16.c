@@ -1,23 +1,15 @@
-/* Products of floats in 16-bit integers. Each row of A and column of B is scaled to a length of at
- * most LENGTH, and rounded. No sum can then leave 32 bits, by the Cauchy-Schwarz inequality.
- *
- * A panel is its columns' scales, then [pair][column][2]. A packed row ends with its scale. */
+/* Matmul and direct conv in 16-bit integers. A packed row ends with its scale. */
+#include "gemm/kernels/int16.h"
 #include "denormals.h"
-#include "gemm/kernels/integer.h"
 
 #include <float.h>
 #include <math.h>
 
-/* The square root of 2^31, less what rounding TRP_INT16_MOST_DEPTH elements can add. */
-#define LENGTH 46000
-/* Adding this rounds a small number to a whole one, which is then the sum's low bits. */
-#define ROUNDER 0x1.8p23F
 /* Outside these, a row's squares may have left the range of f32. */
 #define LEAST_SQUARES 1e-24F
 #define MOST_SQUARES 1e30F
+#define ROWS_AT_ONCE 4
 #define WIDEST (PANEL_VECTORS * TRP_LANES)
-
-typedef int16_t narrow __attribute__((vector_size(TRP_VECTOR_BYTES / 2), aligned(1), may_alias));
 
 /* Step k of each column, as f32. */
 static void read_weights(const trp_packing *packing, const void *source, int64_t columns, int64_t k,
@@ -32,16 +24,6 @@ static void read_weights(const trp_packing *packing, const void *source, int64_t
                                  0,
                                  packing->column_stride};
     TRP_ISA(copy)(&row, to, 0);
-}
-
-/* Only zero becomes zero, so that an infinite input meets the same signs as in f32. */
-static vi round_weights(vf weights, vf scales)
-{
-    const vf steps = weights / scales;
-    const vi rounded = (vi)((vu)(steps + ROUNDER) - (vu)vf_splat(ROUNDER));
-    const vi signs = (weights < 0) - (weights > 0);
-    const vi is_lost = (rounded == 0) | vf_is_nan(steps);
-    return (signs & is_lost) | (rounded & ~is_lost);
 }
 
 void TRP_ISA(int16_pack_panel)(const trp_packing *packing, const void *source, int64_t columns,
@@ -60,16 +42,14 @@ void TRP_ISA(int16_pack_panel)(const trp_packing *packing, const void *source, i
     }
     /* A scale that is not finite makes all of its column's results so. */
     for (int64_t i = 0; i < width; i++) {
-        const float scale = (float)fmax(sqrt(squares[i]) / LENGTH, largest[i] / INT16_MAX);
+        const float scale = (float)fmax(sqrt(squares[i]) / COLUMN_LENGTH, largest[i] / INT16_MAX);
         scales[i] = isnan(squares[i]) ? NAN : fmaxf(scale, FLT_MIN);
     }
     for (int64_t k = 0; k < depth; k++) {
         read_weights(packing, source, columns, k, weights);
         vu *pairs = (vu *)(scales + (1 + k / 2) * width);
-        for (int64_t i = 0; i < width; i += TRP_LANES, pairs++) {
-            const vu rounded = (vu)round_weights(vf_load(weights + i), vf_load(scales + i));
-            *pairs = k % 2 ? *pairs | rounded << 16 : rounded & 0xffff;
-        }
+        for (int64_t i = 0; i < width; i += TRP_LANES)
+            put_weights(pairs++, k, vf_load(weights + i), vf_load(scales + i));
     }
 }
 
@@ -79,68 +59,94 @@ TRP_INLINE float *scale_of(const trp_row_block *block, int64_t row)
     return (float *)trp_offset_by(block->packed, (row + 1) * block->binding->product.row_bytes) - 1;
 }
 
-TRP_INLINE void measure(const float *from, int64_t length, vf *out_squares, vf *out_largest)
+/* A few rows that are measured or rounded together, to share the cost of the loops. */
+typedef struct row_group {
+    const float *starts[ROWS_AT_ONCE];
+    vf squares[ROWS_AT_ONCE];
+    float factors[ROWS_AT_ONCE];
+    int16_t *packed; /* Where the first row has got to. */
+    int64_t row_bytes;
+} row_group;
+
+/* Rounding stores whole vectors, with zeros past the end. */
+TRP_INLINE void take_vector(row_group *group, bool rounds, int64_t k, int64_t lanes)
 {
-    vf squares[2] = {*out_squares}, largest[2] = {*out_largest};
-    int64_t k = 0;
-    for (; k + 2 * TRP_LANES <= length; k += 2 * TRP_LANES) {
-        UNROLLED(i, 2) {
-            const vf x = vf_load(from + k + i * TRP_LANES);
-            squares[i] = vf_fma(x, x, squares[i]);
-            largest[i] = vf_above(vf_abs(x), largest[i]);
-        }
+    UNROLLED(i, ROWS_AT_ONCE) {
+        const vf x = load_lanes(group->starts[i] + k, lanes);
+        if (rounds)
+            store_rounded(trp_offset_by(group->packed, i * group->row_bytes), x, group->factors[i]);
+        else
+            group->squares[i] = vf_fma(x, x, group->squares[i]);
     }
-    for (; k < length; k += TRP_LANES) {
-        const vf x = load_lanes(from + k, TRP_MIN(length - k, TRP_LANES));
-        squares[0] = vf_fma(x, x, squares[0]);
-        largest[0] = vf_above(vf_abs(x), largest[0]);
-    }
-    *out_squares = squares[0] + squares[1];
-    *out_largest = vf_above(largest[0], largest[1]);
+    if (rounds)
+        group->packed += lanes;
 }
 
-/* Stores whole vectors, with zeros past the end. */
-TRP_INLINE void round_inputs(const float *from, int64_t length, float factor, int16_t *to)
+TRP_INLINE void take_rows(row_group *group, bool rounds, const trp_row_block *block,
+                          const int64_t *starts)
 {
-    const vf factors = vf_splat(factor), rounder = vf_splat(ROUNDER);
-    int64_t k = 0;
-    for (; k + TRP_LANES <= length; k += TRP_LANES)
-        *(narrow *)(to + k) =
-            __builtin_convertvector((vi)vf_fma(vf_load(from + k), factors, rounder), narrow);
-    if (k < length)
-        *(narrow *)(to + k) = __builtin_convertvector(
-            (vi)vf_fma(vf_load_part(from + k, (int)(length - k)), factors, rounder), narrow);
+    const trp_axes *segments = &block->binding->product.a_segments;
+    const int64_t length = block->binding->product.segment_length, tail = length % TRP_LANES;
+    const int64_t count = trp_axes_count(segments), step = segments->strides[0];
+    const bool is_even = segments->rank <= 1;
+    UNROLLED(i, ROWS_AT_ONCE)
+        group->starts[i] = (const float *)block->input + starts[i];
+    for (int64_t s = 0; s < count; s++) {
+        int64_t k = is_even ? s * step : trp_axes_offset(segments, s);
+        for (const int64_t end = k + length - tail; k < end; k += TRP_LANES)
+            take_vector(group, rounds, k, TRP_LANES);
+        if (tail)
+            take_vector(group, rounds, k, tail);
+    }
 }
 
-/* Takes a row for each lane, so that their scales are found together. */
+static bool is_blank(const trp_row_block *block, int64_t start)
+{
+    const trp_gemm *product = &block->binding->product;
+    vi is_live = {0};
+    for (int64_t s = 0; s < trp_axes_count(&product->a_segments); s++) {
+        const float *from =
+            (const float *)block->input + start + trp_axes_offset(&product->a_segments, s);
+        for (int64_t k = 0; k < product->segment_length; k += TRP_LANES)
+            is_live |= load_lanes(from + k, TRP_MIN(product->segment_length - k, TRP_LANES)) != 0;
+    }
+    return !vi_any(is_live);
+}
+
+/* Takes a row for each lane, so that their scales are found together. The last row stands in for
+ * the block's padding. */
 static void pack_some_rows(const trp_row_block *block, int64_t first, int64_t count)
 {
     const trp_gemm *product = &block->binding->product;
-    const int64_t segments = trp_axes_count(&product->a_segments), length = product->segment_length;
     int64_t starts[TRP_LANES];
     trp_axes_offsets(&product->a_rows, block->range.first + first, count, starts);
-    vf squares[TRP_LANES], largest[TRP_LANES];
-    UNROLLED(i, TRP_LANES)
-        squares[i] = largest[i] = (vf){0};
-    for (int64_t s = 0; s < segments; s++) {
-        const float *from = (const float *)block->input + trp_axes_offset(&product->a_segments, s);
-        for (int64_t i = 0; i < count; i++)
-            measure(from + starts[i], length, &squares[i], &largest[i]);
+    for (int64_t i = count; i % ROWS_AT_ONCE != 0; i++)
+        starts[i] = starts[i - 1];
+    vf squares[TRP_LANES];
+    for (int64_t row = 0; row < TRP_LANES; row += ROWS_AT_ONCE) {
+        row_group group;
+        tile_clear(ROWS_AT_ONCE, 1, group.squares);
+        if (row < count)
+            take_rows(&group, false, block, starts + row);
+        UNROLLED(i, ROWS_AT_ONCE)
+            squares[row + i] = group.squares[i];
     }
-    const vf total = fold_lanes(squares, vf_add), most = fold_lanes(largest, vf_above);
+    const vf total = fold_lanes(squares, vf_add), lengths = vf_sqrt(total);
     const vi is_in_range = (total >= LEAST_SQUARES) & (total <= MOST_SQUARES);
-    const vf fitting = vf_above(vf_sqrt(total) / LENGTH, most / INT16_MAX);
-    const vf factors = vf_select(is_in_range, 1 / fitting, (vf){0});
-    const vf scales = vf_select(is_in_range | ((total == 0) & (most == 0)), fitting, vf_splat(NAN));
-    for (int64_t s = 0; s < segments; s++) {
-        const float *from = (const float *)block->input + trp_axes_offset(&product->a_segments, s);
-        for (int64_t i = 0; i < count; i++)
-            round_inputs(
-                from + starts[i], length, factors[i],
-                trp_offset_by(block->packed, (first + i) * product->row_bytes + 2 * s * length));
+    float factors[TRP_LANES], scales[TRP_LANES];
+    vf_store(factors, vf_select(is_in_range, ROW_LENGTH / lengths, (vf){0}));
+    vf_store(scales, vf_select(is_in_range, lengths * (1.0F / ROW_LENGTH), vf_splat(NAN)));
+    for (int64_t row = 0; row < count; row += ROWS_AT_ONCE) {
+        row_group group;
+        group.row_bytes = product->row_bytes;
+        group.packed = trp_offset_by(block->packed, (first + row) * product->row_bytes);
+        UNROLLED(i, ROWS_AT_ONCE)
+            group.factors[i] = factors[row + i];
+        take_rows(&group, true, block, starts + row);
     }
     for (int64_t i = 0; i < count; i++)
-        *scale_of(block, first + i) = scales[i];
+        *scale_of(block, first + i) =
+            isnan(scales[i]) && is_blank(block, starts[i]) ? 0 : scales[i];
 }
 
 void TRP_ISA(int16_pack_rows)(const trp_row_block *block)
@@ -191,42 +197,18 @@ static void multiply_row_in_f32(const trp_strip *strip, int64_t row)
 TRP_INLINE void multiply_tile(int rows, int vectors, bool has_vnni, const trp_strip *strip,
                               int64_t row, const char *upcoming, int64_t upcoming_step)
 {
-    typedef int32_t pair __attribute__((may_alias));
-    const int64_t row_bytes = strip->packed_a->binding->product.row_bytes;
-    const int64_t pairs = (row_bytes - TRP_INT16_ROW_TAIL) / 4;
-    const pair *a[TRP_TILE_ROWS];
-    UNROLLED(r, rows) {
-        a[r] = trp_offset_by(strip->packed_a->packed, (row + r) * row_bytes);
-        KEEP_IN_REGISTER(a[r]);
-    }
-    vu sums[TRP_TILE_ROWS * PANEL_VECTORS];
-    UNROLLED(i, rows * vectors)
-        sums[i] = (vu){0};
-    const vi *b = (const vi *)strip->b + vectors;
-    int64_t k = 0;
-    do {
-        vi weights[PANEL_VECTORS];
-        UNROLLED(v, vectors) {
-            weights[v] = b[v];
-            LOAD_ONCE(weights[v]);
-        }
-        UNROLLED(r, rows) {
-            const vi inputs = (vi){0} + a[r][k];
-            UNROLLED(v, vectors) {
-                vu sum =
-                    trp_add_products_of_halves(sums[r * vectors + v], inputs, weights[v], has_vnni);
-                SETTLE(sum);
-                sums[r * vectors + v] = sum;
-            }
-        }
-        prefetch(upcoming);
-        upcoming = trp_offset_by(upcoming, upcoming_step);
-        b += vectors;
-    } while (++k != pairs);
+    const trp_row_block *block = strip->packed_a;
+    const int64_t row_bytes = block->binding->product.row_bytes;
+    const int16_tile at = {.a = trp_offset_by(block->packed, row * row_bytes),
+                           .a_scales = scale_of(block, row),
+                           .row_bytes = row_bytes,
+                           .scale_bytes = row_bytes,
+                           .panel = strip->b,
+                           .pairs = (row_bytes - TRP_INT16_ROW_TAIL) / 4,
+                           .upcoming = upcoming,
+                           .upcoming_step = upcoming_step};
     vf results[TRP_TILE_ROWS * PANEL_VECTORS];
-    EACH_SUM(r, rows, v, vectors)
-        results[r * vectors + v] = __builtin_convertvector((vi)sums[r * vectors + v], vf) *
-                                   *scale_of(strip->packed_a, row + r) * ((const vf *)strip->b)[v];
+    int16_tile_multiply(rows, vectors, has_vnni, 1, at, results);
     store_tile(rows, vectors, results, strip, row, 0);
 }
 

@@ -77,6 +77,8 @@ const trp_dense_routines TRP_ISA(dense_routines) = {
     .mark_channels = TRP_ISA(mark_channels),
     .winograd_input = TRP_ISA(winograd_input),
     .winograd_multiply = TRP_ISA(winograd_multiply),
+    .winograd_round_filters = TRP_ISA(winograd_round_filters),
+    .winograd_multiply_rounded = TRP_ISA(winograd_multiply_rounded),
     .winograd_output = TRP_ISA(winograd_output),
     .line = &TRP_ISA(line_routines),
 };

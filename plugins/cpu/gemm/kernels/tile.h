@@ -48,6 +48,9 @@ void TRP_ISA(pool_planar)(const trp_slide *slide, const trp_planar *planar);
 void TRP_ISA(mark_channels)(const trp_filters *filters, uint32_t *marks);
 void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile);
 void TRP_ISA(winograd_multiply)(const trp_winograd_block *block);
+void TRP_ISA(winograd_round_filters)(const float *filters, int64_t channels, int64_t vectors,
+                                     void *to);
+void TRP_ISA(winograd_multiply_rounded)(const trp_winograd_block *block);
 void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
                               const trp_finish *finish);
 
