@@ -99,6 +99,12 @@ trp_status trp_array_to_dlpack(trp_stream *stream, trp_array *array, DLManagedTe
     trp_status status = trp_await_elements(stream, array, false, &array, error);
     if (status != TRP_OK)
         return status;
+    const trp_dtype dtype = array->layout.dtype;
+    if (trp_dtype_is_narrow(dtype)) {
+        trp_array_release(array);
+        return trp_fail(error, TRP_ERR_UNSUPPORTED, "%s cannot be exported by DLPack",
+                        trp_dtype_name(dtype));
+    }
     if (!(*out = trp_calloc(array->eager->engine->heap, 1, sizeof **out))) {
         trp_array_release(array);
         return trp_fail_nomem(error);

@@ -104,7 +104,7 @@ static void write_results(const op_compilation *job, const trp_value *results)
             trp_write_to_caller(
                 x, trp_pattern_input(&job->pattern, graph, operand, &op->outputs[i].layout));
         } else if (job->compiled->is_late) {
-            trp_hand_over(x, TRP_COPY(graph->region, &(trp_destination){.output = i}, 1));
+            trp_hand_over(x, TRP_COPY(graph->region, (&(trp_destination){NULL, i, x->dtype}), 1));
         } else if (!(described ? described[i].output : op->outputs[i]).is_view) {
             if (!early_dims(x, dims))
                 trp_raise(graph->region, TRP_ERR_UNSUPPORTED, "data decides a fused call's shape");

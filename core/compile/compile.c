@@ -52,7 +52,8 @@ static void lower(compilation *job)
     graph->origin = NULL;
     job->plan->output_shapes = TRP_NEW_ARRAY(kept, const char *, source->outputs.count);
     for (size_t i = 0; i < source->outputs.count; i++) {
-        trp_hand_over(outputs[i], TRP_COPY(graph->region, &(trp_destination){.output = i}, 1));
+        trp_hand_over(outputs[i],
+                      TRP_COPY(graph->region, (&(trp_destination){NULL, i, outputs[i]->dtype}), 1));
         job->plan->output_shapes[i] =
             outputs[i]->kind == TRP_VALUE_ANY_RANK
                 ? "[...]"

@@ -69,6 +69,7 @@ static trp_step make_step(trp_scheduler *scheduler, const trp_node *node)
         const trp_destination *destination = from->storage->destination;
         step.to =
             destination->carried ? destination->carried->place : -1 - (int32_t)destination->output;
+        step.dtype = destination->carried ? step.dtype : destination->dtype;
         step.count = destination->carried ? 0 : from->rank;
         step.sources = trp_slots_of(scheduler, from->dims, (size_t)step.count, &step.symbols);
     }

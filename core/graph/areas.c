@@ -139,7 +139,7 @@ trp_value trp_map_area(trp_scalar_op op, trp_dtype dtype, const trp_value *args)
     size_t arity = (size_t)trp_scalar_op_arity(op);
     trp_value result = new_like(layout_model(args, arity), dtype, args[0]->dims);
     trp_node *node = new_area(result, 0);
-    trp_instruction instruction = {op, dtype};
+    trp_instruction instruction = {op, result->storage->dtype};
     for (size_t i = 0; i < arity; i++)
         instruction.args[i] = add_load(node, args[i]);
     trp_add_store(node, trp_add_instruction(region, node, instruction), result, 0);
@@ -198,7 +198,7 @@ static trp_value map(trp_scalar_op op, trp_dtype dtype, trp_value *args)
 
 static void require_type(bool allowed, trp_value x)
 {
-    if (!allowed)
+    if (!allowed || trp_dtype_is_narrow(x->dtype))
         trp_raise(x->graph->region, TRP_ERR_TYPE, "is not defined for %s",
                   trp_dtype_name(x->dtype));
 }

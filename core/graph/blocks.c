@@ -51,6 +51,8 @@ trp_node *trp_forward_node(trp_value from, trp_value to)
 
 trp_value trp_reinterpret(trp_value x, trp_dtype dtype)
 {
+    if (trp_dtype_is_narrow(x->dtype) || trp_dtype_is_narrow(dtype))
+        return trp_with_dtype(trp_reinterpret(trp_as_stored(x), trp_stored_dtype(dtype)), dtype);
     if (x->dtype == dtype || (!trp_dtype_is_float(x->dtype) && !trp_dtype_is_float(dtype)))
         return trp_cast(x, dtype);
     trp_value same = trp_new_tensor(x->graph, TRP_STORAGE_FORWARDED, dtype, x->rank, x->dims, NULL);

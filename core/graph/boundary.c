@@ -112,7 +112,8 @@ void trp_hand_over(trp_value x, const trp_destination *destination)
     if (storage == destination->carried && trp_is_whole(x))
         return;
 
-    const trp_dtype stored = destination->carried ? destination->carried->dtype : x->dtype;
+    const trp_dtype stored =
+        destination->carried ? destination->carried->dtype : trp_stored_dtype(x->dtype);
     if (storage->rounded && storage->rounded->dtype == stored) {
         trp_hand_over(trp_rounded(x), destination);
         return;

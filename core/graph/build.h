@@ -142,6 +142,16 @@ trp_value trp_select(trp_value condition, trp_value yes, trp_value no);
 trp_value trp_cast(trp_value x, trp_dtype dtype);
 /* A cast that the user asked for. */
 trp_value trp_convert(trp_value x, trp_dtype dtype);
+/* A cast to a narrow type. Integers round to even and wrap. */
+typedef struct trp_narrowing {
+    bool saturates; /* What is out of a float's range becomes the nearest finite number. */
+    enum {
+        TRP_ROUND_UP,
+        TRP_ROUND_DOWN,
+        TRP_ROUND_NEAREST
+    } rounding; /* Of TRP_F8E8M0. The other floats round to even. */
+} trp_narrowing;
+trp_value trp_to_narrow(trp_value x, trp_dtype dtype, trp_narrowing how);
 /* x with no more range or precision than its type has. */
 trp_value trp_rounded(trp_value x);
 /* The same elements, copied if need be so that those along `axis` are adjacent in memory. */

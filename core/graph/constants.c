@@ -280,8 +280,9 @@ const double *trp_constant_elements(trp_value x, size_t *out_count)
     double *values = TRP_NEW_ARRAY(x->graph->region, double, *out_count);
     if (*out_count)
         trp_weight_note_peek(x->storage->weight);
+    const trp_dtype held = trp_dtype_is_half(x->dtype) ? x->storage->dtype : x->dtype;
     for (size_t i = 0; i < *out_count; i++)
-        values[i] = trp_get_real(x->storage->dtype, trp_weight_borrow(x->storage->weight),
+        values[i] = trp_get_real(held, trp_weight_borrow(x->storage->weight),
                                  trp_element_position(x, (int64_t)i));
     return values;
 }

@@ -10,7 +10,7 @@ static bool describe_inputs(trp_graph *graph, const trp_operator *op, const trp_
         return false;
     for (size_t i = 0; i < op->input_count; i++) {
         trp_value x = inputs[i];
-        if (!x || x->kind != TRP_VALUE_TENSOR)
+        if (!x || x->kind != TRP_VALUE_TENSOR || trp_dtype_is_narrow(x->dtype))
             return false;
         trp_sym strides[TRP_MAX_RANK];
         trp_dense_strides(x->rank, x->dims, NULL, strides);

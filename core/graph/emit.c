@@ -315,14 +315,22 @@ static void compute(void *context)
     }
 }
 
-/* A large result of arithmetic, which cannot fail, is computed only when its elements are used. */
+static bool cannot_fail(const trp_node *node)
+{
+    if (node->primitive != TRP_PRIM_GATHER || node->uses.count != 3)
+        return node->primitive == TRP_PRIM_AREA;
+    const trp_use *table = node->uses.items, *index = table + 2;
+    return index->storage->holds_bytes && table->dims[table->rank - 1].value > UINT8_MAX;
+}
+
+/* A large result that cannot fail is computed only when its elements are used. */
 static bool defer(const folding *job)
 {
     trp_weight *result = job->results[0]->storage->weight;
     int depth = 1;
     TRP_EACH (use, job->nodes[0]->uses)
         depth = writes(use) ? depth : TRP_MAX(depth, use->storage->weight->depth + 1);
-    if (job->count > 1 || job->result_count > 1 || job->nodes[0]->primitive != TRP_PRIM_AREA ||
+    if (job->count > 1 || job->result_count > 1 || !cannot_fail(job->nodes[0]) ||
         result->size < TRP_LARGE_WEIGHT || depth > MOST_DEFERRED_DEPTH)
         return false;
     trp_region *region = job->results[0]->graph->region;

@@ -87,7 +87,7 @@ trp_storage *trp_new_storage(trp_graph *graph, trp_storage_kind kind, trp_dtype 
     trp_storage *storage = TRP_NEW(graph->region, trp_storage);
     *storage = (trp_storage){
         .kind = kind,
-        .dtype = dtype,
+        .dtype = trp_stored_dtype(dtype),
         .id = (uint32_t)graph->storages.count,
         .count = count,
         .block = graph->block,

@@ -54,7 +54,8 @@ typedef struct trp_storage {
     trp_value alternatives[2], joined;
     /* Set once its memory is to be handed over whole, to an output or to a loop's next trip. */
     const struct trp_destination *destination;
-    bool grows; /* A loop appends to it. */
+    bool holds_bytes; /* Whatever its type, every element is from 0 to 255. */
+    bool grows;       /* A loop appends to it. */
 
     /* The compiler's. Nodes of other blocks are listed as their If or Loop. */
     trp_node_list writers, readers;
@@ -67,6 +68,7 @@ typedef struct trp_storage {
 typedef struct trp_destination {
     trp_storage *carried; /* NULL for an output of the graph. */
     size_t output;
+    trp_dtype dtype; /* The output's. */
 } trp_destination;
 
 typedef struct trp_use {
@@ -289,6 +291,7 @@ void trp_add_store(trp_node *node, int32_t instruction, trp_value to, uint32_t f
 
 /* These two are the same memory. */
 trp_value trp_with_dtype(trp_value x, trp_dtype dtype);
+trp_value trp_from_narrow(trp_value x, trp_dtype dtype);
 trp_value trp_as_stored(trp_value x);
 /* These keep x's dtype. The second stores a 16-bit float as f32. */
 trp_value trp_stored_as(trp_value x, trp_dtype stored);

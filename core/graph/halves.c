@@ -42,13 +42,17 @@ trp_value trp_widened(trp_value x)
 
 trp_value trp_rounded(trp_value x)
 {
-    return trp_stored_as(x, x->dtype);
+    return trp_stored_as(x, trp_stored_dtype(x->dtype));
 }
 
 trp_value trp_cast(trp_value x, trp_dtype dtype)
 {
     if (x->dtype == dtype)
         return x;
+    if (trp_dtype_is_narrow(x->dtype))
+        return trp_from_narrow(x, dtype);
+    if (trp_dtype_is_narrow(dtype))
+        return trp_to_narrow(x, dtype, (trp_narrowing){.saturates = true});
     if (x->storage->dtype != dtype && !trp_dtype_is_half(dtype))
         return trp_elementwise(TRP_OP_CAST, dtype, (trp_value[]){trp_as_stored(x)});
     return trp_with_dtype(trp_stored_as(x, trp_computed_dtype(dtype)), dtype);
@@ -79,7 +83,7 @@ trp_value trp_convert(trp_value x, trp_dtype dtype)
     /* A cast there and back is meant to round, overflow included. So is one that truncates. */
     if (trp_dtype_is_half(x->dtype) && (x->storage->rounded || !trp_dtype_is_float(dtype)))
         x = trp_rounded(x);
-    if (!trp_dtype_is_half(dtype))
+    if (!trp_dtype_is_half(dtype) || trp_dtype_is_narrow(x->dtype))
         return trp_cast(x, dtype);
     x = trp_as_stored(x);
     trp_value rounded = trp_with_dtype(trp_stored_as(x, dtype), dtype);

@@ -133,14 +133,14 @@ static void read_element(const json_reader *reader, const cJSON *value, trp_dtyp
 {
     if (trp_dtype_is_float(dtype)) {
         trp_set_real(dtype, elements, index, read_real(reader, value));
-        if (cJSON_IsNumber(value) && isinf(trp_get_real(dtype, elements, index)))
+        if (cJSON_IsNumber(value) && !isfinite(trp_get_real(dtype, elements, index)))
             trp_json_reject(reader->json, value, "this number is too large for %s",
                             trp_dtype_name(dtype));
     } else if (dtype == TRP_BOOL && cJSON_IsBool(value)) {
         trp_set_integer(dtype, elements, index, cJSON_IsTrue(value));
     } else {
         bool is_signed = trp_dtype_is_signed(dtype);
-        size_t bits = dtype == TRP_BOOL ? 1 : trp_dtype_size(dtype) * 8 - is_signed;
+        size_t bits = dtype == TRP_BOOL ? 1 : (size_t)trp_dtype_bits(dtype) - is_signed;
         uint64_t most = UINT64_MAX >> (64 - bits);
         int64_t least = is_signed ? -(int64_t)most - 1 : 0;
         trp_set_integer(dtype, elements, index,

@@ -468,10 +468,6 @@ static void settle_odd_values(onnx_reader *reader, trp_op_graph *graph, odd_valu
         const int64_t type = value->refused.type;
         if (trp_times_read(&uses, name) == 0) {
             *trp_map_slot(region, &settled, name, strlen(name)) = value;
-        } else if ((type == TRP_ONNX_INT4 || type == TRP_ONNX_UINT4) &&
-                   trp_is_only_dequantized(&uses, name)) {
-            *constant->literal = trp_read_onnx_nibbles(reader->tensors, value->message, &name);
-            *trp_map_slot(region, &settled, name, strlen(name)) = value;
         } else if (type == TRP_ONNX_STRING) {
             *trp_map_slot(region, &texts, name, strlen(name)) =
                 read_texts(region, value->message, constant->literal);
@@ -512,6 +508,26 @@ static trp_initializer read_initializer(onnx_reader *reader, const trp_field *fi
     return made;
 }
 
+/* Weights of 4 bits that are only dequantized become int8, so that they take the paths for bytes.
+ */
+static void widen_nibbles(trp_region *region, const trp_op_graph *graph)
+{
+    trp_name_uses uses = {0};
+    TRP_EACH (initializer, graph->initializers) {
+        trp_literal *literal = initializer->literal;
+        if (literal->dtype != TRP_I4 && literal->dtype != TRP_U4)
+            continue;
+        if (uses.reads.count == 0)
+            uses = trp_find_name_uses(region, graph);
+        if (!trp_is_only_dequantized(&uses, initializer->name))
+            continue;
+        int8_t *codes = (int8_t *)literal->data; /* Unpacked, so our own. */
+        for (size_t i = 0; literal->dtype == TRP_I4 && i < literal->size; i++)
+            codes[i] = (int8_t)((codes[i] ^ 8) - 8);
+        literal->dtype = TRP_I8;
+    }
+}
+
 static void read_graph(onnx_reader *reader, trp_bytes message, trp_op_graph *graph)
 {
     trp_region *region = reader->region;
@@ -546,6 +562,7 @@ static void read_graph(onnx_reader *reader, trp_bytes message, trp_op_graph *gra
     }
     if (odd.count)
         settle_odd_values(reader, graph, odd);
+    widen_nibbles(region, graph);
     if (reader->ir_version < 4)
         drop_initialized_inputs(region, graph);
 }

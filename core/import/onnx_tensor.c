@@ -45,17 +45,11 @@ typedef struct external_data {
 const char *trp_onnx_dtype_refusal(trp_region *region, const char *name, int64_t number)
 {
     static const char *const unsupported[] = {
-        [0] = "undefined",   [8] = "string",          [14] = "complex64",
-        [15] = "complex128", [17] = "float8e4m3fn",   [18] = "float8e4m3fnuz",
-        [19] = "float8e5m2", [20] = "float8e5m2fnuz", [21] = "uint4",
-        [22] = "int4",       [23] = "float4e2m1",     [24] = "float8e8m0",
-        [25] = "uint2",      [26] = "int2",           [27] = "float6e2m3",
-        [28] = "float6e3m2",
-    };
-    if ((uint64_t)number >= TRP_COUNTOF(unsupported))
+        [0] = "undefined", [8] = "string", [14] = "complex64", [15] = "complex128"};
+    if ((uint64_t)number > TRP_F6E3M2)
         return trp_region_printf(region, "tensor '%s' has the unknown element type %lld", name,
                                  (long long)number);
-    if (unsupported[number])
+    if ((uint64_t)number < TRP_COUNTOF(unsupported) && unsupported[number])
         return trp_region_printf(region, "tensor '%s' has the unsupported element type %s", name,
                                  unsupported[number]);
     return NULL;
@@ -122,7 +116,7 @@ static typed_field typed_field_for(trp_dtype dtype)
     case TRP_U32:
     case TRP_U64:
         return (typed_field){TENSOR_UINT64_DATA, PB_WT_VARINT};
-    default: /* 16-bit floats are there as their bits. */
+    default: /* Floats of 16 bits or fewer are there as their bits. */
         return (typed_field){TENSOR_INT32_DATA, PB_WT_VARINT};
     }
 }
@@ -253,19 +247,26 @@ static void use_external_data(trp_tensor_reader *reader, const char *name, trp_l
 
 /* ---- Whole tensors ---- */
 
-/* Each element is widened from half a byte, the low half first. */
-static void widen_nibbles(trp_region *region, trp_literal *packed, bool is_signed, trp_literal *out)
+/* Elements of under 8 bits lie in a file as one stream of bits, the lowest first. */
+static size_t packed_size(const trp_literal *literal)
+{
+    const size_t bits = (size_t)trp_dtype_bits(literal->dtype);
+    return bits < 8 ? (literal->size * bits + 7) / 8 : literal->size;
+}
+
+static void unpack_elements(trp_region *region, trp_literal *packed, trp_literal *out)
 {
     trp_own_elements(region, packed);
     const uint8_t *bytes = packed->data;
-    const int sign = is_signed ? 8 : 0;
-    int8_t *elements = trp_allocate_elements(region, out);
-    for (size_t i = 0; i < out->size; i++)
-        elements[i] = (int8_t)(((bytes[i / 2] >> i % 2 * 4 & 15) ^ sign) - sign);
+    const size_t bits = (size_t)trp_dtype_bits(out->dtype);
+    uint8_t *elements = trp_allocate_elements(region, out);
+    for (size_t i = 0, at = 0; i < out->size; i++, at += bits) {
+        const unsigned pair = bytes[at / 8] | (unsigned)bytes[(at + bits - 1) / 8] << 8;
+        elements[i] = (uint8_t)(pair >> at % 8 & ((1U << bits) - 1));
+    }
 }
 
-static trp_literal read_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name,
-                               bool has_nibbles)
+trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name)
 {
     trp_region *region = reader->region;
     shape declared = {0};
@@ -301,33 +302,28 @@ static trp_literal read_tensor(trp_tensor_reader *reader, trp_bytes message, con
             break;
         }
     }
-    const char *refusal = has_nibbles ? NULL : trp_onnx_dtype_refusal(region, *name, data_type);
+    const char *refusal = trp_onnx_dtype_refusal(region, *name, data_type);
     if (refusal)
         trp_raise(region, TRP_ERR_UNSUPPORTED, "%s", refusal);
-    trp_literal whole = trp_shape_literal(
-        region, *name, has_nibbles ? TRP_I8 : (trp_dtype)data_type, declared.rank, declared.dims);
-    const int64_t pairs = (int64_t)(whole.size + 1) / 2;
-    trp_literal stored = has_nibbles ? trp_shape_literal(region, *name, TRP_U8, 1, &pairs) : whole;
+    trp_literal whole =
+        trp_shape_literal(region, *name, (trp_dtype)data_type, declared.rank, declared.dims);
+    /* A list of numbers has as many whole elements in each as fit in a byte. */
+    const int bits = trp_dtype_bits(whole.dtype);
+    const bool is_packed = is_external || raw.size ? bits < 8 : bits <= 4;
+    trp_literal stored = whole;
+    if (is_packed)
+        stored =
+            trp_shape_literal(region, *name, TRP_U8, 1, &(int64_t){(int64_t)packed_size(&whole)});
     if (is_external && stored.size)
         use_external_data(reader, *name, &stored, &external);
     else if (raw.size)
         use_raw_data(reader, *name, &stored, raw);
     else
         use_typed_data(reader, *name, &stored, message);
-    if (!has_nibbles)
+    if (!is_packed)
         return stored;
-    widen_nibbles(region, &stored, data_type == TRP_ONNX_INT4, &whole);
+    unpack_elements(region, &stored, &whole);
     return whole;
-}
-
-trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name)
-{
-    return read_tensor(reader, message, name, false);
-}
-
-trp_literal trp_read_onnx_nibbles(trp_tensor_reader *reader, trp_bytes message, const char **name)
-{
-    return read_tensor(reader, message, name, true);
 }
 
 /* Indices are [count] positions, or [count, rank] coordinates. Returns -1 if out of range. */
@@ -411,6 +407,21 @@ trp_bytes trp_onnx_tensor_header(trp_region *region, const char *name, const trp
     put_field(&stream, TENSOR_DATA_TYPE, PB_WT_VARINT, literal->dtype);
     put_field(&stream, TENSOR_NAME, PB_WT_STRING, strlen(name));
     pb_write(&stream, (const uint8_t *)name, strlen(name));
-    put_field(&stream, TENSOR_RAW_DATA, PB_WT_STRING, literal->size);
+    put_field(&stream, TENSOR_RAW_DATA, PB_WT_STRING, packed_size(literal));
     return (trp_bytes){header, stream.bytes_written};
+}
+
+trp_bytes trp_onnx_tensor_elements(trp_region *region, const trp_literal *literal)
+{
+    const uint8_t *elements = literal->data;
+    const size_t bits = (size_t)trp_dtype_bits(literal->dtype), size = packed_size(literal);
+    if (bits >= 8)
+        return (trp_bytes){elements, size};
+    uint8_t *bytes = TRP_NEW_ARRAY(region, uint8_t, size + 1);
+    for (size_t i = 0, at = 0; i < literal->size; i++, at += bits) {
+        const unsigned pair = (elements[i] & ((1U << bits) - 1)) << at % 8;
+        bytes[at / 8] |= (uint8_t)pair;
+        bytes[at / 8 + 1] |= (uint8_t)(pair >> 8);
+    }
+    return (trp_bytes){bytes, size};
 }

@@ -19,9 +19,7 @@ typedef struct trp_tensor_reader {
 
 /* Numbers of TensorProto.DataType that are no trp_dtype. */
 enum {
-    TRP_ONNX_STRING = 8,
-    TRP_ONNX_UINT4 = 21,
-    TRP_ONNX_INT4 = 22
+    TRP_ONNX_STRING = 8
 };
 
 /* Why tensor `name` cannot have this TensorProto.DataType; or NULL if it is a trp_dtype. */
@@ -30,10 +28,9 @@ const char *trp_onnx_dtype_refusal(trp_region *region, const char *name, int64_t
 /* Large contents stay where they are. `*name` stands in messages until the tensor's own, if it has
  * one, replaces it. */
 trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name);
-/* A tensor of int4 or uint4, as int8. */
-trp_literal trp_read_onnx_nibbles(trp_tensor_reader *reader, trp_bytes message, const char **name);
 trp_literal trp_read_onnx_sparse_tensor(trp_tensor_reader *reader, trp_bytes message,
                                         const char **name);
 
-/* The bytes of a TensorProto that come before its elements. */
+/* The bytes of a TensorProto that come before its elements, and the rest. */
 trp_bytes trp_onnx_tensor_header(trp_region *region, const char *name, const trp_literal *literal);
+trp_bytes trp_onnx_tensor_elements(trp_region *region, const trp_literal *literal);

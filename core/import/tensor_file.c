@@ -58,7 +58,7 @@ static void write_tensor(void *context)
         job->format == TRP_FORMAT_NPY
             ? trp_npy_header(job->region, literal)
             : trp_onnx_tensor_header(job->region, job->tensor.name, literal),
-        {literal->data, literal->size},
+        trp_onnx_tensor_elements(job->region, literal),
     };
     trp_write_file(job->region, job->path, parts, TRP_COUNTOF(parts));
 }

@@ -335,7 +335,7 @@ static const trp_op_def rows[] = {
     {"Loop", 1, 0, TRP_MANY, TRP_MANY, TRP_INDICES, loop_op, TRP_ANY_KIND,
      .limits = "Where data decides the trips, a sequence can only be appended to: in one shape, "
                "unless it is then concatenated."},
-    {"Scan", 8, 0, TRP_MANY, TRP_MANY, TRP_ALL_TYPES, scan_op, TRP_ANY_KIND,
+    {"Scan", 8, 0, TRP_MANY, TRP_MANY, TRP_ALL_TYPES | TRP_NARROW, scan_op, TRP_ANY_KIND,
      .limits = "No sequence_lens in opset 8."},
 };
 TRP_FAMILY(trp_control_ops, "Control flow", rows);

@@ -30,7 +30,7 @@ trp_value trp_power(trp_value x, double exponent)
 trp_value trp_saturate(trp_value x, trp_dtype dtype)
 {
     bool is_signed = trp_dtype_is_signed(dtype);
-    double end = ldexp(1, 8 * (int)trp_dtype_size(dtype) - is_signed);
+    double end = ldexp(1, trp_dtype_bits(dtype) - is_signed);
     return trp_cast(clamp(x, number(x, is_signed ? -end : 0), number(x, end - 1)), dtype);
 }
 

@@ -71,6 +71,12 @@ static inline trp_value widen(trp_value x)
     return trp_cast(x, trp_computed_dtype(x->dtype));
 }
 
+/* Narrow floats as f32, and other types as they are. */
+static inline trp_value computable(trp_value x)
+{
+    return TRP_NARROW_FLOATS >> x->dtype & 1 ? trp_cast(x, TRP_F32) : x;
+}
+
 /* Floats as they are, and integers as f64. */
 static inline trp_value as_real(trp_value x)
 {

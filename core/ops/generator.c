@@ -203,10 +203,10 @@ static void dropout(const trp_node_args *args)
 
 static const trp_op_def rows[] = {
     {"Bernoulli", 15, 1, 1, 1, TRP_FLOATS, bernoulli},
-    {"Constant", 1, 0, 0, 1, TRP_ALL_TYPES, constant, .limits = "No sparse values."},
+    {"Constant", 1, 0, 0, 1, TRP_ALL_TYPES | TRP_NARROW, constant, .limits = "No sparse values."},
     {"ConstantOfShape", 9, 1, 1, 1, TRP_INDICES, constant_of_shape},
-    {"Dropout", 1, 1, 3, 2, TRP_FLOATS, dropout, .ignored = "is_test ratio seed",
-     .ignored_inputs = 1 << 1},
+    {"Dropout", 1, 1, 3, 2, TRP_FLOATS | TRP_NARROW_FLOATS, dropout,
+     .ignored = "is_test ratio seed", .ignored_inputs = 1 << 1},
     {"EyeLike", 9, 1, 1, 1, TRP_ALL_TYPES, eye_like},
     {"Multinomial", 7, 1, 1, 1, TRP_FLOATS, multinomial},
     {"OneHot", 9, 3, 3, 1, TRP_NUMBERS, one_hot},

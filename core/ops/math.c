@@ -67,14 +67,23 @@ static void bit_shift(const trp_node_args *args)
                               trp_in(args, 1));
 }
 
+static trp_value converted(const trp_node_args *args, trp_dtype dtype)
+{
+    if (!trp_dtype_is_narrow(dtype))
+        return trp_convert(trp_in(args, 0), dtype);
+    return trp_to_narrow(trp_in(args, 0), dtype,
+                         (trp_narrowing){trp_attr_flag(args, "saturate", true),
+                                         TRP_CHOICE(args, "round_mode", "up", "down", "nearest")});
+}
+
 static void cast(const trp_node_args *args)
 {
-    args->out[0] = trp_convert(trp_in(args, 0), trp_attr_dtype(args, "to", TRP_NO_DTYPE));
+    args->out[0] = converted(args, trp_attr_dtype(args, "to", TRP_NO_DTYPE));
 }
 
 static void cast_like(const trp_node_args *args)
 {
-    args->out[0] = trp_convert(trp_in(args, 0), trp_in(args, 1)->dtype);
+    args->out[0] = converted(args, trp_in(args, 1)->dtype);
 }
 
 static trp_value clip_bound(const trp_node_args *args, const char *name, size_t index)
@@ -93,7 +102,7 @@ static void clip(const trp_node_args *args)
 
 static void is_inf(const trp_node_args *args)
 {
-    trp_value x = trp_rounded(trp_in(args, 0));
+    trp_value x = trp_rounded(computable(trp_in(args, 0)));
     trp_value found = expand_like(trp_integer(args->graph, TRP_BOOL, 0), x);
     if (trp_attr_flag(args, "detect_positive", true))
         found = equal(x, number(x, INFINITY));
@@ -104,7 +113,8 @@ static void is_inf(const trp_node_args *args)
 
 static void is_nan(const trp_node_args *args)
 {
-    args->out[0] = trp_unary(TRP_OP_NOT, equal(trp_in(args, 0), trp_in(args, 0)));
+    trp_value x = computable(trp_in(args, 0));
+    args->out[0] = trp_unary(TRP_OP_NOT, equal(x, x));
 }
 
 static void mod(const trp_node_args *args)
@@ -164,8 +174,9 @@ static const trp_op_def rows[] = {
     {"BitwiseNot", 18, 1, 1, 1, TRP_INTEGERS, unary, 0, TRP_OP_NOT},
     {"BitwiseOr", 18, 2, 2, 1, TRP_INTEGERS, binary, 0, TRP_OP_OR},
     {"BitwiseXor", 18, 2, 2, 1, TRP_INTEGERS, binary, 0, TRP_OP_XOR},
-    {"Cast", 1, 1, 1, 1, TRP_ALL_TYPES, cast, .ignored = "round_mode saturate"},
-    {"CastLike", 15, 2, 2, 1, TRP_ALL_TYPES, cast_like, .ignored = "round_mode saturate"},
+    {"Cast", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, cast, .ignored = "round_mode saturate"},
+    {"CastLike", 15, 2, 2, 1, TRP_ALL_TYPES | TRP_NARROW, cast_like,
+     .ignored = "round_mode saturate"},
     {"Ceil", 1, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_CEIL},
     {"Clip", 1, 1, 3, 1, TRP_NUMBERS, clip},
     {"Cos", 7, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_COS},
@@ -178,8 +189,8 @@ static const trp_op_def rows[] = {
     {"Floor", 1, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_FLOOR},
     {"Greater", 1, 2, 2, 1, TRP_NUMBERS, swapped, 0, TRP_OP_LESS},
     {"GreaterOrEqual", 12, 2, 2, 1, TRP_NUMBERS, swapped, 0, TRP_OP_LESS_EQUAL},
-    {"IsInf", 10, 1, 1, 1, TRP_FLOATS, is_inf},
-    {"IsNaN", 9, 1, 1, 1, TRP_FLOATS, is_nan},
+    {"IsInf", 10, 1, 1, 1, TRP_FLOATS | TRP_NARROW_FLOATS, is_inf},
+    {"IsNaN", 9, 1, 1, 1, TRP_FLOATS | TRP_NARROW_FLOATS, is_nan},
     {"Less", 1, 2, 2, 1, TRP_NUMBERS, binary, 0, TRP_OP_LESS},
     {"LessOrEqual", 12, 2, 2, 1, TRP_NUMBERS, binary, 0, TRP_OP_LESS_EQUAL},
     {"Log", 1, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_LOG},

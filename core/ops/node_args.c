@@ -110,12 +110,11 @@ trp_dtype trp_attr_dtype(const trp_node_args *args, const char *name, trp_dtype 
     int64_t code = absent ? trp_attr_int(args, name, 0) : trp_required_int(args, name);
     if (code == 0 && absent)
         return absent;
-    if (code < 0 || code > TRP_BF16 || !(TRP_ALL_TYPES >> code & 1))
-        TRP_REFUSE(
-            args,
-            "element type %" PRId64
-            " is not supported: troupe has no strings, complex numbers or floats under 16 bits",
-            code);
+    if (code < 0 || code > INT32_MAX || !trp_dtype_size((trp_dtype)code))
+        TRP_REFUSE(args,
+                   "element type %" PRId64
+                   " is not supported: troupe has no strings or complex numbers",
+                   code);
     return (trp_dtype)code;
 }
 
@@ -240,7 +239,7 @@ trp_value trp_expect_type(const trp_node_args *args, size_t index, uint32_t type
     if (types >> x->dtype & 1)
         return x;
     const char *list = "";
-    for (int dtype = 0; dtype <= TRP_BF16; dtype++)
+    for (int dtype = 0; types >> dtype; dtype++)
         if (types >> dtype & 1)
             list = trp_region_printf(args->region, "%s%s%s", list, *list ? ", " : "",
                                      trp_dtype_name((trp_dtype)dtype));

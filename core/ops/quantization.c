@@ -9,14 +9,23 @@ static trp_value axis_parameter(const trp_node_args *args, size_t index)
     return trp_spread(args, index, trp_in(args, 0), trp_attr_int(args, "axis", 1));
 }
 
+/* Narrow scales and zero points are decoded before they are spread over their blocks. */
+static void decode_parameters(const trp_node_args *args)
+{
+    for (size_t i = 1; i < args->op.input_count; i++)
+        if (trp_in(args, i))
+            args->inputs[i] = computable(trp_in(args, i));
+}
+
 static void quantize_linear(const trp_node_args *args)
 {
     trp_dtype dtype =
         trp_attr_dtype(args, "output_dtype", trp_in(args, 2) ? trp_in(args, 2)->dtype : TRP_U8);
     if (trp_in(args, 2) && trp_in(args, 2)->dtype != dtype)
         TRP_REJECT(args, "output_dtype is not the zero point's type");
-    if (!trp_dtype_is_integer(dtype))
+    if (!((TRP_INTEGERS | TRP_NARROW) >> dtype & 1))
         TRP_REFUSE(args, "cannot quantize to %s", trp_dtype_name(dtype));
+    decode_parameters(args);
     trp_value x = trp_in(args, 0);
     args->out[0] = trp_pool_of_bytes(args, dtype);
     if (args->out[0])
@@ -27,11 +36,20 @@ static void quantize_linear(const trp_node_args *args)
     trp_value steps = trp_product_in_steps(args, scale);
     if (!steps)
         steps = divide(trp_cast(x, precision), scale);
-    args->out[0] = trp_quantize(widen(steps), axis_parameter(args, 2), dtype);
+    steps = widen(steps);
+    trp_value zero_point = axis_parameter(args, 2);
+    if (trp_dtype_is_integer(dtype)) {
+        args->out[0] = trp_quantize(steps, zero_point, dtype);
+        return;
+    }
+    steps = zero_point ? add(steps, trp_cast(zero_point, steps->dtype)) : steps;
+    args->out[0] =
+        trp_to_narrow(steps, dtype, (trp_narrowing){trp_attr_flag(args, "saturate", true)});
 }
 
 static void dequantize_linear(const trp_node_args *args)
 {
+    decode_parameters(args);
     trp_expect_type(args, 1, TRP_FLOATS);
     trp_value scale = widen(axis_parameter(args, 1));
     trp_value y = multiply(
@@ -189,15 +207,16 @@ static void around_standard(const trp_node_args *args)
 
 static const trp_op_def rows[] = {
     {"ConvInteger", 10, 2, 4, 1, TRP_BYTES, conv_integer, TRP_WINDOW_LIMITS},
-    {"DequantizeLinear", 10, 2, 3, 1, TRP_INTEGERS, dequantize_linear, .ignored = "axis"},
+    {"DequantizeLinear", 10, 2, 3, 1, TRP_INTEGERS | TRP_NARROW, dequantize_linear,
+     .ignored = "axis"},
     {"DynamicQuantizeLinear", 11, 1, 1, 3, 1 << TRP_F32, dynamic_quantize_linear},
     {"MatMulInteger", 10, 2, 4, 1, TRP_BYTES, matmul_integer},
     {"QLinearConv", 10, 8, 9, 1, TRP_BYTES, qlinear_conv, TRP_WINDOW_LIMITS},
     {"QLinearMatMul", 10, 8, 8, 1, TRP_BYTES, qlinear_matmul},
     {"QuantizeLinear", 10, 2, 3, 1, TRP_FLOATS | 1 << TRP_I32, quantize_linear,
      .ignored = "axis block_size saturate"},
-    {"DequantizeLinear", 1, 2, 3, 1, TRP_INTEGERS, dequantize_linear, TRP_MICROSOFT,
-     .ignored = "axis"},
+    {"DequantizeLinear", 1, 2, 3, 1, TRP_INTEGERS | TRP_NARROW_INTEGERS, dequantize_linear,
+     TRP_MICROSOFT, .ignored = "axis"},
     {"QuantizeLinear", 1, 2, 3, 1, TRP_FLOATS, quantize_linear, TRP_MICROSOFT, .ignored = "axis"},
     {"QGemm", 1, 6, 9, 1, TRP_BYTES, quantized_gemm, TRP_MICROSOFT},
     {"QLinearAdd", 1, 2, 8, 1, TRP_BYTES, around_standard, 0, 2, TRP_MICROSOFT},

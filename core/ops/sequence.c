@@ -230,9 +230,10 @@ static void get_element(const trp_node_args *args)
 
 static const trp_op_def rows[] = {
     {"ConcatFromSequence", 11, 1, 1, 1, TRP_ALL_TYPES, concat_from_sequence, TRP_ANY_KIND},
-    {"Optional", 15, 0, 1, 1, TRP_ALL_TYPES, optional, TRP_ANY_KIND, .ignored = "type"},
-    {"OptionalGetElement", 15, 1, 1, 1, TRP_ALL_TYPES, get_element, TRP_ANY_KIND},
-    {"OptionalHasElement", 15, 0, 1, 1, TRP_ALL_TYPES, has_element, TRP_ANY_KIND},
+    {"Optional", 15, 0, 1, 1, TRP_ALL_TYPES | TRP_NARROW, optional, TRP_ANY_KIND,
+     .ignored = "type"},
+    {"OptionalGetElement", 15, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, get_element, TRP_ANY_KIND},
+    {"OptionalHasElement", 15, 0, 1, 1, TRP_ALL_TYPES | TRP_NARROW, has_element, TRP_ANY_KIND},
     {"SequenceAt", 11, 2, 2, 1, TRP_ALL_TYPES, at, TRP_ANY_KIND,
      .limits = "A position computed from data needs tensors of one shape."},
     {"SequenceConstruct", 11, 1, TRP_MANY, 1, TRP_ALL_TYPES, construct},

@@ -9,7 +9,7 @@ static void identity(const trp_node_args *args)
 static void bit_cast(const trp_node_args *args)
 {
     trp_dtype from = trp_in(args, 0)->dtype, to = trp_attr_dtype(args, "to", TRP_NO_DTYPE);
-    if (trp_dtype_size(to) != trp_dtype_size(from))
+    if (trp_dtype_bits(to) != trp_dtype_bits(from))
         trp_raise(args->region, TRP_ERR_TYPE, "%s and %s differ in size", trp_dtype_name(from),
                   trp_dtype_name(to));
     args->out[0] = trp_reinterpret(trp_in(args, 0), to);
@@ -175,20 +175,20 @@ static void space_to_depth(const trp_node_args *args)
 }
 
 static const trp_op_def rows[] = {
-    {"BitCast", 26, 1, 1, 1, TRP_ALL_TYPES, bit_cast},
+    {"BitCast", 26, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, bit_cast},
     {"DepthToSpace", 1, 1, 1, 1, TRP_ALL_TYPES, depth_to_space},
-    {"Expand", 8, 2, 2, 1, TRP_ALL_TYPES, expand},
-    {"Flatten", 1, 1, 1, 1, TRP_ALL_TYPES, flatten_op},
-    {"Identity", 1, 1, 1, 1, TRP_ALL_TYPES, identity, TRP_ANY_KIND},
-    {"Reshape", 1, 1, 2, 1, TRP_ALL_TYPES, reshape},
-    {"Shape", 1, 1, 1, 1, TRP_ALL_TYPES, shape},
-    {"Size", 1, 1, 1, 1, TRP_ALL_TYPES, size},
+    {"Expand", 8, 2, 2, 1, TRP_ALL_TYPES | TRP_NARROW, expand},
+    {"Flatten", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, flatten_op},
+    {"Identity", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, identity, TRP_ANY_KIND},
+    {"Reshape", 1, 1, 2, 1, TRP_ALL_TYPES | TRP_NARROW, reshape},
+    {"Shape", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, shape},
+    {"Size", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, size},
     {"SpaceToDepth", 1, 1, 1, 1, TRP_ALL_TYPES, space_to_depth},
-    {"Squeeze", 1, 1, 2, 1, TRP_ALL_TYPES, squeeze,
+    {"Squeeze", 1, 1, 2, 1, TRP_ALL_TYPES | TRP_NARROW, squeeze,
      .limits = "With no axes, a size that data decides may not be 1 in a loop or a function, or "
                "after four such sizes."},
     {"Tile", 6, 2, 2, 1, TRP_ALL_TYPES, tile},
-    {"Transpose", 1, 1, 1, 1, TRP_ALL_TYPES, transpose},
-    {"Unsqueeze", 1, 1, 2, 1, TRP_ALL_TYPES, unsqueeze},
+    {"Transpose", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, transpose},
+    {"Unsqueeze", 1, 1, 2, 1, TRP_ALL_TYPES | TRP_NARROW, unsqueeze},
 };
 TRP_FAMILY(trp_shape_ops, "Shapes", rows);

@@ -15,19 +15,37 @@ typedef enum family {
 
 typedef struct dtype_info {
     const char *name;
-    size_t size;
+    int bits;
     family family;
-    int fraction_bits; /* Of a 16-bit float. */
+    trp_float_format format;
 } dtype_info;
 
 static const dtype_info dtypes[] = {
-    [TRP_BOOL] = {"bool", 1, BOOLEAN},      [TRP_U8] = {"uint8", 1, UNSIGNED},
-    [TRP_U16] = {"uint16", 2, UNSIGNED},    [TRP_U32] = {"uint32", 4, UNSIGNED},
-    [TRP_U64] = {"uint64", 8, UNSIGNED},    [TRP_I8] = {"int8", 1, SIGNED},
-    [TRP_I16] = {"int16", 2, SIGNED},       [TRP_I32] = {"int32", 4, SIGNED},
-    [TRP_I64] = {"int64", 8, SIGNED},       [TRP_F16] = {"float16", 2, FLOAT, 10},
-    [TRP_BF16] = {"bfloat16", 2, FLOAT, 7}, [TRP_F32] = {"float32", 4, FLOAT},
-    [TRP_F64] = {"float64", 8, FLOAT},
+    [TRP_BOOL] = {"bool", 8, BOOLEAN},
+    [TRP_U2] = {"uint2", 2, UNSIGNED},
+    [TRP_U4] = {"uint4", 4, UNSIGNED},
+    [TRP_U8] = {"uint8", 8, UNSIGNED},
+    [TRP_U16] = {"uint16", 16, UNSIGNED},
+    [TRP_U32] = {"uint32", 32, UNSIGNED},
+    [TRP_U64] = {"uint64", 64, UNSIGNED},
+    [TRP_I2] = {"int2", 2, SIGNED},
+    [TRP_I4] = {"int4", 4, SIGNED},
+    [TRP_I8] = {"int8", 8, SIGNED},
+    [TRP_I16] = {"int16", 16, SIGNED},
+    [TRP_I32] = {"int32", 32, SIGNED},
+    [TRP_I64] = {"int64", 64, SIGNED},
+    [TRP_F4E2M1] = {"float4_e2m1fn", 4, FLOAT, {1, 1, 0x7, 0x7, 0x8}},
+    [TRP_F6E2M3] = {"float6_e2m3fn", 6, FLOAT, {3, 1, 0x1f, 0x1f, 0x20}},
+    [TRP_F6E3M2] = {"float6_e3m2fn", 6, FLOAT, {2, 3, 0x1f, 0x1f, 0x20}},
+    [TRP_F8E4M3FN] = {"float8_e4m3fn", 8, FLOAT, {3, 7, 0x7e, 0x7f, 0x7f}},
+    [TRP_F8E4M3FNUZ] = {"float8_e4m3fnuz", 8, FLOAT, {3, 8, 0x7f, 0x80, 0x80, true}},
+    [TRP_F8E5M2] = {"float8_e5m2", 8, FLOAT, {2, 15, 0x7b, 0x7c, 0x7e}},
+    [TRP_F8E5M2FNUZ] = {"float8_e5m2fnuz", 8, FLOAT, {2, 16, 0x7f, 0x80, 0x80, true}},
+    [TRP_F8E8M0] = {"float8_e8m0fnu", 8, FLOAT, {0, 127, 0xfe, 0xff, 0xff}},
+    [TRP_F16] = {"float16", 16, FLOAT, {10, 15, 0x7bff, 0x7c00, 0x7e00}},
+    [TRP_BF16] = {"bfloat16", 16, FLOAT, {7, 127, 0x7f7f, 0x7f80, 0x7fc0}},
+    [TRP_F32] = {"float32", 32, FLOAT},
+    [TRP_F64] = {"float64", 64, FLOAT},
 };
 
 static const dtype_info *info(trp_dtype dtype)
@@ -42,7 +60,17 @@ const char *trp_dtype_name(trp_dtype dtype)
 
 size_t trp_dtype_size(trp_dtype dtype)
 {
-    return info(dtype)->size;
+    return ((size_t)info(dtype)->bits + 7) / 8;
+}
+
+int trp_dtype_bits(trp_dtype dtype)
+{
+    return info(dtype)->bits;
+}
+
+const trp_float_format *trp_dtype_format(trp_dtype dtype)
+{
+    return info(dtype)->format.largest ? &info(dtype)->format : NULL;
 }
 
 bool trp_dtype_is_float(trp_dtype dtype)
@@ -78,55 +106,67 @@ typedef union element {
     double f64;
 } element;
 
+static uint64_t all_bits(trp_dtype dtype)
+{
+    return trp_dtype_bits(dtype) < 64 ? ((uint64_t)1 << trp_dtype_bits(dtype)) - 1 : UINT64_MAX;
+}
+
 static element load(trp_dtype dtype, const void *elements, int64_t index)
 {
     element x = {0};
     size_t size = trp_dtype_size(dtype);
     memcpy(&x, (const char *)elements + index * (int64_t)size, size);
+    x.bits &= all_bits(dtype);
     return x;
 }
 
 static void store(trp_dtype dtype, void *elements, int64_t index, element x)
 {
     size_t size = trp_dtype_size(dtype);
+    x.bits &= all_bits(dtype);
     memcpy((char *)elements + index * (int64_t)size, &x, size);
 }
 
-static int exponent_bias(int fraction_bits)
+static double decode_float(trp_dtype dtype, int code)
 {
-    return (1 << (14 - fraction_bits)) - 1;
-}
-
-static double widen_half(uint64_t bits, int fraction_bits)
-{
-    int bias = exponent_bias(fraction_bits), exponent = (int)(bits & 0x7fff) >> fraction_bits;
-    int one = 1 << fraction_bits, fraction = (int)bits & (one - 1);
-    double magnitude = fraction ? NAN : INFINITY;
-    if (exponent <= 2 * bias)
-        magnitude =
-            ldexp(fraction + (exponent ? one : 0), TRP_MAX(exponent, 1) - bias - fraction_bits);
-    return bits & 0x8000 ? -magnitude : magnitude;
+    const trp_float_format *format = trp_dtype_format(dtype);
+    if (dtype == TRP_F8E8M0)
+        return code == format->nan ? NAN : ldexp(1, code - format->bias);
+    const int sign = 1 << (trp_dtype_bits(dtype) - 1), one = 1 << format->fraction_bits;
+    const int size = code & (sign - 1), exponent = size / one;
+    double magnitude = ldexp(size % one + (exponent ? one : 0),
+                             TRP_MAX(exponent, 1) - format->bias - format->fraction_bits);
+    if (size > format->largest || (format->lacks_negative_zero && code == sign))
+        magnitude = size == format->overflow && size != format->nan ? INFINITY : NAN;
+    return code & sign ? -magnitude : magnitude;
 }
 
 /* Straight from a double, since going through float would round twice. */
-static uint64_t narrow_half(double value, int fraction_bits)
+static uint64_t encode_float(trp_dtype dtype, double value)
 {
-    int bias = exponent_bias(fraction_bits);
-    uint64_t sign = signbit(value) ? 0x8000 : 0;
-    uint64_t infinity = (uint64_t)(2 * bias + 1) << fraction_bits;
+    const trp_float_format *format = trp_dtype_format(dtype);
+    const int bias = format->bias;
+    if (dtype == TRP_F8E8M0) {
+        if (!(value >= ldexp(1, -bias) && value <= ldexp(1, bias)))
+            return (uint64_t)format->nan;
+        return (uint64_t)bias + (uint64_t)(ilogb(value) + (ldexp(value, -ilogb(value)) >= 1.5));
+    }
+    const uint64_t sign = signbit(value) ? (uint64_t)1 << (trp_dtype_bits(dtype) - 1) : 0;
     if (!isfinite(value))
-        return sign | infinity | (isnan(value) ? 1U << (fraction_bits - 1) : 0);
+        return sign | (uint64_t)(isnan(value) ? format->nan : format->overflow);
     int exponent = value == 0 ? 1 - bias : TRP_MAX(ilogb(value), 1 - bias);
     /* The leading one, and any carry from rounding, add themselves to the exponent. */
-    uint64_t bits = ((uint64_t)(exponent + bias - 1) << fraction_bits) +
-                    (uint64_t)nearbyint(ldexp(fabs(value), fraction_bits - exponent));
-    return sign | TRP_MIN(bits, infinity);
+    uint64_t size = ((uint64_t)(exponent + bias - 1) << format->fraction_bits) +
+                    (uint64_t)nearbyint(ldexp(fabs(value), format->fraction_bits - exponent));
+    if (size == 0 && format->lacks_negative_zero)
+        return 0;
+    return sign | TRP_MIN(size, (uint64_t)format->overflow);
 }
 
 static uint64_t truncate_to(trp_dtype dtype, double value)
 {
     bool is_signed = trp_dtype_is_signed(dtype);
-    uint64_t max = UINT64_MAX >> (64 - 8 * trp_dtype_size(dtype) + is_signed);
+    uint64_t max = all_bits(dtype) >> is_signed;
     int64_t min = is_signed ? -(int64_t)max - 1 : 0;
     if (isnan(value))
         return 0;
@@ -140,8 +180,8 @@ static uint64_t truncate_to(trp_dtype dtype, double value)
 double trp_get_real(trp_dtype dtype, const void *elements, int64_t index)
 {
     element x = load(dtype, elements, index);
-    if (info(dtype)->fraction_bits)
-        return widen_half(x.bits, info(dtype)->fraction_bits);
+    if (trp_dtype_format(dtype))
+        return decode_float(dtype, (int)x.bits);
     if (trp_dtype_is_float(dtype))
         return dtype == TRP_F32 ? x.f32 : x.f64;
     return dtype == TRP_U64 ? (double)x.bits : (double)trp_get_integer(dtype, elements, index);
@@ -154,15 +194,15 @@ int64_t trp_get_integer(trp_dtype dtype, const void *elements, int64_t index)
     uint64_t bits = load(dtype, elements, index).bits;
     if (info(dtype)->family != SIGNED)
         return dtype == TRP_BOOL ? bits != 0 : (int64_t)bits;
-    size_t spare = 64 - 8 * trp_dtype_size(dtype);
+    int spare = 64 - trp_dtype_bits(dtype);
     return (int64_t)(bits << spare) >> spare;
 }
 
 void trp_set_real(trp_dtype dtype, void *elements, int64_t index, double value)
 {
     element x = {.f64 = value};
-    if (info(dtype)->fraction_bits)
-        x.bits = narrow_half(value, info(dtype)->fraction_bits);
+    if (trp_dtype_format(dtype))
+        x.bits = encode_float(dtype, value);
     else if (dtype == TRP_F32)
         x.f32 = (float)value;
     else if (dtype == TRP_BOOL)

@@ -16,6 +16,31 @@ static inline trp_dtype trp_computed_dtype(trp_dtype dtype)
     return trp_dtype_is_half(dtype) ? TRP_F32 : dtype;
 }
 
+/* The floats under 16 bits, and the integers under 8. See graph/narrow.c. */
+static inline bool trp_dtype_is_narrow(trp_dtype dtype)
+{
+    return dtype >= TRP_F8E4M3FN && dtype <= TRP_F6E3M2;
+}
+
+/* What plugins see of this type in memory. */
+static inline trp_dtype trp_stored_dtype(trp_dtype dtype)
+{
+    return trp_dtype_is_narrow(dtype) ? TRP_U8 : dtype;
+}
+
+/* A float of at most 16 bits: a sign, an exponent and a fraction. TRP_F8E8M0 is only an exponent.
+ */
+typedef struct trp_float_format {
+    int fraction_bits, bias;
+    /* The codes of the largest finite number, and of what a larger one and NaN turn into. */
+    int largest, overflow, nan;
+    bool lacks_negative_zero; /* That code is its NaN. */
+} trp_float_format;
+
+/* NULL for other types. */
+const trp_float_format *trp_dtype_format(trp_dtype dtype);
+/* Those that hold the value. */
+int trp_dtype_bits(trp_dtype dtype);
 bool trp_dtype_is_float(trp_dtype dtype);
 bool trp_dtype_is_signed(trp_dtype dtype);  /* Floats are. */
 bool trp_dtype_is_integer(trp_dtype dtype); /* bool is not. */

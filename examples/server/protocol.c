@@ -122,9 +122,11 @@ static bool write_outputs(inference *job, cJSON *list, struct evbuffer *binary)
         const trp_tensor *tensor = job->outputs[i].tensor;
         if (job->outputs[i].form == NOT_SENT)
             continue;
-        cJSON *description =
-            describe_tensor(trp_model_output(model, i)->name, trp_tensor_dtype(tensor),
-                            trp_tensor_rank(tensor), trp_tensor_dims(tensor));
+        const char *name = trp_model_output(model, i)->name;
+        if (!check_datatype(name, trp_tensor_dtype(tensor), &job->error))
+            return false;
+        cJSON *description = describe_tensor(name, trp_tensor_dtype(tensor),
+                                             trp_tensor_rank(tensor), trp_tensor_dims(tensor));
         cJSON_AddItemToArray(list, description);
         if (!write_tensor(tensor, description, job->outputs[i].form == AS_BYTES ? binary : NULL,
                           &job->error))

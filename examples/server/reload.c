@@ -18,6 +18,12 @@ bool load_next(const server *s, served_model *served, trp_error *error)
                                                                     MOST_IN_BATCH, error)
                    : fail(error, TRP_ERR_NOMEM, "out of memory");
     free(first_axes);
+    const size_t inputs = trp_model_input_count(model);
+    for (size_t i = 0; loaded && i < inputs + trp_model_output_count(model); i++) {
+        const trp_port *port =
+            i < inputs ? trp_model_input(model, i) : trp_model_output(model, i - inputs);
+        loaded = check_datatype(port->name, port->dtype, error);
+    }
     if (loaded)
         served->next = model;
     else

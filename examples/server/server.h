@@ -121,6 +121,7 @@ bool write_response(inference *job);
 /* ---- tensors.c ---- */
 
 /* The protocol's description of a tensor: name, datatype and shape. */
+bool check_datatype(const char *name, trp_dtype dtype, trp_error *error);
 cJSON *describe_tensor(const char *name, trp_dtype dtype, size_t rank, const int64_t *dims);
 /* Takes the elements from the description's "data", or from the front of `binary`. */
 bool read_tensor(trp_runtime *runtime, const cJSON *description, struct evbuffer *binary,

@@ -33,6 +33,13 @@ static trp_dtype dtype_named(const char *name)
     return TRP_NO_DTYPE;
 }
 
+bool check_datatype(const char *name, trp_dtype dtype, trp_error *error)
+{
+    return ((size_t)dtype < sizeof datatypes / sizeof *datatypes && datatypes[dtype]) ||
+           fail(error, TRP_ERR_UNSUPPORTED, "'%s' is %s, for which the protocol has no datatype",
+                name, trp_dtype_name(dtype));
+}
+
 static bool is_whole(const cJSON *item, double least, double most)
 {
     double value = cJSON_GetNumberValue(item);

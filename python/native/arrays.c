@@ -24,11 +24,11 @@ bool import_numpy(void)
     return _import_array() >= 0;
 }
 
-/* NumPy has no bfloat16 of its own. */
-static PyArray_Descr *bfloat16_descr(void)
+/* The types from bfloat16 on are not NumPy's own. ml_dtypes has them, under the same names. */
+static PyArray_Descr *ml_dtypes_descr(trp_dtype dtype)
 {
     PyObject *module = PyImport_ImportModule("ml_dtypes");
-    PyObject *type = module ? PyObject_GetAttrString(module, "bfloat16") : NULL;
+    PyObject *type = module ? PyObject_GetAttrString(module, trp_dtype_name(dtype)) : NULL;
     PyArray_Descr *descr = NULL;
     if (type)
         PyArray_DescrConverter(type, &descr);
@@ -42,8 +42,8 @@ static PyArray_Descr *descr_of(trp_dtype dtype)
     for (size_t i = 0; i < TYPE_COUNT; i++)
         if (types[i].dtype == dtype)
             return PyArray_DescrFromType(types[i].numpy_type);
-    if (dtype == TRP_BF16)
-        return bfloat16_descr();
+    if (dtype >= TRP_BF16)
+        return ml_dtypes_descr(dtype);
     PyErr_Format(PyExc_TypeError, "NumPy has no type for %s", trp_dtype_name(dtype));
     return NULL;
 }
@@ -63,14 +63,17 @@ static trp_dtype dtype_of(PyArrayObject *array, const char *name)
             return types[i].dtype;
     PyObject *text = PyObject_Str((PyObject *)PyArray_DESCR(array));
     const char *type = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
-    bool is_bfloat16 = type && strcmp(type, "bfloat16") == 0;
-    if (type && !is_bfloat16) {
+    trp_dtype dtype = TRP_NO_DTYPE;
+    for (trp_dtype each = TRP_BF16; type && trp_dtype_name(each); each++)
+        if (strcmp(type, trp_dtype_name(each)) == 0)
+            dtype = each;
+    if (type && !dtype) {
         char problem[100];
         (void)snprintf(problem, sizeof problem, "has type %.40s, which troupe does not take", type);
         refuse(TRP_ERR_TYPE, name, problem);
     }
     Py_XDECREF(text);
-    return is_bfloat16 ? TRP_BF16 : TRP_NO_DTYPE;
+    return dtype;
 }
 
 /* Takes the reference to the array, which may be NULL after raising. */
@@ -115,6 +118,8 @@ static bool check_kind(const char *name, PyObject *value, trp_dtype dtype, int n
     PyArrayObject *inferred = (PyArrayObject *)PyArray_FromAny(value, NULL, 0, 0, 0, NULL);
     if (!inferred)
         return false;
+    if (dtype == TRP_I4 || dtype == TRP_U4 || dtype == TRP_I2 || dtype == TRP_U2)
+        numpy_type = NPY_INT8;
     bool fits =
         PyArray_SIZE(inferred) == 0 || kind_order(PyArray_TYPE(inferred)) <= kind_order(numpy_type);
     Py_DECREF(inferred);

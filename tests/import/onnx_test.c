@@ -143,7 +143,7 @@ Test(onnx, refuses_bad_tensors)
     EXPECT_FAILURE(import_bytes(WEIGHT_MODEL(TRP_F32, number(1, -1))), TRP_ERR_FORMAT, "negative");
     EXPECT_FAILURE(import_bytes(WEIGHT_MODEL(TRP_F32, blob(1, zeros(17)))), TRP_ERR_LIMIT,
                    "rank 17");
-    EXPECT_FAILURE(import_bytes(WEIGHT_MODEL(22, NOTHING)), TRP_ERR_UNSUPPORTED, "type int4");
+    EXPECT_FAILURE(import_bytes(WEIGHT_MODEL(14, NOTHING)), TRP_ERR_UNSUPPORTED, "type complex64");
     EXPECT_FAILURE(import_bytes(WEIGHT_MODEL(-3, NOTHING)), TRP_ERR_UNSUPPORTED, "type -3");
     EXPECT_FAILURE(
         import_bytes(MODEL(INPUT("s", MESSAGE(2, TENSOR_TYPE(8, NOTHING))), OUTPUT("s"))),

@@ -11,7 +11,10 @@ static void print_types(uint32_t types)
     } groups[] = {{TRP_ALL_TYPES, "all"},
                   {TRP_NUMBERS, "numbers"},
                   {TRP_FLOATS, "floats"},
-                  {TRP_INTEGERS, "integers"}};
+                  {TRP_INTEGERS, "integers"},
+                  {TRP_NARROW, "narrow types"},
+                  {TRP_NARROW_FLOATS, "narrow floats"},
+                  {TRP_NARROW_INTEGERS, "narrow integers"}};
     const char *separator = "";
     for (size_t i = 0; i < TRP_COUNTOF(groups); i++) {
         if ((types & groups[i].set) == groups[i].set) {
@@ -66,22 +69,18 @@ int main(void)
         "operator of a model that is missing here. A plugin can add more.\n\n"
         "\"Types\" are those of the first input. Floats are float16, bfloat16, float32 and "
         "float64;\n"
-        "integers have 8 to 64 bits, signed or not; \"all\" adds bool. There are no strings, "
-        "complex\n"
-        "numbers, sparse tensors or types under a byte, and no 8-bit floats. A tensor has at most "
-        "%d\n"
-        "axes. Sequences and optionals work inside a model, but not as its inputs or outputs.\n"
-        "There are two exceptions: a classifier's [labels](models.md#tabular-models) may be "
-        "strings,\n"
-        "and weights that are only dequantized may be int4 or uint4, and take a byte each.\n",
+        "integers have 8 to 64 bits, signed or not; \"all\" adds bool. The\n"
+        "[narrow types](models.md#narrow-types) are the smaller floats and integers.\n"
+        "A tensor has at most %d axes. There are no complex numbers or sparse tensors.\n"
+        "There are no strings, except as a classifier's [labels](models.md#tabular-models).\n"
+        "Sequences and optionals work inside a model, but not as its inputs or outputs.\n",
         count, TRP_NEWEST_OPSET, TRP_MAX_RANK);
-    printf("\nOf ONNX's own test cases, tests/ops/refused.txt lists each that fails, and why. Most "
-           "need\n"
-           "one of those types, or pass a sequence in or out. The rest need training or "
-           "ImageDecoder,\n"
-           "or expect one particular rounding or random draw. Gelu and GeGLU are accurate to about "
-           "1e-6,\n"
-           "which below -3.5 is less than those cases ask.\n");
+    printf("\nOf ONNX's own test cases, tests/ops/refused.txt lists each that fails, and why.\n"
+           "Most need strings, or pass a sequence in or out.\n"
+           "The rest need training or ImageDecoder, or expect one particular rounding or random "
+           "draw.\n"
+           "Gelu and GeGLU are accurate to about 1e-6, which below -3.5 is less than those cases "
+           "ask.\n");
     printf("\nAn attribute, input or output that troupe would not use refuses the model, by name. "
            "The\n"
            "last column lists those that are accepted where they cannot change the result. Where\n"

@@ -228,5 +228,6 @@ def test_a_zero_point_of_four_bits_does_not_quantize_to_eight(runtime):
     model = Node("QuantizeLinear", [IMAGE, f32(0.01)], {}).model(1)
     model.graph.initializer.append(numpy_helper.from_array(nibbles(TensorProto.INT4, 1), "zero"))
     model.graph.node[0].input.append("zero")
-    with pytest.raises(TroupeError, match="unsupported element type int4"):
-        runtime.load(model.SerializeToString())
+    with runtime.load(model.SerializeToString()) as loaded:
+        (y,) = loaded.run({"in0": IMAGE})
+    assert (y.dtype.name, np.int8(y).min(), np.int8(y).max()) == ("int4", -8, 7)

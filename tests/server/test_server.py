@@ -437,6 +437,15 @@ def test_a_wrong_call_does_not_start(arguments, status):
     assert ("Usage" if status == 2 else "none") in result.stderr
 
 
+def test_a_type_that_the_protocol_lacks_is_refused_at_the_start(tmp_path):
+    text = f'<ir_version: 10, opset_import: ["": 21]> g {echo("int4")}'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    command = [SERVER, "--port", "0", f"m={tmp_path}/m.onnx"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert "'x' is int4, for which the protocol has no datatype" in result.stderr
+
+
 def test_the_client_in_the_manual(capsys):
     [code] = listings(ROOT / "docs/server.md", "python")
     assert code.count("localhost:8000") == 1

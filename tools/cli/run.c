@@ -14,10 +14,13 @@ static const char *write_output(cli_session *session, size_t index, const char *
 {
     const cli_options *options = session->options;
     bool is_npy = options->format == TRP_FORMAT_NPY;
-    if (is_npy && output.dtype == TRP_BF16) {
-        output = convert_literal(session->region, &output, TRP_F32);
-        fprintf(stderr, "troupe: wrote output '%s' as float32: NumPy has no bfloat16\n",
-                printable(session->region, name));
+    const trp_dtype dtype = output.dtype;
+    if (is_npy && (dtype == TRP_BF16 || trp_dtype_is_narrow(dtype))) {
+        output =
+            convert_literal(session->region, &output, trp_dtype_is_float(dtype) ? TRP_F32 : TRP_I8);
+        fprintf(stderr, "troupe: wrote output '%s' as %s: NumPy has no %s\n",
+                printable(session->region, name), trp_dtype_name(output.dtype),
+                trp_dtype_name(dtype));
     }
     const char *path = trp_region_printf(session->region, "%s/output_%zu.%s", options->output_path,
                                          index, is_npy ? "npy" : "pb");

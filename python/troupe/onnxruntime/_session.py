@@ -143,7 +143,7 @@ class InferenceSession:
         """ONNX Runtime skips None, forces a list to the declared type, and takes [1] as []."""
         given = {name: value for name, value in feed.items() if value is not None}
         for name in given.keys() & self._inputs.keys():
-            if isinstance(given[name], list) and self._inputs[name].dtype != "bfloat16":
+            if isinstance(given[name], list) and self._inputs[name].dtype in np.sctypeDict:
                 given[name] = np.array(given[name], self._inputs[name].dtype)
             if name in self._scalars and getattr(given[name], "shape", None) == (1,):
                 given[name] = np.reshape(given[name], ())

@@ -1,5 +1,6 @@
 """OrtValue, which here is a NumPy array in host memory."""
 
+import re
 from collections.abc import Sequence
 from typing import Self
 
@@ -15,7 +16,9 @@ _ONNX_TYPES = ("", "f4", "u1", "i1", "u2", "i2", "i4", "i8", "", "?", "f2", "f8"
 
 def type_name(dtype: str | None) -> str:
     onnx_names = {"float32": "float", "float64": "double", None: "undefined"}
-    return f"tensor({onnx_names.get(dtype, dtype)})"
+    # ONNX spells float8_e4m3fn, float8_e8m0fnu and float4_e2m1fn more shortly.
+    name = onnx_names.get(dtype) or re.sub("_|(?<=m0)fnu|(?<=e2m[13]|e3m2)fn", "", str(dtype))
+    return f"tensor({name})"
 
 
 def check_device(device_type: str) -> None:
