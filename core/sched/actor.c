@@ -164,7 +164,7 @@ static inline void receive(trp_worker *worker, trp_slot *slot, trp_message *mess
 }
 
 /* Sees to a stop, urgent messages and a pause. False if the actor is no longer this worker's. */
-__attribute__((noinline)) static bool attend(trp_worker *worker, trp_slot *slot)
+__attribute__((noinline)) static bool handle_alerts(trp_worker *worker, trp_slot *slot)
 {
     while (!is_stopping(slot)) {
         /* The hint is cleared before the look at what it stands for. */
@@ -197,16 +197,17 @@ __attribute__((noinline)) static bool attend(trp_worker *worker, trp_slot *slot)
 static void run_actor(trp_worker *worker, trp_task *task)
 {
     trp_slot *slot = TRP_CONTAINER_OF(task, trp_slot, task);
-    for (bool fed_from_afar = false;;) {
-        if (atomic_load(&slot->alerted) && !attend(worker, slot))
+    for (bool has_remote_sender = false;;) {
+        if (atomic_load(&slot->alerted) && !handle_alerts(worker, slot))
             return;
         if (!slot->pending) {
-            if (fed_from_afar)
+            if (has_remote_sender)
                 trp_let_messages_gather(worker);
             uintptr_t empty = TRP_INBOX_SCHEDULED;
             if (atomic_compare_exchange_strong(&slot->inbox, &empty, TRP_INBOX_IDLE))
                 return;
-            fed_from_afar = atomic_load_explicit(&slot->fed_by, memory_order_relaxed) != worker;
+            has_remote_sender =
+                atomic_load_explicit(&slot->last_sender, memory_order_relaxed) != worker;
             take_inbox(slot, &slot->inbox, TRP_INBOX_SCHEDULED);
         } else if (trp_must_yield(worker)) {
             trp_share(worker->runtime, task);
@@ -280,7 +281,7 @@ static trp_status push(trp_runtime *runtime, trp_slot *slot, trp_message *messag
             return TRP_ERR_FULL;
         message->internal.to |= TRP_ADMITTED;
     }
-    atomic_store_explicit(&slot->fed_by, trp_current_worker(runtime), memory_order_relaxed);
+    atomic_store_explicit(&slot->last_sender, trp_current_worker(runtime), memory_order_relaxed);
     for (uint32_t backoff = 16;; backoff = TRP_MIN(2 * backoff, MAX_BACKOFF)) {
         uintptr_t inbox = atomic_load_explicit(&slot->inbox, memory_order_relaxed);
         if (inbox & TRP_INBOX_CLOSED) {

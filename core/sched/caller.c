@@ -23,7 +23,7 @@ static void run_queued_start(trp_worker *worker, trp_task *task)
 
 /* For the rare waits that nobody can end by a wake-up: sleeps an eighth of the time waited so far.
  */
-static void doze(trp_latch *latch, uint64_t since)
+static void sleep_briefly(trp_latch *latch, uint64_t since)
 {
     uint64_t now = trp_now();
     trp_latch_sleep(latch, now + TRP_MIN((now - since) / 8 + TRP_MICROSECOND, TRP_MILLISECOND / 2));
@@ -91,7 +91,7 @@ static void work_as_guest(trp_runtime *runtime, const trp_job_wait *wait)
         .runtime = runtime, .fork_level = TRP_FORK_LEVELS, .kind = TRP_GUEST_WORKER};
     trp_enter_worker(&guest);
     guest.waiting = (trp_wait_state){wait->latch, .group = wait->group};
-    guest.needs_no_patrol = true;
+    guest.queue_checks_arranged = true;
     while (!trp_latch_is_open(wait->latch) && help_out(&guest))
         continue;
     trp_leave_worker(&guest, TRP_WORKER_FREE);
@@ -111,7 +111,7 @@ static void sleep_or_work_until(trp_runtime *runtime, const trp_job_wait *wait, 
             work_and_leave(worker);
             since = wait->group && trp_tasks_visible(runtime) ? trp_now() : since;
         }
-        doze(wait->latch, since);
+        sleep_briefly(wait->latch, since);
     }
 }
 
@@ -138,7 +138,7 @@ static void idle_in_handler(trp_worker *worker, uint64_t since)
 {
     if (!worker->waiting.group ||
         (!trp_give_way(worker, trp_classes_held_up(worker, trp_now())) && !help_out(worker)))
-        doze(worker->waiting.latch, since);
+        sleep_briefly(worker->waiting.latch, since);
 }
 
 static void wait_in_handler(trp_worker *worker, const trp_job_wait *wait, trp_task_class class)
@@ -182,7 +182,7 @@ void trp_lock_slow_mutex(trp_runtime *runtime, pthread_mutex_t *mutex)
     trp_share_deque(worker);
     for (uint64_t since = trp_now(); pthread_mutex_trylock(mutex) != 0;) {
         trp_give_way(worker, trp_classes_held_up(worker, trp_now()));
-        doze(&(trp_latch){0}, since);
+        sleep_briefly(&(trp_latch){0}, since);
     }
 }
 
@@ -191,12 +191,12 @@ void trp_lock_slow_mutex(trp_runtime *runtime, pthread_mutex_t *mutex)
 static void start_as_worker(trp_worker *worker, void (*start)(void *), void *context)
 {
     /* The one task that `start` wakes runs at once, so nobody need be woken to watch over it. */
-    bool alone = worker->needs_no_patrol;
-    worker->needs_no_patrol = true;
+    bool alone = worker->queue_checks_arranged;
+    worker->queue_checks_arranged = true;
     start(context);
-    worker->needs_no_patrol = alone;
+    worker->queue_checks_arranged = alone;
     if (!alone && trp_deque_size(&worker->deque) > 1)
-        trp_start_patrol(worker);
+        trp_arrange_queue_checks(worker);
     worker->countdown = worker->stride = UNTIMED_MESSAGES;
 }
 
@@ -312,7 +312,7 @@ trp_status trp_runtime_drain(trp_runtime *runtime, uint64_t timeout_ns)
     if (trp_current_worker(runtime))
         return TRP_ERR_ARGUMENT;
     uint64_t since = trp_now(), deadline = trp_deadline_after(timeout_ns);
-    for (trp_latch never = {0};; doze(&never, since)) {
+    for (trp_latch never = {0};; sleep_briefly(&never, since)) {
         if (trp_has_no_workers(runtime))
             trp_runtime_poll(runtime, deadline - TRP_MIN(trp_now(), deadline));
         if (is_quiet(runtime))

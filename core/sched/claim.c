@@ -23,7 +23,7 @@ void trp_enter_worker(trp_worker *worker)
     worker->countdown = worker->stride = 1;
     worker->last_look = worker->slice_end = 0;
     worker->shared_first = worker->must_yield = false;
-    worker->needs_no_patrol = worker->runtime->worker_count == 1;
+    worker->queue_checks_arranged = worker->runtime->worker_count == 1;
 }
 
 static void clear_flag(atomic_bool *flag)
@@ -38,7 +38,7 @@ void trp_leave_worker(trp_worker *worker, uint32_t state)
         trp_share(worker->runtime, task);
     clear_flag(&worker->offering);
     trp_want_no_helpers(worker);
-    clear_flag(&worker->patrolled);
+    clear_flag(&worker->wants_queue_checks);
     trp_thread_worker = worker->outer;
     trp_count(&worker->departures, 1);
     atomic_store(&worker->state, state);
@@ -72,7 +72,7 @@ trp_worker *trp_claim_worker(trp_runtime *runtime)
             continue;
         trp_enter_worker(worker);
         if (state != TRP_WORKER_FREE || atomic_load(&runtime->shared.size))
-            trp_hand_on(runtime);
+            trp_call_replacements(runtime);
         return worker;
     }
     return NULL;
@@ -84,7 +84,7 @@ void trp_release_worker(trp_worker *worker)
     trp_leave_worker(worker, TRP_WORKER_FREE);
     if (trp_tasks_visible(runtime))
         trp_call_worker(runtime);
-    trp_request_patrol(runtime);
+    trp_request_queue_checks(runtime);
 }
 
 static bool call_free_worker(trp_runtime *runtime)
@@ -98,14 +98,14 @@ static bool call_free_worker(trp_runtime *runtime)
     return false;
 }
 
-bool trp_recruit(trp_runtime *runtime, uint32_t wanted, uint32_t helping)
+bool trp_call_workers(trp_runtime *runtime, uint32_t wanted, uint32_t helping)
 {
     uint32_t coming = 0;
     for (uint32_t i = 0; i < runtime->worker_count && coming < wanted; i++) {
         uint32_t state = atomic_load(&runtime->workers[i].state);
         coming += state == TRP_WORKER_CALLED || state == TRP_WORKER_SEARCHING || state == helping;
     }
-    /* Each recruit calls two more, so that nobody pays for many system calls. */
+    /* Each worker that is called calls two more, so that nobody pays for many system calls. */
     for (int calls = 0; coming < wanted && calls < 2 && call_free_worker(runtime); calls++)
         coming++;
     return coming > 0;
@@ -113,11 +113,11 @@ bool trp_recruit(trp_runtime *runtime, uint32_t wanted, uint32_t helping)
 
 bool trp_call_worker(trp_runtime *runtime)
 {
-    return trp_recruit(runtime, 1, TRP_WORKER_SEARCHING);
+    return trp_call_workers(runtime, 1, TRP_WORKER_SEARCHING);
 }
 
-void trp_hand_on(trp_runtime *runtime)
+void trp_call_replacements(trp_runtime *runtime)
 {
-    trp_recruit(runtime, trp_tasks_visible(runtime) + trp_vacancies(runtime, NULL),
-                TRP_WORKER_SEARCHING);
+    trp_call_workers(runtime, trp_tasks_visible(runtime) + trp_vacancies(runtime, NULL),
+                     TRP_WORKER_SEARCHING);
 }

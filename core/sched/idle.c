@@ -1,19 +1,18 @@
 /* A runtime's threads: they sleep until a worker is called, search, work, and sleep again.
  *
  * The sleepers also keep time. One sets its alarm for the next timer. While a worker is idle and
- * another has queued work for itself, one patrols, in case that work is stuck behind a long
- * handler. One sleeps on the watched descriptors: see poller.c. With none of these, nothing wakes.
- */
+ * another has queued work for itself, one checks the queues, in case that work is stuck behind a
+ * long handler. One sleeps on the watched descriptors: see poller.c. With none of these, nothing
+ * wakes. */
 #include "sched/scheduler.h"
 
 #include <sched.h>
 #include <sys/timerfd.h>
 
-/* A stuck task is found by the second patrol at the latest, and so waits less than a millisecond.
- */
-#define PATROL_PERIOD (400 * TRP_MICROSECOND)
-/* A worker that handles fewer messages than this between patrols is holding its tasks up. */
-#define BRISK_PACE 32
+/* A stuck task is found by the second check at the latest, so it waits less than a millisecond. */
+#define QUEUE_CHECK_PERIOD (400 * TRP_MICROSECOND)
+/* A worker that handles fewer messages than this between checks is holding its tasks up. */
+#define MIN_MESSAGES_PER_CHECK 32
 #define GATHER_TIME (2 * TRP_MICROSECOND)
 
 static void set_host_timer(trp_runtime *runtime)
@@ -38,31 +37,32 @@ void trp_wake_sleeper(trp_runtime *runtime)
     }
 }
 
-static bool needs_patrol(trp_runtime *runtime)
+static bool needs_queue_checks(trp_runtime *runtime)
 {
-    bool patrolled = false;
-    for (uint32_t i = 0; i < trp_tiered_count(runtime) && !patrolled; i++)
-        patrolled = atomic_load(&runtime->workers[i].patrolled);
-    for (uint32_t i = 0; i < runtime->worker_count && patrolled; i++)
+    bool wanted = false;
+    for (uint32_t i = 0; i < trp_tiered_count(runtime) && !wanted; i++)
+        wanted = atomic_load(&runtime->workers[i].wants_queue_checks);
+    for (uint32_t i = 0; i < runtime->worker_count && wanted; i++)
         if (atomic_load(&runtime->workers[i].state) < TRP_WORKER_BUSY)
             return true;
     return false;
 }
 
-void trp_request_patrol(trp_runtime *runtime)
+void trp_request_queue_checks(trp_runtime *runtime)
 {
-    if (!atomic_load(&runtime->patrolling) && needs_patrol(runtime))
+    if (!atomic_load(&runtime->has_queue_checker) && needs_queue_checks(runtime))
         trp_wake_sleeper(runtime);
 }
 
-static void patrol(trp_runtime *runtime)
+static void check_queues(trp_runtime *runtime)
 {
     for (uint32_t i = 0; i < trp_tiered_count(runtime); i++) {
         trp_worker *worker = &runtime->workers[i];
-        if (!atomic_load(&worker->patrolled))
+        if (!atomic_load(&worker->wants_queue_checks))
             continue;
         uint64_t messages = atomic_load_explicit(&worker->messages, memory_order_relaxed);
-        if (messages - atomic_exchange(&worker->messages_at_patrol, messages) < BRISK_PACE &&
+        if (messages - atomic_exchange(&worker->messages_at_check, messages) <
+                MIN_MESSAGES_PER_CHECK &&
             trp_deque_size(&worker->deque) > 0)
             trp_offer(worker);
     }
@@ -72,21 +72,21 @@ void trp_keep_time(trp_runtime *runtime, uint64_t now)
 {
     trp_fire_timers(runtime, now);
     trp_poll_if_due(runtime, now);
-    uint64_t due = atomic_load(&runtime->next_patrol);
+    uint64_t due = atomic_load(&runtime->next_queue_check);
     if (now >= due &&
-        atomic_compare_exchange_strong(&runtime->next_patrol, &due, now + PATROL_PERIOD))
-        patrol(runtime);
+        atomic_compare_exchange_strong(&runtime->next_queue_check, &due, now + QUEUE_CHECK_PERIOD))
+        check_queues(runtime);
 }
 
-/* Takes, keeps or gives up the patrol. True if it is this thread's. */
-static bool settle_patrol(trp_runtime *runtime, bool mine)
+/* Takes, keeps or gives up the queue checks. True if they are this thread's. */
+static bool settle_queue_checks(trp_runtime *runtime, bool mine)
 {
     if (mine) {
-        if (needs_patrol(runtime))
+        if (needs_queue_checks(runtime))
             return true;
-        atomic_store(&runtime->patrolling, false);
+        atomic_store(&runtime->has_queue_checker, false);
     }
-    return needs_patrol(runtime) && !atomic_exchange(&runtime->patrolling, true);
+    return needs_queue_checks(runtime) && !atomic_exchange(&runtime->has_queue_checker, true);
 }
 
 /* The time of the next timer if no other sleeper will wake by then; otherwise TRP_FOREVER. */
@@ -115,7 +115,7 @@ static trp_worker *answer_call(trp_runtime *runtime)
 static trp_worker *sleep_until_called(trp_runtime *runtime)
 {
     trp_worker *worker;
-    bool patrolling = false;
+    bool checks_queues = false;
     atomic_fetch_add(&runtime->sleepers, 1);
     for (;;) {
         /* Read first: a wake-up after this cuts the sleep short. */
@@ -123,19 +123,19 @@ static trp_worker *sleep_until_called(trp_runtime *runtime)
         worker = answer_call(runtime);
         if (worker || atomic_load(&runtime->exiting))
             break;
-        patrolling = settle_patrol(runtime, patrolling);
+        checks_queues = settle_queue_checks(runtime, checks_queues);
         uint64_t alarm = take_alarm(runtime);
-        uint64_t next_patrol = patrolling ? atomic_load(&runtime->next_patrol) : TRP_FOREVER;
+        uint64_t next_check = checks_queues ? atomic_load(&runtime->next_queue_check) : TRP_FOREVER;
         atomic_fetch_add_explicit(&runtime->sleeps, 1, memory_order_relaxed);
-        uint64_t deadline = TRP_MIN(alarm, next_patrol);
+        uint64_t deadline = TRP_MIN(alarm, next_check);
         if (!trp_sleep_on_descriptors(runtime, wake_count, deadline))
             trp_futex_wait(&runtime->wake_count, wake_count, deadline);
         atomic_compare_exchange_strong(&runtime->alarm, &alarm, TRP_FOREVER);
         trp_keep_time(runtime, trp_now());
     }
     atomic_fetch_sub(&runtime->sleepers, 1);
-    if (patrolling)
-        atomic_store(&runtime->patrolling, false);
+    if (checks_queues)
+        atomic_store(&runtime->has_queue_checker, false);
     if (atomic_load(&runtime->next_timer) < atomic_load(&runtime->alarm))
         trp_wake_sleeper(runtime);
     return worker;
@@ -192,7 +192,7 @@ void *trp_thread_main(void *context)
     for (trp_worker *worker; (worker = sleep_until_called(runtime));) {
         trp_call_expected_helpers(runtime);
         while (search(worker)) {
-            trp_request_patrol(runtime);
+            trp_request_queue_checks(runtime);
             trp_enter_worker(worker);
             while (trp_work(worker))
                 ;

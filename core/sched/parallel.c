@@ -237,7 +237,7 @@ static bool help_with(trp_worker *helper, trp_fork *fork, service *last)
         __builtin_prefetch(context + line * TRP_CACHE_LINE);
     if (fork != last->fork) {
         atomic_store(&helper->state, helping(runtime, fork));
-        trp_hand_on(runtime);
+        trp_call_replacements(runtime);
     }
     *last = (service){fork, post};
 
@@ -375,7 +375,7 @@ static void call_helpers(trp_worker *worker, trp_fork *fork, uint64_t post,
     if (atomic_load_explicit(&worker->helpers_wanted, memory_order_relaxed) < helpers)
         atomic_store_explicit(&worker->helpers_wanted, helpers, memory_order_relaxed);
     if (wakes)
-        trp_recruit(runtime, helpers, helping(runtime, fork));
+        trp_call_workers(runtime, helpers, helping(runtime, fork));
 }
 
 static void split(trp_worker *worker, size_t tiles, trp_tile_runner *run, void *context)

@@ -87,8 +87,9 @@ typedef struct trp_worker {
     /* By the running task, for its parallel loops. */
     _Alignas(TRP_CACHE_LINE) _Atomic uint32_t helpers_wanted;
 
-    _Alignas(TRP_CACHE_LINE) atomic_bool patrolled; /* Work may get stranded in the deque. */
-    _Atomic uint64_t messages_at_patrol;
+    _Alignas(TRP_CACHE_LINE)
+        atomic_bool wants_queue_checks; /* Work may get stranded in the deque. */
+    _Atomic uint64_t messages_at_check;
 
     /* Written only by the thread that has claimed it. */
     _Alignas(TRP_CACHE_LINE) trp_runtime *runtime;
@@ -102,7 +103,8 @@ typedef struct trp_worker {
     uint64_t last_look, slice_end; /* 0: not yet known. */
     uint64_t next_host_yield, host_yields_paid_off; /* See host_yield.c. */
     uint64_t unhelped_since, last_unhelped;         /* See wake_policy.c. */
-    bool needs_no_patrol, shared_first, in_tile, must_yield;
+    bool queue_checks_arranged;                     /* Or not needed. */
+    bool shared_first, in_tile, must_yield;
     enum {
         TRP_PRIMARY_WORKER,
         TRP_SUBSTITUTE_WORKER,
@@ -167,10 +169,10 @@ struct trp_runtime {
     /* Threads without a worker. */
     _Alignas(TRP_CACHE_LINE) _Atomic uint32_t wake_count;
     _Atomic uint32_t sleepers;
-    atomic_bool patrolling;
+    atomic_bool has_queue_checker;
     atomic_int search_cpu;  /* Where a thread last began to search. */
     _Atomic uint64_t alarm; /* The time at which one of them will wake for a timer. */
-    _Atomic uint64_t next_patrol, sleeps;
+    _Atomic uint64_t next_queue_check, sleeps;
 
     _Alignas(TRP_CACHE_LINE) _Atomic uint64_t next_timer;
     trp_poller poller;
@@ -247,18 +249,18 @@ void trp_release_worker(trp_worker *worker);
 /* Makes sure that an idle worker will look for work. False if none is idle. */
 bool trp_call_worker(trp_runtime *runtime);
 /* Wakes workers until `wanted` are on their way or have the state `helping`. False if none. */
-bool trp_recruit(trp_runtime *runtime, uint32_t wanted, uint32_t helping);
+bool trp_call_workers(trp_runtime *runtime, uint32_t wanted, uint32_t helping);
 /* For a worker that has stopped searching: others may have counted on it for the work in sight. */
-void trp_hand_on(trp_runtime *runtime);
+void trp_call_replacements(trp_runtime *runtime);
 
 /* ---- idle.c: threads with nothing to do ---- */
 
 void *trp_thread_main(void *context);
-/* Has a sleeping thread, or the host's loop, look again at the workers, timers and patrol. */
+/* Has a sleeping thread, or the host's loop, look again at the workers, timers and queues. */
 void trp_wake_sleeper(trp_runtime *runtime);
-/* Has a sleeping thread patrol, if there is need. */
-void trp_request_patrol(trp_runtime *runtime);
-/* Fires the timers and makes the patrol that are due. */
+/* Has a sleeping thread check the workers' queues, if there is need. */
+void trp_request_queue_checks(trp_runtime *runtime);
+/* Fires the timers and makes the queue check that are due. */
 void trp_keep_time(trp_runtime *runtime, uint64_t now);
 /* Pauses if there is nothing else to do. An actor that chased a sender on another core message by
  * message would move its mailbox's cache line twice for each. */
@@ -269,7 +271,7 @@ void trp_let_messages_gather(trp_worker *worker);
 void trp_share(trp_runtime *runtime, trp_task *task);
 /* Invites idle workers to steal from this one. False if none is idle. */
 bool trp_offer(trp_worker *worker);
-void trp_start_patrol(trp_worker *worker);
+void trp_arrange_queue_checks(trp_worker *worker);
 /* Is a task waiting for any idle worker? */
 bool trp_tasks_visible(trp_runtime *runtime);
 /* Runs one task, or helps with parallel loops for a while. False if there was nothing to do. */
@@ -295,8 +297,8 @@ static inline void trp_schedule(trp_worker *worker, trp_task *task)
     if ((__builtin_expect(worker->waiting.group, 0) && task->group != worker->waiting.group) ||
         !trp_deque_push(&worker->deque, task))
         trp_share(worker->runtime, task);
-    else if (!worker->needs_no_patrol)
-        trp_start_patrol(worker);
+    else if (!worker->queue_checks_arranged)
+        trp_arrange_queue_checks(worker);
 }
 
 /* Asked before each message. If true, the task must share itself and return. */

@@ -50,7 +50,7 @@ typedef struct trp_slot {
     _Atomic uint32_t accepted;   /* Less `taken`, the messages that count against the capacity. */
     _Atomic uint32_t seen_taken; /* A past value of `taken`, to spare senders the other line. */
     _Atomic uint32_t stacked; /* In the inbox, if it has any. Senders that race may miss a few. */
-    _Atomic(struct trp_worker *) fed_by; /* The last to push; NULL for an outside thread. */
+    _Atomic(struct trp_worker *) last_sender; /* The last to push; NULL for an outside thread. */
     trp_notice *watches; /* Those for room first. Under the runtime's notice lock. */
 
     trp_task task; /* Its group and class, which are seldom written, end the senders' line. */

@@ -71,5 +71,5 @@ uint32_t trp_expected_helpers(trp_runtime *runtime)
 
 void trp_call_expected_helpers(trp_runtime *runtime)
 {
-    trp_recruit(runtime, trp_expected_helpers(runtime), TRP_WORKER_SEARCHING);
+    trp_call_workers(runtime, trp_expected_helpers(runtime), TRP_WORKER_SEARCHING);
 }

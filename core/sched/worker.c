@@ -30,11 +30,11 @@ bool trp_offer(trp_worker *worker)
     return trp_call_worker(worker->runtime);
 }
 
-void trp_start_patrol(trp_worker *worker)
+void trp_arrange_queue_checks(trp_worker *worker)
 {
-    worker->needs_no_patrol = true;
-    atomic_store(&worker->patrolled, true);
-    trp_request_patrol(worker->runtime);
+    worker->queue_checks_arranged = true;
+    atomic_store(&worker->wants_queue_checks, true);
+    trp_request_queue_checks(worker->runtime);
 }
 
 bool trp_tasks_visible(trp_runtime *runtime)
@@ -99,7 +99,7 @@ static trp_task *find_task(trp_worker *worker)
     if (!task && trp_classes_of(worker) == TRP_ANY_CLASS)
         task = steal(worker);
     if (task)
-        trp_hand_on(worker->runtime);
+        trp_call_replacements(worker->runtime);
     return task;
 }
 
@@ -171,7 +171,7 @@ static void adapt_stride(trp_worker *worker, uint64_t now)
 }
 
 /* Does what falls due on a busy worker. True if the thread has other things to do than work. */
-static bool keep_up(trp_worker *worker, uint64_t now)
+static bool do_periodic_work(trp_worker *worker, uint64_t now)
 {
     if (trp_keeps_time(worker))
         trp_fire_timers(worker->runtime, now);
@@ -200,7 +200,7 @@ bool trp_check_clock(trp_worker *worker)
     adapt_stride(worker, now);
     bool must_yield = worker->must_yield || trp_turn_is_over(worker, now);
     worker->must_yield = false;
-    if (keep_up(worker, now))
+    if (do_periodic_work(worker, now))
         return true;
     if (!must_yield) {
         if (now < slice_end(worker, now))
@@ -226,7 +226,7 @@ static void end_slice(trp_worker *worker)
 }
 
 /* With nothing at all to attend to, a handler is spared the clock. */
-static bool has_concerns(trp_worker *worker)
+static bool may_need_to_yield(trp_worker *worker)
 {
     trp_runtime *runtime = worker->runtime;
     return atomic_load(&runtime->shared.size) || trp_deque_size(&worker->deque) > 0 ||
@@ -241,10 +241,10 @@ bool trp_should_yield(trp_runtime *runtime)
     if (!worker)
         return false;
     trp_count(&worker->checkpoints_passed, 1);
-    if (!has_concerns(worker))
+    if (!may_need_to_yield(worker))
         return false;
     uint64_t now = trp_now();
-    bool yields = keep_up(worker, now) || trp_turn_is_over(worker, now);
+    bool yields = do_periodic_work(worker, now) || trp_turn_is_over(worker, now);
     if (!yields && holds_up_others(worker, now)) {
         bool is_overtaken = worker->class != TRP_CLASS_URGENT &&
                             atomic_load(&runtime->shared.classes) >> TRP_CLASS_URGENT;
