@@ -21,6 +21,7 @@ typedef enum signal_kind {
     JOIN,
     FAILED,
     SUSPENDED,
+    BACKING_OFF, /* From a supervisor below it. */
     RESTART_DUE, /* For its peer, or with none for all. */
 } signal_kind;
 
@@ -28,7 +29,9 @@ typedef struct child_signal {
     trp_notice notice; /* The message's kind is a signal_kind, and its status a reason. */
     trp_runtime *runtime;
     trp_actor peer;
-    uint64_t number; /* Of FAILED, the child's failures in a row; of RESTART_DUE, the epoch. */
+    /* Of START, the window; of FAILED, the child's failures in a row; of BACKING_OFF, until when; of
+     * RESTART_DUE, the epoch. */
+    uint64_t number;
 } child_signal;
 
 static trp_actor *address_at(const trp_pruned_array *list, size_t position)
@@ -108,6 +111,16 @@ typedef struct child {
     trp_message *unacknowledged;   /* SUSPEND signals, until its own children have stopped. */
 } child;
 
+static const trp_child_behavior supervising;
+static size_t *suspending_of(void *state);
+static uint64_t window_clock(const void *state);
+
+/* A supervisor is not counted as running well while those below it back off. */
+static uint64_t running_clock(const child *self)
+{
+    return self->behavior == &supervising ? window_clock(self->state) : trp_now();
+}
+
 static void count_as_down(trp_runtime *runtime, child *self, bool is_down)
 {
     if (is_down && !self->is_counted_down)
@@ -146,7 +159,7 @@ static void go_down(trp_runtime *runtime, trp_actor actor, child *self, int32_t 
 static void fail(trp_runtime *runtime, trp_actor actor, child *self, int32_t reason)
 {
     go_down(runtime, actor, self, reason);
-    self->failures = trp_now() - self->started < self->window ? self->failures + 1 : 1;
+    self->failures = running_clock(self) - self->started < self->window ? self->failures + 1 : 1;
     if (send_signal(runtime, self->supervisor, FAILED, reason, actor, self->failures, 0) != TRP_OK)
         trp_stop(runtime, actor, reason);
 }
@@ -175,7 +188,7 @@ static void start_running(trp_runtime *runtime, trp_actor actor, child *self)
 {
     self->is_running = true;
     count_as_down(runtime, self, false);
-    self->started = trp_now();
+    self->started = running_clock(self);
     trp_resume(runtime, actor);
     int32_t reason = self->behavior->start ? self->behavior->start(runtime, actor, self->state) : 0;
     if (reason)
@@ -183,9 +196,6 @@ static void start_running(trp_runtime *runtime, trp_actor actor, child *self)
     while (self->held && self->is_running && trp_is_alive(runtime, actor))
         handle(runtime, actor, self, take_held(self));
 }
-
-static const trp_child_behavior supervising;
-static size_t *suspending_of(void *state);
 
 static void child_receive(trp_runtime *runtime, trp_actor actor, void *state, trp_message *message)
 {
@@ -301,7 +311,7 @@ typedef struct supervisor {
     uint64_t epoch; /* Counts those suspensions, which void the restarts that were planned. */
     uint64_t delay; /* Before all start. */
     int32_t last_reason;
-    /* The window's clock stands still during back-offs: when the last ends, and their total. */
+    /* When the last back-off ends, its own or one below it, and how long they have all lasted. */
     uint64_t backoff_end, backed_off;
     uint64_t restarts;    /* Since it started. */
     uint64_t restarted[]; /* The times of the last `most_restarts`, in a ring. */
@@ -310,6 +320,28 @@ typedef struct supervisor {
 static size_t *suspending_of(void *state)
 {
     return &((supervisor *)state)->suspending;
+}
+
+/* It stands still during back-offs. */
+static uint64_t window_clock(const void *state)
+{
+    const supervisor *self = state;
+    uint64_t now = trp_now();
+    return TRP_MAX(now, self->backoff_end) - self->backed_off;
+}
+
+/* And that of each supervisor above: the back-offs of a subtree that keeps failing would otherwise
+ * spread its failures over more than their windows. */
+static void stop_clock_until(trp_runtime *runtime, supervisor *self, uint64_t due)
+{
+    uint64_t from = window_clock(self) + self->backed_off;
+    if (due <= from)
+        return;
+    self->backed_off += due - from;
+    self->backoff_end = due;
+    /* Without memory for this, an escalation only comes later. */
+    if (self->options.parent)
+        send_signal(runtime, self->options.parent, BACKING_OFF, 0, 0, due, 0);
 }
 
 static void start_child(trp_runtime *runtime, const supervisor *self, trp_actor actor)
@@ -365,18 +397,14 @@ static int32_t restart(trp_runtime *runtime, supervisor *self, const child_signa
 {
     const trp_supervisor_options *options = &self->options;
     int32_t reason = failure->notice.message.status;
-    uint64_t clock_resumes = trp_now();
-    clock_resumes = TRP_MAX(clock_resumes, self->backoff_end);
-    uint64_t now = clock_resumes - self->backed_off;
+    uint64_t now = window_clock(self);
     uint64_t *oldest = &self->restarted[self->restarts % options->most_restarts];
     if (self->restarts++ >= options->most_restarts && now - *oldest < options->window_ns)
         return reason;
     *oldest = now;
-    uint64_t delay = backoff(options, failure->number), due = trp_deadline_after(delay);
-    if (delay && due > clock_resumes) {
-        self->backed_off += due - clock_resumes;
-        self->backoff_end = due;
-    }
+    uint64_t delay = backoff(options, failure->number);
+    if (delay)
+        stop_clock_until(runtime, self, trp_deadline_after(delay));
     if (!options->one_for_all)
         return plan_restart(runtime, self, failure->peer, delay);
     suspend_all(runtime, self, reason);
@@ -406,6 +434,9 @@ static int32_t supervise(trp_runtime *runtime, trp_actor actor, void *state, trp
     case SUSPENDED:
         self->suspending--;
         return start_all_when_suspended(runtime, self);
+    case BACKING_OFF:
+        stop_clock_until(runtime, self, signal.number);
+        return 0;
     default:
         if (signal.number != self->epoch)
             return 0;

@@ -218,6 +218,20 @@ Test(service, backing_off_does_not_escape_the_limit)
     finish(runtime);
 }
 
+Test(service, backing_off_far_below_does_not_keep_the_root_from_its_limit)
+{
+    trp_runtime *runtime = make_runtime(0);
+    trp_supervisor_options options = {.most_restarts = 1, .window_ns = 100 * MS};
+    trp_actor root = options.parent = supervisor_with(runtime, options);
+    options.parent = supervisor_with(runtime, options);
+    options.backoff_ns = 110 * MS;
+    patient hopeless = {.failing_starts = 1000};
+    child_of(runtime, supervisor_with(runtime, options), &hopeless);
+    settle(runtime);
+    cr_assert(!trp_is_alive(runtime, root) && hopeless.reason == REASON);
+    finish(runtime);
+}
+
 static void end_slowly(trp_runtime *runtime, void *state, int32_t reason)
 {
     sleep_for(30 * MS);
@@ -290,6 +304,25 @@ Test(service, a_name_lasts_as_long_as_its_actor)
     for (int i = 0; i < 100; i++) {
         REQUIRE(trp_lookup(runtime, names[i]) == (i % 2 ? 0 : actors[i]));
         REQUIRE(trp_register(runtime, names[i], actors[0]) == (i % 2 ? TRP_OK : TRP_ERR_ARGUMENT));
+    }
+    finish(runtime);
+}
+
+Test(service, names_of_stopped_actors_make_room_for_others)
+{
+    trp_runtime *runtime = make_runtime(0);
+    trp_actor keeper = spawn(runtime, &echoing, NULL);
+    char name[16];
+    for (int i = 0; i < 20000; i++) {
+        trp_actor actor = i % 4 ? spawn(runtime, &echoing, NULL) : keeper;
+        snprintf(name, sizeof name, "%d", i);
+        REQUIRE(trp_register(runtime, name, actor) == TRP_OK);
+        if (actor != keeper)
+            trp_stop(runtime, actor, 0);
+    }
+    for (int i = 0; i < 20000; i++) {
+        snprintf(name, sizeof name, "%d", i);
+        REQUIRE(trp_lookup(runtime, name) == (i % 4 ? 0 : keeper));
     }
     finish(runtime);
 }
