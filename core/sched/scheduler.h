@@ -144,7 +144,7 @@ typedef struct trp_poller {
 
 typedef struct trp_name_table {
     pthread_mutex_t lock;
-    trp_pruned_array sorted;
+    trp_pruned_array table;
 } trp_name_table;
 
 struct trp_runtime {

@@ -1,19 +1,17 @@
 /* Topics. A publication is one allocation, with a message for each subscriber. */
 #include "base/heap.h"
-#include "sched/pruned_array.h"
+#include "sched/pruned_table.h"
 #include "sched/slots.h"
 
 #include <troupe/service.h>
 
 typedef struct subscriber {
+    trp_table_links links;
     trp_actor actor;
     uint32_t kind;
     trp_overflow overflow;
     int32_t missed;
     bool has_left;
-    /* The array is also a chained hash table. These are positions plus one, or 0: of the first in
-     * the bucket that has this entry's position, and of the next in this entry's own bucket. */
-    uint32_t first, next;
 } subscriber;
 
 struct trp_topic {
@@ -63,30 +61,10 @@ static subscriber *subscriber_at(const trp_topic *topic, size_t position)
     return (subscriber *)topic->subscribers.entries + position;
 }
 
-static uint32_t *bucket_of(const trp_topic *topic, trp_actor actor)
-{
-    uint64_t hash = trp_index_of(actor) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
-    return &subscriber_at(topic, hash % topic->subscribers.capacity)->first;
-}
-
-static void add_to_bucket(trp_topic *topic, size_t position)
-{
-    subscriber *entry = subscriber_at(topic, position);
-    uint32_t *first = bucket_of(topic, entry->actor);
-    entry->next = *first;
-    *first = (uint32_t)position + 1;
-}
-
 /* By either of its addresses. */
-static subscriber *find(const trp_topic *topic, trp_actor actor)
+static bool is_actor(const void *entry, const void *actor)
 {
-    for (uint32_t link = topic->subscribers.count ? *bucket_of(topic, actor) : 0; link;) {
-        subscriber *entry = subscriber_at(topic, link - 1);
-        if (trp_urgent(entry->actor) == trp_urgent(actor))
-            return entry;
-        link = entry->next;
-    }
-    return NULL;
+    return trp_urgent(((const subscriber *)entry)->actor) == trp_urgent(*(const trp_actor *)actor);
 }
 
 static bool is_subscribed(trp_runtime *runtime, void *entry)
@@ -95,30 +73,16 @@ static bool is_subscribed(trp_runtime *runtime, void *entry)
     return !each->has_left && trp_is_alive(runtime, each->actor);
 }
 
-/* False if there is no room for one more. */
-static bool prune(trp_topic *topic)
+static const trp_table_type by_actor = {sizeof(subscriber), is_actor, is_subscribed};
+
+static uint32_t hash_of(trp_actor actor)
 {
-    bool has_room = trp_prune_array(topic->runtime, trp_runtime_allocator(topic->runtime),
-                                    &topic->subscribers, sizeof(subscriber), is_subscribed);
-    for (size_t i = 0; i < topic->subscribers.capacity; i++)
-        subscriber_at(topic, i)->first = 0;
-    for (size_t i = 0; i < topic->subscribers.count; i++)
-        add_to_bucket(topic, i);
-    return has_room;
+    return trp_index_of(actor) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
 }
 
-static subscriber *find_or_add(trp_topic *topic, trp_actor actor)
+static subscriber *find(const trp_topic *topic, trp_actor actor)
 {
-    subscriber *entry = find(topic, actor);
-    if (entry)
-        return entry;
-    if (topic->subscribers.count == topic->subscribers.capacity && !prune(topic))
-        return NULL;
-    size_t position = topic->subscribers.count++;
-    entry = subscriber_at(topic, position);
-    *entry = (subscriber){actor, .first = entry->first};
-    add_to_bucket(topic, position);
-    return entry;
+    return trp_table_find(&by_actor, &topic->subscribers, hash_of(actor), &actor);
 }
 
 trp_status trp_subscribe(trp_topic *topic, trp_actor actor, uint32_t kind, trp_overflow overflow)
@@ -131,7 +95,9 @@ trp_status trp_subscribe(trp_topic *topic, trp_actor actor, uint32_t kind, trp_o
     if (!trp_is_alive(topic->runtime, actor))
         return TRP_ERR_GONE;
     pthread_mutex_lock(&topic->lock);
-    subscriber *entry = find_or_add(topic, actor);
+    subscriber *entry = find(topic, actor);
+    if (!entry)
+        entry = trp_table_add(&by_actor, topic->runtime, &topic->subscribers, hash_of(actor));
     if (entry) {
         entry->actor = actor;
         entry->kind = kind;
@@ -203,7 +169,7 @@ trp_status trp_publish(trp_topic *topic, void *payload, void (*release)(void *pa
             unsent += !send_to(topic->runtime, subscriber_at(topic, i), self, &self->envelopes[i]);
     }
     if (unsent)
-        prune(topic);
+        trp_table_prune(&by_actor, topic->runtime, &topic->subscribers);
     pthread_mutex_unlock(&topic->lock);
     if (!self)
         return TRP_ERR_NOMEM;
