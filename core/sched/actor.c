@@ -194,27 +194,51 @@ __attribute__((noinline)) static bool handle_alerts(trp_worker *worker, trp_slot
     return false;
 }
 
-static void run_actor(trp_worker *worker, trp_task *task)
+/* False if more has come. Otherwise `out_next` is the actor that this worker runs next, or NULL.
+ * The one atomic operation serves both to make this actor idle and to pop that one. */
+static inline bool try_going_idle(trp_worker *worker, trp_slot *slot, trp_task **out_next)
 {
-    trp_slot *slot = TRP_CONTAINER_OF(task, trp_slot, task);
+    uintptr_t empty = TRP_INBOX_SCHEDULED;
+    /* A thread that waits for something looks at it between tasks. */
+    bool pops = !worker->waiting.latch && !worker->shared_first && trp_deque_begin_pop(&worker->deque);
+    if (!atomic_compare_exchange_strong(&slot->inbox, &empty, TRP_INBOX_IDLE)) {
+        if (pops)
+            trp_deque_cancel_pop(&worker->deque);
+        return false;
+    }
+    *out_next = pops ? trp_deque_finish_pop(&worker->deque) : NULL;
+    return true;
+}
+
+/* Returns the next actor to run, or NULL. */
+static inline trp_task *run_actor(trp_worker *worker, trp_slot *slot)
+{
     for (bool has_remote_sender = false;;) {
         if (atomic_load(&slot->alerted) && !handle_alerts(worker, slot))
-            return;
+            return NULL;
         if (!slot->pending) {
             if (has_remote_sender)
                 trp_let_messages_gather(worker);
-            uintptr_t empty = TRP_INBOX_SCHEDULED;
-            if (atomic_compare_exchange_strong(&slot->inbox, &empty, TRP_INBOX_IDLE))
-                return;
-            has_remote_sender =
-                atomic_load_explicit(&slot->last_sender, memory_order_relaxed) != worker;
+            trp_task *next;
+            if (try_going_idle(worker, slot, &next))
+                return next;
+            has_remote_sender = atomic_load_explicit(&slot->last_sender, memory_order_relaxed) != worker;
             take_inbox(slot, &slot->inbox, TRP_INBOX_SCHEDULED);
         } else if (trp_must_yield(worker)) {
-            trp_share(worker->runtime, task);
-            return;
+            trp_share(worker->runtime, &slot->task);
+            return NULL;
         } else {
             receive(worker, slot, take_pending(worker->runtime, slot));
         }
+    }
+}
+
+/* A worker's deque holds only actors. */
+static void run_actors(trp_worker *worker, trp_task *task)
+{
+    while ((task = run_actor(worker, TRP_CONTAINER_OF(task, trp_slot, task)))) {
+        trp_want_no_helpers(worker);
+        trp_begin_task(worker, task);
     }
 }
 
@@ -451,7 +475,7 @@ trp_status trp_spawn_in_group(trp_runtime *runtime, const trp_behavior *behavior
         return TRP_ERR_NOMEM;
     trp_actor name = slot->name + ((uint64_t)TRP_STAGES << 32);
     slot->name = name;
-    slot->task.run = run_actor;
+    slot->task.run = run_actors;
     __atomic_store_n(&slot->task.group, group, __ATOMIC_RELAXED); /* See stop_all. */
     atomic_store_explicit(&slot->task.class, class, memory_order_relaxed);
     __atomic_store_n(&slot->behavior, behavior, __ATOMIC_RELAXED); /* See trp_has_behavior. */

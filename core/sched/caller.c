@@ -232,6 +232,24 @@ bool trp_is_in_handler(trp_runtime *runtime)
     return worker && !worker->waiting.group && !trp_current_part;
 }
 
+/* Spinning on the worker's own processor would only keep it from answering. There the thread sleeps
+ * at once, and the worker yields to it where it would spin. */
+static void wait_for_workers(trp_runtime *runtime, const trp_job_wait *wait)
+{
+    wait->start(wait->context);
+    int cpu = sched_getcpu();
+    if (cpu == atomic_load(&runtime->search_cpu)) {
+        atomic_store(&runtime->waiter_cpu, cpu);
+        await(runtime, wait);
+        atomic_compare_exchange_strong(&runtime->waiter_cpu, &cpu, -1);
+        return;
+    }
+    for (uint64_t give_up = trp_now() + TRP_SPIN_TIME;
+         !trp_latch_is_open(wait->latch) && trp_now() < give_up;)
+        trp_spin_pause();
+    await(runtime, wait);
+}
+
 trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void *), void *context,
                           trp_latch *latch)
 {
@@ -246,13 +264,7 @@ trp_status trp_wait_until(trp_runtime *runtime, void (*start)(void *), void *con
     } else if (trp_has_no_workers(runtime)) {
         wait_outside(runtime, &wait, TRP_CLASS_MESSAGES);
     } else {
-        start(context);
-        /* Spinning on the worker's own processor would only keep it from answering. */
-        bool spins = sched_getcpu() != atomic_load(&runtime->search_cpu);
-        for (uint64_t give_up = trp_now() + TRP_SPIN_TIME;
-             spins && !trp_latch_is_open(latch) && trp_now() < give_up;)
-            trp_spin_pause();
-        await(runtime, &wait);
+        wait_for_workers(runtime, &wait);
     }
     return TRP_OK;
 }

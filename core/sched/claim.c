@@ -36,6 +36,7 @@ void trp_leave_worker(trp_worker *worker, uint32_t state)
 {
     for (trp_task *task; (task = trp_deque_pop(&worker->deque));)
         trp_share(worker->runtime, task);
+    trp_flush_releases(worker);
     clear_flag(&worker->offering);
     trp_want_no_helpers(worker);
     clear_flag(&worker->wants_queue_checks);

@@ -162,7 +162,8 @@ static bool search(trp_worker *worker)
     trp_runtime *runtime = worker->runtime;
     uint32_t expected = TRP_WORKER_SEARCHING;
     uint64_t began = trp_now(), give_up = began + TRP_SPIN_TIME;
-    atomic_store_explicit(&runtime->search_cpu, sched_getcpu(), memory_order_relaxed);
+    int cpu = sched_getcpu();
+    atomic_store_explicit(&runtime->search_cpu, cpu, memory_order_relaxed);
     while (!work_visible(worker)) {
         if (atomic_load_explicit(&worker->state, memory_order_relaxed) != TRP_WORKER_SEARCHING)
             return false;
@@ -180,6 +181,8 @@ static bool search(trp_worker *worker)
                 return false;
             expected = TRP_WORKER_FREE;
             break;
+        } else if (atomic_load_explicit(&runtime->waiter_cpu, memory_order_relaxed) == cpu) {
+            trp_yield_processor(now);
         }
         trp_spin_pause();
     }

@@ -1,29 +1,38 @@
 /* Messages cut in order from blocks. A block counts those that have not been released, and the last
  * frees it. A list of free messages would cost the sender a cache miss for each. */
 #include "base/heap.h"
-#include "sched/embed.h"
+#include "sched/scheduler.h"
 
 #include <troupe/service.h>
 
-#define BLOCK_BYTES ((size_t)16 << 10)
+#define MIN_BLOCK_BYTES ((size_t)16 << 10)
+/* A huge page. */
+#define MAX_BLOCK_BYTES ((size_t)2 << 20)
+#define ALIGNMENT _Alignof(max_align_t)
 
-typedef struct block {
-    _Alignas(max_align_t) atomic_size_t unreleased;
+typedef struct trp_message_block {
+    atomic_size_t references; /* Its messages, and the pool's while this is its current block. */
     trp_allocator allocator;
 } block;
 
 /* Before each message. */
 typedef struct prefix {
-    _Alignas(max_align_t) block *owner;
+    block *owner;
 } prefix;
 
 struct trp_message_pool {
     char gap[TRP_CACHE_LINE]; /* From the pools of other senders. */
     trp_allocator allocator;
-    size_t stride, left;
+    size_t stride, block_bytes;
     block *current;
+    size_t count, left; /* Of messages in it. */
     char *next;
 };
+
+static size_t aligned(size_t size)
+{
+    return (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
 
 trp_status trp_message_pool_create(trp_runtime *runtime, size_t size, trp_message_pool **out)
 {
@@ -37,40 +46,86 @@ trp_status trp_message_pool_create(trp_runtime *runtime, size_t size, trp_messag
     if (!(*out = trp_calloc(allocator, 1, sizeof **out)))
         return TRP_ERR_NOMEM;
     (*out)->allocator = *allocator;
-    (*out)->stride = (2 + (size - 1) / sizeof(prefix)) * sizeof(prefix);
+    (*out)->stride = aligned(size + sizeof(prefix));
+    (*out)->block_bytes = MIN_BLOCK_BYTES;
     return TRP_OK;
 }
 
-static void drop(block *owner, size_t messages)
+static void drop(block *owner, size_t references)
 {
-    if (atomic_fetch_sub(&owner->unreleased, messages) > messages)
+    if (atomic_fetch_sub(&owner->references, references) > references)
         return;
     trp_allocator allocator = owner->allocator;
     trp_free(&allocator, owner);
 }
 
+void trp_flush_releases(trp_worker *worker)
+{
+    block *owner = worker->released.block;
+    worker->released.block = NULL;
+    if (owner)
+        drop(owner, worker->released.count);
+}
+
+/* Only its own runtime's allocator is sure to outlast a worker. */
+static bool may_free_later(const trp_worker *worker, const block *owner)
+{
+    return worker && worker->runtime->allocator.release == owner->allocator.release &&
+           worker->runtime->allocator.context == owner->allocator.context;
+}
+
+/* A worker counts a run of messages from one block, and drops them with one atomic operation. */
 static void release(trp_message *message)
 {
-    drop(((prefix *)message - 1)->owner, 1);
+    block *owner = ((prefix *)message - 1)->owner;
+    trp_worker *worker = trp_thread_worker;
+    if (worker && worker->released.block == owner) {
+        worker->released.count++;
+    } else if (may_free_later(worker, owner)) {
+        trp_flush_releases(worker);
+        worker->released.block = owner;
+        worker->released.count = 1;
+    } else {
+        drop(owner, 1);
+    }
+}
+
+/* Blocks are sized by how many messages are out. When a sender outruns its receiver, the page
+ * faults of small blocks would cost more than the sends. */
+static void retire_block(trp_message_pool *pool)
+{
+    size_t out = atomic_load_explicit(&pool->current->references, memory_order_relaxed) - 1;
+    if (out > pool->count / 2)
+        pool->block_bytes = TRP_MIN(2 * pool->block_bytes, MAX_BLOCK_BYTES);
+    else if (out < pool->count / 8)
+        pool->block_bytes = TRP_MAX(pool->block_bytes / 2, MIN_BLOCK_BYTES);
+    drop(pool->current, 1);
+}
+
+__attribute__((noinline)) static bool replace_block(trp_message_pool *pool)
+{
+    if (pool->current)
+        retire_block(pool);
+    size_t offset = aligned(sizeof(block) + sizeof(prefix));
+    size_t bytes = TRP_MAX(pool->block_bytes, offset + pool->stride);
+    if (!(pool->current = trp_alloc_bulk(&pool->allocator, bytes))) {
+        pool->block_bytes = MIN_BLOCK_BYTES;
+        return false;
+    }
+    pool->left = pool->count = (bytes - offset) / pool->stride;
+    *pool->current = (block){pool->count + 1, pool->allocator};
+    pool->next = (char *)pool->current + offset;
+    return true;
 }
 
 trp_message *trp_message_pool_take(trp_message_pool *pool)
 {
-    if (!pool->left) {
-        size_t count = BLOCK_BYTES / pool->stride + 1;
-        pool->current = trp_alloc_aligned(&pool->allocator, sizeof(block) + count * pool->stride,
-                                          _Alignof(block));
-        if (!pool->current)
-            return NULL;
-        *pool->current = (block){count, pool->allocator};
-        pool->next = (char *)(pool->current + 1);
-        pool->left = count;
-    }
-    prefix *own = (prefix *)pool->next;
-    own->owner = pool->current;
+    if (!pool->left && !replace_block(pool))
+        return NULL;
+    trp_message *message = (trp_message *)pool->next;
+    ((prefix *)message - 1)->owner = pool->current;
     pool->next += pool->stride;
     pool->left--;
-    trp_message *message = (trp_message *)(own + 1);
     *message = (trp_message){release};
     return message;
 }
@@ -79,8 +134,8 @@ void trp_message_pool_destroy(trp_message_pool *pool)
 {
     if (!pool)
         return;
-    if (pool->left)
-        drop(pool->current, pool->left);
+    if (pool->current)
+        drop(pool->current, pool->left + 1);
     trp_allocator allocator = pool->allocator;
     trp_free(&allocator, pool);
 }

@@ -5,11 +5,12 @@
 
 size_t trp_deque_steal(trp_deque *deque, trp_task **tasks, size_t limit)
 {
-    if (atomic_exchange_explicit(&deque->has_thief, true, memory_order_acquire))
+    if (atomic_exchange(&deque->has_thief, true))
         return 0;
     uint32_t oldest = atomic_load_explicit(&deque->oldest, memory_order_relaxed);
+    int32_t size = (int32_t)(atomic_load(&deque->end) - oldest);
     size_t count = 0;
-    for (; count < limit; count++, oldest++) {
+    for (; count < limit && (int32_t)count < size; count++, oldest++) {
         tasks[count] = atomic_exchange(&deque->cells[oldest % TRP_DEQUE_CAPACITY], NULL);
         if (!tasks[count])
             break;

@@ -20,6 +20,14 @@ static inline bool trp_is_in_group(const trp_task *task, trp_group group)
 
 #define TRP_DEQUE_CAPACITY 1024
 
+/* For a store that must be sequentially consistent, and that a read-modify-write follows. On x86
+ * that is a full fence, and such a store would be a second. */
+#ifdef __x86_64__
+#define TRP_ORDER_BEFORE_RMW memory_order_relaxed
+#else
+#define TRP_ORDER_BEFORE_RMW memory_order_seq_cst
+#endif
+
 /* The owner pushes and pops the newest task; anyone may take the oldest. Whoever swaps NULL into a
  * cell has its task, so a push costs no atomic operation and a pop costs one. */
 typedef struct trp_deque {
@@ -54,6 +62,43 @@ static inline trp_task *trp_deque_pop(trp_deque *deque)
     trp_task *task = atomic_exchange(&deque->cells[newest % TRP_DEQUE_CAPACITY], NULL);
     if (task)
         atomic_store_explicit(&deque->end, newest, memory_order_relaxed);
+    return task;
+}
+
+/* A pop in two halves, with no atomic operation of its own. Between them the caller must make a
+ * sequentially consistent read-modify-write, which serves as the fence in this handshake: the owner
+ * lowers `end`, then reads `has_thief`; a thief sets `has_thief`, then reads `end`.
+ *
+ * False if it is empty. Otherwise one of the next two must follow. */
+static inline bool trp_deque_begin_pop(trp_deque *deque)
+{
+    if (trp_deque_size(deque) <= 0)
+        return false;
+    uint32_t newest = atomic_load_explicit(&deque->end, memory_order_relaxed) - 1;
+    atomic_store_explicit(&deque->end, newest, TRP_ORDER_BEFORE_RMW);
+    return true;
+}
+
+static inline void trp_deque_cancel_pop(trp_deque *deque)
+{
+    uint32_t newest = atomic_load_explicit(&deque->end, memory_order_relaxed);
+    atomic_store_explicit(&deque->end, newest + 1, memory_order_relaxed);
+}
+
+/* NULL if a thief has taken the task. */
+static inline trp_task *trp_deque_finish_pop(trp_deque *deque)
+{
+    uint32_t newest = atomic_load_explicit(&deque->end, memory_order_relaxed);
+    _Atomic(trp_task *) *cell = &deque->cells[newest % TRP_DEQUE_CAPACITY];
+    trp_task *task;
+    if (__builtin_expect(atomic_load(&deque->has_thief), false)) {
+        task = atomic_exchange(cell, NULL);
+    } else {
+        task = atomic_load_explicit(cell, memory_order_relaxed);
+        atomic_store_explicit(cell, NULL, memory_order_relaxed);
+    }
+    if (!task)
+        trp_deque_cancel_pop(deque);
     return task;
 }
 

@@ -194,6 +194,7 @@ trp_status trp_runtime_create(const trp_runtime_options *options, trp_runtime **
         .mark_key = (uint32_t)getpid() * 0x9e3779b9U | 1,
         .slots.lock = PTHREAD_MUTEX_INITIALIZER,
         .shared.lock = TRP_BRIEF_LOCK,
+        .waiter_cpu = -1,
         .alarm = TRP_FOREVER,
         .next_timer = TRP_FOREVER,
         .poller = {{-1, -1}, -1},

@@ -98,12 +98,12 @@ typedef struct trp_worker {
     uint32_t index;      /* In the runtime's array. */
     uint32_t tile_index; /* What its tiles are told: a substitute has that of its primary. */
     uint32_t fork_level;
-    trp_task_class class;          /* Of the running task. */
-    int32_t countdown, stride;     /* Messages until, and between, looks at the clock. */
-    uint64_t last_look, slice_end; /* 0: not yet known. */
-    uint64_t next_host_yield, host_yields_paid_off; /* See host_yield.c. */
-    uint64_t unhelped_since, last_unhelped;         /* See wake_policy.c. */
-    bool queue_checks_arranged;                     /* Or not needed. */
+    trp_task_class class;                   /* Of the running task. */
+    int32_t countdown, stride;              /* Messages until, and between, looks at the clock. */
+    uint64_t last_look, slice_end;          /* 0: not yet known. */
+    uint64_t next_host_yield;               /* See host_yield.c. */
+    uint64_t unhelped_since, last_unhelped; /* See wake_policy.c. */
+    bool queue_checks_arranged;             /* Or not needed. */
     bool shared_first, in_tile, must_yield;
     enum {
         TRP_PRIMARY_WORKER,
@@ -117,6 +117,10 @@ typedef struct trp_worker {
     uint32_t overdue_turn;
     _Atomic uint64_t messages, steals, checkpoints_passed;
     trp_free_slots free_slots;
+    struct {
+        struct trp_message_block *block;
+        size_t count;
+    } released; /* See message_pool.c. */
     trp_deque deque;
 } trp_worker;
 
@@ -170,6 +174,7 @@ struct trp_runtime {
     _Alignas(TRP_CACHE_LINE) _Atomic uint32_t wake_count;
     _Atomic uint32_t sleepers;
     atomic_bool has_queue_checker;
+    atomic_int waiter_cpu;  /* Where an outside thread waits for a searcher's answer; or -1. */
     atomic_int search_cpu;  /* Where a thread last began to search. */
     _Atomic uint64_t alarm; /* The time at which one of them will wake for a timer. */
     _Atomic uint64_t next_queue_check, sleeps;
@@ -301,6 +306,14 @@ static inline void trp_schedule(trp_worker *worker, trp_task *task)
         trp_arrange_queue_checks(worker);
 }
 
+static inline void trp_begin_task(trp_worker *worker, trp_task *task)
+{
+    if (__builtin_expect(atomic_load_explicit(&worker->group, memory_order_relaxed) != task->group,
+                         false))
+        atomic_store_explicit(&worker->group, task->group, memory_order_relaxed);
+    worker->class = atomic_load_explicit(&task->class, memory_order_relaxed);
+}
+
 /* Asked before each message. If true, the task must share itself and return. */
 static inline bool trp_must_yield(trp_worker *worker)
 {
@@ -338,6 +351,8 @@ static inline bool trp_host_is_expected(trp_runtime *runtime)
 }
 
 void trp_let_host_run(trp_worker *worker, uint64_t now);
+/* Yields the processor, unless this thread has lately lost too much time that way. */
+void trp_yield_processor(uint64_t now);
 
 /* ---- parallel.c ---- */
 
@@ -469,7 +484,8 @@ static inline void trp_poll_if_due(trp_runtime *runtime, uint64_t now)
 bool trp_sleep_on_descriptors(trp_runtime *runtime, uint32_t wake_count, uint64_t deadline);
 void trp_wake_poller(trp_runtime *runtime);
 
-/* ---- names.c, supervisor.c ---- */
+/* ---- message_pool.c, names.c, supervisor.c ---- */
 
+void trp_flush_releases(trp_worker *worker);
 bool trp_is_supervised(const trp_behavior *behavior);
 void trp_free_names(trp_runtime *runtime);

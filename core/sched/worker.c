@@ -110,10 +110,7 @@ bool trp_work(trp_worker *worker)
         task = find_task(worker);
     if (!task)
         return trp_help(worker);
-    if (__builtin_expect(atomic_load_explicit(&worker->group, memory_order_relaxed) != task->group,
-                         false))
-        atomic_store_explicit(&worker->group, task->group, memory_order_relaxed);
-    worker->class = atomic_load_explicit(&task->class, memory_order_relaxed);
+    trp_begin_task(worker, task);
     task->run(worker, task);
     trp_want_no_helpers(worker);
     return true;

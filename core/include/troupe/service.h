@@ -18,7 +18,8 @@ typedef struct trp_supervisor_options {
     uint32_t most_restarts;
     uint64_t window_ns;
     /* The wait before a restart. It doubles, up to the window, with each failure of the same child,
-     * until that child has run for a whole window. The wait does not count towards the window. */
+     * until that child has run for a whole window. The wait counts towards no window, of
+     * this supervisor or of one above it. */
     uint64_t backoff_ns;
 } trp_supervisor_options;
 
@@ -115,7 +116,8 @@ TRP_API const void *trp_payload_of(const trp_message *message);
 /* ---- Message pools ---- */
 
 /* For a sender of many short-lived messages, which malloc would slow because another thread frees
- * them. They come in blocks of 16 KiB, and one that is kept keeps its block. One thread or actor at
+ * them. They come in blocks of 16 KiB, or up to 2 MiB while many are out, and one that is kept
+ * keeps its block. One thread or actor at
  * a time may call these on one pool. */
 typedef struct trp_message_pool trp_message_pool;
 
