@@ -5,13 +5,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define TRY(call)                      \
-    do {                               \
-        trp_status step_status = call; \
-        if (step_status != TRP_OK)     \
-            return step_status;        \
-    } while (0)
-
 static trp_status need_model(belongings *own, const char *path)
 {
     trp_model_options options = {sizeof options, own->device};

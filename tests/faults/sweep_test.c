@@ -74,11 +74,13 @@ static void sweep(scenario *play, bool of_device)
     }
 }
 
+#define SWEEP_ALLOCATIONS(name)                 \
+    Test(sweep, name##_with_failed_allocations) \
+    {                                           \
+        sweep(name, false);                     \
+    }
 #define SWEEP(name)                              \
-    Test(sweep, name##_with_failed_allocations)  \
-    {                                            \
-        sweep(name, false);                      \
-    }                                            \
+    SWEEP_ALLOCATIONS(name)                      \
     Test(sweep, name##_with_failed_device_calls) \
     {                                            \
         sweep(name, true);                       \
@@ -97,3 +99,7 @@ SWEEP(started_and_batched_runs)
 SWEEP(eager_calls)
 SWEEP(a_streamed_trace)
 SWEEP(a_trace_kept_in_memory)
+SWEEP_ALLOCATIONS(a_supervision_tree)
+SWEEP_ALLOCATIONS(names_routers_and_topics)
+SWEEP_ALLOCATIONS(descriptors_and_periodic_timers)
+SWEEP_ALLOCATIONS(pooled_messages)

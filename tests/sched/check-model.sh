@@ -57,3 +57,15 @@ check fails substitute NO_TURN_BEFORE_REQUEST
 check fails substitute NO_TURN_BEFORE_FREE
 check fails substitute NO_TURN_OF_ITS_OWN
 check fails substitute NO_WITHDRAWAL
+check holds deque
+check fails deque NO_FENCE
+check fails deque NO_LOOK_AT_END
+check holds supervisor
+check fails supervisor NO_PAUSE
+check fails supervisor NO_REFUSAL
+check fails supervisor NO_EPOCH
+check fails supervisor NO_WAIT_FOR_SUBTREE
+check fails supervisor NO_ACKNOWLEDGEMENT_BY_RELEASE
+check holds topic
+check fails topic NO_LOCK
+check fails topic NO_DROP_OF_UNSENT
