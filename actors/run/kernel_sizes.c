@@ -54,6 +54,8 @@ void trp_count_work(const trp_launch *launch, trp_launch_report *report)
     for (int32_t i = 0; i < launch->operand_count; i++) {
         double bytes = trp_count_points(&operands[is_indexed && i == 0 ? 1 : i], true) *
                        (double)trp_dtype_size(operands[i].dtype);
+        if (operands[i].encoding && !is_indexed)
+            bytes = (double)operands[i].encoding->size;
         report->bytes += bytes;
         report->constant_bytes += operands[i].flags & TRP_OPERAND_CONSTANT ? bytes : 0;
     }

@@ -2,6 +2,7 @@
 #include "compile/stand_in.h"
 #include "compile/subgraphs.h"
 #include "compile/transfers.h"
+#include "graph/encoded.h"
 
 typedef struct placement {
     trp_graph *graph;
@@ -126,6 +127,27 @@ static void keep_epilogue(trp_graph *graph, trp_node *node, const trp_node *bare
     trp_prune_area(node);
 }
 
+static bool has_encoded_operand(const trp_node *node)
+{
+    TRP_EACH (use, node->uses)
+        if (trp_is_encoded(use->storage))
+            return true;
+    return false;
+}
+
+/* A copy of the launch with plain elements. They are computed only if a device takes it. */
+static trp_node *with_decoded_operands(trp_graph *graph, const trp_node *node)
+{
+    trp_node *plain = TRP_COPY(graph->region, node, 1);
+    plain->uses.items =
+        TRP_COPY(graph->region, node->uses.items, plain->uses.capacity = node->uses.count);
+    plain->precision = TRP_MIN(node->precision, TRP_PRECISION_FAST);
+    TRP_EACH (use, plain->uses)
+        if (trp_is_encoded(use->storage))
+            use->storage = trp_decoded(graph, use->storage);
+    return plain;
+}
+
 static void fall_back(const placement *pass, trp_node *node)
 {
     trp_graph *graph = pass->graph;
@@ -133,7 +155,8 @@ static void fall_back(const placement *pass, trp_node *node)
     for (const trp_device *device = graph->device; device; device = device->next) {
         node->device = device;
         /* The reason that matters is the one for the last and simplest offer. */
-        trp_node *offer = with_input_in_layout(graph, node);
+        trp_node *offer = with_input_in_layout(
+            graph, has_encoded_operand(node) ? with_decoded_operands(graph, node) : node);
         trp_launch launch = trp_describe_launch(
             graph->region,
             trp_is_product(node) ? without_epilogue(graph, offer, sums_layout(node)) : offer);
@@ -212,6 +235,14 @@ static bool try_device(const placement *pass, trp_node *node)
     return true;
 }
 
+static bool try_any_form(const placement *pass, trp_node *node)
+{
+    if (!has_encoded_operand(node))
+        return try_device(pass, node);
+    return (node->device->table.takes_encodings && try_device(pass, node)) ||
+           try_device(pass, with_decoded_operands(pass->graph, node));
+}
+
 static void place(const placement *pass, trp_node *node)
 {
     trp_graph *graph = pass->graph;
@@ -221,7 +252,7 @@ static void place(const placement *pass, trp_node *node)
         node->device = graph->device;
         for (; is_launch && node->device && node->device != graph->cpu;
              node->device = node->device->next)
-            if (try_device(pass, node))
+            if (try_any_form(pass, node))
                 return;
         if (!node->device)
             fall_back(pass, node);

@@ -35,6 +35,16 @@ trp_weight *trp_weight_for_bytes(trp_graph *graph, trp_weights *store, const voi
     return trp_weights_find(store, &graph->constant_key, size);
 }
 
+/* The model's store outlives this plan's, so it knows the plan's constants by their elements. */
+const trp_weight *trp_weight_identity(trp_graph *graph, trp_weight *weight,
+                                      const trp_weights *store)
+{
+    if (store != graph->model_weights || weight->store == store)
+        return weight;
+    return trp_weight_for_bytes(graph, graph->model_weights, trp_weight_borrow(weight),
+                                weight->size);
+}
+
 static trp_weight *weight_for_literal(trp_graph *graph, const trp_literal *literal, size_t size)
 {
     graph->constant_key.size = 0;

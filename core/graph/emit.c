@@ -44,6 +44,7 @@ trp_operand trp_describe_use(trp_region *region, const trp_use *use)
     if (fixed && use->storage->kind == TRP_STORAGE_CONSTANT) {
         operand.flags |= TRP_OPERAND_CONSTANT;
         operand.weight = use->storage->weight;
+        operand.encoding = operand.weight->encoding;
     }
     return operand;
 }
@@ -96,16 +97,11 @@ static void describe_syms(trp_graph *graph, const trp_sym *items, int count)
     describe(graph, simple, (size_t)count * sizeof *simple);
 }
 
-/* The model's store outlives this plan's, so it knows the plan's constants by their elements. */
 static const void *identity_of(trp_graph *graph, trp_storage *storage, const trp_weights *store)
 {
-    trp_weight *weight = storage->weight;
-    if (!weight)
-        return storage->kind == TRP_STORAGE_SYMBOLS ? NULL : storage;
-    if (store != graph->model_weights || weight->store == store)
-        return weight;
-    return trp_weight_for_bytes(graph, graph->model_weights, trp_weight_borrow(weight),
-                                weight->size);
+    if (storage->weight)
+        return trp_weight_identity(graph, storage->weight, store);
+    return storage->kind == TRP_STORAGE_SYMBOLS ? NULL : storage;
 }
 
 static void describe_operand(trp_graph *graph, const trp_use *use, const trp_weights *store)
@@ -129,8 +125,8 @@ static void describe_nodes(trp_graph *graph, trp_node *const *nodes, size_t coun
     graph->key.size = 0;
     for (size_t i = 0; i < count; i++) {
         const trp_node *node = nodes[i];
-        int32_t kind[] = {node->primitive, node->combine, node->row_rank,
-                          (int32_t)node->uses.count};
+        int32_t kind[] = {node->primitive, node->combine, node->row_rank, (int32_t)node->uses.count,
+                          node->precision};
         describe(graph, kind, sizeof kind);
         describe(graph, node->code.items, node->code.count * sizeof *node->code.items);
         if (node->window) {
@@ -173,7 +169,8 @@ static bool afford_fold(trp_node *const *nodes, size_t count, const trp_value *r
             return false;
         double points = 0;
         TRP_EACH (use, node->uses) {
-            if ((!writes(use) && use->storage->kind != TRP_STORAGE_CONSTANT) || span(use) < 0)
+            if ((!writes(use) && use->storage->kind != TRP_STORAGE_CONSTANT) || span(use) < 0 ||
+                trp_is_encoded(use->storage))
                 return false;
             /* Only the places that the indices name are visited in a table. */
             if (use != node->uses.items ||

@@ -239,6 +239,14 @@ void trp_check_rank(trp_graph *graph, int rank);
 /* The store's one weight for these bytes, which has no elements until somebody gives it some. */
 trp_weight *trp_weight_for_bytes(trp_graph *graph, trp_weights *store, const void *bytes,
                                  size_t size);
+/* What stands for a weight in the keys of `store`. */
+const trp_weight *trp_weight_identity(trp_graph *graph, trp_weight *weight,
+                                      const trp_weights *store);
+
+static inline bool trp_is_encoded(const trp_storage *storage)
+{
+    return storage->weight && storage->weight->encoding;
+}
 
 /* ---- emit.c ---- */
 

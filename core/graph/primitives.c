@@ -31,7 +31,7 @@ static trp_value narrowed(trp_value weight)
     trp_graph *graph = weight->graph;
     const trp_storage *storage = weight->storage;
     if (!graph->weight_type || weight->dtype != TRP_F32 || !storage->weight ||
-        storage->weight->size < TRP_LARGE_WEIGHT)
+        storage->weight->size < TRP_LARGE_WEIGHT || trp_is_encoded(storage))
         return weight;
     /* All of the storage, so that every view of it shares the result. */
     trp_value all = trp_view(weight, 1, &storage->count, &TRP_SYM(1), TRP_SYM(0));
@@ -390,9 +390,10 @@ trp_value trp_gather(trp_value table, const trp_value *indices, size_t count)
     trp_sym dims[TRP_MAX_RANK];
     int rank = indexed_dims(table, indices, count, dims);
     table = expand_table(table, count, rank, dims);
-    trp_value result = count == 1 ? gather_as_view(table, indices[0], rank) : NULL;
+    const bool may_be_known = count == 1 && !trp_is_encoded(table->storage);
+    trp_value result = may_be_known ? gather_as_view(table, indices[0], rank) : NULL;
     trp_elements elements;
-    bool followed = !result && count == 1 && gather_elements(table, indices[0], &elements);
+    bool followed = !result && may_be_known && gather_elements(table, indices[0], &elements);
     if (followed)
         result = trp_from_elements(table->graph, &elements, table->dtype, rank, dims);
     if (result)

@@ -382,7 +382,7 @@ static void pack(void *context)
                                           view->dtype,       job->form,
                                           job->size,         (uint64_t)view->offset};
     size_t words = 6;
-    for (int axis = 0; axis < view->rank; axis++) {
+    for (int axis = 0; axis < view->rank && !weight->encoding; axis++) {
         if (view->dims[axis] != 1 && (view->strides[axis] != 0 || axis >= view->rank - 2)) {
             key[words++] = (uint64_t)(view->rank - axis);
             key[words++] = (uint64_t)view->dims[axis];
@@ -403,6 +403,9 @@ static void pack(void *context)
         trp_literal *literal = weight->wide ? weight->wide->literal : weight->literal;
         if (literal && store == weight->store)
             literal->is_packed = true;
+        for (int i = 0; i < TRP_ENCODED_PARTS && store == weight->store; i++)
+            if (weight->sources[i])
+                weight->sources[i]->is_packed = true;
     }
     job->packed = *slot;
 }

@@ -12,6 +12,8 @@
 /* A constant at least this large is dropped after loading if only its packed form is used. */
 #define TRP_LARGE_WEIGHT ((size_t)64 << 10)
 
+#define TRP_ENCODED_PARTS 3 /* Codes, scales and zero points. */
+
 typedef struct trp_weight {
     struct trp_weights *store;
     struct trp_weight *next;
@@ -23,6 +25,8 @@ typedef struct trp_weight {
     bool is_stale;  /* It is kept, but `copy` has not been computed yet. */
     struct trp_weight *wide; /* If it is another weight in 16 bits, that one. */
     uint32_t magnitude;      /* One more than the bits of the largest f32, or 0 if not known. */
+    const trp_encoding *encoding;            /* NULL if its elements are plain. */
+    trp_literal *sources[TRP_ENCODED_PARTS]; /* Packing it counts as packing these. */
 
     /* During one compilation, a large constant is in memory only while it is being used. */
     void (*compute)(void *context); /* Fills `copy`; NULL unless it is folded. */

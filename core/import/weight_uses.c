@@ -7,6 +7,8 @@
 
 /* How a value is multiplied by: some text that is equal for equal ways, or this. */
 static const char other_use[] = "";
+/* As the codes, scales or zero points of an encoded matrix, which products and lookups share. */
+static const char encoded_use[] = "encoded";
 
 typedef struct weight_uses {
     trp_region *scratch;
@@ -39,11 +41,26 @@ static bool has_default(const trp_operator *op, const char *name, int value)
     return true;
 }
 
+static bool is_encoded_input(const trp_operator *op, size_t input)
+{
+    if (strcmp(op->domain, "com.microsoft") != 0)
+        return false;
+    if (strcmp(op->type, "GatherBlockQuantized") == 0)
+        return input != 1;
+    return (strcmp(op->type, "MatMulNBits") == 0 || strcmp(op->type, "MatMulBnb4") == 0) &&
+           input >= 1 && input <= 3;
+}
+
 static const char *use_by(const weight_uses *self, const trp_op_node *node, size_t input)
 {
     const trp_operator *op = &node->op;
+    if (is_encoded_input(op, input))
+        return encoded_use;
     if (*op->domain)
         return other_use;
+    if (input == 0 && strcmp(op->type, "Reshape") == 0 && op->output_count == 1 &&
+        use_of(self, *node->outputs) == encoded_use)
+        return encoded_use;
     if (input == 1 && (strcmp(op->type, "MatMul") == 0 || strcmp(op->type, "MatMulInteger") == 0))
         return op->type;
     if (input == 1 && strcmp(op->type, "Gemm") == 0 && has_default(op, "alpha", 1))
@@ -68,9 +85,11 @@ static void survey_graph(weight_uses *self, const trp_op_graph *graph)
             if (node->op.attributes[i].kind == TRP_ATTRIBUTE_GRAPH)
                 survey_graph(self, node->op.attributes[i].graph);
     }
-    TRP_EACH (initializer, graph->initializers)
+    TRP_EACH (initializer, graph->initializers) {
+        const char *use = use_of(self, initializer->name);
         initializer->literal->is_plain_weight =
-            initializer->literal->rank == 2 && use_of(self, initializer->name) != other_use;
+            use == encoded_use || (initializer->literal->rank == 2 && use != other_use);
+    }
 }
 
 void trp_find_plain_weights(trp_source *source, trp_region *scratch)

@@ -1,5 +1,6 @@
 /* A Conv, Gemm or MatMul whose operands come from DequantizeLinear multiplies the bytes, and scales
  * the sums. */
+#include "ops/block_quantized.h"
 #include "ops/compose.h"
 #include "ops/integer.h"
 #include "ops/scope.h"
@@ -30,10 +31,15 @@ static bool dequantizes_bytes(const trp_node_args *args)
             trp_in(args, ZERO_POINT)->dtype == trp_in(args, BYTES)->dtype);
 }
 
-bool trp_may_stay_coded(const trp_node_args *args)
+static bool dequantizes_constant_bytes(const trp_node_args *args)
 {
     return dequantizes_bytes(args) && trp_is_constant(trp_in(args, BYTES)) &&
            trp_is_constant(trp_in(args, SCALE)) && is_constant_or_absent(trp_in(args, ZERO_POINT));
+}
+
+bool trp_may_stay_coded(const trp_node_args *args)
+{
+    return dequantizes_constant_bytes(args) || trp_dequantizes_blocks(args);
 }
 
 static bool is_uniform(const trp_node_args *source)
@@ -144,7 +150,7 @@ const trp_op_def *trp_coded_form(const trp_node_args *args)
     if (def == rows + TRP_COUNTOF(rows) || *args->op.domain || args->op.input_count < 2)
         return NULL;
     const trp_node_args *x = trp_producer(args, 0), *weights = trp_producer(args, 1);
-    if (!dequantizes_bytes(x) || !is_uniform(x) || !trp_may_stay_coded(weights))
+    if (!dequantizes_bytes(x) || !is_uniform(x) || !dequantizes_constant_bytes(weights))
         return NULL;
     trp_value w = trp_in(weights, BYTES);
     if (def->variant == CONV ? w->rank < 3 : w->rank != 2)

@@ -254,6 +254,8 @@ trp_value trp_product(const trp_node_args *args, trp_value a, trp_value b);
 /* From [batch, time, heads * size] to [batch, heads, time, size], and back. */
 trp_value trp_split_heads(trp_value x, int64_t heads);
 trp_value trp_merge_heads(trp_value x);
+/* A Gemm's first input, transposed if it asks for that. */
+trp_value trp_gemm_input(const trp_node_args *args);
 /* Applies a Gemm's alpha, beta and third input. */
 trp_value trp_finish_gemm(const trp_node_args *args, trp_value product);
 /* The weight of a sample at this distance, for linear or for Keys' cubic interpolation. */

@@ -1,6 +1,7 @@
 #include "ops/lower.h"
 
 #include "base/map.h"
+#include "ops/block_quantized.h"
 #include "ops/functions.h"
 #include "ops/integer.h"
 #include "ops/scope.h"
@@ -409,18 +410,25 @@ static trp_node_args *make_args(trp_scope *scope, const trp_op_node *node)
         .attribute_read = TRP_NEW_ARRAY(state->region, bool, node->op.attribute_count),
         .scope = scope,
     };
-    /* Another device is better off with its own floats than with the CPU's bytes. */
-    if (trp_runs_on_cpu(state->graph) && !trp_find_function(&state->functions, &args.op))
-        args.def = trp_coded_form(&args);
+    /* These inputs are taken from before their DequantizeLinear. */
+    size_t first_coded = 0, coded = 0;
+    if (!trp_find_function(&state->functions, &args.op)) {
+        if ((args.def = trp_blockwise_form(&args, &first_coded)))
+            coded = 1;
+        /* Another device is better off with its own floats than with the CPU's bytes. */
+        else if (trp_runs_on_cpu(state->graph) && (args.def = trp_coded_form(&args)))
+            first_coded = 0, coded = 2;
+    }
     for (size_t i = 0; i < node->op.input_count; i++)
-        args.inputs[i] =
-            args.def && i < 2 ? trp_producer(&args, i)->inputs[0] : look_up(scope, node->inputs[i]);
+        args.inputs[i] = i >= first_coded && i < first_coded + coded
+                             ? trp_producer(&args, i)->inputs[0]
+                             : look_up(scope, node->inputs[i]);
     return TRP_COPY(state->region, &args, 1);
 }
 
 static void lower_args(trp_node_args *args)
 {
-    if (trp_try_custom(args->graph, &args->op, args->inputs, args->out))
+    if (!args->def && trp_try_custom(args->graph, &args->op, args->inputs, args->out))
         return;
     const trp_op_function *function = trp_find_function(&args->scope->sweep->functions, &args->op);
     if (function) {

@@ -33,14 +33,18 @@ trp_value trp_finish_gemm(const trp_node_args *args, trp_value product)
     return y;
 }
 
-static void gemm(const trp_node_args *args)
+trp_value trp_gemm_input(const trp_node_args *args)
 {
     trp_value a = args->op.opset >= 29 ? trp_expect_rank(args, 0, 1, TRP_MAX_RANK)
                                        : trp_expect_rank(args, 0, 2, 2);
-    trp_value b = trp_expect_rank(args, 1, 2, 2);
-    trp_value y = trp_product(
-        args, trp_attr_flag(args, "transA", false) && a->rank > 1 ? trp_flip_matrix(a) : a,
-        trp_attr_flag(args, "transB", false) ? trp_flip_matrix(b) : b);
+    return trp_attr_flag(args, "transA", false) && a->rank > 1 ? trp_flip_matrix(a) : a;
+}
+
+static void gemm(const trp_node_args *args)
+{
+    trp_value a = trp_gemm_input(args), b = trp_expect_rank(args, 1, 2, 2);
+    trp_value y =
+        trp_product(args, a, trp_attr_flag(args, "transB", false) ? trp_flip_matrix(b) : b);
     args->out[0] = trp_finish_gemm(args, y);
 }
 

@@ -166,134 +166,6 @@ static void dynamic_quantize_matmul(const trp_node_args *args)
     args->out[0] = with_bias(args, y, 4);
 }
 
-/* Each of the rows' bytes stands for `each` numbers, from a table of [each, 256]. That is one step,
- * and each step costs a copy of the weights while the model loads. */
-static trp_value looked_up(trp_value rows, const void *table, int each)
-{
-    trp_value index = trp_append_axes(trp_cast(rows, TRP_I32), 1);
-    trp_value numbers = trp_gather(
-        trp_constant(rows->graph, TRP_F32, 2, (int64_t[]){each, UINT8_MAX + 1}, table), &index, 1);
-    return trp_merge_axes(numbers, 1, 3);
-}
-
-/* The numbers of 4 or 8 bits in each row of bytes, as f32 less `middle`. */
-static trp_value unpacked(trp_value rows, int64_t bits, double middle)
-{
-    int each = (int)(8 / bits);
-    float table[2][UINT8_MAX + 1];
-    for (int byte = 0; byte <= UINT8_MAX; byte++)
-        for (int i = 0; i < each; i++)
-            table[i][byte] = (float)((byte >> i * bits & ((1 << bits) - 1)) - middle);
-    return looked_up(rows, table, each);
-}
-
-static void matmul_n_bits(const trp_node_args *args)
-{
-    int64_t bits = trp_attr_count(args, "bits", 4), size = trp_attr_count(args, "block_size", 0);
-    if ((bits != 4 && bits != 8) || size % 2 != 0)
-        TRP_REFUSE(args, "weights must have 4 or 8 bits, in blocks of an even size");
-    trp_refuse_unless(args, "weight_prepacked", 0);
-    trp_sym depth = TRP_SYM(trp_attr_count(args, "K", 0)),
-            columns = TRP_SYM(trp_attr_count(args, "N", 0));
-    trp_sym blocks = trp_sym_ceil_div(depth, TRP_SYM(size));
-    trp_value bytes = TRP_RESHAPE(trp_expect_type(args, 1, 1 << TRP_U8), columns,
-                                  sym_times(blocks, size * bits / 8));
-    trp_value zero_points = trp_in(args, 3);
-    trp_value w = trp_split_axis(unpacked(bytes, bits, zero_points ? 0 : 1 << (bits - 1)), 1,
-                                 blocks, TRP_SYM(size));
-    if (zero_points && zero_points->dtype == TRP_U8) {
-        zero_points =
-            TRP_RESHAPE(zero_points, columns, trp_sym_ceil_div(blocks, TRP_SYM(8 / bits)));
-        zero_points = part(unpacked(zero_points, bits, 0), 1, TRP_SYM(0), blocks);
-    }
-    if (zero_points)
-        w = subtract(w, TRP_RESHAPE(zero_points, columns, blocks, TRP_SYM(1)));
-    w = trp_merge_axes(multiply(w, TRP_RESHAPE(trp_in(args, 2), columns, blocks, TRP_SYM(1))), 1,
-                       3);
-    args->out[0] = with_bias(
-        args, trp_product(args, trp_in(args, 0), trp_flip_matrix(part(w, 1, TRP_SYM(0), depth))),
-        5);
-}
-
-/* Weights [N, K] as 4-bit codes of bitsandbytes, the high half of a byte first, in blocks that each
- * have a scale. */
-static void matmul_bnb4(const trp_node_args *args)
-{
-    /* FP4, whose codes from 8 are the negatives of these; and NF4, quantiles of a normal curve. */
-    static const float fp4[8] = {0, 1 / 192.0F, 8 / 12.0F, 1, 4 / 12.0F, 0.5F, 2 / 12.0F, 0.25F};
-    static const float nf4[16] = {-1,           -0.6961928F,  -0.52507305F,  -0.39491749F,
-                                  -0.28444138F, -0.18477343F, -0.091050036F, 0,
-                                  0.0795803F,   0.1609302F,   0.2461123F,    0.33791524F,
-                                  0.44070983F,  0.562617F,    0.72295684F,   1};
-    const int64_t kind = trp_required_int(args, "quant_type");
-    if (kind != 0 && kind != 1)
-        TRP_REJECT(args, "quant_type must be 0 or 1, not %" PRId64, kind);
-    float table[2][UINT8_MAX + 1];
-    for (int byte = 0; byte <= UINT8_MAX; byte++) {
-        for (int i = 0; i < 2; i++) {
-            const int code = i ? byte & 15 : byte >> 4;
-            table[i][byte] = kind ? nf4[code] : code < 8 ? fp4[code] : -fp4[code - 8];
-        }
-    }
-    const int64_t depth = trp_attr_count(args, "K", 0), columns = trp_attr_count(args, "N", 0);
-    const int64_t size = trp_attr_count(args, "block_size", 0), count = depth * columns;
-    const trp_sym blocks = TRP_SYM((count + size - 1) / size);
-    trp_value bytes =
-        TRP_RESHAPE(trp_expect_type(args, 1, 1 << TRP_U8), TRP_SYM(1), TRP_SYM((count + 1) / 2));
-    trp_value scales = trp_expand(TRP_RESHAPE(trp_in(args, 2), blocks, TRP_SYM(1)),
-                                  TRP_DIMS(blocks, TRP_SYM(size)));
-    trp_value w = multiply(part(flatten(looked_up(bytes, table, 2)), 0, TRP_SYM(0), TRP_SYM(count)),
-                           part(flatten(scales), 0, TRP_SYM(0), TRP_SYM(count)));
-    w = TRP_RESHAPE(w, TRP_SYM(columns), TRP_SYM(depth));
-    args->out[0] = trp_product(args, trp_in(args, 0),
-                               trp_attr_flag(args, "transB", true) ? trp_flip_matrix(w) : w);
-}
-
-/* Bytes that hold several codes each along their last axis, as f32. Only gathered rows get here, so
- * the table stays packed. */
-static trp_value codes_of(trp_value bytes, int64_t bits)
-{
-    trp_value shifts =
-        times(trp_positions(bytes->graph, TRP_U8, TRP_SYM(8 / bits), 0), (double)bits);
-    trp_value codes = trp_binary(TRP_OP_SHIFT_RIGHT, trp_append_axes(bytes, 1), shifts);
-    codes = trp_binary(TRP_OP_AND, codes, number(codes, (1 << bits) - 1));
-    return trp_merge_axes(trp_cast(codes, TRP_F32), codes->rank - 2, codes->rank);
-}
-
-/* The reader has widened data of 4-bit types to i8. Data of u8 is packed. */
-static void gather_block_quantized(const trp_node_args *args)
-{
-    trp_value data = trp_expect_rank(args, 0, 1, TRP_MAX_RANK),
-              indices = trp_expect_type(args, 1, TRP_INDICES);
-    trp_value scales = trp_expect_rank(args, 2, data->rank, data->rank);
-    trp_value zeros = trp_in(args, 3) ? trp_expect_rank(args, 3, data->rank, data->rank) : NULL;
-    const int taken = trp_axis(args, trp_attr_int(args, "gather_axis", 0), data->rank);
-    const int blocked = trp_axis(args, trp_attr_int(args, "quantize_axis", 1), data->rank);
-    const int64_t bits = trp_attr_count(args, "bits", 4),
-                  size = trp_attr_count(args, "block_size", 128);
-    const bool is_packed = data->dtype == TRP_U8;
-    if (8 % bits || (is_packed && (blocked != data->rank - 1 || taken == blocked)))
-        TRP_REFUSE(args, "bytes must hold whole codes, in blocks along the last axis, and be "
-                         "gathered along another");
-    trp_value x = trp_take(data, taken, indices);
-    x = is_packed ? codes_of(x, bits) : trp_cast(x, TRP_F32);
-    const int axis = blocked < taken ? blocked : blocked + indices->rank - 1;
-    trp_value parameters[] = {widen(scales), zeros};
-    for (size_t i = 0; i < 2 && parameters[i]; i++) {
-        trp_value at =
-            taken == blocked ? trp_cast(indices, TRP_I64) : trp_iota(args->graph, x->dims[axis]);
-        if (taken == blocked)
-            at =
-                trp_select(less(at, number(at, 0)), add(at, sym_number(at, data->dims[taken])), at);
-        at = divide(at, number(at, (double)size));
-        trp_value rows = trp_take(parameters[i], taken, taken == blocked ? at : indices);
-        rows = i == 1 && is_packed ? codes_of(rows, bits) : trp_cast(rows, TRP_F32);
-        parameters[i] = taken == blocked ? rows : trp_take(rows, axis, at);
-    }
-    x = zeros ? subtract(x, parameters[1]) : plus(x, is_packed ? -(1 << (bits - 1)) : 0);
-    args->out[0] = trp_cast(multiply(x, parameters[0]), scales->dtype);
-}
-
 /* From [directions, inputs, gates] bytes, with a scale for each direction or each gate of one. */
 static trp_value recurrent_weights(const trp_node_args *args, size_t index, size_t scale)
 {
@@ -331,14 +203,8 @@ static const trp_op_def rows[] = {
     {"FusedConv", 1, 2, 4, 1, TRP_FLOATS, fused_conv, TRP_MICROSOFT},
     {"FusedGemm", 1, 2, 3, 1, TRP_FLOATS, fused_gemm, TRP_MICROSOFT},
     {"FusedMatMul", 1, 2, 2, 1, TRP_FLOATS, fused_matmul, TRP_MICROSOFT},
-    {"GatherBlockQuantized", 1, 3, 4, 1, TRP_BYTES | 1 << TRP_I4 | 1 << TRP_U4,
-     gather_block_quantized, TRP_MICROSOFT},
     {"Gelu", 1, 1, 1, 1, TRP_FLOATS, gelu, TRP_IN_F32, TRP_MICROSOFT},
-    {"MatMulBnb4", 1, 3, 3, 1, TRP_FLOATS, matmul_bnb4, TRP_IN_F32, TRP_MICROSOFT,
-     .limits = "The weights become float32 at load.", .ignored = "training_mode"},
     {"MatMulIntegerToFloat", 1, 4, 7, 1, TRP_BYTES, matmul_integer_to_float, TRP_MICROSOFT},
-    {"MatMulNBits", 1, 3, 6, 1, TRP_FLOATS, matmul_n_bits, TRP_IN_F32, TRP_MICROSOFT,
-     .limits = "4 or 8 bits, which become float32 at load. No g_idx.", .ignored = "accuracy_level"},
     {"QuickGelu", 1, 1, 1, 1, TRP_FLOATS, quick_gelu, TRP_IN_F32, TRP_MICROSOFT},
     /* ONNX Runtime puts this one in the standard domain. */
     {"SimplifiedLayerNormalization", 1, 2, 2, 2, TRP_FLOATS, simplified_normalization,

@@ -28,6 +28,7 @@ const trp_op_family *const trp_op_families[] = {
     &trp_linear_model_ops,
     &trp_tree_ops,
     &trp_microsoft_ops,
+    &trp_block_quantized_ops,
     &trp_microsoft_attention_ops,
     NULL,
 };

@@ -72,7 +72,7 @@ extern const trp_op_family trp_math_ops, trp_activation_ops, trp_generator_ops, 
     trp_matrix_ops, trp_convolution_ops, trp_pooling_ops, trp_control_ops, trp_recurrent_ops,
     trp_sequence_ops, trp_resize_ops, trp_sampling_ops, trp_attention_ops, trp_quantization_ops,
     trp_signal_ops, trp_feature_ops, trp_linear_model_ops, trp_tree_ops, trp_packing_ops,
-    trp_microsoft_ops, trp_microsoft_attention_ops;
+    trp_microsoft_ops, trp_block_quantized_ops, trp_microsoft_attention_ops;
 
 /* Ends with NULL. */
 extern const trp_op_family *const trp_op_families[];

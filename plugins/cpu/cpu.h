@@ -29,6 +29,7 @@ enum {
     TRP_CPU_AVX512 = 1 << 1, /* F, BW, DQ and VL. */
     TRP_CPU_AVX_VNNI = 1 << 2,
     TRP_CPU_AVX512_VNNI = 1 << 3,
+    TRP_CPU_NEON_DOT = 1 << 4,
 };
 
 typedef struct trp_cpu_device {

@@ -4,6 +4,7 @@
 
 static const trp_cpu_family *const families[] = {
     &TRP_ISA(area_family),
+    &trp_encoded_lookup_family,
     &TRP_ISA(lookup_family),
     &TRP_ISA(scan_family),
     &TRP_ISA(sort_family),

@@ -8,6 +8,9 @@
 #if defined __x86_64__ && !defined TRP_PORTABLE_LANES
 #define HAS_X86_BUILDS
 #include <cpuid.h>
+#elif defined __aarch64__ && !defined TRP_PORTABLE_LANES
+#define HAS_NEON_BUILD
+#include <sys/auxv.h>
 #endif
 
 extern const trp_cpu_isa trp_baseline_isa, trp_avx2_isa, trp_avx512_isa;
@@ -25,8 +28,9 @@ static const struct {
     {"avx512", "x86-64 with AVX-512", &trp_avx512_isa, TRP_CPU_AVX2 | TRP_CPU_AVX512},
     {"avx512-vnni", "x86-64 with AVX-512 and VNNI", &trp_avx512_isa,
      TRP_CPU_AVX2 | TRP_CPU_AVX512 | TRP_CPU_AVX512_VNNI},
-#elif defined __aarch64__ && !defined TRP_PORTABLE_LANES
+#elif defined HAS_NEON_BUILD
     {"baseline", "arm64 with NEON", &trp_baseline_isa},
+    {"dotprod", "arm64 with NEON and dot products", &trp_baseline_isa, TRP_CPU_NEON_DOT},
 #else
     {"baseline", "portable vectors", &trp_baseline_isa},
 #endif
@@ -50,6 +54,9 @@ static uint32_t detect_features(void)
         found |= TRP_CPU_AVX512;
     if (__builtin_cpu_supports("avx512vnni"))
         found |= TRP_CPU_AVX512_VNNI;
+#elif defined HAS_NEON_BUILD
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+        found |= TRP_CPU_NEON_DOT;
 #endif
     return found;
 }
@@ -73,7 +80,7 @@ trp_status trp_cpu_read_hardware(trp_cpu_device *device, trp_error *error)
     if (level < 0)
         return trp_cpu_fail(error, TRP_ERR_ARGUMENT,
                             "TROUPE_CPU_ISA is '%s'; expected baseline or, on x86-64, avx2, "
-                            "avx2-vnni, avx512 or avx512-vnni",
+                            "avx2-vnni, avx512 or avx512-vnni, or, on arm64, dotprod",
                             limit);
     const uint32_t found = detect_features();
     while (level > 0 && (levels[level].features & ~found))

@@ -97,6 +97,7 @@ const trp_plugin *trp_plugin_query(uint32_t host_abi_version)
         .launch = launch,
         .extra = {.set_thread_pool = set_thread_pool, .is_kernel_registered = is_kernel_registered},
         .is_interruptible = true,
+        .takes_encodings = true,
     };
     return host_abi_version == TRP_PLUGIN_ABI ? &plugin : NULL;
 }

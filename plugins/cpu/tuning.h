@@ -76,6 +76,10 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 #define TRP_COLUMNS_WORTH_ROUNDING 24
 #define TRP_DEPTH_WORTH_ROUNDING 24
 #define TRP_WEIGHTS_WORTH_ROUNDING 2048
+/* Codes come from memory, whose delay is about this many bytes of one core's stream. */
+#define TRP_CODES_AHEAD_BYTES 4096
+/* For one element of an encoded table that is gathered. */
+#define TRP_UNPACK_CYCLES 4
 /* An input this small can be requested all at once, without filling the queue of cache misses. */
 #define TRP_SMALL_INPUT_BYTES (4 << 10)
 /* A piece of an input that is being transposed stays in the first-level cache with its copy. */

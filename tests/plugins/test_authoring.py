@@ -12,12 +12,14 @@ from ctypes import c_int64
 import numpy as np
 import pytest
 
+from tests.accuracy.test_codes import Weights, tied_model
 from tests.eager.c_api import create
 from tests.eager.test_programs import Program, lib  # noqa: F401
 from tests.models.inputs import sentences
 from tests.models.reference import assert_agree, reference_session
 from tests.models.troupe import BUILD, DTYPE_NUMBERS, ROOT, TroupeError
 from tests.models.zoo import model_path
+from tests.ops.nodes import Dice, f32
 from tests.plugins.devices import DeviceRuntime, launches, parse, placement
 
 CPU_PLUGIN = BUILD / "plugins" / "cpu" / ".libs" / "troupe-cpu.so"
@@ -161,6 +163,19 @@ def test_the_example_is_short_passes_the_check_and_runs_a_model(troupe, example)
     assert placed.count("blas matmul") >= 36
     with DeviceRuntime("blas", plugins=example) as runtime, runtime.load(path) as model:
         assert_agree(model.run(inputs), reference_session(path).run(None, inputs))
+
+
+@pytest.mark.parametrize(("bits", "zeros"), [(2, "packed"), (4, None), (8, "packed")])
+def test_a_device_without_encodings_gets_plain_weights(example, bits, zeros):
+    d = Dice(bits)
+    weights = Weights(d, 320, 1001, bits, zeros=zeros)
+    graph = tied_model(weights).SerializeToString()
+    assert "blas matmul" in placement(graph, "--device", "blas", "--plugin-dir", example)
+    with DeviceRuntime("blas", plugins=example) as runtime, runtime.load(graph) as model:
+        for count in (4, 1):
+            ids, extra = d.indices(0, 1000, 2, count), d.floats(4, 1)
+            _, y = model.run({"ids": ids, "extra": extra})
+            assert_agree([y], [f32((weights.numbers.T[ids] + extra) @ weights.numbers)])
 
 
 def test_onednn_passes_the_check(troupe, example):

@@ -16,7 +16,7 @@
 
 #include "base.h"
 
-#define TRP_PLUGIN_ABI 2
+#define TRP_PLUGIN_ABI 3
 
 /* A size, stride or pad that depends on the inputs. Seen in prepare, never in bind. */
 #define TRP_UNKNOWN INT64_MIN
@@ -244,6 +244,34 @@ enum {
     TRP_OPERAND_AS_STORED = 16,
 };
 
+#define TRP_MIN_ENCODED_BLOCK 16
+#define TRP_MAX_ENCODED_BLOCK 128
+
+/* How a constant f32 matrix [lines, length], not empty, is held as small codes. Each line is cut
+ * into blocks, and an element is (code - zero point) * scale, computed in f32 with its block's
+ * parameters. The operand's buffer, and the elements that trp_host.pack gives, are `size` bytes:
+ *
+ * - Unsigned codes [lines, blocks, block_size], from the low bits of each byte up. Those past the
+ *   end of a line are 0, and stand for nothing.
+ * - At `scales_offset`, the scales [lines, blocks].
+ * - At `zero_points_offset`, if it has them, the zero points [lines, blocks].
+ *
+ * The operand is the matrix's transpose, whole: its last dims are [length, lines], and it repeats
+ * along any others. It is either b of a matmul of floats, or the table of a gather whose one index
+ * picks a line, and so repeats along y's last axis. */
+typedef struct trp_encoding {
+    int64_t lines, length;
+    int64_t block_size,
+        blocks; /* A power of two within the limits above; and how many to a line. */
+    int64_t scales_offset, zero_points_offset, size; /* Multiples of 64. */
+    int32_t bits;                                    /* 2, 4 or 8 */
+    trp_dtype parameters; /* The type of the scales and zero points: f32, f16 or bf16. */
+    int32_t zero_point;   /* Of every block, from 0 to 255, unless it has zero points. */
+    bool has_zero_points;
+    bool has_levels; /* Codes then have 4 bits, and an element is levels[code] * scale. */
+    float levels[16];
+} trp_encoding;
+
 typedef struct trp_operand {
     trp_dtype dtype;
     int32_t rank;
@@ -253,7 +281,9 @@ typedef struct trp_operand {
     uint32_t tensor; /* Equal for operands that are views of one tensor. */
     int64_t offset;  /* Of the first element in that tensor. The launch's buffer includes it. */
     const struct trp_weight *weight; /* The host's handle for a constant. */
-    uint64_t reserved[2];
+    /* NULL unless the table has takes_encodings. It outlives the kernel. */
+    const trp_encoding *encoding;
+    uint64_t reserved;
 } trp_operand;
 
 #define TRP_MAX_WINDOW_RANK 3
@@ -313,6 +343,9 @@ typedef enum trp_precision {
     /* A matmul or conv of floats may round its factors to 16 bits, as floats or as integers with a
      * scale. Products of whole numbers need then not be exact. */
     TRP_PRECISION_FAST,
+    /* Only for a matmul with an encoded b. As FAST, and a may be rounded to 8-bit integers, with a
+     * scale for each of b's blocks. */
+    TRP_PRECISION_INT8,
 } trp_precision;
 
 /* Any dimension may be 0. */
@@ -516,6 +549,9 @@ typedef struct trp_plugin {
     /* Called once for each bind that succeeded, before its binding is reused or freed, and before
      * the kernel is released. A launch of it may still wait in an unfinished batch. */
     void (*unbind)(void *kernel, void *binding);
+    /* Operands may have an encoding. If the device then declines a launch, or if this is false, it
+     * is offered the launch with plain f32 elements instead. */
+    bool takes_encodings;
 } trp_plugin;
 
 /* The one function that a plugin exports. NULL if it cannot serve a host of this ABI version. */

@@ -4,15 +4,6 @@
 
 #include <string.h>
 
-static trp_status pack_constant(const trp_operand *weights, trp_packing *packing,
-                                trp_dense_kernel *kernel, trp_error *error)
-{
-    int64_t bytes = trp_packing_bytes(packing);
-    return packing->device->host->pack(weights, trp_packing_form(packing),
-                                       (size_t)TRP_MAX(bytes, 1), trp_pack, packing,
-                                       &kernel->packed, error);
-}
-
 trp_status trp_dense_prepare(const trp_cpu_device *device, const trp_launch *launch,
                              int column_axis, trp_packing *packing, trp_prepared *out,
                              trp_error *error)
@@ -22,7 +13,7 @@ trp_status trp_dense_prepare(const trp_cpu_device *device, const trp_launch *lau
         return trp_cpu_fail_nomem(error);
     trp_status status = TRP_OK;
     if (packing) {
-        status = pack_constant(&launch->operands[1], packing, kernel, error);
+        status = trp_pack_constant(&launch->operands[1], packing, &kernel->packed, error);
         out->unused_operands = 1 << 1;
         kernel->microkernel = packing->microkernel;
         if (packing->microkernel->method)

@@ -16,12 +16,13 @@ static int varying_batch_rank(const trp_operand *b)
     return rank;
 }
 
-static trp_packing packing_of(const trp_cpu_device *device, const trp_microkernel *microkernel,
-                              const trp_operand *b, bool packed)
+trp_packing trp_matrix_packing(const trp_cpu_device *device, const trp_microkernel *microkernel,
+                               const trp_operand *b, bool packed)
 {
     const int k = b->rank - 2, n = k + 1;
     trp_packing packing = {.device = device,
                            .microkernel = microkernel,
+                           .encoding = b->encoding,
                            .dtype = b->dtype,
                            .stays_narrow = packed && !microkernel->pack_rows &&
                                            b->dtype != trp_accumulator_of(b->dtype),
@@ -48,7 +49,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
         packs = packs && b->dims[axis] != 0;
     trp_packing packing;
     if (packs)
-        packing = packing_of(
+        packing = trp_matrix_packing(
             device, trp_microkernel_for(device, launches[0], launches[0]->precision), b, true);
     out->method = packs ? "packed" : "strided";
     return trp_dense_prepare(device, launches[0], b->rank - 1, packs ? &packing : NULL, out, error);
@@ -73,7 +74,7 @@ void trp_matmul_describe(const trp_dense_kernel *kernel, const trp_launch *launc
     binding->packs = packs;
     const bool packed = kernel->packed || binding->packs;
     binding->packing =
-        packing_of(kernel->base.device, trp_dense_microkernel(kernel, launch), b, packed);
+        trp_matrix_packing(kernel->base.device, trp_dense_microkernel(kernel, launch), b, packed);
     binding->geometry = geometry_of(a);
     binding->stages =
         binding->geometry.channel_step != 1 || a->dtype != trp_accumulator_of(a->dtype);

@@ -23,15 +23,23 @@ static bool is_worth_rounding(const trp_launch *launch, int64_t most_depth)
            columns * depth >= TRP_WEIGHTS_WORTH_ROUNDING && depth <= most_depth;
 }
 
+static bool reads(const trp_microkernel *row, const trp_encoding *encoding)
+{
+    if (!encoding)
+        return !row->code_bits;
+    return (row->code_bits & encoding->bits) && (row->takes_levels || !encoding->has_levels);
+}
+
 static const trp_microkernel *find(const trp_cpu_isa *isa, uint32_t features,
                                    const trp_launch *launch, trp_precision precision)
 {
     const trp_operand *a = &launch->operands[0], *b = &launch->operands[1];
     for (const trp_microkernel *row = isa->microkernels; row->multiply; row++)
         if ((row->inputs & TRP_DTYPE_BIT(a->dtype)) && (row->weights & TRP_DTYPE_BIT(b->dtype)) &&
-            !(row->features & ~features) &&
-            (row->precision == TRP_PRECISION_FULL ||
-             (row->precision == precision && is_worth_rounding(launch, row->most_depth))) &&
+            !(row->features & ~features) && reads(row, b->encoding) &&
+            row->precision <= precision &&
+            (row->precision == TRP_PRECISION_FULL || b->encoding ||
+             is_worth_rounding(launch, row->most_depth)) &&
             (!row->pack_rows || (b->flags & TRP_OPERAND_CONSTANT)) &&
             (!row->is_depthwise || is_depthwise(launch, row->lanes)))
             return row;
@@ -42,6 +50,15 @@ const trp_microkernel *trp_microkernel_for(const trp_cpu_device *device, const t
                                            trp_precision precision)
 {
     return find(device->isa, device->features, launch, precision);
+}
+
+const trp_microkernel *trp_microkernel_to_unpack(const trp_cpu_device *device,
+                                                 const trp_operand *encoded)
+{
+    const trp_microkernel *row = device->isa->microkernels;
+    while (!reads(row, encoded->encoding))
+        row++;
+    return row;
 }
 
 bool trp_microkernel_exists(const trp_launch *launch)

@@ -20,32 +20,46 @@ typedef struct trp_row_block {
 } trp_row_block;
 
 typedef struct trp_microkernel {
-    const char *method;       /* For `troupe inspect`; NULL to go by the operation alone. */
+    const char *method; /* For `troupe inspect`; NULL to go by the operation alone. */
+
+    /* Which launches it suits. */
     uint32_t inputs, weights; /* Sets of TRP_DTYPE_BIT. */
     trp_dtype sums;
-    uint32_t features;
+    uint32_t features;       /* That the processor must have. */
     trp_precision precision; /* That a launch must allow. */
-    int most_depth;          /* Of one that is not full. */
+    int most_depth;          /* If it rounds plain weights: the longest sum that cannot overflow. */
     bool is_depthwise; /* For a conv with one filter to a channel: each column has its own input. */
-    int lanes, panel_vectors;
+    int code_bits;     /* The widths of encoded weights that it takes, ORed; 0 for plain weights. */
+    bool takes_levels;
 
-    /* A lane takes `unit_depth` steps of k at once. A packed column has a header, and so many bytes
-     * for each unit. Rows whose packed weights differ have different formats. */
-    int format, unit_depth, unit_bytes, header_bytes;
-    /* `source` is the first of the panel's `columns`. */
+    /* Its packed weights. A panel has up to `panel_vectors` vectors of `lanes` columns. One
+     * multiply-add takes a unit of `unit_depth` steps of k in each lane. A column of plain weights
+     * takes `header_bytes`, and `unit_bytes` for each unit. */
+    int lanes, panel_vectors;
+    int unit_depth, unit_bytes, header_bytes;
+    int format; /* Equal for the microkernels that can share packed weights. */
+    /* For plain weights. `source` is the first of the panel's `columns`. */
     void (*pack_panel)(const trp_packing *packing, const void *source, int64_t columns,
                        void *panel);
+    /* For encoded ones. `source` is all of them, and the panel starts at column `first`. */
+    void (*pack_codes)(const trp_packing *packing, const void *source, int64_t first, void *panel);
+    /* Writes the numbers that one of a panel's columns of codes stands for. */
+    void (*unpack_column)(const trp_packing *packing, const void *panel, int64_t column, float *to,
+                          int64_t stride);
 
-    /* NULL if A is read where it lies. If not, the weights are constant, and one call of `multiply`
-     * takes the whole depth. */
+    /* Its packed rows of A. `pack_rows` is NULL if A is read where it lies. If not, the weights are
+     * constant, and one call of `multiply` takes the whole depth. A row takes `row_header_bytes`,
+     * `row_unit_bytes` for each unit, and `row_span_bytes` for each span (see trp_packing_span). */
     void (*pack_rows)(const trp_row_block *rows);
-    int row_unit_bytes, row_header_bytes; /* Of a packed row, as for a column. */
-    int row_multiple;                     /* Blocks of a multiple of this many waste nothing. */
-    bool gathers_windows;                 /* It pads a conv's input itself. */
+    int row_unit_bytes, row_header_bytes, row_span_bytes;
+    int longest_span;     /* 0 if a span may be a whole block. */
+    int row_multiple;     /* Blocks of a multiple of this many rows waste nothing. */
+    bool gathers_windows; /* It pads a conv's input itself. */
 
     trp_multiply_fn *multiply;
-    /* Both may be NULL. For the first, B's columns are adjacent, and `b_stride` apart. The second
-     * takes one segment and a wide panel, whose rows it reads in turn. */
+    /* Optional loops for products too thin for a tile. `multiply_dots` has k along the lanes: each
+     * column of B is then contiguous, and `b_stride` from the next. `multiply_sweeping` is for a
+     * row or two of A: it reads a wide panel of B a row at a time, in one segment. */
     trp_multiply_fn *multiply_dots, *multiply_sweeping;
 } trp_microkernel;
 
@@ -53,5 +67,8 @@ typedef struct trp_microkernel {
  * load may have a `precision` that is not full. */
 const trp_microkernel *trp_microkernel_for(const trp_cpu_device *device, const trp_launch *launch,
                                            trp_precision precision);
+/* One whose `unpack_column` reads an encoded operand, packed as any matmul would pack it. */
+const trp_microkernel *trp_microkernel_to_unpack(const trp_cpu_device *device,
+                                                 const trp_operand *encoded);
 /* Whether there is one on every processor. */
 bool trp_microkernel_exists(const trp_launch *launch);

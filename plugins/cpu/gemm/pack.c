@@ -5,7 +5,6 @@
 #include <string.h>
 
 enum {
-
     MAX_PANEL_BYTES = 256, /* Of one row. */
     ROWS_AT_ONCE = 64,
 };
@@ -13,6 +12,17 @@ enum {
 void trp_packing_choose_panels(trp_packing *packing)
 {
     const trp_microkernel *microkernel = packing->microkernel;
+    const trp_encoding *encoding = packing->encoding;
+    if (encoding) {
+        /* Every panel is whole, so that its kernels need only one width. */
+        const int parameters = encoding->has_zero_points ? 2 : 1;
+        packing->lanes = packing->panel_columns =
+            (int64_t)microkernel->lanes * microkernel->panel_vectors;
+        packing->column_bytes =
+            encoding->blocks * (encoding->block_size * encoding->bits / 8 +
+                                (int64_t)parameters * trp_cpu_dtype_size(encoding->parameters));
+        return;
+    }
     packing->lanes = microkernel->lanes;
     packing->panel_columns =
         packing->lanes * trp_even_part(trp_cpu_ceil_div(packing->columns, packing->lanes),
@@ -144,9 +154,12 @@ static void pack_panels(void *context, size_t task, size_t worker)
         int64_t offset = (group * packing->columns + column) * packing->column_stride;
         int64_t columns = TRP_MIN(packing->columns - column, packing->panel_columns);
         void *panel = work->target + trp_panel_offset(packing, group, column);
-        packing->microkernel->pack_panel(
-            packing, trp_offset_by(work->source, offset * trp_cpu_dtype_size(packing->dtype)),
-            columns, panel);
+        if (packing->encoding)
+            packing->microkernel->pack_codes(packing, work->source, column, panel);
+        else
+            packing->microkernel->pack_panel(
+                packing, trp_offset_by(work->source, offset * trp_cpu_dtype_size(packing->dtype)),
+                columns, panel);
         if (packing->marks_channels)
             mark_channels(packing, panel, columns, trp_channel_marks(packing, work->target, group));
     }
@@ -160,6 +173,15 @@ void trp_pack(void *context, const void *elements, void *packed)
     if (packing->marks_channels)
         memset(trp_channel_marks(packing, packed, 0), 0, (size_t)marks_bytes(packing));
     run_job(packing->device, &work, trp_packing_bytes(packing), pack_panels);
+}
+
+trp_status trp_pack_constant(const trp_operand *constant, trp_packing *packing,
+                             const void **out_packed, trp_error *error)
+{
+    const int64_t bytes = trp_packing_bytes(packing);
+    return packing->device->host->pack(constant, trp_packing_form(packing),
+                                       (size_t)TRP_MAX(bytes, 1), trp_pack, packing, out_packed,
+                                       error);
 }
 
 trp_staging trp_staging_plan(trp_cpu_geometry *geometry, trp_dtype dtype, bool padded)

@@ -8,6 +8,7 @@
 struct trp_packing {
     const trp_cpu_device *device;
     const trp_microkernel *microkernel;
+    const trp_encoding *encoding; /* NULL if the weights are plain. */
     trp_dtype dtype;
     bool stays_narrow; /* f16 and bf16 are not widened, to halve the memory that a product reads. */
     int64_t groups, columns, channels, taps;
@@ -31,6 +32,9 @@ int64_t trp_packing_bytes(const trp_packing *packing);
 uint64_t trp_packing_form(const trp_packing *packing);
 /* A trp_pack_fn, whose context is a trp_packing. */
 void trp_pack(void *context, const void *elements, void *packed);
+/* In prepare: has the host call that, unless it already holds this form of the constant. */
+trp_status trp_pack_constant(const trp_operand *constant, trp_packing *packing,
+                             const void **out_packed, trp_error *error);
 /* The plain form of a panel: [channel][tap][column]. */
 void trp_pack_panel(const trp_packing *packing, const void *source, int64_t columns, void *panel);
 /* Where some steps of k are in a column of the source, if k runs over taps and then channels. */
@@ -47,6 +51,20 @@ static inline int64_t trp_packing_units(const trp_packing *packing)
 {
     return trp_cpu_ceil_div(trp_capped_product(packing->taps, packing->channels),
                             packing->microkernel->unit_depth);
+}
+
+/* For encoded weights: how many steps of k share one scale of a row of A; and how many such spans a
+ * row has, with the padding of its last block. */
+static inline int64_t trp_packing_span(const trp_packing *packing)
+{
+    const int64_t longest = packing->microkernel->longest_span;
+    return longest ? TRP_MIN(packing->encoding->block_size, longest)
+                   : packing->encoding->block_size;
+}
+
+static inline int64_t trp_packing_spans(const trp_packing *packing)
+{
+    return packing->encoding->blocks * (packing->encoding->block_size / trp_packing_span(packing));
 }
 
 /* In bytes, to the panel that starts at `column` of a group. */

@@ -144,6 +144,17 @@ static int64_t small_input_bytes(const trp_gemm *product)
     return span <= TRP_SMALL_INPUT_BYTES / size ? size * span : 0;
 }
 
+static int64_t packed_row_bytes(const trp_packing *packing, int64_t units)
+{
+    const trp_microkernel *microkernel = packing->microkernel;
+    if (!packing->encoding)
+        return microkernel->row_header_bytes + units * microkernel->row_unit_bytes;
+    const int64_t span_units = trp_packing_span(packing) / microkernel->unit_depth;
+    return microkernel->row_header_bytes +
+           trp_packing_spans(packing) *
+               (span_units * microkernel->row_unit_bytes + microkernel->row_span_bytes);
+}
+
 void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
 {
     const trp_cpu_device *device = kernel->base.device;
@@ -152,7 +163,7 @@ void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
     const trp_microkernel *microkernel = packing->microkernel;
     const int64_t depth = trp_gemm_depth(product),
                   units = trp_cpu_ceil_div(depth, microkernel->unit_depth);
-    product->row_bytes = microkernel->row_header_bytes + units * microkernel->row_unit_bytes;
+    product->row_bytes = packed_row_bytes(packing, units);
     product->takes_dots = takes_dots(product, packing);
     product->sweeps = product->b_is_raw && product->rows <= TRP_SWEEP_ROWS && depth > 0 &&
                       packing->dtype == TRP_F32 && packing->column_stride == 1 &&
@@ -168,8 +179,9 @@ void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
      * stream the weights. */
     const int64_t steps = units * (microkernel->is_depthwise ? 2 : 1) +
                           (microkernel->pack_rows ? TRP_PACKED_EPILOGUE_STEPS : TRP_EPILOGUE_STEPS);
-    double vectors = (double)(product->batches * packing->groups * (1 + kernel->siblings)) *
-                     (double)trp_cpu_ceil_div(packing->columns, packing->lanes);
+    double vectors =
+        (double)(product->batches * packing->groups * (1 + kernel->siblings)) *
+        (double)trp_cpu_ceil_div(packing->columns, TRP_MIN(packing->lanes, microkernel->lanes));
     int64_t goal =
         trp_task_goal(device, vectors * (double)steps * (double)TRP_MAX(product->rows, 6) / 2);
     if (packing->is_for_dots)

@@ -41,6 +41,24 @@ trp_multiply_fn TRP_ISA(int16_multiply), TRP_ISA(int16_multiply_vnni);
 #define TRP_DOT_PRODUCT(name, sums, a, b) ((void)(a), (void)(b))
 #endif
 
+/* Adds the four products of a lane's bytes. Those of b are signed; those of a are not, and must be
+ * below 128 unless there is VNNI. */
+#ifdef TRP_VNNI
+#define TRP_BYTE_DOTS TRP_VNNI
+#define TRP_DOT_BYTES(sums, a, b) TRP_DOT_PRODUCT("vpdpbusd", sums, a, b)
+#elif defined __aarch64__ && !defined TRP_PORTABLE_LANES
+#define TRP_BYTE_DOTS TRP_CPU_NEON_DOT
+#define TRP_DOT_BYTES(sums, a, b) \
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b))
+#else
+#define TRP_DOT_BYTES(sums, a, b) ((void)(a), (void)(b))
+#endif
+
+/* NEON has no faster multiply for 16 bits than for floats. */
+#if defined TRP_X86 || defined TRP_PORTABLE_LANES
+#define TRP_HAS_FAST_HALVES
+#endif
+
 /* In each lane, the sum of the two products of a's and b's signed halves. */
 TRP_INLINE vu trp_multiply_halves(vi a, vi b)
 {

@@ -1,6 +1,6 @@
 /* One instruction set's microkernels, in order of preference, and its other inner loops. */
 #include "families.h"
-#include "gemm/kernels/integer.h"
+#include "gemm/kernels/encoded.h"
 
 #define FLOATS (TRP_DTYPE_BIT(TRP_F32) | TRP_DTYPE_BIT(TRP_F16) | TRP_DTYPE_BIT(TRP_BF16))
 
@@ -33,11 +33,41 @@
     .pack_rows = TRP_ISA(int16_pack_rows), .row_unit_bytes = 4,                              \
     .row_header_bytes = TRP_INT16_ROW_TAIL, .row_multiple = 1
 
+#define ENCODED                                                                               \
+    .inputs = FLOATS, .weights = FLOATS, .sums = TRP_F32, .lanes = TRP_LANES,                 \
+    .panel_vectors = ENCODED_VECTORS, .format = 4, .pack_codes = TRP_ISA(encoded_pack_panel), \
+    .unpack_column = TRP_ISA(encoded_unpack_column), .row_unit_bytes = 4,                     \
+    .row_header_bytes = sizeof(trp_row_header), .row_multiple = 2
+
+#define ENCODED_INT16                                                                             \
+    ENCODED, .method = "codes by int16", .precision = TRP_PRECISION_FAST, .code_bits = 2 | 4 | 8, \
+             .unit_depth = 2, .pack_rows = TRP_ISA(encoded_int16_rows),                           \
+             .row_span_bytes = sizeof(trp_span_tail)
+
+#define ENCODED_INT8                                                                             \
+    ENCODED, .method = "codes by int8", .precision = TRP_PRECISION_INT8, .unit_depth = TRP_QUAD, \
+             .pack_rows = TRP_ISA(encoded_int8_rows), .row_span_bytes = sizeof(trp_span_tail)
+
 const trp_microkernel TRP_ISA(microkernels)[] = {
+#ifdef TRP_VNNI
+    {ENCODED_INT8, .features = TRP_VNNI, .code_bits = 2 | 4 | 8,
+     .multiply = TRP_ISA(encoded_int8_dot)},
+    {ENCODED_INT8, .code_bits = 2 | 4, .longest_span = TRP_SPAN_IN_HALVES,
+     .multiply = TRP_ISA(encoded_int8)},
+    {ENCODED_INT16, .features = TRP_VNNI, .multiply = TRP_ISA(encoded_int16_vnni)},
+#elif defined TRP_BYTE_DOTS
+    {ENCODED_INT8, .features = TRP_BYTE_DOTS, .code_bits = 2 | 4,
+     .multiply = TRP_ISA(encoded_int8_dot)},
+#endif
+#ifdef TRP_HAS_FAST_HALVES
+    {ENCODED_INT16, .multiply = TRP_ISA(encoded_int16)},
+#endif
+    {ENCODED, .method = "codes", .code_bits = 2 | 4 | 8, .takes_levels = true, .unit_depth = 1,
+     .pack_rows = TRP_ISA(encoded_copy_rows), .multiply = TRP_ISA(encoded_f32)},
 #ifdef TRP_VNNI
     {INT16, .features = TRP_VNNI, .multiply = TRP_ISA(int16_multiply_vnni)},
 #endif
-#if defined TRP_X86 || defined TRP_PORTABLE_LANES /* NEON has no faster multiply for 16 bits. */
+#ifdef TRP_HAS_FAST_HALVES
     {INT16, .multiply = TRP_ISA(int16_multiply)},
 #endif
     {.inputs = FLOATS,
