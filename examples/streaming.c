@@ -19,7 +19,6 @@ enum {
     RATE = 16000,
     CHUNK = 512,  /* Samples that the model judges at once. */
     CONTEXT = 64, /* Samples that it sees of the chunk before. */
-    STATE = 128,
     CHUNKS_PER_READ = 4,
     MOST_IN_BATCH = 64,
     MOST_RUNS = 1 << 20, /* A stream has at most one, so descriptors run out first. */
@@ -129,8 +128,9 @@ typedef struct stream {
     size_t received_bytes, judged_bytes;
     uint64_t chunks;
     /* What the model reads and writes, and the tensors over them. */
-    float window[CONTEXT + CHUNK], state[2 * STATE], probability;
-    trp_tensor *input, *carried, *output;
+    float window[CONTEXT + CHUNK], probability;
+    trp_tensor *input, *output;
+    trp_state *carried;
     bool is_speech;
 } stream;
 
@@ -167,12 +167,12 @@ static trp_status judge_chunk(trp_actor actor, stream *self)
         bad_samples += !isfinite(self->window[i]);
     if (bad_samples)
         return answer(self, TRP_ERR_RANGE);
-    trp_input inputs[] = {{"input", self->input}, {"state", self->carried}, {"sr", service.rate}};
-    trp_run_options options = {sizeof options,
-                               .buffers = (trp_tensor *[]){self->output, self->carried}};
+    trp_input inputs[] = {{"input", self->input}, {"sr", service.rate}};
+    trp_run_options options = {sizeof options, .buffers = (trp_tensor *[]){self->output, NULL},
+                               .state = self->carried};
     trp_completion completion = {sizeof completion, .actor = actor, .kind = RUN_ENDED};
     trp_status status =
-        trp_model_start(service.model, &options, inputs, 3, &completion, NULL, NULL);
+        trp_model_start(service.model, &options, inputs, 2, &completion, NULL, NULL);
     return status == TRP_OK ? TRP_OK : answer(self, status);
 }
 
@@ -218,12 +218,12 @@ static int32_t start_stream(trp_runtime *runtime, trp_actor actor, void *state)
 {
     stream *self = state;
     memset(self->window, 0, sizeof self->window);
-    memset(self->state, 0, sizeof self->state);
-    self->input = self->carried = self->output = NULL;
+    self->input = self->output = NULL;
+    self->carried = NULL;
     if (trp_tensor_wrap(runtime, TRP_F32, 2, (int64_t[]){1, CONTEXT + CHUNK}, self->window,
                         &self->input, NULL) ||
-        trp_tensor_wrap(runtime, TRP_F32, 3, (int64_t[]){2, 1, STATE}, self->state, &self->carried,
-                        NULL) ||
+        trp_state_create(service.model, &(trp_state_pair){"stateN", "state"}, 1, &self->carried,
+                         NULL) ||
         trp_tensor_wrap(runtime, TRP_F32, 2, (int64_t[]){1, 1}, &self->probability, &self->output,
                         NULL))
         return TRP_ERR_NOMEM;
@@ -236,7 +236,7 @@ static void stop_stream(trp_runtime *runtime, void *state, int32_t reason)
     stream *self = state;
     set_speech(self, false);
     trp_tensor_release(self->input);
-    trp_tensor_release(self->carried);
+    trp_state_release(self->carried);
     trp_tensor_release(self->output);
 }
 

@@ -10,7 +10,7 @@
 static bool try_reserve(trp_memory *memory, size_t bytes)
 {
     size_t limit = memory->limit;
-    if (limit && memory->reserved > 0 && memory->reserved + bytes > limit)
+    if (limit && memory->reserved > 0 && memory->held + memory->reserved + bytes > limit)
         return false;
     memory->reserved += bytes;
     memory->peak_reserved = TRP_MAX(memory->peak_reserved, memory->reserved);
@@ -81,6 +81,30 @@ void trp_memory_set_limit(trp_memory *memory, size_t bytes)
     give_back_room(memory, 0, false);
 }
 
+void trp_memory_set_held(trp_memory *memory, trp_memory_block *block, size_t bytes)
+{
+    bool frees = bytes < block->held;
+    memory->held += bytes - block->held;
+    block->held = bytes;
+    if (frees && memory->limit)
+        give_back_room(memory, 0, false);
+}
+
+trp_status trp_memory_check_limit(const trp_memory *memory, size_t bytes, trp_error *error)
+{
+    size_t limit = memory->limit, held = memory->held;
+    if (!limit || held + bytes <= limit)
+        return TRP_OK;
+    if (held == 0)
+        return trp_fail(error, TRP_ERR_NOMEM,
+                        "the run needs at least %zu bytes, and the memory limit is %zu", bytes,
+                        limit);
+    return trp_fail(
+        error, TRP_ERR_NOMEM,
+        "the run needs at least %zu bytes, states hold %zu, and the memory limit is %zu", bytes,
+        held, limit);
+}
+
 void trp_memory_claim(trp_memory *memory, trp_claim *claim, size_t bytes)
 {
     size_t limit = memory->limit;
@@ -109,17 +133,15 @@ trp_status trp_memory_charge(trp_memory *memory, trp_claim *claim, size_t bytes,
 {
     if (!claim->counted)
         return TRP_OK;
-    trp_status status = TRP_OK;
     pthread_mutex_lock(&memory->lock);
     claim->used += bytes;
-    if (memory->limit && claim->used > memory->limit)
-        status = trp_fail(error, TRP_ERR_NOMEM,
-                          "the run needs at least %zu bytes, and the memory limit is %zu",
-                          claim->used, (size_t)memory->limit);
-    else if (claim->used > claim->reserved && !try_reserve(memory, claim->used - claim->reserved))
-        status = trp_fail(error, TRP_ERR_FULL, "other runs hold the memory");
-    else
-        claim->reserved = TRP_MAX(claim->reserved, claim->used);
+    trp_status status = trp_memory_check_limit(memory, claim->used, error);
+    if (status == TRP_OK && claim->used > claim->reserved) {
+        if (try_reserve(memory, claim->used - claim->reserved))
+            claim->reserved = claim->used;
+        else
+            status = trp_fail(error, TRP_ERR_FULL, "other runs hold the memory");
+    }
     pthread_mutex_unlock(&memory->lock);
     return status;
 }

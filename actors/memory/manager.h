@@ -17,6 +17,7 @@ struct trp_memory {
     _Alignas(TRP_CACHE_LINE) pthread_mutex_t lock; /* It comes before that of free lists. */
     size_t reserved, peak_reserved;
     atomic_size_t allocated, peak;
+    atomic_size_t held;     /* By states. */
     size_t recent_peaks[2]; /* Of the bytes in use: in this tick, and the one before. */
     size_t handler_claims;  /* Those that have been granted. */
     bool admission_is_due, poll_is_due;
@@ -31,6 +32,8 @@ struct trp_memory {
 
 /* Frees the blocks that have not been used since the call before. */
 void trp_trim_pool(trp_memory *memory);
+
+void trp_count_allocated(trp_memory *memory, size_t bytes);
 
 /* ---- budget.c ---- */
 

@@ -24,6 +24,10 @@ typedef struct trp_memory_block {
     uint64_t idle_since; /* In ticks of the trimming timer. */
     /* Set if it stands for a device's memory, which is freed this way and never pooled. */
     void (*discard)(struct trp_memory_block *block);
+    bool is_mapped; /* See trp_memory_map. */
+    /* While states have it: how many more than one, and what it counts for against the limit. */
+    atomic_int sharers;
+    size_t held;
     /* While a trace counts it as in use: its runtime, which recording, and its number there. */
     trp_runtime *traced_by;
     uint32_t recording, traced;
@@ -50,6 +54,13 @@ trp_memory_block *trp_memory_take_scratch(trp_memory *memory, size_t size);
 void trp_memory_give_scratch(trp_memory_block *block);
 /* Gives every worker scratch of this size now, so that one that helps later need not allocate. */
 void trp_memory_expect_scratch(trp_memory *memory, size_t size);
+/* Whether a block of this size that will grow is better mapped. Never with a user's allocator. */
+bool trp_memory_would_map(const trp_memory *memory, size_t size);
+/* A mapped block: a new one, or `old` made larger with no copy, though it may move. NULL if the
+ * system refuses, which leaves `old` as it was. */
+trp_memory_block *trp_memory_map(trp_memory *memory, trp_memory_block *old, size_t capacity);
+/* In place of trp_memory_give. */
+void trp_memory_unmap(trp_memory_block *block);
 /* Frees every block that is not in use. False if there was none. */
 bool trp_memory_reclaim(trp_memory *memory);
 /* A tensor of the block's data. Releasing it gives the block back. */
@@ -98,6 +109,12 @@ typedef struct trp_claim {
 } trp_claim;
 
 void trp_memory_set_limit(trp_memory *memory, size_t bytes);
+
+/* What states hold between runs leaves that much less of the limit for runs. */
+void trp_memory_set_held(trp_memory *memory, trp_memory_block *block, size_t bytes);
+/* TRP_ERR_NOMEM if a run could not have so many bytes even alone. */
+TRP_MUST_USE trp_status trp_memory_check_limit(const trp_memory *memory, size_t bytes,
+                                               trp_error *error);
 
 /* Reserves `bytes`, or the whole limit if that is less, and calls claim->granted: at once if there
  * is room, else from the manager's actor: urgent claims first, then in order of asking. */

@@ -142,12 +142,19 @@ static void make_room(trp_memory *memory, size_t capacity)
     size_t *peaks = memory->recent_peaks;
     peaks[0] = TRP_MAX(peaks[0], total - TRP_MIN(cached, total));
     size_t most = 2 * TRP_MAX(peaks[0], peaks[1]) + LEAST_CACHE;
-    if (memory->limit && memory->reserved + cached > memory->limit)
+    if (memory->limit && memory->reserved + memory->held + cached > memory->limit)
         unused = collect(memory, UINT64_MAX, &(bool){false});
     else if (total > most)
         collect_cached(memory, UINT64_MAX, total - most, &unused);
     pthread_mutex_unlock(&memory->lock);
     free_blocks(memory, unused);
+}
+
+void trp_count_allocated(trp_memory *memory, size_t bytes)
+{
+    size_t allocated = atomic_fetch_add(&memory->allocated, bytes) + bytes, peak = memory->peak;
+    while (peak < allocated && !atomic_compare_exchange_weak(&memory->peak, &peak, allocated))
+        continue;
 }
 
 /* A cached block may be up to `most` bytes, which spares the page faults of a new one. */
@@ -175,10 +182,7 @@ static trp_memory_block *take(trp_memory *memory, size_t size, size_t most)
         return NULL;
     trp_runtime_retain(memory->runtime);
     *block = (trp_memory_block){.memory = memory, .lists = lists, .capacity = capacity};
-    size_t allocated = atomic_fetch_add(&memory->allocated, capacity) + capacity,
-           peak = memory->peak;
-    while (peak < allocated && !atomic_compare_exchange_weak(&memory->peak, &peak, allocated))
-        continue;
+    trp_count_allocated(memory, capacity);
     return block;
 }
 

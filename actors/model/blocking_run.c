@@ -1,5 +1,5 @@
 /* Blocking runs. */
-#include "actors/model/model.h"
+#include "actors/model/state.h"
 #include "sched/embed.h"
 
 typedef struct blocking_run {
@@ -58,6 +58,7 @@ trp_status trp_set_run_options(trp_model *model, trp_run *run, const trp_run_opt
     run->buffers = options.buffers;
     run->should_stop = options.should_stop;
     run->stop_context = options.stop_context;
+    run->state = options.state ? &options.state->values : NULL;
     run->input_count = trp_model_input_count(model);
     run->called = trp_now();
     if (run->urgent)
@@ -87,12 +88,13 @@ trp_status trp_model_run_with(trp_model *model, const trp_run_options *given,
     const trp_tensor *ordered[trp_model_input_count(model) + 1];
     trp_run run = {ordered, outputs, output_count, .error = error};
     if ((status = trp_set_run_options(model, &run, given, error)) != TRP_OK ||
-        (status = trp_order_inputs(model, inputs, input_count, ordered, error)) != TRP_OK)
+        (status = trp_gather_inputs(model, &run, inputs, input_count, error)) != TRP_OK)
         return status;
     trp_model_shard *shard = trp_own_shard(model);
     shard->references++;
     trp_frame_lease lease;
-    if ((status = trp_lease_frame(model, ordered, true, &lease, error)) == TRP_OK) {
+    if ((status = trp_lease_frame(model, ordered, trp_pairing_of(&run), true, &lease, error)) ==
+        TRP_OK) {
         status = trp_run_blocking(lease.frame, &run);
         trp_return_frame(model, lease);
     }

@@ -55,7 +55,7 @@ static const trp_port *find_port(const trp_model *model, const char *name, size_
     return trp_map_get(&model->input_names, name, strlen(name));
 }
 
-static trp_status check_tensor(const trp_port *port, const trp_tensor *tensor, trp_error *error)
+trp_status trp_check_input(const trp_port *port, const trp_tensor *tensor, trp_error *error)
 {
     bool has_type = !port->dtype || port->dtype == tensor->dtype;
     bool has_shape = port->rank < 0 || (size_t)port->rank == tensor->rank;
@@ -69,7 +69,7 @@ static trp_status check_tensor(const trp_port *port, const trp_tensor *tensor, t
                     declared_type(port).text);
 }
 
-trp_status trp_order_inputs(const trp_model *model, const trp_input *given, size_t count,
+trp_status trp_place_inputs(const trp_model *model, const trp_input *given, size_t count,
                             const trp_tensor **ordered, trp_error *error)
 {
     size_t expected = trp_model_input_count(model);
@@ -89,13 +89,26 @@ trp_status trp_order_inputs(const trp_model *model, const trp_input *given, size
         if (*place)
             return trp_fail(error, TRP_ERR_ARGUMENT, "input '%s' was given twice", port->name);
         *place = given[i].tensor;
-        trp_status status = *place ? check_tensor(port, *place, error) : TRP_OK;
+        trp_status status = *place ? trp_check_input(port, *place, error) : TRP_OK;
         if (status != TRP_OK)
             return status;
     }
-    for (size_t i = 0; i < expected; i++)
+    return TRP_OK;
+}
+
+trp_status trp_check_none_missing(const trp_model *model, const trp_tensor *const *ordered,
+                                  trp_error *error)
+{
+    for (size_t i = 0; i < trp_model_input_count(model); i++)
         if (!ordered[i] && !model->inputs[i].has_default)
             return trp_fail(error, TRP_ERR_ARGUMENT, "input '%s' is missing; the model expects %s",
                             model->inputs[i].name, declared_type(&model->inputs[i]).text);
     return TRP_OK;
+}
+
+trp_status trp_order_inputs(const trp_model *model, const trp_input *given, size_t count,
+                            const trp_tensor **ordered, trp_error *error)
+{
+    trp_status status = trp_place_inputs(model, given, count, ordered, error);
+    return status == TRP_OK ? trp_check_none_missing(model, ordered, error) : status;
 }

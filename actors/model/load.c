@@ -66,7 +66,7 @@ static void compile_first(void *context)
 
     trp_error error;
     trp_compile_outcome outcome;
-    if (trp_add_variant(model, NULL, NULL, &outcome, &error) != TRP_OK) {
+    if (trp_add_variant(model, NULL, NULL, NULL, &outcome, &error) != TRP_OK) {
         if (!outcome.needs_example)
             trp_raise(region, error.status, "%s", error.message);
         model->deferred = trp_region_printf(region, "%s", error.message);
@@ -237,6 +237,10 @@ void trp_release_shard(trp_model *model, trp_model_shard *shard)
         atomic_fetch_sub(&model->shards_in_use, 1) > 1)
         return;
     trp_destroy_variants(model);
+    for (trp_pairing *pairing = model->pairings, *next; pairing; pairing = next) {
+        next = pairing->next;
+        trp_free(model->engine->heap, pairing);
+    }
     release_counters(model);
     trp_free(model->engine->heap, model->batching.axes);
     trp_weights_release(&model->weights);

@@ -65,11 +65,12 @@ struct trp_model {
     } batching;
 
     atomic_bool is_compiling;
-    pthread_mutex_t compile_lock; /* Guards the next four. */
+    pthread_mutex_t compile_lock; /* Guards the next five. */
     trp_compile_failure *failures[TRP_MAX_VARIANTS];
     size_t failure_count; /* The oldest are overwritten. */
     trp_weights weights;
     trp_compile_request request;
+    _Atomic(trp_pairing *) pairings; /* Only ever added to, at the front. */
 
     pthread_mutex_t lock; /* Guards the rest, and the variants' fields. */
     trp_variant *variants[TRP_MAX_VARIANTS];
@@ -97,15 +98,19 @@ void trp_release_shard(trp_model *model, trp_model_shard *shard);
 
 /* ---- variants.c ---- */
 
+/* Takes the compile lock. False if another has it, and `waits` is false. */
+bool trp_begin_compiling(trp_model *model, bool waits);
+void trp_end_compiling(trp_model *model);
 /* Compiles a plan for `inputs`, or for any sizes if that is NULL, and adds it to the model. With
  * `out`, the caller gets a reference to it. Call with the compile lock held. */
 TRP_MUST_USE trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs,
-                                        trp_variant **out, trp_compile_outcome *out_outcome,
-                                        trp_error *error);
+                                        const trp_pairing *pairing, trp_variant **out,
+                                        trp_compile_outcome *out_outcome, trp_error *error);
 /* `inputs` is in the model's order. Compiles a variant if none fits. If another run is compiling
  * one and `waits` is false, it returns TRP_ERR_FULL. */
 TRP_MUST_USE trp_status trp_lease_frame(trp_model *model, const trp_tensor *const *inputs,
-                                        bool waits, trp_frame_lease *out, trp_error *error);
+                                        const trp_pairing *pairing, bool waits,
+                                        trp_frame_lease *out, trp_error *error);
 /* The lease may be of a variant alone. */
 void trp_return_frame(trp_model *model, trp_frame_lease lease);
 void trp_destroy_variants(trp_model *model);
@@ -116,6 +121,15 @@ void trp_destroy_variants(trp_model *model);
 TRP_MUST_USE trp_status trp_order_inputs(const trp_model *model, const trp_input *given,
                                          size_t count, const trp_tensor **ordered,
                                          trp_error *error);
+
+/* Its parts, for a run whose state supplies inputs in between. */
+TRP_MUST_USE trp_status trp_place_inputs(const trp_model *model, const trp_input *given,
+                                         size_t count, const trp_tensor **ordered,
+                                         trp_error *error);
+TRP_MUST_USE trp_status trp_check_input(const trp_port *port, const trp_tensor *tensor,
+                                        trp_error *error);
+TRP_MUST_USE trp_status trp_check_none_missing(const trp_model *model,
+                                               const trp_tensor *const *ordered, trp_error *error);
 
 /* ---- blocking_run.c ---- */
 
@@ -129,5 +143,5 @@ TRP_MUST_USE trp_status trp_run_blocking(trp_frame *frame, trp_run *run);
 
 /* ---- outcome.c ---- */
 
-/* Fills the caller's buffers, and counts the run. Returns its final status. */
+/* Fills the caller's buffers, updates its state, and counts the run. Returns its final status. */
 trp_status trp_conclude_run(trp_model *model, trp_run *run, bool batched, trp_status status);

@@ -1,5 +1,5 @@
 /* What every run ends with: the caller's buffers, and the model's counters. */
-#include "actors/model/model.h"
+#include "actors/model/state.h"
 #include "actors/run/tracing.h"
 #include "sched/embed.h"
 #include "tensor/tensor.h"
@@ -52,6 +52,7 @@ trp_status trp_conclude_run(trp_model *model, trp_run *run, bool batched, trp_st
         status = fill_buffers(model, run);
     if (status != TRP_OK)
         trp_drop_outputs(run);
+    trp_end_state_run(run, status == TRP_OK);
     uint64_t now = trp_now();
     trp_trace_run_ended(model->engine->runtime, model->name, run, now, status);
     trp_counter_shard *shard = &model->counters->shards[trp_home_worker(model->engine->runtime)];

@@ -102,7 +102,7 @@ trp_status trp_model_profile(trp_model *model, const trp_input *inputs, size_t i
     trp_status status = has_inputs ? trp_order_inputs(model, inputs, input_count, ordered, error)
                                    : borrow_first(model, &job.lease, error);
     if (status == TRP_OK && has_inputs)
-        status = trp_lease_frame(model, ordered, true, &job.lease, error);
+        status = trp_lease_frame(model, ordered, NULL, true, &job.lease, error);
     if (status == TRP_OK) {
         pthread_mutex_lock(&model->compile_lock);
         out->weight_bytes = model->weights.held_bytes;

@@ -58,7 +58,8 @@ void trp_destroy_variants(trp_model *model)
         trp_free(model->engine->heap, model->failures[i]);
 }
 
-trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs, trp_variant **out,
+trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs,
+                           const trp_pairing *pairing, trp_variant **out,
                            trp_compile_outcome *out_outcome, trp_error *error)
 {
     bool defaulted[TRP_MAX_INPUTS];
@@ -67,6 +68,7 @@ trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs, tr
     trp_compile_request request = model->request;
     request.defaulted = defaulted;
     request.example = inputs;
+    request.pairing = pairing;
     trp_plan *plan;
     trp_status status = trp_compile(&request, &plan, out_outcome, error);
     if (status != TRP_OK)
@@ -94,12 +96,16 @@ trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs, tr
 }
 
 static bool has_signature(const trp_model *model, const trp_plan *plan,
-                          const trp_tensor *const *inputs)
+                          const trp_tensor *const *inputs, const trp_pairing *pairing)
 {
+    if (plan->pairing != pairing)
+        return false;
     for (size_t i = 0; i < trp_model_input_count(model); i++) {
         const trp_plan_input *expected = &plan->inputs[i];
         if (inputs[i]
-                ? expected->dtype != inputs[i]->dtype || (size_t)expected->rank != inputs[i]->rank
+                ? expected->dtype != inputs[i]->dtype ||
+                      (size_t)expected->rank != inputs[i]->rank ||
+                      (pairing && expected->is_from_state != trp_is_held_by(pairing, inputs[i]))
                 : !expected->defaulted)
             return false;
     }
@@ -129,14 +135,14 @@ static trp_status try_lease(trp_model *model, const trp_tensor *const *inputs,
     return status;
 }
 
-static trp_status search(trp_model *model, const trp_tensor *const *inputs, trp_frame_lease *out,
-                         trp_error *error)
+static trp_status search(trp_model *model, const trp_tensor *const *inputs,
+                         const trp_pairing *pairing, trp_frame_lease *out, trp_error *error)
 {
     trp_status status = TRP_OK;
     for (size_t i = 0; i < TRP_MAX_VARIANTS && status == TRP_OK && !out->frame; i++) {
         pthread_mutex_lock(&model->lock);
         trp_variant *variant = model->variants[i];
-        if (variant && has_signature(model, variant->plan, inputs)) {
+        if (variant && has_signature(model, variant->plan, inputs, pairing)) {
             *out = (trp_frame_lease){variant, variant->idle};
             variant->references++;
             if (variant->idle) {
@@ -163,19 +169,22 @@ static trp_frame *take_from_shards(trp_model *model)
     return frame;
 }
 
-static bool knows_sizes(const trp_model *model, const trp_frame *frame,
-                        const trp_tensor *const *inputs)
+/* Trying other sizes on a frame takes memory, even if they are another variant's. A plan whose
+ * state grows has new sizes in each run, and takes none for them. */
+static bool is_worth_trying(const trp_model *model, const trp_frame *frame,
+                            const trp_tensor *const *inputs, const trp_pairing *pairing)
 {
-    return has_signature(model, frame->plan, inputs) &&
-           trp_has_sizing(&frame->sizings, frame->plan, inputs);
+    return has_signature(model, frame->plan, inputs, pairing) &&
+           (trp_plan_grows(frame->plan) || trp_has_sizing(&frame->sizings, frame->plan, inputs));
 }
 
 static uint64_t hash_inputs(const trp_model *model, const trp_input_reads *reads,
-                            const trp_tensor *const *inputs)
+                            const trp_tensor *const *inputs, const trp_pairing *pairing)
 {
-    uint64_t hash = 0;
+    uint64_t hash = (uintptr_t)pairing;
     for (size_t i = 0; i < trp_model_input_count(model); i++) {
         size_t type = inputs[i] ? inputs[i]->rank << 8 | inputs[i]->dtype : 0;
+        type = type << 1 | trp_is_held_by(pairing, inputs[i]);
         hash = trp_hash(hash, &type, sizeof type);
     }
     for (const trp_binder *read = reads->items; read < reads->items + reads->count; read++) {
@@ -188,67 +197,80 @@ static uint64_t hash_inputs(const trp_model *model, const trp_input_reads *reads
 }
 
 static void remember_failure(trp_model *model, const trp_input_reads *reads,
-                             const trp_tensor *const *inputs, const trp_error *error)
+                             const trp_tensor *const *inputs, const trp_pairing *pairing,
+                             const trp_error *error)
 {
     trp_compile_failure **failure = &model->failures[model->failure_count % TRP_MAX_VARIANTS];
     if (error->status == TRP_ERR_NOMEM || error->status == TRP_ERR_DEVICE ||
         reads->count > TRP_COUNTOF(reads->items) ||
         (!*failure && !(*failure = trp_calloc(model->engine->heap, 1, sizeof **failure))))
         return;
-    **failure = (trp_compile_failure){*reads, hash_inputs(model, reads, inputs), *error};
+    **failure = (trp_compile_failure){*reads, hash_inputs(model, reads, inputs, pairing), *error};
     model->failure_count++;
 }
 
 /* With the compile lock held. */
 static trp_status compile_for(trp_model *model, const trp_tensor *const *inputs,
-                              trp_frame_lease *out, trp_error *error)
+                              const trp_pairing *pairing, trp_frame_lease *out, trp_error *error)
 {
     for (size_t i = 0; i < TRP_MAX_VARIANTS && model->failures[i]; i++) {
         const trp_compile_failure *failure = model->failures[i];
-        if (failure->inputs_hash == hash_inputs(model, &failure->reads, inputs))
+        if (failure->inputs_hash == hash_inputs(model, &failure->reads, inputs, pairing))
             return trp_fail(error, failure->error.status, "%s", failure->error.message);
     }
     trp_compile_outcome outcome;
     trp_error reason;
-    if (trp_add_variant(model, inputs, &out->variant, &outcome, &reason) == TRP_OK)
+    if (trp_add_variant(model, inputs, pairing, &out->variant, &outcome, &reason) == TRP_OK)
         return try_lease(model, inputs, out, error);
     /* A plugin's TRP_ERR_FULL would be taken for another run's compiling. */
     reason.status = reason.status == TRP_ERR_FULL ? TRP_ERR_DEVICE : reason.status;
-    remember_failure(model, &outcome.reads, inputs, &reason);
+    remember_failure(model, &outcome.reads, inputs, pairing, &reason);
     return trp_fail(error, reason.status, "%s", reason.message);
 }
 
-trp_status trp_lease_frame(trp_model *model, const trp_tensor *const *inputs, bool waits,
-                           trp_frame_lease *out, trp_error *error)
+bool trp_begin_compiling(trp_model *model, bool waits)
+{
+    if (waits)
+        trp_lock_slow_mutex(model->engine->runtime, &model->compile_lock);
+    else if (pthread_mutex_trylock(&model->compile_lock) != 0)
+        return false;
+    model->is_compiling = true;
+    return true;
+}
+
+void trp_end_compiling(trp_model *model)
+{
+    model->is_compiling = false;
+    pthread_mutex_unlock(&model->compile_lock);
+    void (*ended)(trp_engine *) = model->engine->compilation_ended;
+    if (ended)
+        ended(model->engine);
+}
+
+trp_status trp_lease_frame(trp_model *model, const trp_tensor *const *inputs,
+                           const trp_pairing *pairing, bool waits, trp_frame_lease *out,
+                           trp_error *error)
 {
     trp_status status = TRP_OK;
     *out = lease_of(take_from_shards(model));
-    /* Trying other sizes on it would take memory, even if they are another variant's. */
-    if (out->frame && !knows_sizes(model, out->frame, inputs)) {
+    if (out->frame && !is_worth_trying(model, out->frame, inputs, pairing)) {
         return_to_pool(model, *out);
         *out = (trp_frame_lease){0};
     }
     if (out->frame)
         status = try_lease(model, inputs, out, error);
     if (status == TRP_OK && !out->frame)
-        status = search(model, inputs, out, error);
+        status = search(model, inputs, pairing, out, error);
     if (status != TRP_OK || out->frame)
         return status;
 
-    if (waits)
-        trp_lock_slow_mutex(model->engine->runtime, &model->compile_lock);
-    else if (pthread_mutex_trylock(&model->compile_lock) != 0)
+    if (!trp_begin_compiling(model, waits))
         return TRP_ERR_FULL;
-    model->is_compiling = true;
     /* Another run may have compiled it meanwhile. */
-    status = search(model, inputs, out, error);
+    status = search(model, inputs, pairing, out, error);
     if (status == TRP_OK && !out->frame)
-        status = compile_for(model, inputs, out, error);
-    model->is_compiling = false;
-    pthread_mutex_unlock(&model->compile_lock);
-    void (*ended)(trp_engine *) = model->engine->compilation_ended;
-    if (ended)
-        ended(model->engine);
+        status = compile_for(model, inputs, pairing, out, error);
+    trp_end_compiling(model);
     if (status == TRP_OK && !out->frame)
         return trp_fail(error, TRP_ERR_SHAPE, "the inputs' sizes contradict each other");
     return status;

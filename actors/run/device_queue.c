@@ -1,27 +1,37 @@
 #include "actors/run/device_queue.h"
 
+#include "actors/run/state_values.h"
 #include "actors/run/tracing.h"
 #include "sched/embed.h"
 
 /* More would save few waits, and put off a time limit. */
 #define TRIPS_IN_A_BATCH 8
 
-typedef struct device_block {
-    const trp_device *device;
-    void *address;
-} device_block;
-
-char *trp_block_address(trp_memory_block *block)
-{
-    return !block ? NULL : block->discard ? ((device_block *)block->data)->address : block->data;
-}
-
 static void discard(trp_memory_block *block)
 {
-    const device_block *held = (device_block *)block->data;
+    const trp_device_block *held = (trp_device_block *)block->data;
     trp_trace_block_given(block);
     held->device->table.memory.free(held->device->state, held->address);
     trp_free(held->device->heap, block);
+}
+
+trp_status trp_new_device_block(const trp_device *device, size_t capacity, const void *contents,
+                                trp_memory_block **out, trp_error *error)
+{
+    trp_memory_block *block =
+        trp_alloc_aligned(device->heap, sizeof *block + sizeof(trp_device_block), TRP_CACHE_LINE);
+    if (!block)
+        return trp_fail_nomem(error);
+    *block = (trp_memory_block){.capacity = capacity, .discard = discard};
+    trp_device_block *made = (trp_device_block *)block->data;
+    made->device = device;
+    trp_status status =
+        device->table.memory.allocate(device->state, capacity, contents, &made->address, error);
+    if (status == TRP_OK)
+        *out = block;
+    else
+        trp_free(device->heap, block);
+    return status;
 }
 
 trp_status trp_reserve_on_device(trp_frame_actor *actor, trp_memory_block **block, size_t size,
@@ -43,21 +53,9 @@ trp_status trp_reserve_on_device(trp_frame_actor *actor, trp_memory_block **bloc
         actor->batch.outgrown = *block;
         *block = NULL;
     }
-
-    trp_memory_block *larger =
-        trp_alloc_aligned(device->heap, sizeof *larger + sizeof(device_block), TRP_CACHE_LINE);
-    if (!larger)
-        return trp_fail_nomem(error);
-    *larger = (trp_memory_block){.capacity = capacity, .discard = discard};
-    device_block *made = (device_block *)larger->data;
-    made->device = device;
-    status = device->table.memory.allocate(device->state, capacity, NULL, &made->address, error);
-    if (status != TRP_OK) {
-        trp_free(device->heap, larger);
-        return status;
-    }
-    trp_trace_run_took(frame, *block = larger);
-    return TRP_OK;
+    if ((status = trp_new_device_block(device, capacity, NULL, block, error)) == TRP_OK)
+        trp_trace_run_took(frame, *block);
+    return status;
 }
 
 trp_status trp_open_batch(trp_frame_actor *actor, const trp_step *step, trp_error *error)
@@ -88,7 +86,7 @@ typedef struct timing {
 static void note_time(void *context, uint64_t begin, uint64_t end)
 {
     timing *next = context;
-    while (!next->step->kernel)
+    while (!next->step->kernel || trp_is_needless(next->frame, next->step))
         next->step = next->step->kind == TRP_NODE_LOOP ? next->top : next->step + 1;
     const trp_kernel *kernel = next->step++->kernel;
     if (next->frame->run->profile)

@@ -1,6 +1,7 @@
 /* The beginning and end of a run, and the state that its actors share. */
 #include "actors/run/frame.h"
 
+#include "actors/run/state_values.h"
 #include "actors/run/tracing.h"
 #include "sched/embed.h"
 
@@ -130,6 +131,10 @@ static void finish(trp_frame *frame)
     trp_memory_rest(frame->engine->memory, &frame->block_set, !frame->claim.counted);
     if (status != TRP_OK)
         trp_drop_outputs(run);
+    if (run->state && status != TRP_OK)
+        trp_drop_next_values(run->state);
+    if (run->state)
+        trp_hold_state_values(run->state);
     trp_memory_end_claim(frame->engine->memory, &frame->claim);
 
     if (status == TRP_OK && frame->claim.counted)

@@ -32,6 +32,7 @@ typedef struct trp_run {
     atomic_bool cancelled;
     bool (*should_stop)(void *context); /* The caller's, or NULL. */
     void *stop_context;
+    struct trp_state_values *state; /* Or NULL. */
 } trp_run;
 
 /* TRP_OK, unless the run was cancelled or is out of time, or its runtime is being destroyed. */

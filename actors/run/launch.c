@@ -1,5 +1,6 @@
 /* Binding a kernel to a run's sizes, and launching it on the run's memory. */
 #include "actors/run/device_queue.h"
+#include "actors/run/state_values.h"
 #include "actors/run/tracing.h"
 
 #define MAX_ELEMENTS 0x1p56
@@ -142,11 +143,14 @@ trp_status trp_launch_kernel(trp_frame_actor *actor, const trp_kernel *kernel, t
     trp_buffer buffers[TRP_MAX_KERNEL_OPERANDS];
     for (int32_t i = 0; i < kernel->access_count; i++) {
         const trp_access *access = &kernel->accesses[i];
-        if (access->block_count != TRP_NO_SLOT &&
+        if (access->block_count != TRP_NO_SLOT && kernel->in_place != TRP_COPIES_PAST &&
             (status = allocate_result(actor, access, error)) != TRP_OK)
             return status;
         buffers[i] = (trp_buffer){frame->addresses[access->place], trp_byte_offset(frame, access)};
     }
+    if (kernel->in_place == TRP_OVERWRITES_PAST &&
+        (status = trp_log_overwritten(frame, kernel, buffers, error)) != TRP_OK)
+        return status;
     trp_call call = {kernel->state, frame->sizing->bindings + kernel->binding_offset, buffers,
                      .error = error, .batch = actor->batch.state};
     if (state->workspace) {

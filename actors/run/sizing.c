@@ -26,7 +26,7 @@ static trp_sizing *new_sizing(const trp_plan *plan)
     char *memory = trp_alloc_aligned(heap_of(plan), bindings + plan->binding_bytes, TRP_CACHE_LINE);
     if (!memory)
         return NULL;
-    trp_sizing *sizing = memset(memory, 0, work_profiles);
+    trp_sizing *sizing = memset(memory, 0, bindings);
     sizing->slots = (int64_t *)(memory + slots);
     sizing->spots = (trp_arena_spot *)(memory + spots);
     sizing->device_spots = sizing->spots + plan->arena.count;
@@ -48,6 +48,23 @@ static void unbind_all(trp_sizing *sizing, const trp_plan *plan)
 {
     TRP_EACH (kernel, plan->kernels)
         trp_unbind(sizing, *kernel);
+}
+
+/* Returns how many kernels those are. */
+static size_t unbind_changed(trp_sizing *sizing, const trp_plan *plan)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < plan->kernels.count; i++) {
+        const trp_kernel *kernel = plan->kernels.items[i];
+        sizing->kernels[i].done = false;
+        if (kernel->variables & sizing->changed) {
+            trp_unbind(sizing, kernel);
+            sizing->kernels[i] = (trp_kernel_state){0};
+            count++;
+        }
+    }
+    sizing->changed = 0;
+    return count;
 }
 
 void trp_release_sizings(trp_sizing_cache *cache, const trp_plan *plan)
@@ -140,13 +157,19 @@ trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
         if (*oldest && (*entry ? (*entry)->last_used : 1) <= (*oldest)->last_used)
             oldest = entry;
     }
+    /* A state that grows will not have its last sizes again, and most kernels stay bound. */
+    if (trp_plan_grows(plan))
+        oldest = cache->entries;
     if (!*oldest && !(*oldest = new_sizing(plan)))
         return trp_fail_nomem(error);
 
     trp_sizing *sizing = *oldest;
     sizing->last_used = 0;
-    TRP_EACH (variable, plan->variables)
-        sizing->slots[variable->slot] = read_variable(variable, inputs);
+    TRP_EACH (variable, plan->variables) {
+        int64_t value = read_variable(variable, inputs);
+        sizing->changed |= sizing->slots[variable->slot] != value ? variable->source.bit : 0;
+        sizing->slots[variable->slot] = value;
+    }
     trp_shape_program_run(&plan->symbols, sizing->slots);
     TRP_EACH (guard, plan->guards)
         if (!sizing->slots[guard->holds])
@@ -156,10 +179,11 @@ trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
     if (!make_memo_room(sizing, plan))
         return trp_fail_nomem(error);
 
-    unbind_all(sizing, plan);
-    memset(sizing->kernels, 0, plan->kernels.count * sizeof *sizing->kernels);
-    memset(sizing->work_profiles, 0, plan->actors.count * sizeof *sizing->work_profiles);
-    sizing->workspace_bytes = 0;
+    /* One more position leaves the work much as it was. */
+    if (2 * unbind_changed(sizing, plan) > plan->kernels.count || !trp_plan_grows(plan)) {
+        memset(sizing->work_profiles, 0, plan->actors.count * sizeof *sizing->work_profiles);
+        sizing->workspace_bytes = 0;
+    }
     sizing->run_bytes = trp_memory_capacity(sizing->arena_bytes);
     if (plan->device) {
         sizing->device_arena_bytes =

@@ -1,5 +1,6 @@
 /* One step of a plan: a launch, a check, or a move of sizes or addresses. */
 #include "actors/run/device_queue.h"
+#include "actors/run/state_values.h"
 #include "tensor/tensor.h"
 
 #include <string.h>
@@ -43,6 +44,19 @@ static void deliver_carried(trp_frame *frame, const trp_step *step)
     frame->has_next[step->to] = true;
 }
 
+static trp_status launch(trp_frame_actor *actor, const trp_step *step, trp_error *error)
+{
+    const trp_kernel *kernel = step->kernel;
+    trp_status status = TRP_OK;
+    if (kernel->in_place == TRP_COPIES_PAST &&
+        ((status = trp_place_next_value(actor->frame, kernel, error)) != TRP_OK ||
+         trp_is_needless(actor->frame, step)))
+        return status;
+    if (kernel->is_queued)
+        status = trp_open_batch(actor, step, error);
+    return status == TRP_OK ? trp_launch_kernel(actor, kernel, error) : status;
+}
+
 static trp_status do_step(trp_frame_actor *actor, const trp_step *step, trp_error *error)
 {
     trp_frame *frame = actor->frame;
@@ -51,9 +65,7 @@ static trp_status do_step(trp_frame_actor *actor, const trp_step *step, trp_erro
         trp_shape_program_run(&step->symbols, slots);
     switch (step->kind) {
     case TRP_NODE_LAUNCH: {
-        trp_status status = step->kernel->is_queued ? trp_open_batch(actor, step, error) : TRP_OK;
-        if (status == TRP_OK)
-            status = trp_launch_kernel(actor, step->kernel, error);
+        trp_status status = launch(actor, step, error);
         return status == TRP_OK ? TRP_OK : trp_blame(error, status, step->kernel->origin);
     }
     case TRP_NODE_CHECK:
@@ -76,6 +88,8 @@ static trp_status do_step(trp_frame_actor *actor, const trp_step *step, trp_erro
     case TRP_NODE_APPEND:
         return append(frame, step, error);
     default:
+        if (step->pair)
+            return trp_deliver_to_state(frame, step, error);
         if (step->to < 0)
             return trp_deliver_output(frame, step, error);
         deliver_carried(frame, step);

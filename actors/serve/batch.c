@@ -65,9 +65,15 @@ static bool can_join(const trp_tensor *a, const trp_tensor *b, int axis)
             memcmp(a->data, b->data, trp_tensor_bytes(a)) == 0);
 }
 
+static bool has_plain_inputs(const trp_pending *pending)
+{
+    return !pending->run.state || pending->run.state->pairing->is_plain;
+}
+
 bool trp_can_share_batch(const trp_pending *a, const trp_pending *b)
 {
-    bool can = a->model == b->model && !a->goes_alone && !b->goes_alone;
+    bool can = a->model == b->model && !a->goes_alone && !b->goes_alone && has_plain_inputs(a) &&
+               has_plain_inputs(b);
     for (size_t i = 0; can && i < trp_model_input_count(a->model); i++)
         can = can_join(a->run.inputs[i], b->run.inputs[i], a->model->batching.axes[i]);
     return can;

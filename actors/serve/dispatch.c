@@ -247,8 +247,8 @@ static void begin(trp_pending *chain, trp_runner *runner)
     pending->run.finished = finished;
     trp_status status = interruption_of(pending);
     if (status == TRP_OK)
-        status = trp_lease_frame(pending->model, pending->run.inputs, false, &pending->lease,
-                                 &pending->error);
+        status = trp_lease_frame(pending->model, pending->run.inputs, trp_pairing_of(&pending->run),
+                                 false, &pending->lease, &pending->error);
     if (status == TRP_OK)
         trp_frame_start(pending->lease.frame, &pending->run);
     else

@@ -4,7 +4,7 @@
  * whole requests run side by side, on a few frames that stay in cache, however many are queued. */
 #pragma once
 
-#include "actors/model/model.h"
+#include "actors/model/state.h"
 
 typedef struct trp_pending_list {
     trp_pending *first, **end;

@@ -36,8 +36,7 @@ trp_status trp_model_start(trp_model *model, const trp_run_options *options,
         return trp_fail_nomem(error);
     status = describe(pending, options, completion, error);
     if (status == TRP_OK)
-        status = trp_order_inputs(model, inputs, input_count,
-                                  (const trp_tensor **)pending->run.inputs, error);
+        status = trp_gather_inputs(model, &pending->run, inputs, input_count, error);
     if (status != TRP_OK) {
         trp_pending_release(pending);
         return status;
@@ -45,6 +44,7 @@ trp_status trp_model_start(trp_model *model, const trp_run_options *options,
 
     trp_queue *queue = pending->completion.queue;
     if (queue && (status = trp_queue_expect(queue, error)) != TRP_OK) {
+        trp_end_state_run(&pending->run, false);
         trp_pending_release(pending);
         return status;
     }
@@ -61,6 +61,7 @@ trp_status trp_model_start(trp_model *model, const trp_run_options *options,
         *out = NULL;
     if (queue)
         trp_queue_put(queue, NULL);
+    trp_end_state_run(&pending->run, false);
     pending->references = 1;
     trp_release_shard(model, pending->shard);
     trp_pending_release(pending);

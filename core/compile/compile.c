@@ -10,6 +10,7 @@ typedef struct compilation {
     const trp_compile_request *request;
     trp_graph graph;
     trp_plan *plan;
+    trp_value *inputs, *outputs;
 } compilation;
 
 static void refuse_unknown_operators(trp_graph *graph, const trp_source *source)
@@ -45,6 +46,8 @@ static void lower(compilation *job)
     for (size_t i = 0; i < source->inputs.count; i++)
         signature[i] = inputs[i] ? (trp_plan_input){false, inputs[i]->dtype, inputs[i]->rank}
                                  : (trp_plan_input){.defaulted = true};
+    for (size_t i = 0; graph->pairing && i < source->inputs.count; i++)
+        signature[i].is_from_state = trp_is_held_by(graph->pairing, graph->example[i]);
     job->plan->inputs = signature;
 
     trp_value *outputs = TRP_NEW_ARRAY(graph->region, trp_value, source->outputs.count);
@@ -52,13 +55,37 @@ static void lower(compilation *job)
     graph->origin = NULL;
     job->plan->output_shapes = TRP_NEW_ARRAY(kept, const char *, source->outputs.count);
     for (size_t i = 0; i < source->outputs.count; i++) {
-        trp_hand_over(outputs[i],
-                      TRP_COPY(graph->region, (&(trp_destination){NULL, i, outputs[i]->dtype}), 1));
+        if (!trp_pair_of_output(graph->pairing, i))
+            trp_hand_over(
+                outputs[i],
+                TRP_COPY(graph->region, (&(trp_destination){NULL, i, outputs[i]->dtype}), 1));
         job->plan->output_shapes[i] =
             outputs[i]->kind == TRP_VALUE_ANY_RANK
                 ? "[...]"
                 : trp_sym_list_text(kept, outputs[i]->dims, (size_t)outputs[i]->rank);
     }
+    job->inputs = inputs;
+    job->outputs = outputs;
+}
+
+static void deliver_state(const compilation *job)
+{
+    const trp_pairing *pairing = job->request->pairing;
+    for (const trp_pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++) {
+        trp_value next =
+            pair->output == TRP_NO_OUTPUT ? job->inputs[pair->input] : job->outputs[pair->output];
+        if (next)
+            trp_hand_to_state(next, pair);
+    }
+}
+
+static void refine_pairs(const compilation *job)
+{
+    trp_pairing *pairing = job->request->refines;
+    for (trp_pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++)
+        trp_refine_pair(pair, &job->request->source->graph.inputs.items[pair->input].type,
+                        job->inputs[pair->input],
+                        pair->output == TRP_NO_OUTPUT ? NULL : job->outputs[pair->output]);
 }
 
 static void run_passes(void *context)
@@ -70,9 +97,15 @@ static void run_passes(void *context)
         job->request->build(job->request->context, graph);
     else
         lower(job);
+    if (graph->pairing)
+        deliver_state(job);
     trp_graph_end(graph);
 
     trp_prune(graph);
+    if (job->request->refines) {
+        refine_pairs(job);
+        return;
+    }
     if (!job->request->no_fuse) {
         trp_fuse(graph);
         trp_prune(graph);
@@ -87,6 +120,10 @@ static void run_passes(void *context)
     }
     trp_choose_devices(graph, job->request->strict_device);
     trp_prune(graph);
+    if (graph->pairing) {
+        trp_update_state_in_place(graph);
+        trp_prune(graph);
+    }
     trp_find_parallel_paths(graph);
     trp_schedule_plan(graph, job->plan);
     trp_weights_finish(graph->model_weights);
@@ -128,6 +165,7 @@ trp_status trp_compile(const trp_compile_request *request, trp_plan **out,
                   request->example, request->weight_type, request->build != NULL, request->no_fuse,
                   request->precision},
     };
+    job.graph.pairing = plan->pairing = request->pairing;
     trp_status status = trp_region_try(&scratch, run_passes, &job, error);
 
     trp_weights_settle(request->weights);

@@ -12,6 +12,9 @@ typedef struct trp_compile_request {
     trp_precision precision;          /* Likewise. */
     const bool *defaulted;            /* For each input. */
     const trp_tensor *const *example; /* The run to compile for; NULL at load. */
+    const trp_pairing *pairing;       /* That of the run's state, or NULL. */
+    /* If set, the graph serves only to refine these pairs, and the plan is empty. */
+    trp_pairing *refines;
     /* If set, this builds the graph, and there is no source. */
     void (*build)(void *context, trp_graph *graph);
     void *context;

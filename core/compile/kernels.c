@@ -94,6 +94,42 @@ static trp_kernel *prepare(trp_scheduler *scheduler, const trp_node *first,
     return kernel;
 }
 
+typedef struct dependence {
+    trp_scheduler *scheduler;
+    trp_kernel *kernel;
+} dependence;
+
+static void note_variable(void *context, const trp_variable *variable)
+{
+    const dependence *found = context;
+    trp_binder *binder = variable->origin;
+    if (!binder->bit && !variable->late) {
+        binder->bit = (uint64_t)1 << found->scheduler->next_bit;
+        found->scheduler->next_bit += found->scheduler->next_bit < 63;
+    }
+    found->kernel->variables |= binder->bit;
+}
+
+static void note_variables(dependence *found, const trp_sym *items, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (items[i].node)
+            trp_sym_each_variable(trp_sym_simplify(items[i]), note_variable, found);
+}
+
+static void note_dependences(dependence found, const trp_node *node)
+{
+    note_variables(&found, node->dims, node->rank);
+    if (node->window)
+        note_variables(&found, node->window->pads, node->window->fixed.rank);
+    TRP_EACH (use, node->uses) {
+        note_variables(&found, use->dims, use->rank);
+        note_variables(&found, use->strides, use->rank);
+        if (found.kernel->launch_count > 1)
+            note_variables(&found, &use->offset, 1);
+    }
+}
+
 static void connect(trp_scheduler *scheduler, trp_kernel *kernel, trp_node *const *nodes,
                     uint64_t unused, trp_shape_program *late)
 {
@@ -113,6 +149,8 @@ static void connect(trp_scheduler *scheduler, trp_kernel *kernel, trp_node *cons
                 access = trp_access_to(scheduler, use, late);
             else if (!trp_sym_constant(use->offset, &access.offset))
                 access.offset_slot = trp_slot_of(scheduler, use->offset, late);
+            if (node->in_place == TRP_COPIES_PAST && trp_use_writes(use))
+                access.block_count = trp_slot_of(scheduler, use->storage->count, late);
             access.dims = slots_if_unknown(scheduler, use->dims, use->rank, late);
             access.strides = slots_if_unknown(scheduler, use->strides, use->rank, late);
             TRP_PUSH(scheduler->scratch, accesses, access);
@@ -120,6 +158,7 @@ static void connect(trp_scheduler *scheduler, trp_kernel *kernel, trp_node *cons
             kernel->resizes |= kernel->launch_count > 1 && trp_sym_is_late(use->offset);
         }
         note_origins(scheduler, kernel, node);
+        note_dependences((dependence){scheduler, kernel}, node);
     }
     kernel->accesses = TRP_COPY(scheduler->kept, accesses.items, accesses.count);
     kernel->access_count = (int32_t)accesses.count;
@@ -130,10 +169,11 @@ static void connect(trp_scheduler *scheduler, trp_kernel *kernel, trp_node *cons
 static size_t offerable(trp_node *const *nodes, const bool *memoised, size_t count)
 {
     size_t offered = 1, operands = nodes[0]->uses.count;
-    for (; !memoised[0] && offered < TRP_MIN(count, TRP_MAX_KERNEL_LAUNCHES); offered++) {
+    for (; !memoised[0] && !nodes[0]->in_place && offered < TRP_MIN(count, TRP_MAX_KERNEL_LAUNCHES);
+         offered++) {
         operands += nodes[offered]->uses.count;
         if (operands > TRP_MAX_KERNEL_OPERANDS || nodes[offered]->device != nodes[0]->device ||
-            memoised[offered])
+            memoised[offered] || nodes[offered]->in_place)
             break;
     }
     return offered;
@@ -152,6 +192,7 @@ void trp_add_kernels(trp_scheduler *scheduler, trp_node *const *nodes, size_t co
         size_t offered = offerable(nodes + i, memoised + i, count - i);
         trp_kernel *kernel = prepare(scheduler, nodes[i], launches + i, offered, &unused);
         kernel->memoised = memoised[i];
+        kernel->in_place = nodes[i]->in_place;
         kernel->actor = actor;
 
         scheduler->clock++;

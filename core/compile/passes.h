@@ -20,6 +20,13 @@ void trp_group_matmuls(trp_graph *graph);
 /* Gives each launch a device. */
 void trp_choose_devices(trp_graph *graph, bool strict);
 
+/* Has a state's next value lie where its past does, if it starts as a copy of that. */
+void trp_update_state_in_place(trp_graph *graph);
+/* Corrects a pair's guessed form by what a pruned graph, built with no state, does with its two
+ * values. Either may be NULL. */
+void trp_refine_pair(trp_pair *pair, const trp_declared_type *declared, trp_value past,
+                     trp_value present);
+
 /* Moves heavy, independent runs of small launches into the blocks of a fork. */
 void trp_find_parallel_paths(trp_graph *graph);
 

@@ -65,6 +65,9 @@ static void give_place(trp_scheduler *scheduler, trp_storage *storage)
         place = (trp_place){TRP_PLACE_CONSTANT, .address = trp_weight_keep(storage->weight)};
     else if (storage->kind == TRP_STORAGE_INPUT)
         place = (trp_place){TRP_PLACE_INPUT, (int32_t)storage->input};
+    else if (storage->is_in_state)
+        place = (trp_place){TRP_PLACE_STATE,
+                            (int32_t)(storage->destination->pair - plan->pairing->pairs)};
     else if (storage->kind == TRP_STORAGE_COMPUTED && has_own_block(storage))
         place = (trp_place){TRP_PLACE_BLOCK, plan->block_count++};
     else if (storage->kind == TRP_STORAGE_COMPUTED && trp_is_placed_late(storage))

@@ -20,6 +20,7 @@ typedef struct trp_place {
         TRP_PLACE_DEVICE_ARENA, /* Item `index` of the device's. A launch sets its address. */
         TRP_PLACE_MEMO,  /* Decided by sizes alone, and kept with them; slot `index` counts it. */
         TRP_PLACE_BLOCK, /* The run's block `index`, from the memory manager. */
+        TRP_PLACE_STATE, /* The next value of the state's pair `index`, which is made in place. */
         TRP_PLACE_FORWARDED, /* If a loop carries it: blocks `index` and, for the next trip, + 1. */
     } kind;
     int32_t index;
@@ -52,6 +53,9 @@ typedef struct trp_kernel {
     bool resizes;          /* Its sizes depend on data, so it is bound at each launch. */
     bool is_queued;        /* Its launch only adds to a batch. */
     bool memoised;         /* It runs once for each set of sizes. */
+    trp_in_place in_place;
+    /* The early variables that its binding depends on, as bits; several may share the last. */
+    uint64_t variables;
     const trp_op_node *origin;
 
     /* For reports. */
@@ -85,6 +89,7 @@ typedef struct trp_step {
     int32_t count;   /* Of targets, or of dims. */
     const int32_t *targets;
     trp_dtype dtype;
+    const trp_pair *pair; /* For delivery to a state. */
 } trp_step;
 
 typedef TRP_LIST(trp_step) trp_steps;
@@ -124,6 +129,7 @@ typedef struct trp_plan_input {
     bool defaulted;
     trp_dtype dtype;
     int rank;
+    bool is_from_state;
 } trp_plan_input;
 
 typedef struct trp_plan_variable {
@@ -141,6 +147,7 @@ typedef struct trp_plan {
 
     TRP_LIST(trp_place) places;
     TRP_LIST(int32_t) input_places;
+    const trp_pairing *pairing; /* NULL unless it is for runs with a state. */
     trp_arena_plan arena;
     int32_t block_count;
     /* For a device with memory of its own; else NULL. */
@@ -156,5 +163,10 @@ typedef struct trp_plan {
     bool skipped_code; /* A variant may need weights that this plan does not. */
     const char **output_shapes;
 } trp_plan;
+
+static inline bool trp_plan_grows(const trp_plan *plan)
+{
+    return plan->pairing && plan->pairing->grows;
+}
 
 const char *trp_primitive_name(trp_primitive primitive);

@@ -67,8 +67,10 @@ static trp_step make_step(trp_scheduler *scheduler, const trp_node *node)
         step.sources = trp_slots_of(scheduler, where, 2, &step.symbols);
     } else if (node->kind == TRP_NODE_DELIVER) {
         const trp_destination *destination = from->storage->destination;
-        step.to =
-            destination->carried ? destination->carried->place : -1 - (int32_t)destination->output;
+        step.pair = destination->pair;
+        if (!step.pair)
+            step.to = destination->carried ? destination->carried->place
+                                           : -1 - (int32_t)destination->output;
         step.dtype = destination->carried ? step.dtype : destination->dtype;
         step.count = destination->carried ? 0 : from->rank;
         step.sources = trp_slots_of(scheduler, from->dims, (size_t)step.count, &step.symbols);

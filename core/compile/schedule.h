@@ -31,6 +31,7 @@ typedef struct trp_scheduler {
     int32_t *lifetime_of;            /* By storage id, counted from 1. */
     TRP_LIST(trp_storage *) touched; /* Within the loops and forks being scheduled. */
     TRP_LIST(trp_forwarding) forwardings;
+    int next_bit; /* For trp_binder.bit. */
 } trp_scheduler;
 
 int32_t trp_slot_of(trp_scheduler *scheduler, trp_sym a, trp_shape_program *late);

@@ -116,8 +116,9 @@ static bool reads_on_device(const crossing *pass, const trp_node *node)
         return node->uses.items[1].storage->on_device;
     if (node->kind != TRP_NODE_DELIVER)
         return runs_on_device(node);
-    const trp_storage *carried = pass->mirrors[node->uses.items->storage->id].destination->carried;
-    return carried && carried->on_device;
+    const trp_destination *destination = pass->mirrors[node->uses.items->storage->id].destination;
+    return destination->carried ? destination->carried->on_device
+                                : destination->pair && destination->pair->on_device;
 }
 
 static void cross_node(crossing *pass, trp_block *block, trp_node *node)

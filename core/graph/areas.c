@@ -356,8 +356,9 @@ trp_value trp_concat(const trp_value *parts, size_t count, int axis)
 
     trp_elements elements;
     bool followed = concat_elements(filled, filled_count, axis, dims, &elements);
-    trp_value result =
-        followed ? trp_from_elements(graph, &elements, first->dtype, first->rank, dims) : NULL;
+    trp_value result = followed
+                           ? trp_from_elements(graph, &elements, first->dtype, first->rank, dims)
+                           : trp_extend_past(filled, filled_count, axis, dims);
     if (result)
         return result;
 

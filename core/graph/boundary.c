@@ -58,8 +58,13 @@ static trp_value declare_input(trp_graph *graph, const trp_declaration *input, s
     for (int axis = 0; axis < rank; axis++)
         dims[axis] = input_dim(graph, input, index, axis, named);
     trp_dtype dtype = example ? trp_tensor_dtype(example) : input->type.dtype;
-    trp_value x = trp_new_tensor(graph, TRP_STORAGE_INPUT, dtype, rank, dims, NULL);
-    x->storage->input = index;
+    trp_value x;
+    if (trp_is_held_by(graph->pairing, example)) {
+        x = trp_declare_past(graph, trp_pair_of_input(graph->pairing, index), dtype, rank, dims);
+    } else {
+        x = trp_new_tensor(graph, TRP_STORAGE_INPUT, dtype, rank, dims, NULL);
+        x->storage->input = index;
+    }
     follow_values(x, input->name);
     return x;
 }
@@ -112,10 +117,12 @@ void trp_hand_over(trp_value x, const trp_destination *destination)
     if (storage == destination->carried && trp_is_whole(x))
         return;
 
-    const trp_dtype stored =
+    trp_dtype stored =
         destination->carried ? destination->carried->dtype : trp_stored_dtype(x->dtype);
+    if (destination->pair && destination->pair->stored)
+        stored = destination->pair->stored;
     if (storage->rounded && storage->rounded->dtype == stored) {
-        trp_hand_over(trp_rounded(x), destination);
+        trp_hand_over(trp_stored_as(x, stored), destination);
         return;
     }
     if (storage->kind != TRP_STORAGE_COMPUTED || storage->dtype != stored || !is_own ||

@@ -216,7 +216,8 @@ static bool is_early_input(trp_value x)
 {
     int64_t numbers[TRP_MAX_RANK];
     return x->storage->kind == TRP_STORAGE_INPUT && !x->graph->reads_inputs_late &&
-           trp_all_constant(x->strides, x->rank, numbers) && trp_sym_constant(x->offset, numbers);
+           !x->storage->on_device && trp_all_constant(x->strides, x->rank, numbers) &&
+           trp_sym_constant(x->offset, numbers);
 }
 
 /* Variables for the elements of a view of an input, read before the run. NULL for other tensors. */

@@ -6,6 +6,7 @@
 
 #include "backend/registry.h"
 #include "graph/build.h"
+#include "graph/pairs.h"
 #include "graph/weights.h"
 
 #include <stdatomic.h>
@@ -43,6 +44,10 @@ typedef struct trp_storage {
     size_t input;
     bool is_iota;                /* It holds 0, 1, 2, ... */
     struct trp_storage *rounded; /* For a cast to 16 bits: the same elements, in that type. */
+    bool equals_rounded;         /* It was widened from that. */
+    /* If it is what a state holds, or that widened: whose it is, and the view of all of it. */
+    const trp_pair *pair;
+    trp_value past;
 
     /* Its contents as symbols, which are right wherever `exact` holds. */
     const trp_sym *elements;
@@ -60,15 +65,17 @@ typedef struct trp_storage {
     /* The compiler's. Nodes of other blocks are listed as their If or Loop. */
     trp_node_list writers, readers;
     bool needed;
-    bool aliased;   /* A forwarded storage may point at it. */
-    bool on_device; /* In the device's own memory, and not the host's. */
+    bool aliased;     /* A forwarded storage may point at it. */
+    bool on_device;   /* In the device's own memory, and not the host's. */
+    bool is_in_state; /* It lies where its pair's past does, if there is room. */
     int32_t place;
 } trp_storage;
 
 typedef struct trp_destination {
     trp_storage *carried; /* NULL for an output of the graph. */
     size_t output;
-    trp_dtype dtype; /* The output's. */
+    trp_dtype dtype;      /* The output's. */
+    const trp_pair *pair; /* If that output goes to a state. */
 } trp_destination;
 
 typedef struct trp_use {
@@ -101,6 +108,8 @@ typedef struct trp_binder {
         TRP_BIND_REAL_BITS
     } reads;
     bool needed; /* Late variables: a live node uses it. */
+    uint64_t
+        bit; /* Early variables that some kernel's sizes depend on: see trp_kernel.variables. */
 } trp_binder;
 
 /* The model's, and shared by all its runs. */
@@ -127,6 +136,13 @@ typedef enum trp_node_kind {
     TRP_NODE_LOOP,
     TRP_NODE_FORK, /* Runs its blocks side by side. */
 } trp_node_kind;
+
+/* A launch's part in updating a state's value where it lies. */
+typedef enum trp_in_place {
+    TRP_NOT_IN_PLACE,
+    TRP_COPIES_PAST,     /* It is needed only in a run that moves the value to a new block. */
+    TRP_OVERWRITES_PAST, /* A scatter, which a failed run must undo. */
+} trp_in_place;
 
 struct trp_node {
     trp_node_kind kind;
@@ -158,6 +174,7 @@ struct trp_node {
     trp_node *merged_into;
     const trp_device *device; /* An operator that a device claims has it from the start. */
     const char *fallback;
+    trp_in_place in_place;
 };
 
 struct trp_graph {
@@ -170,7 +187,8 @@ struct trp_graph {
     trp_dtype weight_type;
     bool reads_inputs_late; /* Their values may not be ready when a run is set up. */
     bool no_fuse;
-    trp_precision precision; /* Of matmuls and convs. */
+    trp_precision precision;    /* Of matmuls and convs. */
+    const trp_pairing *pairing; /* That of the run's state, or NULL. */
 
     trp_symbols *symbols;
     trp_block *root, *block;

@@ -72,6 +72,12 @@ static trp_value with_batch(trp_value matrix, int batch_rank, trp_sym *dims)
     return trp_expand(matrix, batch_rank + 2, dims);
 }
 
+/* A state's 16-bit keys and values are multiplied as they lie. */
+static trp_value unwidened(trp_value x)
+{
+    return x->storage->equals_rounded ? trp_stored_as(x, x->storage->rounded->dtype) : x;
+}
+
 static trp_value multiply_matrices(trp_value a, trp_value b, trp_value zero_point)
 {
     trp_graph *graph = a->graph;
@@ -81,7 +87,7 @@ static trp_value multiply_matrices(trp_value a, trp_value b, trp_value zero_poin
     int batch_rank = trp_broadcast_dims(graph, a->rank - 2, a->dims, b->rank - 2, b->dims, dims);
     trp_node *node = new_launch(graph, TRP_PRIM_MATMUL, 0);
     add_operand(node, with_batch(a, batch_rank, dims), 0);
-    add_operand(node, with_batch(narrowed(b), batch_rank, dims), 0);
+    add_operand(node, with_batch(narrowed(unwidened(b)), batch_rank, dims), 0);
     if (zero_point)
         add_operand(node, zero_point, 0);
     dims[batch_rank] = a->dims[a->rank - 2];
@@ -415,6 +421,9 @@ trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_value (*view)(void
                       void *context, const trp_value *indices, size_t count, trp_value updates)
 {
     trp_require_same_type(x, updates);
+    /* Widening a state's value would copy it. */
+    if (combine == TRP_OP_STORE && x->storage->pair)
+        updates = trp_stored_as(updates, x->storage->dtype);
     if (combine != TRP_OP_STORE || x->storage->dtype != updates->storage->dtype) {
         x = trp_widened(x);
         updates = trp_widened(updates);

@@ -53,6 +53,7 @@ PyMODINIT_FUNC PyInit__native(void)
     if (module && (PyModule_AddFunctions(module, runtime_functions) < 0 ||
                    PyModule_AddFunctions(module, model_functions) < 0 ||
                    PyModule_AddFunctions(module, run_functions) < 0 ||
+                   PyModule_AddFunctions(module, state_functions) < 0 ||
                    PyModule_AddStringConstant(module, "version", trp_version()) < 0))
         Py_CLEAR(module);
     return module;

@@ -13,6 +13,7 @@
 
 #define RUNTIME_CAPSULE "trp_runtime"
 #define MODEL_CAPSULE "trp_model"
+#define STATE_CAPSULE "trp_state"
 
 typedef struct loaded_model {
     trp_model *model;
@@ -59,4 +60,4 @@ bool end_watch(const stop_conditions *watch);
 
 /* ---- Each file's functions for Python ---- */
 
-extern PyMethodDef runtime_functions[], model_functions[], run_functions[];
+extern PyMethodDef runtime_functions[], model_functions[], run_functions[], state_functions[];

@@ -96,7 +96,14 @@ static bool set_timeout(call *self, PyObject *timeout)
     return true;
 }
 
-/* The first four arguments are the model, the inputs, the timeout and whether it is urgent. */
+static bool set_state(call *self, PyObject *capsule)
+{
+    self->held[self->held_count++] = Py_NewRef(capsule);
+    return (self->options.state = PyCapsule_GetPointer(capsule, STATE_CAPSULE));
+}
+
+/* The first five arguments are the model, the inputs, the timeout, whether it is urgent, and the
+ * state. */
 static call *new_call(PyObject *const *args)
 {
     const loaded_model *model = PyCapsule_GetPointer(args[0], MODEL_CAPSULE);
@@ -115,7 +122,7 @@ static call *new_call(PyObject *const *args)
         return NULL;
     size_t input_count = (size_t)PyDict_Size(inputs);
     size_t output_count = trp_model_output_count(model->model);
-    size_t held_count = 2 * input_count + output_count;
+    size_t held_count = 2 * input_count + output_count + 1;
     call *self = PyMem_Calloc(1, sizeof *self + input_count * sizeof(trp_input) +
                                      (2 * output_count + held_count) * sizeof(void *));
     if (!self) {
@@ -131,8 +138,9 @@ static call *new_call(PyObject *const *args)
     self->outputs = (trp_tensor **)(self->inputs + input_count);
     self->buffers = self->outputs + output_count;
     self->held = (PyObject **)(self->buffers + output_count);
-    bool is_ready =
-        add_inputs(self, inputs, input_count) && (args[2] == Py_None || set_timeout(self, args[2]));
+    bool is_ready = add_inputs(self, inputs, input_count) &&
+                    (args[2] == Py_None || set_timeout(self, args[2])) &&
+                    (args[4] == Py_None || set_state(self, args[4]));
     Py_DECREF(inputs);
     if (is_ready)
         return self;
@@ -144,6 +152,9 @@ static PyObject *take_outputs(call *self, PyObject *buffers)
 {
     PyObject *results = PyDict_New();
     for (size_t i = 0; results && i < self->output_count; i++) {
+        /* The state has kept it. */
+        if (!self->buffers[i] && !self->outputs[i])
+            continue;
         PyObject *array = self->buffers[i] ? Py_NewRef(PyTuple_GetItem(buffers, (Py_ssize_t)i))
                                            : array_of(self->outputs[i]);
         self->outputs[i] = NULL;
@@ -199,9 +210,9 @@ static PyObject *run_and_wait(call *self, PyObject *buffers, const char *stop_fl
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
-    if (!has_arguments(count, 6))
+    if (!has_arguments(count, 7))
         return NULL;
-    PyObject *buffers = args[4], *stop = args[5];
+    PyObject *buffers = args[5], *stop = args[6];
     if (stop != Py_None && (!PyByteArray_Check(stop) || PyByteArray_Size(stop) != 1))
         return PyErr_Format(PyExc_TypeError, "the stop flag must be a bytearray of one byte");
     call *self = new_call(args);
@@ -268,11 +279,11 @@ static void destroy_call(PyObject *capsule)
 
 static PyObject *start(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
-    if (!has_arguments(count, 6))
+    if (!has_arguments(count, 7))
         return NULL;
     trp_completion completion = {sizeof completion,
-                                 .queue = PyCapsule_GetPointer(args[4], QUEUE_CAPSULE)};
-    uint64_t tag = completion.queue ? PyLong_AsUnsignedLongLong(args[5]) : 0;
+                                 .queue = PyCapsule_GetPointer(args[5], QUEUE_CAPSULE)};
+    uint64_t tag = completion.queue ? PyLong_AsUnsignedLongLong(args[6]) : 0;
     call *self = PyErr_Occurred() ? NULL : new_call(args);
     if (!self)
         return NULL;

@@ -42,10 +42,11 @@ class Completions:
         inputs: Mapping[str, ArrayLike],
         timeout: float | None,
         urgent: bool,
+        state: _native.StateHandle | None,
     ) -> dict[str, Array]:
         loop = asyncio.get_running_loop()
         tag, future = next(_tags), loop.create_future()
-        call = _native.start(model, inputs, timeout, urgent, self._queue, tag)
+        call = _native.start(model, inputs, timeout, urgent, state, self._queue, tag)
         self._watch(loop).runs[tag] = (call, future)
         try:
             # Shielded, so that after a cancellation it still tells when the run has ended.

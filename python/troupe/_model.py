@@ -15,7 +15,7 @@ from troupe._errors import InputError
 from troupe._records import Array, Counters, Histogram, Metadata, Placement, Port
 from troupe._runtime import Queues, Runtime, StrPath, default_runtime, reopened_after_fork
 from troupe._source import Source
-from troupe._state import State, usual_pairs
+from troupe._state import State
 
 _NO_BATCH_AXIS = -1
 
@@ -111,12 +111,9 @@ class Model:
         Another thread stops the run by setting the byte of `stop_flag`, a `bytearray(1)`.
         """
         handle = self._handle or self._open()
-        buffers = None if out is None else self._list_buffers(out, state)
-        if state is None:
-            return _native.run(handle, inputs, timeout, urgent, buffers, stop_flag)
-        with state._for_one_run():
-            inputs = state._complete(inputs)
-            return state._advance(_native.run(handle, inputs, timeout, urgent, buffers, stop_flag))
+        buffers = None if out is None else self._list_buffers(out)
+        carried = None if state is None else state._handle
+        return _native.run(handle, inputs, timeout, urgent, carried, buffers, stop_flag)
 
     async def run_async(
         self,
@@ -133,20 +130,12 @@ class Model:
         handle, queues = self._handle or self._open(), self._queues
         if queues is None:
             raise InputError("the model is closed")
-        completions = queues.of_running_loop()
-        if state is None:
-            return await completions.run(handle, inputs, timeout, urgent)
-        with state._for_one_run():
-            inputs = state._complete(inputs)
-            return state._advance(await completions.run(handle, inputs, timeout, urgent))
+        carried = None if state is None else state._handle
+        return await queues.of_running_loop().run(handle, inputs, timeout, urgent, carried)
 
-    def _list_buffers(
-        self, out: Mapping[str, Array], state: State | None
-    ) -> tuple[Array | None, ...]:
+    def _list_buffers(self, out: Mapping[str, Array]) -> tuple[Array | None, ...]:
         for name in out.keys() - (port.name for port in self.outputs):
             raise InputError(f"the model has no output {name!r}")
-        for name in out.keys() & (state._pairs if state else ()):
-            raise InputError(f"output {name!r} belongs to the state")
         return tuple(out.get(port.name) for port in self.outputs)
 
     def new_state(self, pairs: Mapping[str, str] | None = None) -> State:
@@ -154,9 +143,9 @@ class Model:
 
         By default, present.* become past_key_values.*.
         """
-        if pairs is None:
-            pairs = usual_pairs(self.inputs, self.outputs)
-        return State(self.inputs, self.outputs, pairs)
+        if pairs is not None and not pairs:
+            raise InputError("`pairs` names no pair")
+        return State(_native.create_state(self._open(), tuple((pairs or {}).items())))
 
     def enable_batching(self, most_runs: int, axes: Mapping[str, int | None] | None = None) -> None:
         """Lets runs of `run_async` that are queued together, with one shape, be done as one.

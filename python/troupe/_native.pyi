@@ -9,6 +9,7 @@ from troupe._records import Array
 RuntimeHandle = NewType("RuntimeHandle", object)
 ModelHandle = NewType("ModelHandle", object)
 QueueHandle = NewType("QueueHandle", object)
+StateHandle = NewType("StateHandle", object)
 CallHandle = NewType("CallHandle", object)
 
 _Port: TypeAlias = tuple[
@@ -55,6 +56,7 @@ def run(
     inputs: Mapping[str, ArrayLike],
     timeout: float | None,
     urgent: bool,
+    state: StateHandle | None,
     buffers: tuple[Array | None, ...] | None,
     stop_flag: bytearray | None,
     /,
@@ -66,9 +68,16 @@ def start(
     inputs: Mapping[str, ArrayLike],
     timeout: float | None,
     urgent: bool,
+    state: StateHandle | None,
     queue: QueueHandle,
     tag: int,
     /,
 ) -> CallHandle: ...
 def cancel(call: CallHandle, /) -> None: ...
 def result(call: CallHandle, /) -> dict[str, Array]: ...
+def create_state(model: ModelHandle, pairs: tuple[tuple[str, str], ...], /) -> StateHandle: ...
+def clone_state(state: StateHandle, /) -> StateHandle: ...
+def truncate_state(state: StateHandle, length: int, /) -> None: ...
+def reset_state(state: StateHandle, /) -> None: ...
+def state_length(state: StateHandle, /) -> int: ...
+def state_values(state: StateHandle, /) -> dict[str, Array]: ...

@@ -149,6 +149,85 @@ trp_status started_and_batched_runs(belongings *own)
     return status;
 }
 
+/* Each step adds to the sum of what the state holds. One that fails must leave that as it was. */
+static trp_status step(belongings *own, trp_state *state, int64_t position, float *sum)
+{
+    static const trp_tensor *x, *positions[4];
+    x = x ? x : tensor(TRP_F32, 2, (int64_t[]){1, 100}, NULL);
+    if (!positions[position]) {
+        positions[position] = tensor(TRP_I64, 1, (int64_t[]){1}, NULL);
+        *(int64_t *)trp_tensor_data(positions[position]) = 100 * position;
+    }
+    trp_input inputs[] = {{"x", x}, {"at", positions[position]}};
+    trp_run_options options = {sizeof options, .state = state};
+    size_t length = trp_state_length(state);
+    trp_tensor *y;
+    trp_status status = trp_model_run_with(own->model, &options, inputs, 2, &y, 1, &error);
+    if (status == TRP_OK) {
+        *sum += 100 * *(float *)trp_tensor_data(x);
+        cr_assert_eq(*(float *)trp_tensor_data(y), *sum);
+        trp_tensor_release(y);
+        return TRP_OK;
+    }
+    cr_assert_eq(trp_state_length(state), length);
+    if (trp_state_read(state, "past", &y, NULL) == TRP_OK && y) {
+        float held = 0;
+        for (size_t i = 0; i < trp_tensor_count(y); i++)
+            held += ((float *)trp_tensor_data(y))[i];
+        cr_assert_eq(held, *sum);
+        trp_tensor_release(y);
+    }
+    return status;
+}
+
+static trp_status converse(belongings *own, trp_state **states)
+{
+    float sum = 0;
+    TRY(trp_state_create(own->model, NULL, 0, &states[0], &error));
+    for (int64_t position = 0; position < 3; position++)
+        TRY(step(own, states[0], position, &sum));
+    TRY(trp_state_clone(states[0], &states[1], &error));
+    TRY(step(own, states[1], 3, &(float){sum}));
+    TRY(step(own, states[0], 3, &sum));
+    trp_tensor *past;
+    TRY(trp_state_read(states[1], "past", &past, &error));
+    cr_assert_eq(trp_tensor_count(past), 400);
+    trp_tensor_release(past);
+    return TRP_OK;
+}
+
+static trp_status carry_state(belongings *own, bool scatters)
+{
+    if (!own->model) {
+        trp_builder *b = trp_builder_create(own->runtime, 24);
+        trp_builder_input(b, "x", TRP_F32, "1, 100");
+        trp_builder_input(b, "at", TRP_I64, "1");
+        trp_builder_input(b, "past", TRP_F32, scatters ? "1, 400" : "1, length");
+        trp_builder_node(b, scatters ? "TensorScatter" : "Concat",
+                         scatters ? "past, x, at" : "past, x", "present");
+        trp_builder_int(b, "axis", 1);
+        trp_builder_node(b, "ReduceSum", "present", "y");
+        trp_builder_outputs(b, "y, present");
+        trp_model_options options = {sizeof options, own->device};
+        TRY(trp_builder_finish(b, &options, &own->model, &error));
+    }
+    trp_state *states[2] = {0};
+    trp_status status = converse(own, states);
+    trp_state_release(states[0]);
+    trp_state_release(states[1]);
+    return status;
+}
+
+trp_status a_growing_state(belongings *own)
+{
+    return carry_state(own, false);
+}
+
+trp_status a_scattered_state(belongings *own)
+{
+    return carry_state(own, true);
+}
+
 /* Deferred and fused, written through overlapping views, tiny, and of a size that data decides. */
 static trp_status compute(trp_stream *s)
 {

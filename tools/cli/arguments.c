@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define MAX_CLIENTS 1024
+#define MAX_TOKENS (1 << 24)
 #define MAX_SECONDS 1e6
 
 enum {
@@ -56,6 +57,8 @@ enum {
     ATOL,
     SECONDS,
     CLIENTS,
+    GENERATE,
+    PROMPT,
     PROFILE,
     WORKERS,
     DEVICE,
@@ -91,6 +94,8 @@ static const option_row options[] = {
     {ATOL, CHECK, "atol", "X", "absolute tolerance (default 1e-7)"},
     {SECONDS, BENCH, "seconds", "S", "how long to measure (default 2)"},
     {CLIENTS, BENCH, "clients", "N", "threads that run the model at once (default 1)"},
+    {GENERATE, BENCH, "generate", "N", "time a decoder as it makes N tokens, with its state"},
+    {PROMPT, BENCH, "prompt", "N", "the tokens in the prompt for --generate (default 200)"},
     {PROFILE, BENCH, "profile", NULL, "also time each launch"},
     {WORKERS, ALL, "workers", "N", "threads that compute (default: the usable CPUs)"},
     {DEVICE, LOADING, "device", "NAME[:OPTIONS]",
@@ -256,6 +261,12 @@ static void apply_option(argument value, cli_options *out)
         break;
     case CLIENTS:
         out->clients = parse_count(value, MAX_CLIENTS);
+        break;
+    case GENERATE:
+        out->generate = parse_count(value, MAX_TOKENS);
+        break;
+    case PROMPT:
+        out->prompt = parse_count(value, MAX_TOKENS);
         break;
     case PROFILE:
         out->profile = true;

@@ -43,20 +43,6 @@ typedef struct figures {
     double *errors;     /* Of each output. */
 } figures;
 
-/* getrusage would report the parent's peak from before the exec, if that was higher. */
-static size_t peak_rss_bytes(void)
-{
-    size_t kibibytes = 0;
-    FILE *status = fopen("/proc/self/status", "re");
-    if (!status)
-        return 0;
-    for (char line[256]; fgets(line, sizeof line, status);)
-        if (strncmp(line, "VmHWM:", strlen("VmHWM:")) == 0)
-            kibibytes = strtoull(line + strlen("VmHWM:"), NULL, 10);
-    fclose(status);
-    return kibibytes * 1024;
-}
-
 /* Runs at least once, and stops at the first failure. */
 static void *run_until_deadline(void *context)
 {
@@ -243,6 +229,12 @@ void command_bench(cli_session *session)
 {
     const cli_options *options = session->options;
     trp_region *region = session->region;
+    if (options->generate) {
+        command_generate(session);
+        return;
+    }
+    if (options->prompt)
+        trp_raise(region, TRP_ERR_ARGUMENT, "--prompt needs --generate");
     uint64_t start = trp_now();
     start_runtime(session);
     workload work = {load_model(session, options->operands.items[0]), .options = &options->run};

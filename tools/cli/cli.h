@@ -21,7 +21,7 @@ typedef struct cli_options {
     trp_tensor_format format;
     trp_model_options model;
     trp_run_options run;
-    size_t workers, clients, memory_limit;
+    size_t workers, clients, memory_limit, generate, prompt;
     double seconds, rtol, atol;
     bool json, profile, check_finite;
 } cli_options;
@@ -39,6 +39,8 @@ typedef struct cli_session {
 void command_run(cli_session *session);
 void command_check(cli_session *session);
 void command_bench(cli_session *session);
+/* For bench --generate. */
+void command_generate(cli_session *session);
 void command_inspect(cli_session *session);
 void command_devices(cli_session *session);
 void command_plugin_check(cli_session *session);
@@ -61,6 +63,7 @@ typedef TRP_LIST(trp_input) input_list;
 /* One literal for each of the model's outputs. */
 trp_literal *run_model(cli_session *session, trp_model *model, input_list inputs);
 
+size_t peak_rss_bytes(void);
 void make_folders(trp_region *region, const char *path);
 trp_initializer read_tensor(cli_session *session, const char *path);
 const trp_tensor *wrap_literal(cli_session *session, const trp_literal *literal);

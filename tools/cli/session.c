@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <troupe/trace.h>
@@ -98,6 +99,20 @@ trp_literal *run_model(cli_session *session, trp_model *model, input_list inputs
         results[i] = describe_tensor(outputs[i]);
     }
     return results;
+}
+
+/* getrusage would report the parent's peak from before the exec, if that was higher. */
+size_t peak_rss_bytes(void)
+{
+    size_t kibibytes = 0;
+    FILE *status = fopen("/proc/self/status", "re");
+    if (!status)
+        return 0;
+    for (char line[256]; fgets(line, sizeof line, status);)
+        if (strncmp(line, "VmHWM:", strlen("VmHWM:")) == 0)
+            kibibytes = strtoull(line + strlen("VmHWM:"), NULL, 10);
+    fclose(status);
+    return kibibytes * 1024;
 }
 
 void make_folders(trp_region *region, const char *path)

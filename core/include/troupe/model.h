@@ -5,15 +5,16 @@
 #include "tensor.h"
 
 typedef struct trp_model trp_model;
+typedef struct trp_state trp_state;
 
 /* Adds a folder to search for plugins, after the install folder. `dir` is copied.
  * Threads: any. */
 TRP_API TRP_MUST_USE trp_status trp_runtime_add_plugin_dir(trp_runtime *runtime, const char *dir,
                                                            trp_error *error);
 
-/* Bounds the memory that runs in flight hold. A run that would pass the limit waits for others to
- * end; one that cannot fit alone fails with TRP_ERR_NOMEM. Weights and inputs do not count, nor do
- * outputs once they are returned. 0, the default, is no limit. Threads: any. */
+/* Bounds the memory that states and runs in flight hold. A run that would pass it waits for others
+ * to end; one that cannot fit alone fails with TRP_ERR_NOMEM. Weights and inputs do not count, nor
+ * do outputs once they are returned. 0, the default, is no limit. Threads: any. */
 TRP_API TRP_MUST_USE trp_status trp_runtime_set_memory_limit(trp_runtime *runtime, size_t bytes,
                                                              trp_error *error);
 
@@ -144,6 +145,9 @@ typedef struct trp_run_options {
      * must go on doing so, and the run fails with TRP_ERR_CANCELLED. A batch does not ask. */
     bool (*should_stop)(void *context);
     void *stop_context;
+    /* Supplies those of its inputs that you do not give, and keeps its outputs, which are returned
+     * as NULL. After a failure it is as it was. See state.h. */
+    trp_state *state;
 } trp_run_options;
 
 /* As trp_model_run. */

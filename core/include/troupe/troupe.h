@@ -10,6 +10,7 @@
 #include "runtime.h"
 #include "serve.h"
 #include "service.h"
+#include "state.h"
 #include "tensor.h"
 #include "trace.h"
 

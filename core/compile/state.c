@@ -1,0 +1,112 @@
+/* What a graph tells of a state's values, and which of them it can update where they lie. */
+#include "compile/passes.h"
+
+/* ---- Choosing each value's form ---- */
+
+static bool is_longer(trp_sym after, trp_sym before)
+{
+    int64_t least, most;
+    trp_sym_range(trp_sym_sub(after, before), &least, &most);
+    return least >= 0 && most > 0;
+}
+
+static bool only_matmuls_read(const trp_storage *storage)
+{
+    size_t matmuls = 0;
+    TRP_EACH (reader, storage->readers) {
+        bool is_matmul =
+            (*reader)->kind == TRP_NODE_LAUNCH && (*reader)->primitive == TRP_PRIM_MATMUL;
+        /* An output that is not row-major is copied before it is delivered. */
+        bool is_output = (*reader)->kind == TRP_NODE_DELIVER ||
+                         ((*reader)->kind == TRP_NODE_LAUNCH && (*reader)->origins.count == 0);
+        if (!is_matmul && !is_output)
+            return false;
+        matmuls += is_matmul;
+    }
+    return matmuls > 0;
+}
+
+void trp_refine_pair(trp_pair *pair, const trp_declared_type *declared, trp_value past,
+                     trp_value present)
+{
+    if (!past || past->rank != declared->rank)
+        return;
+    for (int axis = 0; axis < past->rank; axis++) {
+        int64_t size;
+        if (trp_sym_constant(past->dims[axis], &size) && size >= 0)
+            pair->first_dims[axis] = size;
+    }
+    if (!present || pair->is_written_once || present->kind != TRP_VALUE_TENSOR ||
+        present->rank != past->rank)
+        return;
+    if (pair->axis != TRP_NO_AXIS &&
+        trp_sym_same(present->dims[pair->axis], past->dims[pair->axis]))
+        pair->axis = TRP_NO_AXIS;
+    for (int axis = 0; axis < past->rank; axis++) {
+        if (declared->dims[axis] < 0 && is_longer(present->dims[axis], past->dims[axis])) {
+            pair->axis = axis;
+            pair->first_dims[axis] = 0;
+        }
+    }
+    if (pair->axis != TRP_NO_AXIS && pair->dtype == TRP_F32 &&
+        past->graph->precision == TRP_PRECISION_FAST && only_matmuls_read(present->storage))
+        pair->stored = TRP_F16;
+}
+
+/* ---- Updates in place ---- */
+
+/* Whether the launch would change nothing if `present` lay where the pair's past does. */
+static bool copies_past(const trp_node *node, const trp_pair *pair)
+{
+    if (node->kind != TRP_NODE_LAUNCH || node->primitive != TRP_PRIM_AREA ||
+        node->code.count != 2 || node->uses.count != 2 || trp_has_late_sizes(node))
+        return false;
+    const trp_use *from = node->uses.items, *to = from + 1;
+    return from->storage->kind == TRP_STORAGE_INPUT && from->storage->pair == pair &&
+           trp_same_view(from, to) && trp_sym_is(from->offset, 0) &&
+           trp_sym_same(from->storage->count, trp_sym_product(from->dims, (size_t)from->rank));
+}
+
+static bool is_scatter(const trp_node *node)
+{
+    return node->kind == TRP_NODE_LAUNCH && node->primitive == TRP_PRIM_SCATTER;
+}
+
+/* The launch that copies the past into this storage, if the storage may lie where the past does. */
+static trp_node *find_needless_copy(const trp_graph *graph, const trp_storage *present)
+{
+    const trp_pair *pair = present->destination ? present->destination->pair : NULL;
+    if (!pair || present->block != graph->root || present->writers.count == 0 ||
+        trp_sym_is_late(trp_sym_simplify(present->count)) ||
+        !copies_past(present->writers.items[0], pair))
+        return NULL;
+    trp_node *copy = present->writers.items[0];
+    const trp_storage *past = copy->uses.items->storage;
+    /* A scatter overwrites the past, and only the host can note what a failure must put back. */
+    TRP_EACH (writer, present->writers)
+        if ((*writer)->kind != TRP_NODE_LAUNCH ||
+            (is_scatter(*writer) && (past->readers.count > 1 || past->on_device)))
+            return NULL;
+    return copy;
+}
+
+void trp_update_state_in_place(trp_graph *graph)
+{
+    trp_node_list nodes = {0};
+    TRP_EACH (storage, graph->storages) {
+        trp_node *copy = find_needless_copy(graph, *storage);
+        if (!copy)
+            continue;
+        (*storage)->is_in_state = true;
+        copy->in_place = TRP_COPIES_PAST;
+        TRP_PUSH(graph->region, nodes, copy);
+        TRP_EACH (writer, (*storage)->writers)
+            if (is_scatter(*writer))
+                (*writer)->in_place = TRP_OVERWRITES_PAST;
+    }
+    /* The copies go first, so that they do not stand between launches that a plugin may merge. */
+    TRP_EACH (node, graph->root->nodes)
+        if ((*node)->in_place != TRP_COPIES_PAST)
+            TRP_PUSH(graph->region, nodes, *node);
+    graph->root->nodes = nodes;
+}

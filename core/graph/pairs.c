@@ -1,0 +1,116 @@
+/* A state's values, where they enter a graph, grow and leave it. */
+#include "graph/graph.h"
+
+#include "tensor/tensor.h"
+
+const trp_pair *trp_pair_of_input(const trp_pairing *pairing, size_t input)
+{
+    for (size_t i = 0; pairing && i < pairing->count; i++)
+        if (pairing->pairs[i].input == input)
+            return &pairing->pairs[i];
+    return NULL;
+}
+
+const trp_pair *trp_pair_of_output(const trp_pairing *pairing, size_t output)
+{
+    for (size_t i = 0; pairing && i < pairing->count; i++)
+        if (pairing->pairs[i].output == output)
+            return &pairing->pairs[i];
+    return NULL;
+}
+
+bool trp_is_held_by(const trp_pairing *pairing, const trp_tensor *input)
+{
+    return pairing && input && input->owner == pairing;
+}
+
+static void order_in_memory(const trp_pair *pair, int rank, int *order)
+{
+    for (int i = 0; i < rank; i++)
+        order[i] = pair->axis == TRP_NO_AXIS ? i : i == 0 ? pair->axis : i - (i <= pair->axis);
+}
+
+static trp_value new_in_form(trp_graph *graph, const trp_pair *pair, trp_storage_kind kind,
+                             trp_dtype dtype, int rank, const trp_sym *dims)
+{
+    int order[TRP_MAX_RANK];
+    order_in_memory(pair, rank, order);
+    return trp_new_tensor(graph, kind, dtype, rank, dims, order);
+}
+
+/* Operators see 16-bit floats that grow as f32. The widening is pruned if only matmuls and concats
+ * read it, since those go back to the 16 bits. */
+static trp_value as_operators_see(trp_value x, const trp_pair *pair, trp_dtype dtype)
+{
+    if (pair->axis == TRP_NO_AXIS || !trp_dtype_is_half(x->dtype))
+        return trp_with_dtype(x, dtype);
+    trp_value wide = new_in_form(x->graph, pair, TRP_STORAGE_COMPUTED, TRP_F32, x->rank, x->dims);
+    trp_emit((trp_node *[]){trp_copy_node(x, wide)}, 1, &wide, 1);
+    wide->storage->rounded = x->storage;
+    wide->storage->equals_rounded = true;
+    return trp_with_dtype(wide, dtype);
+}
+
+trp_value trp_declare_past(trp_graph *graph, const trp_pair *pair, trp_dtype dtype, int rank,
+                           const trp_sym *dims)
+{
+    trp_value held = new_in_form(graph, pair, TRP_STORAGE_INPUT,
+                                 pair->stored ? pair->stored : dtype, rank, dims);
+    held->storage->input = pair->input;
+    held->storage->on_device = pair->on_device;
+    trp_value past = as_operators_see(held, pair, dtype);
+    held->storage->pair = past->storage->pair = pair;
+    held->storage->past = past->storage->past = past;
+    return past;
+}
+
+static bool is_whole_past(trp_value x)
+{
+    trp_value past = x->storage->past;
+    bool same = past && trp_same_dims(x, past) && trp_sym_is(x->offset, 0);
+    for (int axis = 0; same && axis < x->rank; axis++)
+        same = trp_sym_is(x->dims[axis], 1) || trp_sym_same(x->strides[axis], past->strides[axis]);
+    return same;
+}
+
+trp_value trp_extend_past(const trp_value *parts, size_t count, int axis, const trp_sym *dims)
+{
+    trp_value past = parts[0];
+    const trp_pair *pair = past->storage->pair;
+    if (!is_whole_past(past) || pair->axis != axis)
+        return NULL;
+    trp_graph *graph = past->graph;
+    trp_value present =
+        new_in_form(graph, pair, TRP_STORAGE_COMPUTED, pair->stored, past->rank, dims);
+    trp_node **copies = TRP_NEW_ARRAY(graph->region, trp_node *, count);
+    trp_sym start = TRP_SYM(0);
+    for (size_t i = 0; i < count; i++) {
+        trp_value part = i == 0 ? trp_stored_as(past, pair->stored) : parts[i];
+        trp_sym length = part->dims[axis];
+        copies[i] = trp_copy_node(part, trp_slice(present, axis, start, length, TRP_SYM(1)));
+        start = trp_sym_add(start, length);
+    }
+    trp_emit(copies, count, &present, 1);
+    return as_operators_see(present, pair, past->dtype);
+}
+
+void trp_hand_to_state(trp_value x, const trp_pair *pair)
+{
+    trp_region *region = x->graph->region;
+    if (x->kind == TRP_VALUE_TENSOR && x->storage->pair == pair && is_whole_past(x))
+        return;
+    if (pair->dtype && x->dtype != pair->dtype)
+        trp_raise(region, TRP_ERR_TYPE, "output %zu is %s, but the state feeds it to a %s input",
+                  pair->output, trp_dtype_name(x->dtype), trp_dtype_name(pair->dtype));
+    if (pair->axis != TRP_NO_AXIS) {
+        if (x->kind != TRP_VALUE_TENSOR || x->rank <= pair->axis)
+            trp_raise(region, TRP_ERR_SHAPE,
+                      "output %zu has no axis %d for the state to grow along", pair->output,
+                      pair->axis);
+        int order[TRP_MAX_RANK];
+        order_in_memory(pair, x->rank, order);
+        x = trp_transpose(x, order);
+    }
+    trp_destination destination = {NULL, pair->output, x->dtype, pair};
+    trp_hand_over(x, TRP_COPY(region, &destination, 1));
+}
