@@ -31,6 +31,13 @@ static bool claims_no_operator(void *device, const trp_operator *op, const trp_o
     return false;
 }
 
+bool trp_may_claim_operators(const trp_device *list)
+{
+    while (list && list->table.extra.is_custom_registered == claims_no_operator)
+        list = list->next;
+    return list;
+}
+
 static bool has_no_profiler(void *device)
 {
     (void)device;
@@ -49,6 +56,12 @@ static const char *gives_no_reason(void *device, const trp_launch *launch)
     return NULL;
 }
 
+static trp_status puts_nothing_off(void *device, trp_error *error)
+{
+    (void)device, (void)error;
+    return TRP_OK;
+}
+
 void trp_set_default_entries(trp_plugin *table)
 {
     trp_extra_funcs *extra = &table->extra;
@@ -62,6 +75,8 @@ void trp_set_default_entries(trp_plugin *table)
         extra->is_custom_registered = claims_no_operator;
     if (!extra->why_declined)
         extra->why_declined = gives_no_reason;
+    if (!extra->finish_preparing)
+        extra->finish_preparing = puts_nothing_off;
     if (!extra->is_profiler_enabled || !extra->launch_with_profiler)
         extra->is_profiler_enabled = has_no_profiler;
 }

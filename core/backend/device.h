@@ -13,4 +13,7 @@ TRP_MUST_USE trp_status trp_device_start(trp_device *device, const trp_plugin *g
                                          const trp_thread_pool *pool, trp_error *error);
 void trp_device_close(trp_device *device);
 
+/* Whether any device of the list may claim an operator before it is lowered. */
+bool trp_may_claim_operators(const trp_device *list);
+
 void trp_set_default_entries(trp_plugin *table);

@@ -88,6 +88,16 @@ static void refine_pairs(const compilation *job)
                         pair->output == TRP_NO_OUTPUT ? NULL : job->outputs[pair->output]);
 }
 
+static void finish_preparing(trp_graph *graph)
+{
+    for (const trp_device *device = graph->device; device; device = device->next) {
+        trp_error error = {.message = "the device gave no reason"};
+        trp_status status = device->table.extra.finish_preparing(device->state, &error);
+        if (status != TRP_OK)
+            trp_raise(graph->region, status, "%s", error.message);
+    }
+}
+
 static void run_passes(void *context)
 {
     compilation *job = context;
@@ -126,6 +136,7 @@ static void run_passes(void *context)
     }
     trp_find_parallel_paths(graph);
     trp_schedule_plan(graph, job->plan);
+    finish_preparing(graph);
     trp_weights_finish(graph->model_weights);
     trp_weights_finish(graph->plan_weights);
     job->plan->skipped_code = graph->skipped_code;

@@ -40,6 +40,8 @@ typedef const struct trp_value_fields {
 
 trp_region *trp_graph_region(trp_graph *graph);
 bool trp_runs_on_cpu(const trp_graph *graph);
+/* Whether the model's first device takes a plain matmul or conv of bytes. */
+bool trp_device_takes_bytes(const trp_graph *graph, trp_primitive product);
 /* Primitives built from now on are reported under this node's name. Returns the previous one. */
 const trp_op_node *trp_graph_set_origin(trp_graph *graph, const trp_op_node *node);
 

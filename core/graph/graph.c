@@ -1,6 +1,8 @@
 /* The parts of a graph: blocks, nodes, storages and variables. */
 #include "graph/graph.h"
 
+#include "backend/device.h"
+
 #include <string.h>
 
 /* Bodies may be built several times over, so the source's own limit does not bound the work. */
@@ -14,6 +16,33 @@ trp_region *trp_graph_region(trp_graph *graph)
 bool trp_runs_on_cpu(const trp_graph *graph)
 {
     return graph->device == graph->cpu;
+}
+
+bool trp_device_takes_bytes(const trp_graph *graph, trp_primitive product)
+{
+    if (trp_runs_on_cpu(graph))
+        return true;
+    /* An operator must be offered with the inputs that the model gave it. */
+    if (trp_may_claim_operators(graph->device))
+        return false;
+    /* [1, 64, 64] by 64 columns, or by 64 filters with a window of 1. */
+    static const int64_t dims[] = {1, 64, 64}, filters[] = {64, 64, 1};
+    static const int64_t by_rows[] = {0, 64, 1}, by_channels[] = {0, 1, 64};
+    static const int64_t by_filters[] = {64, 1, 1};
+    static const trp_instruction code[] = {{TRP_OP_RESULT, TRP_I32},
+                                           {TRP_OP_STORE, TRP_I32, .index = 3}};
+    const bool is_conv = product == TRP_PRIM_CONV;
+    const trp_operand operands[] = {
+        {TRP_U8, 3, dims, is_conv ? by_channels : by_rows},
+        {TRP_I8, 3, is_conv ? filters : dims, is_conv ? by_filters : by_rows, TRP_OPERAND_CONSTANT,
+         1},
+        {TRP_U8, 0, dims, by_rows, .tensor = 2},
+        {TRP_I32, 3, dims, is_conv ? by_channels : by_rows, TRP_OPERAND_WRITTEN, 3},
+    };
+    trp_launch launch = {product, "bytes", operands, 4, {code, 2, 3, 0, dims}};
+    if (is_conv)
+        launch.window = (trp_window){1, 1, {1}, {1}, {1}};
+    return graph->device->table.extra.is_kernel_registered(graph->device->state, &launch);
 }
 
 const trp_op_node *trp_graph_set_origin(trp_graph *graph, const trp_op_node *node)

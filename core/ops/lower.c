@@ -413,10 +413,12 @@ static trp_node_args *make_args(trp_scope *scope, const trp_op_node *node)
     /* These inputs are taken from before their DequantizeLinear. */
     size_t first_coded = 0, coded = 0;
     if (!trp_find_function(&state->functions, &args.op)) {
+        trp_primitive product = strcmp(args.op.type, "Conv") == 0 ? TRP_PRIM_CONV : TRP_PRIM_MATMUL;
         if ((args.def = trp_blockwise_form(&args, &first_coded)))
             coded = 1;
-        /* Another device is better off with its own floats than with the CPU's bytes. */
-        else if (trp_runs_on_cpu(state->graph) && (args.def = trp_coded_form(&args)))
+        /* A device that takes no bytes is better off with its floats than with the CPU's bytes. */
+        else if (trp_device_takes_bytes(state->graph, product) &&
+                 (args.def = trp_coded_form(&args)))
             first_coded = 0, coded = 2;
     }
     for (size_t i = 0; i < node->op.input_count; i++)

@@ -157,7 +157,7 @@ static void write_rows(trp_vk_shader *shader)
     trp_vk_define_count(shader, "LENGTH", AREA, row_axes(area));
     trp_vk_put(shader, "#define REDUCTIONS %d\n%s", count_reductions(area, area->length),
                trp_vk_rows_glsl);
-    trp_vk_put(shader, "void main() {\nfind_share();\n");
+    trp_vk_put(shader, "void work() {\nfind_share();\n");
     trp_vk_put_coordinates(shader, "row", AREA, outer_axes(area), choose_guide(shader->launch));
 
     int stages[TRP_MAX_INSTRUCTIONS], last = number_stages(area, stages);

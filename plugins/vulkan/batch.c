@@ -215,8 +215,8 @@ static void add_shader(batch *queued, const trp_call *call)
     size_t range_count = 0;
     for (size_t i = 0; i <= kernel->operand_count; i++) {
         addresses[i] = address_of(i < kernel->operand_count ? call->buffers[i] : call->workspace);
-        if (i == PACKED_OPERAND && kernel->packed_weights)
-            addresses[i] = kernel->packed_weights;
+        if (i == kernel->packed.operand && kernel->packed.address)
+            addresses[i] = kernel->packed.address;
         trp_vk_range reach = binding->reaches[i];
         if (reach.begin != reach.end)
             ranges[range_count++] = (trp_vk_range){addresses[i] + reach.begin,
@@ -224,7 +224,7 @@ static void add_shader(batch *queued, const trp_call *call)
     }
     trp_vk_command command = {DISPATCH,
                               .table_offset = add_table(queued, kernel, binding, addresses),
-                              .pipeline = kernel->pipeline->handle};
+                              .pipeline = kernel->pipelines[binding->plan.takes_second]->handle};
     const trp_vk_plan *plan = &binding->plan;
     for (; command.phase < plan->phases + (plan->closing_groups > 0); command.phase++) {
         add_barrier_if_needed(queued, ranges, range_count);

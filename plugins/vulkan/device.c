@@ -1,6 +1,7 @@
 #include "device.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #define MAX_DEVICES 64
 #define MAX_QUEUE_FAMILIES 32
@@ -11,12 +12,13 @@
 static const struct {
     const char *name;
     int preference;
+    int usual_units; /* A guess, for a driver that does not count them. */
 } kinds[] = {
-    [VK_PHYSICAL_DEVICE_TYPE_CPU] = {"software device", 1},
-    [VK_PHYSICAL_DEVICE_TYPE_OTHER] = {"accelerator", 2},
-    [VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU] = {"virtual GPU", 3},
-    [VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU] = {"integrated GPU", 4},
-    [VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU] = {"discrete GPU", 5},
+    [VK_PHYSICAL_DEVICE_TYPE_CPU] = {"software device", 1, 4},
+    [VK_PHYSICAL_DEVICE_TYPE_OTHER] = {"accelerator", 2, 32},
+    [VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU] = {"virtual GPU", 3, 32},
+    [VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU] = {"integrated GPU", 4, 8},
+    [VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU] = {"discrete GPU", 5, 32},
 };
 
 typedef struct features {
@@ -63,6 +65,7 @@ static const char *read_capabilities(trp_vk_device *device, VkPhysicalDevice phy
         physical,
         &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &v11});
     device->max_allocation = v11.maxMemoryAllocationSize;
+    device->cache.maker = trp_vk_describe_maker(&device->properties, v11.driverUUID);
 
     features has;
     chain_features(&has);
@@ -99,6 +102,35 @@ static bool has_mappable_memory(const trp_vk_device *device)
     return largest_mappable == largest;
 }
 
+/* Core Vulkan does not say how many multiprocessors there are, but two vendors' extensions do. */
+static trp_status count_units(trp_vk_device *device, trp_error *error)
+{
+    uint32_t count;
+    TRY(CALL(error, vkEnumerateDeviceExtensionProperties, device->physical, NULL, &count, NULL));
+    VkExtensionProperties *extensions = trp_vk_new(device->heap, count * sizeof *extensions);
+    if (!extensions)
+        return trp_vk_fail_nomem(error);
+    trp_status status = CALL(error, vkEnumerateDeviceExtensionProperties, device->physical, NULL,
+                             &count, extensions);
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+    VkPhysicalDeviceShaderCoreProperties2AMD amd = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+    VkPhysicalDeviceProperties2 all = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+    for (uint32_t i = 0; status == TRP_OK && i < count; i++) {
+        const char *name = extensions[i].extensionName;
+        if (strcmp(name, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME) == 0)
+            all.pNext = &nvidia;
+        if (strcmp(name, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME) == 0)
+            all.pNext = &amd;
+    }
+    trp_vk_delete(device->heap, extensions);
+    vkGetPhysicalDeviceProperties2(device->physical, &all);
+    int64_t told = MAX(nvidia.shaderSMCount, amd.activeComputeUnitCount);
+    device->options.units = told ? told : kinds[device->properties.deviceType].usual_units;
+    return status;
+}
+
 static trp_status choose_physical(trp_vk_device *device, trp_error *error)
 {
     VkPhysicalDevice all[MAX_DEVICES];
@@ -133,7 +165,7 @@ static trp_status choose_physical(trp_vk_device *device, trp_error *error)
         device->options.max_trips = MIN(device->options.max_trips, SOFTWARE_TRIPS);
     device->options.max_groups =
         MIN(device->options.max_groups, device->properties.limits.maxComputeWorkGroupCount[0]);
-    return TRP_OK;
+    return device->options.units ? TRP_OK : count_units(device, error);
 }
 
 static trp_status create_logical(trp_vk_device *device, trp_error *error)
@@ -179,8 +211,8 @@ static trp_status create_layout(trp_vk_device *device, trp_error *error)
 
 trp_status trp_vk_connect(trp_vk_device *device, trp_error *error)
 {
-    device->queue_lock = device->memory_lock = device->pipeline_lock = device->idle_lock =
-        (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    device->queue_lock = device->memory_lock = device->compile_lock = device->pipeline_lock =
+        device->idle_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     const VkApplicationInfo application = {VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                            .pEngineName = "troupe",
                                            .apiVersion = VK_API_VERSION_1_2};

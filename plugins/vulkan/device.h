@@ -1,6 +1,7 @@
 /* An open Vulkan device. */
 #pragma once
 
+#include "cache.h"
 #include "options.h"
 
 #include <pthread.h>
@@ -50,6 +51,8 @@ typedef struct trp_vk_device {
     struct trp_vk_slab *slabs;
     uint32_t slabs_made;
     size_t slab_bytes[MEMORY_USES];
+    trp_vk_cache cache;
+    pthread_mutex_t compile_lock; /* Taken before pipeline_lock, and held while shaders compile. */
     pthread_mutex_t pipeline_lock;
     struct trp_vk_pipeline *pipelines;
     pthread_mutex_t idle_lock;

@@ -13,7 +13,8 @@ static const trp_vk_family *family_of(trp_primitive primitive)
     static const trp_vk_family *const families[] = {
         [TRP_PRIM_AREA] = &trp_vk_areas,     [TRP_PRIM_MATMUL] = &trp_vk_products,
         [TRP_PRIM_CONV] = &trp_vk_products,  [TRP_PRIM_POOL] = &trp_vk_pools,
-        [TRP_PRIM_GATHER] = &trp_vk_gathers,
+        [TRP_PRIM_GATHER] = &trp_vk_gathers, [TRP_PRIM_SCATTER] = &trp_vk_scatters,
+        [TRP_PRIM_SCAN] = &trp_vk_scans,
     };
     return primitive < COUNTOF(families) ? families[primitive] : NULL;
 }
@@ -49,9 +50,10 @@ static bool is_too_large(const trp_operand *operand, int ignored_axes)
 static bool has_countable_sizes(const trp_launch *launch)
 {
     for (int i = 0; i < launch->operand_count; i++) {
-        /* A gather's table repeats for each result, and a matmul's factors for each batch. */
+        /* A table repeats for each index, and a matmul's factors for each batch. */
         int rank = launch->operands[i].rank, ignored = 0;
-        if (launch->primitive == TRP_PRIM_GATHER && i == 0)
+        if ((launch->primitive == TRP_PRIM_GATHER || launch->primitive == TRP_PRIM_SCATTER) &&
+            i == 0)
             ignored = rank;
         else if (launch->primitive == TRP_PRIM_MATMUL && i < 2)
             ignored = rank - 2;
@@ -82,34 +84,47 @@ bool trp_vk_supports(void *opaque, const trp_launch *launch)
     return supported && has_countable_sizes(launch);
 }
 
-static trp_status make_kernel(trp_vk_device *device, const trp_vk_shader *shader,
-                              VkDeviceAddress packed_weights, trp_prepared *out, trp_error *error)
+static trp_status add_pipeline(trp_vk_device *device, trp_vk_shader *shader,
+                               trp_vk_pipeline **pipelines, trp_error *error)
+{
+    shader->text.count = 0;
+    trp_vk_write_preamble(shader);
+    family_of(shader->launch->primitive)->write(shader);
+    if (shader->lacks_memory)
+        return trp_vk_fail_nomem(error);
+    return trp_vk_acquire_pipeline(device, shader->text.items, &pipelines[shader->is_second],
+                                   error);
+}
+
+static trp_status make_kernel(trp_vk_device *device, trp_vk_shader *shader,
+                              trp_vk_pipeline **pipelines, trp_vk_packed packed, trp_prepared *out,
+                              trp_error *error)
 {
     const trp_launch *launch = shader->launch;
+    const trp_vk_family *family = family_of(launch->primitive);
+    if (family)
+        TRY(add_pipeline(device, shader, pipelines, error));
+    shader->is_second = true;
+    if (shader->wants_second)
+        TRY(add_pipeline(device, shader, pipelines, error));
+
     size_t numbers_size = shader->number_count * sizeof *shader->numbers;
-    trp_vk_kernel *kernel =
-        shader->lacks_memory ? NULL : trp_vk_new(device->heap, sizeof *kernel + numbers_size);
+    trp_vk_kernel *kernel = trp_vk_new(device->heap, sizeof *kernel + numbers_size);
     if (!kernel)
         return trp_vk_fail_nomem(error);
     *kernel = (trp_vk_kernel){device,
                               launch->primitive,
-                              family_of(launch->primitive),
+                              family,
                               shader->variant,
-                              .packed_weights = packed_weights,
+                              {pipelines[0], pipelines[1]},
+                              packed,
                               .operand_count = (size_t)launch->operand_count,
                               .number_count = shader->number_count};
     (void)snprintf(kernel->name, sizeof kernel->name, "%s", launch->name);
     memcpy(kernel->numbers, shader->numbers, numbers_size);
-    trp_status status = kernel->family ? trp_vk_acquire_pipeline(device, shader->text.items,
-                                                                 &kernel->pipeline, error)
-                                       : TRP_OK;
-    if (status != TRP_OK) {
-        trp_vk_release(device, kernel);
-        return status;
-    }
     size_t words_size = (PLANNED_WORDS + kernel->number_count) * sizeof(int32_t);
     *out = (trp_prepared){kernel, 1, sizeof(trp_vk_binding) + words_size,
-                          packed_weights ? 1u << PACKED_OPERAND : 0, shader->method};
+                          packed.address ? 1u << packed.operand : 0, shader->method};
     return TRP_OK;
 }
 
@@ -118,19 +133,15 @@ trp_status trp_vk_prepare(void *opaque, const trp_launch *const *launches, size_
 {
     (void)count;
     trp_vk_device *device = opaque;
-    trp_vk_shader shader = {device->heap, launches[0]};
+    trp_vk_packed packed;
+    TRY(trp_vk_pack(device, launches[0], &packed, error));
     trp_vk_packed_launch room;
-    VkDeviceAddress packed_weights = 0;
-    if (trp_vk_should_pack(shader.launch)) {
-        TRY(trp_vk_pack(device->host, shader.launch, &packed_weights, error));
-        shader.launch = trp_vk_as_packed(shader.launch, &room);
-    }
-    const trp_vk_family *family = family_of(launches[0]->primitive);
-    if (family) {
-        trp_vk_write_preamble(&shader);
-        family->write(&shader);
-    }
-    trp_status status = make_kernel(device, &shader, packed_weights, out, error);
+    trp_vk_shader shader = {device->heap, trp_vk_as_packed(launches[0], &packed, &room),
+                            &device->options, &packed};
+    trp_vk_pipeline *pipelines[2] = {0};
+    trp_status status = make_kernel(device, &shader, pipelines, packed, out, error);
+    for (size_t i = 0; status != TRP_OK && i < COUNTOF(pipelines); i++)
+        trp_vk_release_pipeline(device, pipelines[i]);
     trp_vk_delete(device->heap, shader.text.items);
     return status;
 }
@@ -138,7 +149,8 @@ trp_status trp_vk_prepare(void *opaque, const trp_launch *const *launches, size_
 void trp_vk_release(void *opaque, void *kernel)
 {
     trp_vk_device *device = opaque;
-    trp_vk_release_pipeline(device, ((trp_vk_kernel *)kernel)->pipeline);
+    for (int i = 0; i < 2; i++)
+        trp_vk_release_pipeline(device, ((trp_vk_kernel *)kernel)->pipelines[i]);
     trp_vk_delete(device->heap, kernel);
 }
 
@@ -157,13 +169,22 @@ static trp_vk_range reach_of(const trp_operand *operand, int row_rank)
                           operand->flags & TRP_OPERAND_WRITTEN};
 }
 
+/* Rounds up, to a multiple of 8 or by at most a quarter. Spare groups end at once, and sizes that
+ * grow a little in each run, as a decoder's do, then ask for commands that are already recorded. */
+static int64_t with_spare_groups(int64_t groups)
+{
+    int64_t step = 8;
+    while (step * 8 <= groups)
+        step *= 2;
+    return MAX(MIN(ceil_div(groups, step) * step, INT32_MAX), groups);
+}
+
 trp_status trp_vk_bind(void *opaque, const trp_launch *const *launches, void *memory,
                        size_t *out_workspace, trp_error *error)
 {
     const trp_vk_kernel *kernel = opaque;
     trp_vk_packed_launch room;
-    const trp_launch *launch =
-        kernel->packed_weights ? trp_vk_as_packed(launches[0], &room) : launches[0];
+    const trp_launch *launch = trp_vk_as_packed(launches[0], &kernel->packed, &room);
     if (kernel->family && !has_countable_sizes(launch))
         return trp_vk_fail(error, TRP_ERR_LIMIT,
                            "the Vulkan device takes tensors of up to %d elements", MAX_COUNT);
@@ -173,9 +194,20 @@ trp_status trp_vk_bind(void *opaque, const trp_launch *const *launches, void *me
                         : (trp_vk_plan){0};
     for (size_t i = 0; i < kernel->operand_count; i++)
         binding->reaches[i] = reach_of(&launch->operands[i], launch->area.row_rank);
+    /* Nothing writes packed weights, so no launch need wait for them. */
+    if (kernel->packed.address)
+        binding->reaches[kernel->packed.operand] = (trp_vk_range){0};
     *out_workspace = (size_t)binding->plan.workspace;
     binding->reaches[kernel->operand_count] = (trp_vk_range){0, *out_workspace, true};
-    memcpy(binding->words, binding->plan.words, sizeof binding->plan.words);
+    trp_vk_plan *plan = &binding->plan;
+    memcpy(binding->words, plan->words, sizeof plan->words);
+    binding->words[FAMILY_WORDS] = (int32_t)plan->phases;
+    binding->words[FAMILY_WORDS + 1] = (int32_t)plan->groups;
+    binding->words[FAMILY_WORDS + 2] = (int32_t)plan->closing_groups;
+    if (kernel->number_count > 0) {
+        plan->groups = with_spare_groups(plan->groups);
+        plan->closing_groups = with_spare_groups(plan->closing_groups);
+    }
     for (size_t i = 0; i < kernel->number_count; i++)
         binding->words[PLANNED_WORDS + i] = (int32_t)trp_vk_value_of(launch, kernel->numbers[i]);
     return TRP_OK;

@@ -12,7 +12,8 @@ typedef struct trp_vk_plan {
     double group_work;
     int64_t closing_groups; /* If not 0, one more phase has this many. */
     int64_t workspace;
-    int32_t words[PLANNED_WORDS]; /* The shader's PLANNED(i). */
+    int32_t words[FAMILY_WORDS]; /* The shader's PLANNED(i). */
+    bool takes_second;           /* Of the kernel's shaders. */
 } trp_vk_plan;
 
 typedef struct trp_vk_family {
@@ -23,15 +24,16 @@ typedef struct trp_vk_family {
     trp_vk_plan (*plan)(const trp_launch *launch, int64_t variant, const trp_vk_options *limits);
 } trp_vk_family;
 
-extern const trp_vk_family trp_vk_areas, trp_vk_products, trp_vk_pools, trp_vk_gathers;
+extern const trp_vk_family trp_vk_areas, trp_vk_products, trp_vk_pools, trp_vk_gathers,
+    trp_vk_scatters, trp_vk_scans;
 
 typedef struct trp_vk_kernel {
     trp_vk_device *device;
     trp_primitive primitive;
     const trp_vk_family *family; /* NULL for an upload or download. */
     int64_t variant;
-    trp_vk_pipeline *pipeline;
-    VkDeviceAddress packed_weights; /* If not 0, stands for PACKED_OPERAND. */
+    trp_vk_pipeline *pipelines[2];
+    trp_vk_packed packed;
     char name[96];
     size_t operand_count, number_count;
     trp_vk_number numbers[]; /* Those that the shader reads from its table. */

@@ -20,20 +20,23 @@ static int64_t packed_strides(const trp_operand *weights, int64_t *strides)
     return count;
 }
 
-bool trp_vk_should_pack(const trp_launch *launch)
+static bool has_filters_to_pack(const trp_launch *launch)
 {
-    const trp_operand *weights = &launch->operands[PACKED_OPERAND];
+    const trp_operand *weights = &launch->operands[1];
     return launch->primitive == TRP_PRIM_CONV && weights->flags & TRP_OPERAND_CONSTANT &&
            weights->offset != TRP_UNKNOWN &&
            packed_strides(weights, (int64_t[TRP_MAX_RANK]){0}) > 0;
 }
 
-const trp_launch *trp_vk_as_packed(const trp_launch *launch, trp_vk_packed_launch *room)
+const trp_launch *trp_vk_as_packed(const trp_launch *launch, const trp_vk_packed *packed,
+                                   trp_vk_packed_launch *room)
 {
+    if (!packed->address)
+        return launch;
     memcpy(room->operands, launch->operands,
            (size_t)launch->operand_count * sizeof *room->operands);
-    packed_strides(&launch->operands[PACKED_OPERAND], room->strides);
-    room->operands[PACKED_OPERAND].strides = room->strides;
+    packed_strides(&launch->operands[1], room->strides);
+    room->operands[1].strides = room->strides;
     room->launch = *launch;
     room->launch.operands = room->operands;
     return &room->launch;
@@ -57,21 +60,27 @@ static void fill(void *context, const void *elements, void *packed)
                 const char *source =
                     (const char *)elements + (from + filter * weights->strides[0]) * size;
                 char *target = (char *)packed + (to + filter) * size;
-                /* Fixed sizes, so that neither is a call. */
-                size == 4 ? memcpy(target, source, 4) : memcpy(target, source, 2);
+                /* Fixed sizes, so that none is a call. */
+                if (size == 1)
+                    *target = *source;
+                else
+                    size == 4 ? memcpy(target, source, 4) : memcpy(target, source, 2);
             }
         }
     }
 }
 
-trp_status trp_vk_pack(const trp_host *host, const trp_launch *launch, VkDeviceAddress *out_address,
+trp_status trp_vk_pack(const trp_vk_device *device, const trp_launch *launch, trp_vk_packed *out,
                        trp_error *error)
 {
-    trp_operand weights = launch->operands[PACKED_OPERAND];
+    *out = (trp_vk_packed){.operand = 1};
+    if (!has_filters_to_pack(launch))
+        return TRP_OK;
+    trp_operand weights = launch->operands[1];
     int64_t count = packed_strides(&weights, (int64_t[TRP_MAX_RANK]){0});
     size_t size = (size_t)(count * trp_vk_type_of(weights.dtype)->size);
     const void *packed;
-    TRY(host->pack(&weights, FILTERS_INNERMOST, size, fill, &weights, &packed, error));
-    *out_address = (uintptr_t)packed;
+    TRY(device->host->pack(&weights, FILTERS_INNERMOST, size, fill, &weights, &packed, error));
+    out->address = (uintptr_t)packed;
     return TRP_OK;
 }

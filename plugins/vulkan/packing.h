@@ -2,9 +2,12 @@
  * window: the order in which the shaders read them. */
 #pragma once
 
-#include "support.h"
+#include "device.h"
 
-#define PACKED_OPERAND 1
+typedef struct trp_vk_packed {
+    VkDeviceAddress address; /* If not 0, stands for the operand. The model owns it. */
+    size_t operand;
+} trp_vk_packed;
 
 typedef struct trp_vk_packed_launch {
     trp_launch launch;
@@ -12,9 +15,9 @@ typedef struct trp_vk_packed_launch {
     int64_t strides[TRP_MAX_RANK];
 } trp_vk_packed_launch;
 
-bool trp_vk_should_pack(const trp_launch *launch);
-/* The launch with the strides of its packed weights. It lives in `room`. */
-const trp_launch *trp_vk_as_packed(const trp_launch *launch, trp_vk_packed_launch *room);
-/* The model owns the result. */
-trp_status trp_vk_pack(const trp_host *host, const trp_launch *launch, VkDeviceAddress *out_address,
+/* Packs the launch's weights, if that is of use. */
+trp_status trp_vk_pack(const trp_vk_device *device, const trp_launch *launch, trp_vk_packed *out,
                        trp_error *error);
+/* The launch as its shader sees it. It may live in `room`. */
+const trp_launch *trp_vk_as_packed(const trp_launch *launch, const trp_vk_packed *packed,
+                                   trp_vk_packed_launch *room);

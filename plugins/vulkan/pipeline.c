@@ -6,15 +6,11 @@
 #include <glslang/Public/resource_limits_c.h>
 #include <string.h>
 
-static trp_status create(trp_vk_device *device, glslang_program_t *program, VkPipeline *out,
-                         trp_error *error)
+static trp_status create(trp_vk_device *device, trp_vk_compiled compiled, VkPipelineCache cache,
+                         VkPipeline *out, trp_error *error)
 {
-    glslang_program_SPIRV_generate(program, GLSLANG_STAGE_COMPUTE);
-    const VkShaderModuleCreateInfo code = {
-        VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-        .codeSize = glslang_program_SPIRV_get_size(program) * sizeof(uint32_t),
-        .pCode = glslang_program_SPIRV_get_ptr(program),
-    };
+    const VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                           .codeSize = compiled.code_size, .pCode = compiled.code};
     VkComputePipelineCreateInfo info = {
         VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
@@ -23,9 +19,48 @@ static trp_status create(trp_vk_device *device, glslang_program_t *program, VkPi
     };
     TRY(CALL(error, vkCreateShaderModule, device->logical, &code, NULL, &info.stage.module));
     trp_status status =
-        CALL(error, vkCreateComputePipelines, device->logical, VK_NULL_HANDLE, 1, &info, NULL, out);
+        CALL(error, vkCreateComputePipelines, device->logical, cache, 1, &info, NULL, out);
     vkDestroyShaderModule(device->logical, info.stage.module, NULL);
     return status;
+}
+
+static void save(trp_vk_device *device, const char *source, trp_vk_compiled compiled,
+                 VkPipelineCache cache)
+{
+    if (vkGetPipelineCacheData(device->logical, cache, &compiled.driver_size, NULL) != VK_SUCCESS)
+        return;
+    void *data = trp_vk_new(device->heap, compiled.driver_size);
+    compiled.driver_data = data;
+    if (data &&
+        vkGetPipelineCacheData(device->logical, cache, &compiled.driver_size, data) == VK_SUCCESS)
+        trp_vk_write_cached(&device->cache, source, compiled);
+    trp_vk_delete(device->heap, data);
+}
+
+/* Each pipeline has a driver's cache of its own, so that a file holds just one. */
+static trp_status create_with_cache(trp_vk_device *device, trp_vk_pipeline *pipeline,
+                                    trp_vk_compiled compiled, trp_error *error)
+{
+    if (device->cache.folder < 0)
+        return create(device, compiled, VK_NULL_HANDLE, &pipeline->handle, error);
+    const VkPipelineCacheCreateInfo info = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                            .initialDataSize = compiled.driver_size,
+                                            .pInitialData = compiled.driver_data};
+    VkPipelineCache cache;
+    TRY(CALL(error, vkCreatePipelineCache, device->logical, &info, NULL, &cache));
+    trp_status status = create(device, compiled, cache, &pipeline->handle, error);
+    if (status == TRP_OK && !compiled.driver_data)
+        save(device, pipeline->source, compiled, cache);
+    vkDestroyPipelineCache(device->logical, cache, NULL);
+    return status;
+}
+
+static trp_vk_compiled generate_code(glslang_program_t *program)
+{
+    glslang_program_SPIRV_generate(program, GLSLANG_STAGE_COMPUTE);
+    return (trp_vk_compiled){glslang_program_SPIRV_get_ptr(program),
+                             .code_size =
+                                 glslang_program_SPIRV_get_size(program) * sizeof(uint32_t)};
 }
 
 static trp_status compile(trp_vk_device *device, trp_vk_pipeline *pipeline, trp_error *error)
@@ -49,12 +84,68 @@ static trp_status compile(trp_vk_device *device, trp_vk_pipeline *pipeline, trp_
         glslang_shader_preprocess(shader, &input) && glslang_shader_parse(shader, &input) &&
         glslang_program_link(program, GLSLANG_MSG_SPV_RULES_BIT | GLSLANG_MSG_VULKAN_RULES_BIT);
     trp_status status =
-        compiled ? create(device, program, &pipeline->handle, error)
+        compiled ? create_with_cache(device, pipeline, generate_code(program), error)
                  : trp_vk_fail(error, TRP_ERR_DEVICE, "a generated shader does not compile: %s%s",
                                glslang_shader_get_info_log(shader),
                                glslang_program_get_info_log(program));
     glslang_program_delete(program);
     glslang_shader_delete(shader);
+    return status;
+}
+
+typedef struct job {
+    trp_vk_device *device;
+    trp_vk_pipeline *pipeline;
+    trp_status status;
+    trp_error error;
+} job;
+
+static void run_job(void *context, size_t tile, size_t worker)
+{
+    (void)worker;
+    job *own = (job *)context + tile;
+    trp_vk_compiled compiled;
+    void *file = trp_vk_read_cached(&own->device->cache, own->pipeline->source, &compiled);
+    own->status = file ? create_with_cache(own->device, own->pipeline, compiled, &own->error)
+                       : compile(own->device, own->pipeline, &own->error);
+    trp_vk_delete(own->device->heap, file);
+}
+
+/* Each job holds a reference, since its pipeline may be that of another load, which may fail. */
+static job *list_jobs(trp_vk_device *device, size_t *out_count)
+{
+    pthread_mutex_lock(&device->pipeline_lock);
+    size_t count = 0;
+    for (const trp_vk_pipeline *each = device->pipelines; each; each = each->next)
+        count += !each->handle;
+    job *jobs = trp_vk_new(device->heap, count * sizeof *jobs);
+    *out_count = jobs ? count : 0;
+    for (trp_vk_pipeline *each = device->pipelines; jobs && each; each = each->next) {
+        if (!each->handle) {
+            each->references++;
+            jobs[--count] = (job){device, each};
+        }
+    }
+    pthread_mutex_unlock(&device->pipeline_lock);
+    return jobs;
+}
+
+trp_status trp_vk_compile_pipelines(void *opaque, trp_error *error)
+{
+    trp_vk_device *device = opaque;
+    pthread_mutex_lock(&device->compile_lock);
+    size_t count;
+    job *jobs = list_jobs(device, &count);
+    trp_status status = jobs ? TRP_OK : trp_vk_fail_nomem(error);
+    if (count > 0)
+        device->pool->parallel_for(device->pool->runtime, count, run_job, jobs);
+    for (size_t i = 0; i < count; i++) {
+        if (status == TRP_OK && jobs[i].status != TRP_OK)
+            status = trp_vk_fail(error, jobs[i].status, "%s", jobs[i].error.message);
+        trp_vk_release_pipeline(device, jobs[i].pipeline);
+    }
+    pthread_mutex_unlock(&device->compile_lock);
+    trp_vk_delete(device->heap, jobs);
     return status;
 }
 
@@ -70,11 +161,6 @@ static trp_status find_or_add(trp_vk_device *device, const char *source, trp_vk_
             return trp_vk_fail_nomem(error);
         *pipeline = (trp_vk_pipeline){device->pipelines, .length = length};
         memcpy(pipeline->source, source, length + 1);
-        trp_status status = compile(device, pipeline, error);
-        if (status != TRP_OK) {
-            trp_vk_delete(device->heap, pipeline);
-            return status;
-        }
         device->pipelines = pipeline;
     }
     pipeline->references++;
@@ -101,7 +187,8 @@ void trp_vk_release_pipeline(trp_vk_device *device, trp_vk_pipeline *pipeline)
         while (*link != pipeline)
             link = &(*link)->next;
         *link = pipeline->next;
-        trp_vk_forget_recordings(device, pipeline->handle);
+        if (pipeline->handle)
+            trp_vk_forget_recordings(device, pipeline->handle);
         vkDestroyPipeline(device->logical, pipeline->handle, NULL);
         trp_vk_delete(device->heap, pipeline);
     }

@@ -13,6 +13,7 @@ static void close_device(void *opaque)
     trp_vk_free_batches(device);
     trp_vk_free_slabs(device);
     trp_vk_disconnect(device);
+    trp_vk_close_cache(&device->cache);
     trp_vk_delete(device->heap, device);
     glslang_finalize_process();
 }
@@ -27,7 +28,9 @@ static trp_status open_with_options(const trp_host *host, const char *text, void
         return trp_vk_fail_nomem(error);
     *device = (trp_vk_device){host->allocator, host, .options = options};
     glslang_initialize_process();
-    trp_status status = trp_vk_connect(device, error);
+    trp_status status = trp_vk_open_cache(&device->cache, device->heap, options.cache, error);
+    if (status == TRP_OK)
+        status = trp_vk_connect(device, error);
     if (status == TRP_OK)
         *out_device = device;
     else
@@ -90,7 +93,7 @@ const trp_plugin *trp_plugin_query(uint32_t host_abi_version)
         .release = trp_vk_release,
         .bind = trp_vk_bind,
         .launch = trp_vk_launch,
-        .extra = {set_thread_pool, trp_vk_supports},
+        .extra = {set_thread_pool, trp_vk_supports, .finish_preparing = trp_vk_compile_pipelines},
         .memory = {allocate, free_memory, trp_vk_begin_batch, trp_vk_finish_batch},
         .open_with_options = open_with_options,
         .warning = warning,

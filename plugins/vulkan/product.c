@@ -1,18 +1,26 @@
 /* Matmuls and convs, both as BATCHES products of [ROWS, DEPTH] by [DEPTH, COLUMNS]. This file
- * writes how to reach the factors and what to do with a sum; tiled.glsl or direct.glsl multiplies.
+ * writes how to reach the factors and what to do with a sum; tiled.glsl, vector.glsl or
+ * direct.glsl multiplies.
  *
  * A conv's batches are its groups, and its rows are the positions of its result. The depth is cut
  * into parts if it is long, or if there are too few tiles to keep a card busy. */
 #include "kernel.h"
 #include "scalar.h"
 
-/* Measured on a card with 132 multiprocessors. */
-#define ENOUGH_GROUPS 396
+/* For each multiprocessor. */
+#define ENOUGH_GROUPS 3
 #define SHALLOWEST_PART 64
 #define TILE_DEPTH 16
+/* Terms are summed in blocks, each from zero, or the error would grow with the depth. So many
+ * products of bytes also have an exact sum in a float. */
+#define SUM_TERMS 256
+/* With no more rows than this, the time goes in reading the second factor. */
+#define FEW_ROWS 8
+#define VECTOR_ROWS 4
 
 enum {
     DIRECT,
+    VECTOR,
     NARROW_TILES,
     SMALL_TILES,
     LARGE_TILES
@@ -33,8 +41,10 @@ static const tiling tilings[] = {
 typedef union choice {
     int64_t variant;
     struct {
-        uint16_t shared_axes, tiles;
+        uint16_t shared_axes;
         int16_t run_axes[2];
+        uint8_t method;
+        bool has_vector_too : 1, has_deep_second : 1;
     };
 } choice;
 
@@ -95,15 +105,22 @@ static int64_t count_tiles(const product *view, tiling tiles)
 }
 
 /* Large tiles are a little faster if they fill the card, and much slower if they do not. */
-static int choose_tiles(const product *view)
+static int choose_method(const product *view, const trp_vk_options *limits)
 {
-    if (is_below(view->columns, 8) || is_below(view->rows, 4))
+    if (is_below(view->columns, 8))
         return DIRECT;
+    if (is_below(view->rows, FEW_ROWS + 1))
+        return VECTOR;
     if (is_below(view->columns, 33))
         return NARROW_TILES;
     bool is_large = view->batches > 0 && view->rows >= 256 && view->columns >= 256 &&
-                    count_tiles(view, tilings[LARGE_TILES]) >= ENOUGH_GROUPS;
+                    count_tiles(view, tilings[LARGE_TILES]) >= ENOUGH_GROUPS * limits->units;
     return is_large ? LARGE_TILES : SMALL_TILES;
+}
+
+static bool has_bytes(const trp_launch *launch)
+{
+    return launch->operands[1].dtype == TRP_I8;
 }
 
 /* Declares the positions of the result that follow from `batch`, and from `row` and `column` if the
@@ -218,88 +235,177 @@ static int find_run_axis(const trp_launch *launch, const product *view, int fact
     return is_whole && operand->offset % 4 == 0 && has_even_runs(operand, axis) ? axis : -1;
 }
 
-static void write_tiles(trp_vk_shader *shader, choice chosen)
+static const char *run_types(trp_dtype dtype)
+{
+    if (trp_vk_type_of(dtype)->size == 1)
+        return dtype == TRP_I8 ? "i8vec4, ivec4" : "u8vec4, uvec4";
+    return dtype == TRP_F32 ? "vec4, vec4" : "u16vec4, uvec4";
+}
+
+static void write_runs(trp_vk_shader *shader, choice chosen)
 {
     const trp_launch *launch = shader->launch;
     int masks[2];
+    bool is_deep[2];
     for (int factor = 0; factor < 2; factor++) {
-        const trp_vk_type *type = trp_vk_type_of(launch->operands[factor].dtype);
+        trp_dtype dtype = launch->operands[factor].dtype;
+        const trp_vk_type *type = trp_vk_type_of(dtype);
         trp_vk_put(shader, "RUNS(Run%d, load_run%d, %d, %s, %d, %s)\n", factor, factor, factor,
-                   type->size == 4 ? "vec4, vec4" : "u16vec4, uvec4", type->size, type->widen);
+                   run_types(dtype), type->size, type->widen);
         masks[factor] = chosen.run_axes[factor] >= 0 ? 4 * type->size - 1 : 0;
+        is_deep[factor] = is_dense_in_depth(launch, factor);
     }
-    tiling tiles = tilings[chosen.tiles];
+    /* vector.glsl always reads the first factor along its depth. */
+    if (chosen.method == VECTOR && !is_deep[0]) {
+        is_deep[0] = true;
+        masks[0] = 0;
+    }
+    trp_vk_put(shader, "#define RUNS_DEEP bvec2(%d, %d)\n#define RUN_MASKS ivec2(%d, %d)\n%s",
+               is_deep[0], is_deep[1], masks[0], masks[1], trp_vk_runs_glsl);
+}
+
+static void write_method(trp_vk_shader *shader, choice chosen)
+{
+    if (chosen.method == DIRECT) {
+        trp_vk_put(shader, "%s", trp_vk_direct_glsl);
+        return;
+    }
+    write_runs(shader, chosen);
+    if (chosen.method == VECTOR) {
+        trp_vk_put(shader, "#define OWN_ROWS %d\n%s", VECTOR_ROWS, trp_vk_vector_glsl);
+        return;
+    }
+    tiling tiles = tilings[chosen.method];
     trp_vk_put(shader, "#define OWN_ROWS %d\n#define OWN_COLUMNS %d\n", tiles.own_rows,
                tiles.own_columns);
-    trp_vk_put(shader, "#define THREADS_ACROSS %d\n#define TILE_DEPTH %d\n", tiles.threads_across,
-               TILE_DEPTH);
-    trp_vk_put(shader, "#define RUNS_DEEP bvec2(%d, %d)\n#define RUN_MASKS ivec2(%d, %d)\n%s",
-               is_dense_in_depth(launch, 0), is_dense_in_depth(launch, 1), masks[0], masks[1],
-               trp_vk_tiled_glsl);
+    trp_vk_put(shader, "#define THREADS_ACROSS %d\n#define TILE_DEPTH %d\n%s", tiles.threads_across,
+               TILE_DEPTH, trp_vk_tiled_glsl);
+}
+
+static choice choose(const trp_launch *launch, const trp_vk_options *limits)
+{
+    choice chosen = {0};
+    for (int axis = 0; axis < launch->area.rank - 2; axis++)
+        chosen.shared_axes |= (launch->operands[1].strides[axis] == 0) << axis;
+    product view = view_as_product(launch, chosen.shared_axes);
+    chosen.method = (uint8_t)choose_method(&view, limits);
+    chosen.has_vector_too = !view.is_conv && view.rows == TRP_UNKNOWN && chosen.method != DIRECT;
+    chosen.has_deep_second = is_dense_in_depth(launch, 1);
+    for (int factor = 0; factor < 2; factor++)
+        chosen.run_axes[factor] = (int16_t)find_run_axis(launch, &view, factor);
+    return chosen;
+}
+
+static const char *name_method(const trp_launch *launch, choice chosen)
+{
+#define METHODS(weights)                                                               \
+    {                                                                                  \
+        "direct" weights, "vector" weights, "tiled" weights, "tiled or vector" weights \
+    }
+    static const char *const names[][4] = {METHODS(""), METHODS(", int8")};
+    return names[has_bytes(launch)][MIN(chosen.method, NARROW_TILES) + chosen.has_vector_too];
 }
 
 static void write_product(trp_vk_shader *shader)
 {
     const trp_launch *launch = shader->launch;
-    choice chosen = {0};
-    for (int axis = 0; axis < launch->area.rank - 2; axis++)
-        chosen.shared_axes |= (launch->operands[1].strides[axis] == 0) << axis;
+    choice chosen = choose(launch, shader->limits);
     product view = view_as_product(launch, chosen.shared_axes);
-    chosen.tiles = choose_tiles(&view);
-    for (int factor = 0; factor < 2; factor++)
-        chosen.run_axes[factor] = (int16_t)find_run_axis(launch, &view, factor);
     shader->variant = chosen.variant;
-    shader->method = chosen.tiles == DIRECT ? "direct" : "tiled";
+    shader->wants_second = chosen.has_vector_too;
+    shader->method = name_method(launch, chosen);
+    if (shader->is_second)
+        chosen.method = VECTOR;
 
     trp_vk_define_count(shader, "ROWS", AREA, view.row_axes);
     (view.is_conv ? write_conv : write_matmul)(shader, &view);
-    begin_function(shader, &view, "void epilogue(int batch, int row, int column, float result)",
+    trp_vk_put(shader, "#define BYTES %d\n#define Total %s\n", has_bytes(launch),
+               has_bytes(launch) ? "int" : "float");
+    begin_function(shader, &view, "void epilogue(int batch, int row, int column, Total result)",
                    true, true);
     trp_vk_put_stores(shader);
-    trp_vk_put(shader, "}\n#define PADDED_COLUMNS %s\n%s",
-               chosen.tiles == DIRECT ? "COLUMNS" : "((COLUMNS + 3) & ~3)", trp_vk_product_glsl);
-    if (chosen.tiles == DIRECT)
-        trp_vk_put(shader, "%s", trp_vk_direct_glsl);
-    else
-        write_tiles(shader, chosen);
+    trp_vk_put(shader, "}\n#define SUM_TERMS %d\n#define PADDED_COLUMNS %s\n%s", SUM_TERMS,
+               chosen.method <= VECTOR ? "COLUMNS" : "((COLUMNS + 3) & ~3)", trp_vk_product_glsl);
+    write_method(shader, chosen);
+}
+
+/* How one part of the depth is divided. */
+typedef struct division {
+    int64_t groups;
+    int64_t sums;  /* That a group makes. */
+    int64_t lanes; /* Threads that share a sum. */
+    int64_t most_trips;
+} division;
+
+static int64_t count_strips(const product *view, int64_t lanes)
+{
+    return view->batches * ceil_div(view->rows, VECTOR_ROWS) *
+           ceil_div(view->columns, 4 * GROUP_SIZE / lanes);
+}
+
+/* More lanes make more groups, but more to add up. Enough neighbouring threads must be left along
+ * the second factor's memory to read whole cache lines. */
+static division divide_vector(const product *view, bool is_deep, const trp_vk_options *limits)
+{
+    int64_t lanes = is_deep ? 64 : 16, fewest = is_deep ? 32 : 1;
+    while (lanes > 1 &&
+           (lanes * 8 > view->depth ||
+            (lanes > fewest && count_strips(view, lanes / 2) >= ENOUGH_GROUPS * limits->units)))
+        lanes /= 2;
+    return (division){count_strips(view, lanes),
+                      MIN(view->rows, VECTOR_ROWS) * 4 * GROUP_SIZE / lanes, lanes,
+                      MIN(limits->max_trips, SUM_TERMS)};
+}
+
+static division divide(const product *view, choice chosen, const trp_vk_options *limits)
+{
+    if (chosen.method == VECTOR)
+        return divide_vector(view, chosen.has_deep_second, limits);
+    if (chosen.method == DIRECT)
+        return (division){ceil_div(view->batches * view->rows * view->columns, GROUP_SIZE),
+                          GROUP_SIZE, 1, limits->max_trips};
+    tiling tiles = tilings[chosen.method];
+    return (division){count_tiles(view, tiles),
+                      (int64_t)tiles.own_rows * tiles.own_columns * GROUP_SIZE, 1,
+                      limits->max_trips};
 }
 
 static trp_vk_plan plan(const trp_launch *launch, int64_t variant, const trp_vk_options *limits)
 {
     choice chosen = {variant};
-    tiling tiles = tilings[chosen.tiles];
     product view = view_as_product(launch, chosen.shared_axes);
-    int64_t results = view.batches * view.rows * view.columns;
-    int64_t groups = ceil_div(results, GROUP_SIZE), own_sums = 1;
-    if (chosen.tiles != DIRECT) {
-        groups = count_tiles(&view, tiles);
-        own_sums = (int64_t)tiles.own_rows * tiles.own_columns;
-    }
-    int64_t parts = MAX(MIN(ENOUGH_GROUPS / MAX(groups, 1), view.depth / SHALLOWEST_PART), 1);
-    int64_t part_depth = MAX(MIN(ceil_div(view.depth, parts), limits->max_trips), 1);
+    bool takes_second = chosen.has_vector_too && view.rows <= FEW_ROWS;
+    if (takes_second)
+        chosen.method = VECTOR;
+    division each = divide(&view, chosen, limits);
+    int64_t parts = MAX(MIN(ENOUGH_GROUPS * limits->units / MAX(each.groups, 1),
+                            view.depth / (each.lanes * SHALLOWEST_PART)),
+                        1);
+    int64_t part_depth = MAX(MIN(ceil_div(view.depth, parts), each.lanes * each.most_trips), 1);
     part_depth = ceil_div(part_depth, TILE_DEPTH) * TILE_DEPTH;
     parts = MAX(ceil_div(view.depth, part_depth), 1);
-    int64_t padded_columns = chosen.tiles == DIRECT ? view.columns : ceil_div(view.columns, 4) * 4;
+    int64_t lines = view.batches * view.rows;
+    int64_t padded_columns = chosen.method <= VECTOR ? view.columns : ceil_div(view.columns, 4) * 4;
     double work_each = 2.0 * (double)MIN(view.depth, part_depth) + launch->area.length;
     return (trp_vk_plan){
-        .groups = groups * parts,
+        .groups = each.groups * parts,
         .phases = 1,
-        .closing_groups = parts > 1 ? ceil_div(results, GROUP_SIZE) : 0,
-        .group_work = work_each * (double)(own_sums * GROUP_SIZE),
-        .workspace =
-            parts > 1 ? parts * view.batches * view.rows * padded_columns * (int64_t)sizeof(float)
-                      : 0,
+        .closing_groups = parts > 1 ? ceil_div(lines * view.columns, GROUP_SIZE) : 0,
+        .group_work = work_each * (double)each.sums,
+        .workspace = parts > 1 ? parts * lines * padded_columns * (int64_t)sizeof(float) : 0,
         .words = {(int32_t)parts, (int32_t)part_depth,
                   has_even_runs(&launch->operands[0], chosen.run_axes[0]) &&
-                      has_even_runs(&launch->operands[1], chosen.run_axes[1])},
+                      has_even_runs(&launch->operands[1], chosen.run_axes[1]),
+                  (int32_t)each.lanes},
+        .takes_second = takes_second,
     };
 }
 
 static bool supports(const trp_launch *launch)
 {
-    return trp_vk_type_of(launch->operands[0].dtype)->is_float &&
-           trp_vk_type_of(launch->operands[1].dtype)->is_float &&
-           launch->area.length <= TRP_MAX_INSTRUCTIONS;
+    bool has_floats = trp_vk_type_of(launch->operands[0].dtype)->is_float &&
+                      trp_vk_type_of(launch->operands[1].dtype)->is_float;
+    return (has_floats || has_bytes(launch)) && launch->area.length <= TRP_MAX_INSTRUCTIONS;
 }
 
 const trp_vk_family trp_vk_products = {supports, write_product, plan};

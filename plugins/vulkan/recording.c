@@ -7,12 +7,19 @@
 #define TABLE_START SPAN_ALIGNMENT
 #define WORKING_STAGES (VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT)
 
+/* The commands of one command buffer. Copies name places and sizes, which change more often than
+ * dispatches do, so they get pieces of their own that can be recorded again. */
+typedef struct piece {
+    size_t begin, end;
+} piece;
+
 typedef struct trp_vk_recording {
     struct trp_vk_recording *next;
     size_t command_count, table_size;
     trp_vk_span mapped_table, device_table; /* The second only where memory is not mappable. */
     VkCommandPool command_pool;
-    LIST(VkCommandBuffer) buffers; /* One for each submission. */
+    LIST(piece) pieces;
+    VkCommandBuffer *buffers; /* One for each piece. */
     VkDescriptorPool descriptor_pool;
     VkDescriptorSet table_set;
     VkQueryPool times; /* If it is timed: the start, then the end of each launch. */
@@ -28,7 +35,8 @@ static void destroy(trp_vk_device *device, recording *gone)
     vkDestroyDescriptorPool(device->logical, gone->descriptor_pool, NULL);
     trp_vk_free(device, gone->mapped_table.address);
     trp_vk_free(device, gone->device_table.address);
-    trp_vk_delete(device->heap, gone->buffers.items);
+    trp_vk_delete(device->heap, gone->pieces.items);
+    trp_vk_delete(device->heap, gone->buffers);
     trp_vk_delete(device->heap, gone);
 }
 
@@ -101,28 +109,17 @@ static void record_start(const recording *made, VkCommandBuffer buffer, uint32_t
     }
 }
 
-static trp_status begin_buffer(trp_vk_device *device, recording *made, VkCommandBuffer *out,
-                               trp_error *error)
+static trp_status record_piece(trp_vk_device *device, const recording *made, size_t number,
+                               uint32_t launch_count, trp_error *error)
 {
-    if (!RESERVE(device->heap, made->buffers, 1))
-        return trp_vk_fail_nomem(error);
-    const VkCommandBufferAllocateInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, NULL,
-                                              made->command_pool, VK_COMMAND_BUFFER_LEVEL_PRIMARY,
-                                              1};
-    TRY(CALL(error, vkAllocateCommandBuffers, device->logical, &info, out));
-    made->buffers.items[made->buffers.count++] = *out;
-    return CALL(error, vkBeginCommandBuffer, *out,
-                &(VkCommandBufferBeginInfo){VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO});
-}
-
-static trp_status record_commands(trp_vk_device *device, recording *made, uint32_t launch_count,
-                                  trp_error *error)
-{
-    VkCommandBuffer buffer;
-    TRY(begin_buffer(device, made, &buffer, error));
-    record_start(made, buffer, launch_count);
-    for (const trp_vk_command *command = made->commands;
-         command < made->commands + made->command_count; command++) {
+    VkCommandBuffer buffer = made->buffers[number];
+    piece own = made->pieces.items[number];
+    TRY(CALL(error, vkBeginCommandBuffer, buffer,
+             &(VkCommandBufferBeginInfo){VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO}));
+    if (own.begin == 0)
+        record_start(made, buffer, launch_count);
+    for (const trp_vk_command *command = made->commands + own.begin;
+         command < made->commands + own.end; command++) {
         switch (command->kind) {
         case DISPATCH:
             record_dispatch(device, made, buffer, command);
@@ -139,18 +136,69 @@ static trp_status record_commands(trp_vk_device *device, recording *made, uint32
                                     command->launch + 1);
             break;
         case END_OF_SUBMISSION:
-            TRY(CALL(error, vkEndCommandBuffer, buffer));
-            TRY(begin_buffer(device, made, &buffer, error));
+            break;
         }
     }
-    record_barrier(buffer, true);
+    if (own.end == made->command_count)
+        record_barrier(buffer, true);
     return CALL(error, vkEndCommandBuffer, buffer);
+}
+
+/* It ends with a submission, or where copies give way to dispatches or dispatches to copies. */
+static size_t end_of_piece(const recording *made, size_t at)
+{
+    for (const trp_vk_command *work = NULL; at < made->command_count; at++) {
+        const trp_vk_command *command = &made->commands[at];
+        if (command->kind == END_OF_SUBMISSION)
+            return at + 1;
+        if (command->kind != COPY && command->kind != DISPATCH)
+            continue;
+        if (work && work->kind != command->kind)
+            break;
+        work = command;
+    }
+    return at;
+}
+
+static trp_status record_commands(trp_vk_device *device, recording *made, uint32_t launch_count,
+                                  trp_error *error)
+{
+    for (piece next = {0}; next.end < made->command_count;) {
+        if (!RESERVE(device->heap, made->pieces, 1))
+            return trp_vk_fail_nomem(error);
+        next = (piece){next.end, end_of_piece(made, next.end)};
+        made->pieces.items[made->pieces.count++] = next;
+    }
+    if (!(made->buffers = trp_vk_new(device->heap, made->pieces.count * sizeof(VkCommandBuffer))))
+        return trp_vk_fail_nomem(error);
+    const VkCommandBufferAllocateInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, NULL,
+                                              made->command_pool, VK_COMMAND_BUFFER_LEVEL_PRIMARY,
+                                              (uint32_t)made->pieces.count};
+    TRY(CALL(error, vkAllocateCommandBuffers, device->logical, &info, made->buffers));
+    for (size_t i = 0; i < made->pieces.count; i++)
+        TRY(record_piece(device, made, i, launch_count, error));
+    return TRP_OK;
+}
+
+static trp_status update_copies(trp_vk_device *device, recording *known,
+                                const trp_vk_command_list *list, trp_error *error)
+{
+    for (size_t i = 0; i < known->pieces.count; i++) {
+        piece own = known->pieces.items[i];
+        size_t size = (own.end - own.begin) * sizeof *known->commands;
+        if (memcmp(known->commands + own.begin, list->commands.items + own.begin, size) != 0) {
+            memcpy(known->commands + own.begin, list->commands.items + own.begin, size);
+            TRY(record_piece(device, known, i, list->launch_count, error));
+        }
+    }
+    return TRP_OK;
 }
 
 static trp_status record(trp_vk_device *device, recording *made, uint32_t launch_count,
                          bool is_timed, trp_error *error)
 {
     const VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                          .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                           .queueFamilyIndex = device->queue_family};
     const VkFenceCreateInfo fence = {VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
     const VkQueryPoolCreateInfo times = {VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
@@ -166,12 +214,16 @@ static trp_status record(trp_vk_device *device, recording *made, uint32_t launch
 
 /* ---- The idle ones ---- */
 
+/* In all but what its copies copy. */
 static bool matches(const recording *known, const trp_vk_command_list *list, bool is_timed)
 {
-    return known->command_count == list->commands.count && known->table_size == list->table.count &&
-           (known->times != VK_NULL_HANDLE) == is_timed &&
-           memcmp(known->commands, list->commands.items,
-                  known->command_count * sizeof *known->commands) == 0;
+    bool same = known->command_count == list->commands.count &&
+                known->table_size == list->table.count &&
+                (known->times != VK_NULL_HANDLE) == is_timed;
+    for (size_t i = 0; same && i < known->command_count; i++)
+        same = memcmp(&known->commands[i], &list->commands.items[i],
+                      offsetof(trp_vk_command, from)) == 0;
+    return same;
 }
 
 static recording *take_idle(trp_vk_device *device, const trp_vk_command_list *list, bool is_timed)
@@ -229,11 +281,16 @@ static trp_status submit_and_wait(trp_vk_device *device, const recording *ready,
 {
     trp_status status = CALL(error, vkResetFences, device->logical, 1, &ready->fence);
     pthread_mutex_lock(&device->queue_lock);
-    for (size_t i = 0; status == TRP_OK && i < ready->buffers.count; i++) {
-        const VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1,
-                                   .pCommandBuffers = &ready->buffers.items[i]};
-        VkFence fence = i + 1 == ready->buffers.count ? ready->fence : VK_NULL_HANDLE;
-        status = CALL(error, vkQueueSubmit, device->queue, 1, &info, fence);
+    for (size_t first = 0, i = 0; status == TRP_OK && i < ready->pieces.count; i++) {
+        bool is_last = i + 1 == ready->pieces.count;
+        if (!is_last && ready->commands[ready->pieces.items[i].end - 1].kind != END_OF_SUBMISSION)
+            continue;
+        const VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                                   .commandBufferCount = (uint32_t)(i + 1 - first),
+                                   .pCommandBuffers = ready->buffers + first};
+        status = CALL(error, vkQueueSubmit, device->queue, 1, &info,
+                      is_last ? ready->fence : VK_NULL_HANDLE);
+        first = i + 1;
     }
     /* What was submitted must not outlive the run's memory. */
     if (status != TRP_OK)
@@ -279,9 +336,11 @@ trp_status trp_vk_run_commands(trp_vk_device *device, const trp_vk_command_list 
                                trp_error *error)
 {
     bool is_timed = report && device->timestamp_bits > 0;
-    trp_status status = TRP_OK;
+    trp_status status;
     recording *ready = take_idle(device, list, is_timed);
-    if (!ready) {
+    if (ready) {
+        status = update_copies(device, ready, list, error);
+    } else {
         size_t size = list->commands.count * sizeof *ready->commands;
         if (!(ready = trp_vk_new(device->heap, sizeof *ready + size)))
             return trp_vk_fail_nomem(error);

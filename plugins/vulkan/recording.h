@@ -1,5 +1,5 @@
 /* Recorded command buffers. Tensors' addresses and sizes are in a table and not in the commands, so
- * a batch that asks for the same commands as an earlier one records nothing. */
+ * a batch that asks for the same dispatches as an earlier one records at most its copies. */
 #pragma once
 
 #include "memory.h"
@@ -15,7 +15,7 @@ typedef struct trp_vk_command {
     } kind;
     uint32_t launch, phase, first_group, groups, table_offset;
     VkPipeline pipeline;
-    VkBuffer from, to;
+    VkBuffer from, to; /* From here on, only for a copy. */
     uint32_t from_slab, to_slab;
     VkBufferCopy region;
 } trp_vk_command;

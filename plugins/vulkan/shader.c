@@ -123,7 +123,7 @@ void trp_vk_begin_points(trp_vk_shader *shader, int shape, int guide)
 {
     trp_vk_axes all = axes_between(0, shader->launch->operands[guide].rank);
     trp_vk_define_count(shader, "POINTS", shape, all);
-    trp_vk_put(shader, "void main() {\nif (THREAD >= POINTS) return;\n");
+    trp_vk_put(shader, "void work() {\nif (THREAD >= POINTS) return;\n");
     trp_vk_put_coordinates(shader, "THREAD", shape, all, guide);
 }
 

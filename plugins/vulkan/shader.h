@@ -4,7 +4,9 @@
 
 #include "support.h"
 
-#define PLANNED_WORDS 4
+/* A family's own words, then the phases, groups and closing groups, as in common.glsl. */
+#define FAMILY_WORDS 4
+#define PLANNED_WORDS (FAMILY_WORDS + 3)
 /* Every stride of every operand, and the dims of the area and of a primitive's own operands. */
 #define MAX_NUMBERS ((TRP_MAX_OPERANDS + 4) * TRP_MAX_RANK)
 /* In place of an operand: the launch's area. */
@@ -12,7 +14,8 @@
 
 /* The files in shaders/. */
 extern const char trp_vk_common_glsl[], trp_vk_math_glsl[], trp_vk_rows_glsl[],
-    trp_vk_product_glsl[], trp_vk_tiled_glsl[], trp_vk_direct_glsl[];
+    trp_vk_product_glsl[], trp_vk_tiled_glsl[], trp_vk_direct_glsl[], trp_vk_vector_glsl[],
+    trp_vk_scan_glsl[], trp_vk_runs_glsl[];
 
 /* A set, with bit N for axis N. */
 typedef uint32_t trp_vk_axes;
@@ -36,6 +39,11 @@ int64_t trp_vk_value_of(const trp_launch *launch, trp_vk_number number);
 typedef struct trp_vk_shader {
     const trp_allocator *heap;
     const trp_launch *launch;
+    const struct trp_vk_options *limits;
+    const struct trp_vk_packed *packed;
+    /* A kernel whose best method depends on sizes has two shaders, which share all but their text.
+     * The family asks for the second while it writes the first. */
+    bool wants_second, is_second;
     LIST(char) text;
     bool lacks_memory; /* The text is then incomplete. */
     const char *method;
@@ -65,7 +73,7 @@ void trp_vk_put_coordinates(trp_vk_shader *shader, const char *point, int shape,
                             int guide);
 /* The part of an operand's position that comes from `axes`. */
 void trp_vk_put_position(trp_vk_shader *shader, int operand, trp_vk_axes axes);
-/* Opens `main` for one thread at each point of `shape`. */
+/* Opens `work` for one thread at each point of `shape`. */
 void trp_vk_begin_points(trp_vk_shader *shader, int shape, int guide);
 /* Declares wN: where the element `tap` lies in the window. */
 void trp_vk_put_taps(trp_vk_shader *shader);

@@ -7,6 +7,7 @@
 
 atomic_int allocations, pipelines, recordings, barriers, dispatches, most_groups, copies,
     submissions;
+atomic_int filled_caches, nvidia_units, amd_units;
 atomic_int loses_device, spoils_barriers, holds_waits, waiting, has_full_heap, refusals;
 
 #define REAL(function) ((PFN_##function)dlsym(dlopen("libvulkan.so.1", RTLD_NOW), #function))
@@ -47,6 +48,45 @@ VkResult vkCreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *p
 {
     pipelines++;
     return REAL(vkCreateShaderModule)(device, pCreateInfo, pAllocator, pShaderModule);
+}
+
+VkResult vkCreatePipelineCache(VkDevice device, const VkPipelineCacheCreateInfo *pCreateInfo,
+                               const VkAllocationCallbacks *pAllocator,
+                               VkPipelineCache *pPipelineCache)
+{
+    filled_caches += pCreateInfo->initialDataSize > 0;
+    return REAL(vkCreatePipelineCache)(device, pCreateInfo, pAllocator, pPipelineCache);
+}
+
+/* With a count of units, the device has just the vendor's extension that gives it. */
+VkResult vkEnumerateDeviceExtensionProperties(VkPhysicalDevice physicalDevice,
+                                              const char *pLayerName, uint32_t *pPropertyCount,
+                                              VkExtensionProperties *pProperties)
+{
+    if (!nvidia_units && !amd_units)
+        return REAL(vkEnumerateDeviceExtensionProperties)(physicalDevice, pLayerName,
+                                                          pPropertyCount, pProperties);
+    *pPropertyCount = 1;
+    if (pProperties)
+        *pProperties =
+            nvidia_units ? (VkExtensionProperties){VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME}
+                         : (VkExtensionProperties){VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME};
+    return VK_SUCCESS;
+}
+
+void vkGetPhysicalDeviceProperties2(VkPhysicalDevice physicalDevice,
+                                    VkPhysicalDeviceProperties2 *pProperties)
+{
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV *nvidia = pProperties->pNext;
+    VkPhysicalDeviceShaderCoreProperties2AMD *amd = pProperties->pNext;
+    if (nvidia_units && nvidia &&
+        nvidia->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV)
+        nvidia->shaderSMCount = (uint32_t)nvidia_units;
+    else if (amd_units && amd &&
+             amd->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD)
+        amd->activeComputeUnitCount = (uint32_t)amd_units;
+    else
+        REAL(vkGetPhysicalDeviceProperties2)(physicalDevice, pProperties);
 }
 
 VkResult vkEndCommandBuffer(VkCommandBuffer commandBuffer)

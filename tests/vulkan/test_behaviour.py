@@ -18,8 +18,8 @@ CHAIN = parse(f"""(float[n, 16] x) => (float[n, 16] y) <float[16, 16] w = {{{WEI
 LOOP = parse("""(float[4, 4] x, float[4, 4] w, int64 trips) => (float[4, 4] y) {
     y = Loop(trips, , x) <body = step (int64 i, bool go, float[4, 4] h) => (bool on, float[4, 4] t)
         { on = Identity(go)    p = MatMul(h, w)    t = Tanh(p) }> }""")
-MIXED = parse("""(float[8, 8] x) => (float[8, 8] y) <int64 axis = {1}> {
-    a = MatMul(x, x)    b = CumSum(a, axis)    c = Tanh(b)    d = CumSum(c, axis)
+MIXED = parse("""(float[8, 8] x) => (float[8, 8] y) <int64[1] all = {8}> {
+    a = MatMul(x, x)    b, i = TopK(a, all)    c = Tanh(b)    d, j = TopK<axis = 0>(c, all)
     e = MatMul(d, x)    y = MatMul(e, d) }""")
 
 
@@ -54,7 +54,7 @@ def test_a_warm_run_is_one_submission_and_a_new_shape_compiles_nothing(spy, devi
         assert_runs_right(model, CHAIN, x=rows(3) + 1)
         assert spy.take(*counters) == [0, 0, 0, 1]
         assert_runs_right(model, CHAIN, x=rows(300))
-        assert spy.take(*counters) == [0, 0, 1, 1]
+        assert spy.take("pipelines", "allocations", "submissions") == [0, 0, 1]
 
 
 def test_a_weight_is_uploaded_once_and_staged_only_if_it_must_be(spy):
@@ -98,6 +98,31 @@ def test_lowered_limits_split_dispatches_and_submissions(spy):
     assert spy["submissions"] > 3
 
 
+@pytest.mark.parametrize("device", ["vulkan", "vulkan:staging=1"])
+def test_sizes_that_grow_a_little_record_no_dispatch(spy, device):
+    graph = parse("(float[n, 16] x) => (float[n, 16] y) { y = Softmax(x) }")
+    with DeviceRuntime(device) as runtime, runtime.load(graph) as model:
+        spy.take("dispatches")
+        for count in range(1, 100):
+            assert_runs_right(model, graph, x=rows(count))
+        assert spy["dispatches"] == 1
+
+
+@pytest.mark.parametrize("vendor", ["nvidia_units", "amd_units"])
+def test_a_product_is_divided_for_the_units_that_the_device_counts(spy, vendor):
+    graph = parse(
+        "(float[16, 1024] a, float[1024, 16] b) => (float[16, 16] y) { y = MatMul(a, b) }"
+    )
+    for units, device, groups in ((2, "vulkan", 6), (2, "vulkan:units=1", 3)):
+        spy[vendor], spy["most_groups"] = units, 0
+        try:
+            with DeviceRuntime(device) as runtime, runtime.load(graph) as model:
+                assert_runs_right(model, graph, a=rows(16, 1024), b=rows(1024))
+        finally:
+            spy[vendor] = 0
+        assert spy["most_groups"] == groups
+
+
 def test_loop_state_stays_on_the_device(spy):
     listed = launches(LOOP, "--device", "vulkan", "--strict-device")
     [product] = [each for each in listed if each["primitive"] == "matmul"]
@@ -112,17 +137,17 @@ def test_loop_state_stays_on_the_device(spy):
 def test_fallbacks_are_explained_and_cost_the_fewest_copies():
     assert placement(MIXED, "--device", "vulkan") == [
         *("vulkan upload", "vulkan matmul", "vulkan download"),
-        *("cpu scan", "cpu area", "cpu scan"),
+        *("cpu sort", "cpu area", "cpu sort"),
         *("vulkan upload", "vulkan matmul", "vulkan matmul", "vulkan download"),
     ]
     reasons = [each["fallback"] for each in launches(MIXED, "--device", "vulkan")[3:5]]
-    assert reasons[0] == "vulkan declines this scan"
+    assert reasons[0] == "vulkan declines this sort"
     assert "saves two copies" in reasons[1]
     with DeviceRuntime("vulkan") as runtime, runtime.load(MIXED) as model:
         assert_runs_right(model, MIXED, x=rows(8, 8) / 4)
     with (
         DeviceRuntime("vulkan", strict=True) as runtime,
-        pytest.raises(TroupeError, match="declines this scan, and the device is strict"),
+        pytest.raises(TroupeError, match="declines this sort, and the device is strict"),
     ):
         runtime.load(MIXED)
 

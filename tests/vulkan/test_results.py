@@ -1,6 +1,7 @@
 """Right answers, both as the device is and as a small discrete card would be."""
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.compile import test_random_graphs as random_graphs
@@ -8,18 +9,26 @@ from tests.eager.test_programs import check_random_program, lib  # noqa: F401
 from tests.models.inputs import images, sentences, speech_chunks
 from tests.models.reference import assert_agree, reference_session
 from tests.models.test_real_models import follow_speech
+from tests.models.troupe import Runtime
 from tests.models.zoo import model_path
-from tests.plugins.devices import DeviceRuntime, parse
+from tests.ops import test_quantized
+from tests.ops.nodes import Dice
+from tests.plugins.devices import DeviceRuntime, launches, parse
 
-CRAMPED = "staging=1,max_groups=7,max_trips=2,max_work=3000000"
+CRAMPED = "staging=1,max_groups=7,max_trips=2,max_work=3000000,units=132"
+CRAMPED_CASES = "broadcast softmax totals matmul/odd_strided conv/3x3_dense scan/long_add"
+CRAMPED_CASES += " scatter/rows_add scatter/two_indices_store matmul/odd_constant"
 # A phase for every 16 products would be too slow for a whole model.
-MODEL_DEVICES = ["vulkan", "vulkan:staging=1,max_groups=7,max_trips=512,max_work=100000000"]
+MODEL_DEVICES = [
+    "vulkan",
+    "vulkan:staging=1,max_groups=7,max_trips=512,max_work=100000000,units=132",
+]
 GRAPH_SEEDS = 6
 
 
 @pytest.mark.parametrize(
     ("options", "cases", "least"),
-    [("", "", 590), (CRAMPED, "broadcast softmax totals matmul/odd_strided conv/3x3_dense", 50)],
+    [("", "", 745), (CRAMPED, CRAMPED_CASES, 50)],
 )
 def test_plugin_check(troupe, plugin, options, cases, least):
     result = troupe("plugin-check", f"{plugin}:{options}", *cases.split())
@@ -72,6 +81,73 @@ def test_a_factor_whose_alignment_the_inputs_decide(depth):
         for extra in range(5):
             x = random.standard_normal((40, depth + extra), np.float32)
             assert_agree(model.run({"x": x, "w": w}), [x[:, extra:] @ w])
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize(("depth", "columns"), [(3, 8), (64, 301), (2501, 20), (4400, 12)])
+def test_few_rows_and_many_by_one_kernel(depth, columns, transposed):
+    graph = parse(f"""(float[n, {depth}] a, float[{[depth, columns][transposed]},
+        {[columns, depth][transposed]}] b) => (float[n, m] y)
+        {{ y = Gemm<transB = {transposed}>(a, b) }}""")
+    random = np.random.default_rng(0)
+    b = np.float32(random.integers(-9, 9, (depth, columns)))
+    with DeviceRuntime("vulkan", strict=True) as runtime, runtime.load(graph) as model:
+        for count in (1, 3, 4, 7, 9):
+            a = np.float32(random.integers(-9, 9, (count, depth)))
+            [y] = model.run({"a": a, "b": b.T.copy() if transposed else b})
+            np.testing.assert_array_equal(y, a @ b)
+
+
+def test_sums_of_bytes_are_exact_beyond_a_floats_digits():
+    random = np.random.default_rng(0)
+    w = np.int8(random.integers(-128, -120, (3000, 40)))
+    graph = onnx.load_from_string(
+        parse("""(uint8[n, 3000] x) => (int32[n, 40] y) <uint8 zero = {1}>
+        { y = MatMulInteger(x, w, zero) }""")
+    )
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    with (
+        DeviceRuntime("vulkan:units=1", strict=True) as runtime,
+        runtime.load(graph.SerializeToString()) as model,
+    ):
+        for count in (2, 200):
+            x = np.uint8(random.integers(250, 256, (count, 3000)))
+            np.testing.assert_array_equal(model.run({"x": x})[0], (np.int32(x) - 1) @ w)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_quantised_network_multiplies_bytes(seed):
+    graph, inputs = test_quantized.residual_block(Dice(seed))
+    listed = launches(graph, "--device", "vulkan", "--strict-device")
+    assert ["int8" in each["method"] for each in listed if each["primitive"] == "conv"] == [
+        True
+    ] * 4
+    with Runtime() as cpu, cpu.load(graph) as model:
+        expected = model.run(inputs)
+    with DeviceRuntime("vulkan", strict=True) as runtime, runtime.load(graph) as model:
+        assert_agree(model.run(inputs), expected)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_a_scatter_takes_repeated_indices_in_order(reduction):
+    graph = parse(f"""(float[5, 40] x, int64[n, 1] at, float[n, 40] new) => (float[5, 40] y) {{
+        y = ScatterND<reduction = "{reduction}">(x, at, new) }}""")
+    random = np.random.default_rng(0)
+    with DeviceRuntime("vulkan", strict=True) as runtime, runtime.load(graph) as model:
+        for count in (0, 64, 65, 1500):
+            x, new = (random.standard_normal((n, 40), np.float32) for n in (5, count))
+            at = random.integers(-4, 4, (count, 1))
+            [y] = model.run({"x": x, "at": at, "new": new})
+            for place, row in zip(at[:, 0], new, strict=True):
+                x[place] = row if reduction == "none" else x[place] + row
+            np.testing.assert_array_equal(y, x)
+
+
+def test_a_scan_longer_than_a_shader_may_loop():
+    graph = parse("(int64[2, n] x) => (int64[2, n] y) <int64 axis = {1}> { y = CumSum(x, axis) }")
+    x = np.random.default_rng(0).integers(1 << 40, size=(2, 200_001))
+    with DeviceRuntime("vulkan", strict=True) as runtime, runtime.load(graph) as model:
+        np.testing.assert_array_equal(model.run({"x": x})[0], x.cumsum(1))
 
 
 def test_exact_quotients_and_roots_come_out_exact():

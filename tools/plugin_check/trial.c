@@ -139,6 +139,8 @@ static trp_prepared prepare(trial *test, const trp_launch *offered)
     if (prepared.launch_count != 1)
         trp_raise(test->region, TRP_ERR_DEVICE, "prepare took %d of 1 launches",
                   prepared.launch_count);
+    require(test, device->table.extra.finish_preparing(device->state, &test->error),
+            "finish_preparing");
     return prepared;
 }
 

@@ -476,7 +476,10 @@ typedef struct trp_extra_funcs {
     /* Why the device declined this launch: one line, valid until close; or NULL. An operator that
      * it did not claim is shown as a launch of TRP_PRIM_CUSTOM with only the inputs. */
     const char *(*why_declined)(void *device, const trp_launch *launch);
-    void (*reserved[8])(void);
+    /* Called after a plan's last prepare, and before any of its kernels is bound. Work that
+     * prepare put off, such as compiling, can be done here all at once, on the thread pool. */
+    trp_status (*finish_preparing)(void *device, trp_error *error);
+    void (*reserved[7])(void);
 } trp_extra_funcs;
 
 /* A launch's start and end, in nanoseconds by the device's clock since its batch started. */

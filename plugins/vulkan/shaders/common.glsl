@@ -26,6 +26,15 @@ layout(binding = 0) uniform Table { ivec4 words[256]; };
 #define GROUP (first_group + int(gl_WorkGroupID.x))
 #define THREAD (GROUP * GROUP_SIZE + LOCAL)
 
+void work();
+
+// A dispatch may have more groups than the plan.
+void main()
+{
+    if (GROUP < (phase < PLANNED(4) ? PLANNED(5) : PLANNED(6)))
+        work();
+}
+
 #define CELL(Name, Type, size) \
     layout(buffer_reference, buffer_reference_align = size) buffer Name { Type value; };
 #define ELEMENT(Cell, address, at, size) Cell(address + uint64_t(int64_t(at) * size)).value
@@ -35,7 +44,7 @@ layout(binding = 0) uniform Table { ivec4 words[256]; };
     Computed load(int at) { return Computed(widen(ELEMENT(Cell, ADDRESS(operand), at, size))); } \
     void store(int at, Computed x) { ELEMENT(Cell, ADDRESS(operand), at, size) = Stored(narrow(x)); }
 
-// Four neighbouring floats in one load. They must be aligned to their whole size.
+// Four neighbouring factors in one load. They must be aligned to their whole size.
 #define RUNS(Cell, load_run, operand, Stored, Loaded, size, widen) \
     CELL(Cell, Stored, 4 * size) \
     vec4 load_run(int at) \
@@ -55,7 +64,7 @@ int peel(int size)
 
 CELL(Failure, int, 4)
 
-// Moves a gather's position along one axis of its table, unless the index is out of range.
+// Moves a position along one axis of a table, unless the index is out of range.
 bool step_along(inout int at, int64_t index, int extent, int stride)
 {
     int position = int(index) < 0 ? int(index) + extent : int(index);

@@ -3,14 +3,11 @@
 #define PARTS PLANNED(0)
 #define PART_DEPTH PLANNED(1)
 
-CELL(Sum, float, 4)
+CELL(Sum, Total, 4)
 #define PARTIAL(Cell, part, batch, row, column) \
     ELEMENT(Cell, WORKSPACE, (int64_t((part) * BATCHES + batch) * ROWS + row) * PADDED_COLUMNS + column, 4)
 
 int part, depth_begin, depth_end;
-
-// Terms are summed in blocks, each from zero, or the error would grow with the depth.
-#define SUM_TERMS 256
 
 // Gives the group's number among those of its part.
 int find_part()
@@ -22,29 +19,43 @@ int find_part()
     return int(rest);
 }
 
+#if BYTES
+// Bytes are multiplied as floats, in blocks short enough to be exact. The totals are integers.
+#define Totals ivec4
+#define AS_BITS(totals) uvec4(totals)
+#define FROM_BITS(bits) int(bits)
+float zero_point;
+#define CENTRED(first) (first - zero_point)
+#define CARRY(Wide, type, total, sum) { total += Wide(sum); sum = type(0.0); }
+#else
+#define Totals vec4
+#define AS_BITS floatBitsToUint
+#define FROM_BITS uintBitsToFloat
+#define CENTRED(first) first
 // Moves a block's sum to the total. What that rounds off starts the next block, so the error does not
 // grow with the depth.
-#define CARRY(type, total, sum) { \
+#define CARRY(Wide, type, total, sum) { \
     precise type before = total, after = before + sum, rest = sum - (after - before); \
     total = after; \
     sum = mix(rest, type(0.0), isinf(after)); \
 }
+#endif
 
-float sum_alone(int batch, int row, int column)
+Total sum_alone(int batch, int row, int column)
 {
     float sum = 0.0;
-    precise float total = 0.0;
+    precise Total total = Total(0);
     for (int k = depth_begin, first, second; k < depth_end; k++) {
-        float term = locate_first(batch, row, k, first) ? load0(first) : 0.0;
+        float term = locate_first(batch, row, k, first) ? CENTRED(float(load0(first))) : 0.0;
         locate_second(batch, column, k, second);
-        sum = fma(term, load1(second), sum);
+        sum = fma(term, float(load1(second)), sum);
         if (k % SUM_TERMS == SUM_TERMS - 1)
-            CARRY(float, total, sum)
+            CARRY(Total, float, total, sum)
     }
-    return total + sum;
+    return total + Total(sum);
 }
 
-void finish(int batch, int row, int column, float sum)
+void finish(int batch, int row, int column, Total sum)
 {
     if (PARTS > 1)
         PARTIAL(Sum, part, batch, row, column) = sum;
@@ -54,8 +65,11 @@ void finish(int batch, int row, int column, float sum)
 
 void multiply(int group);
 
-void main()
+void work()
 {
+#if BYTES
+    zero_point = float(load2(0));
+#endif
     if (phase == 0) {
         multiply(find_part());
         return;
@@ -64,11 +78,11 @@ void main()
     int column = peel(COLUMNS), batch = peel(BATCHES), row = int(rest);
     if (row >= ROWS)
         return;
-    float sum = 0.0;
+    Total sum = Total(0);
     [[dont_unroll]] for (int first = 0; first < PARTS; first += 8) {
-        float partials[8]; // Loaded together, so that their waits overlap.
+        Total partials[8]; // Loaded together, so that their waits overlap.
         [[unroll]] for (int i = 0; i < 8; i++)
-            partials[i] = first + i < PARTS ? PARTIAL(Sum, first + i, batch, row, column) : 0.0;
+            partials[i] = first + i < PARTS ? PARTIAL(Sum, first + i, batch, row, column) : Total(0);
         [[unroll]] for (int i = 0; i < 8; i++)
             sum += partials[i];
     }

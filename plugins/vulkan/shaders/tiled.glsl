@@ -6,20 +6,14 @@
 #define TILE_COLUMNS (THREADS_ACROSS * OWN_COLUMNS)
 #define OWN_RUNS (OWN_COLUMNS / 4)
 
-// These are by factor, as are RUNS_DEEP and RUN_MASKS.
+// These are by factor.
 const ivec2 WIDTH = ivec2(TILE_ROWS, TILE_COLUMNS);
 const ivec2 TURNS = WIDTH * TILE_DEPTH / 4 / GROUP_SIZE;
 ivec2 corner;
 
-// A factor whose runs are not loaded whole, but gathered element by element, has no mask.
-#define RUNS_ARE_WHOLE bvec2(RUN_MASKS)
-#define RUNS_ARE_ALIGNED (PLANNED(2) != 0 && (ivec2(WORD(0), WORD(2)) & RUN_MASKS) == ivec2(0))
-
 // A line holds both factors at one depth. Its spare run spreads writes over the memory's banks.
 #define LINE ((TILE_ROWS + TILE_COLUMNS) / 4 + 1)
-shared vec4 pool[max(TILE_DEPTH * LINE, THREADS_DOWN * TILE_COLUMNS)];
-
-int batch;
+shared uvec4 pool[max(TILE_DEPTH * LINE, THREADS_DOWN * TILE_COLUMNS)];
 
 // Neighbouring threads take the runs that are neighbours in memory. Gives (row or column, depth).
 ivec2 start_of_run(int factor, int turn)
@@ -29,27 +23,9 @@ ivec2 start_of_run(int factor, int turn)
     return RUNS_DEEP[factor] ? ivec2(at / runs, at % runs * 4) : ivec2(at % runs * 4, at / runs);
 }
 
-bool locate(int factor, int row_or_column, int k, out int at)
+vec4 fetch_turn(int factor, int turn, int depth)
 {
-    bool is_there = factor == 0 ? locate_first(batch, row_or_column, k, at) : locate_second(batch, row_or_column, k, at);
-    return is_there && k < depth_end;
-}
-
-// Past the edge, a factor's last rows or columns repeat: those sums are dropped.
-vec4 fetch_run(int factor, int turn, int depth)
-{
-    ivec2 start = start_of_run(factor, turn) + ivec2(corner[factor], depth);
-    ivec2 along = RUNS_DEEP[factor] ? ivec2(0, 1) : ivec2(1, 0);
-    int last = (factor == 0 ? ROWS : COLUMNS) - 1, at;
-    vec4 run = vec4(0.0);
-    if (!RUNS_ARE_WHOLE[factor]) {
-        [[unroll]] for (int i = 0; i < 4; i++)
-            if (locate(factor, min(start.x + i * along.x, last), start.y + i * along.y, at))
-                run[i] = factor == 0 ? load0(at) : load1(at);
-    } else if (locate(factor, min(start.x, last - 3 * along.x), start.y, at)) {
-        run = factor == 0 ? load_run0(at) : load_run1(at);
-    }
-    return run;
+    return fetch_run(factor, start_of_run(factor, turn) + ivec2(corner[factor], depth));
 }
 
 void share_run(int factor, int turn, vec4 run)
@@ -57,10 +33,10 @@ void share_run(int factor, int turn, vec4 run)
     uvec2 start = uvec2(start_of_run(factor, turn) + ivec2(factor * TILE_ROWS, 0));
     uint at = start.y * LINE + start.x / 4;
     if (!RUNS_DEEP[factor])
-        pool[at] = run;
+        pool[at] = floatBitsToUint(run);
     else
         [[unroll]] for (int i = 0; i < 4; i++)
-            pool[at + i * LINE][start.x % 4] = run[i];
+            pool[at + i * LINE][start.x % 4] = floatBitsToUint(run[i]);
 }
 
 vec4 fetched[TURNS[0] + TURNS[1]];
@@ -68,8 +44,8 @@ vec4 fetched[TURNS[0] + TURNS[1]];
 
 void fetch(int depth)
 {
-    EACH_TURN(0) fetched[turn] = fetch_run(0, turn, depth);
-    EACH_TURN(1) fetched[TURNS[0] + turn] = fetch_run(1, turn, depth);
+    EACH_TURN(0) fetched[turn] = fetch_turn(0, turn, depth);
+    EACH_TURN(1) fetched[TURNS[0] + turn] = fetch_turn(1, turn, depth);
 }
 
 void share()
@@ -83,15 +59,16 @@ void share()
 #define ACROSS int(gl_LocalInvocationIndex % (2 * THREADS_ACROSS) / 4 * 2 + (gl_LocalInvocationIndex & 1))
 
 vec4 sums[OWN_ROWS][OWN_RUNS];
+Totals totals[OWN_ROWS][OWN_RUNS];
 #define EACH_OWN_RUN [[unroll]] for (int i = 0; i < OWN_ROWS; i++) [[unroll]] for (int j = 0; j < OWN_RUNS; j++)
 
 void accumulate(int k)
 {
     vec4 down[OWN_ROWS / 4], across[OWN_RUNS];
     [[unroll]] for (int i = 0; i < down.length(); i++)
-        down[i] = pool[DOWN + (k * LINE + i * THREADS_DOWN)];
+        down[i] = uintBitsToFloat(pool[DOWN + (k * LINE + i * THREADS_DOWN)]);
     [[unroll]] for (int j = 0; j < across.length(); j++)
-        across[j] = pool[ACROSS + (k * LINE + TILE_ROWS / 4 + j * THREADS_ACROSS)];
+        across[j] = uintBitsToFloat(pool[ACROSS + (k * LINE + TILE_ROWS / 4 + j * THREADS_ACROSS)]);
     EACH_OWN_RUN sums[i][j] = fma(vec4(down[i / 4][i % 4]), across[j], sums[i][j]);
 }
 
@@ -99,8 +76,7 @@ void accumulate(int k)
 // compiler wait for the loads before it multiplies.
 void sum_tile()
 {
-    vec4 totals[OWN_ROWS][OWN_RUNS];
-    EACH_OWN_RUN totals[i][j] = sums[i][j] = vec4(0.0);
+    EACH_OWN_RUN sums[i][j] = totals[i][j] = Totals(0);
     fetch(depth_begin);
     share();
     [[dont_unroll]] for (int block = depth_begin; block < depth_end; block += SUM_TERMS) {
@@ -112,19 +88,18 @@ void sum_tile()
             barrier();
             share();
         }
-        EACH_OWN_RUN CARRY(vec4, totals[i][j], sums[i][j])
+        EACH_OWN_RUN CARRY(Totals, vec4, totals[i][j], sums[i][j])
     }
-    EACH_OWN_RUN sums[i][j] = totals[i][j];
 }
 
-CELL(Sums, vec4, 16)
+CELL(Sums, Totals, 16)
 
 void store_partials()
 {
     EACH_OWN_RUN {
         ivec2 place = corner + 4 * ivec2(i / 4 * THREADS_DOWN + DOWN, j * THREADS_ACROSS + ACROSS) + ivec2(i % 4, 0);
         if (place.x < ROWS && place.y < COLUMNS)
-            PARTIAL(Sums, part, batch, place.x, place.y) = sums[i][j];
+            PARTIAL(Sums, part, batch, place.x, place.y) = totals[i][j];
     }
 }
 
@@ -136,17 +111,16 @@ void finish_tile(bool is_summed)
         barrier();
         EACH_OWN_RUN
             if (i / 4 == band)
-                pool[(DOWN * 4 + i % 4) * (TILE_COLUMNS / 4) + j * THREADS_ACROSS + ACROSS] = sums[i][j];
+                pool[(DOWN * 4 + i % 4) * (TILE_COLUMNS / 4) + j * THREADS_ACROSS + ACROSS] = AS_BITS(totals[i][j]);
         barrier();
         [[dont_unroll]] for (uint at = LOCAL; at < 4 * THREADS_DOWN * TILE_COLUMNS; at += GROUP_SIZE) {
             ivec2 place = corner + ivec2(band * 4 * THREADS_DOWN + at / TILE_COLUMNS, at % TILE_COLUMNS);
             if (place.x < ROWS && place.y < COLUMNS)
-                finish(batch, place.x, place.y, is_summed ? pool[at / 4][at % 4] : sum_alone(batch, place.x, place.y));
+                finish(batch, place.x, place.y, is_summed ? FROM_BITS(pool[at / 4][at % 4]) : sum_alone(batch, place.x, place.y));
         }
     }
 }
 
-// Only an odd slice at a place that the inputs decide has runs that turn out not to be aligned.
 void multiply(int group)
 {
     rest = uint(group);
