@@ -253,6 +253,34 @@ trp_value trp_select(trp_value condition, trp_value yes, trp_value no)
     return map(TRP_OP_SELECT, yes->dtype, (trp_value[]){condition, yes, no});
 }
 
+trp_value trp_band(trp_value x, trp_value first, trp_value last, trp_value outside)
+{
+    if (!first && !last)
+        return x;
+    trp_region *region = x->graph->region;
+    const trp_dtype dtype = trp_computed_dtype(x->dtype);
+    trp_value result = new_like(x, dtype, x->dims);
+    trp_node *node = new_area(result, 0);
+    int32_t kept = add_load(node, trp_widened(x));
+    const int32_t filler = add_load(node, trp_expand(trp_widened(outside), x->rank, x->dims));
+    const int32_t position = trp_add_instruction(
+        region, node, (trp_instruction){TRP_OP_INDEX, TRP_I64, .index = x->rank - 1});
+    for (int is_last = 0; is_last < 2; is_last++) {
+        trp_value bound = is_last ? last : first;
+        if (!bound)
+            continue;
+        trp_instruction inside = {TRP_OP_LESS_EQUAL, TRP_BOOL};
+        inside.args[is_last] = add_load(node, trp_expand(bound, x->rank, x->dims));
+        inside.args[!is_last] = position;
+        const int32_t condition = trp_add_instruction(region, node, inside);
+        kept = trp_add_instruction(
+            region, node, (trp_instruction){TRP_OP_SELECT, dtype, {condition, kept, filler}});
+    }
+    trp_add_store(node, kept, result, 0);
+    trp_emit(&node, 1, &result, 1);
+    return trp_with_dtype(result, x->dtype);
+}
+
 trp_value trp_iota(trp_graph *graph, trp_sym length)
 {
     trp_value result = trp_new_tensor(graph, TRP_STORAGE_COMPUTED, TRP_I64, 1, &length, NULL);

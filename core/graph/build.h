@@ -66,6 +66,9 @@ void trp_require(trp_graph *graph, trp_sym condition, const char *message,
  * run is at hand), and a run that differs gets a variant. For a condition that depends on computed
  * data, `likely` becomes a requirement. */
 bool trp_decide(trp_graph *graph, trp_sym condition, bool likely);
+/* Whether every element of an integer tensor is `value`, which the plan then assumes. False if
+ * that cannot be told from the inputs before a run. */
+bool trp_assume_all_are(trp_value x, trp_sym value);
 /* As trp_decide, for a whole number. With no run at hand, compilation waits for the first one. */
 int64_t trp_pin(trp_graph *graph, trp_sym a);
 
@@ -140,6 +143,10 @@ int trp_broadcast_dims(trp_graph *graph, int a_rank, const trp_sym *a, int b_ran
 trp_value trp_unary(trp_scalar_op op, trp_value x);
 trp_value trp_binary(trp_scalar_op op, trp_value a, trp_value b);
 trp_value trp_select(trp_value condition, trp_value yes, trp_value no);
+/* x from position `first` to `last` of its last axis, and `outside` elsewhere. Each bound is NULL,
+ * or i64 that broadcasts to x. Unlike a mask, this is never shared, so it merges with what makes x.
+ */
+trp_value trp_band(trp_value x, trp_value first, trp_value last, trp_value outside);
 /* For use within an operator: to a 16-bit float it does not round. See halves.c. */
 trp_value trp_cast(trp_value x, trp_dtype dtype);
 /* A cast that the user asked for. */

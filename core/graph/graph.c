@@ -160,7 +160,14 @@ int64_t trp_read_binder(const trp_binder *binder, const trp_tensor *input)
     /* A size that the plan assumes is checked only after every variable is read. */
     if ((size_t)binder->index >= trp_tensor_count(input))
         return 0;
-    if (binder->reads == TRP_BIND_INTEGER)
+    if (binder->reads == TRP_BIND_COMMON) {
+        /* All are alike if the elements equal themselves moved along by one. */
+        const char *bytes = trp_tensor_data(input);
+        const size_t size = trp_dtype_size(trp_tensor_dtype(input));
+        if (memcmp(bytes, bytes + size, (trp_tensor_count(input) - 1) * size) != 0)
+            return INT32_MIN;
+    }
+    if (binder->reads != TRP_BIND_REAL_BITS)
         return trp_get_integer(trp_tensor_dtype(input), trp_tensor_data(input), binder->index);
     double real = trp_get_real(trp_tensor_dtype(input), trp_tensor_data(input), binder->index);
     int64_t bits;

@@ -105,7 +105,8 @@ typedef struct trp_binder {
     enum {
         TRP_BIND_DIM,
         TRP_BIND_INTEGER,
-        TRP_BIND_REAL_BITS
+        TRP_BIND_REAL_BITS,
+        TRP_BIND_COMMON /* The integer that every element is; INT32_MIN if they differ. */
     } reads;
     bool needed; /* Late variables: a live node uses it. */
     uint64_t

@@ -1,5 +1,6 @@
 /* Attention in its several forms, and rotary position embedding. */
-#include "ops/formulas.h"
+#include "ops/attention.h"
+
 #include "ops/scope.h"
 
 trp_value trp_split_heads(trp_value x, int64_t heads)
@@ -53,34 +54,93 @@ static trp_value scores_of(const trp_node_args *args, trp_value query, trp_value
                   last_dim(query));
 }
 
-static trp_value hide_unless(trp_value visible, trp_value scores)
+/* From [batch, heads, ...] to [batch, key heads, heads for each, ...]. The whole of attention has
+ * that shape, so that its launches line up, and a device sees which heads share their keys. */
+static trp_value in_groups(trp_value x, trp_sym key_heads, trp_sym group)
 {
-    return trp_select(visible, scores, number(scores, -INFINITY));
+    if (!x)
+        return NULL;
+    x = trp_insert_axes(x, 0, 4 - x->rank);
+    return trp_decide(x->graph, trp_sym_equal(x->dims[1], trp_sym_mul(key_heads, group)), true)
+               ? trp_split_axis(x, 1, key_heads, group)
+               : trp_insert_axis(x, 1);
 }
 
-/* What a query may not see. Either is NULL, or broadcasts to the scores. */
-typedef struct masks {
-    trp_value visible, bias;
-    bool may_hide_all;
-} masks;
-
-static void restrict_to(masks *all, trp_value visible)
+/* Whether each query sees any key. */
+static trp_value sees_any(trp_attention all, trp_value keys)
 {
-    all->visible = all->visible ? both(all->visible, visible) : visible;
+    trp_value shown = all.visible;
+    if (all.bias) {
+        trp_value finite = trp_unary(TRP_OP_NOT, equal(all.bias, number(all.bias, -INFINITY)));
+        shown = shown ? both(shown, finite) : finite;
+    }
+    if (all.first_key)
+        shown = shown ? both(shown, at_most(all.first_key, keys)) : at_most(all.first_key, keys);
+    if (all.last_key)
+        shown = shown ? both(shown, at_most(keys, all.last_key)) : at_most(keys, all.last_key);
+    return trp_any(shown, axis_bit(shown->rank - 1));
+}
+
+trp_value trp_attend(trp_attention all, trp_attention_stage shown, trp_value *out_scores)
+{
+    trp_graph *graph = all.query->graph;
+    trp_value query = all.query, key = all.key, value = all.value;
+    TRP_REQUIRE(graph,
+                trp_sym_and(trp_sym_and(trp_sym_equal(query->dims[0], key->dims[0]),
+                                        trp_sym_equal(query->dims[0], value->dims[0])),
+                            trp_sym_equal(key->dims[1], value->dims[1])),
+                "queries {}, keys {} and values {} differ in their batches or heads",
+                TRP_SHAPE_OF(query), TRP_SHAPE_OF(key), TRP_SHAPE_OF(value));
+    const trp_sym group = trp_decide(graph, trp_sym_equal(query->dims[1], key->dims[1]), true)
+                              ? TRP_SYM(1)
+                              : trp_exact_quotient(graph, query->dims[1], key->dims[1]);
+    /* The masks come first, so that nothing stands between the launches that a device may merge. */
+    trp_value *masks[] = {&all.visible, &all.bias, &all.first_key, &all.last_key};
+    for (size_t i = 0; i < TRP_COUNTOF(masks); i++) {
+        if (*masks[i]) /* Checks its shape. */
+            trp_expand(*masks[i],
+                       TRP_DIMS(query->dims[0], query->dims[1], query->dims[2], key->dims[2]));
+        *masks[i] = in_groups(*masks[i], key->dims[1], group);
+    }
+    trp_value sees = all.may_hide_all ? sees_any(all, trp_iota(graph, key->dims[2])) : NULL;
+
+    trp_value stages[TRP_SCORES_STAGES], hidden = number(query, -INFINITY);
+    trp_value scores =
+        trp_matmul(in_groups(query, key->dims[1], group), trp_insert_axis(trp_flip_matrix(key), 2));
+    stages[TRP_SCORES_SCALED] = scores = scaled(scores, all.scale, last_dim(query));
+    if (all.softcap > 0)
+        scores = trp_activate(TRP_SCALED_TANH, scores, all.softcap, 1 / all.softcap);
+    stages[TRP_SCORES_CAPPED] = scores;
+    if (all.bias)
+        scores = add(scores, all.bias);
+    if (all.visible)
+        scores = trp_select(all.visible, scores, hidden);
+    stages[TRP_SCORES_MASKED] = scores = trp_band(scores, all.first_key, all.last_key, hidden);
+    /* Softmax is never computed in less than f32. */
+    scores = trp_softmax(trp_cast(scores, all.has_f64_softmax ? TRP_F64 : TRP_F32), axis_bit(4));
+    stages[TRP_SCORES_WEIGHTS] = scores = trp_cast(scores, query->dtype);
+    trp_value y = trp_cast(trp_matmul(trp_cast(scores, value->dtype), trp_insert_axis(value, 2)),
+                           query->dtype);
+    if (sees) {
+        y = zero_unless(sees, y);
+        stages[TRP_SCORES_WEIGHTS] = zero_unless(sees, scores);
+    }
+    if (out_scores)
+        *out_scores = trp_merge_axes(stages[shown], 1, 3);
+    return trp_merge_axes(y, 1, 3);
 }
 
 /* A mask that is shorter than the keys hides the rest of them. */
-static void read_mask(const trp_node_args *args, trp_value scores, masks *all)
+static void read_mask(const trp_node_args *args, trp_attention *all)
 {
     trp_value mask = trp_expect_rank(args, 3, 1, 4);
     bool boolean = mask->dtype == TRP_BOOL;
     if (!boolean)
-        mask = trp_cast(mask, scores->dtype);
-    trp_sym missing = trp_sym_sub(last_dim(scores), last_dim(mask));
+        mask = trp_cast(mask, all->query->dtype);
+    trp_sym missing = trp_sym_sub(all->key->dims[2], last_dim(mask));
     if (args->op.opset >= 24 && trp_decide(args->graph, trp_sym_less(TRP_SYM(0), missing), false))
         mask = trp_pad_axis(mask, mask->rank - 1, TRP_SYM(0), missing,
                             number(mask, boolean ? 0 : -INFINITY));
-    expand_like(mask, scores); /* Checks its shape. */
     *(boolean ? &all->visible : &all->bias) = mask;
     all->may_hide_all = true;
 }
@@ -93,65 +153,36 @@ static int64_t window_side(const trp_node_args *args, const char *name)
     return size;
 }
 
-static masks read_masks(const trp_node_args *args, trp_value scores)
+/* The keys that each query's position lets it see. The queries are the last of a sequence. */
+static void read_bounds(const trp_node_args *args, trp_attention *all)
 {
     enum {
-        MASK = 3,
-        PAST,
+        PAST = 4,
         LENGTHS = 6
     };
-    masks all = {0};
-    if (trp_in(args, MASK))
-        read_mask(args, scores, &all);
-    trp_value keys = trp_iota(args->graph, last_dim(scores));
-    /* Each query's position among the keys. The queries are the last of a sequence. */
-    trp_value first =
-        sym_number(keys, trp_in(args, PAST) ? trp_in(args, PAST)->dims[2] : TRP_SYM(0));
+    const trp_sym steps = all->query->dims[2];
+    trp_value queries = trp_positions(args->graph, TRP_I64, steps, 1);
     if (trp_in(args, LENGTHS)) {
         if (trp_in(args, PAST))
             TRP_REJECT(args, "nonpad_kv_seqlen cannot be combined with past_key");
-        trp_value lengths = trp_append_axes(TRP_EXPECT_DIMS(args, LENGTHS, scores->dims[0]), 3);
-        restrict_to(&all, less(keys, lengths));
-        first = subtract(lengths, sym_number(keys, scores->dims[2]));
-        all.may_hide_all = true;
+        trp_value lengths = trp_append_axes(TRP_EXPECT_DIMS(args, LENGTHS, all->query->dims[0]), 3);
+        all->last_key = plus(lengths, -1);
+        queries = add(queries, subtract(lengths, sym_number(queries, steps)));
+        all->may_hide_all = true;
+    } else if (trp_in(args, PAST)) {
+        queries = add(queries, sym_number(queries, trp_in(args, PAST)->dims[2]));
     }
-    trp_value queries = add(trp_positions(args->graph, TRP_I64, scores->dims[2], 1), first);
     int64_t left = window_side(args, "left_window_size");
     int64_t right = window_side(args, "right_window_size");
     if (trp_attr_flag(args, "is_causal", false))
         right = 0;
-    if (right >= 0)
-        restrict_to(&all,
-                    at_most(plus(keys, (double)-TRP_MIN(right, TRP_MAX_TENSOR_BYTES)), queries));
+    if (right >= 0) {
+        trp_value last = plus(queries, (double)TRP_MIN(right, TRP_MAX_TENSOR_BYTES));
+        all->last_key = all->last_key ? minimum(all->last_key, last) : last;
+    }
     if (left >= 0)
-        restrict_to(&all,
-                    at_most(queries, plus(keys, (double)TRP_MIN(left, TRP_MAX_TENSOR_BYTES))));
-    all.may_hide_all |= left >= 0;
-    return all;
-}
-
-static trp_value apply_masks(masks all, trp_value scores)
-{
-    if (all.bias)
-        scores = add(scores, all.bias);
-    return all.visible ? hide_unless(all.visible, scores) : scores;
-}
-
-/* Whether each query sees any key; NULL if all do. */
-static trp_value sees_any(masks all)
-{
-    if (!all.may_hide_all)
-        return NULL;
-    if (all.bias)
-        restrict_to(&all, trp_unary(TRP_OP_NOT, equal(all.bias, number(all.bias, -INFINITY))));
-    return trp_any(all.visible, axis_bit(all.visible->rank - 1));
-}
-
-/* Softmax is never computed in less than f32. */
-static trp_value in_softmax_precision(const trp_node_args *args, trp_value scores)
-{
-    bool wide = trp_attr_dtype(args, "softmax_precision", scores->dtype) == TRP_F64;
-    return trp_cast(scores, wide ? TRP_F64 : TRP_F32);
+        all->first_key = plus(queries, (double)-TRP_MIN(left, TRP_MAX_TENSOR_BYTES));
+    all->may_hide_all |= left >= 0;
 }
 
 static trp_value after_past(const trp_node_args *args, size_t index, trp_value present)
@@ -164,40 +195,26 @@ static void attention(const trp_node_args *args)
     trp_value query = headed_input(args, 0, "q_num_heads");
     trp_value key = after_past(args, 4, headed_input(args, 1, "kv_num_heads"));
     trp_value value = after_past(args, 5, headed_input(args, 2, "kv_num_heads"));
-    enum {
-        PRODUCT,
-        CAPPED,
-        MASKED,
-        WEIGHTS,
-        STAGE_COUNT
-    };
     if (!trp_in(args, 4) != !trp_in(args, 5))
         TRP_REJECT(args, "past_key and past_value must be given together");
-    /* The masks come first, so that nothing stands between the launches that a device may merge. */
-    masks all =
-        read_masks(args, trp_expand(number(query, 0), TRP_DIMS(query->dims[0], query->dims[1],
-                                                               query->dims[2], key->dims[2])));
-    trp_value sees = sees_any(all);
-    trp_value stages[STAGE_COUNT] = {scores_of(args, query, key)};
-    double cap = trp_attr_real(args, "softcap", 0);
-    stages[CAPPED] =
-        cap > 0 ? trp_activate(TRP_SCALED_TANH, stages[PRODUCT], cap, 1 / cap) : stages[PRODUCT];
-    stages[MASKED] = apply_masks(all, stages[CAPPED]);
-    stages[WEIGHTS] = trp_cast(trp_softmax(in_softmax_precision(args, stages[MASKED]), axis_bit(3)),
-                               query->dtype);
-    trp_value y =
-        trp_cast(grouped_product(trp_cast(stages[WEIGHTS], value->dtype), value), query->dtype);
-    if (sees) {
-        y = zero_unless(sees, y);
-        stages[WEIGHTS] = zero_unless(sees, stages[WEIGHTS]);
-    }
+    trp_attention all = {
+        query,
+        key,
+        value,
+        .scale = trp_attr_real(args, "scale", NAN),
+        .softcap = trp_attr_real(args, "softcap", 0),
+        .has_f64_softmax = trp_attr_dtype(args, "softmax_precision", query->dtype) == TRP_F64,
+    };
+    if (trp_in(args, 3))
+        read_mask(args, &all);
+    read_bounds(args, &all);
     int64_t shown = trp_attr_int(args, "qk_matmul_output_mode", 0);
-    if (shown < 0 || shown >= STAGE_COUNT)
+    if (shown < 0 || shown >= TRP_SCORES_STAGES)
         TRP_REJECT(args, "qk_matmul_output_mode must be from 0 to 3, not %" PRId64, shown);
+    trp_value y = trp_attend(all, (trp_attention_stage)shown, &args->out[3]);
     args->out[0] = trp_in(args, 0)->rank == 3 ? trp_merge_heads(y) : y;
     args->out[1] = key;
     args->out[2] = value;
-    args->out[3] = stages[shown];
 }
 
 static trp_value modified(const trp_node_args *args, const char *name, trp_value x)

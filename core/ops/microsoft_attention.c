@@ -1,29 +1,20 @@
 /* ONNX Runtime's forms of attention, as the standard one. */
+#include "ops/attention.h"
 #include "ops/compose.h"
 
-typedef struct heads {
-    trp_value query, key, value; /* [batch, heads, time, size] */
-} heads;
-
-/* `mask` is bool or additive, or NULL. */
-static trp_value attend(const trp_node_args *args, heads given, trp_value mask)
+static trp_value attend(const trp_node_args *args, trp_attention given)
 {
     double scale = trp_attr_real(args, "scale", 0);
-    trp_attribute attributes[] = {TRP_REAL_ATTR("softcap", trp_attr_real(args, "softcap", 0)),
-                                  TRP_REAL_ATTR("scale", scale)};
-    return trp_merge_heads(*TRP_STANDARD(args, "Attention",
-                                         TRP_INPUTS(given.query, given.key, given.value, mask),
-                                         attributes, scale != 0 ? 2 : 1));
+    given.scale = scale != 0 ? scale : NAN;
+    given.softcap = trp_attr_real(args, "softcap", 0);
+    given.has_f64_softmax = given.query->dtype == TRP_F64;
+    return trp_merge_heads(trp_attend(given, 0, NULL));
 }
 
-static trp_value add_to(trp_value total, trp_value term)
-{
-    return total ? add(total, term) : term;
-}
-
-/* Inputs `padding` and `bias` as one additive mask, or NULL. Padding is given by each sequence's
- * length, or by zeros for each key, or for each query and key. */
-static trp_value additive_mask(const trp_node_args *args, heads given, size_t padding, size_t bias)
+/* Attention under inputs `padding` and `bias`. Padding is given by each sequence's length, or by
+ * zeros for each key, or for each query and key. */
+static trp_value attend_masked(const trp_node_args *args, trp_attention given, size_t padding,
+                               size_t bias)
 {
     trp_value mask = NULL, zero = number(given.query, 0),
               keys = trp_iota(args->graph, given.key->dims[2]);
@@ -45,16 +36,15 @@ static trp_value additive_mask(const trp_node_args *args, heads given, size_t pa
     if (trp_attr_flag(args, "unidirectional", false)) {
         trp_sym past = trp_sym_sub(given.key->dims[2], given.query->dims[2]);
         trp_value queries = trp_positions(args->graph, TRP_I64, given.query->dims[2], 1);
-        mask = add_to(mask, trp_select(at_most(keys, add(queries, sym_number(keys, past))), zero,
-                                       number(zero, -INFINITY)));
+        given.last_key = add(queries, sym_number(queries, past));
     }
-    if (trp_in(args, bias))
-        mask = add_to(mask, trp_expect_rank(args, bias, 4, 4));
-    if (!mask)
-        return NULL;
-    /* It broadcasts over the keys, where the standard operator would pad it. */
-    mask = trp_insert_axes(mask, 0, 4 - mask->rank);
-    return trp_filled_like(mask, 3, given.key->dims[2], mask);
+    if (trp_in(args, bias)) {
+        trp_value term = trp_cast(trp_expect_rank(args, bias, 4, 4), zero->dtype);
+        mask = mask ? add(mask, term) : term;
+    }
+    given.bias = mask;
+    given.may_hide_all = mask != NULL;
+    return attend(args, given);
 }
 
 static void projected_attention(const trp_node_args *args)
@@ -92,8 +82,8 @@ static void projected_attention(const trp_node_args *args)
         for (int i = 0; i < 2; i++)
             made[1 + i] = trp_join(pick(past, 0, i), made[1 + i], 2);
     }
-    heads given = {made[0], made[1], made[2]};
-    args->out[0] = attend(args, given, additive_mask(args, given, PADDING, SCORE_BIAS));
+    trp_attention given = {made[0], made[1], made[2]};
+    args->out[0] = attend_masked(args, given, PADDING, SCORE_BIAS);
     args->out[1] = trp_wants(args, 1) ? trp_stack(made + 1, 2, 0) : NULL;
 }
 
@@ -129,8 +119,8 @@ static void multi_head_attention(const trp_node_args *args)
             made[i] = trp_join(trp_expect_rank(args, PAST_KEY + i - 1, 4, 4), made[i], 2);
         args->out[i] = made[i];
     }
-    heads given = {made[0], made[1], made[2]};
-    args->out[0] = attend(args, given, additive_mask(args, given, PADDING, SCORE_BIAS));
+    trp_attention given = {made[0], made[1], made[2]};
+    args->out[0] = attend_masked(args, given, PADDING, SCORE_BIAS);
 }
 
 /* Input `index`, as rows for `pairs` pairs. ONNX Runtime reads a wider one as if it were that wide.
@@ -146,16 +136,31 @@ static trp_value rotation_cache(const trp_node_args *args, size_t index, int64_t
                        TRP_SYM(pairs));
 }
 
+/* Which positions the steps have: those given, or if that is NULL, a run from `first` on. */
+typedef struct step_positions {
+    trp_value given;
+    trp_sym first;
+} step_positions;
+
 /* x has rank 4, and the caches are inputs `cosines` and the next. If `size` is 0, they say how many
  * elements turn. */
-static trp_value rotated(const trp_node_args *args, trp_value x, trp_value positions,
-                         size_t cosines, bool interleaved, int64_t size)
+static trp_value rotated(const trp_node_args *args, trp_value x, step_positions at, size_t cosines,
+                         bool interleaved, int64_t size)
 {
     if (size == 0)
         size = 2 * trp_pin(args->graph, trp_expect_rank(args, cosines, 2, 2)->dims[1]);
-    return *TRP_STANDARD(args, "RotaryEmbedding",
-                         TRP_INPUTS(x, rotation_cache(args, cosines, size / 2),
-                                    rotation_cache(args, cosines + 1, size / 2), positions),
+    trp_value caches[2];
+    for (size_t i = 0; i < 2; i++) {
+        caches[i] = rotation_cache(args, cosines + i, size / 2);
+        if (at.given)
+            continue;
+        const trp_sym end = trp_sym_add(at.first, x->dims[2]);
+        TRP_REQUIRE(args->graph, trp_sym_less_equal(end, caches[i]->dims[0]),
+                    "the sequence has {} positions, but the rotary cache only {}", TRP_NUMBER(end),
+                    TRP_NUMBER(caches[i]->dims[0]));
+        caches[i] = trp_insert_axis(part(caches[i], 0, at.first, x->dims[2]), 0);
+    }
+    return *TRP_STANDARD(args, "RotaryEmbedding", TRP_INPUTS(x, caches[0], caches[1], at.given),
                          TRP_ATTRS(TRP_INT_ATTR("interleaved", interleaved),
                                    TRP_INT_ATTR("rotary_embedding_dim", size)));
 }
@@ -180,7 +185,8 @@ static void rotary_embedding(const trp_node_args *args)
         positions = trp_insert_axis(add(trp_positions(args->graph, positions->dtype, x->dims[2], 0),
                                         trp_scalar_input(args, 1)),
                                     0);
-    x = rotated(args, x, positions, 2, trp_attr_flag(args, "interleaved", false), size);
+    x = rotated(args, x, (step_positions){positions}, 2, trp_attr_flag(args, "interleaved", false),
+                size);
     args->out[0] = is_flat ? trp_merge_heads(x) : x;
 }
 
@@ -192,32 +198,35 @@ enum {
     POSITIONS = COSINES + 2
 };
 
-static heads grouped_heads(const trp_node_args *args)
+static trp_attention grouped_heads(const trp_node_args *args)
 {
     int64_t queries = trp_attr_count(args, "num_heads", 0),
             keys = trp_attr_count(args, "kv_num_heads", 0);
     trp_value x = trp_expect_rank(args, 0, 3, 3);
     if (trp_in(args, 1))
-        return (heads){trp_split_heads(x, queries),
-                       trp_split_heads(trp_expect_rank(args, 1, 3, 3), keys),
-                       trp_split_heads(trp_expect_rank(args, 2, 3, 3), keys)};
+        return (trp_attention){trp_split_heads(x, queries),
+                               trp_split_heads(trp_expect_rank(args, 1, 3, 3), keys),
+                               trp_split_heads(trp_expect_rank(args, 2, 3, 3), keys)};
     trp_value packed[3];
     trp_cut(args, trp_split_heads(x, queries + 2 * keys), 1,
             (trp_syms){(trp_sym[]){TRP_SYM(queries), TRP_SYM(keys), TRP_SYM(keys)}, 3}, packed);
-    return (heads){packed[0], packed[1], packed[2]};
+    return (trp_attention){packed[0], packed[1], packed[2]};
+}
+
+static trp_value past_of(const trp_node_args *args, size_t index, trp_value steps)
+{
+    if (!trp_in(args, index))
+        return trp_filled_like(steps, 2, TRP_SYM(0), number(steps, 0));
+    return TRP_EXPECT_DIMS(args, index, steps->dims[0], steps->dims[1],
+                           trp_expect_rank(args, index, 4, 4)->dims[2], steps->dims[3]);
 }
 
 /* The past, made long enough, with the new steps at `places`. */
-static trp_value cached(const trp_node_args *args, size_t index, trp_value steps, trp_value places)
+static trp_value with_steps_at(trp_value past, trp_sym total, trp_value steps, trp_value places)
 {
-    trp_value zero = number(steps, 0), past = trp_filled_like(steps, 2, TRP_SYM(0), zero);
-    if (trp_in(args, index))
-        past = TRP_EXPECT_DIMS(args, index, steps->dims[0], steps->dims[1],
-                               trp_expect_rank(args, index, 4, 4)->dims[2], steps->dims[3]);
-    trp_sym missing =
-        trp_sym_max(trp_sym_sub(trp_sym_input(args, TOTAL_LENGTH), past->dims[2]), TRP_SYM(0));
-    return trp_put_along(TRP_OP_STORE, trp_pad_axis(past, 2, TRP_SYM(0), missing, zero), 2,
-                         expand_like(places, steps), steps);
+    trp_sym missing = trp_sym_max(trp_sym_sub(total, past->dims[2]), TRP_SYM(0));
+    return trp_put_along(TRP_OP_STORE, trp_pad_axis(past, 2, TRP_SYM(0), missing, number(steps, 0)),
+                         2, expand_like(places, steps), steps);
 }
 
 /* A first prompt counts up from the first id, in every sequence. */
@@ -241,30 +250,41 @@ static void group_query_attention(const trp_node_args *args)
     trp_refuse_unless(args, "sliding_window_cache", 0);
     if (trp_attr_int(args, "smooth_softmax", 0) == 1)
         TRP_REFUSE(args, "smooth_softmax is not supported");
-    heads given = grouped_heads(args);
+    trp_attention given = grouped_heads(args);
     trp_sym batch = given.query->dims[0], steps = given.query->dims[2];
-    /* A first prompt may be padded at its end, and still starts at 0. */
+    trp_value pasts[] = {past_of(args, PAST_KEY, given.key),
+                         past_of(args, PAST_KEY + 1, given.value)};
     trp_value last = TRP_RESHAPE(
         trp_cast(trp_expect_type(args, LAST_POSITIONS, TRP_INDICES), TRP_I64), batch, TRP_SYM(1));
+    /* Ordinarily the past has no spare room and no sequence is padded, so the steps follow it. */
+    const trp_sym total = trp_sym_input(args, TOTAL_LENGTH), past = pasts[0]->dims[2];
+    const trp_sym is_full = trp_sym_and(trp_sym_equal(total, trp_sym_add(past, steps)),
+                                        trp_sym_equal(past, pasts[1]->dims[2]));
+    const bool appends = !trp_sym_is_late(is_full) && trp_decide(args->graph, is_full, true) &&
+                         trp_assume_all_are(last, sym_plus(total, -1));
+    /* A first prompt may be padded at its end, and still starts at 0. */
     trp_value first =
-        maximum(subtract(last, sym_number(last, sym_plus(steps, -1))), number(last, 0));
+        appends ? trp_insert_axes(sym_number(last, past), 0, 2)
+                : maximum(subtract(last, sym_number(last, sym_plus(steps, -1))), number(last, 0));
     trp_value places = add(first, trp_iota(args->graph, steps));
     bool interleaved = trp_attr_flag(args, "rotary_interleaved", false);
     if (trp_attr_flag(args, "do_rotary", false)) {
-        trp_value positions = trp_in(args, POSITIONS) ? stated_positions(args, steps) : places;
-        given.query = rotated(args, given.query, positions, COSINES, interleaved, 0);
-        given.key = rotated(args, given.key, positions, COSINES, interleaved, 0);
+        step_positions at = {appends ? NULL : places, past};
+        if (trp_in(args, POSITIONS))
+            at.given = stated_positions(args, steps);
+        given.query = rotated(args, given.query, at, COSINES, interleaved, 0);
+        given.key = rotated(args, given.key, at, COSINES, interleaved, 0);
     }
-    places = TRP_RESHAPE(places, batch, TRP_SYM(1), steps, TRP_SYM(1));
-    args->out[1] = given.key = cached(args, PAST_KEY, given.key, places);
-    args->out[2] = given.value = cached(args, PAST_KEY + 1, given.value, places);
-
-    trp_value ages = subtract(places, trp_iota(args->graph, given.key->dims[2]));
-    trp_value shown = at_most(number(ages, 0), ages);
+    given.last_key = places = trp_append_axes(trp_insert_axis(places, 1), 1);
     int64_t window = trp_attr_int(args, "local_window_size", -1);
     if (window > 0)
-        shown = both(shown, less(ages, trp_integer(args->graph, TRP_I64, window)));
-    args->out[0] = attend(args, given, shown);
+        given.first_key = subtract(places, trp_integer(args->graph, TRP_I64, window - 1));
+    trp_value *caches[] = {&given.key, &given.value};
+    for (size_t i = 0; i < 2; i++)
+        args->out[1 + i] = *caches[i] = appends
+                                            ? trp_join(pasts[i], *caches[i], 2)
+                                            : with_steps_at(pasts[i], total, *caches[i], places);
+    args->out[0] = attend(args, given);
 }
 
 static const trp_op_def rows[] = {
