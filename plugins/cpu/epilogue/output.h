@@ -21,3 +21,6 @@ trp_finish trp_output_finish(const trp_output *output, const trp_buffer *buffers
                              int64_t *target_rows, int64_t *residual_rows);
 void trp_output_find_rows(const trp_output *output, trp_range rows, int64_t *target_rows,
                           int64_t *residual_rows);
+/* For a bare requantiser. */
+trp_byte_finish trp_output_byte_finish(const trp_output *output, const trp_buffer *buffers,
+                                       int64_t first_row);

@@ -30,6 +30,29 @@ typedef struct trp_requantizer {
     trp_rounding roundings[TRP_MOST_ROUNDINGS];
 } trp_requantizer;
 
+static inline bool trp_rounding_divides(const trp_rounding *how)
+{
+    return how->divisor != 1 || __builtin_isfinite(how->floor) || __builtin_isfinite(how->ceiling);
+}
+
+/* Whether it only scales, rounds and stores bytes. */
+static inline bool trp_requantizer_is_bare(const trp_requantizer *how)
+{
+    const trp_rounding *first = &how->roundings[0];
+    return how->count == 1 && !first->residual.operand && !first->reals.operand &&
+           !trp_rounding_divides(first);
+}
+
+/* A bare requantiser, for a microkernel to do in registers. */
+typedef struct trp_byte_finish {
+    const int32_t *offsets; /* Any of these three may be NULL. */
+    const float *scales, *biases;
+    float scale;
+    const trp_rounding *rounding;
+    uint8_t *bytes; /* Of the first row. */
+    int64_t row_stride;
+} trp_byte_finish;
+
 /* The tile is from one vector to TRP_WIDEST_REQUANTIZED columns wide. */
 void TRP_ISA(requantize)(const trp_requantizer *how, const trp_buffer *buffers,
                          const trp_cpu_tile *tile);

@@ -50,6 +50,7 @@ typedef struct trp_gemm {
     bool columns_outermost, weights_stay_cached;
     bool takes_dots, sweeps;   /* Which inner loop it takes, if not the tile. */
     int64_t small_input_bytes; /* 0 unless all of A is a few lines. */
+    bool stores_bytes;         /* The microkernel does the requantiser too. */
     int64_t sums_columns;
     int64_t row_bytes; /* Of a packed row of A. */
     /* Scratch holds a cache line, the sums, the totals if the product is very deep, then room for a

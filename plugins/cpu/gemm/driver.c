@@ -304,6 +304,13 @@ static void multiply_block(const trp_dense_run *run, const block *b, char *scrat
         multiply_panels(run, b, &strip, &finish, scratch);
         return;
     }
+    if (product->stores_bytes) {
+        const trp_byte_finish finish =
+            trp_output_byte_finish(&binding->output, run->buffers, b->rows.first);
+        strip.byte_finish = &finish;
+        multiply_panels(run, b, &strip, NULL, scratch);
+        return;
+    }
     block part = *b;
     for (int64_t left = b->columns.count; left > 0 && !trp_dense_must_stop(run, 0);
          left -= part.columns.count) {

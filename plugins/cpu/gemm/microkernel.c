@@ -41,7 +41,7 @@ static const trp_microkernel *find(const trp_cpu_isa *isa, uint32_t features,
             (row->precision == TRP_PRECISION_FULL || b->encoding ||
              is_worth_rounding(launch, row->most_depth)) &&
             (!row->pack_rows || (b->flags & TRP_OPERAND_CONSTANT)) &&
-            (!row->is_depthwise || is_depthwise(launch, row->lanes)))
+            (!row->is_depthwise || is_depthwise(launch, isa->routines->lanes)))
             return row;
     return NULL;
 }

@@ -56,6 +56,7 @@ typedef struct trp_microkernel {
     int row_multiple;     /* Blocks of a multiple of this many rows waste nothing. */
     bool gathers_windows; /* It pads a conv's input itself. */
 
+    bool stores_bytes; /* It can do a trp_byte_finish. */
     trp_multiply_fn *multiply;
     /* Optional loops for products too thin for a tile. `multiply_dots` has k along the lanes: each
      * column of B is then contiguous, and `b_stride` from the next. `multiply_sweeping` is for a

@@ -78,7 +78,8 @@ static void cut_for_caches(trp_dense_binding *binding, int64_t row_parts)
             4 * trp_cpu_round_up(TRP_MIN(packing->columns, TRP_PACKED_EPILOGUE_COLUMNS),
                                  packing->lanes);
         const int64_t fitting =
-            TRP_MIN(TRP_PACKED_SUMS_BYTES / sums_bytes, TRP_PACKED_ROWS_BYTES / product->row_bytes);
+            TRP_MIN(product->stores_bytes ? TRP_MAX_BLOCK_ROWS : TRP_PACKED_SUMS_BYTES / sums_bytes,
+                    TRP_PACKED_ROWS_BYTES / product->row_bytes);
         const int64_t blocks = TRP_MAX(product->rows / TRP_MAX(fitting, TRP_MIN_PACKED_ROWS),
                                        trp_cpu_ceil_div(product->rows, TRP_MAX_BLOCK_ROWS));
         binding->tasks = cut(binding, trp_cpu_round_up(blocks, row_parts), 1);
@@ -164,6 +165,8 @@ void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
     const int64_t depth = trp_gemm_depth(product),
                   units = trp_cpu_ceil_div(depth, microkernel->unit_depth);
     product->row_bytes = packed_row_bytes(packing, units);
+    product->stores_bytes =
+        microkernel->stores_bytes && trp_requantizer_is_bare(&binding->output.requantizer);
     product->takes_dots = takes_dots(product, packing);
     product->sweeps = product->b_is_raw && product->rows <= TRP_SWEEP_ROWS && depth > 0 &&
                       packing->dtype == TRP_F32 && packing->column_stride == 1 &&

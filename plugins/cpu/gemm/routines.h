@@ -68,9 +68,10 @@ typedef struct trp_strip {
 
     void *sums; /* Likewise. */
     int64_t sums_stride;
-    bool resumes;             /* Its total is added to `sums`. */
-    const trp_finish *finish; /* If NULL, the result goes to `sums`. */
-    int64_t first_column;     /* In the finish's operands. */
+    bool resumes;                       /* Its total is added to `sums`. */
+    const trp_finish *finish;           /* If NULL, the result goes to `sums`. */
+    const trp_byte_finish *byte_finish; /* In its place, for integer sums. */
+    int64_t first_column;               /* In the finish's operands. */
 
     /* Fetched into cache meanwhile: for each row of B that a tile passes, the line here and the one
      * `upcoming_gap` bytes further, and then on by `upcoming_step` bytes. */

@@ -25,11 +25,6 @@ static void *corner_of(trp_row_operand matrix, const trp_buffer *buffers, const 
     return first + (tile->first_row * matrix.row_stride + tile->first_column) * size;
 }
 
-static bool divides(const trp_rounding *how)
-{
-    return how->divisor != 1 || __builtin_isfinite(how->floor) || __builtin_isfinite(how->ceiling);
-}
-
 TRP_INLINE stage begin_stage(const trp_rounding *how, const trp_buffer *buffers,
                              const trp_cpu_tile *tile)
 {
@@ -48,7 +43,7 @@ TRP_INLINE stage begin_stage(const trp_rounding *how, const trp_buffer *buffers,
         .residual_stride = how->residual.row_stride,
         .bytes_stride = how->bytes.row_stride,
         .reals_stride = how->reals.row_stride,
-        .divides = divides(how),
+        .divides = trp_rounding_divides(how),
     };
 }
 
@@ -105,10 +100,9 @@ TRP_INLINE void requantize(const trp_requantizer *how, const trp_buffer *buffers
 void TRP_ISA(requantize)(const trp_requantizer *how, const trp_buffer *buffers,
                          const trp_cpu_tile *tile)
 {
-    const trp_rounding *first = &how->roundings[0];
     if (how->count > 1)
         requantize(how, buffers, tile, 2, false);
-    else if (first->residual.operand || first->reals.operand || divides(first))
+    else if (!trp_requantizer_is_bare(how))
         requantize(how, buffers, tile, 1, false);
     else
         requantize(how, buffers, tile, 1, true);

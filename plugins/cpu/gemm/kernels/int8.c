@@ -1,4 +1,5 @@
 /* Packed rows of bytes times a panel, which is its columns' totals, then [quad][column][4]. */
+#include "epilogue/kernels/bytes.h"
 #include "gemm/kernels/integer.h"
 
 /* Blocks of k keep what is written in cache. */
@@ -49,47 +50,56 @@ void TRP_ISA(int8_widen_rows)(const trp_row_block *block)
     }
 }
 
-/* Adds to each lane the products of its four unsigned bytes in a and signed bytes in b. */
-TRP_INLINE vu add_dot_product(vu sums, vi a, vi b)
-{
-    TRP_DOT_PRODUCT("vpdpbusd", sums, a, b);
-    return sums;
-}
-
 typedef struct tile {
     const int32_t *a; /* Quads, or their even bytes. */
     const vi *panel;
     int32_t *sums;
     int64_t quads, to_odds, sums_stride;
-    uint32_t minus_zero;
+    const vu *starts;
+    /* If the bytes are stored here: */
+    uint8_t *bytes;
+    int64_t bytes_stride, columns;
+    const column_terms *terms;
+#ifdef TRP_X86
+    const byte_limits *limits;
+#endif
 } tile;
 
-TRP_INLINE void multiply_tile(tile at, int rows, int vectors, bool has_vnni)
+TRP_INLINE void multiply_tile(tile at, int64_t left, int rows, int vectors, bool has_vnni)
 {
-    typedef int16_t halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
-    typedef uint16_t unsigned_halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
     vu sums[TRP_TILE_ROWS][PANEL_VECTORS];
     UNROLLED(i, rows * vectors)
-        sums[i / vectors][i % vectors] = (vu)at.panel[i % vectors] * at.minus_zero;
+        sums[i / vectors][i % vectors] = at.starts[i % vectors];
     for (int64_t quad = 0; quad < at.quads; quad++) {
         at.panel += vectors;
         UNROLLED(half, 2 - has_vnni) {
             vi b[PANEL_VECTORS];
             UNROLLED(v, vectors)
-                b[v] = has_vnni
-                           ? at.panel[v]
-                           : (vi)((halves)((unsigned_halves)at.panel[v] << (half ? 0 : 8)) >> 8);
+                b[v] = has_vnni ? at.panel[v] : trp_widen_signed(at.panel[v], half);
             UNROLLED(row, rows) {
                 vi a = (vi){0} + at.a[half * at.to_odds + row * at.quads + quad];
                 UNROLLED(v, vectors) {
                     if (has_vnni)
-                        sums[row][v] = add_dot_product(sums[row][v], a, b[v]);
+                        sums[row][v] = trp_add_dot_product(sums[row][v], a, b[v]);
                     else
                         sums[row][v] += trp_multiply_halves(a, b[v]);
                 }
             }
         }
     }
+#ifdef TRP_X86
+    if (at.bytes) {
+        const byte_limits limits = *at.limits;
+        UNROLLED(row, rows)
+            if (row < rows - 1 || row < left)
+                store_bytes(at.bytes + row * at.bytes_stride,
+                            in_column_order(to_bytes(vectors, sums[row], at.terms, &limits)),
+                            at.columns, (size_t)vectors * TRP_LANES);
+        return;
+    }
+#else
+    (void)left;
+#endif
     UNROLLED(i, rows * vectors)
         ((vu *)(at.sums + i / vectors * at.sums_stride))[i % vectors] =
             sums[i / vectors][i % vectors];
@@ -101,26 +111,43 @@ TRP_INLINE void multiply_panel(tile at, int64_t rows, int vectors, bool has_vnni
     while (rows > 0) {
         const int taken = rows >= most - 1 ? most : 2;
         if (taken == most)
-            multiply_tile(at, most, vectors, has_vnni);
+            multiply_tile(at, rows, most, vectors, has_vnni);
         else
-            multiply_tile(at, 2, vectors, has_vnni);
+            multiply_tile(at, rows, 2, vectors, has_vnni);
         rows -= taken;
         at.a += taken * at.quads;
-        at.sums += taken * at.sums_stride;
+        at.sums = trp_offset_by(at.sums, 4 * taken * at.sums_stride);
+        at.bytes = trp_offset_by(at.bytes, taken * at.bytes_stride);
     }
 }
 
 TRP_INLINE void multiply(const trp_strip *strip, bool has_vnni)
 {
     const trp_row_block *block = strip->packed_a;
-    const tile at = {.a = block->packed,
-                     .panel = strip->b,
-                     .sums = strip->sums,
-                     .quads = quads_of(block),
-                     .to_odds = vectors_of(block) * TRP_LANES,
-                     .sums_stride = strip->sums_stride,
-                     .minus_zero = 0U - (uint32_t)(block->zero_point +
-                                                   (trp_has_signed_inputs(block) ? 128 : 0))};
+    const trp_byte_finish *finish = strip->byte_finish;
+    column_terms terms;
+    load_terms(finish, (trp_range){strip->first_column, strip->columns}, &terms);
+    vu starts[PANEL_VECTORS];
+    for (int64_t v = 0; v * TRP_LANES < strip->columns; v++)
+        starts[v] = ((const vu *)strip->b)[v] * trp_minus_zero_point(block) + (vu)terms.offsets[v];
+    tile at = {.a = block->packed,
+               .panel = strip->b,
+               .sums = strip->sums,
+               .quads = quads_of(block),
+               .to_odds = vectors_of(block) * TRP_LANES,
+               .sums_stride = strip->sums_stride,
+               .starts = starts,
+               .columns = strip->columns,
+               .terms = &terms};
+#ifdef TRP_X86
+    byte_limits limits;
+    if (finish) {
+        limits = limits_of(finish);
+        at.limits = &limits;
+        at.bytes = finish->bytes + strip->first_column;
+        at.bytes_stride = finish->row_stride;
+    }
+#endif
     UNROLLED(v, PANEL_VECTORS)
         if (v == (strip->columns - 1) / TRP_LANES)
             multiply_panel(at, strip->rows, (int)v + 1, has_vnni);

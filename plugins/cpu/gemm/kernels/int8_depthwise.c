@@ -1,20 +1,41 @@
-/* Depthwise convs of bytes, with a lane for each channel. A panel is its channels' totals, then
- * [tap][channel], each in the low half of a lane. Its packed rows list where each tap reads. */
+/* Depthwise convs of bytes. A vector of channels is loaded for each of four taps, and these are
+ * interleaved into four vectors that have one channel's quad of taps in each lane. Interleaving
+ * keeps within each 16 bytes, so those vectors have the channels in the order that to_bytes undoes.
+ *
+ * For each vector of channels, a panel has their totals and then each quad of weights, all in that
+ * order. The packed rows list where each tap reads. */
+#include "epilogue/kernels/bytes.h"
 #include "gemm/kernels/integer.h"
 
-/* A last vector that is not full takes the channels before it too, with weights of zero, so that it
- * reads nothing past the input. */
+#define CHANNELS TRP_VECTOR_BYTES
+
+/* Where a channel is, among the lanes of the four vectors. */
+TRP_INLINE int64_t lane_of(int64_t channel)
+{
+    return channel / 4 % 4 * TRP_LANES + channel / 16 * 4 + channel % 4;
+}
+
+/* A tap's place among the quads. Each column of a 3x3 window has a quad to itself, so that
+ * neighbouring outputs can share it. */
+static int64_t place_of(int64_t tap, int64_t taps)
+{
+    return taps == 9 ? tap % 3 * TRP_QUAD + tap / 3 : tap;
+}
+
 void TRP_ISA(int8_depthwise_pack_panel)(const trp_packing *packing, const void *source,
                                         int64_t columns, void *panel)
 {
-    const int64_t width = trp_cpu_round_up(columns, TRP_LANES);
-    uint32_t *totals = memset(panel, 0, (size_t)(width * packing->column_bytes));
+    memset(panel, 0, (size_t)(trp_cpu_round_up(columns, CHANNELS) * packing->column_bytes));
     for (int64_t tap = 0; tap < packing->taps; tap++) {
         const int8_t *from = (const int8_t *)source + trp_axes_offset(&packing->source_rows, tap);
+        const int64_t place = place_of(tap, packing->taps);
         for (int64_t column = 0; column < columns; column++) {
-            const int64_t lane = column + (column >= width - TRP_LANES ? width - columns : 0);
-            totals[(tap + 1) * width + lane] = (uint16_t)from[column * packing->column_stride];
-            totals[lane] += (uint32_t)from[column * packing->column_stride];
+            const int8_t weight = from[column * packing->column_stride];
+            uint32_t *total =
+                trp_offset_by(panel, column / CHANNELS * CHANNELS * packing->column_bytes +
+                                         4 * lane_of(column % CHANNELS));
+            *total += (uint32_t)weight;
+            ((int8_t *)(total + (1 + place / TRP_QUAD) * CHANNELS))[place % TRP_QUAD] = weight;
         }
     }
 }
@@ -67,68 +88,230 @@ void TRP_ISA(int8_list_taps)(const trp_row_block *block)
         }
         row += line.count;
     }
-    for (int64_t tap = 0; tap < taps; tap++)
-        for (int64_t row = block->range.count; row % TRP_ROW_PADDING != 0; row++)
-            list[tap * rows + row] = padding;
 }
 
-TRP_INLINE vi load_bytes(const uint8_t *from, bool is_signed)
+/* Alternates the elements of a and b, of one or two bytes, from one half of each 16 bytes. */
+TRP_INLINE vi interleave(vi a, vi b, int size, bool is_high)
 {
-#ifdef __AVX2__
-    __m128i bytes =
-        TRP_LANES == 16 ? _mm_loadu_si128((const void *)from) : _mm_loadl_epi64((const void *)from);
-    return (vi)(is_signed ? TRP_X86(cvtepi8_epi32)(bytes) : TRP_X86(cvtepu8_epi32)(bytes));
+#ifdef TRP_X86
+    const native_bytes x = (native_bytes)a, y = (native_bytes)b;
+    if (size == 1)
+        return (vi)(is_high ? TRP_X86(unpackhi_epi8)(x, y) : TRP_X86(unpacklo_epi8)(x, y));
+    return (vi)(is_high ? TRP_X86(unpackhi_epi16)(x, y) : TRP_X86(unpacklo_epi16)(x, y));
+#elif defined __aarch64__ && TRP_LANES == 4
+    if (size == 1)
+        return (vi)(is_high ? vzip2q_u8((uint8x16_t)a, (uint8x16_t)b)
+                            : vzip1q_u8((uint8x16_t)a, (uint8x16_t)b));
+    return (vi)(is_high ? vzip2q_u16((uint16x8_t)a, (uint16x8_t)b)
+                        : vzip1q_u16((uint16x8_t)a, (uint16x8_t)b));
 #else
-    vi lanes;
-    TRP_UNROLL
-    for (int lane = 0; lane < TRP_LANES; lane++)
-        lanes[lane] = is_signed ? (int8_t)from[lane] : from[lane];
-    return lanes;
+    vi mixed;
+    for (int i = 0; i < CHANNELS; i += size)
+        memcpy((char *)&mixed + i,
+               (char *)(i / size % 2 ? &b : &a) + i / 16 * 16 + is_high * 8 +
+                   i % 16 / (2 * size) * size,
+               (size_t)size);
+    return mixed;
 #endif
 }
 
-TRP_INLINE void multiply_taps(const trp_strip *strip, bool is_signed, bool has_vnni)
+TRP_INLINE vi load_bytes(const uint8_t *from, int64_t count)
+{
+    if (__builtin_constant_p(count) && count == CHANNELS)
+        return (vi)vf_load(from);
+#ifdef __AVX512BW__
+    return (vi)_mm512_maskz_loadu_epi8(UINT64_MAX >> (64 - count), from);
+#else
+    if (count % 4 == 0)
+        return (vi)vf_load_part(from, (int)count / 4);
+    vi bytes = {0};
+    memcpy(&bytes, from, (size_t)count);
+    return bytes;
+#endif
+}
+
+/* What an instance is compiled for. */
+typedef struct form {
+    bool is_signed, has_vnni;
+} form;
+
+/* All of a strip's rows, in one vector of channels. */
+typedef struct pass {
+    const uint8_t *const *list;
+    int64_t listed_rows;
+    trp_range channels;
+    const vi *weights;
+    const vu *starts;
+    const column_terms *terms;
+    void *target; /* Of the first row's bytes or sums. */
+    int64_t row_bytes;
+    bool stores_bytes;
+#ifdef TRP_X86
+    byte_limits limits;
+#endif
+} pass;
+
+/* Takes up to four taps of a row, `step` apart. The others have weights of zero. */
+TRP_INLINE void load_quads(form f, const pass *p, int64_t row, trp_range taps, int64_t step,
+                           vi *quads)
+{
+    vi x[TRP_QUAD];
+    UNROLLED(i, TRP_QUAD) {
+        x[i] = (vi){0};
+        if (i < taps.count)
+            x[i] = load_bytes(p->list[(taps.first + i * step) * p->listed_rows + row] +
+                                  p->channels.first,
+                              p->channels.count) ^
+                   (f.is_signed ? (int32_t)0x80808080 : 0);
+    }
+    UNROLLED(v, SUMS_A_VECTOR)
+        quads[v] = interleave(interleave(x[0], x[1], 1, v / 2), interleave(x[2], x[3], 1, v / 2), 2,
+                              v % 2);
+}
+
+TRP_INLINE void add_quads(form f, const vu *before, const vi *quads, const vi *weights, vu *sums)
+{
+    UNROLLED(v, SUMS_A_VECTOR) {
+        sums[v] = f.has_vnni ? trp_add_dot_product(before[v], quads[v], weights[v]) : before[v];
+        UNROLLED(half, 2 * !f.has_vnni)
+            sums[v] += trp_multiply_halves(quads[v] >> 8 * half & 0x00ff00ff,
+                                           trp_widen_signed(weights[v], half));
+    }
+}
+
+TRP_INLINE void store_row(const pass *p, int64_t row, const vu *sums)
+{
+    void *to = trp_offset_by(p->target, row * p->row_bytes);
+#ifdef TRP_X86
+    if (p->stores_bytes) {
+        store_bytes(to, to_bytes(SUMS_A_VECTOR, sums, p->terms, &p->limits), p->channels.count,
+                    CHANNELS);
+        return;
+    }
+#endif
+    UNROLLED(v, SUMS_A_VECTOR) {
+        const vu spilled = sums[v];
+        UNROLLED(part, TRP_LANES / 4)
+            memcpy((int32_t *)to + 16 * part + 4 * v, (const char *)&spilled + 16 * part, 16);
+    }
+}
+
+TRP_INLINE void multiply_any(form f, const pass *p, int64_t rows, int64_t taps)
+{
+    for (int64_t row = 0; row < rows; row++) {
+        vu sums[SUMS_A_VECTOR];
+        UNROLLED(v, SUMS_A_VECTOR)
+            sums[v] = p->starts[v];
+        for (int64_t tap = 0; tap < taps; tap += TRP_QUAD) {
+            vi quads[SUMS_A_VECTOR];
+            load_quads(f, p, row, (trp_range){tap, taps - tap}, 1, quads);
+            add_quads(f, sums, quads, p->weights + tap, sums);
+        }
+        store_row(p, row, sums);
+    }
+}
+
+/* Each of the rows is a window that is one column on from the last. */
+TRP_INLINE void multiply_nine(form f, const pass *p, const vi (*weights)[SUMS_A_VECTOR],
+                              trp_range rows)
+{
+    vi quads[SUMS_A_VECTOR];
+    vu one[SUMS_A_VECTOR], two[SUMS_A_VECTOR], three[SUMS_A_VECTOR]; /* Columns summed so far. */
+    load_quads(f, p, rows.first, (trp_range){0, 3}, 3, quads);
+    add_quads(f, p->starts, quads, weights[0], one);
+    load_quads(f, p, rows.first, (trp_range){1, 3}, 3, quads);
+    add_quads(f, one, quads, weights[1], two);
+    for (int64_t row = rows.first;; row++) {
+        const bool is_last = row == rows.first + rows.count - 1;
+        if (!is_last)
+            add_quads(f, p->starts, quads, weights[0], one);
+        load_quads(f, p, row, (trp_range){2, 3}, 3, quads);
+        add_quads(f, two, quads, weights[2], three);
+        store_row(p, row, three);
+        if (is_last)
+            return;
+        add_quads(f, one, quads, weights[1], two);
+    }
+}
+
+TRP_INLINE void interleave_terms(vf *terms)
+{
+    float natural[CHANNELS];
+    memcpy(natural, terms, sizeof natural);
+    UNROLLED(part, CHANNELS / 4)
+        memcpy((float *)terms + lane_of(4 * part), natural + 4 * part, 16);
+}
+
+TRP_INLINE void multiply_channels(form f, const trp_strip *strip, int64_t column, int64_t count)
 {
     const trp_row_block *block = strip->packed_a;
-    const int64_t rows = listed_rows(block), taps = block->binding->packing.taps;
-    const int64_t width = trp_cpu_round_up(strip->columns, TRP_LANES), stride = strip->sums_stride;
-    const uint32_t minus_zero = (uint32_t)-block->zero_point;
-    for (int64_t column = 0; column < width; column += TRP_LANES) {
-        const int32_t overlap = (int32_t)TRP_MAX(column + TRP_LANES - strip->columns, 0);
-        const int64_t channel = strip->first_column + column - overlap;
-        const int32_t *weights = (const int32_t *)strip->b + column;
-        const vu start = (vu)vf_load(weights) * minus_zero;
-        for (int64_t row = 0, end = strip->rows; row < end; row += TRP_ROW_PADDING) {
-            const uint8_t *const *list = (const uint8_t *const *)block->packed + row;
-            vu sums[TRP_ROW_PADDING];
-            UNROLLED(i, TRP_ROW_PADDING)
-                sums[i] = start;
-            for (int64_t tap = 1; tap <= taps; tap++, list += rows) {
-                const vi weight = (vi)vf_load(weights + tap * width);
-                UNROLLED(i, TRP_ROW_PADDING)
-                    sums[i] = trp_add_products_of_halves(
-                        sums[i], load_bytes(list[i] + channel, is_signed), weight, has_vnni);
-            }
-            if (overlap)
-                UNROLLED(i, TRP_ROW_PADDING)
-                    sums[i] = (vu)vf_permute((vf)sums[i], vi_iota() + overlap);
-            int32_t *to = (int32_t *)strip->sums + row * stride + column;
-            UNROLLED(i, TRP_ROW_PADDING)
-                vf_store(to + i * stride, (vf)sums[i]);
-        }
+    const trp_packing *packing = &block->binding->packing;
+    const vi *panel = trp_offset_by(strip->b, column * packing->column_bytes);
+    const trp_byte_finish *finish = strip->byte_finish;
+    column_terms terms;
+    vu starts[SUMS_A_VECTOR];
+    pass p = {block->packed,
+              listed_rows(block),
+              {strip->first_column + column, count},
+              panel + SUMS_A_VECTOR,
+              starts,
+              &terms,
+              (int32_t *)strip->sums + column,
+              4 * strip->sums_stride,
+              finish};
+    load_terms(finish, p.channels, &terms);
+    interleave_terms(terms.offsets);
+    interleave_terms(terms.scales);
+    interleave_terms(terms.biases);
+    UNROLLED(v, SUMS_A_VECTOR)
+        starts[v] = (vu)panel[v] * trp_minus_zero_point(block) + (vu)terms.offsets[v];
+#ifdef TRP_X86
+    if (finish) {
+        p.limits = limits_of(finish);
+        p.target = finish->bytes + p.channels.first;
+        p.row_bytes = finish->row_stride;
+    }
+#endif
+    if (packing->taps != 9) {
+        multiply_any(f, &p, strip->rows, packing->taps);
+        return;
+    }
+    vi weights[3][SUMS_A_VECTOR];
+    EACH_SUM(i, 3, v, SUMS_A_VECTOR)
+        weights[i][v] = p.weights[i * SUMS_A_VECTOR + v];
+    const trp_window_axis *width = &block->binding->geometry.axes[TRP_WIDTH];
+    const int64_t rows = strip->rows;
+    if (width->taps != 3 || width->stride != width->dilation) {
+        for (int64_t row = 0; row < rows; row++)
+            multiply_nine(f, &p, weights, (trp_range){row, 1});
+        return;
+    }
+    for (int64_t row = 0, end = width->outputs - block->range.first % width->outputs; row < rows;
+         row = end, end += width->outputs)
+        multiply_nine(f, &p, weights, (trp_range){row, TRP_MIN(end, rows) - row});
+}
+
+/* With AVX-512 a masked access costs no more than a whole one. */
+TRP_INLINE void multiply(const trp_strip *strip, form f)
+{
+    for (int64_t column = 0; column < strip->columns; column += CHANNELS) {
+        if (TRP_LANES < 16 && column + CHANNELS <= strip->columns)
+            multiply_channels(f, strip, column, CHANNELS);
+        else
+            multiply_channels(f, strip, column, TRP_MIN(strip->columns - column, CHANNELS));
     }
 }
 
 void TRP_ISA(int8_depthwise)(const trp_strip *strip)
 {
-    trp_has_signed_inputs(strip->packed_a) ? multiply_taps(strip, true, false)
-                                           : multiply_taps(strip, false, false);
+    trp_has_signed_inputs(strip->packed_a) ? multiply(strip, (form){true, false})
+                                           : multiply(strip, (form){false, false});
 }
 
 #ifdef TRP_VNNI
 void TRP_ISA(int8_depthwise_vnni)(const trp_strip *strip)
 {
-    trp_has_signed_inputs(strip->packed_a) ? multiply_taps(strip, true, true)
-                                           : multiply_taps(strip, false, true);
+    trp_has_signed_inputs(strip->packed_a) ? multiply(strip, (form){true, true})
+                                           : multiply(strip, (form){false, true});
 }
 #endif

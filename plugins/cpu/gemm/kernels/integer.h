@@ -79,6 +79,21 @@ TRP_INLINE vu trp_add_products_of_halves(vu sums, vi a, vi b, bool has_vnni)
     return sums;
 }
 
+/* Adds to each lane the products of its four unsigned bytes in a and signed bytes in b, by VNNI. */
+TRP_INLINE vu trp_add_dot_product(vu sums, vi a, vi b)
+{
+    TRP_DOT_PRODUCT("vpdpbusd", sums, a, b);
+    return sums;
+}
+
+/* The even or the odd bytes, as 16-bit numbers. */
+TRP_INLINE vi trp_widen_signed(vi bytes, bool takes_odds)
+{
+    typedef int16_t halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
+    typedef uint16_t unsigned_halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
+    return (vi)((halves)((unsigned_halves)bytes << (takes_odds ? 0 : 8)) >> 8);
+}
+
 /* Those of a block's rows, from `row` on, that are output positions on one line of an image. */
 typedef struct trp_output_line {
     const uint8_t *image;
@@ -125,4 +140,10 @@ static inline const uint8_t *trp_output_line_source(const trp_cpu_geometry *geom
 static inline bool trp_has_signed_inputs(const trp_row_block *block)
 {
     return block->binding->product.a_dtype == TRP_I8;
+}
+
+/* Signed inputs are multiplied with 128 added. */
+static inline uint32_t trp_minus_zero_point(const trp_row_block *block)
+{
+    return 0U - (uint32_t)(block->zero_point + (trp_has_signed_inputs(block) ? 128 : 0));
 }

@@ -9,21 +9,29 @@
     .panel_vectors = 32, .unit_depth = 1, .unit_bytes = (size), .pack_panel = trp_pack_panel,     \
     .multiply = trp_multiply_scalar
 
+#ifdef TRP_X86
+#define STORES_BYTES true
+#else
+#define STORES_BYTES false
+#endif
+
 #define ANY_INT8                                                                               \
     .inputs = TRP_DTYPE_BIT(TRP_U8) | TRP_DTYPE_BIT(TRP_I8), .weights = TRP_DTYPE_BIT(TRP_I8), \
-    .sums = TRP_I32, .lanes = TRP_LANES, .unit_bytes = 4, .header_bytes = 4,                   \
-    .gathers_windows = true
+    .sums = TRP_I32, .gathers_windows = true, .stores_bytes = STORES_BYTES
 
-#define INT8                                                                 \
-    ANY_INT8, .method = "int8", .panel_vectors = PANEL_VECTORS, .format = 1, \
-              .unit_depth = TRP_QUAD, .pack_panel = TRP_ISA(int8_pack_panel), .row_multiple = 2
+#define INT8                                                                                     \
+    ANY_INT8, .method = "int8", .lanes = TRP_LANES, .panel_vectors = PANEL_VECTORS, .format = 1, \
+              .unit_depth = TRP_QUAD, .unit_bytes = 4, .header_bytes = 4,                        \
+              .pack_panel = TRP_ISA(int8_pack_panel), .row_multiple = 2
 
-#define INT8_DEPTHWISE                                                                \
-    ANY_INT8, .method = "int8 depthwise", .is_depthwise = true,                       \
-              .panel_vectors = TRP_PACKED_EPILOGUE_COLUMNS / TRP_LANES, .format = 2,  \
-              .unit_depth = 1, .pack_panel = TRP_ISA(int8_depthwise_pack_panel),      \
-              .pack_rows = TRP_ISA(int8_list_taps), .row_unit_bytes = sizeof(void *), \
-              .row_multiple = TRP_ROW_PADDING
+/* Its header has room for the taps that fill the last quad. */
+#define INT8_DEPTHWISE                                                                      \
+    ANY_INT8, .method = "int8 depthwise", .is_depthwise = true, .lanes = TRP_VECTOR_BYTES,  \
+              .panel_vectors = TRP_PACKED_EPILOGUE_COLUMNS / TRP_VECTOR_BYTES, .format = 2, \
+              .unit_depth = 1, .unit_bytes = 1, .header_bytes = 4 + TRP_QUAD,               \
+              .pack_panel = TRP_ISA(int8_depthwise_pack_panel),                             \
+              .pack_rows = TRP_ISA(int8_list_taps), .row_unit_bytes = sizeof(void *),       \
+              .row_multiple = 1
 
 #define INT16                                                                                \
     .method = "int16", .inputs = FLOATS, .weights = FLOATS, .sums = TRP_F32,                 \
