@@ -125,6 +125,13 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 
 /* Eight steps of the loop that does seven outputs at once: their epilogue finds them in cache. */
 #define TRP_SLIDING_PIECE_PIXELS 56
+/* An input of fewer blocks is mostly still in the core's own cache. */
+#define TRP_SLIDING_BLOCKS_WORTH_FETCHING 4
+/* A part of a separable pool's line is at least this many windows long, as parts overlap by one. */
+#define TRP_SEPARABLE_OVERLAPS 4
+/* What a chain saves on a vector that stays in cache, against which go the lines that two workers
+ * both compute. */
+#define TRP_CHAIN_SAVED_CYCLES 8
 /* A line is pooled, and a batch of scores normalised, with no checkpoint. */
 #define TRP_LONGEST_PLANAR_LINE (1 << 17)
 #define TRP_ATTENTION_SCORES_AT_ONCE (1 << 16)

@@ -285,6 +285,31 @@ def test_merged_products_of_bytes_equal_separate_ones(each_isa, troupe, tmp_path
             np.testing.assert_array_equal(got, expected)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i1"])
+def test_bytes_are_rounded_exactly_in_registers(each_isa, dtype):
+    """Scales are powers of two, so every half is a tie, and some results saturate."""
+    for seed, (channels, taps, stride, dilation) in enumerate(
+        [(16, 3, 1, 1), (37, 3, 2, 1), (100, 3, 1, 2), (210, 3, 1, 1), (70, 5, 1, 1), (48, 1, 1, 1)]
+    ):
+        d = Dice(seed)
+        x, zero = random_bytes(d, dtype, 2, channels, 9, 23), random_bytes(d, dtype)
+        for groups in (1, channels):
+            constants = {"w": random_bytes(d, "i1", channels, channels // groups, taps, taps)}
+            constants |= {"one": np.float32(1), "zero": zero, "w_zero": np.zeros(channels, "i1")}
+            constants |= {"scales": np.float32(2.0 ** -(5 + np.arange(channels) % 7))}
+            constants |= {"bias": np.arange(channels, dtype=np.int32) * 31 - 900}
+            window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [taps // 2] * 4}
+            operands = ["x", "one", "zero", "w", "scales", "w_zero", "one", "zero", "bias"]
+            nodes = [
+                helper.make_node("QLinearConv", operands, ["a"], group=groups, **window),
+                helper.make_node("Transpose", ["a"], ["y"], perm=[0, 2, 3, 1]),
+            ]
+            model = model_of(nodes, x, ["y"], constants).SerializeToString()
+            with each_isa.load(model) as loaded:
+                wanted = reference_session(model).run(None, {"x": x})[0]
+                np.testing.assert_array_equal(loaded.run({"x": x})[0], wanted)
+
+
 @pytest.mark.parametrize("width", [1, 5])
 def test_pooling_bytes_after_a_conv(each_isa, width):
     x = random_bytes(Dice(2), "u1", 2, 70, 9, width)

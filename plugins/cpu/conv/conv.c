@@ -66,11 +66,10 @@ static trp_status find_most_zeros(const trp_cpu_device *device, const trp_launch
                                   int64_t *out, trp_error *error)
 {
     const trp_operand *w = &launch->operands[1];
-    const int last = launch->window.rank - 1;
     const void *count = NULL;
     trp_status status = TRP_OK;
     if ((w->flags & TRP_OPERAND_CONSTANT) && trp_accumulator_of(w->dtype) == TRP_F32 &&
-        w->dims[1] > 1 && launch->window.sizes[last] > 1 && launch->window.strides[last] == 1)
+        w->dims[1] > 1 && trp_winograd_line_takes(&launch->window))
         status = device->host->pack(w, ZERO_COUNT_FORM, sizeof *out, count_zeros, (void *)w, &count,
                                     error);
     *out = count ? *(const int64_t *)count : TRP_UNKNOWN;

@@ -25,6 +25,25 @@ void trp_sliding_locate(const trp_dense_run *run, int64_t pixel, trp_slide *slid
     slide->weights = trp_offset_by(run->weights, tap * run->routines->lanes * 4);
 }
 
+/* The loop reads a few channels of many pixels, which the processor does not see as a stream. So
+ * the lines that the next line of outputs adds are fetched in order; or, of a single line, the next
+ * piece. */
+static void choose_prefetch(const trp_dense_run *run, trp_slide *slide)
+{
+    const trp_window_axis *height = &slide->geometry->axes[TRP_HEIGHT], *width = height + 1;
+    const int64_t strides = TRP_MIN(height->stride, 3) * TRP_MIN(width->stride, 3);
+    if (run->input_is_cached || slide->depth_taps == 0 || width->step != slide->columns ||
+        trp_capped_product(trp_geometry_pixels(slide->geometry) * strides, width->step) <
+            TRP_SLIDING_BLOCKS_WORTH_FETCHING * slide->device->block_bytes / 4)
+        return;
+    const int64_t ahead = height->inputs > 1
+                              ? ((slide->height_taps - 1) * height->dilation + 1) * height->step
+                              : TRP_SLIDING_PIECE_PIXELS * strides * width->step;
+    slide->upcoming =
+        trp_offset_by(slide->input, 4 * (ahead + slide->outputs.first * strides * width->step));
+    slide->upcoming_ratio = strides;
+}
+
 static void run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch)
 {
     const trp_dense_binding *binding = run->binding;
@@ -57,11 +76,15 @@ static void run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch
         if (output->in_registers)
             trp_output_find_rows(output, (trp_range){pixel, count}, target_rows, residual_rows);
         if (slide.group_channels) {
+            choose_prefetch(run, &slide);
             uint64_t flags = trp_denormals_flush();
             run->routines->slide(&slide);
             if (output->in_registers)
                 trp_dense_activate(run, &finish, (trp_range){0, count}, (trp_range){0, channels});
             trp_denormals_restore(flags);
+        } else if (binding->sliding.separable_outputs) {
+            run->routines->pool_separably(&slide, (float *)(scratch + binding->sliding.line_offset),
+                                          binding->sliding.separable_outputs);
         } else {
             run->routines->slide(&slide);
         }

@@ -318,12 +318,26 @@ static void run_pixels(const trp_dense_run *run, trp_range range, char *scratch)
 
 /* ---- Planning ---- */
 
+/* A window of one column counts, since a column of pixels is seen as a line. */
+static int line_axis(const trp_window *window)
+{
+    const int last = window->rank - 1;
+    return last > 0 && window->sizes[last] == 1 ? last - 1 : last;
+}
+
+bool trp_winograd_line_takes(const trp_window *window)
+{
+    const int axis = line_axis(window);
+    return window->sizes[axis] >= 2 && window->sizes[axis] <= MAX_TAPS &&
+           window->strides[axis] == 1;
+}
+
 bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packing)
 {
-    const int64_t taps = window->sizes[window->rank - 1];
-    return taps >= 2 && taps <= MAX_TAPS && window->strides[window->rank - 1] == 1 &&
-           packing->taps / taps <= MAX_LINES && packing->dtype == TRP_F32 &&
-           !packing->is_for_dots && !packing->microkernel->pack_rows && packing->channels > 0;
+    return trp_winograd_line_takes(window) &&
+           packing->taps / window->sizes[line_axis(window)] <= MAX_LINES &&
+           packing->dtype == TRP_F32 && !packing->is_for_dots && !packing->microkernel->pack_rows &&
+           packing->channels > 0;
 }
 
 static bool applies(const trp_dense_binding *binding)
@@ -333,8 +347,8 @@ static bool applies(const trp_dense_binding *binding)
     const bool has_even_rows =
         output->target_rows.rank <= 1 &&
         (output->residual == TRP_NO_OPERAND || output->residual_rows.rank <= 1);
-    return binding->packing.marks_channels && width->dilation <= width->outputs &&
-           height->taps <= height->inputs &&
+    return binding->packing.marks_channels && width->taps > 1 &&
+           width->dilation <= width->outputs && height->taps <= height->inputs &&
            (output->in_registers ? has_even_rows : width->dilation == 1);
 }
 
@@ -386,9 +400,10 @@ void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *bin
     /* Even blocks for the workers, or where tiles are too few for that, parts of the columns. */
     const int64_t workers = TRP_MIN((int64_t)device->pool.workers, binding->shares);
     const int64_t least_blocks = trp_cpu_ceil_div(plan->tiles, plan->block_tiles);
-    plan->blocks = TRP_MAX(TRP_MIN(trp_cpu_round_up(least_blocks, workers),
-                                   plan->tiles / TRP_WINOGRAD_MIN_BLOCK_TILES),
-                           least_blocks);
+    const int64_t least_tiles =
+        packing->columns > width ? TRP_WINOGRAD_MIN_BLOCK_TILES : TRP_TILE_ROWS;
+    plan->blocks = TRP_MAX(
+        TRP_MIN(trp_cpu_round_up(least_blocks, workers), plan->tiles / least_tiles), least_blocks);
     const int64_t whole_tasks = plan->blocks * packing->groups;
     const int64_t parts =
         whole_tasks % workers == 0 ? 1 : trp_cpu_ceil_div(2 * workers, whole_tasks);

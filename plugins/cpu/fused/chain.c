@@ -134,6 +134,28 @@ static int64_t place_bands(const trp_merged *kernel, chain_binding *binding, int
     return offset;
 }
 
+/* Where two shares meet within an image, both compute the lines that their windows have in common.
+ * Returns whether that costs less than the chain saves. */
+static bool repays_overlaps(const trp_merged *kernel, const chain_binding *binding, int64_t shares)
+{
+    double wasted = 0, saved = 0;
+    int64_t overlap = 0;
+    for (int i = kernel->count - 1; i > 0; i--) {
+        const trp_cpu_geometry *geometry = &binding_of(kernel, binding, i)->geometry;
+        const trp_packing *producer = &binding_of(kernel, binding, i - 1)->packing;
+        const trp_window_axis *height = &geometry->axes[TRP_HEIGHT];
+        const int64_t images = trp_axes_count(&geometry->images);
+        const int64_t read = lines_read(height, (trp_range){0, overlap}).count;
+        overlap = TRP_MIN(TRP_MAX(read, 0), height->inputs);
+        const double cycles =
+            producer->microkernel ? TRP_FMA_CYCLES * (double)trp_packing_units(producer) : 0;
+        if (images % shares != 0)
+            wasted += (double)((shares - 1) * overlap) * (double)height->step * cycles;
+        saved += (double)(images * height->inputs * height->step) * TRP_CHAIN_SAVED_CYCLES;
+    }
+    return wasted <= saved;
+}
+
 /* Returns the size of the workspace. */
 static int64_t plan_bands(const trp_merged *kernel, chain_binding *binding)
 {
@@ -151,6 +173,9 @@ static int64_t plan_bands(const trp_merged *kernel, chain_binding *binding)
     binding->image_bands = trp_cpu_round_up(trp_cpu_ceil_div(height, lines), workers);
     binding->tasks = trp_axes_count(&last->images) * binding->image_bands;
     binding->shares = TRP_MIN(trp_cpu_round_up(binding->shares, workers), binding->tasks);
+    /* Finer shares only even out the workers, so they must waste much less. */
+    if (!repays_overlaps(kernel, binding, TRP_TASKS_PER_WORKER * binding->shares))
+        binding->shares = TRP_MIN(binding->shares, workers);
     binding->stage_offset = place_bands(kernel, binding, lines);
     binding->worker_bytes = binding->stage_offset + stage_bytes;
     trp_cpu_declare_scratch(kernel->base.device, binding->worker_bytes, binding->shares);
@@ -206,7 +231,9 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
             !own->run_pixels || (i > 0 && (own->stages || !has_dense_lines(input)));
         pays |= i > 0 && is_worth_bands(kernel->base.device, input);
     }
-    binding->is_sequential |= !pays;
+    binding->is_sequential =
+        binding->is_sequential || !pays ||
+        !repays_overlaps(kernel, binding, (int64_t)kernel->base.device->pool.workers);
     *out_workspace = (size_t)(binding->is_sequential ? plan_sequence(kernel, launches, binding,
                                                                      (int64_t)most_workspace)
                                                      : plan_bands(kernel, binding));
@@ -254,6 +281,7 @@ static void produce(const chain_run *whole, int index, int64_t image, trp_range 
             band, -size * (trp_axes_offset(&geometry->images, image) + first * height->step));
         produce(whole, index - 1, image, missing, tensor, scratch);
         run.input = tensor;
+        run.input_is_cached = true;
     }
     trp_buffer buffers[TRP_MAX_OPERANDS];
     if (target)

@@ -76,6 +76,7 @@ typedef struct trp_winograd_line {
 typedef struct trp_sliding {
     trp_window_op op;
     int64_t columns, task_pixels;
+    int64_t separable_outputs, line_offset; /* Of a separable pool: see pool_separably. */
     /* These are for the pools that do not have channels along the lanes. */
     trp_dtype dtype;
     int64_t target_channel_step, line_step;
@@ -114,6 +115,7 @@ struct trp_dense_run {
     const trp_dense_routines *routines;
     const trp_buffer *buffers;
     const void *input, *weights;
+    bool input_is_cached; /* Whatever its size, since it is a band of a chain. */
 };
 
 extern const trp_cpu_family trp_matmul_family, trp_conv_family, trp_pool_family, trp_chain_family,
@@ -166,8 +168,9 @@ bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, i
 /* Sets the kernel's `rounded`, if the launch's precision allows that and it pays. */
 trp_status trp_winograd_prepare(const trp_launch *launch, const trp_packing *packing,
                                 trp_dense_kernel *kernel, trp_error *error);
-/* Along the width alone, for a conv that is packed for the direct method: whether the window and
- * weights allow it, and then whether it costs less at these sizes. */
+/* Along the width alone, for a conv that is packed for the direct method: whether the window
+ * allows it, whether the weights do too, and then whether it costs less at these sizes. */
+bool trp_winograd_line_takes(const trp_window *window);
 bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packing);
 bool trp_winograd_line_pays(const trp_dense_binding *binding);
 

@@ -116,6 +116,9 @@ typedef struct trp_slide {
     trp_range outputs; /* Along the width. */
     const trp_finish *finish;
     const trp_cpu_device *device;
+    /* Fetched into cache meanwhile: from here on, so many elements for each output. */
+    const char *upcoming;
+    int64_t upcoming_ratio;
 } trp_slide;
 
 #define TRP_PLANES_AT_ONCE 4
@@ -238,6 +241,8 @@ typedef struct trp_dense_routines {
     void (*slide)(const trp_slide *slide);
     /* The stride along the width is 1 or 2. */
     void (*pool_planar)(const trp_slide *slide, const trp_planar *planar);
+    /* `line` has room for the inputs of `most_outputs`, and a vector more. */
+    void (*pool_separably)(const trp_slide *slide, float *line, int64_t most_outputs);
     void (*pool_int8_line)(const trp_dense_run *run, int64_t line);
     /* Sets marks, and clears none. Several threads may do so at once. */
     void (*mark_channels)(const trp_filters *filters, uint32_t *marks);

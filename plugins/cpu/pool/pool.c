@@ -194,6 +194,30 @@ static void plan_planes(trp_dense_binding *binding, int64_t lanes)
     binding->run_task = pool_planes;
 }
 
+/* Each of its two sums may have half of the terms that one block does. */
+static bool is_separable(const trp_cpu_geometry *geometry)
+{
+    const trp_window_axis *width = &geometry->axes[TRP_WIDTH];
+    return width->step == geometry->channels && width->dilation == 1 &&
+           width->stride <= width->taps && width->taps <= TRP_SUM_TERMS / 2 &&
+           trp_geometry_taps(geometry) / width->taps <= TRP_SUM_TERMS / 2;
+}
+
+/* The combined line stays in the nearest cache, unless the overlap of its parts would cost more. */
+static void plan_separable(trp_dense_binding *binding, int64_t lanes)
+{
+    const trp_window_axis *width = &binding->geometry.axes[TRP_WIDTH];
+    trp_sliding *plan = &binding->sliding;
+    const int64_t fitting = TRP_NEAR_BYTES / 4 / width->step / width->stride;
+    plan->separable_outputs = trp_even_part(
+        TRP_MIN(width->outputs, TRP_SLIDING_PIECE_PIXELS),
+        TRP_MAX(fitting, TRP_SEPARABLE_OVERLAPS * trp_cpu_ceil_div(width->taps, width->stride)));
+    plan->line_offset = trp_cpu_round_up(binding->task_bytes, TRP_CACHE_LINE);
+    const int64_t pixels = plan->separable_outputs * width->stride + width->taps;
+    binding->task_bytes =
+        plan->line_offset + trp_capped_product(4 * pixels, width->step) + 4 * lanes;
+}
+
 static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
                        size_t *out_workspace, trp_error *error)
 {
@@ -224,9 +248,12 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
                 trp_geometry_pixels(&binding->geometry) / binding->geometry.axes[TRP_WIDTH].outputs;
             binding->run_task = pool_int8;
         }
-    } else if (binding->geometry.channel_step != 1 || x->dtype != TRP_F32) {
-        binding->stages = true;
-        binding->staging = trp_staging_plan(&binding->geometry, x->dtype, false);
+    } else {
+        binding->stages = binding->geometry.channel_step != 1 || x->dtype != TRP_F32;
+        if (binding->stages)
+            binding->staging = trp_staging_plan(&binding->geometry, x->dtype, false);
+        if (is_separable(&binding->geometry))
+            plan_separable(binding, lanes);
     }
     *out_workspace = trp_dense_bind_end(kernel, launch, binding);
     return TRP_OK;

@@ -84,7 +84,8 @@ TRP_INLINE void combine_known_line(form f, vf *sums, line l, int64_t step)
         EACH_SUM(k, f.taps, v, f.vectors)
             taps[k][v] = vf_load(l.weights + v * l.vector_weights + k * TRP_LANES);
     const float *input = trp_offset_by(l.input, l.start * step * 4);
-    KEEP_IN_REGISTER(l.inside);
+    if (!__builtin_constant_p(l.inside))
+        KEEP_IN_REGISTER(l.inside);
     UNROLLED(i, (PIXELS - 1) * f.stride + f.taps) {
         if (i % f.stride < f.taps && __builtin_expect(l.inside >> i & 1, 1)) {
             UNROLLED(v, f.vectors) {
@@ -130,12 +131,13 @@ TRP_INLINE bool make_room_for(form f, vf *sums, totals *carried, int64_t terms)
 
 /* Takes as many whole segments of `f.taps` as there are from tap k on. Returns the next tap. */
 TRP_INLINE int64_t combine_segments(form f, vf *sums, totals *carried, line l,
-                                    const trp_window_axis *width, int64_t k)
+                                    const trp_window_axis *width, int64_t k, bool is_inside)
 {
     for (; k + f.taps <= width->taps && make_room_for(f, sums, carried, f.taps); k += f.taps) {
         line segment = l;
         segment.start += k * width->dilation;
-        segment.inside = bits_between(-segment.start, width->inputs - segment.start);
+        segment.inside =
+            is_inside ? UINT32_MAX : bits_between(-segment.start, width->inputs - segment.start);
         segment.weights = trp_offset_by(l.weights, k * TRP_VECTOR_BYTES);
         combine_known_line(f, sums, segment, width->step);
     }
@@ -147,9 +149,14 @@ TRP_INLINE void combine_long_line(form f, vf *sums, totals *carried, line l,
 {
     int64_t k = 0;
     if (has_weights(f) && width->dilation == 1)
-        k = combine_segments((form){f.op, SEGMENT, f.stride, f.vectors}, sums, carried, l, width,
-                             k);
-    combine_segments((form){f.op, 1, f.stride, f.vectors}, sums, carried, l, width, k);
+        k = combine_segments((form){f.op, SEGMENT, f.stride, f.vectors}, sums, carried, l, width, k,
+                             false);
+    const form single = {f.op, 1, f.stride, f.vectors};
+    if (l.start >= 0 &&
+        l.start + (width->taps - 1) * width->dilation + PIXELS * f.stride <= width->inputs)
+        combine_segments(single, sums, carried, l, width, k, true);
+    else
+        combine_segments(single, sums, carried, l, width, k, false);
 }
 
 TRP_INLINE void combine_any_line(form f, vf *sums, totals *carried, line l,
@@ -211,6 +218,16 @@ TRP_INLINE void fan_out(line *l, const trp_slide *slide, int64_t column)
     l->input = trp_offset_by(slide->input, first * 4);
 }
 
+/* The share of a few vectors of PIXELS outputs, which come after `done` others. */
+TRP_INLINE void fetch_upcoming(const trp_slide *slide, int64_t done, int vectors)
+{
+    const int64_t bytes = PIXELS * vectors * TRP_VECTOR_BYTES;
+    const char *from = trp_offset_by(slide->upcoming, 4 * done * slide->upcoming_ratio);
+    for (int64_t i = 0; i < slide->upcoming_ratio; i++, from = trp_offset_by(from, bytes))
+        UNROLLED(j, (bytes + TRP_CACHE_LINE - 1) / TRP_CACHE_LINE)
+            prefetch(trp_offset_by(from, j * TRP_CACHE_LINE));
+}
+
 TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_range channels)
 {
     const trp_window_axis *width = &slide->geometry->axes[TRP_WIDTH];
@@ -228,6 +245,8 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_
         l.input = trp_offset_by(slide->input, c * 4);
         if (f.op == TRP_WINDOW_WEIGH_FANNED)
             fan_out(&l, slide, c);
+        if (f.op == TRP_WINDOW_WEIGH && slide->upcoming_ratio)
+            fetch_upcoming(slide, pixel * slide->columns + c * PIXELS, f.vectors);
         vf sums[PIXELS * MAX_VECTORS];
         UNROLLED(i, PIXELS * f.vectors)
             sums[i] = vf_splat(f.op == TRP_WINDOW_MAX ? -INFINITY : 0);
@@ -249,7 +268,7 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_
 #define EACH_FORM(X) \
     EACH_WIDE_FORM(X) \
     X(WEIGH, 3, 1, 1) X(WEIGH, 3, 2, 1) X(WEIGH, 5, 1, 1) X(WEIGH, 5, 2, 1) X(WEIGH, 7, 1, 1) \
-    X(WEIGH_GROUPS, 3, 1, 1) X(WEIGH_GROUPS, 3, 2, 1) X(MAX, 3, 2, 1) \
+    X(WEIGH_GROUPS, 3, 1, 1) X(WEIGH_GROUPS, 3, 2, 1) X(WEIGH, 7, 2, 1) \
     X(WEIGH_FANNED, 3, 1, 1) X(WEIGH, 0, 1, 1) X(WEIGH, 0, 2, 1) X(WEIGH_FANNED, 0, 1, 1) \
     X(WEIGH_FANNED, 0, 2, 1) X(WEIGH, 0, 0, 1) X(WEIGH_GROUPS, 0, 0, 1) X(WEIGH_FANNED, 0, 0, 1) \
     X(MAX, 0, 0, 1) X(ADD, 0, 0, 1)

@@ -111,6 +111,7 @@ const trp_dense_routines TRP_ISA(dense_routines) = {
     .softmax = TRP_ISA(softmax),
     .slide = TRP_ISA(slide),
     .pool_planar = TRP_ISA(pool_planar),
+    .pool_separably = TRP_ISA(pool_separably),
     .pool_int8_line = TRP_ISA(pool_int8_line),
     .mark_channels = TRP_ISA(mark_channels),
     .winograd_input = TRP_ISA(winograd_input),

@@ -45,6 +45,7 @@ void TRP_ISA(activate)(const trp_activation *gate, float *results, const int64_t
 void TRP_ISA(softmax)(const trp_softmax_rows *softmax, float *rows, int64_t count);
 void TRP_ISA(slide)(const trp_slide *slide);
 void TRP_ISA(pool_planar)(const trp_slide *slide, const trp_planar *planar);
+void TRP_ISA(pool_separably)(const trp_slide *slide, float *line, int64_t most_outputs);
 void TRP_ISA(mark_channels)(const trp_filters *filters, uint32_t *marks);
 void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile);
 void TRP_ISA(winograd_multiply)(const trp_winograd_block *block);
