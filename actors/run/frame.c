@@ -1,6 +1,7 @@
 /* The beginning and end of a run, and the state that its actors share. */
 #include "actors/run/frame.h"
 
+#include "actors/run/lockstep.h"
 #include "actors/run/state_values.h"
 #include "actors/run/tracing.h"
 #include "sched/embed.h"
@@ -187,10 +188,15 @@ static void begin(trp_claim *claim)
 {
     trp_frame *frame = TRP_CONTAINER_OF(claim, trp_frame, claim);
     uint32_t outer_run = trp_set_traced_run(frame->run->traced);
-    if (trp_frame_set_up(frame))
-        fire(frame, 0, false);
-    else
+    trp_lockstep *lockstep = frame->run->lockstep;
+    if (!trp_frame_set_up(frame)) {
         finish(frame);
+    } else if (lockstep) {
+        lockstep->arriving++;
+        trp_send_heavy(frame->engine->runtime, lockstep->name, &frame->actors->resume);
+    } else {
+        fire(frame, 0, false);
+    }
     trp_set_traced_run(outer_run);
 }
 

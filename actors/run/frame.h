@@ -33,6 +33,8 @@ typedef struct trp_run {
     bool (*should_stop)(void *context); /* The caller's, or NULL. */
     void *stop_context;
     struct trp_state_values *state; /* Or NULL. */
+    struct trp_lockstep *lockstep;  /* If set, that takes its steps. */
+    bool has_shared_steps;          /* With other runs. */
 } trp_run;
 
 /* TRP_OK, unless the run was cancelled or is out of time, or its runtime is being destroyed. */
@@ -62,7 +64,7 @@ struct trp_frame {
     const trp_plan *plan;
     struct trp_variant *variant; /* While it lies in a model's shard. */
     const char *model_name;      /* NULL for an eager operator. */
-    trp_frame *next;             /* In its pool. */
+    trp_frame *next;             /* In its pool, or in line for a lockstep. */
     trp_group group;
     trp_task_class class; /* That of its actors. */
     trp_frame_actor *actors;
@@ -179,5 +181,8 @@ void trp_count_work(const trp_launch *launch, trp_launch_report *report);
  * decides. */
 size_t trp_planned_workspace(const trp_frame_actor *actor);
 
+/* One for each operand. It gives a block to each result that needs one. */
+TRP_MUST_USE trp_status trp_find_buffers(trp_frame_actor *actor, const trp_kernel *kernel,
+                                         trp_buffer *buffers, trp_error *error);
 TRP_MUST_USE trp_status trp_launch_kernel(trp_frame_actor *actor, const trp_kernel *kernel,
                                           trp_error *error);

@@ -112,6 +112,21 @@ static trp_status allocate_result(trp_frame_actor *actor, const trp_access *acce
     return reserve(actor, place->on_device, place->index, bytes, address, error);
 }
 
+trp_status trp_find_buffers(trp_frame_actor *actor, const trp_kernel *kernel, trp_buffer *buffers,
+                            trp_error *error)
+{
+    const trp_frame *frame = actor->frame;
+    trp_status status;
+    for (int32_t i = 0; i < kernel->access_count; i++) {
+        const trp_access *access = &kernel->accesses[i];
+        if (access->block_count != TRP_NO_SLOT && kernel->in_place != TRP_COPIES_PAST &&
+            (status = allocate_result(actor, access, error)) != TRP_OK)
+            return status;
+        buffers[i] = (trp_buffer){frame->addresses[access->place], trp_byte_offset(frame, access)};
+    }
+    return TRP_OK;
+}
+
 static trp_status launch_profiled(trp_frame *frame, const trp_kernel *kernel, const trp_call *call)
 {
     trp_launch_report *report = &frame->run->profile[kernel->index];
@@ -141,13 +156,8 @@ trp_status trp_launch_kernel(trp_frame_actor *actor, const trp_kernel *kernel, t
         return status;
 
     trp_buffer buffers[TRP_MAX_KERNEL_OPERANDS];
-    for (int32_t i = 0; i < kernel->access_count; i++) {
-        const trp_access *access = &kernel->accesses[i];
-        if (access->block_count != TRP_NO_SLOT && kernel->in_place != TRP_COPIES_PAST &&
-            (status = allocate_result(actor, access, error)) != TRP_OK)
-            return status;
-        buffers[i] = (trp_buffer){frame->addresses[access->place], trp_byte_offset(frame, access)};
-    }
+    if ((status = trp_find_buffers(actor, kernel, buffers, error)) != TRP_OK)
+        return status;
     if (kernel->in_place == TRP_OVERWRITES_PAST &&
         (status = trp_log_overwritten(frame, kernel, buffers, error)) != TRP_OK)
         return status;

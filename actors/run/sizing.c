@@ -175,7 +175,9 @@ trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
         if (!sizing->slots[guard->holds])
             return guard->failure == TRP_OK ? TRP_OK
                                             : trp_report_check(guard, sizing->slots, error);
-    sizing->arena_bytes = trp_arena_solve(&plan->arena, sizing->slots, sizing->spots);
+    size_t (*solve)(const trp_arena_plan *, const int64_t *, trp_arena_spot *) =
+        trp_plan_grows(plan) ? trp_arena_refit : trp_arena_solve;
+    sizing->arena_bytes = solve(&plan->arena, sizing->slots, sizing->spots);
     if (!make_memo_room(sizing, plan))
         return trp_fail_nomem(error);
 
@@ -187,7 +189,7 @@ trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
     sizing->run_bytes = trp_memory_capacity(sizing->arena_bytes);
     if (plan->device) {
         sizing->device_arena_bytes =
-            trp_arena_solve(&plan->device_arena, sizing->slots, sizing->device_spots);
+            solve(&plan->device_arena, sizing->slots, sizing->device_spots);
         sizing->run_bytes += trp_memory_capacity(sizing->device_arena_bytes);
     }
     sizing->last_used = ++cache->clock;

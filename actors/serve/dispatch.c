@@ -1,8 +1,10 @@
 /* Admitting started runs, choosing which goes next, and ending them. It has three kinds of actor.
  *
- * A runner gets `go` when it is idle and a run is queued, and again when its run has ended.
+ * A runner gets `go` when it is idle and a run is queued, and again when its run has ended. Those
+ * of the queue for locksteps only pass runs on, so a long prompt holds up no other conversation.
  * The sweeper gets a timer every 2 ms while a queued run has a deadline.
  * A callback actor gets an ended run, and calls its callback. */
+#include "actors/run/lockstep.h"
 #include "actors/serve/serve.h"
 #include "sched/tracing.h"
 
@@ -10,15 +12,29 @@
 #define SWEEP_PERIOD_NS 2000000u
 #define BATCH_SEARCH_FACTOR 4
 
-/* Queues and counts are indexed by `urgent`. After them come the runs that wait for a compilation.
- */
-#define PARKED 2
+/* Fewer stay in a core's cache from run to run, so there is nothing to share. */
+#define WEIGHTS_WORTH_SHARING 1e6
+
+/* The queues. Counts are indexed by the first two. */
+enum {
+    ORDINARY,
+    URGENT,
+    FOR_LOCKSTEPS,
+    PARKED, /* Runs that wait for a compilation. It has no runners. */
+};
+
+/* There is one for each worker. */
+typedef struct lockstep_slot {
+    trp_lockstep lockstep;
+    const trp_plan *plan;
+    size_t runs; /* That were sent to it, and have not ended. */
+} lockstep_slot;
 
 typedef struct trp_runner {
     struct trp_dispatcher *dispatcher;
     trp_actor actor;
     trp_actor callbacks; /* For the worker of this number, if it is an ordinary runner. */
-    bool is_urgent;
+    size_t queue;
     trp_message go;
     struct trp_runner *next_idle;
 } trp_runner;
@@ -31,9 +47,10 @@ typedef struct trp_dispatcher {
     pthread_mutex_t lock;
     trp_pending_list queues[PARKED + 1], running;
     size_t open[2], limit;
-    trp_runner *idle[2];
+    trp_runner *idle[PARKED];
+    lockstep_slot *slots;
     bool sweep_is_due;
-    trp_runner runners[]; /* The ordinary ones, then the urgent. */
+    trp_runner runners[]; /* For each queue, one for each worker. */
 } trp_dispatcher;
 
 /* ---- These need the lock ---- */
@@ -56,9 +73,9 @@ static void dequeue(trp_pending *pending)
 
 /* The queue's first run, and linked to it by `next` those that can share its batch. One that
  * is alone counts as running at once. */
-static trp_pending *take(trp_dispatcher *dispatcher, bool urgent)
+static trp_pending *take(trp_dispatcher *dispatcher, size_t queue)
 {
-    trp_pending *first = dispatcher->queues[urgent].first;
+    trp_pending *first = dispatcher->queues[queue].first;
     if (!first)
         return NULL;
     dequeue(first);
@@ -90,16 +107,43 @@ static void cancel_if_unwanted(trp_pending *batch)
         batch->run.cancelled = true;
 }
 
+/* The fewer there are for one plan, the more runs share each. NULL if all have other plans. */
+static lockstep_slot *choose_slot(trp_dispatcher *dispatcher, const trp_plan *plan)
+{
+    lockstep_slot *idle = NULL, *shortest = NULL;
+    for (size_t i = 0; i < dispatcher->engine->pool.workers; i++) {
+        lockstep_slot *slot = &dispatcher->slots[i];
+        if (slot->runs == 0)
+            idle = idle ? idle : slot;
+        else if (slot->plan == plan && slot->runs < TRP_MOST_IN_LOCKSTEP)
+            return slot;
+        else if (slot->plan == plan && (!shortest || slot->runs < shortest->runs))
+            shortest = slot;
+    }
+    return idle ? idle : shortest;
+}
+
 /* ---- The rest take it themselves ---- */
+
+static size_t queue_for(const trp_pending *pending)
+{
+    const trp_model *model = pending->model;
+    const trp_pairing *pairing = trp_pairing_of(&pending->run);
+    if (pending->run.urgent)
+        return URGENT;
+    bool may_share = pairing && pairing->multiplied_weights >= WEIGHTS_WORTH_SHARING &&
+                     !pending->goes_alone && !(pairing->is_plain && model->batching.most_runs > 1);
+    return may_share ? FOR_LOCKSTEPS : ORDINARY;
+}
 
 /* Called with the lock held, which it lets go of. */
 static void queue_and_wake(trp_dispatcher *dispatcher, trp_pending *pending)
 {
-    bool urgent = pending->run.urgent;
-    enqueue(dispatcher, pending, urgent);
-    trp_runner *runner = dispatcher->idle[urgent];
+    size_t queue = queue_for(pending);
+    enqueue(dispatcher, pending, queue);
+    trp_runner *runner = dispatcher->idle[queue];
     if (runner)
-        dispatcher->idle[urgent] = runner->next_idle;
+        dispatcher->idle[queue] = runner->next_idle;
     pthread_mutex_unlock(&dispatcher->lock);
     if (runner)
         trp_send_heavy(dispatcher->engine->runtime, runner->actor, &runner->go);
@@ -146,7 +190,9 @@ static trp_status interruption_of(trp_pending *pending)
 /* Of a run that no longer counts as open. */
 static void conclude(trp_pending *pending, trp_status status)
 {
-    pending->status = trp_conclude_run(pending->model, &pending->run, pending->was_batched, status);
+    pending->status =
+        trp_conclude_run(pending->model, &pending->run,
+                         pending->was_batched || pending->run.has_shared_steps, status);
     trp_release_shard(pending->model, pending->shard);
     trp_complete(pending,
                  pending->dispatcher->runners[trp_home_worker(pending->engine->runtime)].callbacks);
@@ -212,10 +258,13 @@ static void finished(trp_run *run, trp_status status)
     trp_list_remove(&dispatcher->running, pending);
     pending->next = NULL;
     dispatcher->open[run->urgent] -= !pending->members && status != TRP_ERR_FULL;
+    if (run->lockstep)
+        TRP_CONTAINER_OF(run->lockstep, lockstep_slot, lockstep)->runs--;
     pthread_mutex_unlock(&dispatcher->lock);
     /* First, so that the callback, which is sent later, runs sooner. */
-    trp_send_in_run(dispatcher->engine->runtime, runner->actor, &runner->go, 0);
-    if (!runner->is_urgent)
+    if (runner)
+        trp_send_in_run(dispatcher->engine->runtime, runner->actor, &runner->go, 0);
+    if (!run->urgent)
         trp_yield_to_blocking_runs(dispatcher->engine->runtime);
     if (pending->members)
         end_batch(pending, status);
@@ -240,7 +289,39 @@ static trp_pending *form_batch(trp_pending *chain)
     return pending;
 }
 
-static void begin(trp_pending *chain, trp_runner *runner)
+/* Sends a run that has its frame to a lockstep, or else to the ordinary queue. Returns whether its
+ * runner is free. */
+static bool pass_on(trp_pending *pending)
+{
+    trp_dispatcher *dispatcher = pending->dispatcher;
+    trp_frame *frame = pending->lease.frame;
+    pthread_mutex_lock(&dispatcher->lock);
+    lockstep_slot *slot = trp_suits_lockstep(frame) ? choose_slot(dispatcher, frame->plan) : NULL;
+    if (slot) {
+        slot->plan = frame->plan;
+        slot->runs++;
+        pending->run.lockstep = &slot->lockstep;
+    } else {
+        trp_list_remove(&dispatcher->running, pending);
+    }
+    /* Once the next round is full too, the runner waits, and so the rest take no frames yet. */
+    bool runner_waits = slot && slot->runs >= (size_t)2 * TRP_MOST_IN_LOCKSTEP;
+    pthread_mutex_unlock(&dispatcher->lock);
+    if (!runner_waits)
+        pending->runner = NULL;
+    if (slot) {
+        trp_frame_start(frame, &pending->run);
+        return !runner_waits;
+    }
+    trp_return_frame(pending->model, pending->lease);
+    pending->lease = (trp_frame_lease){0};
+    pending->next = NULL;
+    requeue_alone(dispatcher, pending);
+    return true;
+}
+
+/* Returns whether the runner is free already. */
+static bool begin(trp_pending *chain, trp_runner *runner)
 {
     trp_pending *pending = chain->has_company ? form_batch(chain) : chain;
     pending->runner = runner;
@@ -249,10 +330,13 @@ static void begin(trp_pending *chain, trp_runner *runner)
     if (status == TRP_OK)
         status = trp_lease_frame(pending->model, pending->run.inputs, trp_pairing_of(&pending->run),
                                  false, &pending->lease, &pending->error);
+    if (status == TRP_OK && runner->queue == FOR_LOCKSTEPS)
+        return pass_on(pending);
     if (status == TRP_OK)
         trp_frame_start(pending->lease.frame, &pending->run);
     else
         finished(&pending->run, status);
+    return false;
 }
 
 static void run_next(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
@@ -260,15 +344,16 @@ static void run_next(trp_runtime *runtime, trp_actor self, void *state, trp_mess
     (void)runtime, (void)self, (void)message;
     trp_runner *runner = state;
     trp_dispatcher *dispatcher = runner->dispatcher;
-    pthread_mutex_lock(&dispatcher->lock);
-    trp_pending *chain = take(dispatcher, runner->is_urgent);
-    if (!chain) {
-        runner->next_idle = dispatcher->idle[runner->is_urgent];
-        dispatcher->idle[runner->is_urgent] = runner;
-    }
-    pthread_mutex_unlock(&dispatcher->lock);
-    if (chain)
-        begin(chain, runner);
+    trp_pending *chain;
+    do {
+        pthread_mutex_lock(&dispatcher->lock);
+        chain = take(dispatcher, runner->queue);
+        if (!chain) {
+            runner->next_idle = dispatcher->idle[runner->queue];
+            dispatcher->idle[runner->queue] = runner;
+        }
+        pthread_mutex_unlock(&dispatcher->lock);
+    } while (chain && begin(chain, runner));
 }
 
 /* Ends the queued runs whose time is up. */
@@ -330,10 +415,12 @@ static void destroy(void *object)
     /* They are still there if it is its creation that failed. */
     trp_runtime *runtime = dispatcher->engine->runtime;
     trp_stop(runtime, dispatcher->sweeper, 0);
-    for (size_t i = 0; i < 2 * dispatcher->engine->pool.workers; i++) {
+    for (size_t i = 0; i < PARKED * dispatcher->engine->pool.workers; i++) {
         trp_stop(runtime, dispatcher->runners[i].actor, 0);
         trp_stop(runtime, dispatcher->runners[i].callbacks, 0);
     }
+    for (size_t i = 0; i < dispatcher->engine->pool.workers; i++)
+        trp_stop(runtime, dispatcher->slots[i].lockstep.name, 0);
     pthread_mutex_destroy(&dispatcher->lock);
     trp_free(dispatcher->engine->heap, dispatcher);
 }
@@ -343,12 +430,14 @@ static trp_status create(trp_engine *engine, void **out)
     static const trp_behavior runner_behavior = {run_next, .kind = "runner"},
                               sweeper_behavior = {sweep, .kind = "sweeper"},
                               callback_behavior = {call_back, .kind = "callback"};
-    size_t count = 2 * engine->pool.workers;
-    trp_dispatcher *dispatcher = *out =
-        trp_calloc(engine->heap, 1, sizeof *dispatcher + count * sizeof(trp_runner));
+    size_t workers = engine->pool.workers, count = PARKED * workers;
+    trp_dispatcher *dispatcher = *out = trp_calloc(engine->heap, 1,
+                                                   sizeof *dispatcher + count * sizeof(trp_runner) +
+                                                       workers * sizeof(lockstep_slot));
     if (!dispatcher)
         return TRP_ERR_NOMEM;
     dispatcher->engine = engine;
+    dispatcher->slots = (lockstep_slot *)(dispatcher->runners + count);
     dispatcher->limit = DEFAULT_RUN_LIMIT;
     dispatcher->lock = (pthread_mutex_t)TRP_BRIEF_LOCK;
     dispatcher->running.end = &dispatcher->running.first;
@@ -359,16 +448,19 @@ static trp_status create(trp_engine *engine, void **out)
                            TRP_CLASS_MESSAGES, &dispatcher->sweeper);
     for (size_t i = 0; status == TRP_OK && i < count; i++) {
         trp_runner *runner = &dispatcher->runners[i];
-        bool urgent = i >= engine->pool.workers;
-        *runner =
-            (trp_runner){dispatcher, .is_urgent = urgent, .next_idle = dispatcher->idle[urgent]};
-        dispatcher->idle[urgent] = runner;
-        status =
-            trp_spawn_in_group(engine->runtime, &runner_behavior, runner, TRP_SYSTEM_GROUP,
-                               urgent ? TRP_CLASS_URGENT : TRP_CLASS_STARTED_RUNS, &runner->actor);
-        if (status == TRP_OK && !urgent)
+        size_t queue = i / workers;
+        *runner = (trp_runner){dispatcher, .queue = queue, .next_idle = dispatcher->idle[queue]};
+        dispatcher->idle[queue] = runner;
+        status = trp_spawn_in_group(engine->runtime, &runner_behavior, runner, TRP_SYSTEM_GROUP,
+                                    queue == URGENT ? TRP_CLASS_URGENT : TRP_CLASS_STARTED_RUNS,
+                                    &runner->actor);
+        if (status == TRP_OK && queue == ORDINARY)
             status = trp_spawn(engine->runtime, &callback_behavior, NULL, &runner->callbacks);
     }
+    for (size_t i = 0; status == TRP_OK && i < workers; i++)
+        status = trp_spawn_in_group(engine->runtime, &trp_lockstep_actor,
+                                    &dispatcher->slots[i].lockstep, TRP_SYSTEM_GROUP,
+                                    TRP_CLASS_STARTED_RUNS, &dispatcher->slots[i].lockstep.name);
     if (status == TRP_OK)
         engine->compilation_ended = resume_parked_runs;
     else

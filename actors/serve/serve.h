@@ -28,12 +28,12 @@ struct trp_pending {
     bool ends_in_cancel; /* On the thread of the user's call. */
 
     trp_frame_lease lease;
-    struct trp_runner *runner; /* It goes on once the run has ended. */
+    struct trp_runner *runner; /* It goes on once the run has ended. NULL if it has gone on. */
 
     trp_pending *members; /* If it is a batch: the runs that it stands for, linked by `next`. */
     bool has_company;     /* As it was taken from its queue. */
     bool was_batched;
-    bool goes_alone; /* Its batch failed. */
+    bool goes_alone; /* Its batch failed, or it does not suit a lockstep. */
     trp_error error;
 };
 

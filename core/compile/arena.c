@@ -46,13 +46,21 @@ static size_t lowest_gap(const trp_arena_item *item, const trp_arena_spot *spots
     return offset;
 }
 
-size_t trp_arena_solve(const trp_arena_plan *plan, const int64_t *slots, trp_arena_spot *spots)
+static size_t size_of(const trp_arena_item *item, const int64_t *slots, bool has_spare)
+{
+    int64_t count = TRP_MIN(TRP_MAX(slots[item->count], 0), TRP_MAX_TENSOR_BYTES);
+    size_t size = trp_align_up((size_t)(count * item->element_size), TRP_CACHE_LINE);
+    /* Up to an eighth more. */
+    return has_spare && size ? trp_align_up(size, (size_t)1 << (60 - __builtin_clzll(size))) : size;
+}
+
+static size_t solve(const trp_arena_plan *plan, const int64_t *slots, bool has_spare,
+                    trp_arena_spot *spots)
 {
     size_t shared_from = 0;
     for (size_t i = 0; i < plan->count; i++) {
         const trp_arena_item *item = &plan->items[i];
-        int64_t count = TRP_MIN(TRP_MAX(slots[item->count], 0), TRP_MAX_TENSOR_BYTES);
-        size_t size = trp_align_up((size_t)(count * item->element_size), TRP_CACHE_LINE);
+        size_t size = size_of(item, slots, has_spare);
         spots[i] = (trp_arena_spot){item->alone ? shared_from : UNPLACED, size, (int32_t)i};
         if (item->alone)
             shared_from = TRP_MIN(shared_from + size, HOPELESS);
@@ -66,6 +74,22 @@ size_t trp_arena_solve(const trp_arena_plan *plan, const int64_t *slots, trp_are
         if (!item->alone)
             spot->offset = lowest_gap(item, spots, spot->size, shared_from);
         total = TRP_MAX(total, spot->offset + spot->size);
+    }
+    return total;
+}
+
+size_t trp_arena_solve(const trp_arena_plan *plan, const int64_t *slots, trp_arena_spot *spots)
+{
+    return solve(plan, slots, false, spots);
+}
+
+size_t trp_arena_refit(const trp_arena_plan *plan, const int64_t *slots, trp_arena_spot *spots)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        if (spots[i].size != size_of(&plan->items[i], slots, true))
+            return solve(plan, slots, true, spots);
+        total = TRP_MAX(total, spots[i].offset + spots[i].size);
     }
     return total;
 }

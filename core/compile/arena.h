@@ -24,5 +24,9 @@ typedef struct trp_arena_spot {
  * no room: the launch that would write it fails, if it is reached. */
 size_t trp_arena_solve(const trp_arena_plan *plan, const int64_t *slots, trp_arena_spot *spots);
 
+/* The same, for sizes that creep up from run to run: each item gets a little spare room, and spots
+ * that were filled by an earlier call, or zeroed, stay as long as they fit. */
+size_t trp_arena_refit(const trp_arena_plan *plan, const int64_t *slots, trp_arena_spot *spots);
+
 /* The most bytes that are alive at once, which no arena can be smaller than. */
 size_t trp_arena_floor(trp_region *region, const trp_arena_plan *plan, const trp_arena_spot *spots);

@@ -82,6 +82,7 @@ static void deliver_state(const compilation *job)
 static void refine_pairs(const compilation *job)
 {
     trp_pairing *pairing = job->request->refines;
+    pairing->multiplied_weights = trp_count_multiplied_weights(&job->graph);
     for (trp_pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++)
         trp_refine_pair(pair, &job->request->source->graph.inputs.items[pair->input].type,
                         job->inputs[pair->input],

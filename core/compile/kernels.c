@@ -88,6 +88,7 @@ static trp_kernel *prepare(trp_scheduler *scheduler, const trp_node *first,
     scheduler->graph->origin = NULL;
 
     kernel->method = prepared.method;
+    kernel->binding_size = prepared.binding_size;
     kernel->binding_offset = plan->binding_bytes;
     plan->binding_bytes += trp_align_up(prepared.binding_size, _Alignof(max_align_t));
     *out_unused = prepared.unused_operands;
@@ -200,6 +201,7 @@ void trp_add_kernels(trp_scheduler *scheduler, trp_node *const *nodes, size_t co
             trp_try_in_place(scheduler, nodes[i]);
         trp_step step = {TRP_NODE_LAUNCH, .kernel = kernel};
         connect(scheduler, kernel, nodes + i, unused, &step.symbols);
+        trp_note_weight_use(scheduler, &step, kernel, nodes + i);
         TRP_PUSH(scheduler->kept, scheduler->plan->actors.items[actor].steps[0], step);
         i += (size_t)kernel->launch_count;
     }

@@ -27,6 +27,9 @@ void trp_update_state_in_place(trp_graph *graph);
 void trp_refine_pair(trp_pair *pair, const trp_declared_type *declared, trp_value past,
                      trp_value present);
 
+/* The elements of constants that matmuls multiply by. */
+double trp_count_multiplied_weights(const trp_graph *graph);
+
 /* Moves heavy, independent runs of small launches into the blocks of a fork. */
 void trp_find_parallel_paths(trp_graph *graph);
 

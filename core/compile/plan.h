@@ -8,6 +8,7 @@
 
 #define TRP_MAX_KERNEL_OPERANDS 64
 #define TRP_MAX_KERNEL_LAUNCHES 8
+#define TRP_MOST_JOINED_RANK 4
 #define TRP_NO_SLOT (-1)
 
 /* Where a storage's memory is. A run keeps one address for each place. */
@@ -50,10 +51,15 @@ typedef struct trp_kernel {
     int32_t launch_count, access_count;
     size_t index;          /* Among the plan's kernels. */
     size_t binding_offset; /* Among the plan's binding_bytes. */
-    bool resizes;          /* Its sizes depend on data, so it is bound at each launch. */
-    bool is_queued;        /* Its launch only adds to a batch. */
-    bool memoised;         /* It runs once for each set of sizes. */
+    size_t binding_size;
+    bool resizes;   /* Its sizes depend on data, so it is bound at each launch. */
+    bool is_queued; /* Its launch only adds to a batch. */
+    bool memoised;  /* It runs once for each set of sizes. */
     trp_in_place in_place;
+    /* In a plan with a state: whether it multiplies by constant weights, and along which axis the
+     * rows of several runs can be joined for that, or TRP_NO_AXIS. */
+    bool reads_weights;
+    int joined_axis;
     /* The early variables that its binding depends on, as bits; several may share the last. */
     uint64_t variables;
     const trp_op_node *origin;
@@ -148,6 +154,8 @@ typedef struct trp_plan {
     TRP_LIST(trp_place) places;
     TRP_LIST(int32_t) input_places;
     const trp_pairing *pairing; /* NULL unless it is for runs with a state. */
+    int32_t
+        weight_rows; /* The slot of the most rows that a kernel multiplies by weights, or none. */
     trp_arena_plan arena;
     int32_t block_count;
     /* For a device with memory of its own; else NULL. */

@@ -250,6 +250,10 @@ void trp_schedule_plan(trp_graph *graph, trp_plan *plan)
     TRP_PUSH(scheduler.kept, plan->arrows, (trp_arrow){-1});
     link_block(&scheduler, graph->root, (frontier){0, -1});
     trp_finish_places(&scheduler);
+    plan->weight_rows =
+        trp_sym_is(scheduler.weight_rows, 0) || trp_sym_is_late(scheduler.weight_rows)
+            ? TRP_NO_SLOT
+            : trp_slot_of(&scheduler, scheduler.weight_rows, NULL);
 
     TRP_EACH (binder, graph->early_variables) {
         int32_t slot = trp_assembled_slot(scheduler.assembler, (*binder)->variable);

@@ -31,7 +31,8 @@ typedef struct trp_scheduler {
     int32_t *lifetime_of;            /* By storage id, counted from 1. */
     TRP_LIST(trp_storage *) touched; /* Within the loops and forks being scheduled. */
     TRP_LIST(trp_forwarding) forwardings;
-    int next_bit; /* For trp_binder.bit. */
+    trp_sym weight_rows; /* For the plan's. */
+    int next_bit;        /* For trp_binder.bit. */
 } trp_scheduler;
 
 int32_t trp_slot_of(trp_scheduler *scheduler, trp_sym a, trp_shape_program *late);
@@ -58,3 +59,9 @@ void trp_finish_places(trp_scheduler *scheduler);
 
 /* Adds one step for each kernel that the devices make of these launches. */
 void trp_add_kernels(trp_scheduler *scheduler, trp_node *const *nodes, size_t count, size_t actor);
+
+/* ---- joinable.c ---- */
+
+/* Sets the kernel's `reads_weights` and `joined_axis`. `nodes` are its launches. */
+void trp_note_weight_use(trp_scheduler *scheduler, const trp_step *step, trp_kernel *kernel,
+                         trp_node *const *nodes);

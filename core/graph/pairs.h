@@ -23,7 +23,8 @@ typedef struct trp_pair {
 typedef struct trp_pairing {
     struct trp_pairing *next;
     bool grows;
-    bool is_plain; /* Every value is an ordinary tensor, and comes from an output. */
+    bool is_plain;             /* Every value is an ordinary tensor, and comes from an output. */
+    double multiplied_weights; /* How many the model has; 0 if that is not known. */
     size_t count;
     trp_pair pairs[];
 } trp_pairing;

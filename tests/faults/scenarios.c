@@ -105,7 +105,7 @@ trp_status folded_and_packed_weights(belongings *own)
     return check(RUN(own->model, one_row, two_rows), "[1, 1] -255");
 }
 
-static trp_status collect(trp_runtime *own, trp_queue *queue)
+static trp_pending *await_run(trp_runtime *own, trp_queue *queue)
 {
     trp_pending *ended;
     while (!(ended = trp_queue_pop(queue))) {
@@ -114,6 +114,12 @@ static trp_status collect(trp_runtime *own, trp_queue *queue)
         if (ready[1].revents)
             cr_assert_eq(trp_runtime_poll(own, 0), TRP_OK);
     }
+    return ended;
+}
+
+static trp_status collect(trp_runtime *own, trp_queue *queue)
+{
+    trp_pending *ended = await_run(own, queue);
     trp_tensor *outputs[2];
     trp_status status = trp_pending_result(ended, outputs, 2, &error);
     for (size_t i = 0; i < 2; i++) {
@@ -226,6 +232,82 @@ trp_status a_growing_state(belongings *own)
 trp_status a_scattered_state(belongings *own)
 {
     return carry_state(own, true);
+}
+
+enum {
+    WIDTH = 512,
+    CONVERSATIONS = 3
+};
+
+/* Products by the identity that are worth sharing, and the sum of all that it has been fed. */
+static trp_status need_heavy_decoder(belongings *own)
+{
+    static float identity[WIDTH][WIDTH];
+    if (own->model)
+        return TRP_OK;
+    for (int i = 0; i < WIDTH; i++)
+        identity[i][i] = 1;
+    trp_builder *b = trp_builder_create(own->runtime, 21);
+    trp_builder_input(b, "x0", TRP_F32, "steps, 512");
+    trp_builder_input(b, "past", TRP_F32, "length, 512");
+    trp_builder_constant(b, "w", TRP_F32, "512, 512", identity);
+    for (int i = 0; i < 4; i++)
+        trp_builder_node(b, "MatMul", text_of("x%d, w", i).text, text_of("x%d", i + 1).text);
+    trp_builder_node(b, "Concat", "past, x4", "present");
+    trp_builder_int(b, "axis", 0);
+    trp_builder_node(b, "ReduceSum", "present", "y");
+    trp_builder_outputs(b, "y, present");
+    trp_model_options options = {sizeof options, own->device};
+    return trp_builder_finish(b, &options, &own->model, &error);
+}
+
+/* Conversation i is fed i + 1 rows at a time. */
+static trp_status talk_at_once(belongings *own, trp_state **states, trp_queue *queue)
+{
+    static const trp_tensor *rows[CONVERSATIONS];
+    trp_status status = TRP_OK;
+    size_t started = 0;
+    while (started < CONVERSATIONS && status == TRP_OK) {
+        if (!rows[started])
+            rows[started] = tensor(TRP_F32, 2, (int64_t[]){(int64_t)started + 1, WIDTH}, NULL);
+        trp_run_options options = {sizeof options, .tag = started, .state = states[started]};
+        status = trp_model_start(own->model, &options, &(trp_input){"x0", rows[started]}, 1,
+                                 &(trp_completion){sizeof(trp_completion), .queue = queue}, NULL,
+                                 &error);
+        started += status == TRP_OK;
+    }
+    while (started-- > 0) {
+        trp_pending *ended = await_run(own->runtime, queue);
+        trp_tensor *y;
+        trp_status result = trp_pending_result(ended, &y, 1, &error);
+        if (y)
+            cr_assert_eq(*(float *)trp_tensor_data(y),
+                         WIDTH * trp_state_length(states[trp_pending_tag(ended)]));
+        trp_tensor_release(y);
+        trp_pending_release(ended);
+        status = status == TRP_OK ? result : status;
+    }
+    return status;
+}
+
+trp_status conversations_in_lockstep(belongings *own)
+{
+    TRY(need_heavy_decoder(own));
+    trp_queue *queue;
+    TRY(trp_queue_create(own->runtime, &queue, &error));
+    trp_state *states[CONVERSATIONS] = {0};
+    trp_status status = TRP_OK;
+    for (size_t i = 0; i < CONVERSATIONS && status == TRP_OK; i++)
+        status = trp_state_create(own->model, NULL, 0, &states[i], &error);
+    for (int round = 0; round < 2 && status == TRP_OK; round++)
+        status = talk_at_once(own, states, queue);
+    for (size_t i = 0; i < CONVERSATIONS; i++)
+        trp_state_release(states[i]);
+    trp_queue_destroy(queue);
+    trp_model_counters counters = {sizeof counters};
+    trp_model_read_counters(own->model, &counters);
+    cr_assert(status != TRP_OK || counters.batched > 0);
+    return status;
 }
 
 /* Deferred and fused, written through overlapping views, tiny, and of a size that data decides. */

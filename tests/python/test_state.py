@@ -23,7 +23,7 @@ def test_any_history_agrees_with_runs_that_have_no_state(name, seed):
     decoders.check_against_stateless_runs(CASES[name], seed, 50)
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - {"window", "recurrent", "grouped"}))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {"window", "recurrent"}))
 def test_a_step_copies_no_cache(name):
     decoders.check_that_a_step_copies_no_cache(CASES[name])
 
