@@ -13,6 +13,7 @@ FOLDER = "tests/bench/actors"
 PROGRAMS = {"troupe": "troupe", "CAF": "caf", "oneTBB": "tbb", "Erlang": "actors.beam"}
 ERLANG_PROCESS_LIMIT = 2_000_000
 ASK_TARGET_US = 5.0
+BARE_LOOP = "a bare epoll loop"
 ROW_SECONDS = 10  # After three rounds, a row starts no more once it has taken this long.
 
 
@@ -62,15 +63,16 @@ def service(*arguments: str) -> list[float]:
 
 
 def echo(engine: str) -> list[float]:
-    """Microseconds for each request, and their p99."""
+    """Microseconds for each request, their p99, and the CPU time of the server and the client."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     program = command(engine, WORKERS) if engine == "Erlang" else [str(BUILD / FOLDER / "service")]
     pipe = subprocess.PIPE
-    with subprocess.Popen([*program, "echo"], stdin=pipe, stdout=pipe, text=True) as server:
+    mode = "bare" if engine == BARE_LOOP else "echo"
+    with subprocess.Popen([*program, mode], stdin=pipe, stdout=pipe, text=True) as server:
         assert server.stdout
         try:
-            return service("load", server.stdout.readline().strip())
+            return service("load", server.stdout.readline().strip(), str(server.pid))
         finally:
             server.kill()
 
@@ -82,9 +84,15 @@ def run_service(bench: Bench) -> None:
         bench.report_medians(name, {"troupe": asks, "the target": [ASK_TARGET_US]}, "us")
     if bench.wants(name := "actors, TCP echo on 1,000 connections"):
         build()
-        rounds = [{engine: echo(engine) for engine in ("troupe", "Erlang")} for _ in range(3)]
-        for column, row in enumerate((name, f"{name}, p99")):
-            figures = {engine: [each[engine][column] for each in rounds] for engine in rounds[0]}
+        engines = ("troupe", "Erlang", BARE_LOOP)
+        rounds = [{engine: echo(engine) for engine in engines} for _ in range(5)]
+        for row, column, peer in (
+            (name, 0, "Erlang"),
+            (f"{name}, p99", 1, "Erlang"),
+            (f"{name}, the server's CPU", 2, "Erlang"),
+            (f"{name}, against the kernel alone", 0, BARE_LOOP),
+        ):
+            figures = {who: [each[who][column] for each in rounds] for who in ("troupe", peer)}
             bench.report_medians(row, figures, "us")
 
 

@@ -156,6 +156,45 @@ Test(fairness, a_handler_that_yields_lets_others_go_first)
     finish(runtime);
 }
 
+typedef struct contest {
+    trp_deque deque;
+    trp_task tasks[200000];
+    atomic_uchar takes[200000];
+    atomic_bool done;
+} contest;
+
+static void note_take(contest *race, const trp_task *task)
+{
+    if (task)
+        REQUIRE(race->takes[task - race->tasks]++ == 0);
+}
+
+static void pop_or_steal(void *context, size_t index)
+{
+    contest *race = context;
+    for (trp_task *task; index > 0 && !race->done;)
+        note_take(race, trp_deque_steal(&race->deque, &task, 1) ? task : NULL);
+    if (index > 0)
+        return;
+    atomic_int fence = 0;
+    for (size_t i = 0; i < TRP_COUNTOF(race->tasks); i++) {
+        REQUIRE(trp_deque_push(&race->deque, &race->tasks[i]));
+        while (i % 3 && trp_deque_begin_pop(&race->deque)) {
+            fence++;
+            note_take(race, trp_deque_finish_pop(&race->deque));
+        }
+    }
+    race->done = true;
+}
+
+Test(fairness, a_pop_in_two_halves_and_a_thief_take_each_task_once)
+{
+    static contest race;
+    on_threads(2, pop_or_steal, &race);
+    for (size_t i = 0; i < TRP_COUNTOF(race.tasks); i++)
+        REQUIRE(race.takes[i] == 1);
+}
+
 Test(fairness, urgent_tasks_go_ahead_but_starve_nobody)
 {
     trp_shared_queue queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
