@@ -8,11 +8,14 @@
 #define MIN_BLOCK_BYTES ((size_t)16 << 10)
 /* A huge page. */
 #define MAX_BLOCK_BYTES ((size_t)2 << 20)
+/* Blocks of that size that a pool keeps for reuse: the kernel must zero each new one. */
+#define SPARES 4
 #define ALIGNMENT _Alignof(max_align_t)
 
 typedef struct trp_message_block {
     atomic_size_t references; /* Its messages, and the pool's while this is its current block. */
-    trp_allocator allocator;
+    trp_message_pool *pool;
+    size_t bytes;
 } block;
 
 /* Before each message. */
@@ -23,6 +26,8 @@ typedef struct prefix {
 struct trp_message_pool {
     char gap[TRP_CACHE_LINE]; /* From the pools of other senders. */
     trp_allocator allocator;
+    atomic_size_t references; /* Its owner, and each block but the spares. */
+    _Atomic(block *) spares[SPARES];
     size_t stride, block_bytes;
     block *current;
     size_t count, left; /* Of messages in it. */
@@ -47,16 +52,43 @@ trp_status trp_message_pool_create(trp_runtime *runtime, size_t size, trp_messag
         return TRP_ERR_NOMEM;
     (*out)->allocator = *allocator;
     (*out)->stride = aligned(size + sizeof(prefix));
+    (*out)->references = 1;
     (*out)->block_bytes = MIN_BLOCK_BYTES;
     return TRP_OK;
+}
+
+static block *take_spare(trp_message_pool *pool)
+{
+    block *spare = NULL;
+    for (size_t i = 0; i < SPARES && !spare; i++)
+        spare = atomic_exchange(&pool->spares[i], NULL);
+    return spare;
+}
+
+static void free_spares(trp_message_pool *pool)
+{
+    for (block *spare; (spare = take_spare(pool));)
+        trp_free(&pool->allocator, spare);
+}
+
+static void drop_pool(trp_message_pool *pool)
+{
+    if (atomic_fetch_sub(&pool->references, 1) > 1)
+        return;
+    free_spares(pool);
+    trp_allocator allocator = pool->allocator;
+    trp_free(&allocator, pool);
 }
 
 static void drop(block *owner, size_t references)
 {
     if (atomic_fetch_sub(&owner->references, references) > references)
         return;
-    trp_allocator allocator = owner->allocator;
-    trp_free(&allocator, owner);
+    trp_message_pool *pool = owner->pool;
+    for (size_t i = 0; i < SPARES && owner && owner->bytes == MAX_BLOCK_BYTES; i++)
+        owner = atomic_exchange(&pool->spares[i], owner);
+    trp_free(&pool->allocator, owner);
+    drop_pool(pool);
 }
 
 void trp_flush_releases(trp_worker *worker)
@@ -70,8 +102,8 @@ void trp_flush_releases(trp_worker *worker)
 /* Only its own runtime's allocator is sure to outlast a worker. */
 static bool may_free_later(const trp_worker *worker, const block *owner)
 {
-    return worker && worker->runtime->allocator.release == owner->allocator.release &&
-           worker->runtime->allocator.context == owner->allocator.context;
+    return worker && worker->runtime->allocator.release == owner->pool->allocator.release &&
+           worker->runtime->allocator.context == owner->pool->allocator.context;
 }
 
 /* A worker counts a run of messages from one block, and drops them with one atomic operation. */
@@ -108,12 +140,16 @@ __attribute__((noinline)) static bool replace_block(trp_message_pool *pool)
         retire_block(pool);
     size_t offset = aligned(sizeof(block) + sizeof(prefix));
     size_t bytes = TRP_MAX(pool->block_bytes, offset + pool->stride);
-    if (!(pool->current = trp_alloc_bulk(&pool->allocator, bytes))) {
+    if (bytes < MAX_BLOCK_BYTES)
+        free_spares(pool);
+    pool->current = bytes == MAX_BLOCK_BYTES ? take_spare(pool) : NULL;
+    if (!pool->current && !(pool->current = trp_alloc_bulk(&pool->allocator, bytes))) {
         pool->block_bytes = MIN_BLOCK_BYTES;
         return false;
     }
     pool->left = pool->count = (bytes - offset) / pool->stride;
-    *pool->current = (block){pool->count + 1, pool->allocator};
+    *pool->current = (block){pool->count + 1, pool, bytes};
+    atomic_fetch_add(&pool->references, 1);
     pool->next = (char *)pool->current + offset;
     return true;
 }
@@ -136,6 +172,5 @@ void trp_message_pool_destroy(trp_message_pool *pool)
         return;
     if (pool->current)
         drop(pool->current, pool->left + 1);
-    trp_allocator allocator = pool->allocator;
-    trp_free(&allocator, pool);
+    drop_pool(pool);
 }

@@ -87,8 +87,8 @@ typedef struct trp_worker {
     /* By the running task, for its parallel loops. */
     _Alignas(TRP_CACHE_LINE) _Atomic uint32_t helpers_wanted;
 
-    _Alignas(TRP_CACHE_LINE)
-        atomic_bool wants_queue_checks; /* Work may get stranded in the deque. */
+    /* Work may get stuck in the deque. */
+    _Alignas(TRP_CACHE_LINE) atomic_bool wants_queue_checks;
     _Atomic uint64_t messages_at_check;
 
     /* Written only by the thread that has claimed it. */

@@ -1,6 +1,8 @@
 /* Supervisors, names, routers and topics. */
 #include "tests/sched/rig.h"
 
+#include "tests/support/counting_heap.h"
+
 #include <stdio.h>
 #include <troupe/service.h>
 
@@ -479,5 +481,40 @@ Test(service, messages_outlast_their_pool_and_free_its_blocks)
     ((char *)first)[(1 << 20) - 1] = 1;
     trp_message_pool_destroy(pool);
     first->release(first);
+    finish(runtime);
+}
+
+/* Returns how many allocations it took. */
+static size_t send_burst(trp_runtime *runtime, trp_message_pool *pool, trp_actor to, int count,
+                         uint64_t *sent)
+{
+    const counting_heap *heap = trp_runtime_allocator(runtime)->context;
+    size_t before = heap->calls;
+    while (count-- > 0) {
+        trp_notice *next = (trp_notice *)trp_message_pool_take(pool);
+        next->internal.deadline = ++*sent;
+        REQUIRE(trp_send(runtime, to, &next->message) == TRP_OK);
+    }
+    return heap->calls - before;
+}
+
+Test(service, a_pool_grows_with_its_backlog_reuses_blocks_and_shrinks_again)
+{
+    static const trp_behavior checking = {check_and_release};
+    trp_runtime *runtime = make_runtime(0);
+    uint64_t sent = 0, received = 0;
+    trp_actor actor = spawn(runtime, &checking, &received);
+    trp_message_pool *pool;
+    ASSERT_OK(trp_message_pool_create(runtime, 1000, &pool));
+    cr_assert_lt(send_burst(runtime, pool, actor, 10000, &sent), 15);
+    settle(runtime);
+    cr_assert_eq(send_burst(runtime, pool, actor, 5000, &sent), 0);
+    size_t allocations = 0;
+    for (int i = 0; i < 10000; i++) {
+        allocations += send_burst(runtime, pool, actor, 1, &sent);
+        REQUIRE(trp_runtime_poll(runtime, PATIENCE) == TRP_OK);
+    }
+    cr_assert(allocations > 100 && received == sent);
+    trp_message_pool_destroy(pool);
     finish(runtime);
 }

@@ -117,8 +117,8 @@ TRP_API const void *trp_payload_of(const trp_message *message);
 
 /* For a sender of many short-lived messages, which malloc would slow because another thread frees
  * them. They come in blocks of 16 KiB, or up to 2 MiB while many are out, and one that is kept
- * keeps its block. One thread or actor at
- * a time may call these on one pool. */
+ * keeps its block. After such a burst a pool may hold 10 MiB. One thread or actor at a time may
+ * call these on one pool. */
 typedef struct trp_message_pool trp_message_pool;
 
 /* `size` is that of a struct that begins with a trp_message.
