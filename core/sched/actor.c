@@ -200,7 +200,8 @@ static inline bool try_going_idle(trp_worker *worker, trp_slot *slot, trp_task *
 {
     uintptr_t empty = TRP_INBOX_SCHEDULED;
     /* A thread that waits for something looks at it between tasks. */
-    bool pops = !worker->waiting.latch && !worker->shared_first && trp_deque_begin_pop(&worker->deque);
+    bool pops =
+        !worker->waiting.latch && !worker->shared_first && trp_deque_begin_pop(&worker->deque);
     if (!atomic_compare_exchange_strong(&slot->inbox, &empty, TRP_INBOX_IDLE)) {
         if (pops)
             trp_deque_cancel_pop(&worker->deque);
@@ -222,7 +223,8 @@ static inline trp_task *run_actor(trp_worker *worker, trp_slot *slot)
             trp_task *next;
             if (try_going_idle(worker, slot, &next))
                 return next;
-            has_remote_sender = atomic_load_explicit(&slot->last_sender, memory_order_relaxed) != worker;
+            has_remote_sender =
+                atomic_load_explicit(&slot->last_sender, memory_order_relaxed) != worker;
             take_inbox(slot, &slot->inbox, TRP_INBOX_SCHEDULED);
         } else if (trp_must_yield(worker)) {
             trp_share(worker->runtime, &slot->task);
@@ -297,8 +299,8 @@ static bool admit(trp_slot *slot, uint32_t capacity)
     return true;
 }
 
-static trp_status push(trp_runtime *runtime, trp_slot *slot, trp_message *message,
-                       uint32_t capacity)
+__attribute__((always_inline)) static inline trp_status
+push(trp_runtime *runtime, trp_slot *slot, trp_message *message, uint32_t capacity)
 {
     if (capacity) {
         if (!admit(slot, capacity))
@@ -329,19 +331,35 @@ static trp_status push(trp_runtime *runtime, trp_slot *slot, trp_message *messag
     }
 }
 
-static inline trp_status post(trp_runtime *runtime, trp_slot *slot, trp_message *message,
-                              uint32_t capacity)
+static inline void address(trp_runtime *runtime, trp_message *message, trp_actor to)
+{
+    trp_set_mark(message, trp_mark_for(runtime, message));
+    message->internal.to = to;
+    message->internal.stamp = 0;
+}
+
+__attribute__((noinline)) static trp_status enqueue(trp_runtime *runtime, trp_slot *slot,
+                                                    trp_actor to, trp_message *message)
+{
+    address(runtime, message, to);
+    if (trp_tracing(runtime)) {
+        message->internal.run = trp_traced_run();
+        trp_stamp(runtime, message);
+    }
+    trp_status status = to & TRP_URGENT
+                            ? push_urgent(runtime, slot, message)
+                            : push(runtime, slot, message,
+                                   atomic_load_explicit(&slot->capacity, memory_order_relaxed));
+    if (status != TRP_OK)
+        trp_set_mark(message, 0);
+    return status;
+}
+
+static inline bool claim_if_idle(trp_slot *slot)
 {
     uintptr_t idle = TRP_INBOX_IDLE;
-    if (capacity || atomic_load_explicit(&slot->inbox, memory_order_relaxed) != idle ||
-        !atomic_compare_exchange_strong(&slot->inbox, &idle, TRP_INBOX_SCHEDULED))
-        return push(runtime, slot, message, capacity);
-    /* The sender that wakes an actor owns it until it is scheduled, and can skip the stack. */
-    message->internal.next = NULL;
-    slot->pending = message;
-    atomic_store_explicit(&slot->pending_count, 1, memory_order_relaxed);
-    wake(runtime, slot);
-    return TRP_OK;
+    return atomic_load_explicit(&slot->inbox, memory_order_relaxed) == idle &&
+           atomic_compare_exchange_strong(&slot->inbox, &idle, TRP_INBOX_SCHEDULED);
 }
 
 trp_status trp_send(trp_runtime *runtime, trp_actor to, trp_message *message)
@@ -353,20 +371,17 @@ trp_status trp_send(trp_runtime *runtime, trp_actor to, trp_message *message)
     trp_slot *slot = trp_live_slot(&runtime->slots, to);
     if (!slot)
         return TRP_ERR_GONE;
-    trp_set_mark(message, trp_mark_for(runtime, message));
-    message->internal.to = to;
-    message->internal.stamp = 0;
-    if (trp_tracing(runtime)) {
-        message->internal.run = trp_traced_run();
-        trp_stamp(runtime, message);
-    }
-    trp_status status = __builtin_expect(to & TRP_URGENT, 0)
-                            ? push_urgent(runtime, slot, message)
-                            : post(runtime, slot, message,
-                                   atomic_load_explicit(&slot->capacity, memory_order_relaxed));
-    if (status != TRP_OK)
-        trp_set_mark(message, 0);
-    return status;
+    if ((to & TRP_URGENT) || trp_tracing(runtime) ||
+        atomic_load_explicit(&slot->capacity, memory_order_relaxed) || !claim_if_idle(slot))
+        return enqueue(runtime, slot, to, message);
+    /* The sender that wakes an actor owns it until it is scheduled, and can skip the stack. The
+     * message is written only now, since the atomic operation would wait for those stores. */
+    address(runtime, message, to);
+    message->internal.next = NULL;
+    slot->pending = message;
+    atomic_store_explicit(&slot->pending_count, 1, memory_order_relaxed);
+    wake(runtime, slot);
+    return TRP_OK;
 }
 
 trp_status trp_send_heavy(trp_runtime *runtime, trp_actor to, trp_message *message)
