@@ -142,14 +142,17 @@ TRP_INLINE vf vf_tanh(vf x)
     return vf_with_sign(t / (t + 2), x);
 }
 
+/* GELU multiplies what is left of 1 + erf(x) by x, so near 1 every bit counts. The quotient is
+ * u = 1 - sqrt(1 - erf), whose errors fade from u + u (1 - u) as it nears 1. */
 TRP_INLINE vf vf_erf(vf x)
 {
-    vf size = vf_below(vf_splat(4.1F), vf_abs(x)), square = size * size;
-    vf above = VF_POLYNOMIAL(square, 2.05009042e-06F, 0.000284883048F, 0.00376562052F, 0.052748736F,
-                             0.190406516F, 1.12837911F);
-    vf below = VF_POLYNOMIAL(square, 3.80917627e-05F, 0.00116253679F, 0.0149692241F, 0.114109136F,
-                             0.502076149F, 1);
-    return vf_with_sign(vf_below(vf_splat(1), size * above / below), x);
+    vf size = vf_below(vf_splat(4.1F), vf_abs(x));
+    vf above = VF_POLYNOMIAL(size, 0.0164890736F, 0.00957293157F, -0.0741878301F, 0.582862079F,
+                             0.564189672F);
+    vf below = VF_POLYNOMIAL(size, 0.0207282882F, -0.0539466888F, 0.272888273F, -0.169435993F,
+                             0.751018465F, 1);
+    vf u = size * above / below;
+    return vf_with_sign(vf_fma(u, 1 - u, u), x);
 }
 
 TRP_INLINE vf vf_log(vf x)
