@@ -3,32 +3,35 @@
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 
 from tests.models.troupe import TroupeError
 from tests.ops.nodes import Dice, Node
 from tests.ops.test_sweep import run_node
 
-BYTES = {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36}
-BYTES |= {"iq4_nl": 18, "mxfp4": 17}
+FORMATS = [
+    name for name in GGUF_FORMATS if not name.startswith(("gguf:iq1", "gguf:iq2", "gguf:iq3"))
+]
 
 
-def packed(name, size):
+def packed(name):
+    elements, size = GGUF_BLOCK_SIZES[GGUF_FORMATS[name]]
     data = Dice(size).indices(0, 255, 600 * size, dtype=np.uint8)
-    return Node("DequantizePacked", [data], {"format": f"gguf:{name}", "shape": [300, 64]}, 1, 29)
+    return Node("DequantizePacked", [data], {"format": name, "shape": [300, 2 * elements]}, 1, 29)
 
 
 @pytest.mark.parametrize("fed", [0, 1])
-@pytest.mark.parametrize("name", BYTES)
+@pytest.mark.parametrize("name", FORMATS)
 def test_formats(runtime, name, fed):
-    node = packed(name, BYTES[name])
+    node = packed(name)
     with np.errstate(all="ignore"):
         expected = ReferenceEvaluator(node.model(1)).run(None, node.feeds(1))
     np.testing.assert_array_equal(run_node(runtime, node, fed), expected, strict=True)
 
 
 def test_another_format_is_named(runtime):
-    with pytest.raises(TroupeError, match="format 'gguf:q4_k' is not supported"):
-        run_node(runtime, packed("q4_k", 18))
+    with pytest.raises(TroupeError, match="format 'gguf:iq2_s' is not supported"):
+        run_node(runtime, packed("gguf:iq2_s"))
 
 
 @pytest.mark.parametrize("fed", [0, 1])
