@@ -10,13 +10,26 @@ void trp_enter_block(trp_graph *graph, trp_block *block)
     block->open = true;
 }
 
-void trp_leave_block(trp_graph *graph, trp_block *block)
+static void return_to(trp_graph *graph, const trp_block *block)
 {
-    while (graph->block != block->parent) {
+    while (graph->block != block) {
         graph->block->open = false;
         graph->block = graph->block->parent;
         trp_symbols_leave(graph->symbols);
     }
+}
+
+void trp_leave_block(trp_graph *graph, trp_block *block)
+{
+    return_to(graph, block->parent);
+}
+
+trp_status trp_try_build(trp_graph *graph, void (*build)(void *), void *context, trp_error *error)
+{
+    const trp_block *block = graph->block;
+    const trp_status status = trp_region_try(graph->region, build, context, error);
+    return_to(graph, block);
+    return status;
 }
 
 trp_sym trp_single_number(trp_value x, const char *what)

@@ -218,6 +218,9 @@ const char *trp_why_unclaimed(trp_graph *graph, const trp_operator *op, const tr
 
 /* ---- Control flow. A body may be built more than once, and may use any outer value ---- */
 
+/* As trp_region_try, and after an error building can go on where it began. */
+trp_status trp_try_build(trp_graph *graph, void (*build)(void *), void *context, trp_error *error);
+
 typedef void trp_branch_fn(void *context, bool taken_if, trp_value *results);
 
 /* Builds only one branch if constants, shapes or a small input decide the condition. An error in a

@@ -28,7 +28,8 @@ typedef struct trp_scope {
     const trp_op_function *function; /* The one being expanded, and the operator that calls it. */
     const trp_operator *call;
     int depth;
-    int squeeze_forks_left; /* None in a loop's body or a function, whose results have one rank. */
+    int squeeze_forks_left;
+    const trp_op_graph *ranked; /* A body whose results must have the ranks that it declares. */
     const trp_op_graph *graph;
     trp_map bindings;
     trp_map reads; /* From a name to how often `graph` reads it. Filled in when first asked. */
@@ -41,7 +42,7 @@ typedef struct binding {
     trp_node_args *producer;
 } binding;
 
-/* The nodes after an If or a Squeeze, to be lowered at the end of each of its branches. */
+/* The nodes after an If, a Squeeze or a call, to be lowered at the end of each of its branches. */
 typedef struct sequel {
     trp_scope *scope;
     size_t position; /* Of that node. */
@@ -57,7 +58,8 @@ static trp_scope inner_scope(const trp_scope *outer)
                   "graphs and functions are nested more than %d deep", MAX_DEPTH);
     return (trp_scope){outer->sweep,     outer,
                        outer->function,  outer->call,
-                       outer->depth + 1, outer->squeeze_forks_left};
+                       outer->depth + 1, outer->squeeze_forks_left,
+                       outer->ranked};
 }
 
 static void bind(trp_scope *scope, const char *name, trp_value value, trp_node_args *producer)
@@ -212,12 +214,54 @@ const trp_op_graph *trp_attr_graph(const trp_node_args *args, const char *name, 
     return graph;
 }
 
+/* ---- The body of a loop, whose results have one rank in every trip ---- */
+
+typedef struct body_attempt {
+    trp_scope scope;
+    const trp_op_graph *body;
+    const trp_value *inputs;
+    trp_value *results;
+} body_attempt;
+
+static void attempt_body(void *context)
+{
+    body_attempt *job = context;
+    lower_graph(&job->scope, job->body, job->inputs, job->body->inputs.count, NULL, job->results);
+}
+
+static bool has_open_rank(const trp_value *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (values[i]->kind == TRP_VALUE_ANY_RANK)
+            return true;
+    return false;
+}
+
+/* A Squeeze that data decides forks the rest of the body. If the forks' results differ in rank,
+ * only those with the declared ranks are valid. If that does not settle it, its sizes must not
+ * be 1. */
 void trp_lower_body(const trp_node_args *args, const trp_op_graph *body, const trp_value *inputs,
                     trp_value *results)
 {
-    trp_scope scope = inner_scope(args->scope);
-    scope.squeeze_forks_left = 0;
-    lower_graph(&scope, body, inputs, body->inputs.count, NULL, results);
+    const sweep *state = args->scope->sweep;
+    body_attempt job = {inner_scope(args->scope), body, inputs, results};
+    /* An unrolled loop must leave some forks for the rest of the model. */
+    for (int attempt = 0; attempt < 2 && state->forks < MAX_FORKS / 2; attempt++) {
+        body_attempt forking = job;
+        forking.scope.squeeze_forks_left = MAX_SQUEEZE_FORKS;
+        forking.scope.ranked = attempt ? body : NULL;
+        const size_t forks = state->forks;
+        trp_error error;
+        const trp_status status = trp_try_build(args->graph, attempt_body, &forking, &error);
+        if (status == TRP_OK &&
+            (state->forks == forks || !has_open_rank(results, body->outputs.count)))
+            return;
+        if (status != TRP_OK && (state->forks == forks || status == TRP_ERR_NOMEM))
+            trp_raise(args->region, status, "%s", error.message);
+        trp_graph_set_origin(args->graph, args->node);
+    }
+    job.scope.squeeze_forks_left = 0;
+    attempt_body(&job);
 }
 
 /* ---- If ---- */
@@ -284,6 +328,8 @@ static void resume(const trp_scope *scope, const sequel *after, const trp_value 
     trp_scope resumed = inner_scope(scope);
     resumed.outer = after->scope;
     resumed.graph = after->scope->graph;
+    resumed.function = after->scope->function;
+    resumed.call = after->scope->call;
     bind_outputs(&resumed, &resumed.graph->nodes.items[after->position], values, NULL);
     lower_from(&resumed, after->position + 1, after->next, results);
 }
@@ -348,7 +394,9 @@ static void squeeze_rest(squeezing state, trp_value *results)
 
 /* ---- Functions ---- */
 
-static void call_function(const trp_node_args *args, const trp_op_function *function)
+/* `results` are those of the function, unless there is a sequel. */
+static void call_function(const trp_node_args *args, const trp_op_function *function,
+                          const sequel *after, trp_value *results)
 {
     const trp_op_graph *body = &function->body;
     if (args->op.input_count > body->inputs.count || args->op.output_count > body->outputs.count)
@@ -357,12 +405,9 @@ static void call_function(const trp_node_args *args, const trp_op_function *func
                    args->op.output_count);
     trp_scope scope = inner_scope(args->scope);
     scope.outer = NULL;
-    scope.squeeze_forks_left = 0;
     scope.function = function;
     scope.call = &args->op;
-    trp_value *results = TRP_NEW_ARRAY(args->region, trp_value, body->outputs.count);
-    lower_graph(&scope, body, args->inputs, args->op.input_count, NULL, results);
-    memcpy(args->out, results, args->op.output_count * sizeof(trp_value));
+    lower_graph(&scope, body, args->inputs, args->op.input_count, after, results);
 }
 
 /* A reference to an attribute that has neither a value nor a default is dropped. */
@@ -434,7 +479,9 @@ static void lower_args(trp_node_args *args)
         return;
     const trp_op_function *function = trp_find_function(&args->scope->sweep->functions, &args->op);
     if (function) {
-        call_function(args, function);
+        trp_value *results = TRP_NEW_ARRAY(args->region, trp_value, function->body.outputs.count);
+        call_function(args, function, NULL, results);
+        memcpy(args->out, results, args->op.output_count * sizeof(trp_value));
         return;
     }
     const int newest = trp_outgrown_opset(&args->op);
@@ -466,6 +513,12 @@ static void finish(const trp_scope *scope, const sequel *after, trp_value *resul
         if (!values[i])
             trp_raise(region, TRP_ERR_FORMAT, "output '%s' has no value",
                       graph->outputs.items[i].name);
+        const trp_declaration *output = &graph->outputs.items[i];
+        if (graph == scope->ranked && values[i]->kind == TRP_VALUE_TENSOR &&
+            output->type.rank >= 0 && output->type.rank != values[i]->rank &&
+            !output->type.is_sequence)
+            trp_raise(region, TRP_ERR_SHAPE, "the body gives '%s' rank %d, but declares rank %d",
+                      output->name, values[i]->rank, output->type.rank);
     }
     if (after)
         resume(scope, after, values, results);
@@ -483,6 +536,12 @@ static bool lower_node(trp_node_args *args, const sequel *rest, trp_value *resul
     lower_args(args);
     if (args->def && args->def->lower == trp_lower_if && must_fork(args, rest)) {
         lower_branches(args, rest, begin_fork(args, rest), results);
+        return true;
+    }
+    const trp_op_function *function = trp_find_function(&args->scope->sweep->functions, &args->op);
+    if (function && must_fork(args, rest)) {
+        begin_fork(args, rest);
+        call_function(args, function, rest, results);
         return true;
     }
     bind_outputs(args->scope, args->node, args->out, args->def ? args : NULL);

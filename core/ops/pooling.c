@@ -139,14 +139,15 @@ static void global_lp_pool(const trp_node_args *args)
 static void max_unpool(const trp_node_args *args)
 {
     trp_value x = trp_expect_rank(args, 0, 3, TRP_MAX_RANK), zero = number(x, 0);
-    trp_geometry geometry = trp_read_geometry(args, x->rank - 2, NULL);
-    const trp_window *fixed = &geometry.window.fixed;
+    const size_t count = (size_t)x->rank - 2;
+    trp_required_attr(args, "kernel_shape", TRP_ATTRIBUTE_INTS);
+    const int64_t *sizes = trp_attr_counts(args, "kernel_shape", count, 1);
+    const int64_t *strides = trp_attr_counts(args, "strides", count, 1);
+    const int64_t *pads = trp_attr_counts(args, "pads", 2 * count, 0);
     trp_sym dims[TRP_MAX_RANK] = {x->dims[0], x->dims[1]};
-    for (int i = 0; i < fixed->rank; i++) {
-        trp_sym full =
-            sym_plus(sym_times(sym_plus(x->dims[2 + i], -1), fixed->strides[i]), fixed->sizes[i]);
-        dims[2 + i] = trp_sym_sub(full, trp_sym_add(geometry.window.pads[i], geometry.end_pads[i]));
-    }
+    for (size_t i = 0; i < count; i++)
+        dims[2 + i] = sym_plus(sym_times(sym_plus(x->dims[2 + i], -1), strides[i]),
+                               sizes[i] - pads[i] - pads[count + i]);
     trp_syms shape = trp_argument_syms(args, "output_shape", 2);
     if (!shape.items)
         shape = (trp_syms){dims, (size_t)x->rank};
@@ -168,6 +169,6 @@ static const trp_op_def rows[] = {
     {"GlobalMaxPool", 1, 1, 1, 1, TRP_FLOATS, global_max_pool},
     {"LpPool", 1, 1, 1, 1, TRP_FLOATS, lp_pool, TRP_IN_F32, TRP_WINDOW_LIMITS},
     {"MaxPool", 1, 1, 1, 2, TRP_FLOATS | TRP_BYTES, max_pool, TRP_IN_F32, TRP_WINDOW_LIMITS},
-    {"MaxUnpool", 9, 2, 3, 1, TRP_FLOATS, max_unpool, TRP_WINDOW_LIMITS},
+    {"MaxUnpool", 9, 2, 3, 1, TRP_FLOATS, max_unpool},
 };
 TRP_FAMILY(trp_pooling_ops, "Pooling", rows);

@@ -185,8 +185,8 @@ static const trp_op_def rows[] = {
     {"Size", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, size},
     {"SpaceToDepth", 1, 1, 1, 1, TRP_ALL_TYPES, space_to_depth},
     {"Squeeze", 1, 1, 2, 1, TRP_ALL_TYPES | TRP_NARROW, squeeze,
-     .limits = "With no axes, a size that data decides may not be 1 in a loop or a function, or "
-               "after four such sizes."},
+     .limits = "With no axes, a size that data decides may not be 1 after four such sizes, or "
+               "where that changes the rank of a loop's result."},
     {"Tile", 6, 2, 2, 1, TRP_ALL_TYPES, tile},
     {"Transpose", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, transpose},
     {"Unsqueeze", 1, 1, 2, 1, TRP_ALL_TYPES | TRP_NARROW, unsqueeze},

@@ -76,10 +76,12 @@ static trp_value slice_axis(trp_value x, int axis, trp_sym start, trp_sym end, t
 {
     trp_sym length = x->dims[axis], zero = TRP_SYM(0);
     TRP_REQUIRE(x->graph, trp_sym_not(trp_sym_equal(step, zero)), "a step is 0");
-    bool forward = trp_decide(x->graph, trp_sym_less(zero, step), true);
-    trp_sym last = forward ? length : sym_plus(length, -1);
+    trp_sym forward = trp_sym_less(zero, step);
+    if (!trp_sym_is_late(forward))
+        forward = TRP_SYM(trp_decide(x->graph, forward, true));
+    const trp_sym before_first = sym_plus(forward, -1), last = trp_sym_add(length, before_first);
     start = slice_bound(start, length, zero, last);
-    end = slice_bound(end, length, TRP_SYM(forward ? 0 : -1), last);
+    end = slice_bound(end, length, before_first, last);
     trp_sym count = trp_sym_max(trp_sym_ceil_div(trp_sym_sub(end, start), step), zero);
     return trp_slice(x, axis, trp_sym_max(start, zero), count, step);
 }

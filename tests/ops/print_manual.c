@@ -79,8 +79,7 @@ int main(void)
            "Most need strings, or pass a sequence in or out.\n"
            "The rest need training or ImageDecoder, or expect one particular rounding or random "
            "draw.\n"
-           "Gelu and GeGLU are accurate to about 1e-6, which below -3.5 is less than those cases "
-           "ask.\n");
+           "One expects an AveragePool on which ONNX and ONNX Runtime disagree.\n");
     printf("\nAn attribute, input or output that troupe would not use refuses the model, by name. "
            "The\n"
            "last column lists those that are accepted where they cannot change the result. Where\n"

@@ -74,6 +74,47 @@ def test_a_rank_that_data_decides(runtime, rest):
     check(runtime, model, *({"x": f32(x)} for x in ([0, 1, 0], [2, 0, 3], [0, 0, 0], [0, 0, 4])))
 
 
+def test_a_direction_that_data_decides(runtime):
+    model = parse("""(float[N] x, float[3] f) => (float[M] y) <int64[1] axis = {0}> {
+        i = Cast <to = 7> (f)  start, end, step = Split <num_outputs = 3> (i)
+        y = Slice(x, start, end, axis, step) }""")
+    bounds = ([1, 6, 2], [5, 0, -2], [99, -99, -1], [2, 4, -1], [-3, 99, 1])
+    check(runtime, model, *({"x": D.floats(7), "f": f32(f)} for f in bounds))
+
+
+def loop_over_rows(step, declared):
+    return f"""n = Constant <value_int = 3> ()  yes = Constant <value = bool {{1}}> ()
+        y = Loop <body = b (int64 i, bool c) => (bool d, {declared} out) {{
+            d = Identity(c)  row = Gather(x, i)  {step} }}> (n, yes)"""
+
+
+TOTAL = "g = Gather(row, s)  out = ReduceSum <keepdims = 0> (g)"
+MIXED = ([[0, 1, 0], [2, 0, 3], [0, 0, 0]], [[4, 5, 6], [0, 0, 7], [8, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("nodes", "inputs"),
+    [
+        (loop_over_rows(f"at = NonZero(row)  s = Squeeze(at)  {TOTAL}", "float"), MIXED),
+        (loop_over_rows(f"s = local.Find(row)  {TOTAL}", "float"), MIXED),
+        (loop_over_rows("at = NonZero(row)  out = Squeeze(at)", "int64"), [np.eye(3)[[2, 0, 1]]]),
+        (loop_over_rows("at = NonZero(row)  out = Squeeze(at)", "int64[]"), [1 - np.eye(3)]),
+        (
+            "row = ReduceMax <keepdims = 0> (x, top)  s = local.Find(row)  y = Gather(row, s)",
+            [*MIXED, np.diag([0, 5, 0])],
+        ),
+    ],
+    ids=["loop", "function in a loop", "declared rank", "undeclared rank", "function"],
+)
+def test_a_rank_that_data_decides_in_a_loop_or_a_function(runtime, nodes, inputs):
+    opsets = 'opset_import: ["": 21, "local": 1]'
+    model = onnx.parser.parse_model(f"""<ir_version: 10, {opsets}>
+        g (float[3, 3] x) => (float[] y) <int64[1] top = {{0}}> {{ {nodes} }}
+        <domain: "local", {opsets}> Find (v) => (s) {{ at = NonZero(v)  s = Squeeze(at) }}""")
+    model.graph.output[0].ClearField("type")
+    check(runtime, model, *({"x": f32(x)} for x in inputs))
+
+
 @pytest.mark.parametrize("axis", [0, -1])
 @pytest.mark.parametrize("masked", [False, True])
 def test_a_loop_joins_pieces_of_any_length(runtime, masked, axis):
