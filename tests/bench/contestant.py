@@ -4,13 +4,14 @@ The process is stopped whenever it is not being measured, so its spinning thread
 the others.
 """
 
+import itertools
 import multiprocessing
 import os
 import re
 import signal
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
@@ -37,6 +38,8 @@ class Task:
     model: Path
     inputs: Inputs
     sizes: Mapping[str, int]
+    contents: Sequence[bytes] = ()
+    """Each run after the first begins by copying the next of these, if any, to the only input."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +64,30 @@ def aligned_copy(array: Array) -> Array:
     return copy
 
 
+def with_changing_input(
+    run: Callable[[], object], array: Array, contents: Sequence[bytes]
+) -> Callable[[], None]:
+    memory, following = array.data.cast("B"), itertools.cycle(contents)
+
+    def run_next() -> None:
+        memory[:] = next(following)
+        run()
+
+    return run_next
+
+
 def first_run(engine: Engine, task: Task) -> FirstRun:
     inputs = {name: aligned_copy(array) for name, array in task.inputs.items()}
     resident, start = status_bytes("VmRSS"), time.perf_counter()
     engine.load(task.model, inputs, task.sizes)
     engine.run()
     seconds = time.perf_counter() - start
-    return FirstRun(seconds, status_bytes("VmHWM") - resident, engine.results())
+    peak_bytes = status_bytes("VmHWM") - resident
+    if task.contents:
+        (array,) = inputs.values()
+        engine.run = with_changing_input(engine.run, array, task.contents)
+        engine.run()  # The results show that the engine sees the change.
+    return FirstRun(seconds, peak_bytes, engine.results())
 
 
 def median_seconds(engine: Engine, duration: float) -> float:

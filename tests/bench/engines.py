@@ -137,3 +137,39 @@ class OpenVinoDefault(OpenVino):
 
     name = "OpenVINO's default"
     precision: ClassVar[Mapping[str, str]] = {}
+
+
+class Lleaves:
+    """Takes a model in LightGBM's own format, and keeps its machine code beside that."""
+
+    name: ClassVar[str] = "lleaves"
+    run: Callable[[], object]
+
+    def __init__(self, threads: int) -> None:
+        self.lleaves = importlib.import_module("lleaves")
+        self.threads = threads
+
+    def load(self, model: Path, inputs: Inputs, sizes: Mapping[str, int]) -> None:
+        self.model = self.lleaves.Model(model_file=str(model))
+        self.model.compile(cache=str(model.with_suffix(".o")), use_fp64=False)
+        self.run = self.bind(inputs)
+
+    def bind(self, inputs: Inputs) -> Callable[[], object]:
+        (x,) = inputs.values()
+        self.y = y = self.model.predict(x, n_jobs=1).reshape(len(x), -1)
+        pointer = self.lleaves.data_processing.ndarray_to_ptr
+        arguments = (pointer(x, use_fp64=False), pointer(y, use_fp64=False), 0, len(x))
+        entry = self.model._c_entry_func
+
+        # The native function, which adds to its output.
+        def run_alone() -> None:
+            y.fill(0)
+            entry(*arguments)
+
+        def run_in_threads() -> None:
+            self.y = self.model.predict(x, n_jobs=self.threads).reshape(len(x), -1)
+
+        return run_alone if self.threads == 1 else run_in_threads
+
+    def results(self) -> list[Array]:
+        return [self.y.copy()]
