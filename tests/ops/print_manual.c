@@ -87,7 +87,8 @@ int main(void)
     printf("\nA random operator draws anew in each run and loop trip. With a `seed`, each load of "
            "the\n"
            "model gives the same sequence of draws.\n\n"
-           "On the CPU, a Conv, Gemm or MatMul multiplies bytes if both operands come from\n"
+           "On the CPU and Vulkan, a Conv, Gemm or MatMul multiplies bytes if both operands "
+           "come from\n"
            "DequantizeLinear, the first with one scale and the second constant, with one scale or "
            "one\n"
            "for each output channel. Sums are exact: nothing saturates on any processor.\n");
