@@ -7,6 +7,7 @@
 
 /* Shaders count in 32 bits, and a group may reach a little past the end. */
 #define MAX_COUNT (INT32_MAX - (1 << 20))
+#define FEW_GROUPS 512
 
 static const trp_vk_family *family_of(trp_primitive primitive)
 {
@@ -37,6 +38,9 @@ trp_vk_plan trp_vk_plan_points(int64_t points, double work_each)
 /* Of the sizes that are known, whether any is beyond a shader's counters. */
 static bool is_too_large(const trp_operand *operand, int ignored_axes)
 {
+    const trp_encoding *encoding = operand->encoding;
+    if (encoding)
+        return encoding->lines * encoding->blocks * encoding->block_size > MAX_COUNT;
     double points = 1, span = 0;
     for (int axis = 0; axis < operand->rank; axis++) {
         double size = (double)MAX(operand->dims[axis], 1);
@@ -137,7 +141,7 @@ trp_status trp_vk_prepare(void *opaque, const trp_launch *const *launches, size_
     TRY(trp_vk_pack(device, launches[0], &packed, error));
     trp_vk_packed_launch room;
     trp_vk_shader shader = {device->heap, trp_vk_as_packed(launches[0], &packed, &room),
-                            &device->options, &packed};
+                            &device->options};
     trp_vk_pipeline *pipelines[2] = {0};
     trp_status status = make_kernel(device, &shader, pipelines, packed, out, error);
     for (size_t i = 0; status != TRP_OK && i < COUNTOF(pipelines); i++)
@@ -169,12 +173,13 @@ static trp_vk_range reach_of(const trp_operand *operand, int row_rank)
                           operand->flags & TRP_OPERAND_WRITTEN};
 }
 
-/* Rounds up, to a multiple of 8 or by at most a quarter. Spare groups end at once, and sizes that
- * grow a little in each run, as a decoder's do, then ask for commands that are already recorded. */
+/* Rounds up: a small count to a power of two, and a large one by at most a quarter. Spare groups
+ * end at once, and sizes that grow a little in each run, as a decoder's do, then ask for commands
+ * that are already recorded. */
 static int64_t with_spare_groups(int64_t groups)
 {
     int64_t step = 8;
-    while (step * 8 <= groups)
+    while (step < MIN(groups, FEW_GROUPS) || step * 8 <= groups)
         step *= 2;
     return MAX(MIN(ceil_div(groups, step) * step, INT32_MAX), groups);
 }
@@ -195,7 +200,7 @@ trp_status trp_vk_bind(void *opaque, const trp_launch *const *launches, void *me
     for (size_t i = 0; i < kernel->operand_count; i++)
         binding->reaches[i] = reach_of(&launch->operands[i], launch->area.row_rank);
     /* Nothing writes packed weights, so no launch need wait for them. */
-    if (kernel->packed.address)
+    if (is_packed(&kernel->packed))
         binding->reaches[kernel->packed.operand] = (trp_vk_range){0};
     *out_workspace = (size_t)binding->plan.workspace;
     binding->reaches[kernel->operand_count] = (trp_vk_range){0, *out_workspace, true};

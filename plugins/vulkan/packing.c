@@ -1,10 +1,14 @@
 #include "packing.h"
 
+#include "halves.h"
 #include "scalar.h"
 
 #include <string.h>
 
-#define FILTERS_INNERMOST 1
+enum {
+    FILTERS_INNERMOST = 1,
+    HALVES
+};
 
 /* Returns the number of elements, or 0 if a size is not known or the elements repeat. */
 static int64_t packed_strides(const trp_operand *weights, int64_t *strides)
@@ -31,12 +35,21 @@ static bool has_filters_to_pack(const trp_launch *launch)
 const trp_launch *trp_vk_as_packed(const trp_launch *launch, const trp_vk_packed *packed,
                                    trp_vk_packed_launch *room)
 {
-    if (!packed->address)
+    if (!is_packed(packed))
         return launch;
     memcpy(room->operands, launch->operands,
            (size_t)launch->operand_count * sizeof *room->operands);
-    packed_strides(&launch->operands[1], room->strides);
-    room->operands[1].strides = room->strides;
+    trp_operand *weights = &room->operands[packed->operand];
+    if (packed->encoding.bits) {
+        memset(room->strides, 0, sizeof room->strides);
+        room->strides[weights->rank - 2] = 1;
+        room->strides[weights->rank - 1] = packed->encoding.blocks * packed->encoding.block_size;
+        weights->encoding = &packed->encoding;
+    } else {
+        packed_strides(weights, room->strides);
+    }
+    weights->strides = room->strides;
+    weights->offset = 0;
     room->launch = *launch;
     room->launch.operands = room->operands;
     return &room->launch;
@@ -73,14 +86,22 @@ static void fill(void *context, const void *elements, void *packed)
 trp_status trp_vk_pack(const trp_vk_device *device, const trp_launch *launch, trp_vk_packed *out,
                        trp_error *error)
 {
-    *out = (trp_vk_packed){.operand = 1};
-    if (!has_filters_to_pack(launch))
+    *out = (trp_vk_packed){.operand = launch->primitive != TRP_PRIM_GATHER};
+    if (launch->operand_count < 2)
         return TRP_OK;
-    trp_operand weights = launch->operands[1];
-    int64_t count = packed_strides(&weights, (int64_t[TRP_MAX_RANK]){0});
-    size_t size = (size_t)(count * trp_vk_type_of(weights.dtype)->size);
-    const void *packed;
-    TRY(device->host->pack(&weights, FILTERS_INNERMOST, size, fill, &weights, &packed, error));
+    trp_operand weights = launch->operands[out->operand];
+    const void *packed = NULL;
+    if (weights.encoding) {
+        out->encoding = *weights.encoding;
+    } else if (has_filters_to_pack(launch)) {
+        int64_t count = packed_strides(&weights, (int64_t[TRP_MAX_RANK]){0});
+        size_t size = (size_t)(count * trp_vk_type_of(weights.dtype)->size);
+        TRY(device->host->pack(&weights, FILTERS_INNERMOST, size, fill, &weights, &packed, error));
+    } else if (trp_vk_plan_halves(launch, &out->encoding)) {
+        trp_vk_halving job = {device->pool, &weights, &out->encoding};
+        TRY(device->host->pack(&weights, HALVES, (size_t)out->encoding.size, trp_vk_fill_halves,
+                               &job, &packed, error));
+    }
     out->address = (uintptr_t)packed;
     return TRP_OK;
 }

@@ -97,6 +97,7 @@ const trp_plugin *trp_plugin_query(uint32_t host_abi_version)
         .memory = {allocate, free_memory, trp_vk_begin_batch, trp_vk_finish_batch},
         .open_with_options = open_with_options,
         .warning = warning,
+        .takes_encodings = true,
     };
     return host_abi_version == TRP_PLUGIN_ABI ? &plugin : NULL;
 }

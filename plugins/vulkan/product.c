@@ -250,8 +250,11 @@ static void write_runs(trp_vk_shader *shader, choice chosen)
     for (int factor = 0; factor < 2; factor++) {
         trp_dtype dtype = launch->operands[factor].dtype;
         const trp_vk_type *type = trp_vk_type_of(dtype);
-        trp_vk_put(shader, "RUNS(Run%d, load_run%d, %d, %s, %d, %s)\n", factor, factor, factor,
-                   run_types(dtype), type->size, type->widen);
+        if (launch->operands[factor].encoding)
+            trp_vk_put(shader, "#define load_run%d decode_run\n", factor);
+        else
+            trp_vk_put(shader, "RUNS(Run%d, load_run%d, %d, %s, %d, %s)\n", factor, factor, factor,
+                       run_types(dtype), type->size, type->widen);
         masks[factor] = chosen.run_axes[factor] >= 0 ? 4 * type->size - 1 : 0;
         is_deep[factor] = is_dense_in_depth(launch, factor);
     }
@@ -302,8 +305,11 @@ static const char *name_method(const trp_launch *launch, choice chosen)
     {                                                                                  \
         "direct" weights, "vector" weights, "tiled" weights, "tiled or vector" weights \
     }
-    static const char *const names[][4] = {METHODS(""), METHODS(", int8")};
-    return names[has_bytes(launch)][MIN(chosen.method, NARROW_TILES) + chosen.has_vector_too];
+    static const char *const names[][4] = {METHODS(""), METHODS(", int8"), METHODS(", codes"),
+                                           METHODS(", float16")};
+    const trp_encoding *encoding = launch->operands[1].encoding;
+    int form = encoding ? 2 + (encoding->bits == 16) : has_bytes(launch);
+    return names[form][MIN(chosen.method, NARROW_TILES) + chosen.has_vector_too];
 }
 
 static void write_product(trp_vk_shader *shader)

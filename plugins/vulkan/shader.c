@@ -60,6 +60,27 @@ void trp_vk_put(trp_vk_shader *shader, const char *format, ...)
     shader->text.count += length;
 }
 
+static void write_encoding(trp_vk_shader *shader, int operand, const trp_encoding *encoding)
+{
+    const trp_vk_type *type = trp_vk_type_of(encoding->parameters);
+    trp_vk_put(shader, "#define CODES ADDRESS(%d)\n#define LOAD load%d\n", operand, operand);
+    trp_vk_put(shader, "#define BITS %d\n#define BLOCK %d\n#define SCALES %lldul\n", encoding->bits,
+               (int)encoding->block_size, (long long)encoding->scales_offset);
+    trp_vk_put(shader, "#define PARAMETER_BITS %d\n#define AS_PARAMETER %s\n", 8 * type->size,
+               type->size == 4 ? "uintBitsToFloat" : type->widen);
+    if (encoding->has_zero_points)
+        trp_vk_put(shader, "#define ZERO_POINT(at) parameter(%lldul, at)\n",
+                   (long long)encoding->zero_points_offset);
+    else
+        trp_vk_put(shader, "#define ZERO_POINT(at) %d.0\n", encoding->zero_point);
+    for (size_t i = 0; encoding->has_levels && i < COUNTOF(encoding->levels); i++) {
+        uint32_t bits;
+        memcpy(&bits, &encoding->levels[i], sizeof bits);
+        trp_vk_put(shader, "%s0x%xu", i ? ", " : "#define LEVELS ", bits);
+    }
+    trp_vk_put(shader, "\n%s", trp_vk_encoded_glsl);
+}
+
 void trp_vk_write_preamble(trp_vk_shader *shader)
 {
     const trp_launch *launch = shader->launch;
@@ -67,8 +88,11 @@ void trp_vk_write_preamble(trp_vk_shader *shader)
                launch->operand_count, trp_vk_common_glsl, trp_vk_math_glsl);
     for (int i = 0; i < launch->operand_count; i++) {
         const trp_vk_type *type = trp_vk_type_of(launch->operands[i].dtype);
-        trp_vk_put(shader, "OPERAND(Cell%d, load%d, store%d, %d, %s, %s, %d, %s, %s)\n", i, i, i, i,
-                   type->computed, type->stored, type->size, type->widen, type->narrow);
+        if (launch->operands[i].encoding)
+            write_encoding(shader, i, launch->operands[i].encoding);
+        else
+            trp_vk_put(shader, "OPERAND(Cell%d, load%d, store%d, %d, %s, %s, %d, %s, %s)\n", i, i,
+                       i, i, type->computed, type->stored, type->size, type->widen, type->narrow);
     }
 }
 

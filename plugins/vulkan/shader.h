@@ -15,7 +15,7 @@
 /* The files in shaders/. */
 extern const char trp_vk_common_glsl[], trp_vk_math_glsl[], trp_vk_rows_glsl[],
     trp_vk_product_glsl[], trp_vk_tiled_glsl[], trp_vk_direct_glsl[], trp_vk_vector_glsl[],
-    trp_vk_scan_glsl[], trp_vk_runs_glsl[];
+    trp_vk_scan_glsl[], trp_vk_runs_glsl[], trp_vk_encoded_glsl[];
 
 /* A set, with bit N for axis N. */
 typedef uint32_t trp_vk_axes;
@@ -40,7 +40,6 @@ typedef struct trp_vk_shader {
     const trp_allocator *heap;
     const trp_launch *launch;
     const struct trp_vk_options *limits;
-    const struct trp_vk_packed *packed;
     /* A kernel whose best method depends on sizes has two shaders, which share all but their text.
      * The family asks for the second while it writes the first. */
     bool wants_second, is_second;

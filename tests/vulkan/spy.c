@@ -7,7 +7,7 @@
 
 atomic_int allocations, pipelines, recordings, barriers, dispatches, most_groups, copies,
     submissions;
-atomic_int filled_caches, nvidia_units, amd_units;
+atomic_int copied_bytes, filled_caches, nvidia_units, amd_units;
 atomic_int loses_device, spoils_barriers, holds_waits, waiting, has_full_heap, refusals;
 
 #define REAL(function) ((PFN_##function)dlsym(dlopen("libvulkan.so.1", RTLD_NOW), #function))
@@ -123,6 +123,7 @@ void vkCmdCopyBuffer(VkCommandBuffer commandBuffer, VkBuffer srcBuffer, VkBuffer
                      uint32_t regionCount, const VkBufferCopy *pRegions)
 {
     copies++;
+    copied_bytes += (int)pRegions->size;
     REAL(vkCmdCopyBuffer)(commandBuffer, srcBuffer, dstBuffer, regionCount, pRegions);
 }
 

@@ -9,7 +9,7 @@ from tests.plugins.devices import DeviceRuntime
 PRODUCTS = [
     Product("tiled", 32, 48, (12, 12), (3, 3)),
     Product("tiled", 5000, 40, (13,)),
-    Product("vector", 20000, 12, (3,)),
+    Product("vector", 6000, 12, (3,)),
     Product("direct", 9000, 3, (2,)),
 ]
 

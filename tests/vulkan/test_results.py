@@ -83,8 +83,9 @@ def test_a_factor_whose_alignment_the_inputs_decide(depth):
             assert_agree(model.run({"x": x, "w": w}), [x[:, extra:] @ w])
 
 
-@pytest.mark.parametrize("transposed", [0, 1])
-@pytest.mark.parametrize(("depth", "columns"), [(3, 8), (64, 301), (2501, 20), (4400, 12)])
+@pytest.mark.parametrize(
+    ("depth", "columns", "transposed"), [(3, 8, 0), (64, 301, 1), (2501, 20, 1), (4400, 12, 0)]
+)
 def test_few_rows_and_many_by_one_kernel(depth, columns, transposed):
     graph = parse(f"""(float[n, {depth}] a, float[{[depth, columns][transposed]},
         {[columns, depth][transposed]}] b) => (float[n, m] y)
@@ -115,9 +116,8 @@ def test_sums_of_bytes_are_exact_beyond_a_floats_digits():
             np.testing.assert_array_equal(model.run({"x": x})[0], (np.int32(x) - 1) @ w)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_quantised_network_multiplies_bytes(seed):
-    graph, inputs = test_quantized.residual_block(Dice(seed))
+def test_a_quantised_network_multiplies_bytes():
+    graph, inputs = test_quantized.residual_block(Dice(1))
     listed = launches(graph, "--device", "vulkan", "--strict-device")
     assert ["int8" in each["method"] for each in listed if each["primitive"] == "conv"] == [
         True

@@ -7,9 +7,25 @@
 #define ACROSS_BITS (findLSB(GROUP_SIZE) - LANE_BITS)
 #define STRIP (4 * THREADS_ACROSS)
 
+// A step is four columns at STEP_RUNS times four depths. Each column of its matrices is a run.
+#ifdef CODES
+#if DEPTH % 8 == 0
+#define STEP_RUNS 2
+void fetch_step(int column, int k, out mat4 second[STEP_RUNS])
+{
+    [[unroll]] for (int i = 0; i < 4; i++) {
+        int at;
+        locate_second(batch, min(column + i, COLUMNS - 1), k, at);
+        mat2x4 runs = decode_two_runs(at);
+        second[0][i] = runs[0];
+        second[1][i] = runs[1];
+    }
+}
+#endif
+#endif
+
 #ifndef STEP_RUNS
 #define STEP_RUNS 1
-// Four columns at four depths. Each of the matrix's own columns is a run.
 void fetch_step(int column, int k, out mat4 second[STEP_RUNS])
 {
     [[unroll]] for (int i = 0; i < 4; i++)
