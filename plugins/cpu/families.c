@@ -11,7 +11,7 @@ static const trp_cpu_family *const families[] = {
     &TRP_ISA(suppress_family),
     &TRP_ISA(trees_family),
 
-    &trp_attention_family,
+    &TRP_ISA(attention_family),
     &trp_chain_family,
     &trp_siblings_family,
     &trp_matmul_family,

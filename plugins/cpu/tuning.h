@@ -132,14 +132,19 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 /* What a chain saves on a vector that stays in cache, against which go the lines that two workers
  * both compute. */
 #define TRP_CHAIN_SAVED_CYCLES 8
-/* A line is pooled, and a batch of scores normalised, with no checkpoint. */
+/* A line is pooled with no checkpoint. */
 #define TRP_LONGEST_PLANAR_LINE (1 << 17)
-#define TRP_ATTENTION_SCORES_AT_ONCE (1 << 16)
-/* A block's scores should stay in the nearest cache, but each block reads all keys and values. */
-#define TRP_ATTENTION_MIN_BLOCK_ROWS (4 * TRP_TILE_ROWS)
-#define TRP_ATTENTION_MAX_BLOCK_ROWS (12 * TRP_TILE_ROWS)
-/* Of a key and a value together. Deeper heads are better shared out as plain products. */
-#define TRP_ATTENTION_MAX_DEPTHS 512
+/* A tile's scores and queries stay in the nearest cache. This is whole tiles, and whole vectors. */
+#define TRP_ATTENTION_BLOCK_KEYS (16 * TRP_TILE_ROWS)
+/* Up to so many rows for a head cost less as dot products than as one vector of lanes. */
+#define TRP_ATTENTION_FEW_ROWS 12
+/* Where the cut must follow from the sizes alone: enough tasks for a large machine. */
+#define TRP_ATTENTION_TASKS 32
+/* Each piece of a head's keys leaves sums to be joined, which a shorter one would not repay. */
+#define TRP_ATTENTION_PIECE_KEYS (4 * TRP_ATTENTION_BLOCK_KEYS)
+#define TRP_ATTENTION_LEAST_CUT_KEYS 64
+/* With fewer rows, keys or depth, rounding to 16 bits costs what it saves. */
+#define TRP_ATTENTION_WORTH_ROUNDING 32
 #define TRP_SOFTMAX_CYCLES 10 /* For one vector, most of it the exponential. */
 
 /* ---- Areas ---- */

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static int stored_operand(const trp_launch *launch)
+int trp_stored_operand(const trp_launch *launch)
 {
     int stored = TRP_NO_OPERAND;
     for (int i = 0; i < launch->operand_count; i++) {
@@ -21,7 +21,7 @@ bool trp_launch_feeds(const trp_launch *producer, const trp_launch *consumer, in
     for (int i = 0; i < consumer->operand_count; i++)
         if (i != read && consumer->operands[i].tensor == consumer->operands[read].tensor)
             return false;
-    return stored_operand(producer) != TRP_NO_OPERAND &&
+    return trp_stored_operand(producer) != TRP_NO_OPERAND &&
            (consumer->operands[read].flags & wanted) == wanted;
 }
 
@@ -39,8 +39,8 @@ trp_status trp_merged_add(trp_merged *kernel, const trp_cpu_family *family,
     }
     *(trp_cpu_kernel *)own.kernel = (trp_cpu_kernel){family, device};
     const size_t offset = (size_t)trp_cpu_round_up((int64_t)out->binding_size, 16);
-    kernel->members[kernel->count++] = (trp_member){own.kernel, offset, first_operand,
-                                                    launch->operand_count, stored_operand(launch)};
+    kernel->members[kernel->count++] = (trp_member){
+        own.kernel, offset, first_operand, launch->operand_count, trp_stored_operand(launch)};
     out->binding_size = offset + own.binding_size;
     out->unused_operands |= own.unused_operands << first_operand;
     return TRP_OK;

@@ -20,6 +20,8 @@ typedef struct trp_merged {
     trp_member members[TRP_MAX_MEMBERS];
 } trp_merged;
 
+/* TRP_NO_OPERAND unless it writes just one. */
+int trp_stored_operand(const trp_launch *launch);
 /* Whether all that one launch writes is operand `read` of the next, and is of no other use. */
 bool trp_launch_feeds(const trp_launch *producer, const trp_launch *consumer, int read);
 /* Prepares a launch as the kernel's next member, whose binding follows those so far. Its operands

@@ -119,7 +119,7 @@ struct trp_dense_run {
 };
 
 extern const trp_cpu_family trp_matmul_family, trp_conv_family, trp_pool_family, trp_chain_family,
-    trp_siblings_family, trp_attention_family, trp_encoded_lookup_family;
+    trp_siblings_family, trp_encoded_lookup_family;
 
 /* Describes the last two axes of b. `packed` says whether they will be packed, or read in place. */
 trp_packing trp_matrix_packing(const trp_cpu_device *device, const trp_microkernel *microkernel,

@@ -42,11 +42,6 @@ typedef struct trp_activation {
     float shift, low, high;
 } trp_activation;
 
-typedef struct trp_softmax_rows {
-    int64_t columns, stride; /* Rows have room for whole vectors. */
-    bool zeroes_nan;
-} trp_softmax_rows;
-
 /* A segment of a dot product over which the elements of A are adjacent. */
 typedef struct trp_segment {
     int64_t a_offset, b_row;
@@ -229,13 +224,13 @@ typedef struct trp_line_routines {
 typedef struct trp_dense_run trp_dense_run;
 
 typedef struct trp_dense_routines {
-    int lanes;
+    int lanes, panel_vectors;
+    bool has_fast_int16;
     /* Writes dense rows, widening f16 and bf16. */
     void (*copy)(const trp_matrix_view *block, void *target, int64_t target_stride);
-    /* Both work in place. `rows` are the offsets of `count` rows. */
+    /* Works in place. `rows` are the offsets of `count` rows. */
     void (*activate)(const trp_activation *gate, float *results, const int64_t *rows, int64_t count,
                      int64_t columns);
-    void (*softmax)(const trp_softmax_rows *softmax, float *rows, int64_t count);
     void (*requantize)(const trp_requantizer *how, const trp_buffer *buffers,
                        const trp_cpu_tile *tile);
     void (*slide)(const trp_slide *slide);

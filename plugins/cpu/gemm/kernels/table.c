@@ -105,10 +105,13 @@ const trp_microkernel TRP_ISA(microkernels)[] = {
 
 const trp_dense_routines TRP_ISA(dense_routines) = {
     .lanes = TRP_LANES,
+    .panel_vectors = PANEL_VECTORS,
+#if defined TRP_X86 || defined TRP_PORTABLE_LANES
+    .has_fast_int16 = true,
+#endif
     .copy = TRP_ISA(copy),
     .activate = TRP_ISA(activate),
     .requantize = TRP_ISA(requantize),
-    .softmax = TRP_ISA(softmax),
     .slide = TRP_ISA(slide),
     .pool_planar = TRP_ISA(pool_planar),
     .pool_separably = TRP_ISA(pool_separably),

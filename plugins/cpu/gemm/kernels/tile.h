@@ -42,7 +42,6 @@ void TRP_ISA(multiply_dots)(const trp_strip *strip);
 void TRP_ISA(multiply_sweeping)(const trp_strip *strip);
 void TRP_ISA(activate)(const trp_activation *gate, float *results, const int64_t *rows,
                        int64_t count, int64_t columns);
-void TRP_ISA(softmax)(const trp_softmax_rows *softmax, float *rows, int64_t count);
 void TRP_ISA(slide)(const trp_slide *slide);
 void TRP_ISA(pool_planar)(const trp_slide *slide, const trp_planar *planar);
 void TRP_ISA(pool_separably)(const trp_slide *slide, float *line, int64_t most_outputs);
