@@ -1,7 +1,7 @@
 /* The lockstep actor: it stands in for the one kernel actor of several frames.
  *
  * Receives: a frame's `resume` message, when its run is ready for its first step; and its own
- *           `resume`, after it has yielded.
+ *           `resume`, for as long as it has runs.
  * Sends:    nothing else. It ends each run as the frame's own actor would.
  *
  * The runs that are furthest behind go next. So one that comes a little late catches up, and from
@@ -131,30 +131,31 @@ static void advance(trp_runtime *runtime, trp_lockstep *group)
             take_stretch(&next, i, 0);
     }
     for (size_t i = 0; i < next.count; i++) {
+        trp_run *run = next.frames[i]->run;
         next.frames[i]->actors->next_step = next.end;
-        if (next.count > 1 && !next.frames[i]->run->has_shared_steps)
-            next.frames[i]->run->has_shared_steps = true;
+        if (next.count > 1 && !run->has_shared_steps) {
+            run->has_shared_steps = true;
+            run->traced_batch = trp_traced_run();
+        }
     }
 }
 
-/* False once it has no run left. */
-static bool work(trp_runtime *runtime, trp_lockstep *group)
+/* Until the round ends, or it must yield. */
+static void work(trp_runtime *runtime, trp_lockstep *group)
 {
     TRP_USE_DEFAULT_FLOAT_ENV;
     do {
-        end_finished_runs(group);
         admit(group);
-        if (group->member_count == 0)
-            return false;
         advance(runtime, group);
-    } while (!group->arriving && !trp_should_yield(runtime));
-    return true;
+        end_finished_runs(group);
+    } while (group->member_count > 0 && !group->arriving && !trp_should_yield(runtime));
 }
 
 static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
 {
     trp_lockstep *group = state;
     if (message == &group->resume) {
+        work(runtime, group);
         group->will_resume = false;
     } else {
         trp_frame *frame = TRP_CONTAINER_OF(message, trp_frame_actor, resume)->frame;
@@ -163,13 +164,14 @@ static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_messa
         group->waiting_end = &frame->next;
         group->arriving--;
     }
-    if (group->will_resume)
-        return;
-    if ((group->will_resume = work(runtime, group))) {
-        trp_send_in_run(runtime, self, &group->resume, 0);
-    } else {
+    /* To a trace, a round is a batch that has the number of its first run. */
+    const trp_frame *first = group->member_count > 0 ? group->members[0] : group->waiting;
+    if (!first) {
         trp_memory_give(group->room);
         group->room = NULL;
+    } else if (!group->will_resume) {
+        group->will_resume = true;
+        trp_send_in_run(runtime, self, &group->resume, first->run->traced);
     }
 }
 

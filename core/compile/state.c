@@ -76,11 +76,14 @@ static bool is_scatter(const trp_node *node)
 static trp_node *find_needless_copy(const trp_graph *graph, const trp_storage *present)
 {
     const trp_pair *pair = present->destination ? present->destination->pair : NULL;
-    if (!pair || present->block != graph->root || present->writers.count == 0 ||
-        trp_sym_is_late(trp_sym_simplify(present->count)) ||
-        !copies_past(present->writers.items[0], pair))
+    if (!pair || present->block != graph->root || trp_sym_is_late(trp_sym_simplify(present->count)))
         return NULL;
-    trp_node *copy = present->writers.items[0];
+    /* A product's epilogue may write the new positions before it. */
+    trp_node *copy = NULL;
+    TRP_EACH (writer, present->writers)
+        copy = !copy && copies_past(*writer, pair) ? *writer : copy;
+    if (!copy)
+        return NULL;
     const trp_storage *past = copy->uses.items->storage;
     /* A scatter overwrites the past, and only the host can note what a failure must put back. */
     TRP_EACH (writer, present->writers)

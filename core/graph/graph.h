@@ -45,9 +45,8 @@ typedef struct trp_storage {
     bool is_iota;                /* It holds 0, 1, 2, ... */
     struct trp_storage *rounded; /* For a cast to 16 bits: the same elements, in that type. */
     bool equals_rounded;         /* It was widened from that. */
-    /* If it is what a state holds, or that widened: whose it is, and the view of all of it. */
-    const trp_pair *pair;
-    trp_value past;
+    const trp_past *past;        /* If it stems from a state. */
+    const trp_pair *pair;        /* If it is a state's own memory. */
 
     /* Its contents as symbols, which are right wherever `exact` holds. */
     const trp_sym *elements;

@@ -38,9 +38,7 @@ static trp_value new_in_form(trp_graph *graph, const trp_pair *pair, trp_storage
     return trp_new_tensor(graph, kind, dtype, rank, dims, order);
 }
 
-/* Operators see 16-bit floats that grow as f32. The widening is pruned if only matmuls and concats
- * read it, since those go back to the 16 bits. */
-static trp_value as_operators_see(trp_value x, const trp_pair *pair, trp_dtype dtype)
+trp_value trp_as_operators_see(trp_value x, const trp_pair *pair, trp_dtype dtype)
 {
     if (pair->axis == TRP_NO_AXIS || !trp_dtype_is_half(x->dtype))
         return trp_with_dtype(x, dtype);
@@ -51,53 +49,76 @@ static trp_value as_operators_see(trp_value x, const trp_pair *pair, trp_dtype d
     return trp_with_dtype(wide, dtype);
 }
 
+static void note_parts(trp_value whole, const trp_pair *pair, const trp_value *parts, size_t count)
+{
+    trp_region *region = whole->graph->region;
+    trp_past past = {pair, whole, TRP_COPY(region, parts, count), count};
+    whole->storage->past = TRP_COPY(region, &past, 1);
+}
+
 trp_value trp_declare_past(trp_graph *graph, const trp_pair *pair, trp_dtype dtype, int rank,
                            const trp_sym *dims)
 {
     trp_value held = new_in_form(graph, pair, TRP_STORAGE_INPUT,
                                  pair->stored ? pair->stored : dtype, rank, dims);
     held->storage->input = pair->input;
+    held->storage->pair = pair;
     held->storage->on_device = pair->on_device;
-    trp_value past = as_operators_see(held, pair, dtype);
-    held->storage->pair = past->storage->pair = pair;
-    held->storage->past = past->storage->past = past;
+    trp_value past = trp_as_operators_see(held, pair, dtype);
+    note_parts(past, pair, &held, 1);
     return past;
 }
 
-static bool is_whole_past(trp_value x)
+const trp_past *trp_as_past(trp_value x)
 {
-    trp_value past = x->storage->past;
-    bool same = past && trp_same_dims(x, past) && trp_sym_is(x->offset, 0);
+    const trp_past *past = x->storage->past;
+    bool same = past && trp_same_dims(x, past->whole) && trp_sym_is(x->offset, 0);
     for (int axis = 0; same && axis < x->rank; axis++)
-        same = trp_sym_is(x->dims[axis], 1) || trp_sym_same(x->strides[axis], past->strides[axis]);
-    return same;
+        same = trp_sym_is(x->dims[axis], 1) ||
+               trp_sym_same(x->strides[axis], past->whole->strides[axis]);
+    return same ? past : NULL;
+}
+
+trp_value trp_copy_past(const trp_past *past, const trp_sym *dims, trp_node **out_copies)
+{
+    trp_value held = past->parts[0];
+    trp_value copy = new_in_form(held->graph, past->pair, TRP_STORAGE_COMPUTED,
+                                 held->storage->dtype, held->rank, dims);
+    trp_sym start = TRP_SYM(0);
+    for (size_t i = 0; i < past->part_count; i++) {
+        trp_value part = past->parts[i], target = copy;
+        if (past->part_count > 1) {
+            trp_sym length = part->dims[past->pair->axis];
+            target = trp_slice(copy, past->pair->axis, start, length, TRP_SYM(1));
+            start = trp_sym_add(start, length);
+        }
+        out_copies[i] = trp_copy_node(part, target);
+    }
+    return copy;
 }
 
 trp_value trp_extend_past(const trp_value *parts, size_t count, int axis, const trp_sym *dims)
 {
-    trp_value past = parts[0];
-    const trp_pair *pair = past->storage->pair;
-    if (!is_whole_past(past) || pair->axis != axis)
+    const trp_past *past = trp_as_past(parts[0]);
+    if (!past || past->part_count > 1 || past->pair->axis != axis)
         return NULL;
-    trp_graph *graph = past->graph;
+    trp_region *region = parts[0]->graph->region;
+    trp_value *stored_parts = TRP_COPY(region, parts, count);
+    stored_parts[0] = past->parts[0];
+    trp_node **copies = TRP_NEW_ARRAY(region, trp_node *, count);
     trp_value present =
-        new_in_form(graph, pair, TRP_STORAGE_COMPUTED, pair->stored, past->rank, dims);
-    trp_node **copies = TRP_NEW_ARRAY(graph->region, trp_node *, count);
-    trp_sym start = TRP_SYM(0);
-    for (size_t i = 0; i < count; i++) {
-        trp_value part = i == 0 ? trp_stored_as(past, pair->stored) : parts[i];
-        trp_sym length = part->dims[axis];
-        copies[i] = trp_copy_node(part, trp_slice(present, axis, start, length, TRP_SYM(1)));
-        start = trp_sym_add(start, length);
-    }
+        trp_copy_past(&(trp_past){past->pair, NULL, stored_parts, count}, dims, copies);
     trp_emit(copies, count, &present, 1);
-    return as_operators_see(present, pair, past->dtype);
+    present = trp_as_operators_see(present, past->pair, parts[0]->dtype);
+    note_parts(present, past->pair, stored_parts, count);
+    return present;
 }
 
 void trp_hand_to_state(trp_value x, const trp_pair *pair)
 {
     trp_region *region = x->graph->region;
-    if (x->kind == TRP_VALUE_TENSOR && x->storage->pair == pair && is_whole_past(x))
+    const trp_past *past = x->kind == TRP_VALUE_TENSOR ? trp_as_past(x) : NULL;
+    if (past && past->pair == pair && past->part_count == 1)
         return;
     if (pair->dtype && x->dtype != pair->dtype)
         trp_raise(region, TRP_ERR_TYPE, "output %zu is %s, but the state feeds it to a %s input",

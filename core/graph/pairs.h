@@ -3,6 +3,8 @@
 
 #include "graph/build.h"
 
+struct trp_node;
+
 #define TRP_NO_OUTPUT SIZE_MAX
 #define TRP_NO_AXIS (-1)
 /* In trp_pair.first_dims: the size of the first axis of the run's first input. */
@@ -35,6 +37,23 @@ const trp_pair *trp_pair_of_output(const trp_pairing *pairing, size_t output);
 
 /* Whether an input is a state's own tensor, and so in its pair's form. */
 bool trp_is_held_by(const trp_pairing *pairing, const trp_tensor *input);
+
+/* A tensor that is what a state holds, and perhaps more positions after that. */
+typedef struct trp_past {
+    const trp_pair *pair;
+    trp_value whole;
+    const trp_value *parts; /* The first is the state's own memory. */
+    size_t part_count;
+} trp_past;
+
+/* NULL unless x is all of such a tensor. */
+const trp_past *trp_as_past(trp_value x);
+/* A new tensor in the pair's form, and for each part a launch that fills it, not yet in the graph.
+ */
+trp_value trp_copy_past(const trp_past *past, const trp_sym *dims, struct trp_node **out_copies);
+/* Operators see 16-bit floats that grow as f32. The widening is pruned if only matmuls and concats
+ * read it, since those go back to the 16 bits. */
+trp_value trp_as_operators_see(trp_value x, const trp_pair *pair, trp_dtype dtype);
 
 /* The value that a state holds, as an input of the graph. */
 trp_value trp_declare_past(trp_graph *graph, const trp_pair *pair, trp_dtype dtype, int rank,

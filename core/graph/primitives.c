@@ -421,22 +421,28 @@ trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_value (*view)(void
                       void *context, const trp_value *indices, size_t count, trp_value updates)
 {
     trp_require_same_type(x, updates);
-    /* Widening a state's value would copy it. */
-    if (combine == TRP_OP_STORE && x->storage->pair)
-        updates = trp_stored_as(updates, x->storage->dtype);
-    if (combine != TRP_OP_STORE || x->storage->dtype != updates->storage->dtype) {
-        x = trp_widened(x);
-        updates = trp_widened(updates);
+    /* A state's value keeps its form, so that the update can be made in place. */
+    const trp_past *past = combine == TRP_OP_STORE ? trp_as_past(x) : NULL;
+    const size_t copies = past ? past->part_count : 1;
+    trp_node **nodes = TRP_NEW_ARRAY(x->graph->region, trp_node *, copies + 1);
+    trp_value result;
+    if (past) {
+        result = trp_copy_past(past, x->dims, nodes);
+        updates = trp_stored_as(updates, result->storage->dtype);
+    } else {
+        if (combine != TRP_OP_STORE || x->storage->dtype != updates->storage->dtype) {
+            x = trp_widened(x);
+            updates = trp_widened(updates);
+        }
+        result = new_result(x, x->rank, x->dims, NULL);
+        nodes[0] = trp_copy_node(x, result);
     }
-    trp_value result = new_result(x, x->rank, x->dims, NULL);
     trp_value table = view(context, result);
     trp_sym dims[TRP_MAX_RANK];
     int rank = indexed_dims(table, indices, count, dims);
-    trp_node *nodes[] = {
-        trp_copy_node(x, result),
+    nodes[copies] =
         indexed_launch(TRP_PRIM_SCATTER, combine, expand_table(table, count, rank, dims),
-                       trp_expand(updates, rank, dims), indices, count),
-    };
-    trp_emit(nodes, 2, &result, 1);
-    return result;
+                       trp_expand(updates, rank, dims), indices, count);
+    trp_emit(nodes, copies + 1, &result, 1);
+    return past ? trp_as_operators_see(result, past->pair, x->dtype) : result;
 }

@@ -46,6 +46,16 @@ def concat(dtype):
     )
 
 
+# The new positions come from products, whose epilogues write them.
+PROJECTED = decoder(
+    f"{heads('x', 'steps')}, {heads('past_k', 'past')}, {heads('past_v', 'past')}",
+    f"{heads('present_k', 'total')}, {heads('present_v', 'total')}",
+    f"""shape = Constant<value_ints = [{SIZE}, {SIZE}]>()    zeros = ConstantOfShape(shape)
+    eye = EyeLike(zeros)    shifted = EyeLike<k = 1>(zeros)
+    k = MatMul(x, eye)    v = MatMul(x, shifted)
+    present_k = Concat<axis = 2>(past_k, k)    present_v = Concat<axis = 2>(past_v, v)
+    {attend("present_k", "present_v")}""",
+)
 STANDARD = decoder(
     f"{heads('x', 'steps')}, {heads('past_k', 'past')}, {heads('past_v', 'past')}",
     f"{heads('present_k', 'total')}, {heads('present_v', 'total')}",
@@ -101,15 +111,27 @@ class Case:
     more: Callable = lambda held, steps: {}
 
 
+def ragged(held, steps):
+    mask = np.ones((BATCH, held + steps), "i8")
+    mask[1, held + steps - min(held, 3) :] = 0
+    return {"mask": mask}
+
+
 CASES = {
     "concat": Case(concat("float")),
     "concat_unfused": Case(concat("float"), options={"fuse": False}),
     # These two keep 16 bits of the new keys, which a run without state has in float32.
     "concat_fast": Case(concat("float"), tolerance=4e-3, options={"precision": "fast"}),
     "concat_float16": Case(concat("float16"), dtype="f2", tolerance=4e-3),
+    "projected": Case(PROJECTED),
     "standard": Case(STANDARD),
     "grouped": Case(
         GROUPED, more=lambda held, steps: {"mask": np.ones((BATCH, held + steps), "i8")}
+    ),
+    # The second sequence is shorter, so its new positions overwrite old ones.
+    "grouped_ragged": Case(GROUPED, more=ragged),
+    "grouped_ragged_fast": Case(
+        GROUPED, tolerance=4e-3, options={"precision": "fast"}, more=ragged
     ),
     "scatter": Case(
         SCATTER,

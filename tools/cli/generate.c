@@ -17,6 +17,7 @@
 #define DEFAULT_PROMPT 200
 /* Made-up ids are below this, which every vocabulary has. */
 #define PROMPT_IDS 100
+#define SCORES_AT_ONCE 128
 
 enum {
     IDS,
@@ -120,15 +121,23 @@ static size_t make_inputs(generation *job, conversation *talk)
     return count;
 }
 
+/* The compiler makes vector code of this. */
+static bool any_above(const float *scores, float bound)
+{
+    int count = 0;
+    for (int i = 0; i < SCORES_AT_ONCE; i++)
+        count += scores[i] > bound;
+    return count > 0;
+}
+
 static int64_t best_float(const float *scores, int64_t count)
 {
     int64_t best = 0;
-    float highest = -INFINITY;
-    for (int64_t i = 0; i < count; i++) {
-        if (__builtin_expect(scores[i] > highest, 0)) {
-            highest = scores[i];
-            best = i;
-        }
+    for (int64_t first = 0; first < count; first += SCORES_AT_ONCE) {
+        int64_t end = TRP_MIN(first + SCORES_AT_ONCE, count);
+        if (end == count || any_above(scores + first, scores[best]))
+            for (int64_t i = first; i < end; i++)
+                best = scores[i] > scores[best] ? i : best;
     }
     return best;
 }
