@@ -76,8 +76,11 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 #define TRP_COLUMNS_WORTH_ROUNDING 24
 #define TRP_DEPTH_WORTH_ROUNDING 24
 #define TRP_WEIGHTS_WORTH_ROUNDING 2048
-/* Codes come from memory, whose delay is about this many bytes of one core's stream. */
-#define TRP_CODES_AHEAD_BYTES 4096
+/* Codes come from memory, whose delay is about this many bytes of one core's stream. Much more
+ * would be evicted from the first-level cache before its use. */
+#define TRP_CODES_AHEAD_BYTES (12 << 10)
+/* A task with no more results than this asks for their lines at once, and they stay in cache. */
+#define TRP_FETCHED_RESULTS (8 << 10)
 /* For one element of an encoded table that is gathered. */
 #define TRP_UNPACK_CYCLES 4
 /* An input this small can be requested all at once, without filling the queue of cache misses. */

@@ -30,6 +30,16 @@ typedef struct trp_dense_kernel {
     int siblings;        /* Other launches that share its parallel loop, and that loop's cost. */
 } trp_dense_kernel;
 
+#define TRP_MAX_FETCHED_OPERANDS 4
+
+/* An f32 operand of the epilogue, with adjacent columns, whose part a task asks for as it starts.
+ */
+typedef struct trp_fetched_operand {
+    int32_t index;
+    bool is_written;
+    int64_t row_stride;
+} trp_fetched_operand;
+
 /* Results [batch][row][group][column] = A[batch][row][group][k] * B[batch][group][k][column]. */
 typedef struct trp_gemm {
     int64_t batches, rows;
@@ -51,6 +61,8 @@ typedef struct trp_gemm {
     bool takes_dots, sweeps;   /* Which inner loop it takes, if not the tile. */
     int64_t small_input_bytes; /* 0 unless all of A is a few lines. */
     bool stores_bytes;         /* The microkernel does the requantiser too. */
+    int fetched_count;
+    trp_fetched_operand fetched[TRP_MAX_FETCHED_OPERANDS];
     int64_t sums_columns;
     int64_t row_bytes; /* Of a packed row of A. */
     /* Scratch holds a cache line, the sums, the totals if the product is very deep, then room for a

@@ -265,6 +265,47 @@ static void fetch_small_input(const trp_dense_run *run)
         __builtin_prefetch(trp_offset_by(run->input, offset));
 }
 
+/* A stream of codes is fetched well ahead. Its start comes while the rows are packed. */
+static void fetch_first_codes(const trp_dense_run *run, const block *b)
+{
+    const trp_packing *packing = &run->binding->packing;
+    const char *first = trp_offset_by(run->weights, trp_panel_offset(packing, 0, b->columns.first));
+    const int64_t bytes =
+        packing->encoding ? TRP_MIN(b->columns.count * packing->column_bytes, TRP_CODES_AHEAD_BYTES)
+                          : 0;
+    for (int64_t offset = 0; offset < bytes; offset += TRP_CACHE_LINE)
+        __builtin_prefetch(first + offset, 0, 2);
+}
+
+static void prefetch_to_write(const void *address)
+{
+#ifdef __x86_64__ /* The compiler would use the instruction only if told that the processor has \
+                     it. */
+    __asm__("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
+static void fetch_epilogue_operands(const trp_dense_run *run, const block *b)
+{
+    const trp_gemm *product = &run->binding->product;
+    for (int i = 0; i < product->fetched_count; i++) {
+        const trp_fetched_operand *operand = &product->fetched[i];
+        const void *first = trp_cpu_address(run->buffers[operand->index]);
+        for (int64_t row = b->rows.first; row < b->rows.first + b->rows.count; row++) {
+            const char *start =
+                trp_offset_by(first, (row * operand->row_stride + b->columns.first) * 4);
+            for (int64_t offset = 0; offset < b->columns.count * 4; offset += TRP_CACHE_LINE) {
+                if (operand->is_written)
+                    prefetch_to_write(trp_offset_by(start, offset));
+                else
+                    __builtin_prefetch(trp_offset_by(start, offset));
+            }
+        }
+    }
+}
+
 /* Operand 2 of a product of 8-bit inputs. */
 static int32_t zero_point_of(const trp_dense_run *run)
 {
@@ -289,7 +330,9 @@ static void multiply_block(const trp_dense_run *run, const block *b, char *scrat
     const trp_row_block rows = {binding, strip.a, b->rows, zero_point_of(run),
                                 scratch + product->sums_bytes};
     if (packing->microkernel->pack_rows) {
+        fetch_first_codes(run, b);
         packing->microkernel->pack_rows(&rows);
+        fetch_epilogue_operands(run, b);
         strip.packed_a = &rows;
     } else {
         trp_axes_offsets(&product->a_rows, b->rows.first, b->rows.count, a_rows);

@@ -93,6 +93,22 @@ void trp_matmul_describe(const trp_dense_kernel *kernel, const trp_launch *launc
     product->rows = trp_axes_count(&product->a_rows) / product->batches;
 }
 
+/* With few rows, workers share out the columns. The lines that one is about to read and write in
+ * its epilogue are then often in another's cache, and waiting for each in turn would stall its
+ * stream of weights. */
+static void list_fetched_operands(const trp_launch *launch, trp_gemm *product)
+{
+    for (int i = 2; i < launch->operand_count && product->fetched_count < TRP_MAX_FETCHED_OPERANDS;
+         i++) {
+        const trp_operand *operand = &launch->operands[i];
+        const trp_axes rows = trp_axes_of(operand, operand->rank - 1, -1);
+        if (operand->dtype == TRP_F32 && operand->strides[operand->rank - 1] == 1 &&
+            rows.rank <= 1 && !(operand->flags & TRP_OPERAND_CONSTANT))
+            product->fetched[product->fetched_count++] =
+                (trp_fetched_operand){i, operand->flags & TRP_OPERAND_WRITTEN, rows.strides[0]};
+    }
+}
+
 size_t trp_matmul_bind(const trp_dense_kernel *kernel, const trp_launch *launch,
                        trp_dense_binding *binding)
 {
@@ -103,6 +119,9 @@ size_t trp_matmul_bind(const trp_dense_kernel *kernel, const trp_launch *launch,
                        a->dims[a->rank - 2] >= TRP_ROWS_WORTH_PACKING_WHOLE;
     trp_matmul_describe(kernel, launch, packs, binding);
     trp_gemm_plan(kernel, binding);
+    if (b->encoding && binding->shares > 1 &&
+        binding->product.rows * binding->product.block_columns <= TRP_FETCHED_RESULTS)
+        list_fetched_operands(launch, &binding->product);
     return trp_dense_bind_end(kernel, launch, binding);
 }
 

@@ -2,7 +2,9 @@
  * from zero, and added in order, so a row's bits do not depend on the rows beside it. */
 #include "gemm/kernels/encoded.h"
 
-#define MOST_SUMS (TRP_TILE_ROWS * ENCODED_VECTORS)
+/* A span's sums fill half of the registers. The totals may spill, as they change once a span. */
+#define MOST_ROWS (TRP_VECTOR_REGISTERS / 2 / ENCODED_VECTORS)
+#define MOST_SUMS (MOST_ROWS * ENCODED_VECTORS)
 
 typedef enum arithmetic {
     FLOATS,
@@ -16,7 +18,7 @@ typedef int32_t any_word __attribute__((may_alias));
 
 /* Where a tile has got to. */
 typedef struct tile_cursor {
-    const char *a[TRP_TILE_ROWS];
+    const char *a[MOST_ROWS];
     int64_t k; /* In bytes, along each of those. */
     const char *b;
     const char *upcoming; /* The next weights to fetch. */
@@ -27,6 +29,7 @@ TRP_INLINE void fetch_line(tile_cursor *at)
 {
     __builtin_prefetch(at->upcoming);
     at->upcoming = trp_offset_by(at->upcoming, at->upcoming_step);
+    KEEP_IN_REGISTER(at->upcoming);
 }
 
 TRP_INLINE void load_parameters(const char *from, trp_dtype dtype, vf *out)
@@ -162,6 +165,7 @@ TRP_INLINE void add_span(arithmetic kind, int rows, int bits, int64_t span, bool
             vf_fma(steps, block->scales[v] * tail->scale, totals[r * ENCODED_VECTORS + v]);
     }
     at->k += (int64_t)sizeof(trp_span_tail);
+    KEEP_IN_REGISTER(at->k);
 }
 
 /* The usual encoding has 4 bits in blocks of 32, and one zero point. */
@@ -218,7 +222,7 @@ TRP_INLINE void multiply_tile(arithmetic kind, int rows, bool is_usual, const tr
 
 typedef void tile_fn(const trp_packing *packing, int64_t blocks, tile_cursor *at, tile_result *out);
 /* By whether the encoding is the usual one, and by rows. */
-typedef tile_fn *const tile_table[2][TRP_TILE_ROWS];
+typedef tile_fn *const tile_table[2][MOST_ROWS];
 
 /* In a very long sum, those of so many blocks move to doubles. See TRP_SUM_TERMS. */
 static void multiply_deep_tile(tile_fn *tile, const trp_packing *packing, int64_t rows,
@@ -282,13 +286,21 @@ static tile_cursor start_fetching(const trp_strip *strip, const trp_packing *pac
 {
     const trp_encoding *encoding = packing->encoding;
     const int64_t panel_bytes = ENCODED_COLUMNS * packing->column_bytes;
-    const int64_t tiles = trp_cpu_ceil_div(strip->rows, TRP_TILE_ROWS);
+    const int64_t tiles = trp_cpu_ceil_div(strip->rows, MOST_ROWS);
     const int64_t words = encoding->block_size * encoding->bits / 32;
     const int64_t fetches =
         encoding->blocks * (1 + words * (TRP_VECTOR_BYTES == TRP_CACHE_LINE ? 2 : 1));
     return (tile_cursor){
         .upcoming = trp_offset_by(strip->b, tiles > 1 ? panel_bytes : TRP_CODES_AHEAD_BYTES),
         .upcoming_step = trp_cpu_ceil_div(panel_bytes, fetches * tiles)};
+}
+
+/* Low tiles are slow, so the last two share their rows, in pairs. */
+static int64_t even_tile_rows(int64_t left)
+{
+    if (left <= MOST_ROWS)
+        return left;
+    return left < 2 * MOST_ROWS ? (left + 3) / 4 * 2 : MOST_ROWS;
 }
 
 static void multiply(const trp_strip *strip, tile_table tiles)
@@ -299,7 +311,7 @@ static void multiply(const trp_strip *strip, tile_table tiles)
                           !encoding->has_zero_points && !encoding->has_levels;
     tile_cursor at = start_fetching(strip, packing);
     for (int64_t row = 0, rows; row < strip->rows; row += rows) {
-        const int64_t most = next_tile_rows(strip->rows - row);
+        const int64_t most = even_tile_rows(strip->rows - row);
         for (rows = 0; rows < most && !packed_row(strip, row + rows)->needs_floats;)
             rows++;
         tile_result result;
@@ -308,7 +320,7 @@ static void multiply(const trp_strip *strip, tile_table tiles)
             rows = 1;
         } else {
             /* Where a tile has rows to spare, the last stands in. */
-            UNROLLED(r, TRP_TILE_ROWS)
+            UNROLLED(r, MOST_ROWS)
                 at.a[r] = (const char *)(packed_row(strip, row + TRP_MIN(r, rows - 1)) + 1);
             at.k = 0;
             at.b = strip->b;
@@ -329,24 +341,30 @@ static void multiply(const trp_strip *strip, tile_table tiles)
         multiply_tile(kind, rows, is_usual, packing, blocks, at, out);            \
     }
 
+#define DEFINE_LOW_TILES(name, kind, is_usual) \
+    DEFINE_TILE(name##_1, kind, 1, is_usual)   \
+    DEFINE_TILE(name##_2, kind, 2, is_usual)   \
+    DEFINE_TILE(name##_4, kind, 4, is_usual)
+#define LIST_LOW_TILES(name) name##_1, name##_2, name##_4, name##_4
+
+#if MOST_ROWS == 8
 #define DEFINE_TILES(name, kind, is_usual)   \
-    DEFINE_TILE(name##_1, kind, 1, is_usual) \
-    DEFINE_TILE(name##_2, kind, 2, is_usual) \
-    DEFINE_TILE(name##_4, kind, 4, is_usual) \
-    DEFINE_TILE(name##_6, kind, 6, is_usual)
+    DEFINE_LOW_TILES(name, kind, is_usual)   \
+    DEFINE_TILE(name##_6, kind, 6, is_usual) \
+    DEFINE_TILE(name##_8, kind, 8, is_usual)
+#define LIST_TILES(name) LIST_LOW_TILES(name), name##_6, name##_6, name##_8, name##_8
+#else
+#define DEFINE_TILES DEFINE_LOW_TILES
+#define LIST_TILES LIST_LOW_TILES
+#endif
 
-#define LIST_TILES(name)                                           \
-    {                                                              \
-        name##_1, name##_2, name##_4, name##_4, name##_6, name##_6 \
-    }
-
-#define DEFINE_MULTIPLY(name, kind)                                                   \
-    DEFINE_TILES(name##_any, kind, false)                                             \
-    DEFINE_TILES(name##_usual, kind, true)                                            \
-    void TRP_ISA(name)(const trp_strip *strip)                                        \
-    {                                                                                 \
-        static tile_table tiles = {LIST_TILES(name##_any), LIST_TILES(name##_usual)}; \
-        multiply(strip, tiles);                                                       \
+#define DEFINE_MULTIPLY(name, kind)                                                       \
+    DEFINE_TILES(name##_any, kind, false)                                                 \
+    DEFINE_TILES(name##_usual, kind, true)                                                \
+    void TRP_ISA(name)(const trp_strip *strip)                                            \
+    {                                                                                     \
+        static tile_table tiles = {{LIST_TILES(name##_any)}, {LIST_TILES(name##_usual)}}; \
+        multiply(strip, tiles);                                                           \
     }
 
 DEFINE_MULTIPLY(encoded_f32, FLOATS)
