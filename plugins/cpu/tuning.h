@@ -52,9 +52,27 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 /* Enough rows to repay fetching a block of weights; few enough for their offsets to be local. */
 #define TRP_MIN_BLOCK_ROWS (9 * TRP_TILE_ROWS)
 #define TRP_MAX_BLOCK_ROWS (24 * TRP_TILE_ROWS)
-/* With fewer, a worker could not read all of the weights as fast as it multiplies. Weights that
- * come from memory need twice as many. */
+/* With fewer, a worker could not read all of the weights as fast as it multiplies. Weights of
+ * more than so many blocks come from memory, and need twice as many. */
 #define TRP_ROWS_WORTH_A_WORKER 24
+#define TRP_CACHED_WEIGHT_BLOCKS 8
+#define TRP_ROWS_WORTH_A_WORKER_FROM_MEMORY 48
+/* Streaming the weights takes as long as multiplying this many rows by them. */
+#define TRP_ROWS_AS_LONG_AS_STREAMING 6
+/* A cut for the sake of balance stops at these: lower tasks reread the weights too often, and more
+ * of them only add overhead. */
+#define TRP_MIN_TASK_ROWS (2 * TRP_TILE_ROWS)
+#define TRP_MOST_TASKS_PER_WORKER (2 * TRP_TASKS_PER_WORKER)
+/* Rounding blocks up to whole tiles shortens the last one. That unbalances the workers unless the
+ * blocks are this high, and this many. */
+#define TRP_ROWS_WORTH_WHOLE_TILES (4 * TRP_TILE_ROWS)
+#define TRP_BLOCKS_WORTH_WHOLE_TILES 8
+/* Rows that are read in place may fill so many blocks of cache, as the weights only pass through.
+ */
+#define TRP_INPUT_BLOCKS 2
+/* A run-time B that is wider is read along its rows, since a panel at a time would stride too far.
+ */
+#define TRP_PANELS_WORTH_SWEEPING 4
 /* With fewer rows, packing a block of a run-time B costs more than its strides do. */
 #define TRP_ROWS_WORTH_PACKING (4 * TRP_TILE_ROWS)
 /* With this many, the tasks would each pack a run-time B several times over. */

@@ -133,6 +133,18 @@ def test_a_long_sum_does_not_drift(runtime, form):
     np.testing.assert_allclose(got, 0.1 * (1 << 19), rtol=1e-5)
 
 
+@pytest.mark.parametrize("size", [1e-29, 1e-33, 1e-36])
+def test_plain_weights_in_16_bits_may_be_tiny(each_level, size):
+    d = Dice(0)
+    x, w = f32(1e10 * d.floats(8, 64)), d.floats(64, 80)
+    w[:, ::3] = (np.sign(w) * (0.1 + np.abs(w)) * size)[:, ::3]
+    x[5] *= 1e10  # Its squares overflow, so it is multiplied in float32.
+    got = run(each_level, Node("MatMul", [x, w], {}), precision="fast")
+    x, w = np.float64(x), np.float64(w)
+    lengths = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(w, axis=0))
+    assert (np.abs(got - x @ w) <= 4e-4 * lengths).all()
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_rounding_the_input_loses_no_more_than_the_reference_does(runtime, bits):
     d = Dice(bits)

@@ -21,6 +21,7 @@
 
 /* Real data cancels, so an error is allowed in proportion to the result's largest element. */
 #define SHARE_OF_LARGEST 1e-4
+#define SHARE_IF_ROUNDED_TO_BYTES 2e-2
 
 typedef struct proxy_kernel {
     trp_prepared prepared;
@@ -107,8 +108,9 @@ typedef struct comparison {
 /* Widens [*low, *high) to the bytes that an operand reaches, counted from its buffer's handle. */
 static void add_extent(const trp_operand *view, trp_buffer buffer, int64_t *low, int64_t *high)
 {
-    int64_t width = (int64_t)trp_dtype_size(view->dtype), ends[] = {0, width};
-    for (int axis = 0; axis < view->rank; axis++) {
+    int64_t width = (int64_t)trp_dtype_size(view->dtype),
+            ends[] = {0, view->encoding ? view->encoding->size : width};
+    for (int axis = 0; !view->encoding && axis < view->rank; axis++) {
         if (view->dims[axis] == 0 && view->strides[axis] != 0)
             return;
         ends[view->strides[axis] > 0] +=
@@ -211,7 +213,9 @@ static void compare_to_scale(sample *made, int index, char *got)
         double value = fabs(load(made, index, at).real);
         largest = isfinite(value) ? fmax(largest, value) : largest;
     }
-    made->absolute_tolerance = SHARE_OF_LARGEST * largest + 1e-6;
+    const bool is_rounded = made->launch.precision == TRP_PRECISION_INT8;
+    made->absolute_tolerance =
+        (is_rounded ? SHARE_IF_ROUNDED_TO_BYTES : SHARE_OF_LARGEST) * largest + 1e-6;
     compare_result(made, index, got);
 }
 
@@ -437,6 +441,7 @@ static void start_proxy(cli_session *session, const trp_device *device)
                   .is_custom_registered = own->extra.is_custom_registered,
                   .size_outputs = own->extra.size_outputs,
                   .finish_preparing = own->extra.finish_preparing},
+        .takes_encodings = own->takes_encodings,
         .takes_subgraphs = own->takes_subgraphs,
         .conv_layout = own->conv_layout,
         .unbind = unbind_proxy,

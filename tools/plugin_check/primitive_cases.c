@@ -96,6 +96,55 @@ static void make_matmul(sample *made, const check_case *own)
     finish_product(made, form, 2);
 }
 
+static const struct {
+    const char *name;
+    int64_t rows;
+    trp_encoding form;
+} encodings[] = {
+    {"4_bits", 1, {70, 192, 32, .bits = 4, .parameters = TRP_BF16}},
+    {"4_bits_tiles", 67, {131, 96, 32, .bits = 4, .parameters = TRP_F32}},
+    {"4_bits_zero_points",
+     5,
+     {33, 300, 128, .bits = 4, .parameters = TRP_F16, .has_zero_points = true}},
+    {"2_bits", 3, {9, 41, 16, .bits = 2, .parameters = TRP_F32, .has_zero_points = true}},
+    {"8_bits", 8, {21, 130, 64, .bits = 8, .parameters = TRP_F16}},
+    {"levels", 2, {40, 128, 64, .bits = 4, .parameters = TRP_F32, .has_levels = true}},
+    {"no_rows", 0, {5, 32, 32, .bits = 4, .parameters = TRP_F32}},
+};
+static const char *const precision_names[] = {"full", "fast", "int8"};
+
+static void make_encoded_matmul(sample *made, const check_case *own)
+{
+    const int precisions = TRP_COUNTOF(precision_names);
+    const __typeof__(*encodings) *row = &encodings[own->variant / precisions];
+    made->launch.primitive = TRP_PRIM_MATMUL;
+    made->launch.precision = (trp_precision)(own->variant % precisions);
+    made->conv_layout = TRP_ANY_LAYOUT;
+    made->is_dense = draw(made, 2);
+    add_input_for_codes(made, row->rows, &row->form);
+    add_encoded_operand(made, (dim_list){0}, row->form);
+    add_epilogue(made, TRP_F32, DIMS(row->rows, row->form.lines), 1, draw(made, 2));
+    finish_product(made, CONSTANT_WEIGHTS, 1);
+}
+
+static void make_encoded_gather(sample *made, const check_case *own)
+{
+    make_encoded_lookup(made, encodings[own->variant].rows, encodings[own->variant].form);
+}
+
+static void list_encoded_cases(case_list *list)
+{
+    const int precisions = TRP_COUNTOF(precision_names);
+    for (int i = 0; i < (int)TRP_COUNTOF(encodings); i++) {
+        const char *what = trp_region_printf(list->region, "encoded/%s", encodings[i].name);
+        add_cases(list, "gather", what, F32, make_encoded_gather, i);
+        for (int j = 0; j < precisions; j++)
+            add_cases(list, "matmul",
+                      trp_region_printf(list->region, "%s_%s", what, precision_names[j]), F32,
+                      make_encoded_matmul, i * precisions + j);
+    }
+}
+
 typedef struct window_case {
     const char *name;
     dim_list input;
@@ -376,6 +425,7 @@ void list_primitive_cases(case_list *list)
         add_forms(list, "matmul", matmuls[i].name, i, FLOATS | 1 << TRP_I32 | 1 << TRP_I64,
                   make_matmul);
     }
+    list_encoded_cases(list);
     for (int i = 0; i < (int)TRP_COUNTOF(windows); i++) {
         add_forms(list, "conv", windows[i].name, i, FLOATS, make_conv);
         add_cases(list, "conv",

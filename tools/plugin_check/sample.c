@@ -6,6 +6,13 @@
 #include <math.h>
 #include <string.h>
 
+guarded new_guarded(trp_region *region, size_t size)
+{
+    size += GUARD_SIZE + GUARD_SIZE;
+    return (guarded){memset(trp_region_alloc_bulk(region, size), GUARD_BYTE, size), size,
+                     GUARD_SIZE};
+}
+
 static uint64_t draw_bits(sample *made)
 {
     made->seed++;
@@ -163,6 +170,100 @@ int add_operand(sample *made, trp_dtype dtype, dim_list shape, uint32_t repeated
         EACH_POINT (at, shape.rank, shape.dims)
             store(made, index, at, draw_scalar(made, dtype, filling));
     return index;
+}
+
+static void lay_out_encoding(sample *made, trp_encoding *form)
+{
+    form->blocks = (form->length + form->block_size - 1) / form->block_size;
+    const size_t count = (size_t)(form->lines * form->blocks);
+    const int64_t each = (int64_t)trp_align_up(count * trp_dtype_size(form->parameters), 64);
+    form->scales_offset =
+        (int64_t)trp_align_up(count * (size_t)(form->block_size * form->bits / 8), 64);
+    form->zero_points_offset = form->scales_offset + each;
+    form->size = form->zero_points_offset + (form->has_zero_points ? each : 0);
+    if (!form->has_zero_points && !form->has_levels)
+        form->zero_point = (int32_t)draw(made, 1 << form->bits);
+    for (size_t i = 0; form->has_levels && i < TRP_COUNTOF(form->levels); i++)
+        form->levels[i] = (float)(draw(made, 65) - 32) / 4;
+}
+
+/* Scales are powers of two, so that every element is exact in any type of float. */
+static void draw_block(sample *made, int index, int64_t line, int64_t block)
+{
+    const trp_operand *view = &made->operands[index];
+    const trp_encoding *form = view->encoding;
+    uint8_t *bytes = (uint8_t *)made->encoded.bytes + made->encoded.first;
+    const int64_t number = line * form->blocks + block;
+    const double scale = ldexp(draw(made, 2) ? 1 : -1, -(int)draw(made, 4));
+    const int64_t zero_point =
+        form->has_zero_points ? draw(made, 1 << form->bits) : form->zero_point;
+    trp_set_real(form->parameters, bytes + form->scales_offset, number, scale);
+    if (form->has_zero_points)
+        trp_set_real(form->parameters, bytes + form->zero_points_offset, number,
+                     (double)zero_point);
+    int64_t at[TRP_MAX_RANK] = {0};
+    at[view->rank - 1] = line;
+    for (int64_t i = 0; i < TRP_MIN(form->block_size, form->length - block * form->block_size);
+         i++) {
+        const int64_t code = draw(made, 1 << form->bits);
+        const int64_t bit = (number * form->block_size + i) * form->bits;
+        bytes[bit / 8] |= (uint8_t)(code << bit % 8);
+        at[view->rank - 2] = block * form->block_size + i;
+        store(made, index, at,
+              (scalar){scale *
+                       (form->has_levels ? form->levels[code] : (double)(code - zero_point))});
+    }
+}
+
+void add_encoded_operand(sample *made, dim_list batch, trp_encoding form)
+{
+    lay_out_encoding(made, &form);
+    const bool was_dense = made->is_dense;
+    made->is_dense = true;
+    const int index = add_operand(made, TRP_F32, DIMS(form.lines, form.length), 0, UNWRITTEN);
+    made->is_dense = was_dense;
+    int64_t strides[TRP_MAX_RANK] = {0};
+    strides[batch.rank] = 1;
+    strides[batch.rank + 1] = form.length;
+    batch.dims[batch.rank++] = form.length;
+    batch.dims[batch.rank++] = form.lines;
+    made->operands[index] = (trp_operand){TRP_F32,
+                                          batch.rank,
+                                          TRP_COPY(made->region, batch.dims, TRP_MAX_RANK),
+                                          TRP_COPY(made->region, strides, TRP_MAX_RANK),
+                                          TRP_OPERAND_CONSTANT,
+                                          (uint32_t)index,
+                                          .encoding = TRP_COPY(made->region, &form, 1)};
+    made->encoded = new_guarded(made->region, (size_t)form.size);
+    memset(made->encoded.bytes + made->encoded.first, 0, (size_t)form.size);
+    for (int64_t line = 0; line < form.lines; line++)
+        for (int64_t block = 0; block < form.blocks; block++)
+            draw_block(made, index, line, block);
+}
+
+void add_input_for_codes(sample *made, int64_t rows, const trp_encoding *form)
+{
+    const dim_list shape = DIMS(rows, form->length);
+    const int index = add_operand(made, TRP_F32, shape, 0, SMALL);
+    if (made->launch.precision == TRP_PRECISION_FULL)
+        return;
+    /* Whole numbers that reach 127 in each block lose nothing in 8 bits, and little in 16. */
+    EACH_POINT (at, shape.rank, shape.dims)
+        store(made, index, at,
+              (scalar){at[1] % TRP_MIN_ENCODED_BLOCK ? (double)(draw(made, 255) - 127) : 127});
+    made->absolute_tolerance = 127.0 / INT16_MAX * (double)(form->length << form->bits);
+}
+
+void make_encoded_lookup(sample *made, int64_t count, trp_encoding form)
+{
+    made->launch.primitive = TRP_PRIM_GATHER;
+    add_encoded_operand(made, DIMS(count), form);
+    const dim_list shape = DIMS(count, form.length);
+    add_operand(made, TRP_F32, shape, 0, UNWRITTEN);
+    const int index = add_operand(made, draw(made, 2) ? TRP_I32 : TRP_I64, shape, 1 << 1, SMALL);
+    for (int64_t i = 0; i < count; i++)
+        store(made, index, (int64_t[TRP_MAX_RANK]){i},
+              (scalar){.integer = draw(made, 2 * form.lines) - form.lines});
 }
 
 int add_instruction(sample *made, trp_instruction instruction)

@@ -29,6 +29,8 @@ typedef struct guarded {
     int64_t first; /* The offset of the first element. */
 } guarded;
 
+guarded new_guarded(trp_region *region, size_t size);
+
 typedef enum contents {
     UNWRITTEN,
     SMALL, /* Quarters or whole numbers near 0: sums of them are exact in any order. */
@@ -45,6 +47,8 @@ typedef struct sample {
     guarded memory[TRP_MAX_OPERANDS]; /* Operands with one `tensor` use the first one's. */
     /* Bit N: prepare is not told the size of axis N, nor then any stride above 1. */
     uint32_t open_axes[TRP_MAX_OPERANDS];
+    /* What the device gets for the operand with an encoding. `memory` has its plain elements. */
+    guarded encoded;
     trp_instruction code[MAX_SAMPLE_CODE];
     double absolute_tolerance;
     bool is_dense;                /* New operands get no gaps and no negative strides. */
@@ -60,6 +64,12 @@ int64_t draw(sample *made, int64_t bound);
 /* Adds an operand, with axes in a random order, and stride 0 along `repeated`. Returns its index.
  */
 int add_operand(sample *made, trp_dtype dtype, dim_list shape, uint32_t repeated, contents filling);
+/* Adds random constant codes, repeated over `batch`. It fills in the offsets, and any levels. */
+void add_encoded_operand(sample *made, dim_list batch, trp_encoding form);
+/* Adds rows to multiply such codes by, and sets the tolerance, to suit the launch's precision. */
+void add_input_for_codes(sample *made, int64_t rows, const trp_encoding *form);
+/* Makes the launch a gather of so many lines. */
+void make_encoded_lookup(sample *made, int64_t count, trp_encoding form);
 int add_instruction(sample *made, trp_instruction instruction);
 void set_area(sample *made, dim_list shape, int row_rank);
 

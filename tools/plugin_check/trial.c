@@ -12,13 +12,6 @@ void require(trial *test, trp_status status, const char *entry)
         trp_raise(test->region, TRP_ERR_DEVICE, "%s failed: %s", entry, test->error.message);
 }
 
-guarded new_guarded(trp_region *region, size_t size)
-{
-    size += GUARD_SIZE + GUARD_SIZE;
-    return (guarded){memset(trp_region_alloc_bulk(region, size), GUARD_BYTE, size), size,
-                     GUARD_SIZE};
-}
-
 guarded copy_guarded(trp_region *region, guarded memory)
 {
     memory.bytes = memcpy(trp_region_alloc_bulk(region, memory.size), memory.bytes, memory.size);
@@ -366,7 +359,13 @@ bool try_sample(const trp_device *device, sample *made)
     trp_region *region = made->region;
     trial test = {device, region, {.message = "no reason given"}};
     int count = made->launch.operand_count;
-    note_constants(&test, made->operands, made->memory, count);
+    guarded given[TRP_MAX_OPERANDS];
+    for (int i = 0; i < count; i++) {
+        if (made->operands[i].encoding && !device->table.takes_encodings)
+            return false;
+        given[i] = made->operands[i].encoding ? made->encoded : made->memory[i];
+    }
+    note_constants(&test, made->operands, given, count);
     trp_launch offered = hide_sizes(made);
     if (!device->table.extra.is_kernel_registered(device->state, &offered))
         return false;
@@ -375,7 +374,7 @@ bool try_sample(const trp_device *device, sample *made)
     guarded got[TRP_MAX_OPERANDS];
     for (int i = 0; i < count; i++) {
         int owner = (int)made->operands[i].tensor;
-        got[i] = owner < i ? got[owner] : copy_guarded(region, made->memory[i]);
+        got[i] = owner < i ? got[owner] : copy_guarded(region, given[i]);
     }
     trp_status status =
         bind_and_launch(&test, &prepared, (const trp_launch *[]){&made->launch}, got, count);
@@ -390,6 +389,6 @@ bool try_sample(const trp_device *device, sample *made)
         if (made->operands[i].flags & TRP_OPERAND_WRITTEN)
             compare_result(made, i, got[i].bytes);
     for (int i = 0; i < count; i++)
-        compare_untouched(region, made->memory[made->operands[i].tensor], got[i].bytes, i);
+        compare_untouched(region, given[made->operands[i].tensor], got[i].bytes, i);
     return true;
 }

@@ -27,7 +27,7 @@ typedef struct trp_dense_kernel {
     trp_conv_method method;             /* Of a conv whose weights are packed. */
     int64_t most_zeros;                 /* Likewise: see trp_packing. */
     const void *rounded; /* Winograd's weights in 16 bits, beside the packed ones; or NULL. */
-    int siblings;        /* Other launches that share its parallel loop, and that loop's cost. */
+    int siblings;        /* How many other launches share its parallel loop. */
 } trp_dense_kernel;
 
 #define TRP_MAX_FETCHED_OPERANDS 4
@@ -50,21 +50,22 @@ typedef struct trp_gemm {
     /* A dot product is made of segments of one length. These give their starts in A and B. */
     trp_axes a_segments, b_segments;
     int64_t segment_length, first_b_row;
-    /* B is packed, and then the same in each batch, unless it is read as the launch gives it. */
+    /* B is read as the launch gives it. If not, it is packed, and the same in each batch. */
     bool b_is_raw;
     trp_axes b_batches;
 
     /* The cut, made by trp_gemm_plan. */
     int64_t block_rows, block_columns, block_depth;
     int64_t row_blocks, column_blocks;
-    bool columns_outermost, weights_stay_cached;
+    bool columns_outermost;    /* Neighbouring tasks then share weights, and not rows of A. */
+    bool weights_stay_cached;  /* All of them, from one block of rows to the next. */
     bool takes_dots, sweeps;   /* Which inner loop it takes, if not the tile. */
     int64_t small_input_bytes; /* 0 unless all of A is a few lines. */
     bool stores_bytes;         /* The microkernel does the requantiser too. */
     int fetched_count;
     trp_fetched_operand fetched[TRP_MAX_FETCHED_OPERANDS];
-    int64_t sums_columns;
-    int64_t row_bytes; /* Of a packed row of A. */
+    int64_t sums_columns; /* How many columns of sums the scratch has room for. */
+    int64_t row_bytes;    /* Of a packed row of A. */
     /* Scratch holds a cache line, the sums, the totals if the product is very deep, then room for a
      * block of B, or for the packed rows of A. */
     int64_t sums_bytes, totals_bytes;
@@ -98,13 +99,13 @@ typedef struct trp_dense_binding {
     trp_cpu_geometry geometry; /* Of the input that the tasks read. */
     trp_packing packing;
     trp_output output;
-    bool stages, packs;
+    bool stages, packs; /* Whether each launch first copies the input, and packs the weights. */
 
     void (*run_task)(const trp_dense_run *run, int64_t task, char *scratch);
     /* Any whole lines of the output, in every channel. Not every method can. */
     void (*run_pixels)(const trp_dense_run *run, trp_range pixels, char *scratch);
     int64_t tasks;
-    int64_t shares;      /* Runs of neighbouring tasks, which the workers take whole. */
+    int64_t shares;      /* Tiles of the parallel loop. Each is a run of neighbouring tasks. */
     bool clears_scratch; /* Whether each worker's first word of scratch must start as zero. */
     int64_t task_bytes;  /* Of scratch; the epilogue's follows. */
     int64_t worker_bytes;

@@ -16,7 +16,8 @@ typedef struct cursor {
     int64_t segment, done;
 } cursor;
 
-/* Lists the next `most` elements of the dot product, and returns how many there were. */
+/* Lists the segments that hold the next `most` terms of the sum, or as many as are left. Returns
+ * the number of terms. */
 static int64_t take_segments(const trp_gemm *product, int64_t count, int64_t most, cursor *at,
                              trp_segment *segments, int64_t *out_taken)
 {
@@ -41,7 +42,8 @@ static bool rows_are_dense(const trp_axes *rows, int64_t columns)
     return rows->rank == 1 && rows->strides[0] == columns;
 }
 
-/* Each panel fetches its share of the next block's results, and of their residual. */
+/* Has the kernel prefetch where the next block of rows will store its results, and that block's
+ * residual; each panel takes a part. False unless results are dense, and outweigh the inputs. */
 static bool prefetch_results(const trp_dense_run *run, const block *b, int64_t column,
                              int64_t depth, trp_strip *strip)
 {
@@ -60,8 +62,9 @@ static bool prefetch_results(const trp_dense_run *run, const block *b, int64_t c
     return true;
 }
 
-/* While the tiles of rows pass over one block of weights, they fetch the next between them. But
- * small weights stay in cache, and then the larger of the results and A is worth fetching. */
+/* Chooses what the kernel prefetches as it multiplies. Mostly that is the next block of weights, of
+ * which each tile of rows takes a part. If all of the weights stay in cache, it is the next results
+ * or the next rows of A, whichever are larger. */
 static void choose_prefetch(const trp_dense_run *run, const block *b, int64_t column, int64_t depth,
                             trp_strip *strip)
 {
@@ -86,7 +89,8 @@ static void choose_prefetch(const trp_dense_run *run, const block *b, int64_t co
     strip->upcoming_step = trp_cpu_ceil_div(row_bytes, tiles);
 }
 
-/* A single row widens weights as it meets them. More rows share a widened copy of the block. */
+/* Copies a block of 16-bit weights to f32, for several rows to share. A single row does without,
+ * and widens them in registers. */
 static void widen_block(const trp_dense_run *run, trp_segment *segments, trp_strip *strip,
                         float *room)
 {
@@ -127,7 +131,8 @@ static bool suits_tiles(const trp_matrix_view *raw, int64_t lanes, int64_t rows)
            (rows < TRP_ROWS_WORTH_PACKING || raw->row_stride == raw->columns);
 }
 
-/* Only matmul has a raw B, so there is one segment. */
+/* For a B that is not packed: reads a block in place if the kernel can, and else packs it into
+ * `room`. Only a matmul has such a B, so there is one segment. */
 static void use_raw_b(const trp_dense_run *run, const block *b, int64_t column,
                       trp_segment *segment, trp_strip *strip, void *room)
 {
@@ -155,7 +160,8 @@ static void use_raw_b(const trp_dense_run *run, const block *b, int64_t column,
     strip->upcoming = strip->b;
 }
 
-/* Moves the sums into totals of double precision, which go back for the last block to add to. */
+/* Adds the f32 sums to totals in f64 and clears them, so that a long sum's error stays small.
+ * Before the last block, the totals become the sums again, for the kernel to finish. */
 static void carry_sums(trp_strip *strip, double *totals, bool is_first, bool is_last)
 {
     for (int64_t row = 0; row < strip->rows; row++) {
@@ -236,9 +242,9 @@ static void multiply_panels(const trp_dense_run *run, const block *b, trp_strip 
         trp_denormals_restore(flags);
 }
 
-/* Each block of weights is fetched during the one before. Nothing has fetched the first, unless
- * this worker has just done the panels before it, and a burst is quicker than the tiles' own
- * misses. The scratch starts with a guess at that, which is harmless if wrong. */
+/* Kernels prefetch the block of weights after their own, so a task's first block is cold, and is
+ * asked for here all at once. It is skipped if this worker's last task ended just where this one
+ * starts: the first word of scratch holds that address. A stale word costs only time. */
 static void fetch_first_weights(const trp_dense_run *run, const block *b, char *scratch)
 {
     const trp_packing *packing = &run->binding->packing;

@@ -2,7 +2,8 @@
 #include "gemm/driver.h"
 #include "tuning.h"
 
-/* The tasks of a cut into at least this many blocks each way. */
+/* Sets the size of a block so that there are about this many each way. Returns how many tasks that
+ * makes, one for each block. */
 static int64_t cut(trp_dense_binding *binding, int64_t row_blocks, int64_t column_blocks)
 {
     trp_gemm *product = &binding->product;
@@ -11,7 +12,8 @@ static int64_t cut(trp_dense_binding *binding, int64_t row_blocks, int64_t colum
     if (packing->microkernel->pack_rows)
         product->block_rows =
             trp_cpu_round_up(product->block_rows, packing->microkernel->row_multiple);
-    else if (product->block_rows > 4 * TRP_TILE_ROWS && row_blocks > 8)
+    else if (product->block_rows > TRP_ROWS_WORTH_WHOLE_TILES &&
+             row_blocks > TRP_BLOCKS_WORTH_WHOLE_TILES)
         product->block_rows = trp_cpu_round_up(product->block_rows, TRP_TILE_ROWS);
     product->block_columns =
         trp_cpu_round_up(trp_cpu_ceil_div(packing->columns, column_blocks), packing->panel_columns);
@@ -32,15 +34,16 @@ static double balance(const trp_dense_binding *binding, int64_t workers)
     return whole / (longest * (double)workers);
 }
 
-/* Cuts finer than the caches need, along one axis if it can, until the workers are even. */
+/* Adds blocks, one at a time, until there are `goal` tasks and the workers would finish together.
+ * It cuts the preferred axis for as long as it can, and the other only for the sake of balance. */
 static void share_out(trp_dense_binding *binding, int64_t goal, int64_t workers, bool columns_first)
 {
     const trp_gemm *product = &binding->product;
     const int64_t panels =
         trp_cpu_ceil_div(binding->packing.columns, binding->packing.panel_columns);
-    const int64_t most_rows = trp_cpu_ceil_div(product->rows, 2 * TRP_TILE_ROWS);
+    const int64_t most_rows = trp_cpu_ceil_div(product->rows, TRP_MIN_TASK_ROWS);
     int64_t rows = product->row_blocks, columns = product->column_blocks;
-    while (binding->tasks < 2 * TRP_TASKS_PER_WORKER * workers) {
+    while (binding->tasks < TRP_MOST_TASKS_PER_WORKER * workers) {
         bool even = balance(binding, workers) > TRP_EVEN_ENOUGH;
         bool can_cut_rows = rows < most_rows, can_cut_columns = columns < panels;
         bool prefers = columns_first ? can_cut_columns : can_cut_rows;
@@ -54,7 +57,8 @@ static void share_out(trp_dense_binding *binding, int64_t goal, int64_t workers,
     }
 }
 
-/* A raw B can take dot products if k is adjacent in it. Tiles would first have to transpose it. */
+/* Whether to put k along the lanes. A B that is read in place allows that if its columns are
+ * contiguous, and it then saves the transposing that a tile would need. */
 static bool takes_dots(const trp_gemm *product, const trp_packing *packing)
 {
     if (!product->b_is_raw)
@@ -87,11 +91,11 @@ static void cut_for_caches(trp_dense_binding *binding, int64_t row_parts)
     }
     const int64_t size = trp_cpu_dtype_size(packing->microkernel->sums);
     const int64_t depth = TRP_MAX(trp_gemm_depth(product), 1);
-    /* A conv's rows overlap. */
+    /* A conv's windows overlap, so each adds only one pixel's channels to what must be cached. */
     const int64_t row_bytes = size * TRP_MAX(packing->channels, 1);
-    int64_t rows =
-        TRP_MIN(TRP_MAX(2 * binding->packing.device->block_bytes / row_bytes, TRP_MIN_BLOCK_ROWS),
-                TRP_MAX_BLOCK_ROWS);
+    int64_t rows = TRP_MIN(
+        TRP_MAX(TRP_INPUT_BLOCKS * packing->device->block_bytes / row_bytes, TRP_MIN_BLOCK_ROWS),
+        TRP_MAX_BLOCK_ROWS);
     int64_t row_blocks = trp_cpu_round_up(trp_cpu_ceil_div(product->rows, rows), row_parts);
     int64_t columns =
         binding->output.in_registers
@@ -125,7 +129,8 @@ static void size_scratch(trp_dense_binding *binding)
     const int64_t blocks = TRP_MAX(trp_gemm_depth(product) / product->block_depth,
                                    trp_axes_count(&product->a_segments) / TRP_MAX_SEGMENTS);
     if (microkernel->sums == TRP_F32 && blocks > TRP_SUM_BLOCKS)
-        product->totals_bytes = trp_cpu_round_up(rows * width * 8, TRP_CACHE_LINE);
+        product->totals_bytes =
+            trp_cpu_round_up(rows * width * (int64_t)sizeof(double), TRP_CACHE_LINE);
     const bool copies_b =
         (product->b_is_raw && !product->takes_dots && !product->sweeps) || packing->stays_narrow;
     binding->task_bytes = product->sums_bytes + product->totals_bytes +
@@ -170,7 +175,7 @@ void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
     product->takes_dots = takes_dots(product, packing);
     product->sweeps = product->b_is_raw && product->rows <= TRP_SWEEP_ROWS && depth > 0 &&
                       packing->dtype == TRP_F32 && packing->column_stride == 1 &&
-                      packing->columns > 4 * packing->panel_columns;
+                      packing->columns > TRP_PANELS_WORTH_SWEEPING * packing->panel_columns;
     if (product->sweeps) {
         int64_t shared = trp_cpu_ceil_div(packing->columns, (int64_t)device->pool.workers);
         binding->packing.panel_columns = trp_cpu_round_up(
@@ -178,15 +183,16 @@ void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
             packing->lanes);
     }
 
-    /* Two multiply-adds a cycle, or one if each has a load of its own; but no less than the time to
-     * stream the weights. */
+    /* The cost in multiply-adds of vectors, which decides how many tasks to aim for. A depthwise
+     * one counts twice, since it has a load of its own. */
     const int64_t steps = units * (microkernel->is_depthwise ? 2 : 1) +
                           (microkernel->pack_rows ? TRP_PACKED_EPILOGUE_STEPS : TRP_EPILOGUE_STEPS);
     double vectors =
         (double)(product->batches * packing->groups * (1 + kernel->siblings)) *
         (double)trp_cpu_ceil_div(packing->columns, TRP_MIN(packing->lanes, microkernel->lanes));
-    int64_t goal =
-        trp_task_goal(device, vectors * (double)steps * (double)TRP_MAX(product->rows, 6) / 2);
+    int64_t goal = trp_task_goal(
+        device, vectors * (double)steps *
+                    (double)TRP_MAX(product->rows, TRP_ROWS_AS_LONG_AS_STREAMING) * TRP_FMA_CYCLES);
     if (packing->is_for_dots)
         goal = trp_task_goal(device, vectors * (double)product->rows *
                                          trp_dot_cycles(depth, device->isa->routines->lanes));
@@ -196,8 +202,9 @@ void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
     /* Workers take rows if they can: then each mostly reads what it wrote in the launch before.
      * Finer tasks go along the columns, where they reuse the rows. */
     const int64_t weight_bytes = trp_packing_bytes(packing);
-    const int64_t least_rows =
-        TRP_ROWS_WORTH_A_WORKER * (weight_bytes > 8 * binding->packing.device->block_bytes ? 2 : 1);
+    const int64_t least_rows = weight_bytes > TRP_CACHED_WEIGHT_BLOCKS * device->block_bytes
+                                   ? TRP_ROWS_WORTH_A_WORKER_FROM_MEMORY
+                                   : TRP_ROWS_WORTH_A_WORKER;
     const bool by_rows = product->batches == 1 && product->rows >= workers * least_rows;
     const bool weights_are_larger =
         !microkernel->is_depthwise && packing->columns * packing->taps > product->rows;

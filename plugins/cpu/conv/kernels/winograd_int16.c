@@ -47,7 +47,9 @@ void TRP_ISA(winograd_round_filters)(const float *filters, int64_t channels, int
     }
     for (int p = 0; p < POINTS; p++) {
         const vf share = vf_above(vf_splat(1.0F / INT16_MAX), vf_sqrt(squares[p]) / COLUMN_LENGTH);
-        ((vf *)to)[p * point_stride] = scales[p] = vf_above(vf_splat(FLT_MIN), share * largest[p]);
+        const vi is_tiny = (largest[p] > FLT_MIN) & (largest[p] < TINY_WEIGHT);
+        ((vf *)to)[p * point_stride] = scales[p] = vf_select(
+            is_tiny, largest[p] * LIFT * share, vf_above(vf_splat(FLT_MIN), share * largest[p]));
     }
     for (int64_t c = 0; c < channels; c++) {
         transform_filter(filters + c * 9 * TRP_LANES, points);

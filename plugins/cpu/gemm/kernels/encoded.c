@@ -2,8 +2,9 @@
  * from zero, and added in order, so a row's bits do not depend on the rows beside it. */
 #include "gemm/kernels/encoded.h"
 
-/* A span's sums fill half of the registers. The totals may spill, as they change once a span. */
-#define MOST_ROWS (TRP_VECTOR_REGISTERS / 2 / ENCODED_VECTORS)
+/* With 32 registers, a span's sums and the totals both fit. With 16 the totals spill, which costs
+ * little as they change once a span. */
+#define MOST_ROWS (TRP_VECTOR_REGISTERS == 32 ? 6 : 4)
 #define MOST_SUMS (MOST_ROWS * ENCODED_VECTORS)
 
 typedef enum arithmetic {
@@ -347,12 +348,11 @@ static void multiply(const trp_strip *strip, tile_table tiles)
     DEFINE_TILE(name##_4, kind, 4, is_usual)
 #define LIST_LOW_TILES(name) name##_1, name##_2, name##_4, name##_4
 
-#if MOST_ROWS == 8
-#define DEFINE_TILES(name, kind, is_usual)   \
-    DEFINE_LOW_TILES(name, kind, is_usual)   \
-    DEFINE_TILE(name##_6, kind, 6, is_usual) \
-    DEFINE_TILE(name##_8, kind, 8, is_usual)
-#define LIST_TILES(name) LIST_LOW_TILES(name), name##_6, name##_6, name##_8, name##_8
+#if MOST_ROWS == 6
+#define DEFINE_TILES(name, kind, is_usual) \
+    DEFINE_LOW_TILES(name, kind, is_usual) \
+    DEFINE_TILE(name##_6, kind, 6, is_usual)
+#define LIST_TILES(name) LIST_LOW_TILES(name), name##_6, name##_6
 #else
 #define DEFINE_TILES DEFINE_LOW_TILES
 #define LIST_TILES LIST_LOW_TILES

@@ -42,8 +42,10 @@ void TRP_ISA(int16_pack_panel)(const trp_packing *packing, const void *source, i
     }
     /* A scale that is not finite makes all of its column's results so. */
     for (int64_t i = 0; i < width; i++) {
-        const float scale = (float)fmax(sqrt(squares[i]) / COLUMN_LENGTH, largest[i] / INT16_MAX);
-        scales[i] = isnan(squares[i]) ? NAN : fmaxf(scale, FLT_MIN);
+        const double scale = fmax(sqrt(squares[i]) / COLUMN_LENGTH, (double)largest[i] / INT16_MAX);
+        const bool is_tiny = largest[i] >= FLT_MIN && largest[i] < TINY_WEIGHT;
+        scales[i] =
+            isnan(squares[i]) ? NAN : (float)(is_tiny ? scale * LIFT : fmax(scale, FLT_MIN));
     }
     for (int64_t k = 0; k < depth; k++) {
         read_weights(packing, source, columns, k, weights);
@@ -186,7 +188,9 @@ static void multiply_row_in_f32(const trp_strip *strip, int64_t row)
             for (int64_t i = 0; i < product->segment_length; i++, k++) {
                 const vu pairs = ((const vu *)strip->b)[(1 + k / 2) * vectors + v];
                 const vi weights = (vi)(k % 2 ? pairs : pairs << 16) >> 16;
-                sum = vf_fma(vf_splat(a[i]), __builtin_convertvector(weights, vf) * scales, sum);
+                sum = vf_fma(vf_splat(a[i]),
+                             __builtin_convertvector(weights, vf) * scales * lowering_of(scales),
+                             sum);
             }
         }
         store_tile(1, 1, &sum, strip, row, v * TRP_LANES);

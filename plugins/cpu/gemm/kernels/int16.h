@@ -12,6 +12,17 @@
 /* Adding this rounds a small number to a whole one, which is then the sum's low bits. */
 #define ROUNDER 0x1.8p23F
 
+/* The scale of a column of weights under TINY_WEIGHT could be denormal. It is stored times LIFT,
+ * and the sign marks it. */
+#define TINY_WEIGHT 1e-30F
+#define LIFT (-0x1p32F)
+
+/* What undoes that. */
+TRP_INLINE vf lowering_of(vf scales)
+{
+    return vf_select(scales < 0, vf_splat(1 / LIFT), vf_splat(1));
+}
+
 /* Stores half a vector. */
 TRP_INLINE void store_rounded(void *to, vf values, float factor)
 {
@@ -25,7 +36,7 @@ TRP_INLINE void store_rounded(void *to, vf values, float factor)
  * signs as in f32. */
 TRP_INLINE void put_weights(vu *pairs, int64_t k, vf weights, vf scales)
 {
-    const vf steps = weights / scales;
+    const vf steps = weights / lowering_of(scales) / scales;
     const vi nearest = (vi)((vu)(steps + ROUNDER) - (vu)vf_splat(ROUNDER));
     const vi signs = (weights < 0) - (weights > 0);
     const vi is_lost = (nearest == 0) | vf_is_nan(steps);
@@ -82,4 +93,10 @@ TRP_INLINE void int16_tile_multiply(int rows, int vectors, bool has_vnni, int fe
         results[r * vectors + v] = __builtin_convertvector((vi)sums[r * vectors + v], vf) *
                                    *(const float *)trp_offset_by(at.a_scales, r * at.scale_bytes) *
                                    (vf)at.panel[v];
+    vi signs = {0};
+    UNROLLED(v, vectors)
+        signs |= at.panel[v];
+    if (__builtin_expect(vi_any(signs < 0), false))
+        EACH_SUM(r, rows, v, vectors)
+            results[r * vectors + v] *= lowering_of((vf)at.panel[v]);
 }
