@@ -322,7 +322,10 @@ trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, c
         use_typed_data(reader, *name, &stored, message);
     if (!is_packed)
         return stored;
-    unpack_elements(region, &stored, &whole);
+    /* A large one is mostly a weight that is needed only until it is packed for a device. */
+    const bool is_large = whole.size > TRP_SMALL_LITERAL_BYTES;
+    unpack_elements(is_large ? reader->files : region, &stored, &whole);
+    whole.home = is_large ? TRP_LITERAL_BORROWED : TRP_LITERAL_OWNED;
     return whole;
 }
 

@@ -58,6 +58,9 @@ static const char *use_by(const weight_uses *self, const trp_op_node *node, size
         return encoded_use;
     if (*op->domain)
         return other_use;
+    if (strcmp(op->type, "DequantizeLinear") == 0 && !has_default(op, "block_size", 0) &&
+        op->output_count == 1 && use_of(self, *node->outputs) != other_use)
+        return encoded_use;
     if (input == 0 && strcmp(op->type, "Reshape") == 0 && op->output_count == 1 &&
         use_of(self, *node->outputs) == encoded_use)
         return encoded_use;
