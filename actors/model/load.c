@@ -87,6 +87,7 @@ static trp_status open_devices(trp_model *model, const trp_model_options *option
     *request =
         (trp_compile_request){&model->source, &model->weights,
                               .strict_device = options->strict_device, .no_fuse = options->no_fuse};
+    request->last_position = options->last_position;
     request->precision = options->fast_products ? TRP_PRECISION_FAST : TRP_PRECISION_FULL;
     if (options->precision == TRP_F16 || options->precision == TRP_BF16)
         request->weight_type = options->precision;

@@ -4,6 +4,8 @@
 #include "compile/passes.h"
 #include "ops/lower.h"
 
+#include <string.h>
+
 #define PLAN_SLAB ((size_t)64 << 10)
 
 typedef struct compilation {
@@ -11,6 +13,7 @@ typedef struct compilation {
     trp_graph graph;
     trp_plan *plan;
     trp_value *inputs, *outputs;
+    trp_sym positions; /* Of the output that keeps only its last. */
 } compilation;
 
 static void refuse_unknown_operators(trp_graph *graph, const trp_source *source)
@@ -30,6 +33,27 @@ static void refuse_unknown_operators(trp_graph *graph, const trp_source *source)
     }
     trp_raise(graph->region, TRP_ERR_UNSUPPORTED, "unsupported operator%s %s",
               unknown.count > 1 ? "s" : "", names);
+}
+
+/* Of the output named "logits", or else of the first. */
+static void keep_last_position(compilation *job, trp_value *outputs)
+{
+    trp_graph *graph = &job->graph;
+    const trp_op_graph *source = &job->request->source->graph;
+    size_t chosen = 0;
+    for (size_t i = 0; i < source->outputs.count; i++)
+        chosen = strcmp(source->outputs.items[i].name, "logits") == 0 ? i : chosen;
+    trp_value all = source->outputs.count > 0 ? outputs[chosen] : NULL;
+    if (!all || all->kind != TRP_VALUE_TENSOR || all->rank < 2 || all->rank > 3 ||
+        trp_pair_of_output(graph->pairing, chosen))
+        trp_raise(graph->region, TRP_ERR_ARGUMENT,
+                  "last_position needs the output 'logits', or else the first, to be [batch, "
+                  "positions, features] or [positions, features], and not to be carried state");
+    job->positions = all->dims[all->rank - 2];
+    TRP_REQUIRE(graph, trp_sym_less(TRP_SYM(0), job->positions),
+                "an output of shape {} has no last position", TRP_SHAPE_OF(all));
+    outputs[chosen] = trp_slice(all, all->rank - 2, trp_sym_sub(job->positions, TRP_SYM(1)),
+                                TRP_SYM(1), TRP_SYM(1));
 }
 
 static void lower(compilation *job)
@@ -53,6 +77,8 @@ static void lower(compilation *job)
     trp_value *outputs = TRP_NEW_ARRAY(graph->region, trp_value, source->outputs.count);
     trp_lower(graph, job->request->source, inputs, outputs);
     graph->origin = NULL;
+    if (job->request->last_position)
+        keep_last_position(job, outputs);
     job->plan->output_shapes = TRP_NEW_ARRAY(kept, const char *, source->outputs.count);
     for (size_t i = 0; i < source->outputs.count; i++) {
         if (!trp_pair_of_output(graph->pairing, i))
@@ -117,6 +143,8 @@ static void run_passes(void *context)
         refine_pairs(job);
         return;
     }
+    if (job->request->last_position)
+        trp_cut_to_last_position(graph, job->positions);
     if (!job->request->no_fuse) {
         trp_fuse(graph);
         trp_prune(graph);
@@ -127,6 +155,8 @@ static void run_passes(void *context)
             trp_join_pieces(graph);
             trp_prune(graph);
         }
+        trp_share_heads(graph);
+        trp_prune(graph);
         trp_group_matmuls(graph);
     }
     trp_choose_devices(graph, job->request->strict_device);

@@ -7,7 +7,7 @@ typedef struct trp_compile_request {
     const trp_source *source;
     trp_weights *weights; /* The model's. */
     const trp_device *cpu, *device;
-    bool strict_device, no_fuse;
+    bool strict_device, no_fuse, last_position;
     trp_dtype weight_type;            /* See trp_graph. */
     trp_precision precision;          /* Likewise. */
     const bool *defaulted;            /* For each input. */

@@ -8,12 +8,17 @@ void trp_prune(trp_graph *graph);
 /* Drops the instructions that lead to no store, and the operands that none of the rest use. */
 void trp_prune_area(trp_node *node);
 
+/* Leaves out the work for all but the last of so many positions, wherever only that is read. */
+void trp_cut_to_last_position(trp_graph *graph, trp_sym length);
+
 /* Merges areas with each other, and into the epilogues of matmuls and convs. */
 void trp_fuse(trp_graph *graph);
 /* Returns whether it split any area, so that fusing again may gain. */
 bool trp_split_along_concats(trp_graph *graph);
 /* Merges neighbouring pieces of one size that read the same elements, so those are read once. */
 void trp_join_pieces(trp_graph *graph);
+/* Has attention read keys and values in place of their repeated or scaled copies. */
+void trp_share_heads(trp_graph *graph);
 /* Puts matmuls that share their first operand side by side, for a plugin to merge. */
 void trp_group_matmuls(trp_graph *graph);
 
@@ -48,6 +53,8 @@ static inline bool trp_is_product(const trp_node *node)
 
 /* Whether two views of one rank and size reach the same elements in the same order. */
 bool trp_same_view(const trp_use *a, const trp_use *b);
+/* Whether its area uses the position along an axis. */
+bool trp_counts_along(const trp_node *node, int axis);
 /* Whether anything about a launch's sizes is known only in the middle of a run. */
 bool trp_has_late_sizes(const trp_node *node);
 /* Whether it gets memory only when it is written: data decides its size, or if it is needed. */

@@ -18,6 +18,14 @@ bool trp_same_view(const trp_use *a, const trp_use *b)
     return same;
 }
 
+bool trp_counts_along(const trp_node *node, int axis)
+{
+    TRP_EACH (instruction, node->code)
+        if (instruction->op == TRP_OP_INDEX && instruction->index == axis)
+            return true;
+    return false;
+}
+
 static bool any_late(const trp_sym *items, int count)
 {
     for (int i = 0; i < count; i++)

@@ -78,17 +78,18 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args)
     PyObject *runtime_capsule, *outputs;
     const char *source, *precision;
     Py_ssize_t size;
-    int is_path, strict_device, fuse;
+    int is_path, strict_device, fuse, last_position;
     trp_model_options options = {sizeof options};
-    if (!PyArg_ParseTuple(args, "Oy#pzzppzzO!", &runtime_capsule, &source, &size, &is_path,
-                          &precision, &options.device, &strict_device, &fuse, &options.data_dir,
-                          &options.name, &PyTuple_Type, &outputs))
+    if (!PyArg_ParseTuple(args, "Oy#pzzpppzzO!", &runtime_capsule, &source, &size, &is_path,
+                          &precision, &options.device, &strict_device, &fuse, &last_position,
+                          &options.data_dir, &options.name, &PyTuple_Type, &outputs))
         return NULL;
     trp_error error;
     if (precision && trp_set_precision(&options, precision, &error) != TRP_OK)
         return raise_error(&error);
     options.strict_device = strict_device;
     options.no_fuse = !fuse;
+    options.last_position = last_position;
     options.output_count = (size_t)PyTuple_Size(outputs);
     trp_runtime *runtime = PyCapsule_GetPointer(runtime_capsule, RUNTIME_CAPSULE);
     if (!runtime || !(options.outputs = list_names(outputs, options.output_count)))

@@ -30,6 +30,7 @@ class Model:
     name:          what traces call it, in place of its file's name.
     data_dir:      where a model given as bytes has its external data.
     fuse:          False gives one launch for each primitive.
+    last_position: computes the output "logits", or else the first, for its last position alone.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Model:
         name: str | None = None,
         data_dir: StrPath | None = None,
         fuse: bool = True,
+        last_position: bool = False,
         runtime: Runtime | None = None,
     ) -> None:
         chosen = (outputs,) if isinstance(outputs, str) else tuple(outputs or ())
@@ -50,7 +52,7 @@ class Model:
             raise InputError("`outputs` names no output")
         self._source: Source | None  # None once it is closed.
         self._source = source if isinstance(source, Source) else Source(source, data_dir)
-        self._options = (precision, device, strict_device, fuse)
+        self._options = (precision, device, strict_device, fuse, last_position)
         self._given_name, self._chosen = name, chosen
         self._batching: tuple[bytes, int] | None = None
         self.runtime = runtime or default_runtime()

@@ -38,6 +38,7 @@ def load(
     device: str | None,
     strict_device: bool,
     fuse: bool,
+    last_position: bool,
     data_dir: str | None,
     name: str | None,
     outputs: tuple[str, ...],

@@ -66,6 +66,7 @@ enum {
     PLUGIN_DIR,
     PRECISION,
     NO_FUSE,
+    LAST_POSITION,
     MEMORY_LIMIT,
     TIMEOUT,
     TRACE,
@@ -105,6 +106,7 @@ static const option_row options[] = {
     {PRECISION, LOADING, "precision", "TYPE",
      "fp32 (default), fp16 or bf16 weights, or fast products"},
     {NO_FUSE, LOADING, "no-fuse", NULL, "one launch for each primitive"},
+    {LAST_POSITION, LOADING, "last-position", NULL, "compute only the last position's logits"},
     {MEMORY_LIMIT, LOADING, "memory-limit", "BYTES", "for intermediate tensors; takes K, M or G"},
     {TIMEOUT, RUNNING, "timeout", "MS", "fail a run that takes longer"},
     {TRACE, RUNNING, "trace", "FILE", "record a trace, for troupe-trace or Perfetto"},
@@ -289,6 +291,9 @@ static void apply_option(argument value, cli_options *out)
         break;
     case NO_FUSE:
         out->model.no_fuse = true;
+        break;
+    case LAST_POSITION:
+        out->model.last_position = true;
         break;
     case MEMORY_LIMIT:
         out->memory_limit = parse_bytes(value);

@@ -40,6 +40,9 @@ typedef struct trp_model_options {
     /* Matmuls and convs may round their factors to 16 bits, which is about as accurate as float16,
      * with the range of float32. This is the precision "fast". */
     bool fast_products;
+    /* The output named "logits", or else the first, keeps only its last position, and so is
+     * [batch, 1, features]. What only the other positions need is not computed. */
+    bool last_position;
 } trp_model_options;
 
 /* Sets the precision by the name that `troupe --precision` takes, such as "fp16". Threads: any. */

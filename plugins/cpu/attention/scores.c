@@ -111,8 +111,8 @@ void trp_match_scores(const trp_launch *launch, trp_score_form *out)
     const trp_instruction *other = take(code, &at, TRP_OP_ADD, TRP_OP_LOAD);
     if (other)
         out->bias = other->index;
-    if ((other = take(code, &at, TRP_OP_MUL, TRP_OP_CONSTANT)) != NULL)
-        out->scale = (float)other->real;
+    while ((other = take(code, &at, TRP_OP_MUL, TRP_OP_CONSTANT)) != NULL)
+        out->scale *= (float)other->real;
     if ((other = take(code, &at, TRP_OP_DIV, TRP_OP_CONSTANT)) != NULL)
         out->scale /= (float)other->real;
     out->is_known = at->op == TRP_OP_RESULT && isnormal(out->scale);

@@ -12,17 +12,19 @@ void TRP_ISA(gather_queries)(const trp_attention_task *task, trp_range rows, int
     const int64_t depth = binding->depth, pitch = binding->depth_pitch;
     int64_t offsets[TRP_MAX(PANEL_VECTORS * TRP_LANES, TRP_ATTENTION_FEW_ROWS)];
     trp_axes_offsets(&binding->query_rows, rows.first, rows.count, offsets);
+    const void *queries = trp_cpu_address(task->buffers[0]);
+    const int64_t size = trp_cpu_dtype_size(binding->query.dtype);
+    const bool is_readable = binding->query.dtype == TRP_F32 && binding->query.column_stride == 1;
     for (int64_t i = 0; i < count; i++, to += pitch) {
-        trp_matrix_view row = binding->query;
-        row.elements =
-            trp_offset_by(trp_cpu_address(task->buffers[0]),
-                          offsets[TRP_MIN(i, rows.count - 1)] * trp_cpu_dtype_size(row.dtype));
-        if (row.dtype != TRP_F32 || row.column_stride != 1)
-            row = copy_of(row, to, pitch);
+        const void *from = trp_offset_by(queries, offsets[TRP_MIN(i, rows.count - 1)] * size);
+        if (!is_readable) {
+            trp_matrix_view row = binding->query;
+            row.elements = from;
+            from = copy_of(row, to, pitch).elements;
+        }
         for (int64_t k = 0; k < pitch; k += TRP_LANES)
             vf_store(to + k,
-                     load_lanes(trp_offset_by(row.elements, 4 * k), TRP_MIN(depth - k, TRP_LANES)) *
-                         scale);
+                     load_lanes(trp_offset_by(from, 4 * k), TRP_MIN(depth - k, TRP_LANES)) * scale);
     }
 }
 
