@@ -74,10 +74,12 @@ static void fill(void *context, const void *elements, void *packed)
                     (const char *)elements + (from + filter * weights->strides[0]) * size;
                 char *target = (char *)packed + (to + filter) * size;
                 /* Fixed sizes, so that none is a call. */
-                if (size == 1)
-                    *target = *source;
+                if (size == 4)
+                    memcpy(target, source, 4);
+                else if (size == 2)
+                    memcpy(target, source, 2);
                 else
-                    size == 4 ? memcpy(target, source, 4) : memcpy(target, source, 2);
+                    *target = *source;
             }
         }
     }
