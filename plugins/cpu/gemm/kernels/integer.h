@@ -48,8 +48,14 @@ trp_multiply_fn TRP_ISA(int16_multiply), TRP_ISA(int16_multiply_vnni);
 #define TRP_DOT_BYTES(sums, a, b) TRP_DOT_PRODUCT("vpdpbusd", sums, a, b)
 #elif defined __aarch64__ && !defined TRP_PORTABLE_LANES
 #define TRP_BYTE_DOTS TRP_CPU_NEON_DOT
+/* This is sdot. Clang 14 has no directive that allows it by name, so it is encoded here, with a
+ * symbol for each register's number. */
+__asm__(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,"
+        "16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+        ".set .Lv\\n, \\n\n"
+        ".endr");
 #define TRP_DOT_BYTES(sums, a, b) \
-    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b))
+    __asm__(".inst 0x4e809400 | .L%0 | (.L%1 << 5) | (.L%2 << 16)" : "+w"(sums) : "w"(a), "w"(b))
 #else
 #define TRP_DOT_BYTES(sums, a, b) ((void)(a), (void)(b))
 #endif
