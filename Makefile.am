@@ -2,7 +2,7 @@ ACLOCAL_AMFLAGS = -I m4
 
 # Plugins and examples see the public headers only.
 public_cppflags = -D_GNU_SOURCE -I$(srcdir)/core/include
-AM_CPPFLAGS = $(public_cppflags) -I$(srcdir)/core -I$(srcdir) $(CJSON_CFLAGS)
+AM_CPPFLAGS = $(public_cppflags) -I$(srcdir)/core -I$(srcdir) $(CJSON_CFLAGS) $(TEXT_CFLAGS)
 # Thread-locals lie at a fixed offset. Otherwise each use is a call that may allocate, and
 # LeakSanitizer, which guesses where that memory ends, crashes now and then.
 AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -ftls-model=initial-exec \
@@ -11,7 +11,7 @@ AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -ftls-model=initial-exec \
 # The tools and tests link the internals, so that nothing is public just for them.
 noinst_LTLIBRARIES = libinternal.la
 libinternal_la_SOURCES =
-libinternal_la_LIBADD = -lprotobuf-nanopb $(CJSON_LIBS) -lm
+libinternal_la_LIBADD = -lprotobuf-nanopb $(CJSON_LIBS) $(TEXT_LIBS) -lm
 
 lib_LTLIBRARIES = libtroupe.la
 libtroupe_la_SOURCES =

@@ -14,6 +14,7 @@ AC_CHECK_HEADER([pb_decode.h], [], [AC_MSG_ERROR([nanopb is missing (Debian: lib
 AC_CHECK_HEADER([dlpack/dlpack.h], [], [AC_MSG_ERROR([DLPack is missing (Debian: libdlpack-dev)])])
 AC_CHECK_HEADER([xxhash.h], [], [AC_MSG_ERROR([xxHash is missing (Debian: libxxhash-dev)])])
 PKG_CHECK_MODULES([CJSON], [libcjson])
+PKG_CHECK_MODULES([TEXT], [libpcre2-8 libutf8proc])
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 PKG_CHECK_MODULES([VULKAN], [vulkan >= 1.2],
@@ -36,7 +37,7 @@ AS_IF([test ! -f "$DAGRE_JS"],
 AM_CONDITIONAL([HAVE_DAGRE], [test -f "$DAGRE_JS"])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
-AC_SUBST([STATIC_LIBS], ["-lprotobuf-nanopb $CJSON_LIBS -lm -pthread $LIBS"])
+AC_SUBST([STATIC_LIBS], ["-lprotobuf-nanopb $CJSON_LIBS $TEXT_LIBS -lm -pthread $LIBS"])
 AC_CHECK_TOOL([OBJCOPY], [objcopy], [objcopy])
 
 AC_CONFIG_FILES([Makefile troupe.pc troupe-static.pc])

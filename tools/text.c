@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 #include <wchar.h>
 #include <wctype.h>
 
@@ -37,6 +38,8 @@ const char *append_item(trp_region *region, const char *list, const char *item)
 
 const char *format_type(trp_region *region, const trp_literal *literal)
 {
+    if (literal->dtype == TRP_NO_DTYPE)
+        return "an empty optional";
     return trp_region_printf(region, "%s %s", trp_dtype_name(literal->dtype),
                              trp_format_dims((size_t)literal->rank, literal->dims).text);
 }
@@ -54,10 +57,35 @@ const char *format_port_shape(trp_region *region, const trp_port *port)
     return trp_region_printf(region, "[%s]", list);
 }
 
+/* As JSON has it. A control character is an escape, and a byte that is not UTF-8 is '?'. */
+static const char *quoted(trp_region *region, trp_string text)
+{
+    char *copy = TRP_NEW_ARRAY(region, char, text.size *strlen("\\u0000") + 3), *out = copy;
+    *out++ = '"';
+    for (size_t at = 0, length; at < text.size; at += length) {
+        int32_t character;
+        const utf8proc_ssize_t size = utf8proc_iterate(
+            (const uint8_t *)text.data + at, (utf8proc_ssize_t)(text.size - at), &character);
+        length = size < 0 ? 1 : (size_t)size;
+        if (size < 0)
+            *out++ = '?';
+        else if (character == '"' || character == '\\')
+            out += sprintf(out, "\\%c", character);
+        else if (character <= 0xffff && iswcntrl((wint_t)character))
+            out += sprintf(out, "\\u%04x", (unsigned)character);
+        else
+            out = mempcpy(out, text.data + at, length);
+    }
+    *out = '"';
+    return copy;
+}
+
 const char *format_element(trp_region *region, const trp_literal *literal, int64_t index,
                            int digits)
 {
     trp_dtype dtype = literal->dtype;
+    if (dtype == TRP_STRING)
+        return quoted(region, ((const trp_string *)literal->data)[index]);
     if (trp_dtype_is_float(dtype))
         return trp_region_printf(region, "%.*g", digits, trp_get_real(dtype, literal->data, index));
     long long value = trp_get_integer(dtype, literal->data, index);

@@ -10,6 +10,8 @@ static trp_status check_external_layout(trp_array_layout *layout, trp_dtype dtyp
                                         const int64_t *dims, const int64_t *strides,
                                         const void *data, trp_error *error)
 {
+    if (trp_dtype_is_indirect(dtype))
+        return trp_fail(error, TRP_ERR_TYPE, "an array cannot hold strings or a sequence");
     size_t bytes;
     trp_status status = trp_check_elements(dtype, rank, dims, &bytes, error);
     if (status != TRP_OK || (status = trp_check_address(dtype, data, bytes, error)) != TRP_OK)

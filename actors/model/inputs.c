@@ -24,8 +24,12 @@ TRP_PRINTF(2, 3) static void add(phrase *to, const char *format, ...)
 static phrase declared_type(const trp_port *port)
 {
     phrase type = {""};
+    if (port->kind == TRP_PORT_MAP)
+        add(&type, "a map from %s to ", trp_dtype_name(port->key_dtype));
+    else if (port->kind == TRP_PORT_SEQUENCE)
+        add(&type, "a sequence of ");
     add(&type, "%s", port->dtype ? trp_dtype_name(port->dtype) : "a tensor");
-    if (port->rank < 0)
+    if (port->rank < 0 || port->kind != TRP_PORT_TENSOR)
         return type;
     add(&type, " [");
     for (int axis = 0; axis < port->rank; axis++) {
@@ -55,9 +59,41 @@ static const trp_port *find_port(const trp_model *model, const char *name, size_
     return trp_map_get(&model->input_names, name, strlen(name));
 }
 
+/* As in ONNX Runtime, an item may have any shape. */
+static trp_status check_items(const trp_port *port, const trp_tensor *sequence, trp_error *error)
+{
+    const trp_tensor *const *items = sequence->data;
+    const bool is_map = port->kind == TRP_PORT_MAP;
+    if (sequence->count > TRP_MAX_INPUT_ITEMS)
+        return trp_fail(error, TRP_ERR_LIMIT, "input '%s' has %zu items, and the limit is %d",
+                        port->name, sequence->count, TRP_MAX_INPUT_ITEMS);
+    for (size_t i = 0; i < sequence->count; i++) {
+        if (!items[i])
+            return trp_fail(error, TRP_ERR_ARGUMENT, "item %zu of input '%s' is NULL", i,
+                            port->name);
+        const trp_dtype wanted = is_map && i == 0 ? port->key_dtype
+                                 : port->dtype    ? port->dtype
+                                                  : items[0]->dtype;
+        if (items[i]->dtype != wanted || wanted == TRP_SEQUENCE)
+            return trp_fail(error, TRP_ERR_TYPE,
+                            "item %zu of input '%s' is %s, but the model expects %s", i, port->name,
+                            trp_dtype_name(items[i]->dtype), declared_type(port).text);
+    }
+    if (is_map && (sequence->count != 2 || items[0]->rank != 1 || items[1]->rank != 1 ||
+                   items[0]->count != items[1]->count))
+        return trp_fail(error, TRP_ERR_SHAPE,
+                        "input '%s' is a map, and needs two vectors of one length: keys and values",
+                        port->name);
+    return TRP_OK;
+}
+
 trp_status trp_check_input(const trp_port *port, const trp_tensor *tensor, trp_error *error)
 {
-    bool has_type = !port->dtype || port->dtype == tensor->dtype;
+    const bool is_sequence = tensor->dtype == TRP_SEQUENCE;
+    if (port->kind != TRP_PORT_TENSOR && is_sequence && tensor->rank == 1)
+        return check_items(port, tensor, error);
+    bool has_type = port->kind == TRP_PORT_TENSOR && !is_sequence &&
+                    (!port->dtype || port->dtype == tensor->dtype);
     bool has_shape = port->rank < 0 || (size_t)port->rank == tensor->rank;
     for (int axis = 0; has_shape && axis < port->rank; axis++)
         has_shape = port->dims[axis] < 0 || port->dims[axis] == tensor->dims[axis];

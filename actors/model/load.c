@@ -15,9 +15,18 @@ static trp_port *list_ports(trp_region *region, const trp_declaration *declarati
     trp_port *ports = TRP_NEW_ARRAY(region, trp_port, count);
     for (size_t i = 0; i < count; i++) {
         const trp_declared_type *type = &declarations[i].type;
-        ports[i] = (trp_port){
-            declarations[i].name, type->dtype,           type->rank, type->dims, type->dim_names,
-            type->is_optional,    declarations[i].labels};
+        ports[i] = (trp_port){declarations[i].name,
+                              type->dtype,
+                              type->rank,
+                              type->dims,
+                              type->dim_names,
+                              type->is_optional,
+                              declarations[i].labels,
+                              type->key_dtype     ? TRP_PORT_MAP
+                              : type->is_sequence ? TRP_PORT_SEQUENCE
+                                                  : TRP_PORT_TENSOR,
+                              type->key_dtype,
+                              type->is_optional};
     }
     return ports;
 }

@@ -8,7 +8,7 @@
 #include <pthread.h>
 
 #define TRP_MAX_VARIANTS 16
-#define TRP_MAX_INPUTS 4096
+#define TRP_MAX_INPUTS (1 << TRP_INPUT_BITS)
 
 /* A plan, with its idle frames. */
 typedef struct trp_variant {

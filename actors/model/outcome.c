@@ -11,6 +11,10 @@ static trp_status fill_buffers(const trp_model *model, trp_run *run)
     trp_tensor *const *buffers = run->buffers;
     for (size_t i = 0; i < run->output_count; i++) {
         const trp_tensor *output = run->outputs[i], *buffer = buffers[i];
+        if (buffer && (model->outputs[i].is_optional || trp_dtype_is_indirect(buffer->dtype)))
+            return trp_fail(run->error, TRP_ERR_ARGUMENT,
+                            "output '%s' has a buffer, but strings, sequences and optionals cannot",
+                            model->outputs[i].name);
         if (buffer && output &&
             (buffer->dtype != output->dtype || buffer->rank != output->rank ||
              memcmp(buffer->dims, output->dims, output->rank * sizeof *output->dims) != 0))

@@ -91,8 +91,13 @@ static trp_status choose_forms(trp_model *model, trp_pairing *pairing, trp_error
     bool defaulted[TRP_MAX_INPUTS];
     for (size_t i = 0; i < trp_model_input_count(model); i++)
         defaulted[i] = model->inputs[i].has_default && !trp_pair_of_input(pairing, i);
-    for (size_t i = 0; i < pairing->count; i++)
+    for (size_t i = 0; i < pairing->count; i++) {
+        const trp_port *port = &model->inputs[pairing->pairs[i].input];
+        if (port->kind != TRP_PORT_TENSOR || port->dtype == TRP_STRING)
+            return trp_fail(error, TRP_ERR_UNSUPPORTED,
+                            "a state cannot keep '%s', which is no tensor of numbers", port->name);
         guess_form(model, &pairing->pairs[i]);
+    }
     trp_compile_request request = model->request;
     request.defaulted = defaulted;
     request.refines = pairing;

@@ -95,20 +95,27 @@ trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs,
     return TRP_OK;
 }
 
+static bool is_as_planned(const trp_plan_input *expected, const trp_tensor *input)
+{
+    if (!input)
+        return expected->defaulted;
+    bool is = expected->dtype == input->dtype && (size_t)expected->rank == input->rank &&
+              (input->dtype != TRP_SEQUENCE || expected->item_count == input->count);
+    for (size_t i = 0; is && i < expected->item_count; i++)
+        is = is_as_planned(&expected->items[i], ((const trp_tensor *const *)input->data)[i]);
+    return is;
+}
+
 static bool has_signature(const trp_model *model, const trp_plan *plan,
                           const trp_tensor *const *inputs, const trp_pairing *pairing)
 {
     if (plan->pairing != pairing)
         return false;
-    for (size_t i = 0; i < trp_model_input_count(model); i++) {
-        const trp_plan_input *expected = &plan->inputs[i];
-        if (inputs[i]
-                ? expected->dtype != inputs[i]->dtype ||
-                      (size_t)expected->rank != inputs[i]->rank ||
-                      (pairing && expected->is_from_state != trp_is_held_by(pairing, inputs[i]))
-                : !expected->defaulted)
+    for (size_t i = 0; i < trp_model_input_count(model); i++)
+        if (!is_as_planned(&plan->inputs[i], inputs[i]) ||
+            (pairing && inputs[i] &&
+             plan->inputs[i].is_from_state != trp_is_held_by(pairing, inputs[i])))
             return false;
-    }
     return true;
 }
 
@@ -178,17 +185,23 @@ static bool is_worth_trying(const trp_model *model, const trp_frame *frame,
            (trp_plan_grows(frame->plan) || trp_has_sizing(&frame->sizings, frame->plan, inputs));
 }
 
+static uint64_t hash_type(uint64_t hash, const trp_tensor *input)
+{
+    const size_t items = input && input->dtype == TRP_SEQUENCE ? input->count : 0;
+    const size_t type = input ? items << 16 | input->rank << 8 | input->dtype : 0;
+    for (size_t i = 0; i < items; i++)
+        hash = hash_type(hash, ((const trp_tensor *const *)input->data)[i]);
+    return trp_hash(hash, &type, sizeof type);
+}
+
 static uint64_t hash_inputs(const trp_model *model, const trp_input_reads *reads,
                             const trp_tensor *const *inputs, const trp_pairing *pairing)
 {
     uint64_t hash = (uintptr_t)pairing;
-    for (size_t i = 0; i < trp_model_input_count(model); i++) {
-        size_t type = inputs[i] ? inputs[i]->rank << 8 | inputs[i]->dtype : 0;
-        type = type << 1 | trp_is_held_by(pairing, inputs[i]);
-        hash = trp_hash(hash, &type, sizeof type);
-    }
+    for (size_t i = 0; i < trp_model_input_count(model); i++)
+        hash = hash_type(hash + trp_is_held_by(pairing, inputs[i]), inputs[i]);
     for (const trp_binder *read = reads->items; read < reads->items + reads->count; read++) {
-        const trp_tensor *input = inputs[read->input];
+        const trp_tensor *input = trp_input_tensor(inputs, read->input);
         bool exists = input && (read->reads != TRP_BIND_DIM || (size_t)read->index < input->rank);
         int64_t value = exists ? trp_read_binder(read, input) : 0;
         hash = trp_hash(hash, &value, sizeof value);

@@ -1,4 +1,4 @@
-/* The beginning and end of a run, and the state that its actors share. */
+/* The beginning and end of a run. */
 #include "actors/run/frame.h"
 
 #include "actors/run/lockstep.h"
@@ -6,62 +6,15 @@
 #include "actors/run/tracing.h"
 #include "sched/embed.h"
 
-#include <string.h>
-
 static bool gives_up(trp_claim *claim)
 {
     const trp_frame *frame = TRP_CONTAINER_OF(claim, trp_frame, claim);
     return trp_run_interruption(frame->engine, frame->run, NULL) != TRP_OK;
 }
 
-void trp_frame_fail(trp_frame *frame, const trp_error *error)
-{
-    trp_status none = TRP_OK;
-    if (atomic_compare_exchange_strong(&frame->status, &none, error->status) && frame->run->error &&
-        error->status != TRP_ERR_FULL)
-        *frame->run->error = *error;
-}
-
-trp_status trp_run_interruption(const trp_engine *engine, const trp_run *run, trp_error *error)
-{
-    if (atomic_load_explicit(&run->cancelled, memory_order_relaxed) ||
-        atomic_load_explicit(engine->closing, memory_order_relaxed) ||
-        (run->should_stop && run->should_stop(run->stop_context)))
-        return trp_fail(error, TRP_ERR_CANCELLED, "the run was cancelled");
-    if (run->deadline && trp_now() >= run->deadline)
-        return trp_fail(error, TRP_ERR_TIMEOUT, "the run passed its time limit");
-    return TRP_OK;
-}
-
-void trp_drop_outputs(trp_run *run)
-{
-    for (size_t i = 0; i < run->output_count; i++) {
-        trp_tensor_release(run->outputs[i]);
-        run->outputs[i] = NULL;
-    }
-}
-
-bool trp_frame_must_stop(trp_frame *frame)
-{
-    trp_error error;
-    if (trp_run_interruption(frame->engine, frame->run, &error) != TRP_OK)
-        trp_frame_fail(frame, &error);
-    return atomic_load_explicit(&frame->status, memory_order_relaxed) != TRP_OK;
-}
-
 static bool scope_must_stop(trp_launch_scope *scope)
 {
     return trp_frame_must_stop(TRP_CONTAINER_OF(scope, trp_frame_scope, scope)->frame);
-}
-
-trp_status trp_frame_charge_scratch(trp_frame *frame, size_t bytes, trp_error *error)
-{
-    size_t before = frame->scratch_charged;
-    while (before < bytes && !atomic_compare_exchange_weak(&frame->scratch_charged, &before, bytes))
-        continue;
-    return before < bytes
-               ? trp_memory_charge(frame->engine->memory, &frame->claim, bytes - before, error)
-               : TRP_OK;
 }
 
 void trp_begin_launches(trp_frame_scope *launches, trp_frame *frame, bool may_pause)
@@ -71,40 +24,12 @@ void trp_begin_launches(trp_frame_scope *launches, trp_frame *frame, bool may_pa
     trp_begin_part(&launches->part, &launches->scope);
 }
 
-trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block, size_t size, size_t kept,
-                             trp_error *error)
-{
-    size_t held = *block ? (*block)->capacity : 0;
-    if (*block && size <= held)
-        return TRP_OK;
-    trp_memory *memory = frame->engine->memory;
-    /* Doubling keeps a loop's appends linear. */
-    size = kept ? TRP_MAX(size, 2 * held) : size;
-    trp_status status =
-        trp_memory_charge(memory, &frame->claim, trp_memory_capacity(size) - held, error);
-    if (status != TRP_OK)
-        return status;
-    /* The first is the workspace, and the last the arena. */
-    bool is_brief = block == frame->blocks || block == &frame->blocks[frame->plan->block_count];
-    trp_memory_block *larger = (is_brief ? trp_memory_borrow : trp_memory_take)(memory, size);
-    if (!larger)
-        return trp_fail(error, TRP_ERR_NOMEM, "out of memory: the run needs %zu more bytes", size);
-    trp_trace_run_took(frame, larger);
-    if (larger->capacity > TRP_MOST_KEPT)
-        atomic_store_explicit(&frame->block_set.has_large, true, memory_order_relaxed);
-    if (*block && kept)
-        memcpy(larger->data, (*block)->data, kept);
-    trp_memory_give(*block);
-    *block = larger;
-    return TRP_OK;
-}
-
 static void set_addresses(trp_frame *frame, char *arena)
 {
     const trp_plan *plan = frame->plan;
     TRP_EACH (place, plan->input_places)
         frame->addresses[*place] =
-            trp_tensor_data(frame->run->inputs[plan->places.items[*place].index]);
+            trp_input_tensor(frame->run->inputs, (size_t)plan->places.items[*place].index)->data;
     if (frame->arena_seen == arena)
         return;
     frame->arena_seen = arena;
@@ -126,6 +51,9 @@ static void set_addresses(trp_frame *frame, char *arena)
 static void finish(trp_frame *frame)
 {
     trp_run *run = frame->run;
+    if (frame->plan->sequences.count)
+        trp_assemble_sequences(frame);
+    trp_end_strings(frame);
     trp_status status = frame->status;
     trp_trace_frame_resting(frame);
     /* Under a limit, what an idle frame kept would not be counted. */
@@ -176,12 +104,14 @@ bool trp_frame_set_up(trp_frame *frame)
         return false;
     trp_memory_block **arena = &frame->blocks[frame->plan->block_count];
     trp_error error;
-    if (trp_frame_reserve(frame, arena, frame->sizing->arena_bytes, 0, &error) != TRP_OK) {
+    trp_status status = trp_frame_reserve(frame, arena, frame->sizing->arena_bytes, 0, &error);
+    if (status == TRP_OK)
+        set_addresses(frame, (*arena)->data);
+    if (status == TRP_OK && frame->plan->strings.region)
+        status = trp_begin_strings(frame, &error);
+    if (status != TRP_OK)
         trp_frame_fail(frame, &error);
-        return false;
-    }
-    set_addresses(frame, (*arena)->data);
-    return true;
+    return status == TRP_OK;
 }
 
 static void begin(trp_claim *claim)

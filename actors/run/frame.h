@@ -83,6 +83,10 @@ struct trp_frame {
     int32_t *output_of;        /* For each place: 1 + the output that it is handed over as, or 0. */
     bool *has_next; /* For each place that a loop carries: this trip delivered a new value. */
     const char *arena_seen; /* The arena that `addresses` was set for; NULL if the sizes changed. */
+    trp_tensor **parts;     /* Of the outputs that are sequences. */
+    trp_host_run host;
+    trp_allocator host_heap;
+    atomic_size_t host_bytes_freed; /* They are still charged to the claim. */
 };
 
 /* ---- link.c ---- */
@@ -105,11 +109,6 @@ void trp_frame_start(trp_frame *frame, trp_run *run);
 /* Fires one of an actor's arrows. The run may end at once, so touch the frame no more. */
 void trp_fire(const trp_frame_actor *actor, int32_t arrow);
 
-/* Only a run's first failure is kept. After one, actors do no work but still fire their arrows. */
-void trp_frame_fail(trp_frame *frame, const trp_error *error);
-/* Whether the run has failed or is out of time. */
-bool trp_frame_must_stop(trp_frame *frame);
-
 /* What an actor's launches share with the threads that help. */
 typedef struct trp_frame_scope {
     _Alignas(TRP_CACHE_LINE) trp_launch_scope scope;
@@ -120,13 +119,6 @@ typedef struct trp_frame_scope {
 /* Launches need one. End it with trp_end_part. */
 void trp_begin_launches(trp_frame_scope *launches, trp_frame *frame, bool may_pause);
 
-/* Counts the scratch that workers use for the run, which is the most that one launch needs. */
-TRP_MUST_USE trp_status trp_frame_charge_scratch(trp_frame *frame, size_t bytes, trp_error *error);
-
-/* Makes sure that a block of the run has `size` bytes, of which the first `kept` are preserved. */
-TRP_MUST_USE trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block, size_t size,
-                                          size_t kept, trp_error *error);
-
 static inline int64_t trp_byte_offset(const trp_frame *frame, const trp_access *access)
 {
     int64_t offset =
@@ -134,6 +126,22 @@ static inline int64_t trp_byte_offset(const trp_frame *frame, const trp_access *
     /* An empty view may have any offset. */
     return (int64_t)((uint64_t)offset * (uint64_t)access->element_size);
 }
+
+/* ---- failure.c ---- */
+
+/* Only a run's first failure is kept. After one, actors do no work but still fire their arrows. */
+void trp_frame_fail(trp_frame *frame, const trp_error *error);
+/* Whether the run has failed or is out of time. */
+bool trp_frame_must_stop(trp_frame *frame);
+
+/* ---- reserve.c ---- */
+
+/* Counts the scratch that workers use for the run, which is the most that one launch needs. */
+TRP_MUST_USE trp_status trp_frame_charge_scratch(trp_frame *frame, size_t bytes, trp_error *error);
+
+/* Makes sure that a block of the run has `size` bytes, of which the first `kept` are preserved. */
+TRP_MUST_USE trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block, size_t size,
+                                          size_t kept, trp_error *error);
 
 /* ---- kernel.c, switch.c, gather.c, loop.c ---- */
 
@@ -159,6 +167,21 @@ char *trp_callers_buffer(const trp_frame *frame, const trp_access *access, size_
 /* For a step that hands an output over. */
 TRP_MUST_USE trp_status trp_deliver_output(trp_frame *frame, const trp_step *step,
                                            trp_error *error);
+
+/* ---- strings.c ---- */
+
+/* Makes the run's table, and points the inputs that are strings at their numbers. */
+TRP_MUST_USE trp_status trp_begin_strings(trp_frame *frame, trp_error *error);
+/* Does nothing if there is no table. */
+void trp_end_strings(trp_frame *frame);
+/* A block with the strings of these numbers, as trp_pack_strings writes them. */
+TRP_MUST_USE trp_status trp_spell_out_strings(trp_frame *frame, const void *numbers, size_t count,
+                                              trp_memory_block **out, trp_error *error);
+
+/* ---- sequences.c ---- */
+
+/* Makes outputs of `parts`, or drops them if the run has failed. It may fail the run. */
+void trp_assemble_sequences(trp_frame *frame);
 
 /* ---- kernel_sizes.c ---- */
 

@@ -95,6 +95,7 @@ trp_status trp_frame_run_here(trp_frame *frame, trp_run *run)
         trp_end_profiled_work(frame->status == TRP_OK);
         trp_end_part(&launches.part);
     }
+    trp_end_strings(frame);
     trp_trace_frame_resting(frame);
     trp_memory_rest(frame->engine->memory, &frame->block_set, true);
     return atomic_load_explicit(&frame->status, memory_order_relaxed);

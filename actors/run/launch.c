@@ -163,6 +163,8 @@ trp_status trp_launch_kernel(trp_frame_actor *actor, const trp_kernel *kernel, t
         return status;
     trp_call call = {kernel->state, frame->sizing->bindings + kernel->binding_offset, buffers,
                      .error = error, .batch = actor->batch.state};
+    if (kernel->device->is_host)
+        call.batch = &frame->host;
     if (state->workspace) {
         int32_t block =
             kernel->is_queued ? frame->plan->device_workspace_block : actor->plan->workspace;

@@ -30,7 +30,8 @@ trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_group 
     size_t arrows = actors + plan->actors.count * sizeof(trp_frame_actor);
     size_t blocks = arrows + plan->arrows.count * sizeof(trp_message);
     size_t addresses = blocks + ((size_t)plan->block_count + 2) * sizeof(void *);
-    size_t output_of = addresses + plan->places.count * sizeof(char *);
+    size_t parts = addresses + plan->places.count * sizeof(char *);
+    size_t output_of = parts + plan->part_count * sizeof(trp_tensor *);
     size_t has_next = output_of + plan->places.count * sizeof(int32_t);
     size_t size = trp_align_up(has_next + plan->places.count, TRP_CACHE_LINE);
     char *memory = trp_alloc_aligned(engine->heap, size, TRP_CACHE_LINE);
@@ -46,6 +47,7 @@ trp_status trp_frame_create(trp_engine *engine, const trp_plan *plan, trp_group 
     frame->arrows = (trp_message *)(memory + arrows);
     frame->blocks = (trp_memory_block **)(memory + blocks);
     frame->addresses = (char **)(memory + addresses);
+    frame->parts = (trp_tensor **)(memory + parts);
     frame->output_of = (int32_t *)(memory + output_of);
     frame->has_next = (bool *)(memory + has_next);
     frame->block_set = (trp_block_set){frame->blocks, (size_t)plan->block_count + 1};

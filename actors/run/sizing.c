@@ -120,7 +120,7 @@ static bool make_memo_room(trp_sizing *sizing, const trp_plan *plan)
 
 static int64_t read_variable(const trp_plan_variable *variable, const trp_tensor *const *inputs)
 {
-    return trp_read_binder(&variable->source, inputs[variable->source.input]);
+    return trp_read_binder(&variable->source, trp_input_tensor(inputs, variable->source.input));
 }
 
 static bool stands_for(const trp_sizing *sizing, const trp_plan *plan,

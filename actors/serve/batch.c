@@ -11,7 +11,11 @@ static trp_status check_axes(const char *kind, const trp_port *ports, const int 
                              int lowest, trp_error *error)
 {
     for (size_t i = 0; i < count; i++)
-        if (axes[i] < lowest || axes[i] >= (ports[i].rank < 0 ? TRP_MAX_RANK : ports[i].rank))
+        if (ports[i].kind != TRP_PORT_TENSOR)
+            return trp_fail(error, TRP_ERR_UNSUPPORTED,
+                            "%s '%s' is a sequence or a map, which no batch can share", kind,
+                            ports[i].name);
+        else if (axes[i] < lowest || axes[i] >= (ports[i].rank < 0 ? TRP_MAX_RANK : ports[i].rank))
             return trp_fail(error, TRP_ERR_ARGUMENT, "%s '%s' has no axis %d", kind, ports[i].name,
                             axes[i]);
     return TRP_OK;
@@ -55,7 +59,7 @@ static bool can_join(const trp_tensor *a, const trp_tensor *b, int axis)
 {
     if (!a || !b)
         return a == b && axis < 0;
-    if (a->dtype != b->dtype || a->rank != b->rank ||
+    if (a->dtype != b->dtype || a->dtype == TRP_SEQUENCE || a->rank != b->rank ||
         memcmp(a->dims, b->dims, a->rank * sizeof *a->dims) != 0)
         return false;
     if (axis >= 0)
@@ -107,6 +111,19 @@ static void copy_share(const trp_tensor *whole, const trp_tensor *part, int axis
             (char *)whole->data + row * (trp_tensor_bytes(whole) / rows) + position * size;
         memcpy(joins ? shared : own, joins ? own : shared, size);
     }
+}
+
+/* Replaces a tensor of strings that point into another by one that owns them, or by NULL. */
+static void own_strings(trp_memory *memory, trp_tensor **tensor)
+{
+    trp_tensor *view = *tensor;
+    trp_memory_block *block =
+        trp_memory_take(memory, trp_packed_strings_size(view->data, view->count));
+    if (block)
+        trp_pack_strings(block->data, view->data, view->count);
+    *tensor =
+        block ? trp_block_as_tensor(block, TRP_STRING, view->rank, view->dims, view->count) : NULL;
+    trp_tensor_release(view);
 }
 
 static int64_t count_members(const trp_pending *members)
@@ -161,13 +178,17 @@ bool trp_split_batch(const trp_pending *batch)
     bool ok = true;
     for (size_t i = 0; ok && i < batch->run.output_count; i++) {
         const trp_tensor *whole = batch->run.outputs[i];
-        ok = (size_t)axes[i] < whole->rank && whole->dims[axes[i]] % count == 0;
+        ok = whole && whole->dtype != TRP_SEQUENCE && (size_t)axes[i] < whole->rank &&
+             whole->dims[axes[i]] % count == 0;
         size_t position = 0;
         for (const trp_pending *member = batch->members; ok && member; member = member->next) {
             trp_tensor *part = member->run.outputs[i] =
                 resized(model->engine->memory, whole, axes[i], whole->dims[axes[i]] / count);
-            if ((ok = part != NULL))
+            if (part)
                 copy_share(whole, part, axes[i], position++, false);
+            if (part && part->dtype == TRP_STRING)
+                own_strings(model->engine->memory, &member->run.outputs[i]);
+            ok = member->run.outputs[i] != NULL;
         }
     }
     for (trp_pending *member = batch->members; !ok && member; member = member->next)

@@ -12,17 +12,11 @@ typedef struct callback {
     void *context;
 } callback;
 
-/* A binding: a copy of the launch's operands, which bind is only lent. */
-typedef struct kept_launch {
-    const trp_operator *op; /* The plan's. */
-    trp_operand operands[]; /* Then their dims and strides. */
-} kept_launch;
-
 static trp_status prepare_callback(void *kernel, const trp_launch *const *launches, size_t count,
                                    trp_prepared *out, trp_error *error)
 {
     (void)count, (void)error;
-    *out = (trp_prepared){kernel, 1, sizeof(kept_launch)};
+    *out = (trp_prepared){kernel, 1, sizeof(trp_kept_launch)};
     for (int32_t i = 0; i < launches[0]->operand_count; i++)
         out->binding_size +=
             sizeof(trp_operand) + 2 * (size_t)launches[0]->operands[i].rank * sizeof(int64_t);
@@ -38,7 +32,7 @@ static trp_status bind_callback(void *kernel, const trp_launch *const *launches,
                                 size_t *out_workspace, trp_error *error)
 {
     (void)kernel, (void)error;
-    kept_launch *kept = binding;
+    trp_kept_launch *kept = binding;
     kept->op = launches[0]->custom;
     int64_t *numbers = (int64_t *)(kept->operands + launches[0]->operand_count);
     for (int32_t i = 0; i < launches[0]->operand_count; i++) {
@@ -59,8 +53,21 @@ static trp_status bind_callback(void *kernel, const trp_launch *const *launches,
 static trp_status launch_callback(const trp_call *call)
 {
     const callback *kernel = call->kernel;
-    const kept_launch *kept = call->binding;
+    const trp_kept_launch *kept = call->binding;
     return kernel->run(kernel->context, kept->op, kept->operands, call->buffers, call->error);
+}
+
+trp_device *trp_new_callback_device(trp_region *region, const char *name,
+                                    trp_status (*launch)(const trp_call *call))
+{
+    trp_device *device = TRP_NEW(region, trp_device);
+    device->table = (trp_plugin){.name = name,
+                                 .prepare = prepare_callback,
+                                 .release = release_callback,
+                                 .bind = bind_callback,
+                                 .launch = launch};
+    trp_set_default_entries(&device->table);
+    return device;
 }
 
 /* ---- Single operators ---- */
@@ -201,13 +208,7 @@ static trp_status ask_for_sizes(void *context, const trp_operator *op, const trp
 
 trp_device *trp_new_size_query_device(trp_region *region, const trp_device *owner, int64_t largest)
 {
-    trp_device *device = TRP_NEW(region, trp_device);
-    device->table = (trp_plugin){.name = owner->table.name,
-                                 .prepare = prepare_callback,
-                                 .release = release_callback,
-                                 .bind = bind_callback,
-                                 .launch = launch_callback};
-    trp_set_default_entries(&device->table);
+    trp_device *device = trp_new_callback_device(region, owner->table.name, launch_callback);
     size_query *query = TRP_NEW(region, size_query);
     *query = (size_query){{ask_for_sizes, query}, owner, largest};
     device->state = &query->kernel;

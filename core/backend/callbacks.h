@@ -6,6 +6,16 @@
 
 #include <troupe/extend.h>
 
+/* A binding: a copy of the launch's operands, which bind is only lent. */
+typedef struct trp_kept_launch {
+    const trp_operator *op; /* The plan's. */
+    trp_operand operands[]; /* Then their dims and strides. */
+} trp_kept_launch;
+
+/* A device whose every kernel is its `state`, and whose bindings are kept launches. */
+trp_device *trp_new_callback_device(trp_region *region, const char *name,
+                                    trp_status (*launch)(const trp_call *call));
+
 /* The table of a device that holds single operators. It lacks only a name. */
 extern const trp_plugin trp_operator_set_table;
 /* One thread at a time may add, while others use the device. */

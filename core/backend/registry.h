@@ -15,7 +15,8 @@ typedef struct trp_device {
     void *library;
     const trp_allocator *heap;
     const struct trp_device
-        *next; /* In a list of devices: who is offered what this one declines. */
+        *next;    /* In a list of devices: who is offered what this one declines. */
+    bool is_host; /* See host_operator.h. */
 } trp_device;
 
 static inline bool trp_has_own_memory(const trp_device *device)

@@ -56,6 +56,44 @@ static void keep_last_position(compilation *job, trp_value *outputs)
                                 TRP_SYM(1), TRP_SYM(1));
 }
 
+static trp_plan_input describe_input(trp_region *kept, trp_value x)
+{
+    if (!x)
+        return (trp_plan_input){.defaulted = true};
+    if (x->kind != TRP_VALUE_SEQUENCE)
+        return (trp_plan_input){false, x->dtype, x->rank};
+    trp_plan_input *items = TRP_NEW_ARRAY(kept, trp_plan_input, x->item_count);
+    for (size_t i = 0; i < x->item_count; i++)
+        items[i] = describe_input(kept, x->items[i]);
+    return (trp_plan_input){false, TRP_SEQUENCE, 1, items, x->item_count};
+}
+
+static void deliver(trp_value y, size_t output)
+{
+    const trp_destination destination = {NULL, output, y->dtype};
+    if (y->dtype == TRP_STRING)
+        trp_graph_strings(y->graph);
+    trp_hand_over(y, TRP_COPY(y->graph->region, &destination, 1));
+}
+
+static void deliver_sequence(trp_plan *plan, trp_value y, size_t output)
+{
+    const bool has_stack = y->stack != NULL;
+    const trp_plan_sequence sequence = {output, plan->part_count, y->item_count + has_stack,
+                                        has_stack};
+    TRP_PUSH(&plan->weights.region, plan->sequences, sequence);
+    for (size_t i = 0; i < sequence.part_count; i++)
+        deliver(i < y->item_count ? y->items[i] : y->stack,
+                plan->output_count + plan->part_count++);
+}
+
+static void check_for_state(trp_value x, const char *name)
+{
+    if (x->kind == TRP_VALUE_SEQUENCE || x->kind == TRP_VALUE_NOTHING || x->dtype == TRP_STRING)
+        trp_raise(x->graph->region, TRP_ERR_UNSUPPORTED,
+                  "a state cannot keep '%s', which is no tensor of numbers", name);
+}
+
 static void lower(compilation *job)
 {
     trp_graph *graph = &job->graph;
@@ -68,10 +106,12 @@ static void lower(compilation *job)
     trp_value *inputs = trp_declare_inputs(graph, source, job->request->defaulted);
     trp_plan_input *signature = TRP_NEW_ARRAY(kept, trp_plan_input, source->inputs.count);
     for (size_t i = 0; i < source->inputs.count; i++)
-        signature[i] = inputs[i] ? (trp_plan_input){false, inputs[i]->dtype, inputs[i]->rank}
-                                 : (trp_plan_input){.defaulted = true};
-    for (size_t i = 0; graph->pairing && i < source->inputs.count; i++)
+        signature[i] = describe_input(kept, inputs[i]);
+    for (size_t i = 0; graph->pairing && i < source->inputs.count; i++) {
         signature[i].is_from_state = trp_is_held_by(graph->pairing, graph->example[i]);
+        if (inputs[i] && trp_pair_of_input(graph->pairing, i))
+            check_for_state(inputs[i], source->inputs.items[i].name);
+    }
     job->plan->inputs = signature;
 
     trp_value *outputs = TRP_NEW_ARRAY(graph->region, trp_value, source->outputs.count);
@@ -80,15 +120,18 @@ static void lower(compilation *job)
     if (job->request->last_position)
         keep_last_position(job, outputs);
     job->plan->output_shapes = TRP_NEW_ARRAY(kept, const char *, source->outputs.count);
+    job->plan->output_count = source->outputs.count;
     for (size_t i = 0; i < source->outputs.count; i++) {
-        if (!trp_pair_of_output(graph->pairing, i))
-            trp_hand_over(
-                outputs[i],
-                TRP_COPY(graph->region, (&(trp_destination){NULL, i, outputs[i]->dtype}), 1));
-        job->plan->output_shapes[i] =
-            outputs[i]->kind == TRP_VALUE_ANY_RANK
-                ? "[...]"
-                : trp_sym_list_text(kept, outputs[i]->dims, (size_t)outputs[i]->rank);
+        trp_value y = outputs[i];
+        if (trp_pair_of_output(graph->pairing, i))
+            check_for_state(y, source->outputs.items[i].name);
+        else if (y->kind == TRP_VALUE_SEQUENCE)
+            deliver_sequence(job->plan, y, i);
+        else if (y->kind != TRP_VALUE_NOTHING)
+            deliver(y, i);
+        job->plan->output_shapes[i] = y->kind == TRP_VALUE_TENSOR
+                                          ? trp_sym_list_text(kept, y->dims, (size_t)y->rank)
+                                          : "[...]";
     }
     job->inputs = inputs;
     job->outputs = outputs;
@@ -205,7 +248,7 @@ trp_status trp_compile(const trp_compile_request *request, trp_plan **out,
         .plan = plan,
         .graph = {&scratch, request->cpu, request->device, request->weights, &plan->weights,
                   request->example, request->weight_type, request->build != NULL, request->no_fuse,
-                  request->precision},
+                  request->precision, &plan->strings},
     };
     job.graph.pairing = plan->pairing = request->pairing;
     trp_status status = trp_region_try(&scratch, run_passes, &job, error);

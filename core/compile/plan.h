@@ -135,8 +135,16 @@ typedef struct trp_plan_input {
     bool defaulted;
     trp_dtype dtype;
     int rank;
+    const struct trp_plan_input *items; /* Of a sequence. */
+    size_t item_count;
     bool is_from_state;
 } trp_plan_input;
+
+/* An output that is a sequence. Its parts are delivered as outputs that follow the model's. */
+typedef struct trp_plan_sequence {
+    size_t output, first_part, part_count;
+    bool ends_in_stack; /* The last part's slices along axis 0 are an item each. */
+} trp_plan_sequence;
 
 typedef struct trp_plan_variable {
     trp_binder source;
@@ -146,6 +154,9 @@ typedef struct trp_plan_variable {
 typedef struct trp_plan {
     trp_weights weights; /* Its region holds all of the plan. */
     const trp_plan_input *inputs;
+    TRP_LIST(trp_plan_sequence) sequences;
+    size_t output_count, part_count;
+    trp_string_table strings; /* It has no region if the plan's runs need no table. */
     TRP_LIST(trp_plan_variable) variables;
     trp_shape_program symbols;
     size_t slot_count;

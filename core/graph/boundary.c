@@ -45,10 +45,7 @@ static void follow_values(trp_value x, const char *name)
 static trp_value declare_input(trp_graph *graph, const trp_declaration *input, size_t index,
                                trp_map *named)
 {
-    const trp_tensor *example = graph->example ? graph->example[index] : NULL;
-    if (input->type.is_sequence)
-        trp_raise(graph->region, TRP_ERR_UNSUPPORTED,
-                  "input '%s' is a sequence, and only tensors can be fed", input->name);
+    const trp_tensor *example = graph->example ? trp_input_tensor(graph->example, index) : NULL;
     if (!example && (input->type.rank < 0 || !input->type.dtype))
         trp_wait_for_example(graph,
                              trp_region_printf(graph->region, "input '%s' declares no %s",
@@ -65,8 +62,27 @@ static trp_value declare_input(trp_graph *graph, const trp_declaration *input, s
         x = trp_new_tensor(graph, TRP_STORAGE_INPUT, dtype, rank, dims, NULL);
         x->storage->input = index;
     }
+    if (dtype == TRP_STRING)
+        trp_graph_strings(graph);
     follow_values(x, input->name);
     return x;
+}
+
+/* Each item is an input of its own, so a plan is for one length. */
+static trp_value declare_sequence(trp_graph *graph, const trp_declaration *input, size_t index)
+{
+    if (!graph->example)
+        trp_wait_for_example(graph,
+                             trp_region_printf(graph->region, "input '%s' is a %s", input->name,
+                                               input->type.key_dtype ? "map" : "sequence"));
+    const size_t count = trp_tensor_count(graph->example[index]);
+    trp_value *items = TRP_NEW_ARRAY(graph->region, trp_value, count);
+    for (size_t i = 0; i < count; i++) {
+        const trp_declaration item = {trp_region_printf(graph->region, "%s[%zu]", input->name, i),
+                                      {.rank = -1}};
+        items[i] = declare_input(graph, &item, index + ((i + 1) << TRP_INPUT_BITS), &(trp_map){0});
+    }
+    return trp_sequence(graph, count ? items[count - 1]->dtype : input->type.dtype, items, count);
 }
 
 trp_value *trp_declare_inputs(trp_graph *graph, const trp_op_graph *source, const bool *defaulted)
@@ -74,7 +90,9 @@ trp_value *trp_declare_inputs(trp_graph *graph, const trp_op_graph *source, cons
     trp_value *inputs = TRP_NEW_ARRAY(graph->region, trp_value, source->inputs.count);
     trp_map named = {0};
     for (size_t i = 0; i < source->inputs.count; i++) {
-        if (!defaulted[i])
+        if (!defaulted[i] && source->inputs.items[i].type.is_sequence)
+            inputs[i] = declare_sequence(graph, &source->inputs.items[i], i);
+        else if (!defaulted[i])
             inputs[i] = declare_input(graph, &source->inputs.items[i], i, &named);
         else if (source->inputs.items[i].type.is_optional && !graph->example)
             graph->guessed = true; /* The model may be valid only when it is fed. */
@@ -93,8 +111,7 @@ void trp_hand_over(trp_value x, const trp_destination *destination)
     trp_graph *graph = x->graph;
     if (x->kind == TRP_VALUE_SEQUENCE || x->kind == TRP_VALUE_NOTHING)
         trp_raise(graph->region, TRP_ERR_UNSUPPORTED,
-                  "output %zu is a sequence or an empty optional, and only tensors can be returned",
-                  destination->output);
+                  "a branch or a loop cannot pass on this sequence or empty optional");
     trp_storage *storage = x->storage;
     bool is_own = is_made_for(storage, destination);
 

@@ -71,6 +71,8 @@ trp_value trp_constant(trp_graph *graph, trp_dtype dtype, int rank, const int64_
 
 trp_value trp_from_literal(trp_graph *graph, const trp_literal *literal)
 {
+    if (literal->dtype == TRP_STRING)
+        return trp_string_constant(graph, literal->rank, literal->dims, literal->data);
     if (literal->size <= SMALL_LITERAL)
         return trp_constant(graph, literal->dtype, literal->rank, literal->dims, literal->data);
     trp_value x = new_constant(graph, literal->dtype, literal->rank, literal->dims);
@@ -90,7 +92,7 @@ trp_value trp_real(trp_graph *graph, trp_dtype dtype, double value)
 trp_value trp_integer(trp_graph *graph, trp_dtype dtype, int64_t value)
 {
     int64_t element;
-    trp_set_integer(dtype, &element, 0, value);
+    trp_set_integer(dtype == TRP_STRING ? TRP_I64 : dtype, &element, 0, value);
     return trp_constant(graph, dtype, 0, NULL, &element);
 }
 
@@ -198,6 +200,7 @@ bool trp_is_constant(trp_value x)
 /* x with every size a constant. */
 static trp_value pin_shape(trp_value x, size_t *out_count)
 {
+    trp_require_numbers(x->graph, x->dtype);
     trp_sym dims[TRP_MAX_RANK];
     for (int axis = 0; axis < x->rank; axis++)
         dims[axis] = TRP_SYM(trp_pin(x->graph, x->dims[axis]));
@@ -287,6 +290,7 @@ const int64_t *trp_to_integers(trp_value x, size_t *out_count)
 
 const double *trp_constant_elements(trp_value x, size_t *out_count)
 {
+    trp_require_numbers(x->graph, x->dtype);
     *out_count = (size_t)trp_sym_product(x->dims, (size_t)x->rank).value;
     double *values = TRP_NEW_ARRAY(x->graph->region, double, *out_count);
     if (*out_count)

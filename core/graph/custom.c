@@ -10,7 +10,7 @@ static bool describe_inputs(trp_graph *graph, const trp_operator *op, const trp_
         return false;
     for (size_t i = 0; i < op->input_count; i++) {
         trp_value x = inputs[i];
-        if (!x || x->kind != TRP_VALUE_TENSOR || trp_dtype_is_narrow(x->dtype))
+        if (!x || x->kind != TRP_VALUE_TENSOR || trp_stored_dtype(x->dtype) != x->dtype)
             return false;
         trp_sym strides[TRP_MAX_RANK];
         trp_dense_strides(x->rank, x->dims, NULL, strides);
@@ -98,7 +98,8 @@ static trp_value declare_output(claimed_op *claimed, size_t index, const trp_cus
 {
     trp_graph *graph = claimed->graph;
     const char *name = claimed->device->table.name;
-    if (!trp_dtype_size(output->dtype) || output->rank < 0 || output->rank > TRP_MAX_RANK)
+    if (!trp_dtype_size(output->dtype) || trp_dtype_is_indirect(output->dtype) ||
+        output->rank < 0 || output->rank > TRP_MAX_RANK)
         trp_raise(graph->region, TRP_ERR_DEVICE,
                   "device '%s' gave output %zu an impossible type (%d) or rank (%d)", name, index,
                   output->dtype, output->rank);

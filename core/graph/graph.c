@@ -144,7 +144,9 @@ trp_binder *trp_early_variable(trp_graph *graph, trp_binder source, const char *
         .min = is_size ? 0 : INT64_MIN,
         .max = is_size ? TRP_MAX_TENSOR_BYTES : INT64_MAX,
         .hinted = graph->example != NULL,
-        .hint = graph->example ? trp_read_binder(binder, graph->example[source.input]) : 0,
+        .hint = graph->example
+                    ? trp_read_binder(binder, trp_input_tensor(graph->example, source.input))
+                    : 0,
         .origin = binder,
         .tensor = is_size ? source.input + 1 : 0,
     };

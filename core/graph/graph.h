@@ -5,8 +5,8 @@
 #pragma once
 
 #include "backend/registry.h"
-#include "graph/build.h"
 #include "graph/pairs.h"
+#include "graph/strings.h"
 #include "graph/weights.h"
 
 #include <stdatomic.h>
@@ -95,6 +95,23 @@ typedef struct trp_condition {
     const trp_detail *details;
     size_t detail_count;
 } trp_condition;
+
+/* Storages and binders name an input by its position. For an item of a sequence, the higher bits
+ * hold the item's, from 1. */
+#define TRP_INPUT_BITS 12
+#define TRP_MAX_INPUT_ITEMS 4096
+
+/* NULL if there is no such input or item. */
+static inline const trp_tensor *trp_input_tensor(const trp_tensor *const *inputs, size_t input)
+{
+    const size_t item = input >> TRP_INPUT_BITS;
+    const trp_tensor *whole = inputs[input - (item << TRP_INPUT_BITS)];
+    if (item == 0)
+        return whole;
+    const bool exists =
+        whole && trp_tensor_dtype(whole) == TRP_SEQUENCE && item <= trp_tensor_count(whole);
+    return exists ? ((const trp_tensor *const *)trp_tensor_data(whole))[item - 1] : NULL;
+}
 
 /* The origin of a symbolic variable. */
 typedef struct trp_binder {
@@ -188,6 +205,7 @@ struct trp_graph {
     bool reads_inputs_late; /* Their values may not be ready when a run is set up. */
     bool no_fuse;
     trp_precision precision;    /* Of matmuls and convs. */
+    trp_string_table *strings;  /* The plan's. */
     const trp_pairing *pairing; /* That of the run's state, or NULL. */
 
     trp_symbols *symbols;

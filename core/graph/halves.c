@@ -49,6 +49,8 @@ trp_value trp_cast(trp_value x, trp_dtype dtype)
 {
     if (x->dtype == dtype)
         return x;
+    trp_require_numbers(x->graph, x->dtype);
+    trp_require_numbers(x->graph, dtype);
     if (trp_dtype_is_narrow(x->dtype))
         return trp_from_narrow(x, dtype);
     if (trp_dtype_is_narrow(dtype))

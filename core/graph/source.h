@@ -10,7 +10,8 @@
 #define TRP_MAX_NESTING 32
 #define TRP_MAX_NODES 1000000
 
-/* A constant: dense, row-major and little-endian, with at least as many bytes as its dims need. */
+/* A constant: dense, row-major and little-endian, with at least as many bytes as its dims need.
+ * Strings are always aligned and owned. */
 typedef struct trp_literal {
     trp_dtype dtype;
     int32_t rank;
@@ -37,6 +38,8 @@ typedef struct trp_declared_type {
     int32_t rank;                 /* -1 if undeclared. */
     const int64_t *dims;          /* -1 where the size is free. */
     const char *const *dim_names; /* NULL where a size has no name. */
+    /* Set for a map, which is a sequence of its keys and its values. The rest describes those. */
+    trp_dtype key_dtype;
 } trp_declared_type;
 
 typedef struct trp_declaration {

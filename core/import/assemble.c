@@ -80,6 +80,10 @@ void trp_copy_elements(trp_region *region, trp_literal *literal, const void *ele
             copy[i] = ((const uint8_t *)elements)[i] != 0;
     else if (literal->size)
         memcpy(copy, elements, literal->size);
+    if (literal->dtype != TRP_STRING)
+        return;
+    for (trp_string *each = (trp_string *)copy; (uint8_t *)each < copy + literal->size; each++)
+        each->data = TRP_COPY(region, each->data, each->size);
 }
 
 void trp_own_elements(trp_region *region, trp_literal *literal)

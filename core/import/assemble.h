@@ -29,7 +29,7 @@ trp_literal trp_shape_literal(trp_region *region, const char *name, trp_dtype dt
                               const int64_t *dims);
 /* Gives the literal zeroed elements of its own, and returns them. */
 void *trp_allocate_elements(trp_region *region, trp_literal *literal);
-/* Gives the literal its own copy of `elements`, with every bool 0 or 1. */
+/* Gives the literal its own copy of `elements`, with every bool 0 or 1, and of strings' text. */
 void trp_copy_elements(trp_region *region, trp_literal *literal, const void *elements);
 /* Likewise of those that it borrows, or that are still in its file. */
 void trp_own_elements(trp_region *region, trp_literal *literal);

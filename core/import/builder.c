@@ -92,7 +92,8 @@ static trp_name_list split(trp_region *region, const char *text)
 static trp_declared_type parse_type(const call *arguments)
 {
     trp_region *region = region_of(arguments);
-    if (arguments->dtype != TRP_NO_DTYPE && !trp_dtype_size(arguments->dtype))
+    if (arguments->dtype == TRP_SEQUENCE ||
+        (arguments->dtype != TRP_NO_DTYPE && !trp_dtype_size(arguments->dtype)))
         trp_raise(region, TRP_ERR_ARGUMENT, "%d is no element type", (int)arguments->dtype);
     if (!arguments->shape)
         return (trp_declared_type){.dtype = arguments->dtype, .rank = -1};
@@ -136,7 +137,7 @@ static trp_literal *make_literal(const call *arguments)
         require_pointer(region, arguments->data);
 
     /* The model borrows large ones, so that it keeps a packed weight only once. */
-    bool is_large = literal.size > TRP_SMALL_LITERAL_BYTES;
+    bool is_large = literal.size > TRP_SMALL_LITERAL_BYTES && type.dtype != TRP_STRING;
     trp_copy_elements(is_large ? &builder->scratch : region, &literal, arguments->data);
     literal.home = is_large ? TRP_LITERAL_BORROWED : TRP_LITERAL_OWNED;
     return trp_add_literal(&builder->source, literal);

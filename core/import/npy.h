@@ -11,3 +11,5 @@ trp_literal trp_read_npy(trp_region *region, trp_bytes file, const char *name);
 
 /* The bytes of a file that come before its elements. */
 trp_bytes trp_npy_header(trp_region *region, const trp_literal *literal);
+/* And those that follow. */
+trp_bytes trp_npy_elements(trp_region *region, const trp_literal *literal);

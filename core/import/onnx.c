@@ -2,6 +2,7 @@
 
 #include "import/assemble.h"
 #include "import/labels.h"
+#include "import/onnx_type.h"
 #include "import/wire.h"
 
 #include <string.h>
@@ -57,23 +58,7 @@ enum {
     ATTRIBUTE_TYPE = 20,
     ATTRIBUTE_REFERENCE = 21,
     ATTRIBUTE_SPARSE_TENSOR = 22,
-    VALUE_NAME = 1,
-    VALUE_TYPE = 2,
-    TYPE_TENSOR = 1,
-    TYPE_SEQUENCE = 4,
-    TYPE_MAP = 5,
-    TYPE_OPAQUE = 7,
-    TYPE_SPARSE_TENSOR = 8,
-    TYPE_OPTIONAL = 9,
-    CONTAINER_ELEMENT = 1,
-    TENSOR_TYPE_ELEMENT = 1,
-    TENSOR_TYPE_SHAPE = 2,
-    SHAPE_DIM = 1,
-    DIM_VALUE = 1,
-    DIM_PARAM = 2,
-    TENSOR_DIMS = 1,
     TENSOR_DATA_TYPE = 2,
-    TENSOR_STRING_DATA = 6,
     TENSOR_NAME = 8,
 };
 
@@ -90,54 +75,7 @@ typedef struct onnx_reader {
 
 static void read_graph(onnx_reader *reader, trp_bytes message, trp_op_graph *graph);
 
-/* The last field of this number, as protobuf has it; its `tag` is 0 if there is none. */
-static trp_field find_field(trp_region *region, trp_bytes message, uint32_t tag)
-{
-    trp_field found = {0};
-    TRP_EACH_FIELD (field, region, message)
-        if (field.tag == tag)
-            found = field;
-    return found;
-}
-
-static const char *find_string(trp_region *region, trp_bytes message, uint32_t tag)
-{
-    trp_field field = find_field(region, message, tag);
-    return field.tag ? trp_field_string(&field) : "";
-}
-
-static int64_t find_integer(trp_region *region, trp_bytes message, uint32_t tag, int64_t absent)
-{
-    trp_field field = find_field(region, message, tag);
-    return field.tag ? trp_field_integer(&field) : absent;
-}
-
-static trp_bytes find_message(trp_region *region, trp_bytes message, uint32_t tag)
-{
-    trp_field field = find_field(region, message, tag);
-    return field.tag ? trp_field_bytes(&field) : (trp_bytes){0};
-}
-
-/* ---- Types ---- */
-
-/* A type that troupe lacks. Reading goes on, so that the user can hear of all that is missing. */
-typedef struct refusal {
-    const char *message; /* NULL if there is nothing to refuse. */
-    int64_t type;        /* A TensorProto.DataType, or one of those below. */
-} refusal;
-
-enum {
-    MAP_TYPE = -1,
-    OPAQUE_TYPE = -2,
-    NESTED_TYPE = -3
-};
-
-static refusal check_dtype(trp_region *region, const char *name, int64_t number)
-{
-    return (refusal){trp_onnx_dtype_refusal(region, name, number), number};
-}
-
-static void record(onnx_reader *reader, refusal refused)
+static void record(onnx_reader *reader, trp_type_refusal refused)
 {
     if (!refused.message)
         return;
@@ -146,64 +84,6 @@ static void record(onnx_reader *reader, refusal refused)
     if (!*seen)
         TRP_PUSH(reader->region, reader->source->refusals, refused.message);
     *seen = reader;
-}
-
-static trp_declared_type read_tensor_type(trp_region *region, const char *name, trp_bytes message,
-                                          refusal *refused)
-{
-    int64_t number = find_integer(region, message, TENSOR_TYPE_ELEMENT, 0);
-    *refused = number ? check_dtype(region, name, number) : (refusal){0};
-    trp_dtype dtype = refused->message ? TRP_NO_DTYPE : (trp_dtype)number;
-    trp_bytes shape = find_message(region, message, TENSOR_TYPE_SHAPE);
-    if (!shape.data)
-        return (trp_declared_type){.dtype = dtype, .rank = -1};
-
-    int64_t dims[TRP_MAX_RANK];
-    const char *dim_names[TRP_MAX_RANK];
-    size_t rank = 0;
-    TRP_EACH_FIELD (field, region, shape) {
-        if (field.tag == SHAPE_DIM && rank++ < TRP_MAX_RANK) {
-            dims[rank - 1] = find_integer(region, trp_field_bytes(&field), DIM_VALUE, -1);
-            dim_names[rank - 1] = find_string(region, trp_field_bytes(&field), DIM_PARAM);
-        }
-    }
-    return trp_declare_tensor(region, name, dtype, rank, dims, dim_names);
-}
-
-static trp_declared_type read_type(trp_region *region, const char *name, trp_bytes message,
-                                   refusal *refused)
-{
-    trp_bytes optional = find_message(region, message, TYPE_OPTIONAL);
-    if (optional.data)
-        message = find_message(region, optional, CONTAINER_ELEMENT);
-    trp_bytes sequence = find_message(region, message, TYPE_SEQUENCE);
-    if (sequence.data)
-        message = find_message(region, sequence, CONTAINER_ELEMENT);
-
-    trp_declared_type type = {.rank = -1};
-    TRP_EACH_FIELD (field, region, message) {
-        if (field.tag == TYPE_TENSOR || field.tag == TYPE_SPARSE_TENSOR)
-            type = read_tensor_type(region, name, trp_field_bytes(&field), refused);
-        else if (field.tag == TYPE_MAP || field.tag == TYPE_OPAQUE)
-            *refused = (refusal){trp_region_printf(region, "'%s' has the unsupported type %s", name,
-                                                   field.tag == TYPE_MAP ? "map" : "opaque"),
-                                 field.tag == TYPE_MAP ? MAP_TYPE : OPAQUE_TYPE};
-        else if (field.tag == TYPE_SEQUENCE || field.tag == TYPE_OPTIONAL)
-            *refused = (refusal){
-                trp_region_printf(
-                    region, "'%s' has an unsupported type: nested sequences or optionals", name),
-                NESTED_TYPE};
-    }
-    type.is_optional = optional.data;
-    type.is_sequence = sequence.data;
-    return type;
-}
-
-static trp_declaration read_declaration(trp_region *region, trp_bytes message, refusal *refused)
-{
-    const char *name = find_string(region, message, VALUE_NAME);
-    return (trp_declaration){
-        name, read_type(region, name, find_message(region, message, VALUE_TYPE), refused)};
 }
 
 /* ---- Attributes ---- */
@@ -217,10 +97,10 @@ static trp_literal *read_literal(onnx_reader *reader, const trp_field *field, bo
                                   : trp_read_onnx_tensor(reader->tensors, message, name));
 }
 
-static refusal check_tensor(trp_region *region, const trp_field *field, const char *name)
+static trp_type_refusal check_tensor(trp_region *region, const trp_field *field, const char *name)
 {
-    return check_dtype(region, name,
-                       find_integer(region, trp_field_bytes(field), TENSOR_DATA_TYPE, 0));
+    return trp_check_onnx_dtype(
+        region, name, trp_find_integer(region, trp_field_bytes(field), TENSOR_DATA_TYPE, 0));
 }
 
 /* Takes the place of a tensor of a type that troupe lacks. */
@@ -272,14 +152,28 @@ static double take_float(trp_region *region, trp_bytes *numbers)
     return number.value;
 }
 
+/* For an attribute's strings, if C's cannot hold them. */
+static trp_literal *strings_as_tensor(onnx_reader *reader, trp_bytes message, size_t count)
+{
+    trp_region *region = reader->region;
+    trp_string *items = TRP_NEW_ARRAY(region, trp_string, count), *next = items;
+    TRP_EACH_FIELD (field, region, message)
+        if (field.tag == ATTRIBUTE_STRING || field.tag == ATTRIBUTE_STRINGS)
+            *next++ = trp_field_text(&field);
+    trp_literal tensor = trp_shape_literal(region, "", TRP_STRING, 1, &(int64_t){(int64_t)count});
+    trp_copy_elements(region, &tensor, items);
+    return trp_add_literal(reader->source, tensor);
+}
+
 /* `owner` names the node, for messages. */
 static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, const char *owner)
 {
     trp_region *region = reader->region;
-    const char *name = find_string(region, message, ATTRIBUTE_NAME);
+    const char *name = trp_find_string(region, message, ATTRIBUTE_NAME);
     TRP_LIST(int64_t) ints = {0};
     TRP_LIST(double) floats = {0};
     trp_name_list strings = {0};
+    bool has_zero_byte = false;
     TRP_EACH_FIELD (field, region, message) {
         switch (field.tag) {
         case ATTRIBUTE_INT:
@@ -295,11 +189,13 @@ static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, cons
         case ATTRIBUTE_STRING:
         case ATTRIBUTE_STRINGS:
             TRP_PUSH(region, strings, trp_field_string(&field));
+            has_zero_byte |= strlen(strings.items[strings.count - 1]) < field.payload.size;
             break;
         case ATTRIBUTE_TENSOR:
         case ATTRIBUTE_SPARSE_TENSOR: {
             const bool sparse = field.tag != ATTRIBUTE_TENSOR;
-            const refusal refused = sparse ? (refusal){0} : check_tensor(region, &field, owner);
+            const trp_type_refusal refused =
+                sparse ? (trp_type_refusal){0} : check_tensor(region, &field, owner);
             record(reader, refused);
             return (trp_attribute){name, TRP_ATTRIBUTE_TENSOR, 1,
                                    .tensor = refused.message
@@ -310,8 +206,9 @@ static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, cons
             return (trp_attribute){name, TRP_ATTRIBUTE_GRAPH, 1,
                                    .graph = read_sub_graph(reader, trp_field_bytes(&field))};
         case ATTRIBUTE_TYPE_PROTO: {
-            refusal refused = {0};
-            trp_declared_type type = read_type(region, owner, trp_field_bytes(&field), &refused);
+            trp_type_refusal refused = {0};
+            trp_declared_type type =
+                trp_read_onnx_type(region, owner, trp_field_bytes(&field), &refused);
             record(reader, refused);
             return (trp_attribute){name, TRP_ATTRIBUTE_TYPE, 1, .type = TRP_COPY(region, &type, 1)};
         }
@@ -330,10 +227,13 @@ static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, cons
         return (trp_attribute){name, TRP_ATTRIBUTE_INTS, ints.count, .ints = ints.items};
     if (floats.count)
         return (trp_attribute){name, TRP_ATTRIBUTE_FLOATS, floats.count, .floats = floats.items};
+    if (has_zero_byte)
+        return (trp_attribute){name, TRP_ATTRIBUTE_TENSOR, 1,
+                               .tensor = strings_as_tensor(reader, message, strings.count)};
     if (strings.count)
         return (trp_attribute){name, TRP_ATTRIBUTE_STRINGS, strings.count,
                                .strings = strings.items};
-    return empty_attribute(region, name, find_integer(region, message, ATTRIBUTE_TYPE, 0));
+    return empty_attribute(region, name, trp_find_integer(region, message, ATTRIBUTE_TYPE, 0));
 }
 
 /* ---- Nodes and graphs ---- */
@@ -345,8 +245,8 @@ static trp_map read_opsets(trp_region *region, trp_bytes message, uint32_t tag)
         if (field.tag != tag)
             continue;
         trp_bytes import = trp_field_bytes(&field);
-        const char *domain = trp_canonical_domain(find_string(region, import, OPSET_DOMAIN));
-        int64_t version = find_integer(region, import, OPSET_VERSION, 0);
+        const char *domain = trp_canonical_domain(trp_find_string(region, import, OPSET_DOMAIN));
+        int64_t version = trp_find_integer(region, import, OPSET_VERSION, 0);
         void **known = trp_map_slot(region, &opsets, domain, strlen(domain));
         if (!*known || version > *(int64_t *)*known)
             *known = TRP_COPY(region, &version, 1);
@@ -433,74 +333,47 @@ static void drop_initialized_inputs(trp_region *region, trp_op_graph *graph)
 typedef struct odd_value {
     uint32_t tag; /* The graph's field that holds it. */
     size_t position;
-    trp_bytes message;
-    refusal refused;
+    trp_type_refusal refused;
 } odd_value;
 
 typedef TRP_LIST(odd_value) odd_values;
-
-/* NULL unless it is a vector. */
-static trp_text_constant *read_texts(trp_region *region, trp_bytes message, trp_literal *literal)
-{
-    trp_name_list items = {0};
-    size_t rank = 0;
-    TRP_EACH_FIELD (field, region, message) {
-        if (field.tag == TENSOR_STRING_DATA)
-            TRP_PUSH(region, items, trp_field_string(&field));
-        if (field.tag == TENSOR_DIMS)
-            for (trp_bytes rest = trp_field_numbers(&field, PB_WT_VARINT); rest.size; rank++)
-                trp_take_number(region, &rest, PB_WT_VARINT);
-    }
-    const trp_text_constant texts = {items.items, items.count, literal};
-    return rank == 1 ? TRP_COPY(region, &texts, 1) : NULL;
-}
 
 static void settle_odd_values(onnx_reader *reader, trp_op_graph *graph, odd_values odd)
 {
     trp_region *region = reader->region;
     const trp_name_uses uses = trp_find_name_uses(region, graph);
-    trp_map texts = {0}, settled = {0};
+    trp_map unread = {0};
     TRP_EACH (value, odd) {
         if (value->tag != GRAPH_INITIALIZER)
             continue;
-        trp_initializer *constant = &graph->initializers.items[value->position];
-        const char *name = constant->name;
-        const int64_t type = value->refused.type;
-        if (trp_times_read(&uses, name) == 0) {
-            *trp_map_slot(region, &settled, name, strlen(name)) = value;
-        } else if (type == TRP_ONNX_STRING) {
-            *trp_map_slot(region, &texts, name, strlen(name)) =
-                read_texts(region, value->message, constant->literal);
-        }
+        const char *name = graph->initializers.items[value->position].name;
+        if (trp_times_read(&uses, name) == 0)
+            *trp_map_slot(region, &unread, name, strlen(name)) = value;
     }
     TRP_EACH (value, odd) {
-        if (value->tag != GRAPH_OUTPUT)
-            continue;
-        trp_declaration *output = &graph->outputs.items[value->position];
-        const int64_t type = reader->depth == 0 ? value->refused.type : 0;
-        if (!(type == MAP_TYPE && trp_label_maps(region, &uses, output)) &&
-            !(type == TRP_ONNX_STRING && trp_label_strings(region, &uses, &texts, output)))
+        if (value->tag == GRAPH_OUTPUT &&
+            !(reader->depth == 0 && value->refused.type == TRP_ONNX_MAP &&
+              trp_label_maps(region, &uses, &graph->outputs.items[value->position])))
             record(reader, value->refused);
     }
     TRP_EACH (value, odd) {
         if (value->tag == GRAPH_OUTPUT)
             continue;
-        const bool is_input = value->tag == GRAPH_INPUT;
-        const char *name = is_input ? graph->inputs.items[value->position].name
-                                    : graph->initializers.items[value->position].name;
-        const trp_text_constant *labels = trp_map_get(&texts, name, strlen(name));
-        if (!trp_map_get(&settled, name, strlen(name)) && !(labels && labels->is_labels))
+        const char *name = value->tag == GRAPH_INPUT
+                               ? graph->inputs.items[value->position].name
+                               : graph->initializers.items[value->position].name;
+        if (!trp_map_get(&unread, name, strlen(name)))
             record(reader, value->refused);
     }
 }
 
 static trp_initializer read_initializer(onnx_reader *reader, const trp_field *field,
-                                        refusal *refused)
+                                        trp_type_refusal *refused)
 {
     const bool sparse = field->tag != GRAPH_INITIALIZER;
     trp_initializer made = {.name = ""};
     if (!sparse) {
-        made.name = find_string(reader->region, trp_field_bytes(field), TENSOR_NAME);
+        made.name = trp_find_string(reader->region, trp_field_bytes(field), TENSOR_NAME);
         *refused = check_tensor(reader->region, field, made.name);
     }
     made.literal =
@@ -533,7 +406,7 @@ static void read_graph(onnx_reader *reader, trp_bytes message, trp_op_graph *gra
     trp_region *region = reader->region;
     odd_values odd = {0};
     TRP_EACH_FIELD (field, region, message) {
-        refusal refused = {0};
+        trp_type_refusal refused = {0};
         size_t position = 0;
         switch (field.tag) {
         case GRAPH_NODE:
@@ -547,18 +420,18 @@ static void read_graph(onnx_reader *reader, trp_bytes message, trp_op_graph *gra
         case GRAPH_INPUT:
             position = graph->inputs.count;
             TRP_PUSH(region, graph->inputs,
-                     read_declaration(region, trp_field_bytes(&field), &refused));
+                     trp_read_onnx_declaration(region, trp_field_bytes(&field), &refused));
             break;
         case GRAPH_OUTPUT:
             position = graph->outputs.count;
             TRP_PUSH(region, graph->outputs,
-                     read_declaration(region, trp_field_bytes(&field), &refused));
+                     trp_read_onnx_declaration(region, trp_field_bytes(&field), &refused));
             break;
         default:
             break;
         }
         if (refused.message)
-            TRP_PUSH(region, odd, {field.tag, position, trp_field_bytes(&field), refused});
+            TRP_PUSH(region, odd, {field.tag, position, refused});
     }
     if (odd.count)
         settle_odd_values(reader, graph, odd);
@@ -571,9 +444,9 @@ static trp_op_function read_function(onnx_reader *reader, trp_bytes message)
 {
     trp_region *region = reader->region;
     trp_op_function function = {
-        .domain = trp_canonical_domain(find_string(region, message, FUNCTION_DOMAIN)),
-        .type = with_overload(region, find_string(region, message, FUNCTION_NAME),
-                              find_string(region, message, FUNCTION_OVERLOAD)),
+        .domain = trp_canonical_domain(trp_find_string(region, message, FUNCTION_DOMAIN)),
+        .type = with_overload(region, trp_find_string(region, message, FUNCTION_NAME),
+                              trp_find_string(region, message, FUNCTION_OVERLOAD)),
     };
     reader->function_opsets = read_opsets(region, message, FUNCTION_OPSET_IMPORT);
     TRP_EACH_FIELD (field, region, message) {
@@ -604,16 +477,16 @@ static const trp_metadata *read_metadata(trp_region *region, trp_bytes model, tr
     TRP_EACH_FIELD (field, region, model)
         if (field.tag == MODEL_METADATA_PROPS)
             TRP_PUSH(region, properties,
-                     {find_string(region, trp_field_bytes(&field), PROPERTY_KEY),
-                      find_string(region, trp_field_bytes(&field), PROPERTY_VALUE)});
+                     {trp_find_string(region, trp_field_bytes(&field), PROPERTY_KEY),
+                      trp_find_string(region, trp_field_bytes(&field), PROPERTY_VALUE)});
     trp_metadata metadata = {
-        .producer = find_string(region, model, MODEL_PRODUCER_NAME),
-        .producer_version = find_string(region, model, MODEL_PRODUCER_VERSION),
-        .domain = find_string(region, model, MODEL_DOMAIN),
-        .description = find_string(region, model, MODEL_DOC_STRING),
-        .graph_name = find_string(region, graph, GRAPH_NAME),
-        .graph_description = find_string(region, graph, GRAPH_DOC_STRING),
-        .version = find_integer(region, model, MODEL_VERSION, 0),
+        .producer = trp_find_string(region, model, MODEL_PRODUCER_NAME),
+        .producer_version = trp_find_string(region, model, MODEL_PRODUCER_VERSION),
+        .domain = trp_find_string(region, model, MODEL_DOMAIN),
+        .description = trp_find_string(region, model, MODEL_DOC_STRING),
+        .graph_name = trp_find_string(region, graph, GRAPH_NAME),
+        .graph_description = trp_find_string(region, graph, GRAPH_DOC_STRING),
+        .version = trp_find_integer(region, model, MODEL_VERSION, 0),
         .properties = properties.items,
         .property_count = properties.count,
     };
@@ -623,7 +496,7 @@ static const trp_metadata *read_metadata(trp_region *region, trp_bytes model, tr
 void trp_read_onnx(trp_source *source, trp_tensor_reader *tensors, trp_bytes model)
 {
     trp_region *region = &source->region;
-    trp_bytes graph = find_message(region, model, MODEL_GRAPH);
+    trp_bytes graph = trp_find_message(region, model, MODEL_GRAPH);
     if (!graph.data)
         trp_raise(region, TRP_ERR_FORMAT,
                   "the file holds no graph: it is truncated, or is a tensor and not a model");
@@ -631,7 +504,7 @@ void trp_read_onnx(trp_source *source, trp_tensor_reader *tensors, trp_bytes mod
         .source = source,
         .region = region,
         .tensors = tensors,
-        .ir_version = find_integer(region, model, MODEL_IR_VERSION, INT64_MAX),
+        .ir_version = trp_find_integer(region, model, MODEL_IR_VERSION, INT64_MAX),
         .model_opsets = read_opsets(region, model, MODEL_OPSET_IMPORT),
     };
     read_graph(&reader, graph, &source->graph);

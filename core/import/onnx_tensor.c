@@ -15,6 +15,7 @@ enum {
     TENSOR_SEGMENT = 3,
     TENSOR_FLOAT_DATA = 4,
     TENSOR_INT32_DATA = 5,
+    TENSOR_STRING_DATA = 6,
     TENSOR_INT64_DATA = 7,
     TENSOR_NAME = 8,
     TENSOR_RAW_DATA = 9,
@@ -45,7 +46,7 @@ typedef struct external_data {
 const char *trp_onnx_dtype_refusal(trp_region *region, const char *name, int64_t number)
 {
     static const char *const unsupported[] = {
-        [0] = "undefined", [8] = "string", [14] = "complex64", [15] = "complex128"};
+        [0] = "undefined", [14] = "complex64", [15] = "complex128"};
     if ((uint64_t)number > TRP_F6E3M2)
         return trp_region_printf(region, "tensor '%s' has the unknown element type %lld", name,
                                  (long long)number);
@@ -166,6 +167,22 @@ static void use_typed_data(trp_tensor_reader *reader, const char *name, trp_lite
     decode_typed_data(region, message, literal->dtype, trp_allocate_elements(region, literal));
 }
 
+static void use_strings(trp_tensor_reader *reader, const char *name, trp_literal *literal,
+                        trp_bytes message)
+{
+    trp_region *region = reader->region;
+    if (reader->model && message.size >= TRP_LEAST_LEFT_IN_FILE)
+        trp_complete_image(region, reader->model, message);
+    TRP_LIST(trp_string) items = {0};
+    TRP_EACH_FIELD (field, region, message)
+        if (field.tag == TENSOR_STRING_DATA)
+            TRP_PUSH(region, items, trp_field_text(&field));
+    if (items.count != literal->size / sizeof(trp_string))
+        trp_raise(region, TRP_ERR_FORMAT, "tensor '%s' holds %zu strings, but its shape is %s",
+                  name, items.count, trp_format_dims((size_t)literal->rank, literal->dims).text);
+    trp_copy_elements(region, literal, items.items);
+}
+
 /* ---- Elements in another file ---- */
 
 static void read_external_entry(trp_region *region, trp_bytes message, external_data *out)
@@ -284,7 +301,7 @@ trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, c
             break;
         case TENSOR_SEGMENT:
             trp_raise(region, TRP_ERR_UNSUPPORTED,
-                      "sequences, optionals and segmented tensors cannot be read");
+                      "this is a sequence, an optional or a segmented tensor");
         case TENSOR_NAME:
             if (field.payload.size)
                 *name = trp_field_string(&field);
@@ -314,7 +331,9 @@ trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, c
     if (is_packed)
         stored =
             trp_shape_literal(region, *name, TRP_U8, 1, &(int64_t){(int64_t)packed_size(&whole)});
-    if (is_external && stored.size)
+    if (whole.dtype == TRP_STRING)
+        use_strings(reader, *name, &stored, message);
+    else if (is_external && stored.size)
         use_external_data(reader, *name, &stored, &external);
     else if (raw.size)
         use_raw_data(reader, *name, &stored, raw);

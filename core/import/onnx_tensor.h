@@ -17,11 +17,6 @@ typedef struct trp_tensor_reader {
     size_t sparse_bytes;
 } trp_tensor_reader;
 
-/* Numbers of TensorProto.DataType that are no trp_dtype. */
-enum {
-    TRP_ONNX_STRING = 8
-};
-
 /* Why tensor `name` cannot have this TensorProto.DataType; or NULL if it is a trp_dtype. */
 const char *trp_onnx_dtype_refusal(trp_region *region, const char *name, int64_t number);
 

@@ -2,7 +2,7 @@
 
 #include "import/assemble.h"
 #include "import/npy.h"
-#include "import/onnx_tensor.h"
+#include "tensor/dtype.h"
 
 #include <string.h>
 
@@ -10,6 +10,7 @@ typedef struct transfer {
     trp_region *region;
     trp_region files;
     const char *path;
+    const trp_port *port;
     trp_tensor_format format;
     trp_bytes bytes;
     trp_initializer tensor;
@@ -27,19 +28,21 @@ static void read_tensor(void *context)
     } else {
         trp_tensor_reader reader = {job->region, &job->files,
                                     trp_parent_dir(&job->files, job->path)};
-        *literal = trp_read_onnx_tensor(&reader, job->bytes, &name);
-        trp_own_elements(job->region, literal);
+        *literal = trp_read_onnx_value(&reader, job->bytes, job->port, &name);
     }
     job->tensor = (trp_initializer){name, literal};
 }
 
-trp_status trp_read_tensor_file(trp_region *region, const char *path, trp_initializer *out,
-                                trp_error *error)
+trp_status trp_read_tensor_file(trp_region *region, const char *path, const trp_port *port,
+                                trp_initializer *out, trp_error *error)
 {
-    transfer job = {region, {.heap = region->heap, .parent = region}, path};
+    transfer job = {region, {.heap = region->heap, .parent = region}, path, port};
     trp_status status = trp_region_try(region, read_tensor, &job, error);
     if (status != TRP_OK && status != TRP_ERR_NOMEM && job.format == TRP_FORMAT_PB) {
-        const char *expected = "expected an .npy file or a TensorProto";
+        const char *expected = !port || port->kind == TRP_PORT_TENSOR
+                                   ? "expected an .npy file or a TensorProto"
+                               : port->kind == TRP_PORT_MAP ? "expected a MapProto"
+                                                            : "expected a SequenceProto";
         const char *kind = trp_guess_file_kind(job.bytes);
         status = kind
                      ? trp_fail(error, TRP_ERR_FORMAT, "%s, but this looks like %s", expected, kind)
@@ -54,19 +57,28 @@ static void write_tensor(void *context)
 {
     transfer *job = context;
     const trp_literal *literal = job->tensor.literal;
-    trp_bytes parts[] = {
-        job->format == TRP_FORMAT_NPY
-            ? trp_npy_header(job->region, literal)
-            : trp_onnx_tensor_header(job->region, job->tensor.name, literal),
-        trp_onnx_tensor_elements(job->region, literal),
-    };
+    const char *name = job->tensor.name;
+    trp_bytes parts[2] = {0};
+    if (job->format == TRP_FORMAT_NPY) {
+        parts[0] = trp_npy_header(job->region, literal);
+        parts[1] = trp_npy_elements(job->region, literal);
+    } else if (!literal->dtype || trp_dtype_is_indirect(literal->dtype) ||
+               (job->port && job->port->is_optional)) {
+        parts[0] = trp_encode_onnx_value(job->region, name, literal, job->port);
+    } else {
+        /* With no copy of the elements. */
+        parts[0] = trp_onnx_tensor_header(job->region, name, literal);
+        parts[1] = trp_onnx_tensor_elements(job->region, literal);
+    }
     trp_write_file(job->region, job->path, parts, TRP_COUNTOF(parts));
 }
 
 trp_status trp_write_tensor_file(trp_region *region, const char *path, trp_tensor_format format,
-                                 const trp_initializer *tensor, trp_error *error)
+                                 const trp_port *port, const trp_initializer *tensor,
+                                 trp_error *error)
 {
-    transfer job = {.region = region, .path = path, .format = format, .tensor = *tensor};
+    transfer job = {
+        .region = region, .path = path, .port = port, .format = format, .tensor = *tensor};
     trp_status status = trp_region_try(region, write_tensor, &job, error);
     return status == TRP_OK ? TRP_OK : trp_add_context(error, status, "%s", path);
 }

@@ -80,3 +80,37 @@ trp_bytes trp_field_numbers(const trp_field *field, pb_wire_type_t type)
 {
     return field->type == PB_WT_STRING ? field->payload : payload_of_type(field, type);
 }
+
+trp_string trp_field_text(const trp_field *field)
+{
+    const trp_bytes text = trp_field_bytes(field);
+    return (trp_string){(const char *)text.data, text.size};
+}
+
+/* Its `tag` is 0 if there is none. */
+static trp_field find_field(trp_region *region, trp_bytes message, uint32_t tag)
+{
+    trp_field found = {0};
+    TRP_EACH_FIELD (field, region, message)
+        if (field.tag == tag)
+            found = field;
+    return found;
+}
+
+const char *trp_find_string(trp_region *region, trp_bytes message, uint32_t tag)
+{
+    trp_field field = find_field(region, message, tag);
+    return field.tag ? trp_field_string(&field) : "";
+}
+
+int64_t trp_find_integer(trp_region *region, trp_bytes message, uint32_t tag, int64_t absent)
+{
+    trp_field field = find_field(region, message, tag);
+    return field.tag ? trp_field_integer(&field) : absent;
+}
+
+trp_bytes trp_find_message(trp_region *region, trp_bytes message, uint32_t tag)
+{
+    trp_field field = find_field(region, message, tag);
+    return field.tag ? trp_field_bytes(&field) : (trp_bytes){0};
+}

@@ -21,6 +21,13 @@ bool trp_field_next(trp_field *field);
 int64_t trp_field_integer(const trp_field *field);
 trp_bytes trp_field_bytes(const trp_field *field);
 const char *trp_field_string(const trp_field *field);
+/* In place. */
+trp_string trp_field_text(const trp_field *field);
+
+/* Of the last field with this number, as protobuf has it. With none: "", `absent`, or no data. */
+const char *trp_find_string(trp_region *region, trp_bytes message, uint32_t tag);
+int64_t trp_find_integer(trp_region *region, trp_bytes message, uint32_t tag, int64_t absent);
+trp_bytes trp_find_message(trp_region *region, trp_bytes message, uint32_t tag);
 
 /* The encoded numbers in one field of a repeated scalar, packed or not. */
 trp_bytes trp_field_numbers(const trp_field *field, pb_wire_type_t type);

@@ -211,6 +211,20 @@ static bool try_appending(const loop *self, const trp_loop_spec *plain)
     return true;
 }
 
+/* Whether the body picks from an outer sequence whose tensors may differ in shape. */
+static bool picks_uneven_items(const loop *self)
+{
+    TRP_EACH (node, self->body->nodes) {
+        if (*node->op.domain || strcmp(node->op.type, "SequenceAt") != 0 || !node->op.input_count)
+            continue;
+        trp_value list = trp_visible_value(self->args, node->inputs[0]);
+        if (list && list->kind == TRP_VALUE_SEQUENCE && list->item_count &&
+            !trp_has_one_shape(list))
+            return true;
+    }
+    return false;
+}
+
 static void loop_op(const trp_node_args *args)
 {
     size_t carried = TRP_MAX(args->op.input_count, 2) - 2, outputs = args->op.output_count;
@@ -233,6 +247,8 @@ static void loop_op(const trp_node_args *args)
     for (size_t i = 0; i < carried; i++)
         if (!spec.initial[i])
             TRP_REJECT(args, "input %zu is missing", 2 + i);
+    if (picks_uneven_items(&self) && trp_try_unroll(args->graph, &spec, args->out))
+        return;
     if (!try_appending(&self, &spec))
         trp_loop(args->graph, &spec, args->out);
 }
@@ -335,7 +351,7 @@ static const trp_op_def rows[] = {
     {"Loop", 1, 0, TRP_MANY, TRP_MANY, TRP_INDICES, loop_op, TRP_ANY_KIND,
      .limits = "Where data decides the trips, a sequence can only be appended to: in one shape, "
                "unless it is then concatenated."},
-    {"Scan", 8, 0, TRP_MANY, TRP_MANY, TRP_ALL_TYPES | TRP_NARROW, scan_op, TRP_ANY_KIND,
+    {"Scan", 8, 0, TRP_MANY, TRP_MANY, TRP_EVERY_TYPE, scan_op, TRP_ANY_KIND,
      .limits = "No sequence_lens in opset 8."},
 };
 TRP_FAMILY(trp_control_ops, "Control flow", rows);

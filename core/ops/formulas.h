@@ -239,6 +239,8 @@ extern const trp_activation_def trp_activations[TRP_ACTIVATION_COUNT];
 
 trp_value trp_activate(trp_activation_kind kind, trp_value x, double alpha, double beta);
 
+/* Whether the sequence has tensors, and they are known to have the same dims. */
+bool trp_has_one_shape(trp_value list);
 /* Cuts x into consecutive pieces, whose sizes must add up to the axis. */
 void trp_cut(const trp_node_args *args, trp_value x, int axis, trp_syms sizes, trp_value *pieces);
 /* Whether the node is a Pad that only adds fixed amounts of zeros after axis 1; and those amounts.

@@ -1,13 +1,18 @@
 /* Operators that make a tensor from a few numbers: constants, ranges and random draws. */
-#include "ops/formulas.h"
+#include "ops/text.h"
 
 static void constant(const trp_node_args *args)
 {
     const trp_attribute *value = trp_attr(args, "value", TRP_ATTRIBUTE_TENSOR);
     trp_ints ints = trp_attr_ints(args, "value_ints");
     trp_reals reals = trp_attr_reals(args, "value_floats");
+    trp_texts texts = trp_attr_texts(args, "value_strings");
     if (value) {
         args->out[0] = trp_from_literal(args->graph, value->tensor);
+    } else if (trp_has_attr(args, "value_string")) {
+        args->out[0] = trp_text_scalar(args, trp_attr_text(args, "value_string", TRP_TEXT("")));
+    } else if (texts.items) {
+        args->out[0] = trp_text_list(args, texts);
     } else if (trp_has_attr(args, "value_int")) {
         args->out[0] = trp_integer(args->graph, TRP_I64, trp_required_int(args, "value_int"));
     } else if (trp_has_attr(args, "value_float")) {
@@ -20,7 +25,7 @@ static void constant(const trp_node_args *args)
         args->out[0] =
             trp_cast(trp_constant(args->graph, TRP_F64, 1, &length, reals.items), TRP_F32);
     } else {
-        TRP_REFUSE(args, "a Constant needs a dense tensor or numbers as its value");
+        TRP_REFUSE(args, "a Constant needs a dense tensor, numbers or strings as its value");
     }
 }
 
@@ -203,7 +208,7 @@ static void dropout(const trp_node_args *args)
 
 static const trp_op_def rows[] = {
     {"Bernoulli", 15, 1, 1, 1, TRP_FLOATS, bernoulli},
-    {"Constant", 1, 0, 0, 1, TRP_ALL_TYPES | TRP_NARROW, constant, .limits = "No sparse values."},
+    {"Constant", 1, 0, 0, 1, TRP_EVERY_TYPE, constant, .limits = "No sparse values."},
     {"ConstantOfShape", 9, 1, 1, 1, TRP_INDICES, constant_of_shape},
     {"Dropout", 1, 1, 3, 2, TRP_FLOATS | TRP_NARROW_FLOATS, dropout,
      .ignored = "is_test ratio seed", .ignored_inputs = 1 << 1},

@@ -208,10 +208,10 @@ static void reverse_sequence(const trp_node_args *args)
 }
 
 static const trp_op_def rows[] = {
-    {"Gather", 1, 2, 2, 1, TRP_ALL_TYPES | TRP_NARROW, gather},
-    {"GatherElements", 11, 2, 2, 1, TRP_ALL_TYPES, gather_elements},
-    {"GatherND", 11, 2, 2, 1, TRP_ALL_TYPES, gather_nd},
-    {"ReverseSequence", 10, 2, 2, 1, TRP_ALL_TYPES, reverse_sequence},
+    {"Gather", 1, 2, 2, 1, TRP_EVERY_TYPE, gather},
+    {"GatherElements", 11, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, gather_elements},
+    {"GatherND", 11, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, gather_nd},
+    {"ReverseSequence", 10, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, reverse_sequence},
     {"Scatter", 9, 3, 3, 1, TRP_ALL_TYPES, scatter_elements},
     {"ScatterElements", 11, 3, 3, 1, TRP_ALL_TYPES, scatter_elements},
     {"ScatterND", 11, 3, 3, 1, TRP_ALL_TYPES, scatter_nd},

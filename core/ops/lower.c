@@ -152,6 +152,14 @@ const trp_node_args *trp_private_producer(const trp_node_args *args, size_t inde
     return found && times_read(args->scope, name) == 1 ? found->producer : NULL;
 }
 
+trp_value trp_visible_value(const trp_node_args *args, const char *name)
+{
+    const binding *found = NULL;
+    for (const trp_scope *scope = args->scope; scope && !found; scope = scope->outer)
+        found = trp_map_get(&scope->bindings, name, strlen(name));
+    return found ? found->value : NULL;
+}
+
 size_t trp_count_appends(const trp_node_args *args, const trp_op_graph *graph, const char *input,
                          const char *output)
 {

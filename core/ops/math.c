@@ -1,5 +1,5 @@
 /* Arithmetic, comparisons, logic and casts. */
-#include "ops/formulas.h"
+#include "ops/text.h"
 
 static void unary(const trp_node_args *args)
 {
@@ -69,6 +69,8 @@ static void bit_shift(const trp_node_args *args)
 
 static trp_value converted(const trp_node_args *args, trp_dtype dtype)
 {
+    if (dtype == TRP_STRING || trp_in(args, 0)->dtype == TRP_STRING)
+        return trp_cast_text(trp_in(args, 0), dtype);
     if (!trp_dtype_is_narrow(dtype))
         return trp_convert(trp_in(args, 0), dtype);
     return trp_to_narrow(trp_in(args, 0), dtype,
@@ -174,15 +176,14 @@ static const trp_op_def rows[] = {
     {"BitwiseNot", 18, 1, 1, 1, TRP_INTEGERS, unary, 0, TRP_OP_NOT},
     {"BitwiseOr", 18, 2, 2, 1, TRP_INTEGERS, binary, 0, TRP_OP_OR},
     {"BitwiseXor", 18, 2, 2, 1, TRP_INTEGERS, binary, 0, TRP_OP_XOR},
-    {"Cast", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, cast, .ignored = "round_mode saturate"},
-    {"CastLike", 15, 2, 2, 1, TRP_ALL_TYPES | TRP_NARROW, cast_like,
-     .ignored = "round_mode saturate"},
+    {"Cast", 1, 1, 1, 1, TRP_EVERY_TYPE, cast, .ignored = "round_mode saturate"},
+    {"CastLike", 15, 2, 2, 1, TRP_EVERY_TYPE, cast_like, .ignored = "round_mode saturate"},
     {"Ceil", 1, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_CEIL},
     {"Clip", 1, 1, 3, 1, TRP_NUMBERS, clip},
     {"Cos", 7, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_COS},
     {"Cosh", 9, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_COSH},
     {"Div", 1, 2, 2, 1, TRP_NUMBERS, binary, 0, TRP_OP_DIV},
-    {"Equal", 1, 2, 2, 1, TRP_ALL_TYPES, binary, 0, TRP_OP_EQUAL},
+    {"Equal", 1, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, binary, 0, TRP_OP_EQUAL},
     {"Erf", 9, 1, 1, 1, TRP_NUMBERS, erf_op},
     {"Exp", 1, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_EXP},
     {"Expm1", 29, 1, 1, 1, TRP_FLOATS, expm1_op, TRP_IN_F32},
@@ -213,7 +214,7 @@ static const trp_op_def rows[] = {
     {"Sub", 1, 2, 2, 1, TRP_NUMBERS, binary, 0, TRP_OP_SUB},
     {"Sum", 1, 1, TRP_MANY, 1, TRP_NUMBERS, variadic, TRP_IN_F32, TRP_OP_ADD},
     {"Tan", 7, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_TAN},
-    {"Where", 9, 3, 3, 1, TRP_BOOLS, where},
+    {"Where", 9, 3, 3, 1, TRP_BOOLS, where, TRP_LATER_STRINGS},
     {"Xor", 1, 2, 2, 1, TRP_BOOLS, binary, 0, TRP_OP_XOR},
 };
 TRP_FAMILY(trp_math_ops, "Arithmetic, comparison and logic", rows);

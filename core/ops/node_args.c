@@ -110,11 +110,9 @@ trp_dtype trp_attr_dtype(const trp_node_args *args, const char *name, trp_dtype 
     int64_t code = absent ? trp_attr_int(args, name, 0) : trp_required_int(args, name);
     if (code == 0 && absent)
         return absent;
-    if (code < 0 || code > INT32_MAX || !trp_dtype_size((trp_dtype)code))
-        TRP_REFUSE(args,
-                   "element type %" PRId64
-                   " is not supported: troupe has no strings or complex numbers",
-                   code);
+    if (code < 0 || code >= TRP_SEQUENCE || !trp_dtype_size((trp_dtype)code) ||
+        (code == TRP_STRING && !(args->def->types & TRP_STRINGS)))
+        TRP_REFUSE(args, "element type %" PRId64 " is not supported", code);
     return (trp_dtype)code;
 }
 

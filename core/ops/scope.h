@@ -22,6 +22,9 @@ const trp_node_args *trp_producer(const trp_node_args *args, size_t index);
 /* The same, if it is in the node's own graph and nothing else reads its result. */
 const trp_node_args *trp_private_producer(const trp_node_args *args, size_t index);
 
+/* The value of this name around the node, if there is one and it has been lowered; else NULL. */
+trp_value trp_visible_value(const trp_node_args *args, const char *name);
+
 /* How many tensors a graph appends to its sequence `input` to make `output`; or 0 if it does
  * anything else with that sequence. */
 size_t trp_count_appends(const trp_node_args *args, const trp_op_graph *graph, const char *input,

@@ -135,7 +135,7 @@ static void non_max_suppression(const trp_node_args *args)
 }
 
 static const trp_op_def rows[] = {
-    {"Compress", 9, 2, 2, 1, TRP_ALL_TYPES, compress},
+    {"Compress", 9, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, compress},
     {"NonMaxSuppression", 10, 2, 5, 1, TRP_FLOATS, non_max_suppression},
     {"NonZero", 9, 1, 1, 1, TRP_ALL_TYPES, non_zero},
     {"TopK", 1, 1, 2, 2, TRP_NUMBERS, top_k, .ignored = "sorted"},

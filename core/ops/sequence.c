@@ -68,7 +68,7 @@ static trp_value stacked(const trp_node_args *args, trp_value list)
     return trp_concat(parts, count, 0);
 }
 
-static bool has_one_shape(trp_value list)
+bool trp_has_one_shape(trp_value list)
 {
     if (!list->stack && list->item_count == 0)
         return false;
@@ -87,7 +87,7 @@ static void at(const trp_node_args *args)
 {
     trp_value list = sequence_input(args, 0);
     trp_expect_type(args, 1, TRP_INDICES);
-    if ((list->stack || trp_sym_is_late(trp_sym_input(args, 1))) && has_one_shape(list)) {
+    if ((list->stack || trp_sym_is_late(trp_sym_input(args, 1))) && trp_has_one_shape(list)) {
         args->out[0] = trp_take(stacked(args, list), 0, trp_scalar_input(args, 1));
         return;
     }
@@ -99,7 +99,8 @@ static void insert(const trp_node_args *args)
 {
     trp_value list = sequence_input(args, 0), item = trp_tensor_input(args, 1);
     if (list->stack && !trp_in(args, 2) &&
-        has_one_shape(trp_with_stack(make_sequence(args, item->dtype, &item, 1), list->stack))) {
+        trp_has_one_shape(
+            trp_with_stack(make_sequence(args, item->dtype, &item, 1), list->stack))) {
         args->out[0] = trp_with_stack(list, trp_join(list->stack, trp_insert_axis(item, 0), 0));
         return;
     }
@@ -229,22 +230,22 @@ static void get_element(const trp_node_args *args)
 }
 
 static const trp_op_def rows[] = {
-    {"ConcatFromSequence", 11, 1, 1, 1, TRP_ALL_TYPES, concat_from_sequence, TRP_ANY_KIND},
-    {"Optional", 15, 0, 1, 1, TRP_ALL_TYPES | TRP_NARROW, optional, TRP_ANY_KIND,
-     .ignored = "type"},
-    {"OptionalGetElement", 15, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, get_element, TRP_ANY_KIND},
-    {"OptionalHasElement", 15, 0, 1, 1, TRP_ALL_TYPES | TRP_NARROW, has_element, TRP_ANY_KIND},
-    {"SequenceAt", 11, 2, 2, 1, TRP_ALL_TYPES, at, TRP_ANY_KIND,
+    {"ConcatFromSequence", 11, 1, 1, 1, TRP_ALL_TYPES | TRP_STRINGS, concat_from_sequence,
+     TRP_ANY_KIND},
+    {"Optional", 15, 0, 1, 1, TRP_EVERY_TYPE, optional, TRP_ANY_KIND, .ignored = "type"},
+    {"OptionalGetElement", 15, 1, 1, 1, TRP_EVERY_TYPE, get_element, TRP_ANY_KIND},
+    {"OptionalHasElement", 15, 0, 1, 1, TRP_EVERY_TYPE, has_element, TRP_ANY_KIND},
+    {"SequenceAt", 11, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, at, TRP_ANY_KIND,
      .limits = "A position computed from data needs tensors of one shape."},
-    {"SequenceConstruct", 11, 1, TRP_MANY, 1, TRP_ALL_TYPES, construct},
-    {"SequenceEmpty", 11, 0, 0, 1, TRP_ALL_TYPES, empty},
-    {"SequenceErase", 11, 1, 2, 1, TRP_ALL_TYPES, erase, TRP_ANY_KIND,
+    {"SequenceConstruct", 11, 1, TRP_MANY, 1, TRP_ALL_TYPES | TRP_STRINGS, construct},
+    {"SequenceEmpty", 11, 0, 0, 1, TRP_ALL_TYPES | TRP_STRINGS, empty},
+    {"SequenceErase", 11, 1, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, erase, TRP_ANY_KIND,
      .limits = "The position and the length cannot be computed from data."},
-    {"SequenceInsert", 11, 2, 3, 1, TRP_ALL_TYPES, insert, TRP_ANY_KIND,
+    {"SequenceInsert", 11, 2, 3, 1, TRP_ALL_TYPES | TRP_STRINGS, insert, TRP_ANY_KIND,
      .limits = "Where data decides the length, only at the end and of one shape."},
-    {"SequenceLength", 11, 1, 1, 1, TRP_ALL_TYPES, length, TRP_ANY_KIND},
-    {"SequenceMap", 17, 1, TRP_MANY, TRP_MANY, TRP_ALL_TYPES, map, TRP_ANY_KIND,
+    {"SequenceLength", 11, 1, 1, 1, TRP_ALL_TYPES | TRP_STRINGS, length, TRP_ANY_KIND},
+    {"SequenceMap", 17, 1, TRP_MANY, TRP_MANY, TRP_ALL_TYPES | TRP_STRINGS, map, TRP_ANY_KIND,
      .limits = "The length cannot be computed from data."},
-    {"SplitToSequence", 11, 1, 2, 1, TRP_ALL_TYPES, split_to_sequence},
+    {"SplitToSequence", 11, 1, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, split_to_sequence},
 };
 TRP_FAMILY(trp_sequence_ops, "Sequences and optionals", rows);

@@ -177,18 +177,18 @@ static void space_to_depth(const trp_node_args *args)
 static const trp_op_def rows[] = {
     {"BitCast", 26, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, bit_cast},
     {"DepthToSpace", 1, 1, 1, 1, TRP_ALL_TYPES, depth_to_space},
-    {"Expand", 8, 2, 2, 1, TRP_ALL_TYPES | TRP_NARROW, expand},
-    {"Flatten", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, flatten_op},
-    {"Identity", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, identity, TRP_ANY_KIND},
-    {"Reshape", 1, 1, 2, 1, TRP_ALL_TYPES | TRP_NARROW, reshape},
-    {"Shape", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, shape},
-    {"Size", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, size},
+    {"Expand", 8, 2, 2, 1, TRP_EVERY_TYPE, expand},
+    {"Flatten", 1, 1, 1, 1, TRP_EVERY_TYPE, flatten_op},
+    {"Identity", 1, 1, 1, 1, TRP_EVERY_TYPE, identity, TRP_ANY_KIND},
+    {"Reshape", 1, 1, 2, 1, TRP_EVERY_TYPE, reshape},
+    {"Shape", 1, 1, 1, 1, TRP_EVERY_TYPE, shape},
+    {"Size", 1, 1, 1, 1, TRP_EVERY_TYPE, size},
     {"SpaceToDepth", 1, 1, 1, 1, TRP_ALL_TYPES, space_to_depth},
-    {"Squeeze", 1, 1, 2, 1, TRP_ALL_TYPES | TRP_NARROW, squeeze,
+    {"Squeeze", 1, 1, 2, 1, TRP_EVERY_TYPE, squeeze,
      .limits = "With no axes, a size that data decides may not be 1 after four such sizes, or "
                "where that changes the rank of a loop's result."},
-    {"Tile", 6, 2, 2, 1, TRP_ALL_TYPES, tile},
-    {"Transpose", 1, 1, 1, 1, TRP_ALL_TYPES | TRP_NARROW, transpose},
-    {"Unsqueeze", 1, 1, 2, 1, TRP_ALL_TYPES | TRP_NARROW, unsqueeze},
+    {"Tile", 6, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, tile},
+    {"Transpose", 1, 1, 1, 1, TRP_EVERY_TYPE, transpose},
+    {"Unsqueeze", 1, 1, 2, 1, TRP_EVERY_TYPE, unsqueeze},
 };
 TRP_FAMILY(trp_shape_ops, "Shapes", rows);

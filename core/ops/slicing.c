@@ -274,9 +274,9 @@ static void center_crop_pad(const trp_node_args *args)
 
 static const trp_op_def rows[] = {
     {"CenterCropPad", 18, 2, 2, 1, TRP_ALL_TYPES, center_crop_pad},
-    {"Concat", 1, 1, TRP_MANY, 1, TRP_ALL_TYPES | TRP_NARROW, concat},
-    {"Pad", 1, 1, 4, 1, TRP_ALL_TYPES | TRP_NARROW, pad},
-    {"Slice", 1, 1, 5, 1, TRP_ALL_TYPES | TRP_NARROW, slice},
-    {"Split", 1, 1, 2, TRP_MANY, TRP_ALL_TYPES | TRP_NARROW, split},
+    {"Concat", 1, 1, TRP_MANY, 1, TRP_EVERY_TYPE, concat},
+    {"Pad", 1, 1, 4, 1, TRP_EVERY_TYPE, pad},
+    {"Slice", 1, 1, 5, 1, TRP_EVERY_TYPE, slice},
+    {"Split", 1, 1, 2, TRP_MANY, TRP_EVERY_TYPE, split},
 };
 TRP_FAMILY(trp_piece_ops, "Slicing, joining and padding", rows);

@@ -24,6 +24,9 @@ const trp_op_family *const trp_op_families[] = {
     &trp_control_ops,
     &trp_recurrent_ops,
     &trp_sequence_ops,
+    &trp_text_ops,
+    &trp_token_ops,
+    &trp_encoder_ops,
     &trp_feature_ops,
     &trp_linear_model_ops,
     &trp_tree_ops,
@@ -84,6 +87,10 @@ static void check_inputs(const trp_op_def *def, const trp_node_args *args)
             trp_tensor_input(args, i);
         if (x && i == 0)
             trp_expect_type(args, 0, def->types);
+        if (x && x->dtype == TRP_STRING && !(def->types & TRP_STRINGS) &&
+            !(def->flags & TRP_LATER_STRINGS))
+            trp_raise(args->region, TRP_ERR_TYPE, "input %zu is string, which %s does not take", i,
+                      def->name);
     }
 }
 

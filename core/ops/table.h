@@ -15,6 +15,7 @@ enum {
     TRP_INTEGERS =
         TRP_BYTES | TRP_INDICES | 1 << TRP_I16 | 1 << TRP_U16 | 1 << TRP_U32 | 1 << TRP_U64,
     TRP_NUMBERS = TRP_FLOATS | TRP_INTEGERS,
+    TRP_STRINGS = 1 << TRP_STRING,
     TRP_BOOLS = 1 << TRP_BOOL,
     TRP_NARROW_INTEGERS = 1 << TRP_I2 | 1 << TRP_U2 | 1 << TRP_I4 | 1 << TRP_U4,
     TRP_NARROW_FLOATS = 1 << TRP_F8E4M3FN | 1 << TRP_F8E4M3FNUZ | 1 << TRP_F8E5M2 |
@@ -22,6 +23,7 @@ enum {
                         1 << TRP_F6E3M2,
     TRP_NARROW = TRP_NARROW_INTEGERS | TRP_NARROW_FLOATS,
     TRP_ALL_TYPES = TRP_NUMBERS | TRP_BOOLS,
+    TRP_EVERY_TYPE = TRP_ALL_TYPES | TRP_NARROW | TRP_STRINGS,
 };
 
 enum {
@@ -29,6 +31,8 @@ enum {
     TRP_IN_F32 = 1,
     /* Inputs may be sequences or empty optionals. */
     TRP_ANY_KIND = 2,
+    /* Later inputs may be strings, though the first may not. */
+    TRP_LATER_STRINGS = 4,
 };
 
 /* One use of an operator. `inputs` and `out` have room for as many values as the row allows. */
@@ -72,7 +76,8 @@ extern const trp_op_family trp_math_ops, trp_activation_ops, trp_generator_ops, 
     trp_matrix_ops, trp_convolution_ops, trp_pooling_ops, trp_control_ops, trp_recurrent_ops,
     trp_sequence_ops, trp_resize_ops, trp_sampling_ops, trp_attention_ops, trp_quantization_ops,
     trp_signal_ops, trp_feature_ops, trp_linear_model_ops, trp_tree_ops, trp_packing_ops,
-    trp_microsoft_ops, trp_block_quantized_ops, trp_microsoft_attention_ops;
+    trp_microsoft_ops, trp_block_quantized_ops, trp_microsoft_attention_ops, trp_text_ops,
+    trp_token_ops, trp_encoder_ops;
 
 /* Ends with NULL. */
 extern const trp_op_family *const trp_op_families[];

@@ -99,16 +99,14 @@ trp_value trp_both_classes(trp_value scores, double total)
 
 trp_ints trp_attr_labels(const trp_node_args *args, const char *name)
 {
-    const trp_attribute *texts = trp_attr(args, "classlabels_strings", TRP_ATTRIBUTE_STRINGS);
-    if (texts && texts->count)
-        TRP_REFUSE(args, "class labels that are strings may only go to an output of the model");
-    trp_ints labels = trp_attr_ints(args, name);
+    const trp_texts texts = trp_attr_texts(args, "classlabels_strings");
+    trp_ints labels = texts.count ? trp_text_numbers(args, texts) : trp_attr_ints(args, name);
     if (labels.count == 0)
         TRP_REJECT(args, "attribute '%s' is missing", name);
     return labels;
 }
 
-trp_value trp_best_label(const trp_node_args *args, trp_ints labels, trp_value scores)
+static trp_value best_number(const trp_node_args *args, trp_ints labels, trp_value scores)
 {
     if (labels.count == 2)
         return trp_select(less(pick(scores, 1, 0), pick(scores, 1, 1)),
@@ -119,4 +117,10 @@ trp_value trp_best_label(const trp_node_args *args, trp_ints labels, trp_value s
         if (labels.items[i] != (int64_t)i)
             return trp_take(trp_int_list(args, labels), 0, best);
     return best;
+}
+
+trp_value trp_best_label(const trp_node_args *args, trp_ints labels, trp_value scores)
+{
+    trp_value best = best_number(args, labels, scores);
+    return trp_attr_texts(args, "classlabels_strings").count ? trp_numbered_strings(best) : best;
 }

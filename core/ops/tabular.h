@@ -1,7 +1,7 @@
 /* What the operators of ai.onnx.ml share. */
 #pragma once
 
-#include "ops/formulas.h"
+#include "ops/text.h"
 
 #define TRP_ML .domain = "ai.onnx.ml"
 
@@ -34,7 +34,8 @@ trp_value trp_transform_scores(trp_score_transform transform, trp_value scores);
 /* From the second class's scores [rows, 1] to [total - score, score]. */
 trp_value trp_both_classes(trp_value scores, double total);
 
-/* A classifier's labels, from the attribute of this name. */
+/* A classifier's labels, from the attribute of this name; or the numbers of those that are strings.
+ */
 trp_ints trp_attr_labels(const trp_node_args *args, const char *name);
 /* For each row, the label of the first of its highest scores. */
 trp_value trp_best_label(const trp_node_args *args, trp_ints labels, trp_value scores);

@@ -46,6 +46,8 @@ static const dtype_info dtypes[] = {
     [TRP_BF16] = {"bfloat16", 16, FLOAT, {7, 127, 0x7f7f, 0x7f80, 0x7fc0}},
     [TRP_F32] = {"float32", 32, FLOAT},
     [TRP_F64] = {"float64", 64, FLOAT},
+    [TRP_STRING] = {"string", 8 * sizeof(trp_string)},
+    [TRP_SEQUENCE] = {"sequence", 8 * sizeof(trp_tensor *)},
 };
 
 static const dtype_info *info(trp_dtype dtype)
@@ -91,7 +93,7 @@ bool trp_dtype_is_integer(trp_dtype dtype)
 trp_dtype trp_dtype_from_name(const char *name)
 {
     for (size_t i = 0; i < TRP_COUNTOF(dtypes); i++)
-        if (dtypes[i].name && strcmp(dtypes[i].name, name) == 0)
+        if (dtypes[i].family != UNKNOWN && strcmp(dtypes[i].name, name) == 0)
             return (trp_dtype)i;
     return TRP_NO_DTYPE;
 }

@@ -10,10 +10,16 @@ static inline bool trp_dtype_is_half(trp_dtype dtype)
     return dtype == TRP_F16 || dtype == TRP_BF16;
 }
 
+/* Whether its elements point to other memory. */
+static inline bool trp_dtype_is_indirect(trp_dtype dtype)
+{
+    return dtype == TRP_STRING || dtype == TRP_SEQUENCE;
+}
+
 /* The type in which arithmetic on this one is done. */
 static inline trp_dtype trp_computed_dtype(trp_dtype dtype)
 {
-    return trp_dtype_is_half(dtype) ? TRP_F32 : dtype;
+    return trp_dtype_is_half(dtype) ? TRP_F32 : dtype == TRP_STRING ? TRP_I64 : dtype;
 }
 
 /* The floats under 16 bits, and the integers under 8. See graph/narrow.c. */
@@ -22,10 +28,10 @@ static inline bool trp_dtype_is_narrow(trp_dtype dtype)
     return dtype >= TRP_F8E4M3FN && dtype <= TRP_F6E3M2;
 }
 
-/* What plugins see of this type in memory. */
+/* What plugins see of this type in memory. For strings, see graph/strings.h. */
 static inline trp_dtype trp_stored_dtype(trp_dtype dtype)
 {
-    return trp_dtype_is_narrow(dtype) ? TRP_U8 : dtype;
+    return trp_dtype_is_narrow(dtype) ? TRP_U8 : dtype == TRP_STRING ? TRP_I64 : dtype;
 }
 
 /* A float of at most 16 bits: a sign, an exponent and a fraction. TRP_F8E8M0 is only an exponent.
@@ -44,7 +50,7 @@ int trp_dtype_bits(trp_dtype dtype);
 bool trp_dtype_is_float(trp_dtype dtype);
 bool trp_dtype_is_signed(trp_dtype dtype);  /* Floats are. */
 bool trp_dtype_is_integer(trp_dtype dtype); /* bool is not. */
-/* TRP_NO_DTYPE unless `name` is one that trp_dtype_name gives. */
+/* TRP_NO_DTYPE unless `name` is one that trp_dtype_name gives to numbers or bools. */
 trp_dtype trp_dtype_from_name(const char *name);
 
 /* Element `index` of an array that need not be aligned. Conversions round to nearest even between

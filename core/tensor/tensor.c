@@ -37,10 +37,31 @@ trp_status trp_check_elements(trp_dtype dtype, size_t rank, const int64_t *dims,
 
 trp_status trp_check_address(trp_dtype dtype, const void *data, size_t bytes, trp_error *error)
 {
-    if ((data || bytes == 0) && (uintptr_t)data % trp_dtype_size(dtype) == 0)
+    const size_t alignment = TRP_MIN(trp_dtype_size(dtype), sizeof(int64_t));
+    if ((data || bytes == 0) && (uintptr_t)data % alignment == 0)
         return TRP_OK;
     return trp_fail(error, TRP_ERR_ARGUMENT, "%s elements need an address aligned to %zu bytes",
-                    trp_dtype_name(dtype), trp_dtype_size(dtype));
+                    trp_dtype_name(dtype), alignment);
+}
+
+size_t trp_packed_strings_size(const trp_string *strings, size_t count)
+{
+    size_t size = count * (sizeof *strings + 1);
+    for (size_t i = 0; i < count; i++)
+        size = TRP_MIN(size + strings[i].size, (size_t)TRP_MAX_TENSOR_BYTES);
+    return size;
+}
+
+void trp_pack_strings(void *to, const trp_string *strings, size_t count)
+{
+    trp_string *elements = to;
+    char *text = (char *)(elements + count);
+    for (size_t i = 0; i < count; i++) {
+        elements[i] = (trp_string){text, strings[i].size};
+        if (strings[i].size)
+            text = mempcpy(text, strings[i].data, strings[i].size);
+        *text++ = '\0';
+    }
 }
 
 /* With `owns`, the elements follow the header. */

@@ -12,6 +12,11 @@ struct trp_tensor {
     int64_t dims[TRP_MAX_RANK];
 };
 
+/* Strings as one piece of memory: the elements, then each one's text and a zero byte. The size
+ * stops at TRP_MAX_TENSOR_BYTES, which no allocator gives. */
+size_t trp_packed_strings_size(const trp_string *strings, size_t count);
+void trp_pack_strings(void *to, const trp_string *strings, size_t count);
+
 /* Checks of what a caller says about its elements. */
 trp_status trp_check_elements(trp_dtype dtype, size_t rank, const int64_t *dims, size_t *out_bytes,
                               trp_error *error);

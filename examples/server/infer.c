@@ -43,6 +43,8 @@ static void finish(inference *job)
         event_free(job->watch);
     if (job->body)
         evbuffer_free(job->body);
+    if (job->text)
+        evbuffer_free(job->text);
     release_model(&job->served);
     free(job->inputs);
     free(job->id);

@@ -87,16 +87,17 @@ static bool read_inputs(inference *job, const cJSON *request)
     if (!cJSON_IsArray(list) || (size_t)cJSON_GetArraySize(list) > most)
         return fail(error, TRP_ERR_FORMAT, "\"inputs\" must list at most %zu tensors", most);
     job->inputs = calloc(most + 1, sizeof *job->inputs);
-    if (!job->inputs)
+    if (!job->inputs || !(job->text = evbuffer_new()))
         return fail(error, TRP_ERR_NOMEM, "out of memory");
     for (const cJSON *item = list->child; item; item = item->next) {
         trp_input *input = &job->inputs[job->input_count++];
         if (!check_parameters(item, known, error) ||
             !copy_text(member(item, "name"), (char **)&input->name, error) ||
-            !read_tensor(job->server->runtime, item, job->body, (trp_tensor **)&input->tensor,
-                         error))
+            !read_tensor(job, item, (trp_tensor **)&input->tensor))
             return false;
     }
+    if (!place_strings(job->inputs, job->input_count, job->text))
+        return fail(error, TRP_ERR_NOMEM, "out of memory");
     return evbuffer_get_length(job->body) == 0 ||
            fail(error, TRP_ERR_FORMAT, "the body ends in bytes that no input claims");
 }
@@ -104,8 +105,9 @@ static bool read_inputs(inference *job, const cJSON *request)
 bool read_request(inference *job)
 {
     size_t length = job->json_length;
-    cJSON *request =
-        cJSON_ParseWithLength((char *)evbuffer_pullup(job->body, (ssize_t)length), length);
+    const char *json = (char *)evbuffer_pullup(job->body, (ssize_t)length);
+    cJSON *request = cJSON_ParseWithLength(json, length);
+    job->has_escaped_zero = request && holds_escaped_zero(json, length);
     evbuffer_drain(job->body, length);
     bool is_read = cJSON_IsObject(request)
                        ? read_options(job, request) && choose_outputs(job, request) &&
@@ -120,7 +122,8 @@ static bool write_outputs(inference *job, cJSON *list, struct evbuffer *binary)
     const trp_model *model = job->served.model;
     for (size_t i = 0; i < trp_model_output_count(model); i++) {
         const trp_tensor *tensor = job->outputs[i].tensor;
-        if (job->outputs[i].form == NOT_SENT)
+        /* An empty optional is left out. */
+        if (job->outputs[i].form == NOT_SENT || !tensor)
             continue;
         const char *name = trp_model_output(model, i)->name;
         if (!check_datatype(name, trp_tensor_dtype(tensor), &job->error))

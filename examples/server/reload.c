@@ -22,7 +22,8 @@ bool load_next(const server *s, served_model *served, trp_error *error)
     for (size_t i = 0; loaded && i < inputs + trp_model_output_count(model); i++) {
         const trp_port *port =
             i < inputs ? trp_model_input(model, i) : trp_model_output(model, i - inputs);
-        loaded = check_datatype(port->name, port->dtype, error);
+        loaded = check_datatype(port->name,
+                                port->kind == TRP_PORT_TENSOR ? port->dtype : TRP_SEQUENCE, error);
     }
     if (loaded)
         served->next = model;

@@ -84,6 +84,8 @@ typedef struct inference {
     trp_run_options options;
     trp_input *inputs;
     size_t input_count;
+    struct evbuffer *text; /* Of all the inputs' strings. */
+    bool has_escaped_zero; /* In the JSON. */
 
     trp_pending *run;
     struct event *watch; /* Looks now and then whether the reply is still wanted. */
@@ -118,14 +120,28 @@ bool read_request(inference *job);
 /* Turns the outputs into the body. */
 bool write_response(inference *job);
 
+/* ---- strings.c ---- */
+
+/* These set the sizes of the tensor's strings, and add their bytes to `text`. False if the strings
+ * do not fit the tensor, or memory runs out. */
+bool read_json_strings(const cJSON *data, trp_tensor *tensor, struct evbuffer *text);
+bool read_binary_strings(struct evbuffer *binary, size_t size, trp_tensor *tensor,
+                         struct evbuffer *text);
+/* Once all are read, points them at `text`. */
+bool place_strings(const trp_input *inputs, size_t count, struct evbuffer *text);
+/* cJSON would end a string there. */
+bool holds_escaped_zero(const char *json, size_t size);
+/* False unless it is UTF-8. */
+bool print_string(struct evbuffer *json, trp_string text);
+bool write_binary_strings(const trp_tensor *tensor, struct evbuffer *binary);
+
 /* ---- tensors.c ---- */
 
 /* The protocol's description of a tensor: name, datatype and shape. */
 bool check_datatype(const char *name, trp_dtype dtype, trp_error *error);
 cJSON *describe_tensor(const char *name, trp_dtype dtype, size_t rank, const int64_t *dims);
 /* Takes the elements from the description's "data", or from the front of `binary`. */
-bool read_tensor(trp_runtime *runtime, const cJSON *description, struct evbuffer *binary,
-                 trp_tensor **out, trp_error *error);
+bool read_tensor(inference *job, const cJSON *description, trp_tensor **out);
 /* Adds the elements to the description as "data", or to the end of `binary` if it is not NULL. */
 bool write_tensor(const trp_tensor *tensor, cJSON *description, struct evbuffer *binary,
                   trp_error *error);

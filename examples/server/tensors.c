@@ -8,10 +8,10 @@
 #define EXACT_LIMIT 9007199254740991.0 /* cJSON reads numbers as doubles. */
 
 static const char *const datatypes[] = {
-    [TRP_BOOL] = "BOOL",  [TRP_U8] = "UINT8",  [TRP_U16] = "UINT16", [TRP_U32] = "UINT32",
-    [TRP_U64] = "UINT64", [TRP_I8] = "INT8",   [TRP_I16] = "INT16",  [TRP_I32] = "INT32",
-    [TRP_I64] = "INT64",  [TRP_F16] = "FP16",  [TRP_F32] = "FP32",   [TRP_F64] = "FP64",
-    [TRP_BF16] = "BF16",  [TRP_NO_DTYPE] = "",
+    [TRP_BOOL] = "BOOL",  [TRP_U8] = "UINT8",     [TRP_U16] = "UINT16", [TRP_U32] = "UINT32",
+    [TRP_U64] = "UINT64", [TRP_I8] = "INT8",      [TRP_I16] = "INT16",  [TRP_I32] = "INT32",
+    [TRP_I64] = "INT64",  [TRP_F16] = "FP16",     [TRP_F32] = "FP32",   [TRP_F64] = "FP64",
+    [TRP_BF16] = "BF16",  [TRP_STRING] = "BYTES", [TRP_NO_DTYPE] = "",
 };
 
 /* Each with its C type, the range that JSON may give it, and its format. */
@@ -37,7 +37,7 @@ bool check_datatype(const char *name, trp_dtype dtype, trp_error *error)
 {
     return ((size_t)dtype < sizeof datatypes / sizeof *datatypes && datatypes[dtype]) ||
            fail(error, TRP_ERR_UNSUPPORTED, "'%s' is %s, for which the protocol has no datatype",
-                name, trp_dtype_name(dtype));
+                name, dtype == TRP_SEQUENCE ? "a sequence or a map" : trp_dtype_name(dtype));
 }
 
 static bool is_whole(const cJSON *item, double least, double most)
@@ -110,9 +110,11 @@ static void take_bytes(trp_tensor *tensor, struct evbuffer *binary)
             bytes[i] = bytes[i] != 0;
 }
 
-bool read_tensor(trp_runtime *runtime, const cJSON *description, struct evbuffer *binary,
-                 trp_tensor **out, trp_error *error)
+bool read_tensor(inference *job, const cJSON *description, trp_tensor **out)
 {
+    trp_runtime *runtime = job->server->runtime;
+    struct evbuffer *binary = job->body;
+    trp_error *error = &job->error;
     const char *name = cJSON_GetStringValue(member(description, "name"));
     const cJSON *shape = member(description, "shape"), *data = member(description, "data");
     const cJSON *byte_count = parameter(description, "binary_data_size");
@@ -120,7 +122,8 @@ bool read_tensor(trp_runtime *runtime, const cJSON *description, struct evbuffer
     if (!name)
         return fail(error, TRP_ERR_FORMAT, "an input has no name");
     if (!dtype)
-        return fail(error, TRP_ERR_TYPE, "input '%s' needs a numeric or BOOL datatype", name);
+        return fail(error, TRP_ERR_TYPE, "input '%s' needs a numeric, BOOL or BYTES datatype",
+                    name);
     if (!cJSON_IsArray(shape) || cJSON_GetArraySize(shape) > TRP_MAX_RANK)
         return fail(error, TRP_ERR_SHAPE, "input '%s' needs a shape of at most %d sizes", name,
                     TRP_MAX_RANK);
@@ -136,17 +139,26 @@ bool read_tensor(trp_runtime *runtime, const cJSON *description, struct evbuffer
     }
 
     /* The elements must be there before their memory is asked for. */
-    double bytes = count * (double)trp_dtype_size(dtype);
-    if (byte_count && (!is_whole(byte_count, bytes, bytes) || bytes > evbuffer_get_length(binary)))
-        return fail(error, TRP_ERR_SHAPE, "input '%s' needs %.0f bytes for its shape", name, bytes);
+    const bool is_text = dtype == TRP_STRING;
+    double bytes = count * (double)(is_text ? sizeof(uint32_t) : trp_dtype_size(dtype));
+    const double present = (double)evbuffer_get_length(binary);
+    if (byte_count && !is_whole(byte_count, bytes, is_text ? present : fmin(bytes, present)))
+        return fail(error, TRP_ERR_SHAPE, "input '%s' needs %.0f bytes for its shape%s", name,
+                    bytes, is_text ? ", and then its text" : "");
     if (!byte_count && (!data || (double)count_leaves(data) != count))
         return fail(error, TRP_ERR_SHAPE, "input '%s' needs %.0f values for its shape", name,
                     count);
     if (trp_tensor_create(runtime, dtype, rank, dims, out, error) != TRP_OK)
         return false;
+    if (is_text && byte_count)
+        return read_binary_strings(binary, (size_t)byte_count->valuedouble, *out, job->text) ||
+               fail(error, TRP_ERR_FORMAT, "the lengths of input '%s' do not fit its bytes", name);
+    if (is_text && job->has_escaped_zero)
+        return fail(error, TRP_ERR_FORMAT, "send strings that hold a zero byte as binary data");
     if (byte_count)
         take_bytes(*out, binary);
-    else if (!store_leaves(data, dtype, &(char *){trp_tensor_data(*out)}))
+    else if (is_text ? !read_json_strings(data, *out, job->text)
+                     : !store_leaves(data, dtype, &(char *){trp_tensor_data(*out)}))
         return fail(error, TRP_ERR_TYPE, "input '%s' has a value that JSON cannot give as %s", name,
                     datatypes[dtype]);
     return true;
@@ -160,6 +172,8 @@ static bool print_element(struct evbuffer *text, trp_dtype dtype, const void *da
     case code:                                 \
         return evbuffer_add_printf(text, "%" format, ((const type *)data)[i]) > 0;
         INTEGER_TYPES(PRINT)
+    case TRP_STRING:
+        return print_string(text, ((const trp_string *)data)[i]);
     case TRP_BOOL:
         return evbuffer_add_printf(text, "%s", ((const bool *)data)[i] ? "true" : "false") > 0;
     case TRP_F32:
@@ -186,10 +200,16 @@ bool write_tensor(const trp_tensor *tensor, cJSON *description, struct evbuffer 
                   trp_error *error)
 {
     if (binary) {
-        size_t size = trp_tensor_count(tensor) * trp_dtype_size(trp_tensor_dtype(tensor));
+        const trp_dtype dtype = trp_tensor_dtype(tensor);
+        const size_t before = evbuffer_get_length(binary);
+        const size_t size = trp_tensor_count(tensor) * trp_dtype_size(dtype);
+        const bool added =
+            dtype == TRP_STRING
+                ? write_binary_strings(tensor, binary)
+                : size == 0 || evbuffer_add(binary, trp_tensor_data(tensor), size) == 0;
         cJSON *parameters = cJSON_AddObjectToObject(description, "parameters");
-        return (cJSON_AddNumberToObject(parameters, "binary_data_size", (double)size) &&
-                (size == 0 || evbuffer_add(binary, trp_tensor_data(tensor), size) == 0)) ||
+        return (added && cJSON_AddNumberToObject(parameters, "binary_data_size",
+                                                 (double)(evbuffer_get_length(binary) - before))) ||
                fail(error, TRP_ERR_NOMEM, "out of memory");
     }
     struct evbuffer *text = evbuffer_new();
@@ -199,7 +219,7 @@ bool write_tensor(const trp_tensor *tensor, cJSON *description, struct evbuffer 
                    cJSON_AddRawToObject(description, "data", (char *)evbuffer_pullup(text, -1));
     evbuffer_free(text);
     return written || fail(error, TRP_ERR_TYPE,
-                           "output '%s' holds NaN, infinity or 16-bit floats, which JSON cannot: "
-                           "ask for binary data",
+                           "output '%s' holds NaN, infinity, 16-bit floats or bytes that are not "
+                           "UTF-8, which JSON cannot: ask for binary data",
                            cJSON_GetStringValue(member(description, "name")));
 }

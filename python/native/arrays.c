@@ -48,12 +48,85 @@ static PyArray_Descr *descr_of(trp_dtype dtype)
     return NULL;
 }
 
-static PyObject *refuse(trp_status status, const char *name, const char *problem)
+PyObject *refuse(trp_status status, const char *name, const char *problem)
 {
     trp_error error = {status};
     (void)snprintf(error.message, sizeof error.message, "'%s' %s", name, problem);
     return raise_error(&error);
 }
+
+/* ---- Strings ---- */
+
+static bool holds_strings(PyObject *value)
+{
+    if (!PyArray_Check(value))
+        return false;
+    const char kind = PyArray_DESCR((PyArrayObject *)value)->kind;
+    return kind == 'O' || kind == 'U' || kind == 'S' || kind == 'T';
+}
+
+/* False after raising. */
+static bool read_string(const char *name, PyObject *object, trp_string *out)
+{
+    Py_ssize_t size = 0;
+    if (object && PyUnicode_Check(object))
+        out->data = PyUnicode_AsUTF8AndSize(object, &size);
+    else if (object && PyBytes_Check(object))
+        PyBytes_AsStringAndSize(object, (char **)&out->data, &size);
+    out->size = (size_t)size;
+    if (out->data)
+        return true;
+    PyErr_Clear();
+    refuse(TRP_ERR_TYPE, name, "holds a value that is neither bytes nor a str of valid Unicode");
+    return false;
+}
+
+/* The array of objects is a copy, so that no other thread can free a string during the run. */
+static trp_tensor *wrap_strings(trp_runtime *runtime, const char *name, PyObject *value,
+                                PyObject **out_array)
+{
+    PyArrayObject *array = (PyArrayObject *)PyArray_FromAny(
+        value, PyArray_DescrFromType(NPY_OBJECT), 0, 0,
+        NPY_ARRAY_IN_ARRAY | NPY_ARRAY_ENSURECOPY | NPY_ARRAY_FORCECAST, NULL);
+    trp_tensor *tensor = NULL;
+    trp_error error;
+    if (array && trp_tensor_create(runtime, TRP_STRING, (size_t)PyArray_NDIM(array),
+                                   PyArray_DIMS(array), &tensor, &error) != TRP_OK)
+        raise_error(&error);
+    bool is_read = tensor;
+    for (size_t i = 0, count = tensor ? trp_tensor_count(tensor) : 0; is_read && i < count; i++)
+        is_read = read_string(name, ((PyObject **)PyArray_DATA(array))[i],
+                              (trp_string *)trp_tensor_data(tensor) + i);
+    if (is_read) {
+        *out_array = (PyObject *)array;
+        return tensor;
+    }
+    trp_tensor_release(tensor);
+    Py_XDECREF((PyObject *)array);
+    return NULL;
+}
+
+/* A string that is not UTF-8 stays bytes. */
+static PyObject *array_of_strings(const trp_tensor *tensor)
+{
+    const trp_string *strings = trp_tensor_data(tensor);
+    PyObject *array =
+        PyArray_SimpleNew((int)trp_tensor_rank(tensor), trp_tensor_dims(tensor), NPY_OBJECT);
+    for (size_t i = 0; array && i < trp_tensor_count(tensor); i++) {
+        const Py_ssize_t size = (Py_ssize_t)strings[i].size;
+        PyObject *object = PyUnicode_DecodeUTF8(strings[i].data, size, NULL);
+        if (!object && PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) {
+            PyErr_Clear();
+            object = PyBytes_FromStringAndSize(strings[i].data, size);
+        }
+        ((PyObject **)PyArray_DATA((PyArrayObject *)array))[i] = object;
+        if (!object)
+            Py_CLEAR(array);
+    }
+    return array;
+}
+
+/* ---- Numbers ---- */
 
 /* TRP_NO_DTYPE after raising. */
 static trp_dtype dtype_of(PyArrayObject *array, const char *name)
@@ -95,14 +168,6 @@ static trp_tensor *wrap(trp_runtime *runtime, const char *name, PyObject *object
     return tensor;
 }
 
-static trp_dtype declared_dtype(const trp_model *model, const char *name)
-{
-    for (size_t i = 0; i < trp_model_input_count(model); i++)
-        if (strcmp(trp_model_input(model, i)->name, name) == 0)
-            return trp_model_input(model, i)->dtype;
-    return TRP_NO_DTYPE;
-}
-
 /* Booleans, integers and floats, in that order. Each converts to those from its own on. */
 static int kind_order(int numpy_type)
 {
@@ -133,13 +198,13 @@ static bool check_kind(const char *name, PyObject *value, trp_dtype dtype, int n
 }
 
 /* Python's own numbers and lists have no element type, so they take the model's. */
-static PyObject *dense_array(const trp_model *model, const char *name, PyObject *value)
+static PyObject *dense_array(const char *name, trp_dtype declared, PyObject *value)
 {
     if (PyArray_Check(value) && PyArray_ISCARRAY_RO((PyArrayObject *)value))
         return Py_NewRef(value);
     bool is_untyped = PyList_Check(value) || PyTuple_Check(value) || PyLong_Check(value) ||
                       PyFloat_CheckExact(value);
-    trp_dtype dtype = is_untyped ? declared_dtype(model, name) : TRP_NO_DTYPE;
+    trp_dtype dtype = is_untyped ? declared : TRP_NO_DTYPE;
     PyArray_Descr *descr = dtype != TRP_NO_DTYPE ? descr_of(dtype) : NULL;
     if (dtype != TRP_NO_DTYPE && !descr)
         return NULL;
@@ -151,17 +216,20 @@ static PyObject *dense_array(const trp_model *model, const char *name, PyObject 
                                 NULL);
 }
 
-trp_tensor *wrap_input(const loaded_model *model, const char *name, PyObject *value,
+trp_tensor *wrap_value(trp_runtime *runtime, const char *name, trp_dtype declared, PyObject *value,
                        PyObject **out_array)
 {
-    PyObject *array = dense_array(model->model, name, value);
+    if (holds_strings(value) ? declared == TRP_STRING || declared == TRP_NO_DTYPE
+                             : declared == TRP_STRING && !PyArray_Check(value))
+        return wrap_strings(runtime, name, value, out_array);
+    PyObject *array = dense_array(name, declared, value);
     /* NumPy's own complaints do not say which input is meant. */
     if (!array &&
         (PyErr_Occurred() == PyExc_ValueError || PyErr_Occurred() == PyExc_OverflowError)) {
         PyErr_Clear();
         refuse(TRP_ERR_ARGUMENT, name, "is ragged, or has a value that its type cannot hold");
     }
-    return wrap(model->runtime, name, array, out_array);
+    return wrap(runtime, name, array, out_array);
 }
 
 trp_tensor *wrap_buffer(const loaded_model *model, const char *name, PyObject *value,
@@ -178,22 +246,25 @@ static void release_tensor(PyObject *capsule)
     trp_tensor_release(PyCapsule_GetPointer(capsule, TENSOR_CAPSULE));
 }
 
-PyObject *array_of(trp_tensor *tensor)
+PyObject *tensor_owner(trp_tensor *tensor)
 {
     PyObject *owner = PyCapsule_New(tensor, TENSOR_CAPSULE, release_tensor);
-    if (!owner) {
+    if (!owner)
         trp_tensor_release(tensor);
-        return NULL;
-    }
+    return owner;
+}
+
+PyObject *array_of(const trp_tensor *tensor, PyObject *owner)
+{
+    if (trp_tensor_dtype(tensor) == TRP_STRING)
+        return array_of_strings(tensor);
     PyArray_Descr *descr = descr_of(trp_tensor_dtype(tensor));
     PyObject *array = descr
                           ? PyArray_NewFromDescr(&PyArray_Type, descr, (int)trp_tensor_rank(tensor),
                                                  trp_tensor_dims(tensor), NULL,
                                                  trp_tensor_data(tensor), NPY_ARRAY_CARRAY, NULL)
                           : NULL;
-    if (!array)
-        Py_DECREF(owner);
-    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0)
+    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0)
         Py_CLEAR(array);
     return array;
 }

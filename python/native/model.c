@@ -123,11 +123,14 @@ static PyObject *describe_label(const void *source, size_t index)
 
 static PyObject *describe_port(const trp_port *port)
 {
+    static const char *const kinds[] = {"tensor", "sequence", "map"};
     PyObject *shape =
         port->rank < 0 ? Py_NewRef(Py_None) : make_tuple((size_t)port->rank, describe_dim, port);
-    return Py_BuildValue("NzNNN", decode_text(port->name), trp_dtype_name(port->dtype), shape,
+    return Py_BuildValue("NzNNNszN", decode_text(port->name), trp_dtype_name(port->dtype), shape,
                          PyBool_FromLong(port->has_default),
-                         make_tuple(port->labels.count, describe_label, &port->labels));
+                         make_tuple(port->labels.count, describe_label, &port->labels),
+                         kinds[port->kind], trp_dtype_name(port->key_dtype),
+                         PyBool_FromLong(port->is_optional));
 }
 
 static PyObject *describe_input(const void *model, size_t index)

@@ -34,15 +34,29 @@ PyObject *decode_text(const char *text);
 /* ---- arrays.c ---- */
 
 bool import_numpy(void);
+/* Raises "'name' problem", and returns NULL. */
+PyObject *refuse(trp_status status, const char *name, const char *problem);
 /* A tensor over the value's elements, which are copied only if they are not dense. `*out_array`
  * owns them, and must outlive the tensor. Returns NULL after raising. */
-trp_tensor *wrap_input(const loaded_model *model, const char *name, PyObject *value,
+trp_tensor *wrap_value(trp_runtime *runtime, const char *name, trp_dtype declared, PyObject *value,
                        PyObject **out_array);
 /* Likewise, but it must be a dense array that can be written to. */
 trp_tensor *wrap_buffer(const loaded_model *model, const char *name, PyObject *value,
                         PyObject **out_array);
-/* An array over the tensor's elements. It takes the tensor, even if it fails. */
-PyObject *array_of(trp_tensor *tensor);
+/* An object that releases the tensor. It takes the tensor, even if it fails. */
+PyObject *tensor_owner(trp_tensor *tensor);
+/* An array over the tensor's elements, which keeps their owner alive. Strings are copied. */
+PyObject *array_of(const trp_tensor *tensor, PyObject *owner);
+
+/* ---- containers.c ---- */
+
+/* As wrap_value, but also for a sequence or a map. `port` is NULL if the model has no such input.
+ */
+trp_tensor *wrap_input(const loaded_model *model, const trp_port *port, const char *name,
+                       PyObject *value, PyObject **out_owner);
+/* An array, a list of them, a dict, or None for no tensor. It takes the tensor, even if it fails.
+ */
+PyObject *value_of(const trp_port *port, trp_tensor *tensor);
 
 /* ---- interrupt.c ---- */
 

@@ -47,17 +47,34 @@ static const char *name_of(PyObject *key)
     return NULL;
 }
 
+/* Inputs mostly come in the model's order, so the search starts at `likely`. */
+static const trp_port *find_input(const trp_model *model, const char *name, size_t likely)
+{
+    const size_t count = trp_model_input_count(model);
+    for (size_t i = 0; i < count; i++) {
+        const trp_port *port = trp_model_input(model, (likely + i) % count);
+        if (strcmp(port->name, name) == 0)
+            return port;
+    }
+    return NULL;
+}
+
 /* Converting a value may run code that changes the dict, so `most` bounds the loop. */
 static bool add_inputs(call *self, PyObject *inputs, size_t most)
 {
     PyObject *key, *value;
-    for (Py_ssize_t at = 0; self->input_count < most && PyDict_Next(inputs, &at, &key, &value);) {
+    Py_ssize_t at = 0;
+    for (size_t i = 0; i < most && PyDict_Next(inputs, &at, &key, &value); i++) {
         self->held[self->held_count++] = Py_NewRef(key);
         const char *name = name_of(key);
         if (!name)
             return false;
+        const trp_port *port = find_input(self->model->model, name, i);
+        if (value == Py_None && port && port->is_optional)
+            continue;
         Py_INCREF(value);
-        trp_tensor *tensor = wrap_input(self->model, name, value, &self->held[self->held_count++]);
+        trp_tensor *tensor =
+            wrap_input(self->model, port, name, value, &self->held[self->held_count++]);
         Py_DECREF(value);
         if (!tensor)
             return false;
@@ -152,11 +169,12 @@ static PyObject *take_outputs(call *self, PyObject *buffers)
 {
     PyObject *results = PyDict_New();
     for (size_t i = 0; results && i < self->output_count; i++) {
+        const trp_port *port = trp_model_output(self->model->model, i);
         /* The state has kept it. */
-        if (!self->buffers[i] && !self->outputs[i])
+        if (!self->buffers[i] && !self->outputs[i] && !port->is_optional)
             continue;
         PyObject *array = self->buffers[i] ? Py_NewRef(PyTuple_GetItem(buffers, (Py_ssize_t)i))
-                                           : array_of(self->outputs[i]);
+                                           : value_of(port, self->outputs[i]);
         self->outputs[i] = NULL;
         PyObject *name = PyTuple_GetItem(self->model->output_names, (Py_ssize_t)i);
         if (!array || PyDict_SetItem(results, name, array) < 0)

@@ -94,7 +94,7 @@ static bool add_value(PyObject *values, trp_state *state, const char *input)
         return raise_error(&error) != NULL;
     if (!tensor)
         return true;
-    PyObject *array = array_of(tensor), *name = array ? decode_text(input) : NULL;
+    PyObject *array = value_of(NULL, tensor), *name = array ? decode_text(input) : NULL;
     bool is_added = name && PyDict_SetItem(values, name, array) == 0;
     Py_XDECREF(array);
     Py_XDECREF(name);

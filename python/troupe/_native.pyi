@@ -13,7 +13,14 @@ StateHandle = NewType("StateHandle", object)
 CallHandle = NewType("CallHandle", object)
 
 _Port: TypeAlias = tuple[
-    str, str | None, tuple[int | str | None, ...] | None, bool, tuple[int | str, ...]
+    str,
+    str | None,
+    tuple[int | str | None, ...] | None,
+    bool,
+    tuple[int | str, ...],
+    str,
+    str | None,
+    bool,
 ]
 _Histogram: TypeAlias = tuple[tuple[int, ...], float]
 

@@ -11,11 +11,15 @@ class Port(NamedTuple):
     """An input or output. None stands for what the model does not declare."""
 
     name: str
-    dtype: str | None  # As NumPy spells it, such as "float32".
+    dtype: str | None  # As NumPy spells it, such as "float32"; or "string".
     shape: tuple[int | str | None, ...] | None  # A free size is its name, or None.
     has_default: bool
-    # A classifier's classes: the names of the columns of scores, or of int64 positions.
+    # A classifier's classes: the names of the columns of scores.
     labels: tuple[int | str, ...] = ()
+    # Or "sequence", whose items `dtype` and `shape` describe; or "map", whose values they do.
+    kind: str = "tensor"
+    key_dtype: str | None = None
+    is_optional: bool = False
 
 
 class Metadata(NamedTuple):

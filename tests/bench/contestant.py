@@ -58,6 +58,8 @@ def status_bytes(field: str) -> int:
 
 def aligned_copy(array: Array) -> Array:
     """OpenVINO keeps inputs at the start of a cache line, so every engine gets them that way."""
+    if array.dtype == object:
+        return array
     room = np.empty(array.nbytes + CACHE_LINE, np.uint8)
     copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % CACHE_LINE)
     copy[...] = array

@@ -80,6 +80,10 @@ class OnnxRuntime:
 
     def bind(self, inputs: Inputs) -> Callable[[], object]:
         self.inputs = inputs  # The binding does not keep them alive.
+        self.has_strings = any(array.dtype == object for array in inputs.values())
+        if self.has_strings:  # They cannot be bound.
+            names = [output.name for output in self.session.get_outputs()]
+            return functools.partial(self.session._sess.run, names, dict(inputs), None)
         self.binding = self.session.io_binding()
         for name, array in inputs.items():
             self.binding.bind_cpu_input(name, array)
@@ -91,6 +95,8 @@ class OnnxRuntime:
         )
 
     def results(self) -> list[Array]:
+        if self.has_strings:
+            return list(self.session.run(None, self.inputs))
         return list(self.binding.copy_outputs_to_cpu())
 
 

@@ -16,7 +16,7 @@ Test(misuse, tensors)
     float elements[3];
     assert_fails(trp_tensor_create(NULL, TRP_F32, 1, dims, &made, &error), TRP_ERR_ARGUMENT,
                  "runtime");
-    assert_fails(trp_tensor_create(runtime, 8, 1, dims, &made, &error), TRP_ERR_TYPE, "8 is not");
+    assert_fails(trp_tensor_create(runtime, 14, 1, dims, &made, &error), TRP_ERR_TYPE, "14 is not");
     assert_fails(trp_tensor_create(runtime, TRP_F32, TRP_COUNTOF(dims), dims, &made, &error),
                  TRP_ERR_LIMIT, "rank 17");
     assert_fails(trp_tensor_create(runtime, TRP_F32, 1, NULL, &made, &error), TRP_ERR_ARGUMENT,

@@ -105,6 +105,40 @@ trp_status folded_and_packed_weights(belongings *own)
     return check(RUN(own->model, one_row, two_rows), "[1, 1] -255");
 }
 
+static trp_status build_tokenizer(belongings *own)
+{
+    trp_builder *b = trp_builder_create(own->runtime, 21);
+    trp_builder_input(b, "x", TRP_STRING, "n");
+    trp_builder_constant(b, "tail", TRP_STRING, "", &(trp_string){" z\0z", 4});
+    trp_builder_node(b, "StringConcat", "x, tail", "joined");
+    trp_builder_node(b, "RegexFullMatch", "joined", "stays");
+    trp_builder_string(b, "pattern", "(a|b).*");
+    trp_builder_node(b, "Compress", "joined, stays", "kept");
+    trp_builder_node(b, "StringSplit", "kept", "words, counts");
+    trp_builder_node(b, "SplitToSequence", "words", "y");
+    trp_builder_outputs(b, "y");
+    trp_model_options options = {sizeof options, own->device};
+    return trp_builder_finish(b, &options, &own->model, &error);
+}
+
+trp_status strings_in_a_sequence(belongings *own)
+{
+    static trp_string texts[] = {{"a", 1}, {0}, {"bc and more", 2}};
+    if (!own->model)
+        TRY(build_tokenizer(own));
+    trp_tensor *x, *y;
+    TRY(trp_tensor_wrap(own->runtime, TRP_STRING, 1, &(int64_t){3}, texts, &x, &error));
+    trp_status status = trp_model_run(own->model, &(trp_input){"x", x}, 1, &y, 1, &error);
+    trp_tensor_release(x);
+    TRY(status);
+    cr_assert(trp_tensor_dtype(y) == TRP_SEQUENCE && trp_tensor_count(y) == 2);
+    const trp_string *words = trp_tensor_data(((trp_tensor **)trp_tensor_data(y))[1]);
+    cr_assert_str_eq(words[0].data, "bc");
+    cr_assert(words[1].size == 3 && memcmp(words[1].data, "z\0z", 4) == 0);
+    trp_tensor_release(y);
+    return TRP_OK;
+}
+
 static trp_pending *await_run(trp_runtime *own, trp_queue *queue)
 {
     trp_pending *ended;

@@ -26,4 +26,5 @@ scenario heavy_products, nested_branches, a_rank_chosen_by_data, sizes_from_data
     started_and_batched_runs, eager_calls, a_streamed_trace, a_trace_kept_in_memory;
 scenario a_supervision_tree, names_routers_and_topics, descriptors_and_periodic_timers,
     pooled_messages;
+scenario strings_in_a_sequence;
 scenario a_growing_state, a_scattered_state, conversations_in_lockstep;

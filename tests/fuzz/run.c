@@ -35,6 +35,7 @@ static trp_runtime *shared_runtime(void)
 /* NULL if the port is too large or has no type. */
 static trp_tensor *make_input(const trp_port *port, int64_t free_size)
 {
+    static const trp_string words[] = {{"A b,\303\211 a b", 11}, {"12", 2}, {"a", 1}, {0}};
     size_t rank = (size_t)TRP_MAX(port->rank, 0);
     int64_t dims[TRP_MAX_RANK];
     for (size_t axis = 0; axis < rank; axis++)
@@ -43,8 +44,24 @@ static trp_tensor *make_input(const trp_port *port, int64_t free_size)
     if (trp_tensor_create(shared_runtime(), port->dtype, rank, dims, &tensor, NULL) != TRP_OK)
         return NULL;
     for (size_t i = 0; i < TRP_MIN(trp_tensor_count(tensor), 64); i++)
-        trp_set_integer(port->dtype, trp_tensor_data(tensor), (int64_t)i, free_size - (int)i % 3);
+        if (port->dtype == TRP_STRING)
+            ((trp_string *)trp_tensor_data(tensor))[i] = words[i % TRP_COUNTOF(words)];
+        else
+            trp_set_integer(port->dtype, trp_tensor_data(tensor), (int64_t)i,
+                            free_size - (int)i % 3);
     return tensor;
+}
+
+/* A map, or a sequence of two. */
+static trp_tensor *make_pair(trp_port port, int64_t free_size, trp_tensor *items[2])
+{
+    items[1] = make_input(&port, free_size);
+    port.dtype = port.key_dtype ? port.key_dtype : port.dtype;
+    items[0] = make_input(&port, free_size);
+    trp_tensor *pair;
+    trp_status status = trp_tensor_wrap(shared_runtime(), TRP_SEQUENCE, 1, &(int64_t){2},
+                                        (void *)items, &pair, NULL);
+    return status == TRP_OK ? pair : NULL;
 }
 
 static void run(trp_model *model, int64_t free_size)
@@ -53,8 +70,13 @@ static void run(trp_model *model, int64_t free_size)
     trp_tensor *outputs[MOST_PORTS];
     size_t input_count = TRP_MIN(trp_model_input_count(model), MOST_PORTS);
     size_t output_count = TRP_MIN(trp_model_output_count(model), MOST_PORTS);
-    for (size_t i = 0; i < input_count; i++)
-        inputs[i] = (trp_input){NULL, make_input(trp_model_input(model, i), free_size)};
+    trp_tensor *items[MOST_PORTS][2] = {0};
+    for (size_t i = 0; i < input_count; i++) {
+        const trp_port *port = trp_model_input(model, i);
+        inputs[i] = (trp_input){NULL, port->kind == TRP_PORT_TENSOR
+                                          ? make_input(port, free_size)
+                                          : make_pair(*port, free_size, items[i])};
+    }
     trp_run_options options = {sizeof options, TIMEOUT_NS};
     trp_error error = {0};
     trp_status status =
@@ -62,8 +84,11 @@ static void run(trp_model *model, int64_t free_size)
     assert(status == TRP_OK || *error.message);
     for (size_t i = 0; i < output_count; i++)
         trp_tensor_release(outputs[i]);
-    for (size_t i = 0; i < input_count; i++)
+    for (size_t i = 0; i < input_count; i++) {
         trp_tensor_release((trp_tensor *)inputs[i].tensor);
+        trp_tensor_release(items[i][0]);
+        trp_tensor_release(items[i][1]);
+    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -6,7 +6,7 @@ import json
 
 import numpy as np
 from numpy.lib import format as npy_format
-from onnx import AttributeProto, TensorProto, helper, numpy_helper, parser
+from onnx import AttributeProto, MapProto, TensorProto, helper, numpy_helper, parser
 
 from tests.compile.random_control import random_control_model
 from tests.compile.random_dataflow import RandomDataflow
@@ -43,7 +43,7 @@ def onnx_seeds() -> list[bytes]:
         helper.make_graph([], "external", [y], [y], [external]),
     ]
     models = [helper.make_model(g, opset_imports=opsets, functions=[function]) for g in graphs]
-    return [model.SerializeToString() for model in models] + tabular_seeds()
+    return [model.SerializeToString() for model in models] + tabular_seeds() + text_seeds()
 
 
 def json_seeds() -> list[bytes]:
@@ -59,6 +59,7 @@ def json_seeds() -> list[bytes]:
 def npy_seeds() -> list[bytes]:
     cube = np.arange(12).reshape(2, 2, 3)
     arrays = (cube.T.astype(">f4"), cube > 5, np.array(1.5), cube[:0].astype("u2"))
+    arrays += (np.array([["a", "猫"], ["", "b\0c"]], ">U3").T, np.array([b"ab", b""]))
     seeds = []
     for array in arrays:
         for version in (1, 3):
@@ -97,13 +98,62 @@ def tabular_seeds() -> list[bytes]:
     return [parser.parse_model(text).SerializeToString() for text in texts]
 
 
+def text_seeds() -> list[bytes]:
+    words = '["a", "b", "12"]'
+    graphs = [
+        f"""(string[N] x) => (float[N, 3] y) {{
+            n = StringNormalizer <case_change_action = "LOWER", stopwords = ["a"]> (x)
+            t = com.microsoft.Tokenizer <mark = 1, mincharnum = 1, tokenexp = "[a-z\\\\s]+|.$"> (n)
+            y = TfIdfVectorizer <mode = "TFIDF", min_gram_length = 1, max_gram_length = 2,
+                max_skip_count = 1, ngram_counts = [0, 1], ngram_indexes = [2, 0],
+                pool_strings = {words}, weights = [1.0, 2.0]> (t) }}""",
+        """(string[N, 2] x) => (bool[N, 2, K] y, int32[N, 2, M] h) {
+            t = com.microsoft.Tokenizer <mincharnum = 2, separators = [" ", ",*"]> (x)
+            y = RegexFullMatch <pattern = "(a|b)+.?"> (t)  j = StringConcat(x, x)
+            p, n = StringSplit <maxsplit = 2> (j)  h = com.microsoft.MurmurHash3(p) }""",
+        f"""(string[N] x) => (string[N] y, float[N, 3] h, double[N] d) {{
+            c = ai.onnx.ml.CategoryMapper <cats_strings = {words}, cats_int64s = [4, 5, 6]> (x)
+            s = Cast <to = 8> (c)  d = Cast <to = 11> (s)  e = Equal(s, x)  w = Where(e, s, x)
+            y = ai.onnx.ml.LabelEncoder <keys_strings = {words}, values_strings = {words}> (w)
+            h = ai.onnx.ml.OneHotEncoder <cats_strings = {words}> (y) }}""",
+        f"""(map(string, float) m, map(int64, string) k) => (float[1, 3] y, string[1, 4] z) {{
+            y = ai.onnx.ml.DictVectorizer <string_vocabulary = {words}> (m)
+            z = ai.onnx.ml.CastMap <cast_to = "TO_STRING", map_form = "SPARSE",
+                max_map = 4> (k) }}""",
+        """(seq(string[N]) s, optional(float[N, 2]) o) => (seq(string) t, seq(float) r,
+            optional(float[N, 2]) p) { a = SequenceErase(s)  w = Constant <value_string = "w"> ()
+            t = SequenceInsert(a, w)  v = OptionalGetElement(o)  r = SplitToSequence(v)
+            p = Identity(o) }""",
+    ]
+    header = '<ir_version: 9, opset_import: ["": 20, "ai.onnx.ml": 4, "com.microsoft": 1]> g '
+    return [parser.parse_model(header + graph).SerializeToString() for graph in graphs]
+
+
+def value_seeds() -> list[bytes]:
+    """Each starts with twice its port's kind, plus one if that is optional."""
+    words, numbers = np.array([["a", ""]], object), [np.float32(1), np.float32(2)]
+    by_word = MapProto(key_type=TensorProto.STRING, string_keys=[b"a", b""])
+    by_word.values.CopyFrom(numpy_helper.from_list(numbers))
+    by_number = numpy_helper.from_dict({np.int64(3): words[0, :1], np.int64(-1): words[0, 1:]})
+    values = [
+        (0, numpy_helper.from_array(words, "x")),
+        (1, numpy_helper.from_optional(np.int64([1, 2]))),
+        (1, numpy_helper.from_optional(None)),
+        (2, numpy_helper.from_list([words, words.T])),
+        (3, numpy_helper.from_optional(numbers)),
+        (4, by_word),
+        (5, by_number),
+    ]
+    return [bytes([port]) + value.SerializeToString() for port, value in values]
+
+
 def runnable_seeds() -> list[bytes]:
     models = [random_control_model(seed) for seed in range(60)]
     models += [graph.model(graph.outputs) for graph in map(RandomDataflow, range(60))]
     for make, seed in itertools.product(MAKERS.values(), range(12)):
         models.append(make(Dice(seed)).model((0, 1, 9)[seed % 3], symbolic=seed % 4 == 0))
     small = [model.SerializeToString() for model in models if model.ByteSize() < 8000]
-    return small + tabular_seeds()
+    return small + tabular_seeds() + text_seeds()
 
 
 def trace_seeds() -> list[bytes]:

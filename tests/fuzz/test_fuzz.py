@@ -6,7 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.fuzz.seeds import json_seeds, npy_seeds, onnx_seeds, runnable_seeds, trace_seeds
+from tests.fuzz.seeds import (
+    json_seeds,
+    npy_seeds,
+    onnx_seeds,
+    runnable_seeds,
+    trace_seeds,
+    value_seeds,
+)
 from tests.models.troupe import BUILD, ROOT
 from tests.ops import test_classical, test_microsoft, test_quantized
 from tests.ops.nodes import Dice
@@ -48,11 +55,12 @@ def objects(tmp_path_factory):
         ("model", json_seeds, 100_000),
         ("npy", npy_seeds, 100_000),
         ("run", models_to_run, 10_000),
+        ("value", value_seeds, 50_000),
         ("trace", trace_seeds, 20_000),
     ],
 )
 def test_fuzz(objects, target, seeds, trials, tmp_path):
-    libraries = ["-lprotobuf-nanopb", "-lcjson", "-lm"]
+    libraries = ["-lprotobuf-nanopb", "-lcjson", "-lpcre2-8", "-lutf8proc", "-lm"]
     names = [target, "mutate"] if target == "run" else [target]
     sources = [ROOT / f"tests/fuzz/{name}.c" for name in names]
     build = [*CLANG, *sources, *objects, *libraries, "-o", target]

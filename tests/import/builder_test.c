@@ -149,7 +149,7 @@ Test(builder, reports_the_first_misuse)
     EXPECT_MISUSE((trp_builder_node(b, "If", "x", "z"), trp_builder_begin_graph(b, "then_branch")),
                   TRP_ERR_ARGUMENT, "lacks its trp_builder_end_graph");
     EXPECT_MISUSE(trp_builder_input(b, NULL, TRP_F32, ""), TRP_ERR_ARGUMENT, "NULL");
-    EXPECT_MISUSE(trp_builder_input(b, "z", 8, ""), TRP_ERR_ARGUMENT, "8 is no element type");
+    EXPECT_MISUSE(trp_builder_input(b, "z", 14, ""), TRP_ERR_ARGUMENT, "14 is no element type");
     EXPECT_MISUSE(trp_builder_input(b, "z", TRP_F32, "2x3"), TRP_ERR_ARGUMENT, "\"2x3\"");
     EXPECT_MISUSE(trp_builder_input(b, "z", TRP_F32, "[2, 3]"), TRP_ERR_ARGUMENT, "\"[2, 3]\"");
     EXPECT_MISUSE(trp_builder_constant(b, "c", TRP_U8, "n", ""), TRP_ERR_ARGUMENT, "is numbers");

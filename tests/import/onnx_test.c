@@ -146,8 +146,8 @@ Test(onnx, refuses_bad_tensors)
     EXPECT_FAILURE(import_bytes(WEIGHT_MODEL(14, NOTHING)), TRP_ERR_UNSUPPORTED, "type complex64");
     EXPECT_FAILURE(import_bytes(WEIGHT_MODEL(-3, NOTHING)), TRP_ERR_UNSUPPORTED, "type -3");
     EXPECT_FAILURE(
-        import_bytes(MODEL(INPUT("s", MESSAGE(2, TENSOR_TYPE(8, NOTHING))), OUTPUT("s"))),
-        TRP_ERR_UNSUPPORTED, "'s' has the unsupported element type string");
+        import_bytes(MODEL(INPUT("s", MESSAGE(2, TENSOR_TYPE(15, NOTHING))), OUTPUT("s"))),
+        TRP_ERR_UNSUPPORTED, "'s' has the unsupported element type complex128");
 }
 
 static trp_bytes external_model(const char *location, const char *offset)

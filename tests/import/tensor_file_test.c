@@ -17,7 +17,7 @@ static trp_initializer tensor;
 
 static trp_status read_bytes(trp_bytes contents)
 {
-    return trp_read_tensor_file(&scratch, save("tensor", contents), &tensor, &error);
+    return trp_read_tensor_file(&scratch, save("tensor", contents), NULL, &tensor, &error);
 }
 
 static trp_bytes npy(uint8_t version, const char *descr, const char *order, const char *shape,
@@ -65,7 +65,7 @@ Test(tensor_file, refuses_bad_files)
     EXPECT_FAILURE(read_bytes(npy(4, "'<f4'", "False", "()", four)), TRP_ERR_UNSUPPORTED,
                    "version 4");
     const char *const types[][2] = {{"'<c8'", "complex"}, {"'|O'", "objects"},
-                                    {"'<U3'", "strings"}, {"'<M8[s]'", "dates"},
+                                    {"'<U0'", "'<U0'"},   {"'<M8[s]'", "dates"},
                                     {"'<f16'", "'<f16'"}, {"[('a', '<f4')]", "records"}};
     for (size_t i = 0; i < TRP_COUNTOF(types); i++)
         EXPECT_FAILURE(read_bytes(npy(1, types[i][0], "False", "()", four)), TRP_ERR_UNSUPPORTED,
@@ -84,13 +84,15 @@ Test(tensor_file, reads_what_it_wrote)
         elements[i] = i % 3 == 0;
     const char *path = scratch_path("out");
     for (trp_dtype dtype = TRP_F32; dtype <= TRP_BF16; dtype++) {
+        if (dtype == TRP_STRING)
+            continue;
         trp_literal literal = {dtype, 2, (int64_t[]){2, 100}, elements,
                                200 * trp_dtype_size(dtype)};
         trp_tensor_format first = dtype == TRP_BF16 ? TRP_FORMAT_PB : TRP_FORMAT_NPY;
         for (trp_tensor_format format = first; literal.size && format <= TRP_FORMAT_PB; format++) {
-            ASSERT_OK(trp_write_tensor_file(&scratch, path, format,
+            ASSERT_OK(trp_write_tensor_file(&scratch, path, format, NULL,
                                             &(trp_initializer){"y", &literal}, &error));
-            ASSERT_OK(trp_read_tensor_file(&scratch, path, &tensor, &error));
+            ASSERT_OK(trp_read_tensor_file(&scratch, path, NULL, &tensor, &error));
             expect_tensor(dtype, "[2, 100]", (trp_bytes){elements, literal.size});
             cr_expect_str_eq(tensor.name, format == TRP_FORMAT_PB ? "y" : "out");
         }
@@ -106,12 +108,12 @@ Test(tensor_file, a_failed_write_leaves_the_old_file_and_nothing_else)
     getrlimit(RLIMIT_FSIZE, &usual);
     signal(SIGXFSZ, SIG_IGN);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000, usual.rlim_max});
-    trp_status status = trp_write_tensor_file(&scratch, path, TRP_FORMAT_NPY,
+    trp_status status = trp_write_tensor_file(&scratch, path, TRP_FORMAT_NPY, NULL,
                                               &(trp_initializer){"y", &literal}, &error);
     setrlimit(RLIMIT_FSIZE, &usual);
     cr_expect_eq(status, TRP_ERR_IO);
 
-    ASSERT_OK(trp_read_tensor_file(&scratch, path, &tensor, &error));
+    ASSERT_OK(trp_read_tensor_file(&scratch, path, NULL, &tensor, &error));
     expect_tensor(TRP_U8, "[]", BYTES("\7"));
     DIR *folder = opendir(scratch_path("."));
     for (struct dirent *entry; (entry = readdir(folder));)
@@ -122,7 +124,7 @@ Test(tensor_file, a_failed_write_leaves_the_old_file_and_nothing_else)
 static void write_seven(const char *path)
 {
     trp_literal literal = {TRP_U8, 0, NULL, "\7", 1};
-    ASSERT_OK(trp_write_tensor_file(&scratch, path, TRP_FORMAT_PB,
+    ASSERT_OK(trp_write_tensor_file(&scratch, path, TRP_FORMAT_PB, NULL,
                                     &(trp_initializer){"y", &literal}, &error));
 }
 
@@ -132,7 +134,7 @@ Test(tensor_file, writes_through_a_link_and_over_a_stale_draft)
     save(trp_region_printf(&scratch, "target.%d.part", (int)gettid()), BYTES("stale"));
     cr_assert_eq(symlink(target, link), 0);
     write_seven(link);
-    ASSERT_OK(trp_read_tensor_file(&scratch, target, &tensor, &error));
+    ASSERT_OK(trp_read_tensor_file(&scratch, target, NULL, &tensor, &error));
     expect_tensor(TRP_U8, "[]", BYTES("\7"));
 }
 

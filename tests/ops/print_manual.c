@@ -72,12 +72,10 @@ int main(void)
         "integers have 8 to 64 bits, signed or not; \"all\" adds bool. The\n"
         "[narrow types](models.md#narrow-types) are the smaller floats and integers.\n"
         "A tensor has at most %d axes. There are no complex numbers or sparse tensors.\n"
-        "There are no strings, except as a classifier's [labels](models.md#tabular-models).\n"
-        "Sequences and optionals work inside a model, but not as its inputs or outputs.\n",
+        "[Models](models.md#strings) has more on strings, sequences, optionals and maps.\n",
         count, TRP_NEWEST_OPSET, TRP_MAX_RANK);
     printf("\nOf ONNX's own test cases, tests/ops/refused.txt lists each that fails, and why.\n"
-           "Most need strings, or pass a sequence in or out.\n"
-           "The rest need training or ImageDecoder, or expect one particular rounding or random "
+           "Most need training or ImageDecoder, or expect one particular rounding or random "
            "draw.\n"
            "One expects an AveragePool on which ONNX and ONNX Runtime disagree.\n");
     printf("\nAn attribute, input or output that troupe would not use refuses the model, by name. "

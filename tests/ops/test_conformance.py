@@ -34,7 +34,7 @@ def test_exactly_the_listed_cases_fail(troupe, listed):
     assert sorted(listed.keys() - failures.keys()) == []
     assert {case: why for case, why in failures.items() if listed[case] not in why} == {}
     assert report["passed"] + report["failed"] == 2368
-    assert report["passed"] >= 2266
+    assert report["passed"] >= 2327
 
 
 def test_the_bfloat16_cases_are_within_a_step_of_the_true_values(troupe, listed, tmp_path):

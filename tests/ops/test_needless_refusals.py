@@ -152,7 +152,7 @@ def test_unread_outputs_of_batch_normalization(runtime):
 def test_unused_initializers_of_any_type(runtime, ir_version):
     model = parse("(float[2] x) => (float[2] y) { y = Relu(x) }")
     model.ir_version = ir_version
-    for name, dtype, values in (("a", TensorProto.STRING, [b"x"]), ("b", TensorProto.INT4, [1])):
+    for name, dtype, values in (("a", TensorProto.COMPLEX64, [1j]), ("b", TensorProto.INT4, [1])):
         model.graph.initializer.append(helper.make_tensor(name, dtype, [1], values))
         if ir_version == 3:
             model.graph.input.append(helper.make_tensor_value_info(name, dtype, [1]))
@@ -182,11 +182,11 @@ def test_a_newer_opset_is_reported_once(troupe, tmp_path):
 
 
 def test_inspect_names_every_cause(troupe, tmp_path):
-    model = parse("""(string[2] x, map(string, float) m) => (float[2] y)
-        { a = StringNormalizer(x)  y = Novel(a, m) }""")
+    model = parse("""(complex64[2] x, seq(map(string, float)) m) => (float[2] y)
+        { a = ImageDecoder(x)  y = Novel(a, m) }""")
     onnx.save(model, tmp_path / "model.onnx")
     lines = troupe("inspect", tmp_path / "model.onnx").stderr.splitlines()
-    causes = ("type string", "type map", "StringNormalizer", "Novel")
+    causes = ("type complex64", "type map", "ImageDecoder", "Novel")
     assert all(cause in line for cause, line in zip(causes, lines, strict=True))
 
 

@@ -157,7 +157,7 @@ def as_tensor(output, labels):
     if isinstance(output, list):
         rows = [{str(label): score for label, score in row.items()} for row in output]
         return np.float32([[row[label] for label in labels] for row in rows])
-    return np.vectorize(labels.index)(output) if output.dtype == object else output
+    return output
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -173,7 +173,7 @@ def test_predictions(runtime, troupe, tmp_path, name):
     labels = [port.get("labels") for port in ports]
 
     expected = estimator.predict(rows)
-    predicted = np.array(labels[0])[outputs[0]] if labels[0] else outputs[0]
+    predicted = outputs[0]
     if expected.dtype.kind == "f":
         assert_agree([predicted.reshape(expected.shape)], [expected.astype(predicted.dtype)])
     else:

@@ -156,7 +156,7 @@ X = np.zeros((1, 2, 3), np.float32)
         (Node("MaxPool", [X], {"kernel_shape": [4]}), "too small for a window"),
         (Node("TopK", [X, i64([4])], {}, 2), "top 4 of 3"),
         (Node("Einsum", [X], {"equation": "ij->i"}), "does not fit rank 3"),
-        (Node("Cast", [X], {"to": 8}), "not supported"),
+        (Node("Cast", [X], {"to": 14}), "not supported"),
     ],
     ids=lambda value: value.op if isinstance(value, Node) else "",
 )

@@ -161,13 +161,12 @@ def test_an_unknown_category_fails_if_the_model_says_so(runtime):
         run_node(runtime, ml("OneHotEncoder", np.int64([1, 2]), cats_int64s=[1], zeros=0))
 
 
-def test_string_labels_that_a_node_reads_are_refused(runtime):
-    """Their positions would be cast in their place."""
-    labels = {"classlabels_strings": ["7", "8", "9"]}
-    model = ml("LinearClassifier", ROWS, 2, **labels, **WEIGHTS).model(1)
-    model.graph.output[0].type.tensor_type.elem_type = TensorProto.STRING
-    runtime.load(model.SerializeToString()).close()
+def test_a_node_reads_labels_that_are_strings(runtime):
+    model = ml("LinearClassifier", ROWS, 2, classlabels_strings=["7", "8", "9"], **WEIGHTS).model(1)
     model.opset_import.append(helper.make_opsetid("", 17))
     model.graph.node.append(helper.make_node("Cast", ["out0"], ["number"], to=TensorProto.FLOAT))
-    with pytest.raises(TroupeError, match="unsupported element type string"):
-        runtime.load(model.SerializeToString())
+    model.graph.output.append(helper.make_empty_tensor_value_info("number"))
+    with runtime.load(model.SerializeToString()) as loaded:
+        labels, scores, numbers = loaded.run({"in0": ROWS})
+    assert labels.tolist() == [str(7 + best) for best in scores.argmax(1)]
+    assert numbers.tolist() == list(map(float, labels))

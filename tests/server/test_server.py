@@ -41,7 +41,9 @@ def models(tmp_path_factory):
     """NAME=FILE for a slow model, one with two outputs, and one that echoes each type."""
     folder = tmp_path_factory.mktemp("models")
     pair = "(float[n] x) => (float[n] root, float[n] minus) { root = Sqrt(x)  minus = Neg(x) }"
-    graphs = {"spin": SPIN, "pair": pair} | {dtype: echo(dtype) for dtype in TYPES}
+    graphs = {"spin": SPIN, "pair": pair, "string": echo("string")} | {
+        dtype: echo(dtype) for dtype in TYPES
+    }
     for name, text in graphs.items():
         model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {text}')
         onnx.save(model, folder / f"{name}.onnx")
@@ -113,6 +115,44 @@ def as_inputs(arrays, binary):
         )
         for name, a in arrays.items()
     ]
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_strings(server, binary):
+    x = np.array([["", 'a "b" \\u0000\n'], ["größe 😀", "a\0b" if binary else "\x1f"]], object)
+    wanted = [triton.InferRequestedOutput("y", binary)]
+    with server.client() as client:
+        assert client.get_model_metadata("string")["inputs"][0]["datatype"] == "BYTES"
+        y = client.infer("string", as_inputs({"x": x}, binary), outputs=wanted).as_numpy("y")
+    assert [each.decode() if binary else each for each in y.flat] == list(x.flat)
+
+
+@pytest.mark.parametrize(
+    ("fields", "tail", "words"),
+    [
+        ({"data": ["a\0b"]}, b"", "zero byte"),
+        ({"data": [1]}, b"", "cannot give as BYTES"),
+        ({"parameters": {"binary_data_size": 3}}, b"abc", "needs 4 bytes"),
+        ({"parameters": {"binary_data_size": 5}}, b"\2\0\0\0a", "lengths"),
+        ({"parameters": {"binary_data_size": 6}}, b"\1\0\0\0ab", "lengths"),
+        ({"parameters": {"binary_data_size": 5}}, b"\1\0\0\0\xff", "not UTF-8"),
+    ],
+)
+def test_bad_strings(server, fields, tail, words):
+    x = {"name": "x", "datatype": "BYTES", "shape": [1, 1]} | fields
+    head = json.dumps({"inputs": [x]}).encode()
+    headers = {"Inference-Header-Content-Length": len(head)}
+    code, reply = server.ask("/v2/models/string/infer", head + tail, headers)
+    assert code == 400 and words in reply
+
+
+def test_a_model_of_sequences_is_refused(tmp_path):
+    text = "g (seq(float) x) => (seq(float) y) { y = Identity(x) }"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
+    onnx.save(model, tmp_path / "m.onnx")
+    command = [SERVER, "--port", "0", f"m={tmp_path / 'm.onnx'}"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode != 0 and "'x' is a sequence or a map" in result.stderr
 
 
 def test_health_and_metadata(server):
@@ -189,7 +229,7 @@ def test_only_the_outputs_asked_for_are_sent_and_nan_needs_binary(server):
         ({"inputs": [7]}, "no name"),
         ({"inputs": [tensor(), tensor()]}, "at most 1"),
         ({"inputs": [tensor(name='a"b')]}, 'a"b'),
-        ({"inputs": [tensor(datatype="BYTES")]}, "datatype"),
+        ({"inputs": [tensor(datatype="FP8")]}, "datatype"),
         ({"inputs": [tensor(datatype="INT16")]}, "int8"),
         ({"inputs": [tensor(shape=[4])]}, "'x'"),
         ({"inputs": [tensor(shape=[1] * 17)]}, "at most 16"),

@@ -15,7 +15,7 @@ Test(dtype, names_go_both_ways)
     cr_assert_str_eq(trp_dtype_name(TRP_BF16), "bfloat16");
     cr_assert_eq(trp_dtype_from_name("uint8"), TRP_U8);
     cr_assert_eq(trp_dtype_from_name("float"), TRP_NO_DTYPE);
-    cr_assert(!trp_dtype_name(8) && !trp_dtype_name(-1) && trp_dtype_size(99) == 0);
+    cr_assert(!trp_dtype_name(14) && !trp_dtype_name(-1) && trp_dtype_size(99) == 0);
 }
 
 Test(dtype, every_half_survives_and_ties_go_to_even)

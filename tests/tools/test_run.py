@@ -112,7 +112,7 @@ def test_names_a_wrong_tensor_file(fails, graph):
     np.save("cut.npy", CUBE)
     Path("cut.npy").write_bytes(Path("cut.npy").read_bytes()[:-1])
     np.savez("many.npz", x=CUBE)
-    np.save("words.npy", np.array(["a"]))
+    np.save("words.npy", np.array(["\ud800"]))
     np.save("objects.npy", np.array([{}]))
     np.save("complex.npy", np.zeros(1, complex))
     np.save("records.npy", np.zeros(1, [("shape", "f4")]))
@@ -121,7 +121,7 @@ def test_names_a_wrong_tensor_file(fails, graph):
         "absent.npy": "No such file",
         "cut.npy": "truncated",
         "many.npz": ".npz",
-        "words.npy": "strings",
+        "words.npy": "no character",
         "objects.npy": "Python objects",
         "complex.npy": "complex",
         "records.npy": "records",

@@ -2,6 +2,7 @@
 #include "cli.h"
 #include "launches.h"
 
+#include "base/string_table.h"
 #include "sched/embed.h"
 #include "tensor/dtype.h"
 
@@ -67,7 +68,7 @@ static void *run_until_deadline(void *context)
 
 static const char *input_type(trp_region *region, const trp_input *input)
 {
-    trp_literal type = describe_tensor(input->tensor);
+    trp_literal type = describe_tensor(region, input->tensor);
     return format_type(region, &type);
 }
 
@@ -148,6 +149,22 @@ static figures measure(cli_session *session, workload *work, uint64_t setup_ns)
     return result;
 }
 
+static double relative_error(const trp_literal *got, const trp_literal *expected);
+
+/* Of the items of sequences; or of strings, which are right or infinitely wrong. */
+static double largest_error(const trp_literal *got, const trp_literal *expected)
+{
+    const trp_string *a = got->data, *b = expected->data;
+    double largest = 0;
+    for (size_t i = 0; i < (size_t)element_count(expected); i++)
+        if (got->dtype == TRP_SEQUENCE)
+            largest = fmax(largest,
+                           relative_error(trp_literal_item(got, i), trp_literal_item(expected, i)));
+        else if (!trp_strings_equal(a[i], b[i]))
+            largest = INFINITY;
+    return largest;
+}
+
 /* The length of the difference over that of the expected output. Infinite if the shapes differ, or
  * if the two are not finite in the same way. */
 static double relative_error(const trp_literal *got, const trp_literal *expected)
@@ -155,6 +172,10 @@ static double relative_error(const trp_literal *got, const trp_literal *expected
     for (int axis = 0; axis < expected->rank; axis++)
         if (got->rank != expected->rank || got->dims[axis] != expected->dims[axis])
             return INFINITY;
+    if (got->dtype != expected->dtype)
+        return INFINITY;
+    if (trp_dtype_is_indirect(got->dtype))
+        return largest_error(got, expected);
     double differences = 0, squares = 0;
     for (int64_t i = 0, count = element_count(expected); i < count; i++) {
         const double a = trp_get_real(got->dtype, got->data, i);
@@ -216,7 +237,7 @@ static cJSON *describe_figures(cli_session *session, const workload *work, const
     json_add_count(root, "workers", trp_runtime_workers(session->runtime));
     cJSON *described = cJSON_AddArrayToObject(root, "inputs");
     TRP_EACH (input, work->inputs) {
-        trp_literal type = describe_tensor(input->tensor);
+        trp_literal type = describe_tensor(session->region, input->tensor);
         json_add_tensor(session->region, json_append_object(described), input->name, &type);
     }
     if (result->error_count)

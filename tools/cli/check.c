@@ -2,6 +2,7 @@
 #include "cli.h"
 #include "tools/text.h"
 
+#include "base/string_table.h"
 #include "tensor/dtype.h"
 
 #include <dirent.h>
@@ -56,6 +57,9 @@ static bool elements_agree(const cli_options *options, const trp_literal *got,
                            const trp_literal *expected, int64_t index)
 {
     trp_dtype dtype = got->dtype;
+    if (dtype == TRP_STRING)
+        return trp_strings_equal(((const trp_string *)got->data)[index],
+                                 ((const trp_string *)expected->data)[index]);
     if (!trp_dtype_is_float(dtype))
         return trp_get_integer(dtype, got->data, index) ==
                trp_get_integer(dtype, expected->data, index);
@@ -75,6 +79,12 @@ static void compare(cli_session *session, const char *output, const trp_literal 
     if (strcmp(got_type, expected_type) != 0)
         trp_raise(region, TRP_ERR_SHAPE, "%s is %s, expected %s", output, got_type, expected_type);
     long long count = element_count(got);
+    if (got->dtype == TRP_SEQUENCE) {
+        for (size_t i = 0; i < (size_t)count; i++)
+            compare(session, trp_region_printf(region, "%s, item %zu,", output, i),
+                    trp_literal_item(got, i), trp_literal_item(expected, i));
+        return;
+    }
     long long wrong = 0;
     long long first = 0;
     for (long long i = 0; i < count; i++)
@@ -87,18 +97,18 @@ static void compare(cli_session *session, const char *output, const trp_literal 
                   format_element(region, expected, first, 9));
 }
 
-/* A file that does not name one of the model's inputs is for the next that has no default. */
+/* A file that does not name one of the model's inputs is for the next with no initializer. */
 static input_list read_case_inputs(cli_session *session, const trp_model *model, const char *dir)
 {
     input_list inputs = {0};
     word_list files = list_folder(session->region, dir, "input_");
     size_t next = 0;
     TRP_EACH (path, files) {
-        trp_initializer tensor = read_tensor(session, *path);
         const trp_port *in_order;
         do
             in_order = trp_model_input(model, next++);
-        while (in_order && in_order->has_default);
+        while (in_order && in_order->has_default && !in_order->is_optional);
+        trp_initializer tensor = read_tensor(session, *path, in_order);
         bool by_name = !in_order || find_input(model, tensor.name);
         TRP_PUSH(session->region, inputs,
                  {by_name ? tensor.name : in_order->name, wrap_literal(session, tensor.literal)});
@@ -118,7 +128,8 @@ static void check_data_set(cli_session *session, trp_model *model, const char *d
         compare(session,
                 trp_region_printf(region, "%s: output '%s'", basename(dir),
                                   trp_model_output(model, i)->name),
-                &outputs[i], read_tensor(session, files.items[i]).literal);
+                &outputs[i],
+                read_tensor(session, files.items[i], trp_model_output(model, i)).literal);
 }
 
 static void check_case(void *context)

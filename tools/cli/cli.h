@@ -65,10 +65,10 @@ trp_literal *run_model(cli_session *session, trp_model *model, input_list inputs
 
 size_t peak_rss_bytes(void);
 void make_folders(trp_region *region, const char *path);
-trp_initializer read_tensor(cli_session *session, const char *path);
+trp_initializer read_tensor(cli_session *session, const char *path, const trp_port *port);
 const trp_tensor *wrap_literal(cli_session *session, const trp_literal *literal);
-/* A view of the tensor's shape and elements. */
-trp_literal describe_tensor(const trp_tensor *tensor);
+/* A view of the tensor's shape and elements. It may be a sequence, or NULL: see value_file.h. */
+trp_literal describe_tensor(trp_region *region, const trp_tensor *tensor);
 int64_t element_count(const trp_literal *literal);
 /* Through double for floats, else through int64_t. */
 trp_literal convert_literal(trp_region *region, const trp_literal *literal, trp_dtype dtype);

@@ -52,8 +52,8 @@ static void dump(visit *seen, size_t index, trp_literal result)
     const char *path = trp_region_printf(
         region, "%s/%05zu_%s%s.npy", seen->session.options->dump_dir, seen->number, name, suffix);
     must(&seen->session,
-         trp_write_tensor_file(region, path, TRP_FORMAT_NPY, &(trp_initializer){name, &result},
-                               &seen->session.error));
+         trp_write_tensor_file(region, path, TRP_FORMAT_NPY, NULL,
+                               &(trp_initializer){name, &result}, &seen->session.error));
 }
 
 static void require_finite(visit *seen, const trp_literal *result)

@@ -82,7 +82,7 @@ input_list read_inputs(cli_session *session, const trp_model *model)
         const char *name = split_name(session->region, model, &path);
         const trp_port *port = port_of(model, name, i);
         trp_literal literal =
-            fit_to_port(session->region, path, read_tensor(session, path).literal, port);
+            fit_to_port(session->region, path, read_tensor(session, path, port).literal, port);
         TRP_PUSH(session->region, inputs,
                  {port ? port->name : name, wrap_literal(session, &literal)});
     }
@@ -116,7 +116,8 @@ static trp_map choose_sizes(cli_session *session, const trp_model *model, input_
     }
     TRP_EACH (input, given) {
         const trp_port *port = input->name ? find_input(model, input->name) : NULL;
-        if (!port || (size_t)port->rank != trp_tensor_rank(input->tensor))
+        if (!port || port->kind || !input->tensor ||
+            (size_t)port->rank != trp_tensor_rank(input->tensor))
             continue;
         for (int axis = 0; axis < port->rank; axis++)
             if (port->dim_names[axis])
@@ -135,10 +136,14 @@ static trp_map choose_sizes(cli_session *session, const trp_model *model, input_
     return sizes;
 }
 
-/* Floats are in [-1, 1). Integers are 0 or 1, which suits masks and indices alike. */
+/* Floats are in [-1, 1). Integers and strings are 0 or 1, which suits masks and indices alike. */
 static trp_literal invent_tensor(trp_region *region, const trp_port *port, const trp_map *sizes,
                                  uint64_t seed)
 {
+    if (port->kind != TRP_PORT_TENSOR)
+        trp_raise(region, TRP_ERR_ARGUMENT,
+                  "input '%s' is a sequence or a map: give it with -i %s=FILE", port->name,
+                  port->name);
     if (port->rank < 0 || port->dtype == TRP_NO_DTYPE)
         trp_raise(region, TRP_ERR_ARGUMENT,
                   "input '%s' has no declared type and shape: give it with -i %s=FILE", port->name,
@@ -155,7 +160,9 @@ static trp_literal invent_tensor(trp_region *region, const trp_port *port, const
     void *elements = trp_allocate_elements(region, &literal);
     for (int64_t i = 0, count = element_count(&literal); i < count; i++) {
         int64_t bits = (int64_t)trp_hash(seed, &i, sizeof i);
-        if (trp_dtype_is_float(port->dtype))
+        if (port->dtype == TRP_STRING)
+            ((trp_string *)elements)[i] = (trp_string){bits & 1 ? "1" : "0", 1};
+        else if (trp_dtype_is_float(port->dtype))
             trp_set_real(port->dtype, elements, i, (double)bits * 0x1p-63);
         else
             trp_set_integer(port->dtype, elements, i, bits & 1);

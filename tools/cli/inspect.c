@@ -84,10 +84,27 @@ static const char *output_shape(const inspection *subject, size_t index)
     return subject->report.output_shapes[index];
 }
 
+/* What holds the port's tensors, such as "optional sequence"; "" for a plain one. */
+static const char *container_of(trp_region *region, const trp_port *port)
+{
+    const char *kind =
+        port->kind == TRP_PORT_MAP
+            ? trp_region_printf(region, "map from %s", trp_dtype_name(port->key_dtype))
+        : port->kind == TRP_PORT_SEQUENCE ? "sequence"
+                                          : "";
+    return port->is_optional ? trp_region_printf(region, "optional%s%s", *kind ? " " : "", kind)
+                             : kind;
+}
+
 static void print_port(trp_region *region, const char *role, const trp_port *port,
                        const char *shape)
 {
     printf("%-8s %s: ", role, printable(region, port->name));
+    if (*container_of(region, port))
+        printf("%s %s", container_of(region, port),
+               port->kind == TRP_PORT_MAP        ? "to "
+               : port->kind == TRP_PORT_SEQUENCE ? "of "
+                                                 : "");
     if (port->dtype != TRP_NO_DTYPE)
         printf("%s ", trp_dtype_name(port->dtype));
     printf("%s%s\n", printable(region, shape), port->has_default ? " (has a default)" : "");
@@ -154,6 +171,8 @@ static cJSON *describe_port(trp_region *region, cJSON *array, const trp_port *po
     json_add_text(region, item, "name", port->name);
     json_add_text(region, item, "type", trp_dtype_name(port->dtype));
     json_add_text(region, item, "shape", shape);
+    if (*container_of(region, port))
+        json_add_text(region, item, "container", container_of(region, port));
     if (port->labels.count)
         json_add_texts(region, item, "labels", port->labels.texts, port->labels.count);
     return item;

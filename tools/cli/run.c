@@ -9,11 +9,13 @@
 
 #define SHOWN_VALUES 10
 
-static const char *write_output(cli_session *session, size_t index, const char *name,
+static const char *write_output(cli_session *session, size_t index, const trp_port *port,
                                 trp_literal output)
 {
     const cli_options *options = session->options;
-    bool is_npy = options->format == TRP_FORMAT_NPY;
+    const char *name = port->name;
+    const bool is_tensor = output.dtype != TRP_SEQUENCE && output.dtype != TRP_NO_DTYPE;
+    const bool is_npy = options->format == TRP_FORMAT_NPY && is_tensor;
     const trp_dtype dtype = output.dtype;
     if (is_npy && (dtype == TRP_BF16 || trp_dtype_is_narrow(dtype))) {
         output =
@@ -24,15 +26,24 @@ static const char *write_output(cli_session *session, size_t index, const char *
     }
     const char *path = trp_region_printf(session->region, "%s/output_%zu.%s", options->output_path,
                                          index, is_npy ? "npy" : "pb");
-    must(session, trp_write_tensor_file(session->region, path, options->format,
-                                        &(trp_initializer){name, &output}, &session->error));
+    must(session,
+         trp_write_tensor_file(session->region, path, is_npy ? TRP_FORMAT_NPY : TRP_FORMAT_PB, port,
+                               &(trp_initializer){name, &output}, &session->error));
     return path;
 }
 
 static void print_output(trp_region *region, const char *name, const trp_literal *output)
 {
     int64_t count = element_count(output);
-    printf("%s: %s =", printable(region, name), format_type(region, output));
+    printf("%s: %s", printable(region, name), format_type(region, output));
+    if (output->dtype == TRP_SEQUENCE || output->dtype == TRP_NO_DTYPE) {
+        putchar('\n');
+        for (size_t i = 0; i < (size_t)TRP_MIN(count, SHOWN_VALUES); i++)
+            print_output(region, trp_region_printf(region, "%s[%zu]", name, i),
+                         trp_literal_item(output, i));
+        return;
+    }
+    printf(" =");
     for (int64_t i = 0; i < TRP_MIN(count, SHOWN_VALUES); i++)
         printf(" %s", format_element(region, output, i, 6));
     puts(count > SHOWN_VALUES ? " ..." : count ? "" : " (empty)");
@@ -45,9 +56,15 @@ static void describe_output(trp_region *region, cJSON *object, const char *name,
     json_add_text(region, object, "file", path);
     cJSON *values = cJSON_AddArrayToObject(object, "first_values");
     for (int64_t i = 0; i < TRP_MIN(element_count(output), SHOWN_VALUES); i++) {
+        if (output->dtype == TRP_SEQUENCE) {
+            describe_output(region, json_append_object(values), NULL,
+                            trp_literal_item(output, (size_t)i), NULL);
+            continue;
+        }
         const char *text = format_element(region, output, i, output->dtype == TRP_F64 ? 17 : 9);
-        bool finite = isfinite(trp_get_real(output->dtype, output->data, i));
-        cJSON_AddItemToArray(values, finite ? cJSON_CreateRaw(text) : cJSON_CreateString(text));
+        bool is_json =
+            output->dtype == TRP_STRING || isfinite(trp_get_real(output->dtype, output->data, i));
+        cJSON_AddItemToArray(values, is_json ? cJSON_CreateRaw(text) : cJSON_CreateString(text));
     }
 }
 
@@ -69,7 +86,9 @@ void command_run(cli_session *session)
     cJSON *described = cJSON_AddArrayToObject(root, "outputs");
     for (size_t i = 0; i < trp_model_output_count(model); i++) {
         const char *name = trp_model_output(model, i)->name;
-        const char *path = options->output_path ? write_output(session, i, name, outputs[i]) : NULL;
+        const char *path = options->output_path
+                               ? write_output(session, i, trp_model_output(model, i), outputs[i])
+                               : NULL;
         if (options->json)
             describe_output(region, json_append_object(described), name, &outputs[i], path);
         else

@@ -96,7 +96,7 @@ trp_literal *run_model(cli_session *session, trp_model *model, input_list inputs
                                      outputs, count, &session->error));
     for (size_t i = 0; i < count; i++) {
         trp_region_defer(session->region, release_tensor, outputs[i]);
-        results[i] = describe_tensor(outputs[i]);
+        results[i] = describe_tensor(session->region, outputs[i]);
     }
     return results;
 }
@@ -125,32 +125,54 @@ void make_folders(trp_region *region, const char *path)
     }
 }
 
-trp_initializer read_tensor(cli_session *session, const char *path)
+trp_initializer read_tensor(cli_session *session, const char *path, const trp_port *port)
 {
     trp_initializer tensor;
-    must(session, trp_read_tensor_file(session->region, path, &tensor, &session->error));
+    must(session, trp_read_tensor_file(session->region, path, port, &tensor, &session->error));
     return tensor;
 }
 
 const trp_tensor *wrap_literal(cli_session *session, const trp_literal *literal)
 {
+    if (literal->dtype == TRP_NO_DTYPE)
+        return NULL;
+    const void *elements = literal->data;
+    if (literal->dtype == TRP_SEQUENCE) {
+        const size_t count = (size_t)element_count(literal);
+        const trp_tensor **items = TRP_NEW_ARRAY(session->region, const trp_tensor *, count);
+        for (size_t i = 0; i < count; i++)
+            items[i] = wrap_literal(session, trp_literal_item(literal, i));
+        elements = (const void *)items;
+    }
     trp_tensor *tensor;
     must(session, trp_tensor_wrap(session->runtime, literal->dtype, (size_t)literal->rank,
-                                  literal->dims, (void *)literal->data, &tensor, &session->error));
+                                  literal->dims, (void *)elements, &tensor, &session->error));
     trp_region_defer(session->region, release_tensor, tensor);
     return tensor;
 }
 
-trp_literal describe_tensor(const trp_tensor *tensor)
+trp_literal describe_tensor(trp_region *region, const trp_tensor *tensor)
 {
+    if (!tensor)
+        return (trp_literal){TRP_NO_DTYPE};
     trp_dtype dtype = trp_tensor_dtype(tensor);
+    if (dtype == TRP_SEQUENCE) {
+        const trp_tensor *const *tensors = trp_tensor_data(tensor);
+        const size_t count = trp_tensor_count(tensor);
+        const trp_literal **items = TRP_NEW_ARRAY(region, const trp_literal *, count);
+        for (size_t i = 0; i < count; i++) {
+            const trp_literal item = describe_tensor(region, tensors[i]);
+            items[i] = TRP_COPY(region, &item, 1);
+        }
+        return trp_sequence_literal(region, items, count);
+    }
     return (trp_literal){dtype, (int32_t)trp_tensor_rank(tensor), trp_tensor_dims(tensor),
                          trp_tensor_data(tensor), trp_tensor_count(tensor) * trp_dtype_size(dtype)};
 }
 
 int64_t element_count(const trp_literal *literal)
 {
-    return (int64_t)(literal->size / trp_dtype_size(literal->dtype));
+    return literal->size ? (int64_t)(literal->size / trp_dtype_size(literal->dtype)) : 0;
 }
 
 trp_literal convert_literal(trp_region *region, const trp_literal *literal, trp_dtype dtype)

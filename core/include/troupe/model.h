@@ -64,13 +64,20 @@ TRP_API TRP_MUST_USE trp_status trp_model_load_memory(trp_runtime *runtime, cons
 /* Accepts NULL. It does not wait: runs in flight go on, and outputs stay valid. Threads: any. */
 TRP_API void trp_model_release(trp_model *model);
 
-/* A classifier's classes. They name the columns of an output of scores that the model declares as
- * maps. An output that it declares as strings is int64, and holds positions among them. */
+/* A classifier's classes. An output that the model declares as a map from class to score for each
+ * row (ZipMap) is a tensor [rows, classes], whose columns they name. */
 typedef struct trp_class_labels {
     size_t count;             /* 0 for any other port. */
     const char *const *texts; /* Numbers are in decimal. */
     const int64_t *numbers;   /* NULL if the labels are strings. */
 } trp_class_labels;
+
+/* A sequence or a map is passed as a vector of TRP_SEQUENCE. */
+typedef enum trp_port_kind {
+    TRP_PORT_TENSOR,
+    TRP_PORT_SEQUENCE, /* The port's type and shape are those of each item. */
+    TRP_PORT_MAP, /* Two items: a vector of keys, and one of values, which the port describes. */
+} trp_port_kind;
 
 /* An input or output, as the model declares it. Valid until the model is released. */
 typedef struct trp_port {
@@ -81,6 +88,9 @@ typedef struct trp_port {
     const char *const *dim_names; /* NULL where a size has no name. */
     bool has_default;             /* An input that may be left out. */
     trp_class_labels labels;
+    trp_port_kind kind;
+    trp_dtype key_dtype; /* Of a map. */
+    bool is_optional;    /* When it is empty, its tensor is NULL. */
 } trp_port;
 
 /* Threads: any. An index out of range gives NULL. */
@@ -142,7 +152,8 @@ typedef struct trp_run_options {
     bool urgent;
     /* NULL, or for each output a tensor of yours to write it to, or NULL. It must have the output's
      * type and shape, and may be one of the inputs. That output is then returned as NULL. After a
-     * failure, those that overlap an input are untouched, and the others may hold anything. */
+     * failure, those that overlap an input are untouched, and the others may hold anything.
+     * Strings, sequences and optionals cannot have one. */
     trp_tensor *const *buffers;
     /* Asked often, from any of the run's threads at once, so keep it short. Once it says true it
      * must go on doing so, and the run fails with TRP_ERR_CANCELLED. A batch does not ask. */

@@ -12,7 +12,8 @@ typedef struct trp_tensor trp_tensor;
 TRP_API const char *trp_dtype_name(trp_dtype dtype);
 TRP_API size_t trp_dtype_size(trp_dtype dtype);
 
-/* Makes a tensor over the caller's elements, without a copy. They must be aligned to their size.
+/* Makes a tensor over the caller's elements, without a copy. They must be aligned as C aligns them.
+ * What strings and a sequence's items point to stays yours too.
  *
  * Threads:   any.
  * Ownership: `data` stays yours and must outlive the tensor; `dims` is copied. */
@@ -25,7 +26,8 @@ TRP_API TRP_MUST_USE trp_status trp_tensor_create(trp_runtime *runtime, trp_dtyp
                                                   size_t rank, const int64_t *dims,
                                                   trp_tensor **out, trp_error *error);
 
-/* Accepts NULL. Threads: any. */
+/* Accepts NULL. A model's output owns its items, and the text of its strings, each of which a zero
+ * byte follows. Threads: any. */
 TRP_API void trp_tensor_release(trp_tensor *tensor);
 
 /* Threads: any. Pointers are valid until the tensor is released. */

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from troupe._errors import Error
+from troupe._errors import Error, InputError
 from troupe._model import Model
 from troupe._records import Array, Port
 from troupe._runtime import Runtime, StrPath
@@ -55,19 +55,32 @@ def _async_threads(process: int) -> ThreadPoolExecutor:
 
 
 def _describe(port: Port, fixed_sizes: Mapping[str, int]) -> NodeArg:
-    if port.labels and port.dtype != "int64":
-        key = "string" if isinstance(port.labels[0], str) else "int64"
-        return NodeArg(port.name, f"seq(map({key},tensor(float)))", [])
-    type_ = "tensor(string)" if port.labels else type_name(port.dtype)
+    type_ = type_name(port.dtype)
     shape = [fixed_sizes.get(n, n) if isinstance(n, str) else n for n in port.shape or ()]
-    return NodeArg(port.name, type_, shape)
+    if port.labels:
+        key = "string" if isinstance(port.labels[0], str) else "int64"
+        type_, shape = f"seq(map({key},{type_}))", []
+    elif port.kind == "map":
+        type_, shape = f"map({port.key_dtype},{type_})", []
+    elif port.kind == "sequence":
+        type_, shape = f"seq({type_})", []
+    return NodeArg(port.name, f"optional({type_})" if port.is_optional else type_, shape)
 
 
 def _as_declared(port: Port, output: Array) -> Any:
-    """A classifier's strings, or its dictionary for each row."""
-    if port.dtype == "int64":
-        return np.array(port.labels, object)[output]
+    """A classifier's dictionary for each row."""
     return [dict(zip(port.labels, row, strict=True)) for row in output.tolist()]
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str | bytes)
+
+
+def _as_text(value: Any) -> Array:
+    """ONNX Runtime takes any object for a string, so a missing value becomes "nan" or "None"."""
+    given = np.asarray(value, object)
+    texts = [each if _is_text(each) else str(each) for each in given.flat]
+    return np.array(texts, object).reshape(given.shape)
 
 
 def _check_providers(providers: Providers | None) -> None:
@@ -113,9 +126,9 @@ class InferenceSession:
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, ArrayLike],
+        input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
-    ) -> list[Array]:
+    ) -> list[Any]:
         model, stop_flag = self._model, None
         try:
             if run_options is not None:
@@ -128,7 +141,12 @@ class InferenceSession:
                 if type(value) is not np.ndarray or (name in self._scalars and value.ndim):
                     input_feed = self._as_accepted(input_feed)
                     break
-            outputs = model.run(input_feed, stop_flag=stop_flag)
+            try:
+                outputs = model.run(input_feed, stop_flag=stop_flag)
+            except InputError:  # Looking at every string first would slow the runs that succeed.
+                if not (converted := self._converted_to_text(input_feed)):
+                    raise
+                outputs = model.run({**input_feed, **converted}, stop_flag=stop_flag)
         except Error as error:
             raise translate(error) from None
         for port in self._labelled:
@@ -139,12 +157,25 @@ class InferenceSession:
         except KeyError as name:
             raise InvalidArgument(f"the model has no output {name}") from None
 
-    def _as_accepted(self, feed: Mapping[str, ArrayLike | None]) -> dict[str, ArrayLike]:
+    def _converted_to_text(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+        return {
+            name: _as_text(feed[name])
+            for name, port in self._inputs.items()
+            if name in feed
+            and (port.kind, port.dtype) == ("tensor", "string")
+            and getattr(feed[name], "dtype", np.dtype(object)).kind == "O"
+            and not all(map(_is_text, np.asarray(feed[name], object).flat))
+        }
+
+    def _as_accepted(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """ONNX Runtime skips None, forces a list to the declared type, and takes [1] as []."""
         given = {name: value for name, value in feed.items() if value is not None}
         for name in given.keys() & self._inputs.keys():
-            if isinstance(given[name], list) and self._inputs[name].dtype in np.sctypeDict:
-                given[name] = np.array(given[name], self._inputs[name].dtype)
+            port, is_list = self._inputs[name], isinstance(given[name], list)
+            if is_list and port.kind == "map" and len(given[name]) == 1:
+                given[name] = given[name][0]
+            elif is_list and port.kind == "tensor" and port.dtype in np.sctypeDict:
+                given[name] = np.array(given[name], port.dtype)
             if name in self._scalars and getattr(given[name], "shape", None) == (1,):
                 given[name] = np.reshape(given[name], ())
         return given
@@ -218,12 +249,14 @@ class InferenceSession:
         return [
             _describe(port, self._fixed_sizes)
             for port in self._model.inputs
-            if not port.has_default
+            if port.is_optional or not port.has_default
         ]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [
-            _describe(port, self._fixed_sizes) for port in self._model.inputs if port.has_default
+            _describe(port, self._fixed_sizes)
+            for port in self._model.inputs
+            if port.has_default and not port.is_optional
         ]
 
     def get_outputs(self) -> list[NodeArg]:

@@ -59,7 +59,7 @@ class OrtValue:
         return list(self._array.shape)
 
     def data_type(self) -> str:
-        return type_name(self._array.dtype.name)
+        return type_name("string" if self._array.dtype.kind in "OSUT" else self._array.dtype.name)
 
     def data_ptr(self) -> int:
         return self._array.ctypes.data

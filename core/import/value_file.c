@@ -1,0 +1,272 @@
+#include "import/value_file.h"
+
+#include "import/assemble.h"
+#include "import/wire.h"
+#include "tensor/dtype.h"
+
+#include <pb_encode.h>
+#include <string.h>
+
+/* Field numbers, from onnx-data.proto and onnx.proto. */
+enum {
+    VALUE_NAME = 1,
+    VALUE_ELEMENT_TYPE = 2, /* A map's is the type of its keys. */
+    MAP_KEYS = 3,
+    MAP_STRING_KEYS = 4,
+    MAP_VALUES = 5,
+    TENSOR_DIMS = 1,
+    TENSOR_DATA_TYPE = 2,
+    TENSOR_STRING_DATA = 6,
+    TENSOR_NAME = 8,
+};
+
+/* What a sequence or an optional says that it holds, and the field in which it does. */
+static const struct {
+    int element_type;
+    uint32_t tag;
+} contents[] = {[TRP_PORT_TENSOR] = {1, 3}, [TRP_PORT_SEQUENCE] = {3, 5}, [TRP_PORT_MAP] = {4, 6}};
+
+trp_literal trp_sequence_literal(trp_region *region, const trp_literal *const *items, size_t count)
+{
+    trp_literal sequence =
+        trp_shape_literal(region, "", TRP_SEQUENCE, 1, &(int64_t){(int64_t)count});
+    trp_copy_elements(region, &sequence, (const void *)items);
+    return sequence;
+}
+
+/* ---- Reading ---- */
+
+static void read_name(trp_region *region, trp_bytes message, const char **name)
+{
+    const char *own = trp_find_string(region, message, VALUE_NAME);
+    *name = *own ? own : *name;
+}
+
+static trp_literal read_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name)
+{
+    trp_literal tensor = trp_read_onnx_tensor(reader, message, name);
+    trp_own_elements(reader->region, &tensor);
+    return tensor;
+}
+
+static trp_literal read_sequence(trp_tensor_reader *reader, trp_bytes message, const char **name)
+{
+    trp_region *region = reader->region;
+    TRP_LIST(const trp_literal *) items = {0};
+    read_name(region, message, name);
+    TRP_EACH_FIELD (field, region, message) {
+        if (field.tag > contents[TRP_PORT_TENSOR].tag)
+            trp_raise(region, TRP_ERR_UNSUPPORTED, "'%s' is no sequence of tensors", *name);
+        if (field.tag != contents[TRP_PORT_TENSOR].tag)
+            continue;
+        const trp_literal item =
+            read_tensor(reader, trp_field_bytes(&field), &(const char *){*name});
+        TRP_PUSH(region, items, TRP_COPY(region, &item, 1));
+    }
+    return trp_sequence_literal(region, items.items, items.count);
+}
+
+static const trp_literal *vector_of(trp_region *region, trp_dtype dtype, const void *elements,
+                                    size_t count)
+{
+    trp_literal vector = trp_shape_literal(region, "", dtype, 1, &(int64_t){(int64_t)count});
+    trp_copy_elements(region, &vector, elements);
+    return TRP_COPY(region, &vector, 1);
+}
+
+static const trp_literal *read_keys(trp_region *region, trp_bytes message)
+{
+    TRP_LIST(int64_t) numbers = {0};
+    TRP_LIST(trp_string) texts = {0};
+    TRP_EACH_FIELD (field, region, message) {
+        if (field.tag == MAP_STRING_KEYS)
+            TRP_PUSH(region, texts, trp_field_text(&field));
+        if (field.tag == MAP_KEYS)
+            for (trp_bytes rest = trp_field_numbers(&field, PB_WT_VARINT); rest.size;)
+                TRP_PUSH(region, numbers, (int64_t)trp_take_number(region, &rest, PB_WT_VARINT));
+    }
+    return trp_find_integer(region, message, VALUE_ELEMENT_TYPE, 0) == TRP_STRING
+               ? vector_of(region, TRP_STRING, texts.items, texts.count)
+               : vector_of(region, TRP_I64, numbers.items, numbers.count);
+}
+
+/* `dtype` is that of the values, if there are none to say so. */
+static trp_literal read_map(trp_tensor_reader *reader, trp_bytes message, trp_dtype dtype,
+                            const char **name)
+{
+    trp_region *region = reader->region;
+    read_name(region, message, name);
+    const trp_literal *keys = read_keys(region, message);
+    const trp_literal each = read_sequence(reader, trp_find_message(region, message, MAP_VALUES),
+                                           &(const char *){*name});
+    const size_t count = (size_t)each.dims[0];
+    dtype = count ? trp_literal_item(&each, 0)->dtype : dtype ? dtype : TRP_F32;
+    const size_t width = trp_dtype_size(dtype);
+    char *values = trp_region_alloc(region, count, width);
+    bool fits = keys->dims[0] == each.dims[0];
+    for (size_t i = 0; fits && i < count; i++) {
+        const trp_literal *value = trp_literal_item(&each, i);
+        if ((fits = value->dtype == dtype && value->size == width))
+            memcpy(values + i * width, value->data, width);
+    }
+    if (!fits)
+        trp_raise(region, TRP_ERR_FORMAT, "map '%s' needs one element of one type for each key",
+                  *name);
+    return trp_sequence_literal(
+        region, (const trp_literal *[]){keys, vector_of(region, dtype, values, count)}, 2);
+}
+
+/* A bare value has some field that an OptionalProto of its kind has not. */
+static bool is_optional(trp_region *region, trp_bytes message, trp_port_kind kind)
+{
+    bool is = true;
+    TRP_EACH_FIELD (field, region, message)
+        is &= field.tag == VALUE_ELEMENT_TYPE ||
+              (field.type == PB_WT_STRING &&
+               (field.tag == VALUE_NAME || field.tag == contents[kind].tag));
+    return is;
+}
+
+trp_literal trp_read_onnx_value(trp_tensor_reader *reader, trp_bytes message, const trp_port *port,
+                                const char **name)
+{
+    const trp_port_kind kind = port ? port->kind : TRP_PORT_TENSOR;
+    if (port && port->is_optional && is_optional(reader->region, message, kind)) {
+        read_name(reader->region, message, name);
+        message = trp_find_message(reader->region, message, contents[kind].tag);
+        if (!message.data)
+            return (trp_literal){TRP_NO_DTYPE};
+    }
+    return kind == TRP_PORT_MAP        ? read_map(reader, message, port->dtype, name)
+           : kind == TRP_PORT_SEQUENCE ? read_sequence(reader, message, name)
+                                       : read_tensor(reader, message, name);
+}
+
+/* ---- Writing ---- */
+
+typedef struct encoder {
+    trp_region *region;
+    uint8_t *data;
+    size_t size, capacity;
+} encoder;
+
+static trp_bytes encoded(const encoder *out)
+{
+    return (trp_bytes){out->data, out->size};
+}
+
+static void put_raw(encoder *out, trp_bytes bytes)
+{
+    while (out->capacity - out->size < bytes.size)
+        out->data = trp_region_grow(out->region, out->data, &out->capacity, 1);
+    if (bytes.size)
+        memcpy(out->data + out->size, bytes.data, bytes.size);
+    out->size += bytes.size;
+}
+
+static void put_field(encoder *out, uint32_t tag, pb_wire_type_t type, uint64_t number)
+{
+    uint8_t field[16];
+    pb_ostream_t stream = pb_ostream_from_buffer(field, sizeof field);
+    pb_encode_tag(&stream, type, tag);
+    pb_encode_varint(&stream, number);
+    put_raw(out, (trp_bytes){field, stream.bytes_written});
+}
+
+static void put_bytes(encoder *out, uint32_t tag, const void *data, size_t size)
+{
+    put_field(out, tag, PB_WT_STRING, size);
+    put_raw(out, (trp_bytes){data, size});
+}
+
+static void put_message(encoder *out, uint32_t tag, trp_bytes message)
+{
+    put_bytes(out, tag, message.data, message.size);
+}
+
+static void put_strings(encoder *out, uint32_t tag, const trp_literal *strings)
+{
+    const trp_string *items = strings->data;
+    for (size_t i = 0; i < strings->size / sizeof *items; i++)
+        put_bytes(out, tag, items[i].data, items[i].size);
+}
+
+static trp_bytes encode_tensor(trp_region *region, const char *name, const trp_literal *tensor)
+{
+    encoder out = {region};
+    if (tensor->dtype != TRP_STRING) {
+        put_raw(&out, trp_onnx_tensor_header(region, name, tensor));
+        put_raw(&out, trp_onnx_tensor_elements(region, tensor));
+        return encoded(&out);
+    }
+    for (int axis = 0; axis < tensor->rank; axis++)
+        put_field(&out, TENSOR_DIMS, PB_WT_VARINT, (uint64_t)tensor->dims[axis]);
+    put_field(&out, TENSOR_DATA_TYPE, PB_WT_VARINT, TRP_STRING);
+    put_strings(&out, TENSOR_STRING_DATA, tensor);
+    put_bytes(&out, TENSOR_NAME, name, strlen(name));
+    return encoded(&out);
+}
+
+static encoder begin_container(trp_region *region, const char *name, int element_type)
+{
+    encoder out = {region};
+    put_bytes(&out, VALUE_NAME, name, strlen(name));
+    put_field(&out, VALUE_ELEMENT_TYPE, PB_WT_VARINT, (uint64_t)element_type);
+    return out;
+}
+
+static trp_bytes encode_sequence(trp_region *region, const char *name, const trp_literal *sequence)
+{
+    encoder out = begin_container(region, name, contents[TRP_PORT_TENSOR].element_type);
+    for (size_t i = 0; i < (size_t)sequence->dims[0]; i++)
+        put_message(&out, contents[TRP_PORT_TENSOR].tag,
+                    encode_tensor(region, "", trp_literal_item(sequence, i)));
+    return encoded(&out);
+}
+
+static trp_bytes encode_map(trp_region *region, const char *name, const trp_literal *keys,
+                            const trp_literal *values)
+{
+    encoder out = begin_container(region, name, (int)keys->dtype);
+    encoder each = begin_container(region, "", contents[TRP_PORT_TENSOR].element_type);
+    if (keys->dtype == TRP_STRING)
+        put_strings(&out, MAP_STRING_KEYS, keys);
+    for (int64_t i = 0; keys->dtype != TRP_STRING && i < keys->dims[0]; i++)
+        put_field(&out, MAP_KEYS, PB_WT_VARINT,
+                  (uint64_t)trp_get_integer(keys->dtype, keys->data, i));
+    const size_t width = trp_dtype_size(values->dtype);
+    for (size_t at = 0; at < values->size; at += width) {
+        const trp_literal value = {values->dtype, 0, NULL, (const char *)values->data + at, width};
+        put_message(&each, contents[TRP_PORT_TENSOR].tag, encode_tensor(region, "", &value));
+    }
+    put_message(&out, MAP_VALUES, encoded(&each));
+    return encoded(&out);
+}
+
+static bool is_map(const trp_literal *value, const trp_port *port)
+{
+    return port && port->kind == TRP_PORT_MAP && value->dims[0] == 2 &&
+           trp_literal_item(value, 0)->rank == 1;
+}
+
+trp_bytes trp_encode_onnx_value(trp_region *region, const char *name, const trp_literal *value,
+                                const trp_port *port)
+{
+    if (value->dtype == TRP_NO_DTYPE) {
+        const encoder empty = begin_container(region, name, 0);
+        return encoded(&empty);
+    }
+    const trp_port_kind kind = value->dtype != TRP_SEQUENCE ? TRP_PORT_TENSOR
+                               : is_map(value, port)        ? TRP_PORT_MAP
+                                                            : TRP_PORT_SEQUENCE;
+    const trp_bytes bare =
+        kind == TRP_PORT_MAP
+            ? encode_map(region, name, trp_literal_item(value, 0), trp_literal_item(value, 1))
+        : kind == TRP_PORT_SEQUENCE ? encode_sequence(region, name, value)
+                                    : encode_tensor(region, name, value);
+    if (!port || !port->is_optional)
+        return bare;
+    encoder out = begin_container(region, name, contents[kind].element_type);
+    put_message(&out, contents[kind].tag, bare);
+    return encoded(&out);
+}
