@@ -101,6 +101,8 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 #define TRP_FETCHED_RESULTS (8 << 10)
 /* For one element of an encoded table that is gathered. */
 #define TRP_UNPACK_CYCLES 4
+/* On a line of so many blocks of rows, copying those at its ends costs less than copying it all. */
+#define TRP_BLOCKS_IN_A_LONG_LINE 4
 /* An input this small can be requested all at once, without filling the queue of cache misses. */
 #define TRP_SMALL_INPUT_BYTES (4 << 10)
 /* A piece of an input that is being transposed stays in the first-level cache with its copy. */
@@ -139,6 +141,8 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 /* Rounded weights are twice the size of plain ones. With fewer tiles in an image, reading them
  * takes longer than the products in f32 do. */
 #define TRP_WINOGRAD_TILES_WORTH_ROUNDING 8
+/* A tensor of fewer blocks comes from a cache fast enough. */
+#define TRP_WINOGRAD_BLOCKS_WORTH_FETCHING 16
 /* With more zeros in a filter than one in so many, the guard passes too few tiles. */
 #define TRP_WINOGRAD_MOST_ZEROS_IN 16
 

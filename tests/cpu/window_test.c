@@ -85,6 +85,17 @@ Test(conv, wide_and_long)
     check_convs(5, 10, TRP_F32, (limits){-2, 30, -1, 2, 1, 2, 20, 100}, "direct");
 }
 
+Test(conv, long_lines_are_padded_by_blocks)
+{
+    for (uint64_t seed = 90; seed < 100; seed++) {
+        uint64_t state = seed;
+        dense_case c = draw_conv(&state, TRP_F32, &(limits){-1, -1300, 9, 2, 30, 1, -1, 20});
+        dense_check(&c, &state, (int)seed);
+        c = draw_conv(&state, TRP_F32, &(limits){-1, -1300, 7, 2, 30, 2, -5, -6});
+        dense_check(&c, &state, (int)seed);
+    }
+}
+
 Test(conv, depthwise)
 {
     const limits shapes[] = {{3, 8, 4, 3, 2, 40, -1, -1},    {-2, 20, -3, 2, 1, 70, -1, -1},

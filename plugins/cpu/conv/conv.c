@@ -229,6 +229,20 @@ static void stage_if_needed(trp_dense_binding *binding, trp_dtype dtype, bool pa
         binding->staging = trp_staging_plan(&binding->geometry, dtype, padded);
 }
 
+/* Whether an image is one dense line, most of whose blocks of rows meet no padding. */
+static bool has_long_lines(const trp_dense_binding *binding, trp_dtype dtype)
+{
+    const trp_cpu_geometry *geometry = &binding->geometry;
+    const trp_window_axis *width = &geometry->axes[TRP_WIDTH];
+    for (const trp_window_axis *axis = geometry->axes; axis < width; axis++)
+        if (axis->inputs != 1 || axis->outputs != 1 || axis->taps != 1 || axis->pad != 0)
+            return false;
+    return dtype == TRP_F32 && geometry->channel_step == 1 && width->step == geometry->channels &&
+           width->step > 0 && width->outputs >= TRP_BLOCKS_IN_A_LONG_LINE * TRP_MAX_BLOCK_ROWS &&
+           trp_window_axis_reach(width, TRP_MAX_BLOCK_ROWS) <=
+               binding->packing.device->block_bytes / 4 / width->step;
+}
+
 /* Each output pixel is a row of A, and each tap a segment of it, read where it lies. */
 static void describe_product(trp_dense_binding *binding, trp_dtype dtype)
 {
@@ -254,7 +268,13 @@ static void describe_product(trp_dense_binding *binding, trp_dtype dtype)
         if (!microkernel->pack_rows)
             product->first_b_row += trim_taps(&geometry->axes[i]) * b_steps[i];
     }
-    stage_if_needed(binding, dtype, true);
+    product->pads_blocks = has_long_lines(binding, dtype) && reads_padding(geometry);
+    if (product->pads_blocks) {
+        product->batches = trp_axes_count(&geometry->images);
+        product->rows = geometry->axes[TRP_WIDTH].outputs;
+    } else {
+        stage_if_needed(binding, dtype, true);
+    }
 
     product->a_rows = geometry->images;
     product->segment_length = channels;

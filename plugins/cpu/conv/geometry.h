@@ -39,11 +39,16 @@ trp_cpu_geometry trp_geometry_of(const trp_operand *input, const trp_window *win
 /* The taps of an output position that fall inside the input. */
 trp_range trp_window_axis_taps_inside(const trp_window_axis *axis, int64_t output);
 
-/* From the first input position that any output reads, padding included, to the last. */
+/* From the first input position that some adjacent outputs read, padding included, to the last. */
+static inline int64_t trp_window_axis_reach(const trp_window_axis *axis, int64_t outputs)
+{
+    return trp_capped_product(outputs - 1, axis->stride) +
+           trp_capped_product(axis->taps - 1, axis->dilation) + 1;
+}
+
 static inline int64_t trp_window_axis_span(const trp_window_axis *axis)
 {
-    return trp_capped_product(axis->outputs - 1, axis->stride) +
-           trp_capped_product(axis->taps - 1, axis->dilation) + 1;
+    return trp_window_axis_reach(axis, axis->outputs);
 }
 
 static inline int64_t trp_geometry_taps(const trp_cpu_geometry *geometry)

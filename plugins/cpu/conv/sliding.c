@@ -25,7 +25,7 @@ void trp_sliding_locate(const trp_dense_run *run, int64_t pixel, trp_slide *slid
     slide->weights = trp_offset_by(run->weights, tap * run->routines->lanes * 4);
 }
 
-/* The loop reads a few channels of many pixels, which the processor does not see as a stream. So
+/* The loops read several lines in short runs, which the processor does not see as a stream. So
  * the lines that the next line of outputs adds are fetched in order; or, of a single line, the next
  * piece. */
 static void choose_prefetch(const trp_dense_run *run, trp_slide *slide)
@@ -39,8 +39,7 @@ static void choose_prefetch(const trp_dense_run *run, trp_slide *slide)
     const int64_t ahead = height->inputs > 1
                               ? ((slide->height_taps - 1) * height->dilation + 1) * height->step
                               : TRP_SLIDING_PIECE_PIXELS * strides * width->step;
-    slide->upcoming =
-        trp_offset_by(slide->input, 4 * (ahead + slide->outputs.first * strides * width->step));
+    slide->upcoming = trp_offset_by(slide->input, 4 * ahead);
     slide->upcoming_ratio = strides;
 }
 
@@ -75,8 +74,8 @@ static void run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch
         trp_sliding_locate(run, pixel, &slide);
         if (output->in_registers)
             trp_output_find_rows(output, (trp_range){pixel, count}, target_rows, residual_rows);
+        choose_prefetch(run, &slide);
         if (slide.group_channels) {
-            choose_prefetch(run, &slide);
             uint64_t flags = trp_denormals_flush();
             run->routines->slide(&slide);
             if (output->in_registers)

@@ -201,6 +201,72 @@ static void apply_to_lines(const trp_dense_run *run, const trp_winograd_block *b
     }
 }
 
+/* Runs that adjoin are joined, and those that do not fit are left out. */
+static void list_run(trp_fetch_list *list, const void *base, int64_t offset, int64_t floats)
+{
+    const uintptr_t first = (uintptr_t)trp_offset_by(base, 4 * offset);
+    if (list->count == 0 || list->runs[list->count - 1].end != first) {
+        if (list->count == (int64_t)TRP_COUNTOF(list->runs))
+            return;
+        list->runs[list->count++].first = first;
+    }
+    list->runs[list->count - 1].end = first + 4 * (uintptr_t)floats;
+}
+
+/* The pixels of some tiles, in the input or in a tensor of the output's size. Only a tensor that is
+ * large, and whose pixels lie nearly end to end, is listed. */
+static void list_tiles(const trp_dense_run *run, trp_range tiles, const void *tensor, int64_t step,
+                       bool is_input, trp_fetch_list *list)
+{
+    const trp_dense_binding *binding = run->binding;
+    const trp_winograd *plan = &binding->winograd;
+    const trp_window_axis *height = &binding->geometry.axes[TRP_HEIGHT], *width = height + 1;
+    const int64_t channels = is_input ? binding->packing.channels : binding->packing.columns;
+    if (step < channels || step > 2 * channels ||
+        trp_capped_product(plan->tiles * OUTPUTS * OUTPUTS * 4, channels) <
+            TRP_WINOGRAD_BLOCKS_WORTH_FETCHING * binding->packing.device->block_bytes)
+        return;
+    for (int64_t i = 0, count, pixel; i < tiles.count; i += count) {
+        const trp_winograd_tile tile = tile_at(run, tiles.first, i, &pixel);
+        count = TRP_MIN(tiles.count - i, plan->tiles_across - tile.x / OUTPUTS);
+        const int64_t pixels =
+            TRP_MIN(count * OUTPUTS, (is_input ? width->inputs : width->outputs) - tile.x);
+        for (int64_t y = 0; pixels > 0 && y < TRP_MIN(height->outputs - tile.y, OUTPUTS); y++) {
+            /* The tiles above have read the first two lines of input. */
+            if (is_input)
+                list_run(list, tile.image,
+                         (tile.y + y + 2 - height->pad) * height->step + tile.x * step,
+                         pixels * step);
+            else
+                list_run(list, tensor, (pixel + y * width->outputs) * step, pixels * step);
+        }
+    }
+}
+
+/* The transforms would wait on memory, which is idle during the products. So these fetch the
+ * block's residual and target, and the next block's inputs. */
+static void list_upcoming(const trp_dense_run *run, trp_range tiles, trp_fetch_list *list)
+{
+    const trp_dense_binding *binding = run->binding;
+    const trp_output *output = &binding->output;
+    const int64_t next = tiles.first + tiles.count;
+    if (output->in_registers && output->residual != TRP_NO_OPERAND &&
+        output->residual_rows.rank == 1)
+        list_tiles(run, tiles, trp_cpu_address(run->buffers[output->residual]),
+                   output->residual_rows.strides[0], false, list);
+    if (output->in_registers && output->target_rows.rank == 1)
+        list_tiles(run, tiles, trp_cpu_address(run->buffers[output->target]),
+                   output->target_rows.strides[0], false, list);
+    list_tiles(run, (trp_range){next, TRP_MIN(binding->winograd.tiles - next, tiles.count)}, NULL,
+               binding->geometry.axes[TRP_WIDTH].step, true, list);
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < list->count; i++)
+        bytes += (int64_t)(list->runs[i].end - list->runs[i].first);
+    const int64_t chunks =
+        run->kernel->rounded ? 1 : trp_cpu_ceil_div(binding->packing.channels, TRP_WINOGRAD_CHUNK);
+    list->step = 1 + bytes / (TRP_CACHE_LINE * POINTS * chunks);
+}
+
 static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
 {
     const trp_dense_binding *binding = run->binding;
@@ -213,6 +279,8 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
     char *weights = (char *)(held + 1), *sums = weights + plan->weights_bytes;
     char *inputs = sums + plan->sums_bytes;
     float *lines = (float *)(inputs + plan->inputs_bytes);
+    trp_fetch_list upcoming;
+    upcoming.count = upcoming.next = upcoming.step = 0;
     const trp_winograd_block block = {
         .geometry = &binding->geometry,
         .tiles = TRP_MIN(plan->tiles - first, plan->block_tiles),
@@ -226,6 +294,7 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
         .first_column = column,
         .weights = (float *)weights,
         .sums = (float *)sums,
+        .upcoming = &upcoming,
         .rounded_panel =
             rounded ? trp_offset_by(rounded, column * rounded_column_bytes(packing)) : NULL,
         .features = packing->device->features};
@@ -235,6 +304,8 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
         const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
         run->routines->winograd_input(&block, &tile);
     }
+    if (held->number != number + 1 && !block.is_only_block)
+        list_upcoming(run, (trp_range){first, block.tiles}, &upcoming);
     held->number = number + 1;
     if (memchr(held->is_direct, false, (size_t)block.tiles))
         (rounded ? run->routines->winograd_multiply_rounded

@@ -20,6 +20,7 @@ typedef struct block {
     int64_t group;
     trp_range tiles, columns;
     float *weights, *sums, *inputs; /* The last two are [point][tile][...]. */
+    const float *next_inputs;       /* Where the next block starts on its last line; or NULL. */
     /* The tiles that the guard refused. Their inputs are pixels, not points. */
     bool is_direct[TRP_LINE_MAX_BLOCK_TILES];
 } block;
@@ -124,6 +125,32 @@ static void transform_weights(const trp_dense_run *run, const float *panel, int6
     }
 }
 
+/* What one point's product fetches: a tap of the next rows of weights, if those do not stay in
+ * cache; or else its share of the inputs that the next block adds. */
+static void choose_prefetch(const trp_dense_run *run, const block *b, const float *panel, int point,
+                            trp_strip *strip)
+{
+    const trp_winograd_line *plan = &run->binding->line;
+    const trp_packing *packing = &run->binding->packing;
+    const trp_window_axis *width = &run->binding->geometry.axes[TRP_WIDTH];
+    const trp_segment *rows = strip->segments;
+    const int64_t passes = trp_cpu_ceil_div(strip->rows, TRP_TILE_ROWS);
+    if (trp_packing_bytes(packing) > packing->device->block_bytes) {
+        const int64_t k = (rows->a_offset + rows->length) % plan->depth;
+        const int64_t tap = k / packing->channels * width->taps + point % width->taps;
+        strip->upcoming = trp_offset_by(
+            panel, 4 * (tap * packing->channels + k % packing->channels) * strip->b_stride);
+        strip->upcoming_step = trp_cpu_ceil_div(4 * strip->b_stride, passes);
+    } else if (b->next_inputs) {
+        const int64_t steps = packing->groups * plan->depth * POINTS * passes;
+        strip->upcoming_step =
+            trp_cpu_ceil_div(4 * strip->rows * plan->outputs * width->step, steps);
+        const int64_t done =
+            (b->group * plan->depth + rows->a_offset) * POINTS + point * rows->length;
+        strip->upcoming = trp_offset_by(b->next_inputs, done * passes * strip->upcoming_step);
+    }
+}
+
 static void multiply_points(const trp_dense_run *run, const block *b, const float *panel,
                             int64_t columns)
 {
@@ -143,13 +170,15 @@ static void multiply_points(const trp_dense_run *run, const block *b, const floa
                        .columns = columns,
                        .b_dtype = TRP_F32,
                        .sums_stride = width,
-                       .upcoming = b->weights};
+                       .upcoming = b->weights,
+                       .upcoming_gap = TRP_CACHE_LINE};
     for (int64_t k = 0; k < depth; k += segment.length) {
         segment = (trp_segment){k, 0, TRP_MIN(depth - k, plan->block_depth)};
         strip.resumes = k > 0;
         for (int point = 0; point < POINTS; point++) {
             transform_weights(run, panel, width, point, (trp_range){k, segment.length}, b->weights);
             strip.a = b->inputs + point * tiles * plan->row_stride;
+            choose_prefetch(run, b, panel, point, &strip);
             strip.sums = b->sums + point * tiles * width;
             run->binding->packing.microkernel->multiply(&strip);
         }
@@ -261,6 +290,12 @@ static void run_block(const trp_dense_run *run, block b, char *scratch)
     b.weights = (float *)scratch;
     b.sums = b.weights + plan->block_depth * width;
     b.inputs = b.sums + POINTS * plan->block_tiles * width;
+    if (b.tiles.first + b.tiles.count < plan->tiles) {
+        const place next = place_of(run->binding, b.tiles.first + b.tiles.count);
+        const float *line = input_line(run, 0, next.line, plan->lines - 1);
+        const int64_t step = run->binding->geometry.axes[TRP_WIDTH].step;
+        b.next_inputs = line ? trp_offset_by(line, 4 * next.x * step) : NULL;
+    }
     pixels found;
     find_pixels(run->binding, b.tiles, &found);
     trp_finish finish = {.target = b.inputs + POINTS * plan->block_tiles * plan->row_stride,

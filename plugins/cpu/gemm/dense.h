@@ -47,6 +47,9 @@ typedef struct trp_gemm {
     int64_t a_group_stride;
     trp_dtype a_dtype;
     bool gathers_windows; /* The microkernel finds the rows by the geometry, not by `a_rows`. */
+    /* The input is long lines, one to a batch, and only blocks that meet their padding are copied.
+     */
+    bool pads_blocks;
     /* A dot product is made of segments of one length. These give their starts in A and B. */
     trp_axes a_segments, b_segments;
     int64_t segment_length, first_b_row;
@@ -69,6 +72,7 @@ typedef struct trp_gemm {
     /* Scratch holds a cache line, the sums, the totals if the product is very deep, then room for a
      * block of B, or for the packed rows of A. */
     int64_t sums_bytes, totals_bytes;
+    int64_t padded_offset; /* To a padded copy of a block's input, after all of those. */
 } trp_gemm;
 
 typedef struct trp_winograd {

@@ -6,6 +6,8 @@
 
 #include "denormals.h"
 
+#include <string.h>
+
 typedef struct block {
     int64_t batch, group;
     trp_range rows, columns; /* Rows count from the first batch; columns, from the group's. */
@@ -322,17 +324,40 @@ static int32_t zero_point_of(const trp_dense_run *run)
     return dtype == TRP_I8 ? *(const int8_t *)zero : *(const uint8_t *)zero;
 }
 
+/* The address that the block's rows are offsets from. */
+static const void *input_of(const trp_dense_run *run, const block *b, char *scratch)
+{
+    const trp_gemm *product = &run->binding->product;
+    if (!product->pads_blocks)
+        return run->input;
+    const trp_window_axis *width = &run->binding->geometry.axes[TRP_WIDTH];
+    const int64_t pixel_bytes = 4 * width->step, row = b->rows.first - b->batch * product->rows;
+    const int64_t first = row * width->stride - width->pad;
+    const int64_t count = trp_window_axis_reach(width, b->rows.count);
+    const void *origin = trp_offset_by(run->input, -width->pad * pixel_bytes);
+    if (first >= 0 && first + count <= width->inputs)
+        return origin;
+    const int64_t start = 4 * trp_axes_offset(&product->a_rows, b->rows.first);
+    const int64_t before = TRP_MAX(-first, 0), end = TRP_MIN(count, width->inputs - first);
+    char *padded = memset(scratch + product->padded_offset, 0, (size_t)(count * pixel_bytes));
+    if (before < end)
+        memcpy(padded + before * pixel_bytes, trp_offset_by(origin, start + before * pixel_bytes),
+               (size_t)((end - before) * pixel_bytes));
+    return trp_offset_by(padded, -start);
+}
+
 static void multiply_block(const trp_dense_run *run, const block *b, char *scratch)
 {
     const trp_dense_binding *binding = run->binding;
     const trp_gemm *product = &binding->product;
     const trp_packing *packing = &binding->packing;
     int64_t a_rows[TRP_MAX_BLOCK_ROWS];
-    trp_strip strip = {.a = trp_offset_by(run->input, b->group * product->a_group_stride *
+    trp_strip strip = {
+        .a = trp_offset_by(input_of(run, b, scratch), b->group * product->a_group_stride *
                                                           trp_accumulator_size(product->a_dtype)),
-                       .a_rows = a_rows,
-                       .rows = b->rows.count,
-                       .sums_stride = product->sums_columns};
+        .a_rows = a_rows,
+        .rows = b->rows.count,
+        .sums_stride = product->sums_columns};
     const trp_row_block rows = {binding, strip.a, b->rows, zero_point_of(run),
                                 scratch + product->sums_bytes};
     if (packing->microkernel->pack_rows) {

@@ -225,5 +225,11 @@ void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
     product->small_input_bytes = device->pool.workers > 1 ? small_input_bytes(product) : 0;
     size_scratch(binding);
     binding->run_task = trp_gemm_run_task;
-    binding->run_pixels = trp_gemm_run_rows;
+    binding->run_pixels = product->pads_blocks ? NULL : trp_gemm_run_rows;
+    if (product->pads_blocks) {
+        const trp_window_axis *width = &binding->geometry.axes[TRP_WIDTH];
+        product->padded_offset = trp_cpu_round_up(binding->task_bytes, TRP_CACHE_LINE);
+        binding->task_bytes = product->padded_offset +
+                              4 * trp_window_axis_reach(width, product->block_rows) * width->step;
+    }
 }

@@ -111,7 +111,7 @@ typedef struct trp_slide {
     trp_range outputs; /* Along the width. */
     const trp_finish *finish;
     const trp_cpu_device *device;
-    /* Fetched into cache meanwhile: from here on, so many elements for each output. */
+    /* Fetched into cache meanwhile: from here on, so many elements for each output of the line. */
     const char *upcoming;
     int64_t upcoming_ratio;
 } trp_slide;
@@ -163,6 +163,14 @@ typedef struct trp_marks {
     int64_t most_zeros; /* Of any filter, if a zero does not mark its channel. */
 } trp_marks;
 
+/* Runs of memory that a loop fetches into cache, `step` lines at a time. */
+typedef struct trp_fetch_list {
+    struct {
+        uintptr_t first, end;
+    } runs[32];
+    int64_t count, next, step;
+} trp_fetch_list;
+
 /* A block of Winograd tiles, and one panel of the weights. */
 typedef struct trp_winograd_block {
     const trp_cpu_geometry *geometry;
@@ -178,6 +186,8 @@ typedef struct trp_winograd_block {
     int64_t columns, first_column;
     float *weights; /* Room for a chunk of them, at one row of points. */
     float *sums;    /* [point][tile][column] */
+
+    trp_fetch_list *upcoming; /* A step for each point of a chunk. */
 
     /* If not NULL, products are in 16 bits, and the sums are [tile][point][column]. The rest is as
      * conv/kernels/winograd_int16.c says. */

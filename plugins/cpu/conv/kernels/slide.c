@@ -246,7 +246,8 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_
         if (f.op == TRP_WINDOW_WEIGH_FANNED)
             fan_out(&l, slide, c);
         if (f.op == TRP_WINDOW_WEIGH && slide->upcoming_ratio)
-            fetch_upcoming(slide, pixel * slide->columns + c * PIXELS, f.vectors);
+            fetch_upcoming(slide, (slide->outputs.first + pixel) * slide->columns + c * PIXELS,
+                           f.vectors);
         vf sums[PIXELS * MAX_VECTORS];
         UNROLLED(i, PIXELS * f.vectors)
             sums[i] = vf_splat(f.op == TRP_WINDOW_MAX ? -INFINITY : 0);

@@ -58,6 +58,24 @@ TRP_INLINE void transform_taps(const vf g[3], vf points[SIDE])
     points[5] = g[2];
 }
 
+TRP_INLINE void fetch_some(trp_fetch_list *list)
+{
+    for (int64_t left = list->step; left > 0 && list->next < list->count;) {
+        uintptr_t at = list->runs[list->next].first;
+        const uintptr_t end = list->runs[list->next].end;
+        for (; left > 0 && at < end; left--, at += TRP_CACHE_LINE)
+            prefetch((const void *)at);
+        list->runs[list->next].first = at;
+        list->next += at >= end;
+    }
+}
+
+/* Whether a square tile, whose padding is NULL, has none. */
+TRP_INLINE bool is_inside(const float *const pixels[SIDE * SIDE])
+{
+    return pixels[0] && pixels[SIDE * SIDE - 1];
+}
+
 /* NULL for padding. */
 TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const float *pixels[SIDE])
 {

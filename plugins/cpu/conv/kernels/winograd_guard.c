@@ -78,6 +78,18 @@ TRP_INLINE void add_energies(const float *const pixels[SIDE], int64_t channels,
     }
 }
 
+/* Likewise with no marks, no padding and whole vectors. */
+TRP_INLINE void add_plain_energies(const float *const pixels[SIDE], int64_t channels,
+                                   vf energies[SIDE])
+{
+    for (int64_t c = 0; c < channels; c += TRP_LANES) {
+        UNROLLED(x, SIDE) {
+            const vf value = vf_load_once(pixels[x] + c);
+            energies[x] = vf_fma(value, value, energies[x]);
+        }
+    }
+}
+
 /* Likewise with each square capped, in the channels with no mark. */
 TRP_INLINE void add_capped_energies(const float *const pixels[SIDE], int64_t channels,
                                     trp_marks marks, float tile, vf energies[SIDE])
@@ -127,6 +139,8 @@ bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t chann
         vf energies[SIDE] = {0};
         if (is_marked)
             add_energies(pixels + y * SIDE, channels, marks.channels, energies, &total);
+        else if (is_inside(pixels) && channels % TRP_LANES == 0)
+            add_plain_energies(pixels + y * SIDE, channels, energies);
         else
             add_energies(pixels + y * SIDE, channels, NULL, energies, NULL);
         UNROLLED(x, OUTPUTS)

@@ -134,6 +134,7 @@ void TRP_ISA(winograd_multiply_rounded)(const trp_winograd_block *block)
         (vectors + 1) / 2 * TRP_CACHE_LINE);
     for (int64_t p = 0; p < POINTS; p++, at.panel += vectors * (1 + at.pairs)) {
         at.upcoming = trp_offset_by(at.panel, vectors * (2 + at.pairs) * TRP_VECTOR_BYTES);
+        fetch_some(block->upcoming);
         for (int64_t tile = 0, rows; tile < tiles; tile += rows) {
             rows = next_tile_rows(tiles - tile);
             const float *scales = trp_offset_by(block->inputs, tile * at.row_bytes);

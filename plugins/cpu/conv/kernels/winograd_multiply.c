@@ -148,7 +148,7 @@ TRP_INLINE void multiply_tiles(int vectors, point *p, int64_t tiles)
     }
 }
 
-static void run_many(const pass *p, float *weights)
+static void run_many(const pass *p, float *weights, trp_fetch_list *others)
 {
     if (p->at != 0)
         make_weights(*p, true, weights);
@@ -162,6 +162,7 @@ static void run_many(const pass *p, float *weights)
                 .resumes = p->resumes,
                 .upcoming_step = trp_cpu_ceil_div(KERNEL * 4, SIDE * SIDE / 2 * groups)};
     for (int64_t x = 0; x < SIDE; x++) {
+        fetch_some(others);
         at.weights = weights + x * TRP_LANES;
         if (x % 3 == 0)
             at.upcoming = trp_offset_by(p->upcoming, x / 3 * p->vector_stride * 4);
@@ -200,7 +201,7 @@ static void run_passes(const trp_winograd_block *block, int64_t column, int64_t 
             else if (has_few_tiles(block))
                 run_few(&p);
             else
-                run_many(&p, block->weights);
+                run_many(&p, block->weights, block->upcoming);
         }
     }
 }

@@ -12,24 +12,27 @@ TRP_INLINE void transform_sums(const vf m[SIDE], vf out[OUTPUTS])
                        scale_add(FAR_SCALE * FAR2 * FAR, far_odd, m[5]));
 }
 
-/* A pixel's first channel, or NULL for padding. */
-static const float *pixel_at(const trp_cpu_geometry *geometry, const trp_winograd_tile *tile,
-                             int64_t y, int64_t x)
+/* Lists each pixel's first channel, or NULL for padding. Returns where the first would be. */
+TRP_INLINE const float *find_pixels(const trp_winograd_block *block, const trp_winograd_tile *tile,
+                                    const float *pixels[SIDE * SIDE])
 {
-    const trp_window_axis *height = &geometry->axes[TRP_HEIGHT],
-                          *width = &geometry->axes[TRP_WIDTH];
-    y += tile->y - height->pad;
-    x += tile->x - width->pad;
-    if ((uint64_t)y >= (uint64_t)height->inputs || (uint64_t)x >= (uint64_t)width->inputs)
-        return NULL;
-    return tile->image + y * height->step + x * width->step;
-}
-
-TRP_INLINE void find_pixels(const trp_winograd_block *block, const trp_winograd_tile *tile,
-                            const float *pixels[SIDE * SIDE])
-{
+    const trp_window_axis height = block->geometry->axes[TRP_HEIGHT],
+                          width = block->geometry->axes[TRP_WIDTH];
+    const int64_t top = tile->y - height.pad, left = tile->x - width.pad;
+    const float *corner = trp_offset_by(tile->image, 4 * (top * height.step + left * width.step));
     EACH_SUM(y, SIDE, x, SIDE)
-        pixels[y * SIDE + x] = pixel_at(block->geometry, tile, y, x);
+        pixels[y * SIDE + x] = trp_offset_by(corner, 4 * (y * height.step + x * width.step));
+    if (top >= 0 && left >= 0 && top + SIDE <= height.inputs && left + SIDE <= width.inputs)
+        return corner;
+    for (int64_t i = 0; i < SIDE; i++) {
+        if ((uint64_t)(top + i) >= (uint64_t)height.inputs)
+            UNROLLED(x, SIDE)
+                pixels[i * SIDE + x] = NULL;
+        if ((uint64_t)(left + i) >= (uint64_t)width.inputs)
+            UNROLLED(y, SIDE)
+                pixels[y * SIDE + i] = NULL;
+    }
+    return corner;
 }
 
 /* How many of a tile's outputs exist along an axis. */
@@ -45,12 +48,42 @@ static float *points_of(const trp_winograd_block *block, const trp_winograd_tile
            c % CHUNK;
 }
 
+/* `pixels` is NULL for a tile that has no padding, and starts at `corner`. */
+TRP_INLINE void transform_vector(const trp_cpu_geometry *geometry, const float *const *pixels,
+                                 const float *corner, trp_range channels, float *to,
+                                 int64_t point_stride)
+{
+    const int64_t step = geometry->axes[TRP_WIDTH].step,
+                  line_step = geometry->axes[TRP_HEIGHT].step;
+    vf line[SIDE], across[SIDE][SIDE], points[SIDE];
+    UNROLLED(y, SIDE) {
+        const float *row = trp_offset_by(corner, 4 * (y * line_step + channels.first));
+        KEEP_IN_REGISTER(row);
+        UNROLLED(x, SIDE)
+            line[x] = !pixels || pixels[y * SIDE + x]
+                          ? load_lanes(trp_offset_by(row, 4 * x * step), channels.count)
+                          : (vf){0};
+        /* The pixels that the next tile adds. */
+        UNROLLED(x, OUTPUTS)
+            prefetch(trp_offset_by(row, 4 * (x + SIDE) * step));
+        transform_inputs(line, across[y]);
+    }
+    UNROLLED(x, SIDE) {
+        UNROLLED(y, SIDE)
+            line[y] = across[y][x];
+        transform_inputs(line, points);
+        float *column = to + x * point_stride;
+        KEEP_IN_REGISTER(column);
+        tile_store(SIDE, 1, points, column, SIDE * point_stride);
+    }
+}
+
 void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile)
 {
-    const int64_t step = block->geometry->axes[TRP_WIDTH].step;
+    const trp_cpu_geometry *geometry = block->geometry;
     const float *pixels[SIDE * SIDE];
-    find_pixels(block, tile, pixels);
-    const int64_t channels = block->geometry->channels;
+    const float *corner = find_pixels(block, tile, pixels);
+    const int64_t channels = geometry->channels;
     block->is_direct[tile->index] = !TRP_ISA(guard_square)(
         pixels, channels, block->marks, outputs_from(block, TRP_HEIGHT, tile->y),
         outputs_from(block, TRP_WIDTH, tile->x),
@@ -63,23 +96,10 @@ void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd
     for (int64_t c = 0; c < channels; c += TRP_LANES) {
         const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
         float *to = rounds ? block->weights + c * TRP_WINOGRAD_POINTS : points_of(block, tile, c);
-        vf line[SIDE], across[SIDE][SIDE], points[SIDE];
-        for (int y = 0; y < SIDE; y++) {
-            const float *const *row = pixels + y * SIDE;
-            UNROLLED(x, SIDE)
-                line[x] = row[x] ? load_lanes(row[x] + c, lanes) : (vf){0};
-            /* The pixels that the next tile adds. */
-            UNROLLED(x, OUTPUTS)
-                prefetch(trp_offset_by(row[2], (c + (x + OUTPUTS) * step) * 4));
-            transform_inputs(line, across[y]);
-        }
-        for (int x = 0; x < SIDE; x++) {
-            UNROLLED(y, SIDE)
-                line[y] = across[y][x];
-            transform_inputs(line, points);
-            UNROLLED(y, SIDE)
-                vf_store(to + (y * SIDE + x) * point_stride, points[y]);
-        }
+        if (is_inside(pixels) && lanes == TRP_LANES)
+            transform_vector(geometry, NULL, corner, (trp_range){c, TRP_LANES}, to, point_stride);
+        else
+            transform_vector(geometry, pixels, corner, (trp_range){c, lanes}, to, point_stride);
     }
     if (rounds)
         TRP_ISA(winograd_round_tile)(block, tile->index);
@@ -158,7 +178,19 @@ void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winogra
     const float *from = block->sums + tile->index * width * (rounds ? TRP_WINOGRAD_POINTS : 1);
     const int64_t point_stride = rounds ? width : block->tiles * width;
 
-    for (int64_t column = 0; column < width; column += TRP_LANES) {
+    int64_t column = 0;
+    /* The usual tile stays in registers, and needs no masks. */
+    if (lines * pixels == OUTPUTS * OUTPUTS && !block->is_direct[tile->index]) {
+        const trp_finish own = *finish;
+        for (const int64_t end = block->columns - TRP_LANES; column <= end; column += TRP_LANES) {
+            vf outputs[OUTPUTS * OUTPUTS];
+            transform_tile(from + column, point_stride, outputs);
+            tile_finish(
+                OUTPUTS * OUTPUTS, 1, outputs, &own,
+                (tile_place){0, OUTPUTS * OUTPUTS, block->first_column + column, TRP_LANES});
+        }
+    }
+    for (; column < width; column += TRP_LANES) {
         vf outputs[OUTPUTS * OUTPUTS];
         if (block->is_direct[tile->index])
             convolve_directly(block, tile, column, outputs);

@@ -56,8 +56,14 @@ TRP_INLINE void combine_lines(bool adds, const trp_slide *slide, trp_range wante
     fill(adds, to, before * channels);
     to += before * channels;
     int64_t i = 0;
-    for (; i + AT_ONCE * TRP_LANES <= count; i += AT_ONCE * TRP_LANES)
+    const int64_t ratio =
+        trp_cpu_ceil_div(slide->upcoming_ratio, slide->geometry->axes[TRP_WIDTH].stride);
+    const char *upcoming = trp_offset_by(slide->upcoming, 4 * first * channels * ratio);
+    for (; i + AT_ONCE * TRP_LANES <= count; i += AT_ONCE * TRP_LANES) {
+        for (int64_t j = 0; j < ratio * AT_ONCE * TRP_VECTOR_BYTES; j += TRP_CACHE_LINE)
+            prefetch(trp_offset_by(upcoming, 4 * i * ratio + j));
         combine_down(adds, AT_ONCE, TRP_LANES, slide, from + i, to + i);
+    }
     for (; i < count; i += TRP_LANES)
         combine_down(adds, 1, TRP_MIN(count - i, TRP_LANES), slide, from + i, to + i);
     fill(adds, to + count, (wanted.count - before - inside) * channels);
