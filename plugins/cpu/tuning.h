@@ -141,6 +141,13 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 /* Rounded weights are twice the size of plain ones. With fewer tiles in an image, reading them
  * takes longer than the products in f32 do. */
 #define TRP_WINOGRAD_TILES_WORTH_ROUNDING 8
+/* They are eight times the size of bytes, which VNNI multiplies twice as fast. */
+#define TRP_WINOGRAD_TILES_BEATING_VNNI 32
+/* Layers with more 3x3 filters than this are mostly deep in a network, where images are small. */
+#define TRP_WINOGRAD_FILTERS_ROUNDED_UNSEEN (256 * 256)
+/* In and out. With fewer the transforms of bytes cost what they save, and would not fill a vector.
+ */
+#define TRP_WINOGRAD_INT8_CHANNELS 32
 /* A tensor of fewer blocks comes from a cache fast enough. */
 #define TRP_WINOGRAD_BLOCKS_WORTH_FETCHING 16
 /* With more zeros in a filter than one in so many, the guard passes too few tiles. */

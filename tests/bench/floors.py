@@ -20,7 +20,7 @@ from tests.models.running import Runtime
 from tests.models.troupe import BUILD, COMMAND
 
 PROGRAM = "tests/bench/ceilings"
-SAVINGS = {"winograd": 4, "winograd int16": 4, "winograd-1d": 2}
+SAVINGS = {"winograd": 4, "winograd int16": 4, "winograd int8": 4, "winograd-1d": 2}
 
 
 @functools.cache

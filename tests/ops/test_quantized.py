@@ -310,6 +310,36 @@ def test_bytes_are_rounded_exactly_in_registers(each_isa, dtype):
                 np.testing.assert_array_equal(loaded.run({"x": x})[0], wanted)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "channels", "filters", "is_extreme", "method"),
+    [
+        ("u1", 32, 40, False, "winograd int8"),
+        ("i1", 77, 99, False, "winograd int8"),
+        ("u1", 114, 32, True, "winograd int8"),
+        ("u1", 115, 32, True, "int8"),
+    ],
+)
+def test_winograd_is_exact_on_bytes(
+    each_isa, troupe, tmp_path, dtype, channels, filters, is_extreme, method
+):
+    """114 channels of -128 are the most whose sums it can tell apart."""
+    d = Dice(channels)
+    x, zero = random_bytes(d, dtype, 2, channels, 23, 26), random_bytes(d, dtype)
+    w = random_bytes(d, "i1", filters, channels, 3, 3)
+    if is_extreme:
+        w[0], w[1], x[0], zero = -128, 127, 255, np.uint8(0)
+        x[1] = np.where(x[1, 0] < 128, 0, 255)
+    node = helper.make_node("ConvInteger", ["x", "w", "zero"], ["y"], pads=[1, 0, 2, 1])
+    onnx.save(model_of([node], x, ["y"], {"w": w, "zero": zero}), path := tmp_path / "model.onnx")
+    launches = json.loads(troupe("inspect", "--json", path).stdout)["launches"]
+    assert method in [launch["method"] for launch in launches]
+    padded = np.pad(np.float64(x) - zero, [(0, 0), (0, 0), (1, 2), (0, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    with each_isa.load(path) as loaded:
+        wanted = np.einsum("ncyxij,mcij->nmyx", windows, np.float64(w), optimize=True)
+        np.testing.assert_array_equal(loaded.run({"x": x})[0], wanted)
+
+
 @pytest.mark.parametrize("width", [1, 5])
 def test_pooling_bytes_after_a_conv(each_isa, width):
     x = random_bytes(Dice(2), "u1", 2, 70, 9, width)

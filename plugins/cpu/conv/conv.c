@@ -171,14 +171,14 @@ static trp_status prepare_method(const trp_cpu_device *device, const trp_launch 
     trp_dense_kernel *kernel = out->kernel;
     kernel->method = chosen;
     kernel->most_zeros = most_zeros;
-    if (packs && chosen == TRP_CONV_WINOGRAD)
+    if (packs && (chosen == TRP_CONV_WINOGRAD || microkernel->gathers_windows))
         status = trp_winograd_prepare(launch, &packing, kernel, error);
     if (status != TRP_OK) {
         trp_cpu_free(device, kernel->epilogue);
         trp_cpu_free(device, kernel);
         out->kernel = NULL;
     } else if (kernel->rounded) {
-        out->method = "winograd int16";
+        out->method = chosen == TRP_CONV_WINOGRAD ? "winograd int16" : "winograd int8";
     }
     return status;
 }
@@ -317,9 +317,9 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
                                             [TRP_CONV_GROUPED] = TRP_WINDOW_WEIGH_GROUPS};
         stage_if_needed(binding, x->dtype, false);
         trp_sliding_plan(device, binding, ops[chosen]);
-    } else if (chosen == TRP_CONV_WINOGRAD) {
+    } else if (chosen == TRP_CONV_WINOGRAD || kernel->rounded) {
         stage_if_needed(binding, x->dtype, false);
-        trp_winograd_plan(kernel, binding);
+        trp_winograd_plan(kernel, trp_accumulator_of(x->dtype), binding);
     } else if (trp_winograd_line_pays(binding)) {
         stage_if_needed(binding, x->dtype, false);
         trp_winograd_line_plan(device, binding);

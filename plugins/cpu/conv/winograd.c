@@ -3,6 +3,7 @@
 #include "gemm/dense.h"
 #include "tuning.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -27,25 +28,31 @@ static double tile_cycles(const trp_cpu_device *device, int64_t channels, int64_
            inputs * TRP_WINOGRAD_INPUT_CYCLES + outputs * TRP_WINOGRAD_OUTPUT_CYCLES;
 }
 
-bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,
-                       int64_t columns)
+static bool suits(const trp_window *window)
 {
     for (int i = 0; i < window->rank; i++)
         if (window->sizes[i] != 3 || window->strides[i] != 1 || window->dilations[i] != 1)
             return false;
+    return window->rank == 2 && window->groups == 1;
+}
+
+bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,
+                       int64_t columns)
+{
     double vectors = (double)trp_cpu_ceil_div(columns, device->isa->routines->lanes);
     double direct = OUTPUTS * OUTPUTS * 9 * (double)channels * vectors / 2;
-    return window->rank == 2 &&
-           tile_cycles(device, channels, columns) < TRP_WINOGRAD_MARGIN * direct;
+    return suits(window) && tile_cycles(device, channels, columns) < TRP_WINOGRAD_MARGIN * direct;
 }
 
 /* ---- Weights in 16 bits ---- */
 
 #define ROUNDED_FORM UINT64_C(0x77696e6f00000000)
+/* Not a layout: the host keeps the figure, as it does a packed form, for later variants. */
+#define LARGEST_SUM_FORM UINT64_C(0x73756d7300000000)
 
 typedef struct rounding {
     const trp_packing *packing;
-    const void *packed;
+    const void *packed, *elements;
     void *rounded;
 } rounding;
 
@@ -67,45 +74,94 @@ static void round_vector(void *context, size_t vector, size_t worker)
     const trp_packing *packing = job->packing;
     const int64_t column = (int64_t)vector * packing->lanes, width = rounded_panel_columns(packing);
     const int64_t first = column / width * width;
-    packing->device->isa->routines->winograd_round_filters(
-        trp_offset_by(job->packed, trp_panel_offset(packing, 0, column)), packing->channels,
-        trp_cpu_ceil_div(TRP_MIN(packing->columns - first, width), packing->lanes),
-        trp_offset_by(job->rounded, first * rounded_column_bytes(packing) + (column - first) * 4));
+    const trp_dense_routines *routines = packing->device->isa->routines;
+    const int64_t vectors =
+        trp_cpu_ceil_div(TRP_MIN(packing->columns - first, width), packing->lanes);
+    void *to =
+        trp_offset_by(job->rounded, first * rounded_column_bytes(packing) + (column - first) * 4);
+    if (packing->dtype == TRP_I8)
+        routines->winograd_widen_filters(
+            packing, trp_offset_by(job->elements, column * packing->column_stride),
+            TRP_MIN(packing->columns - column, packing->lanes), vectors, to);
+    else
+        routines->winograd_round_filters(
+            trp_offset_by(job->packed, trp_panel_offset(packing, 0, column)), packing->channels,
+            vectors, to);
 }
 
-/* A trp_pack_fn. It reads the packed weights, which are already f32 with columns along the lanes.
- */
+/* A trp_pack_fn. Floats are read from the packed weights, which have columns along the lanes. */
 static void round_weights(void *context, const void *elements, void *rounded)
 {
-    (void)elements;
     rounding *job = context;
+    job->elements = elements;
     job->rounded = rounded;
     trp_cpu_parallel_for(job->packing->device,
                          (size_t)trp_cpu_ceil_div(job->packing->columns, job->packing->lanes),
                          round_vector, job);
 }
 
-static bool has_few_tiles(const trp_launch *launch)
+/* A trp_pack_fn, whose context is a packing of bytes. No input can give a larger sum. */
+static void find_largest_sum(void *context, const void *elements, void *out)
+{
+    const trp_packing *packing = context;
+    int64_t largest = 0;
+    for (int64_t column = 0; column < packing->columns; column++) {
+        const int8_t *filter = trp_offset_by(elements, column * packing->column_stride);
+        int64_t sum = 0;
+        for (int64_t k = 0; k < packing->channels * packing->taps; k++)
+            sum += abs(filter[trp_axes_offset(&packing->source_rows, k)]);
+        largest = TRP_MAX(largest, sum);
+    }
+    *(int64_t *)out = UINT8_MAX * largest;
+}
+
+/* If the image's size is unknown: whether the weights are small enough to risk it. */
+static bool has_tiles(const trp_launch *launch, const trp_packing *packing, int64_t least)
 {
     const int64_t *dims = launch->area.dims + 2;
-    return dims[0] != TRP_UNKNOWN && dims[1] != TRP_UNKNOWN &&
-           trp_capped_product(trp_cpu_ceil_div(dims[0], OUTPUTS),
-                              trp_cpu_ceil_div(dims[1], OUTPUTS)) <
-               TRP_WINOGRAD_TILES_WORTH_ROUNDING;
+    if (dims[0] == TRP_UNKNOWN || dims[1] == TRP_UNKNOWN)
+        return packing->channels * packing->columns <= TRP_WINOGRAD_FILTERS_ROUNDED_UNSEEN;
+    return trp_capped_product(trp_cpu_ceil_div(dims[0], OUTPUTS),
+                              trp_cpu_ceil_div(dims[1], OUTPUTS)) >= least;
+}
+
+static bool pays_in_16_bits(const trp_launch *launch, const trp_packing *packing)
+{
+    if (packing->dtype != TRP_I8)
+        return trp_microkernel_for(packing->device, launch, launch->precision)->precision ==
+                   TRP_PRECISION_FAST &&
+               has_tiles(launch, packing, TRP_WINOGRAD_TILES_WORTH_ROUNDING);
+    const bool has_vnni = packing->microkernel->features != 0;
+    return suits(&launch->window) &&
+           TRP_MIN(packing->channels, packing->columns) >= TRP_WINOGRAD_INT8_CHANNELS &&
+           has_tiles(launch, packing,
+                     has_vnni ? TRP_WINOGRAD_TILES_BEATING_VNNI
+                              : TRP_WINOGRAD_TILES_WORTH_ROUNDING);
+}
+
+static trp_status pack_in_16_bits(const trp_operand *weights, const trp_packing *packing,
+                                  trp_dense_kernel *kernel, trp_error *error)
+{
+    const trp_host *host = packing->device->host;
+    if (packing->dtype == TRP_I8) {
+        const void *largest;
+        const trp_status status = host->pack(weights, LARGEST_SUM_FORM, sizeof(int64_t),
+                                             find_largest_sum, (void *)packing, &largest, error);
+        if (status != TRP_OK || *(const int64_t *)largest >= TRP_WINOGRAD_EXACT_SUMS)
+            return status;
+    }
+    const int64_t bytes =
+        trp_cpu_round_up(packing->columns, packing->lanes) * rounded_column_bytes(packing);
+    return host->pack(weights, ROUNDED_FORM | (uint64_t)packing->lanes, (size_t)bytes,
+                      round_weights, &(rounding){packing, kernel->packed}, &kernel->rounded, error);
 }
 
 trp_status trp_winograd_prepare(const trp_launch *launch, const trp_packing *packing,
                                 trp_dense_kernel *kernel, trp_error *error)
 {
-    const trp_cpu_device *device = packing->device;
-    if (trp_microkernel_for(device, launch, launch->precision)->precision != TRP_PRECISION_FAST ||
-        has_few_tiles(launch))
+    if (!pays_in_16_bits(launch, packing))
         return TRP_OK;
-    const int64_t bytes =
-        trp_cpu_round_up(packing->columns, packing->lanes) * rounded_column_bytes(packing);
-    const trp_status status = device->host->pack(
-        &launch->operands[1], ROUNDED_FORM | (uint64_t)packing->lanes, (size_t)bytes, round_weights,
-        &(rounding){packing, kernel->packed}, &kernel->rounded, error);
+    const trp_status status = pack_in_16_bits(&launch->operands[1], packing, kernel, error);
     /* The host may have dropped the original, if sizes that it saw before had no use for this. */
     return status == TRP_ERR_UNSUPPORTED ? TRP_OK : status;
 }
@@ -119,9 +175,10 @@ static trp_winograd_tile tile_at(const trp_dense_run *run, int64_t first, int64_
     const trp_winograd *plan = &run->binding->winograd;
     const trp_cpu_geometry *geometry = &run->binding->geometry;
     int64_t line = (first + index) / plan->tiles_across, image = line / plan->tiles_down;
-    trp_winograd_tile tile = {
-        trp_offset_by(run->input, trp_axes_offset(&geometry->images, image) * 4), index,
-        line % plan->tiles_down * OUTPUTS, (first + index) % plan->tiles_across * OUTPUTS};
+    trp_winograd_tile tile = {trp_offset_by(run->input, trp_axes_offset(&geometry->images, image) *
+                                                            trp_cpu_dtype_size(plan->dtype)),
+                              index, line % plan->tiles_down * OUTPUTS,
+                              (first + index) % plan->tiles_across * OUTPUTS};
     *out_pixel =
         (image * geometry->axes[TRP_HEIGHT].outputs + tile.y) * geometry->axes[TRP_WIDTH].outputs +
         tile.x;
@@ -177,7 +234,8 @@ static void finish_into_lines(const trp_dense_run *run, trp_winograd_block block
         const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
         const trp_finish finish = {.target = lines + i * OUTPUTS * block.columns,
                                    .target_rows = rows};
-        run->routines->winograd_output(&block, &tile, &finish);
+        (block.dtype == TRP_F32 ? run->routines->winograd_output
+                                : run->routines->winograd_output_sums)(&block, &tile, &finish);
     }
 }
 
@@ -279,6 +337,7 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
     char *weights = (char *)(held + 1), *sums = weights + plan->weights_bytes;
     char *inputs = sums + plan->sums_bytes;
     float *lines = (float *)(inputs + plan->inputs_bytes);
+    const bool has_bytes = plan->dtype != TRP_F32;
     trp_fetch_list upcoming;
     upcoming.count = upcoming.next = upcoming.step = 0;
     const trp_winograd_block block = {
@@ -297,14 +356,17 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
         .upcoming = &upcoming,
         .rounded_panel =
             rounded ? trp_offset_by(rounded, column * rounded_column_bytes(packing)) : NULL,
-        .features = packing->device->features};
+        .features = packing->device->features,
+        .dtype = plan->dtype,
+        .zero_point = trp_dense_zero_point(run, plan->dtype)};
 
     uint64_t flags = trp_denormals_flush();
     for (int64_t i = 0, pixel; held->number != number + 1 && i < block.tiles; i++) {
         const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
-        run->routines->winograd_input(&block, &tile);
+        (has_bytes ? run->routines->winograd_input_bytes : run->routines->winograd_input)(&block,
+                                                                                          &tile);
     }
-    if (held->number != number + 1 && !block.is_only_block)
+    if (held->number != number + 1 && !block.is_only_block && !has_bytes)
         list_upcoming(run, (trp_range){first, block.tiles}, &upcoming);
     held->number = number + 1;
     if (memchr(held->is_direct, false, (size_t)block.tiles))
@@ -325,7 +387,7 @@ static bool has_spare_outputs(const trp_window_axis *axis)
     return axis->outputs > OUTPUTS && axis->outputs < 2 * OUTPUTS;
 }
 
-void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
+void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dtype dtype, trp_dense_binding *binding)
 {
     const trp_cpu_device *device = kernel->base.device;
     trp_winograd *plan = &binding->winograd;
@@ -336,6 +398,7 @@ void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dense_binding *bindin
     const int64_t workers = (int64_t)device->pool.workers;
     const int64_t channels = trp_cpu_round_up(geometry->channels, TRP_WINOGRAD_CHUNK);
     const int64_t images = trp_axes_count(&geometry->images);
+    plan->dtype = dtype;
     plan->tiles_down = trp_cpu_ceil_div(geometry->axes[TRP_HEIGHT].outputs, OUTPUTS);
     plan->tiles_across = trp_cpu_ceil_div(geometry->axes[TRP_WIDTH].outputs, OUTPUTS);
     plan->tiles = images * plan->tiles_down * plan->tiles_across;

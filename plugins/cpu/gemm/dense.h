@@ -76,6 +76,7 @@ typedef struct trp_gemm {
 } trp_gemm;
 
 typedef struct trp_winograd {
+    trp_dtype dtype; /* Of the input that the tasks read. */
     int64_t tiles, tiles_across, tiles_down;
     bool has_spare_outputs; /* See trp_winograd_block. */
     int64_t block_tiles, panel_columns, panels;
@@ -172,7 +173,7 @@ void trp_dense_apply_epilogue(const trp_dense_run *run, const trp_cpu_tile *tile
 
 /* The methods. Each expects the binding's geometry, packing and output, and plans its tasks. */
 void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding);
-void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding);
+void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dtype dtype, trp_dense_binding *binding);
 void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *binding);
 void trp_sliding_plan(const trp_cpu_device *device, trp_dense_binding *binding, trp_window_op op);
 
@@ -182,7 +183,8 @@ void trp_sliding_locate(const trp_dense_run *run, int64_t pixel, trp_slide *slid
 /* Whether Winograd's method applies, and costs less than the direct one. */
 bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,
                        int64_t columns);
-/* Sets the kernel's `rounded`, if the launch's precision allows that and it pays. */
+/* Sets the kernel's `rounded`, if that is accurate enough and pays. The launch is a conv of bytes,
+ * or one whose method is Winograd's. */
 trp_status trp_winograd_prepare(const trp_launch *launch, const trp_packing *packing,
                                 trp_dense_kernel *kernel, trp_error *error);
 /* Along the width alone, for a conv that is packed for the direct method: whether the window
@@ -190,6 +192,15 @@ trp_status trp_winograd_prepare(const trp_launch *launch, const trp_packing *pac
 bool trp_winograd_line_takes(const trp_window *window);
 bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packing);
 bool trp_winograd_line_pays(const trp_dense_binding *binding);
+
+/* Operand 2 of a product of 8-bit inputs; else 0. */
+static inline int32_t trp_dense_zero_point(const trp_dense_run *run, trp_dtype dtype)
+{
+    if (trp_cpu_dtype_size(dtype) != 1)
+        return 0;
+    const void *zero = trp_cpu_address(run->buffers[2]);
+    return dtype == TRP_I8 ? *(const int8_t *)zero : *(const uint8_t *)zero;
+}
 
 static inline bool trp_dense_must_stop(const trp_dense_run *run, int64_t cycles)
 {

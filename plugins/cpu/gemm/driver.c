@@ -314,16 +314,6 @@ static void fetch_epilogue_operands(const trp_dense_run *run, const block *b)
     }
 }
 
-/* Operand 2 of a product of 8-bit inputs. */
-static int32_t zero_point_of(const trp_dense_run *run)
-{
-    const trp_dtype dtype = run->binding->product.a_dtype;
-    if (trp_cpu_dtype_size(dtype) != 1)
-        return 0;
-    const void *zero = trp_cpu_address(run->buffers[2]);
-    return dtype == TRP_I8 ? *(const int8_t *)zero : *(const uint8_t *)zero;
-}
-
 /* The address that the block's rows are offsets from. */
 static const void *input_of(const trp_dense_run *run, const block *b, char *scratch)
 {
@@ -358,7 +348,8 @@ static void multiply_block(const trp_dense_run *run, const block *b, char *scrat
         .a_rows = a_rows,
         .rows = b->rows.count,
         .sums_stride = product->sums_columns};
-    const trp_row_block rows = {binding, strip.a, b->rows, zero_point_of(run),
+    const trp_row_block rows = {binding, strip.a, b->rows,
+                                trp_dense_zero_point(run, product->a_dtype),
                                 scratch + product->sums_bytes};
     if (packing->microkernel->pack_rows) {
         fetch_first_codes(run, b);

@@ -135,6 +135,9 @@ enum {
     TRP_WINOGRAD_SCALES = 48, /* Room for one at each point, in whole cache lines. */
 };
 
+/* Sums of bytes must be smaller than this: see conv/kernels/winograd_int8.c. */
+#define TRP_WINOGRAD_EXACT_SUMS (1 << 25)
+
 /* Of a tile whose points are rounded to 16 bits. */
 static inline int64_t trp_winograd_rounded_bytes(int64_t channels, int64_t lanes)
 {
@@ -193,10 +196,12 @@ typedef struct trp_winograd_block {
      * conv/kernels/winograd_int16.c says. */
     const void *rounded_panel;
     uint32_t features;
+    trp_dtype dtype; /* Of the input: f32, or bytes. */
+    int32_t zero_point;
 } trp_winograd_block;
 
 typedef struct trp_winograd_tile {
-    const float *image;
+    const void *image;
     int64_t index; /* In the block. */
     int64_t y, x;  /* Of its first output. */
 } trp_winograd_tile;
@@ -232,6 +237,7 @@ typedef struct trp_line_routines {
 } trp_line_routines;
 
 typedef struct trp_dense_run trp_dense_run;
+struct trp_packing;
 
 typedef struct trp_dense_routines {
     int lanes, panel_vectors;
@@ -259,6 +265,12 @@ typedef struct trp_dense_routines {
     /* The finish's rows are the tile's outputs, TRP_WINOGRAD_OUTPUTS to a line. */
     void (*winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
                             const trp_finish *finish);
+    /* Their counterparts for bytes. */
+    void (*winograd_widen_filters)(const struct trp_packing *packing, const int8_t *filters,
+                                   int64_t columns, int64_t vectors, void *to);
+    void (*winograd_input_bytes)(const trp_winograd_block *block, const trp_winograd_tile *tile);
+    void (*winograd_output_sums)(const trp_winograd_block *block, const trp_winograd_tile *tile,
+                                 const trp_finish *finish);
     const trp_line_routines *line;
 } trp_dense_routines;
 

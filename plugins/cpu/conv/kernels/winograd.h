@@ -70,14 +70,44 @@ TRP_INLINE void fetch_some(trp_fetch_list *list)
     }
 }
 
+/* Lists each pixel's first channel, or NULL for padding. Returns where the first would be. */
+TRP_INLINE const void *find_pixels(const trp_winograd_block *block, const trp_winograd_tile *tile,
+                                   int64_t size, const void *pixels[SIDE * SIDE])
+{
+    const trp_window_axis height = block->geometry->axes[TRP_HEIGHT],
+                          width = block->geometry->axes[TRP_WIDTH];
+    const int64_t top = tile->y - height.pad, left = tile->x - width.pad;
+    const void *corner = trp_offset_by(tile->image, size * (top * height.step + left * width.step));
+    EACH_SUM(y, SIDE, x, SIDE)
+        pixels[y * SIDE + x] = trp_offset_by(corner, size * (y * height.step + x * width.step));
+    if (top >= 0 && left >= 0 && top + SIDE <= height.inputs && left + SIDE <= width.inputs)
+        return corner;
+    for (int64_t i = 0; i < SIDE; i++) {
+        if ((uint64_t)(top + i) >= (uint64_t)height.inputs)
+            UNROLLED(x, SIDE)
+                pixels[i * SIDE + x] = NULL;
+        if ((uint64_t)(left + i) >= (uint64_t)width.inputs)
+            UNROLLED(y, SIDE)
+                pixels[y * SIDE + i] = NULL;
+    }
+    return corner;
+}
+
+/* The start of a tile whose points are in 16 bits. */
+TRP_INLINE float *scales_of(const trp_winograd_block *block, int64_t tile)
+{
+    return trp_offset_by(block->inputs,
+                         tile * trp_winograd_rounded_bytes(block->geometry->channels, TRP_LANES));
+}
+
 /* Whether a square tile, whose padding is NULL, has none. */
-TRP_INLINE bool is_inside(const float *const pixels[SIDE * SIDE])
+TRP_INLINE bool is_inside(const void *const pixels[SIDE * SIDE])
 {
     return pixels[0] && pixels[SIDE * SIDE - 1];
 }
 
 /* NULL for padding. */
-TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const float *pixels[SIDE])
+TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const void *pixels[SIDE])
 {
     const float *first = tile->lines[line];
     UNROLLED(x, SIDE)
@@ -85,7 +115,7 @@ TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const 
 }
 
 /* Whether a tile may be transformed. Of a square one's outputs, `lines` by `columns` exist. */
-bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t channels,
-                           trp_marks marks, int64_t lines, int64_t columns, float error);
+bool TRP_ISA(guard_square)(const void *const pixels[SIDE * SIDE], int64_t channels, trp_marks marks,
+                           int64_t lines, int64_t columns, float error);
 bool TRP_ISA(guard_line)(const trp_line_tile *tile);
 void TRP_ISA(winograd_round_tile)(const trp_winograd_block *block, int64_t tile);

@@ -61,13 +61,13 @@ static bool has_marks(const uint32_t *marks, int64_t channels)
 
 /* Adds the squares of a line of pixels: to `energies` in the channels with no mark, and else to
  * `marked`. `marks` is NULL if there are none. */
-TRP_INLINE void add_energies(const float *const pixels[SIDE], int64_t channels,
+TRP_INLINE void add_energies(const void *const pixels[SIDE], int64_t channels,
                              const uint32_t *marks, vf energies[SIDE], vf *marked)
 {
     for (int64_t c = 0; c < channels; c += TRP_LANES) {
         const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
         UNROLLED(x, SIDE) {
-            vf value = pixels[x] ? load_lanes(pixels[x] + c, lanes) : (vf){0};
+            vf value = pixels[x] ? load_lanes((const float *)pixels[x] + c, lanes) : (vf){0};
             if (marks) {
                 const vi mark = (vi)vf_load(marks + c);
                 *marked = vf_fma((vf)((vi)value & mark), value, *marked);
@@ -79,19 +79,19 @@ TRP_INLINE void add_energies(const float *const pixels[SIDE], int64_t channels,
 }
 
 /* Likewise with no marks, no padding and whole vectors. */
-TRP_INLINE void add_plain_energies(const float *const pixels[SIDE], int64_t channels,
+TRP_INLINE void add_plain_energies(const void *const pixels[SIDE], int64_t channels,
                                    vf energies[SIDE])
 {
     for (int64_t c = 0; c < channels; c += TRP_LANES) {
         UNROLLED(x, SIDE) {
-            const vf value = vf_load_once(pixels[x] + c);
+            const vf value = vf_load_once((const float *)pixels[x] + c);
             energies[x] = vf_fma(value, value, energies[x]);
         }
     }
 }
 
 /* Likewise with each square capped, in the channels with no mark. */
-TRP_INLINE void add_capped_energies(const float *const pixels[SIDE], int64_t channels,
+TRP_INLINE void add_capped_energies(const void *const pixels[SIDE], int64_t channels,
                                     trp_marks marks, float tile, vf energies[SIDE])
 {
     const vf cap = vf_splat(tile * HIDDEN_SHARE / (float)marks.most_zeros);
@@ -99,7 +99,7 @@ TRP_INLINE void add_capped_energies(const float *const pixels[SIDE], int64_t cha
         const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
         const vf caps = (vf)((vi)cap & ~(vi)vf_load(marks.channels + c));
         UNROLLED(x, SIDE) {
-            const vf value = pixels[x] ? load_lanes(pixels[x] + c, lanes) : (vf){0};
+            const vf value = pixels[x] ? load_lanes((const float *)pixels[x] + c, lanes) : (vf){0};
             energies[x] += vf_below(value * value, caps);
         }
     }
@@ -113,12 +113,12 @@ TRP_INLINE vf sum_of(const vf *terms, int count)
     return sum;
 }
 
-static bool is_blank(const float *const *pixels, int count, int64_t channels)
+static bool is_blank(const void *const *pixels, int count, int64_t channels)
 {
     vi bits = {0};
     for (int i = 0; i < count; i++)
         for (int64_t c = 0; pixels[i] && c < channels; c += TRP_LANES)
-            bits |= (vi)load_lanes(pixels[i] + c, TRP_MIN(channels - c, TRP_LANES));
+            bits |= (vi)load_lanes((const float *)pixels[i] + c, TRP_MIN(channels - c, TRP_LANES));
     return !vi_any((bits & INT32_MAX) != 0);
 }
 
@@ -130,8 +130,8 @@ TRP_INLINE bool are_close(float tile, vf windows, trp_marks marks, float error)
     return tile < MOST_ENERGY && !vi_any(windows * (most_ratio * most_ratio) < tile);
 }
 
-bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t channels,
-                           trp_marks marks, int64_t lines, int64_t columns, float error)
+bool TRP_ISA(guard_square)(const void *const pixels[SIDE * SIDE], int64_t channels, trp_marks marks,
+                           int64_t lines, int64_t columns, float error)
 {
     const bool is_marked = has_marks(marks.channels, channels);
     vf across[OUTPUTS][SIDE], total = {0};
@@ -173,7 +173,7 @@ bool TRP_ISA(guard_square)(const float *const pixels[SIDE * SIDE], int64_t chann
 bool TRP_ISA(guard_line)(const trp_line_tile *tile)
 {
     const bool is_marked = has_marks(tile->marks.channels, tile->channels);
-    const float *pixels[SIDE];
+    const void *pixels[SIDE];
     vf energies[SIDE] = {0}, marked = {0};
     for (int64_t line = 0; line < tile->line_count; line++) {
         find_line_pixels(tile, line, pixels);

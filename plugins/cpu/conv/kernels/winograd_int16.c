@@ -59,12 +59,6 @@ void TRP_ISA(winograd_round_filters)(const float *filters, int64_t channels, int
     }
 }
 
-static float *scales_of(const trp_winograd_block *block, int64_t tile)
-{
-    return trp_offset_by(block->inputs,
-                         tile * trp_winograd_rounded_bytes(block->geometry->channels, TRP_LANES));
-}
-
 /* The tile's points wait in `block->weights`, as [vector of channels][point]. */
 void TRP_ISA(winograd_round_tile)(const trp_winograd_block *block, int64_t tile)
 {
@@ -138,7 +132,7 @@ void TRP_ISA(winograd_multiply_rounded)(const trp_winograd_block *block)
         for (int64_t tile = 0, rows; tile < tiles; tile += rows) {
             rows = next_tile_rows(tiles - tile);
             const float *scales = trp_offset_by(block->inputs, tile * at.row_bytes);
-            at.a_scales = scales + p;
+            at.a_scales = block->dtype == TRP_F32 ? scales + p : NULL;
             at.a = trp_offset_by(scales + TRP_WINOGRAD_SCALES, p * point_bytes);
             of_height[rows - 1](&at, block->sums + (tile * POINTS + p) * vectors * TRP_LANES);
             at.upcoming = trp_offset_by(at.upcoming, at.pairs * at.upcoming_step);

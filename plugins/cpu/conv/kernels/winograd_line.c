@@ -7,14 +7,15 @@ static bool transform_input(const trp_line_tile *tile)
     const bool passes = TRP_ISA(guard_line)(tile);
     const int64_t channels = tile->channels, point_stride = tile->point_stride;
     for (int64_t line = 0; line < tile->line_count; line++) {
-        const float *pixels[SIDE];
+        const void *pixels[SIDE];
         find_line_pixels(tile, line, pixels);
         float *to = tile->points + line * channels;
         for (int64_t c = 0; c < channels; c += TRP_LANES) {
             const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
             vf values[SIDE], points[SIDE];
             UNROLLED(i, SIDE)
-                points[i] = values[i] = pixels[i] ? load_lanes(pixels[i] + c, lanes) : (vf){0};
+                points[i] = values[i] =
+                    pixels[i] ? load_lanes((const float *)pixels[i] + c, lanes) : (vf){0};
             if (passes)
                 transform_inputs(values, points);
             tile_store(SIDE, 1, points, to + c, point_stride);

@@ -12,29 +12,6 @@ TRP_INLINE void transform_sums(const vf m[SIDE], vf out[OUTPUTS])
                        scale_add(FAR_SCALE * FAR2 * FAR, far_odd, m[5]));
 }
 
-/* Lists each pixel's first channel, or NULL for padding. Returns where the first would be. */
-TRP_INLINE const float *find_pixels(const trp_winograd_block *block, const trp_winograd_tile *tile,
-                                    const float *pixels[SIDE * SIDE])
-{
-    const trp_window_axis height = block->geometry->axes[TRP_HEIGHT],
-                          width = block->geometry->axes[TRP_WIDTH];
-    const int64_t top = tile->y - height.pad, left = tile->x - width.pad;
-    const float *corner = trp_offset_by(tile->image, 4 * (top * height.step + left * width.step));
-    EACH_SUM(y, SIDE, x, SIDE)
-        pixels[y * SIDE + x] = trp_offset_by(corner, 4 * (y * height.step + x * width.step));
-    if (top >= 0 && left >= 0 && top + SIDE <= height.inputs && left + SIDE <= width.inputs)
-        return corner;
-    for (int64_t i = 0; i < SIDE; i++) {
-        if ((uint64_t)(top + i) >= (uint64_t)height.inputs)
-            UNROLLED(x, SIDE)
-                pixels[i * SIDE + x] = NULL;
-        if ((uint64_t)(left + i) >= (uint64_t)width.inputs)
-            UNROLLED(y, SIDE)
-                pixels[y * SIDE + i] = NULL;
-    }
-    return corner;
-}
-
 /* How many of a tile's outputs exist along an axis. */
 static int64_t outputs_from(const trp_winograd_block *block, int axis, int64_t first)
 {
@@ -49,7 +26,7 @@ static float *points_of(const trp_winograd_block *block, const trp_winograd_tile
 }
 
 /* `pixels` is NULL for a tile that has no padding, and starts at `corner`. */
-TRP_INLINE void transform_vector(const trp_cpu_geometry *geometry, const float *const *pixels,
+TRP_INLINE void transform_vector(const trp_cpu_geometry *geometry, const void *const *pixels,
                                  const float *corner, trp_range channels, float *to,
                                  int64_t point_stride)
 {
@@ -81,8 +58,8 @@ TRP_INLINE void transform_vector(const trp_cpu_geometry *geometry, const float *
 void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd_tile *tile)
 {
     const trp_cpu_geometry *geometry = block->geometry;
-    const float *pixels[SIDE * SIDE];
-    const float *corner = find_pixels(block, tile, pixels);
+    const void *pixels[SIDE * SIDE];
+    const float *corner = find_pixels(block, tile, 4, pixels);
     const int64_t channels = geometry->channels;
     block->is_direct[tile->index] = !TRP_ISA(guard_square)(
         pixels, channels, block->marks, outputs_from(block, TRP_HEIGHT, tile->y),
@@ -134,17 +111,17 @@ static void convolve_directly(const trp_winograd_block *block, const trp_winogra
                               int64_t column, vf outputs[OUTPUTS * OUTPUTS])
 {
     const int64_t channels = block->geometry->channels;
-    const float *sources[SIDE * SIDE];
-    find_pixels(block, tile, sources);
+    const void *sources[SIDE * SIDE];
+    find_pixels(block, tile, 4, sources);
     tile_clear(OUTPUTS, OUTPUTS, outputs);
     for (int64_t c = 0; c < channels; c += CHUNK) {
         _Alignas(TRP_CACHE_LINE) float pixels[SIDE * SIDE][CHUNK];
         for (int i = 0; i < SIDE * SIDE; i++)
             for (int64_t k = 0; k < TRP_MIN(channels - c, CHUNK); k += TRP_LANES)
-                vf_store(pixels[i] + k,
-                         sources[i]
-                             ? load_lanes(sources[i] + c + k, TRP_MIN(channels - c - k, TRP_LANES))
-                             : (vf){0});
+                vf_store(pixels[i] + k, sources[i]
+                                            ? load_lanes((const float *)sources[i] + c + k,
+                                                         TRP_MIN(channels - c - k, TRP_LANES))
+                                            : (vf){0});
         for (int64_t line = 0; line < OUTPUTS; line += DIRECT_LINES)
             convolve_chunk(pixels + line * SIDE,
                            block->panel + (column * channels + c * TRP_LANES) * 9,

@@ -47,7 +47,7 @@ TRP_INLINE void put_weights(vu *pairs, int64_t k, vf weights, vf scales)
 /* Rounded rows, and a panel. */
 typedef struct int16_tile {
     const void *a;
-    const float *a_scales;
+    const float *a_scales;          /* NULL to leave the results as integers. */
     int64_t row_bytes, scale_bytes; /* From one row to the next. */
     const vi *panel;
     int64_t pairs;
@@ -89,6 +89,11 @@ TRP_INLINE void int16_tile_multiply(int rows, int vectors, bool has_vnni, int fe
         at.upcoming = trp_offset_by(at.upcoming, at.upcoming_step);
         b += vectors;
     } while (++k != at.pairs);
+    if (!at.a_scales) {
+        UNROLLED(i, rows * vectors)
+            results[i] = (vf)sums[i];
+        return;
+    }
     EACH_SUM(r, rows, v, vectors)
         results[r * vectors + v] = __builtin_convertvector((vi)sums[r * vectors + v], vf) *
                                    *(const float *)trp_offset_by(at.a_scales, r * at.scale_bytes) *

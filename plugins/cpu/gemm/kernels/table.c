@@ -121,6 +121,9 @@ const trp_dense_routines TRP_ISA(dense_routines) = {
     .winograd_multiply = TRP_ISA(winograd_multiply),
     .winograd_round_filters = TRP_ISA(winograd_round_filters),
     .winograd_multiply_rounded = TRP_ISA(winograd_multiply_rounded),
+    .winograd_widen_filters = TRP_ISA(winograd_widen_filters),
+    .winograd_input_bytes = TRP_ISA(winograd_input_bytes),
+    .winograd_output_sums = TRP_ISA(winograd_output_sums),
     .winograd_output = TRP_ISA(winograd_output),
     .line = &TRP_ISA(line_routines),
 };

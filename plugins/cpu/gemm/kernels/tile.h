@@ -50,6 +50,11 @@ void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd
 void TRP_ISA(winograd_multiply)(const trp_winograd_block *block);
 void TRP_ISA(winograd_round_filters)(const float *filters, int64_t channels, int64_t vectors,
                                      void *to);
+void TRP_ISA(winograd_widen_filters)(const struct trp_packing *packing, const int8_t *filters,
+                                     int64_t columns, int64_t vectors, void *to);
+void TRP_ISA(winograd_input_bytes)(const trp_winograd_block *block, const trp_winograd_tile *tile);
+void TRP_ISA(winograd_output_sums)(const trp_winograd_block *block, const trp_winograd_tile *tile,
+                                   const trp_finish *finish);
 void TRP_ISA(winograd_multiply_rounded)(const trp_winograd_block *block);
 void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
                               const trp_finish *finish);
