@@ -81,6 +81,13 @@ static bool is_sparse(const trp_packing *packing)
     return packing->most_zeros > packing->taps * packing->channels / TRP_WINOGRAD_MOST_ZEROS_IN;
 }
 
+/* Weights that stay in cache gain nothing from being narrow, and would be widened many times. */
+static bool is_worth_narrow_weights(const trp_cpu_device *device, const trp_operand *w)
+{
+    const trp_axes weights = trp_axes_of(w, w->rank, -1);
+    return trp_axes_count(&weights) > device->block_bytes / 4;
+}
+
 static trp_packing packing_of(const trp_cpu_device *device, const trp_microkernel *microkernel,
                               const trp_launch *launch, trp_conv_method chosen, bool packed,
                               int64_t most_zeros)
@@ -92,7 +99,8 @@ static trp_packing packing_of(const trp_cpu_device *device, const trp_microkerne
                            .microkernel = microkernel,
                            .dtype = w->dtype,
                            .stays_narrow = chosen == TRP_CONV_DIRECT && !microkernel->pack_rows &&
-                                           w->dtype != trp_accumulator_of(w->dtype),
+                                           w->dtype != trp_accumulator_of(w->dtype) &&
+                                           is_worth_narrow_weights(device, w),
                            .groups = groups,
                            .columns = w->dims[0] / groups,
                            .channels = w->dims[1],

@@ -371,8 +371,8 @@ bool trp_winograd_line_suits(const trp_window *window, const trp_packing *packin
 {
     return trp_winograd_line_takes(window) &&
            packing->taps / window->sizes[line_axis(window)] <= MAX_LINES &&
-           packing->dtype == TRP_F32 && !packing->is_for_dots && !packing->microkernel->pack_rows &&
-           packing->channels > 0;
+           packing->microkernel->sums == TRP_F32 && !packing->stays_narrow &&
+           !packing->is_for_dots && !packing->microkernel->pack_rows && packing->channels > 0;
 }
 
 static bool applies(const trp_dense_binding *binding)
