@@ -79,9 +79,11 @@ void trp_axis_order(trp_value x, int *order)
     int places[TRP_MAX_RANK], sorted[TRP_MAX_RANK];
     double spans[TRP_MAX_RANK];
     int count = 0;
+    /* Estimates would misplace a size that is known only as a difference. */
+    const bool is_row_major = trp_is_dense(x);
     for (int axis = 0; axis < x->rank; axis++) {
         order[axis] = axis;
-        if (trp_sym_is(x->dims[axis], 1) || trp_sym_is(x->strides[axis], 0))
+        if (is_row_major || trp_sym_is(x->dims[axis], 1) || trp_sym_is(x->strides[axis], 0))
             continue;
         spans[axis] = __builtin_fabs((double)trp_sym_estimate(x->strides[axis], TYPICAL_SIZE));
         int at = count;
