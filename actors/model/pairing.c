@@ -154,7 +154,8 @@ trp_status trp_find_pairing(trp_model *model, const trp_state_pair *pairs, size_
         if (!(*out = find_same(model, pairing)) &&
             (status = choose_forms(model, pairing, error)) == TRP_OK) {
             pairing->next = model->pairings;
-            *out = model->pairings = pairing;
+            model->pairings = pairing;
+            *out = pairing;
             pairing = NULL;
         }
         trp_end_compiling(model);

@@ -330,6 +330,9 @@ static bool begin(trp_pending *chain, trp_runner *runner)
     if (status == TRP_OK)
         status = trp_lease_frame(pending->model, pending->run.inputs, trp_pairing_of(&pending->run),
                                  false, &pending->lease, &pending->error);
+    /* A runtime that is being destroyed refuses a new frame's actors. */
+    if (status == TRP_ERR_GONE)
+        status = trp_fail(&pending->error, TRP_ERR_CANCELLED, "the run was cancelled");
     if (status == TRP_OK && runner->queue == FOR_LOCKSTEPS)
         return pass_on(pending);
     if (status == TRP_OK)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,29 +14,31 @@ import tests.models.troupe  # noqa: F401
 import troupe
 
 HEADER = '<ir_version: 10, opset_import: ["" : 24, "com.microsoft" : 1]>\n'
+Arrays = dict[str, Any]
 BATCH, HEADS, SIZE, SLOTS = 2, 2, 64, 700
 
 
-def decoder(inputs, outputs, body, dtype="float"):
+def decoder(inputs: str, outputs: str, body: str, dtype: str = "float") -> bytes:
     """Each ends in a Gather by `pick`, so that a run can fail after it has written its state."""
-    return onnx.parser.parse_model(
+    model = onnx.parser.parse_model(
         f"""{HEADER} g ({inputs}, int64[p] pick) => ({dtype}[?, ?, ?, ?] y, {outputs}) {{
         {body}
         y = Gather<axis = 3>(attended, pick) }}"""
-    ).SerializeToString()
+    )
+    return bytes(model.SerializeToString())
 
 
-def attend(keys, values):
+def attend(keys: str, values: str) -> str:
     return f"""flipped = Transpose<perm = [0, 1, 3, 2]>({keys})
         scores = MatMul(x, flipped)    weights = Softmax(scores)
         attended = MatMul(weights, {values})"""
 
 
-def heads(name, length, dtype="float", size=SIZE):
+def heads(name: str, length: int | str, dtype: str = "float", size: int | str = SIZE) -> str:
     return f"{dtype}[batch, {HEADS}, {length}, {size}] {name}"
 
 
-def concat(dtype):
+def concat(dtype: str) -> bytes:
     return decoder(
         f"{heads('x', 'steps', dtype)}, {heads('past_k', 'past', dtype, 'size')}, "
         + heads("past_v", "past", dtype),
@@ -106,12 +109,12 @@ class Case:
     dtype: str = "f4"
     first_length: int = 0
     tolerance: float = 2e-5
-    options: dict = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
     # More inputs, from the positions held and those fed.
-    more: Callable = lambda held, steps: {}
+    more: Callable[[int, int], Arrays] = lambda held, steps: {}
 
 
-def ragged(held, steps):
+def ragged(held: int, steps: int) -> Arrays:
     mask = np.ones((BATCH, held + steps), "i8")
     mask[1, held + steps - min(held, 3) :] = 0
     return {"mask": mask}
@@ -144,24 +147,29 @@ CASES = {
 }
 
 
-def check_against_stateless_runs(case, seed, actions, device=None):
+CHANCES = {"step": 0.55, "give": 0.04, "fail": 0.17, "cut": 0.11, "clone": 0.11, "reset": 0.02}
+
+
+def check_against_stateless_runs(
+    case: Case, seed: int, actions: int, device: str | None = None
+) -> None:
     random = np.random.default_rng(seed)
     runtime = troupe.Runtime(workers=2)
     model = troupe.Model(case.graph, runtime=runtime, device=device, **case.options)
     plain = troupe.Model(case.graph)
     names = [port.name for port in model.inputs if port.name.startswith("past_")]
     zeros = dict.fromkeys(names, np.zeros((BATCH, HEADS, case.first_length, SIZE), case.dtype))
-    close = {"rtol": case.tolerance, "atol": case.tolerance}
+    close: dict[str, Any] = {"rtol": case.tolerance, "atol": case.tolerance}
 
-    def noise(steps):
+    def noise(steps: int) -> Any:
         return (random.standard_normal((BATCH, HEADS, steps, SIZE)) / 4).astype(case.dtype)
 
-    def inputs(past):
+    def inputs(past: Arrays) -> Arrays:
         steps = int(random.choice([1, 1, 1, 2, 7, 90]))
         more = case.more(past["past_k"].shape[2], steps)
         return {"x": noise(steps), "pick": np.arange(SIZE), **more}
 
-    def step(state, past, given):
+    def step(state: troupe.State, past: Arrays, given: Arrays) -> Arrays:
         fed = inputs({**past, **given}) | given
         if random.random() < 0.3:
             got = asyncio.run(model.run_async(fed, state))
@@ -172,8 +180,9 @@ def check_against_stateless_runs(case, seed, actions, device=None):
         np.testing.assert_allclose(got["y"], expected["y"], **close)
         return {name: expected[name.replace("past", "present")] for name in names}
 
-    def fail(state, past, how):
-        before, fed, options = state.values, inputs(past), {}
+    def fail(state: troupe.State, past: Arrays, how: str) -> None:
+        before, fed = state.values, inputs(past)
+        options: dict[str, Any] = {}
         if how == "index":
             fed["pick"] = fed["pick"] + 999
         elif how == "stop":
@@ -191,7 +200,7 @@ def check_against_stateless_runs(case, seed, actions, device=None):
     for _ in range(actions):
         index = random.integers(len(live))
         state, past = live[index]
-        action = random.choice(["step", "give", "fail", "cut", "clone", "reset"], p=WEIGHTS)
+        action = random.choice(list(CHANCES), p=list(CHANCES.values()))
         if action == "step":
             past = step(state, past, {})
         elif action == "give":
@@ -217,18 +226,15 @@ def check_against_stateless_runs(case, seed, actions, device=None):
             np.testing.assert_allclose(value, past[name], **close)
 
 
-WEIGHTS = [0.55, 0.04, 0.17, 0.11, 0.11, 0.02]
-
-
-def check_that_a_step_copies_no_cache(case, device=None):
+def check_that_a_step_copies_no_cache(case: Case, device: str | None = None) -> None:
     """Under a limit that has no room for a second copy of even one value."""
     runtime = troupe.Runtime(workers=1)
     model = troupe.Model(case.graph, runtime=runtime, device=device, **case.options)
     state = model.new_state()
 
-    def step(steps):
+    def step(steps: int) -> None:
         x = np.ones((BATCH, HEADS, steps, SIZE), case.dtype)
-        return model.run({"x": x, "pick": [0], **case.more(state.length, steps)}, state)
+        model.run({"x": x, "pick": [0], **case.more(state.length, steps)}, state)
 
     step(SLOTS - 20)
     values = state.values
