@@ -73,7 +73,8 @@ bool trp_ends_batch(const trp_frame *frame, const trp_step *step)
         return (frame->slots[frame->plan->actors.items[step->to].trip] + 1) % TRIPS_IN_A_BATCH == 0;
     /* These read memory that a queued download may write. */
     return step->kernel ? !step->kernel->is_queued
-                        : step->kind == TRP_NODE_READ || step->kind == TRP_NODE_APPEND;
+                        : step->kind == TRP_NODE_READ || step->kind == TRP_NODE_APPEND ||
+                              (step->kind == TRP_NODE_DELIVER && step->dtype == TRP_STRING);
 }
 
 typedef struct timing {

@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -58,8 +59,8 @@ def json_seeds() -> list[bytes]:
 
 def npy_seeds() -> list[bytes]:
     cube = np.arange(12).reshape(2, 2, 3)
-    arrays = (cube.T.astype(">f4"), cube > 5, np.array(1.5), cube[:0].astype("u2"))
-    arrays += (np.array([["a", "猫"], ["", "b\0c"]], ">U3").T, np.array([b"ab", b""]))
+    strings = (np.array([["a", "猫"], ["", "b\0c"]], ">U3").T, np.array([b"ab", b""]))
+    arrays = (cube.T.astype(">f4"), cube > 5, np.array(1.5), cube[:0].astype("u2"), *strings)
     seeds = []
     for array in arrays:
         for version in (1, 3):
@@ -135,9 +136,9 @@ def value_seeds() -> list[bytes]:
     by_word = MapProto(key_type=TensorProto.STRING, string_keys=[b"a", b""])
     by_word.values.CopyFrom(numpy_helper.from_list(numbers))
     by_number = numpy_helper.from_dict({np.int64(3): words[0, :1], np.int64(-1): words[0, 1:]})
-    values = [
+    values: list[tuple[int, Any]] = [
         (0, numpy_helper.from_array(words, "x")),
-        (1, numpy_helper.from_optional(np.int64([1, 2]))),
+        (1, numpy_helper.from_optional(np.arange(2))),
         (1, numpy_helper.from_optional(None)),
         (2, numpy_helper.from_list([words, words.T])),
         (3, numpy_helper.from_optional(numbers)),
