@@ -5,11 +5,7 @@
 
 #include <string.h>
 
-/* Results of fewer bytes are copied out faster than another worker could start on them. */
-#define WORTH_SHARING_OUT ((size_t)256 << 10)
-
 typedef struct joined {
-    char *room;
     trp_frame *const *frames;
     size_t count;
     const trp_kernel *kernel;
@@ -80,7 +76,7 @@ static size_t describe(joined *job)
 }
 
 /* Copies one run's rows in before the launch, or out after it. */
-static void copy_rows(const joined *job, size_t member, bool are_results)
+static void copy_rows(const joined *job, size_t member, char *room, bool are_results)
 {
     const int axis = job->kernel->joined_axis;
     int64_t first = 0;
@@ -99,18 +95,11 @@ static void copy_rows(const joined *job, size_t member, bool are_results)
         for (int64_t row = 0; row < job->rows[member]; row++) {
             const trp_buffer *buffer = &job->own[member][i];
             char *own = (char *)buffer->handle + buffer->offset + row * stride * size;
-            char *shared =
-                job->room + job->offsets[i] + (first + row) * operand->strides[axis] * size;
+            char *shared = room + job->offsets[i] + (first + row) * operand->strides[axis] * size;
             memcpy(are_results ? own : shared, are_results ? shared : own,
                    (size_t)(operand->dims[operand->rank - 1] * size));
         }
     }
-}
-
-static void copy_results(void *context, size_t member, size_t worker)
-{
-    (void)worker;
-    copy_rows(context, member, true);
 }
 
 static bool make_room(trp_memory *memory, trp_memory_block **room, size_t size)
@@ -128,18 +117,16 @@ static bool never(trp_launch_scope *scope)
     return false;
 }
 
-/* The room holds the rows, and then the workspace. */
-static bool launch(joined *job, const void *binding, size_t rows_size, char *room)
+static bool launch(joined *job, const void *binding, size_t workspace, char *room)
 {
-    job->room = room;
     const trp_kernel *kernel = job->kernel;
     trp_buffer buffers[TRP_MAX_KERNEL_OPERANDS];
     for (int32_t i = 0; i < kernel->access_count; i++)
         buffers[i] = has_rows(job, i) ? (trp_buffer){room + job->offsets[i]} : job->own[0][i];
     for (size_t i = 0; i < job->count; i++)
-        copy_rows(job, i, false);
+        copy_rows(job, i, room, false);
     trp_error error;
-    trp_call call = {kernel->state, binding, buffers, {room + rows_size}, &error};
+    trp_call call = {kernel->state, binding, buffers, {room + workspace}, &error};
     trp_frame *lead = job->frames[0];
     uint32_t outer_run = trp_set_traced_run(lead->run->traced);
     trp_status status = trp_launches_are_observed(lead->engine)
@@ -148,11 +135,8 @@ static bool launch(joined *job, const void *binding, size_t rows_size, char *roo
     trp_set_traced_run(outer_run);
     if (status != TRP_OK || trp_current_part->scope->lacks_scratch)
         return false;
-    if (rows_size >= WORTH_SHARING_OUT)
-        trp_parallel_for(lead->engine->runtime, job->count, copy_results, job);
-    else
-        for (size_t i = 0; i < job->count; i++)
-            copy_rows(job, i, true);
+    for (size_t i = 0; i < job->count; i++)
+        copy_rows(job, i, room, true);
     return true;
 }
 
