@@ -145,9 +145,6 @@ trp_packing trp_matrix_packing(const trp_cpu_device *device, const trp_microkern
 /* Returns the size of the workspace. */
 size_t trp_matmul_bind(const trp_dense_kernel *kernel, const trp_launch *launch,
                        trp_dense_binding *binding);
-/* Fills in all that trp_gemm_plan expects. `packs` says whether b is packed on each run. */
-void trp_matmul_describe(const trp_dense_kernel *kernel, const trp_launch *launch, bool packs,
-                         trp_dense_binding *binding);
 
 /* Needs the weights' sizes only. Each method packs the weights in its own way. */
 trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launch *launch);

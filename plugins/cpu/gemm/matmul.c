@@ -66,8 +66,9 @@ static trp_cpu_geometry geometry_of(const trp_operand *a)
         .channel_step = a->dims[k] > 1 ? a->strides[k] : 1};
 }
 
-void trp_matmul_describe(const trp_dense_kernel *kernel, const trp_launch *launch, bool packs,
-                         trp_dense_binding *binding)
+/* Fills in all that trp_gemm_plan expects. `packs` says whether b is packed on each run. */
+static void describe(const trp_dense_kernel *kernel, const trp_launch *launch, bool packs,
+                     trp_dense_binding *binding)
 {
     const trp_operand *a = &launch->operands[0], *b = &launch->operands[1];
     trp_match_output(launch, b->rank - 1, &binding->output);
@@ -117,7 +118,7 @@ size_t trp_matmul_bind(const trp_dense_kernel *kernel, const trp_launch *launch,
         return 0;
     const bool packs = !kernel->packed && varying_batch_rank(b) == 0 &&
                        a->dims[a->rank - 2] >= TRP_ROWS_WORTH_PACKING_WHOLE;
-    trp_matmul_describe(kernel, launch, packs, binding);
+    describe(kernel, launch, packs, binding);
     trp_gemm_plan(kernel, binding);
     if (b->encoding && binding->shares > 1 &&
         binding->product.rows * binding->product.block_columns <= TRP_FETCHED_RESULTS)
