@@ -1,8 +1,12 @@
 """Seeded inputs for the models of the zoo."""
 
+from itertools import cycle, islice
+from pathlib import Path
+
 import numpy as np
 
 from tests.models.troupe import Array
+from tests.models.zoo import chat_model_path
 
 DISTILGPT2_CACHE = [f"past_key_values.{n}.{part}" for n in range(6) for part in ("key", "value")]
 
@@ -65,3 +69,19 @@ def decoder_step(tokens: list[int], cache: list[Array]) -> dict[str, Array]:
 def decoder_cache(length: int) -> list[Array]:
     random = np.random.default_rng(length)
     return [random.standard_normal((1, 12, length, 64), np.float32) for _ in DISTILGPT2_CACHE]
+
+
+def chat_tokens(count: int) -> list[int]:
+    """For SmolLM2: a page of text, repeated if need be."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(chat_model_path("int4").with_name("tokenizer.json")))
+    page = tokenizer.encode(Path(__file__).with_name("page.txt").read_text()).ids
+    return list(islice(cycle(page), count))
+
+
+def chat_step(tokens: list[int], past: int) -> dict[str, Array]:
+    return {
+        "input_ids": np.array([tokens]),
+        "attention_mask": np.ones((1, past + len(tokens)), np.int64),
+    }

@@ -82,6 +82,41 @@ def model_path(name: str) -> Path:
     return path
 
 
+def cached_folder(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """For a model of several files. An interrupted `fill` leaves nothing in the cache."""
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as drafts:
+            draft = Path(drafts) / folder.name
+            draft.mkdir()
+            fill(draft)
+            draft.replace(folder)
+    return folder
+
+
+def chat_checkpoint() -> Path:
+    from huggingface_hub import snapshot_download
+
+    files = ["*.json", "*.safetensors", "*.txt"]
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+
+
+def chat_model_path(precision: str) -> Path:
+    """SmolLM2-135M in "int4" or "fp32", as ONNX Runtime GenAI's builder writes it."""
+
+    def build(folder: Path) -> None:
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu"]
+        options = ["-p", precision, "-c", str(folder.parent), "--extra_options", "hf_token=false"]
+        subprocess.run(
+            [*builder, "-i", chat_checkpoint(), "-o", folder, *options],
+            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+            check=True,
+            stdout=sys.stderr,
+        )
+
+    return cached_folder(CACHE / "chat" / precision, build) / "model.onnx"
+
+
 if __name__ == "__main__":
     for wanted in sys.argv[1:] or MAKERS:
         print(model_path(wanted))

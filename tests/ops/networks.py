@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.models.troupe import Array
-from tests.models.zoo import CACHE, model_path
+from tests.models.zoo import CACHE, cached_folder, model_path
 from tests.ops.nodes import Dice, f32, i64
 
 Inputs = dict[str, Array]
@@ -170,13 +170,7 @@ NETWORKS = {
 
 
 def network_path(name: str) -> Path:
-    """The model's file. An interrupted download or export leaves nothing in the cache."""
-    folder = CACHE / "networks" / name
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as drafts:
-            draft = Path(drafts) / name
-            draft.mkdir()
-            NETWORKS[name].make(draft / "model.onnx", NETWORKS[name].inputs(Dice(0), 1))
-            draft.replace(folder)
-    return folder / "model.onnx"
+    def make(folder: Path) -> None:
+        NETWORKS[name].make(folder / "model.onnx", NETWORKS[name].inputs(Dice(0), 1))
+
+    return cached_folder(CACHE / "networks" / name, make) / "model.onnx"
