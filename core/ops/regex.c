@@ -89,18 +89,31 @@ static bool keeps_row_plain(char previous, char next)
 
 static trp_string translate(trp_region *region, trp_string pattern, bool *out_is_plain)
 {
-    const size_t most_growth = strlen(respelled('S')) / 2 + 2;
+    const size_t most_growth = strlen(respelled('S')) + 2;
     char *text = TRP_NEW_ARRAY(region, char, pattern.size *most_growth + 1), *out = text;
     bool in_class = false;
     char previous = 0;
+    /* Where the last item, or the class that it is in, was written, if it is a set of characters.
+     */
+    const char *set = NULL;
+    bool follows_escaped_set = false;
     *out_is_plain = true;
     for (const char *at = pattern.data, *end = at + pattern.size, *next; at < end; at = next) {
         next = end_of_item(at, end, in_class);
         const char *members = *at == '\\' && next - at == 2 ? respelled(at[1]) : NULL;
+        char *const start = out;
         if (members)
             out = stpcpy(stpcpy(stpcpy(out, in_class ? "" : "["), members), in_class ? "" : "]");
+        else if (in_class && *at == '-' && follows_escaped_set) /* In RE2 it starts no range. */
+            out = stpcpy(out, "\\-");
+        /* The matcher that follows all paths counts the repeats of x+, and each count is a path. */
+        else if (!in_class && *at == '+' && set)
+            out = stpcpy(mempcpy(out, set, (size_t)(start - set)), "*");
         else
             out = mempcpy(out, at, (size_t)(next - at));
+        follows_escaped_set = *at == '\\' && next - at == 2 && at[1] && strchr("dDsSwW", at[1]);
+        if (!in_class)
+            set = follows_escaped_set || *at == '[' || *at == '.' ? start : NULL;
         if (!in_class && starts_with(at, end, "(*"))
             trp_raise(region, TRP_ERR_FORMAT, "the pattern is invalid: '*' follows '('");
         *out_is_plain &= in_class || keeps_row_plain(previous, *at);
@@ -193,7 +206,9 @@ static bool matches(trp_matcher *matcher, const trp_regex *regex, trp_string tex
     if (!is_answer(code))
         raise_code(matcher->call->scratch, TRP_ERR_LIMIT,
                    "the pattern needs too much work on a string", code);
-    return code >= 0;
+    /* This matcher takes any path that reaches the end for a whole match, even one that fails. */
+    return code >= 0 &&
+           (!regex->is_whole || pcre2_get_ovector_pointer(matcher->found)[1] == text.size);
 }
 
 trp_string trp_find_match(trp_matcher *matcher, const trp_regex *regex, trp_string text,
