@@ -102,7 +102,8 @@ static trp_value join(trp_node *choice, const trp_value sides[2])
     if (!a_is_tensor || !b_is_tensor) {
         if (a->kind != b->kind || a->item_count != b->item_count)
             trp_raise(graph->region, TRP_ERR_UNSUPPORTED,
-                      "branches that data decides must give sequences of one length");
+                      "branches that data decides must give sequences of one length, and optionals "
+                      "that are both empty or both not");
         if (a->kind == TRP_VALUE_NOTHING)
             return a;
         trp_value *items = TRP_NEW_ARRAY(graph->region, trp_value, a->item_count);

@@ -80,7 +80,13 @@ static trp_value float_codes(trp_value x, trp_dtype dtype, bool saturates)
             trp_binary(TRP_OP_AND, is_negative,
                        trp_binary(TRP_OP_AND, above(code, 0), with(code, TRP_OP_LESS, sign)));
     code = trp_select(is_negative, with(code, TRP_OP_ADD, sign), code);
-    return replaced(code, trp_unary(TRP_OP_NOT, trp_binary(TRP_OP_EQUAL, x, x)), format->nan);
+    trp_value nan = trp_real(x->graph, x->dtype, format->nan);
+    /* ONNX asks for a NaN's sign only here, and reading it keeps x in memory. */
+    if (!saturates && format->nan < sign) {
+        trp_value word = trp_reinterpret(x, x->dtype == TRP_F32 ? TRP_I32 : TRP_I64);
+        nan = replaced(nan, with(word, TRP_OP_LESS, 0), format->nan + sign);
+    }
+    return trp_select(trp_binary(TRP_OP_EQUAL, x, x), code, nan);
 }
 
 static trp_value power_codes(trp_value x, trp_narrowing how)

@@ -1,9 +1,12 @@
 #include "import/value_file.h"
 
+#include "base/map.h"
 #include "import/assemble.h"
 #include "import/wire.h"
 #include "tensor/dtype.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <pb_encode.h>
 #include <string.h>
 
@@ -116,6 +119,50 @@ static trp_literal read_map(trp_tensor_reader *reader, trp_bytes message, trp_dt
         region, (const trp_literal *[]){keys, vector_of(region, dtype, values, count)}, 2);
 }
 
+static trp_string key_text(trp_region *region, const trp_literal *keys, size_t index)
+{
+    if (keys->dtype == TRP_STRING)
+        return ((const trp_string *)keys->data)[index];
+    const char *text = trp_region_printf(region, "%" PRId64, ((const int64_t *)keys->data)[index]);
+    return (trp_string){text, strlen(text)};
+}
+
+/* A ZipMap's output, a map for each row, as the tensor that the model gives in its place. */
+static trp_literal read_labelled_rows(trp_tensor_reader *reader, trp_bytes message,
+                                      trp_class_labels labels, const char **name)
+{
+    trp_region *region = reader->region;
+    read_name(region, message, name);
+    trp_map columns = {0};
+    for (size_t i = 0; i < labels.count; i++)
+        *trp_map_slot(region, &columns, labels.texts[i], strlen(labels.texts[i])) =
+            TRP_COPY(region, &i, 1);
+    TRP_LIST(float) scores = {0};
+    TRP_EACH_FIELD (field, region, message) {
+        if (field.tag != contents[TRP_PORT_MAP].tag)
+            continue;
+        const trp_literal map =
+            read_map(reader, trp_field_bytes(&field), TRP_F32, &(const char *){*name});
+        const trp_literal *keys = trp_literal_item(&map, 0), *values = trp_literal_item(&map, 1);
+        if ((size_t)keys->dims[0] != labels.count || !trp_dtype_is_float(values->dtype))
+            trp_raise(region, TRP_ERR_FORMAT, "a map in '%s' needs a float for each class", *name);
+        for (size_t i = 0; i < labels.count; i++)
+            TRP_PUSH(region, scores, NAN);
+        for (size_t i = 0; i < labels.count; i++) {
+            const trp_string key = key_text(region, keys, i);
+            const size_t *column = trp_map_get(&columns, key.data, key.size);
+            if (!column)
+                trp_raise(region, TRP_ERR_FORMAT, "a key in '%s' is none of the classes", *name);
+            scores.items[scores.count - labels.count + *column] =
+                (float)trp_get_real(values->dtype, values->data, (int64_t)i);
+        }
+    }
+    const int64_t dims[] = {(int64_t)(scores.count / labels.count), (int64_t)labels.count};
+    trp_literal rows = trp_shape_literal(region, *name, TRP_F32, 2, dims);
+    trp_copy_elements(region, &rows, scores.items);
+    return rows;
+}
+
 /* A bare value has some field that an OptionalProto of its kind has not. */
 static bool is_optional(trp_region *region, trp_bytes message, trp_port_kind kind)
 {
@@ -131,6 +178,10 @@ trp_literal trp_read_onnx_value(trp_tensor_reader *reader, trp_bytes message, co
                                 const char **name)
 {
     const trp_port_kind kind = port ? port->kind : TRP_PORT_TENSOR;
+    if (port && port->labels.count &&
+        trp_find_integer(reader->region, message, VALUE_ELEMENT_TYPE, 0) ==
+            contents[TRP_PORT_MAP].element_type)
+        return read_labelled_rows(reader, message, port->labels, name);
     if (port && port->is_optional && is_optional(reader->region, message, kind)) {
         read_name(reader->region, message, name);
         message = trp_find_message(reader->region, message, contents[kind].tag);

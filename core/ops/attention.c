@@ -28,14 +28,23 @@ static trp_value headed_input(const trp_node_args *args, size_t index, const cha
     return x;
 }
 
+/* How many of a's heads each of b's serves. */
+static trp_sym group_size(trp_value a, trp_value b)
+{
+    const trp_sym same = trp_sym_equal(a->dims[1], b->dims[1]);
+    return !trp_sym_is_late(same) && trp_decide(a->graph, same, true)
+               ? TRP_SYM(1)
+               : trp_exact_quotient(a->graph, a->dims[1], b->dims[1]);
+}
+
 /* A product by heads, where each of b's serves a run of a's. */
 static trp_value grouped_product(trp_value a, trp_value b)
 {
     TRP_REQUIRE(a->graph, trp_sym_equal(a->dims[0], b->dims[0]), "batches have sizes {} and {}",
                 TRP_NUMBER(a->dims[0]), TRP_NUMBER(b->dims[0]));
-    if (trp_decide(a->graph, trp_sym_equal(a->dims[1], b->dims[1]), true))
+    const trp_sym group = group_size(a, b);
+    if (trp_sym_is(group, 1))
         return trp_matmul(a, b);
-    trp_sym group = trp_exact_quotient(a->graph, a->dims[1], b->dims[1]);
     return trp_merge_axes(
         trp_matmul(trp_split_axis(a, 1, b->dims[1], group), trp_insert_axis(b, 2)), 1, 3);
 }
@@ -61,9 +70,12 @@ static trp_value in_groups(trp_value x, trp_sym key_heads, trp_sym group)
     if (!x)
         return NULL;
     x = trp_insert_axes(x, 0, 4 - x->rank);
-    return trp_decide(x->graph, trp_sym_equal(x->dims[1], trp_sym_mul(key_heads, group)), true)
-               ? trp_split_axis(x, 1, key_heads, group)
-               : trp_insert_axis(x, 1);
+    const trp_sym heads = trp_sym_mul(key_heads, group), has_all = trp_sym_equal(x->dims[1], heads);
+    if (trp_sym_is_late(has_all))
+        x = trp_expand(x, TRP_DIMS(x->dims[0], heads, x->dims[2], x->dims[3]));
+    else if (!trp_decide(x->graph, has_all, true))
+        return trp_insert_axis(x, 1);
+    return trp_split_axis(x, 1, key_heads, group);
 }
 
 /* Whether each query sees any key. */
@@ -91,9 +103,7 @@ trp_value trp_attend(trp_attention all, trp_attention_stage shown, trp_value *ou
                             trp_sym_equal(key->dims[1], value->dims[1])),
                 "queries {}, keys {} and values {} differ in their batches or heads",
                 TRP_SHAPE_OF(query), TRP_SHAPE_OF(key), TRP_SHAPE_OF(value));
-    const trp_sym group = trp_decide(graph, trp_sym_equal(query->dims[1], key->dims[1]), true)
-                              ? TRP_SYM(1)
-                              : trp_exact_quotient(graph, query->dims[1], key->dims[1]);
+    const trp_sym group = group_size(query, key);
     /* The masks come first, so that nothing stands between the launches that a device may merge. */
     trp_value *masks[] = {&all.visible, &all.bias, &all.first_key, &all.last_key};
     for (size_t i = 0; i < TRP_COUNTOF(masks); i++) {
@@ -138,8 +148,10 @@ static void read_mask(const trp_node_args *args, trp_attention *all)
     if (!boolean)
         mask = trp_cast(mask, all->query->dtype);
     trp_sym missing = trp_sym_sub(all->key->dims[2], last_dim(mask));
-    if (args->op.opset >= 24 && trp_decide(args->graph, trp_sym_less(TRP_SYM(0), missing), false))
-        mask = trp_pad_axis(mask, mask->rank - 1, TRP_SYM(0), missing,
+    const trp_sym is_short = trp_sym_less(TRP_SYM(0), missing);
+    if (args->op.opset >= 24 &&
+        (trp_sym_is_late(is_short) || trp_decide(args->graph, is_short, false)))
+        mask = trp_pad_axis(mask, mask->rank - 1, TRP_SYM(0), trp_sym_max(missing, TRP_SYM(0)),
                             number(mask, boolean ? 0 : -INFINITY));
     *(boolean ? &all->visible : &all->bias) = mask;
     all->may_hide_all = true;

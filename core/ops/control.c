@@ -110,6 +110,20 @@ static const int64_t *find_join_axes(const trp_node_args *args, const size_t *ap
     return axes;
 }
 
+/* A loop of no trips cannot know its pieces' other sizes, so it takes those of `like`. */
+static trp_value fit_if_empty(trp_value joined, int axis, trp_value like)
+{
+    if (like->rank != joined->rank)
+        return joined;
+    const trp_sym is_empty = trp_sym_equal(joined->dims[axis], TRP_SYM(0));
+    trp_sym dims[TRP_MAX_RANK];
+    for (int i = 0; i < joined->rank; i++)
+        dims[i] = i == axis || trp_sym_same(like->dims[i], joined->dims[i])
+                      ? joined->dims[i]
+                      : trp_sym_select(is_empty, like->dims[i], joined->dims[i]);
+    return trp_reshape(joined, joined->rank, dims);
+}
+
 /* Each sequence gets all that the loop appends as one tensor, which its reader cannot tell. */
 static void run_joining(const appending *self, trp_loop_spec spec)
 {
@@ -129,8 +143,10 @@ static void run_joining(const appending *self, trp_loop_spec spec)
         trp_value *items = new_values(args, before->item_count + 1);
         for (size_t item = 0; item < before->item_count; item++)
             items[item] = before->items[item];
+        const int axis = trp_axis(args, self->join_axes[i], added->rank);
+        added = trp_move_axis(added, 0, axis);
         items[before->item_count] =
-            trp_move_axis(added, 0, trp_axis(args, self->join_axes[i], added->rank));
+            before->item_count ? fit_if_empty(added, axis, items[0]) : added;
         args->out[i] = trp_sequence(args->graph, added->dtype, items, before->item_count + 1);
     }
 }
@@ -347,7 +363,9 @@ static void scan_op(const trp_node_args *args)
 }
 
 static const trp_op_def rows[] = {
-    {"If", 1, 1, 1, TRP_MANY, TRP_BOOLS, trp_lower_if},
+    {"If", 1, 1, 1, TRP_MANY, TRP_BOOLS, trp_lower_if,
+     .limits = "Where data decides, sequences need one length and the same ranks in both branches, "
+               "and an optional must be empty in both or neither."},
     {"Loop", 1, 0, TRP_MANY, TRP_MANY, TRP_INDICES, loop_op, TRP_ANY_KIND,
      .limits = "Where data decides the trips, a sequence can only be appended to: in one shape, "
                "unless it is then concatenated."},

@@ -189,10 +189,13 @@ static void multinomial(const trp_node_args *args)
 static void dropout(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0);
-    if (trp_in(args, 2) &&
-        trp_decide(args->graph, trp_only_sym(trp_expect_type(args, 2, TRP_BOOLS)), false)) {
+    const trp_sym trains =
+        trp_in(args, 2) ? trp_only_sym(trp_expect_type(args, 2, TRP_BOOLS)) : TRP_SYM(0);
+    if (trp_sym_is_late(trains) || trp_decide(args->graph, trains, false)) {
         trp_value ratio = trp_in(args, 1) ? trp_cast(trp_scalar_input(args, 1), TRP_F64)
                                           : trp_real(args->graph, TRP_F64, 0.5);
+        if (trp_sym_is_late(trains))
+            ratio = zero_unless(trp_scalar_input(args, 2), ratio);
         trp_value kept = at_most(trp_cast(ratio, TRP_F32),
                                  fraction_of(random_bits(args, x->rank, x->dims), 1, TRP_F32));
         trp_value share = trp_cast(subtract(number(ratio, 1), ratio), x->dtype);
@@ -214,7 +217,7 @@ static const trp_op_def rows[] = {
      .ignored = "is_test ratio seed", .ignored_inputs = 1 << 1},
     {"EyeLike", 9, 1, 1, 1, TRP_ALL_TYPES, eye_like},
     {"Multinomial", 7, 1, 1, 1, TRP_FLOATS, multinomial},
-    {"OneHot", 9, 3, 3, 1, TRP_NUMBERS, one_hot},
+    {"OneHot", 9, 3, 3, 1, TRP_NUMBERS, one_hot, TRP_LATER_STRINGS},
     {"RandomNormal", 1, 0, 0, 1, TRP_FLOATS, random_normal},
     {"RandomNormalLike", 1, 1, 1, 1, TRP_ALL_TYPES, random_normal},
     {"RandomUniform", 1, 0, 0, 1, TRP_FLOATS, random_uniform},

@@ -71,6 +71,8 @@ static trp_value scattered(const trp_node_args *args, scatter_fn *scatter, void 
                                         TRP_OP_MIN};
     const size_t choice =
         (size_t)TRP_CHOICE(args, "reduction", "none", "add", "mul", "max", "min", "mean");
+    if (choice != 0 && x->dtype == TRP_STRING)
+        TRP_REFUSE(args, "strings can have no reduction");
     if (choice < TRP_COUNTOF(ops))
         return scatter(where, ops[choice], x, updates);
     trp_expect_type(args, 0, TRP_NUMBERS);
@@ -212,9 +214,9 @@ static const trp_op_def rows[] = {
     {"GatherElements", 11, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, gather_elements},
     {"GatherND", 11, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, gather_nd},
     {"ReverseSequence", 10, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, reverse_sequence},
-    {"Scatter", 9, 3, 3, 1, TRP_ALL_TYPES, scatter_elements},
-    {"ScatterElements", 11, 3, 3, 1, TRP_ALL_TYPES, scatter_elements},
-    {"ScatterND", 11, 3, 3, 1, TRP_ALL_TYPES, scatter_nd},
-    {"TensorScatter", 24, 2, 3, 1, TRP_ALL_TYPES | TRP_NARROW, tensor_scatter},
+    {"Scatter", 9, 3, 3, 1, TRP_ALL_TYPES | TRP_STRINGS, scatter_elements},
+    {"ScatterElements", 11, 3, 3, 1, TRP_ALL_TYPES | TRP_STRINGS, scatter_elements},
+    {"ScatterND", 11, 3, 3, 1, TRP_ALL_TYPES | TRP_STRINGS, scatter_nd},
+    {"TensorScatter", 24, 2, 3, 1, TRP_EVERY_TYPE, tensor_scatter},
 };
 TRP_FAMILY(trp_index_ops, "Indexing", rows);

@@ -13,8 +13,13 @@ trp_value trp_spread(const trp_node_args *args, size_t index, trp_value x, int64
     if (!parameter)
         return NULL;
     int64_t block = trp_attr_int(args, "block_size", 0);
-    if (block <= 0 && trp_decide(args->graph, trp_sym_equal(size_of(parameter), TRP_SYM(1)),
-                                 parameter->rank == 0))
+    const trp_sym is_single = trp_sym_equal(size_of(parameter), TRP_SYM(1));
+    if (block <= 0 && trp_sym_is_late(is_single) && given_axis < x->rank) {
+        const int axis = trp_axis(args, given_axis, x->rank);
+        return trp_append_axes(trp_expand(parameter, 1, &x->dims[axis]), x->rank - 1 - axis);
+    }
+    if (block <= 0 &&
+        trp_decide(args->graph, is_single, parameter->rank == 0 || given_axis >= x->rank))
         return trp_as_scalar(parameter);
     int axis = trp_axis(args, given_axis, x->rank);
     if (block <= 0)

@@ -123,11 +123,6 @@ static size_t times_read(trp_scope *scope, const char *name)
     return *reads_of(scope, name);
 }
 
-bool trp_is_read(const trp_node_args *args, size_t output)
-{
-    return trp_wants(args, output) && times_read(args->scope, args->node->outputs[output]) > 0;
-}
-
 const trp_op_node *trp_only_reader(const trp_node_args *args, size_t output)
 {
     const char *name = args->node->outputs[output];
@@ -362,9 +357,12 @@ static bool squeezes_by_data(const trp_node_args *args)
     const trp_operator *op = &args->op;
     if (args->scope->squeeze_forks_left == 0 || *op->domain || strcmp(op->type, "Squeeze") != 0 ||
         op->attribute_count || op->output_count != 1 || op->input_count == 0 ||
-        (op->input_count > 1 && args->inputs[1]) || trp_outgrown_opset(op))
+        trp_outgrown_opset(op))
         return false;
-    trp_value x = args->inputs[0];
+    trp_value x = args->inputs[0], axes = op->input_count > 1 ? args->inputs[1] : NULL;
+    if (axes &&
+        (axes->kind != TRP_VALUE_TENSOR || axes->rank != 1 || !trp_sym_is(axes->dims[0], 0)))
+        return false;
     for (int axis = 0; x && x->kind == TRP_VALUE_TENSOR && axis < x->rank; axis++)
         if (trp_sym_is_late(is_unit(x, axis)))
             return true;
@@ -392,7 +390,7 @@ static void squeeze_rest(squeezing state, trp_value *results)
                    begin_fork(state.args, state.rest), results);
             return;
         }
-        if (trp_decide(graph, goes, false))
+        if (trp_squeezes_axis(state.x, state.axis))
             state.x = trp_remove_axis(state.x, state.axis);
     }
     trp_scope scope = inner_scope(state.args->scope);

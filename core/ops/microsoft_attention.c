@@ -24,12 +24,13 @@ static trp_value attend_masked(const trp_node_args *args, trp_attention given, s
         if (shown->rank == 1) {
             TRP_EXPECT_DIMS(args, padding, given.query->dims[0]);
             shown = less(keys, trp_append_axes(shown, 3));
-        } else if (shown->rank == 2 &&
-                   trp_decide(args->graph, trp_sym_equal(shown->dims[1], TRP_SYM(1)), false)) {
-            /* One number for all keys changes no softmax. */
-            shown = trp_integer(args->graph, TRP_BOOL, 1);
         } else {
+            /* One number for all keys changes no softmax. */
+            const trp_sym is_one =
+                shown->rank == 2 ? trp_sym_equal(shown->dims[1], TRP_SYM(1)) : TRP_SYM(0);
             shown = less(number(shown, 0), trp_insert_axes(shown, 1, 4 - shown->rank));
+            if (trp_sym_is_late(is_one) || trp_decide(args->graph, is_one, false))
+                shown = either(shown, sym_number(shown, is_one));
         }
         mask = trp_select(shown, zero, filter);
     }

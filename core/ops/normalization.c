@@ -65,6 +65,15 @@ static trp_value fold_into_conv(const trp_node_args *args, trp_value factor, trp
     return add(y, shift);
 }
 
+/* Before opset 14, naming more than one output asks for it, whether or not they are read. */
+static bool is_training(const trp_node_args *args)
+{
+    for (size_t i = 1; args->op.opset < 14 && i < args->op.output_count; i++)
+        if (trp_wants(args, i))
+            return !trp_attr_flag(args, "is_test", false);
+    return trp_attr_flag(args, "training_mode", false);
+}
+
 static void batch_normalization(const trp_node_args *args)
 {
     trp_value given = trp_expect_rank(args, 0, 1, TRP_MAX_RANK);
@@ -75,11 +84,9 @@ static void batch_normalization(const trp_node_args *args)
         parameters[i] =
             spatial ? per_channel(args, i, x) : trp_expect_dims(args, i, x->rank - 1, x->dims + 1);
     trp_value mean = parameters[3], variance = parameters[4];
-    /* Old converters name the outputs of training in a model for inference, and never read them. */
-    for (size_t i = 1; args->op.opset < 14 && i < args->op.output_count; i++)
-        if (trp_is_read(args, i))
-            TRP_REFUSE(args, "training mode is not supported before opset 14");
-    if (trp_attr_flag(args, "training_mode", false)) {
+    if (is_training(args)) {
+        if (!spatial)
+            TRP_REFUSE(args, "training mode is not supported unless 'spatial' is 1");
         moments of = moments_of(x, axis_span(0, x->rank) & ~axis_bit(1));
         mean = of.mean;
         variance = of.variance;
@@ -183,7 +190,8 @@ static void local_response_normalization(const trp_node_args *args)
 
 static const trp_op_def rows[] = {
     {"BatchNormalization", 1, 5, 5, 5, TRP_FLOATS, batch_normalization, TRP_IN_F32,
-     .limits = "Training mode from opset 14.", .ignored = "is_test momentum"},
+     .limits = "In training mode, no saved mean or variance, and `spatial` must be 1.",
+     .ignored = "is_test momentum"},
     {"GroupNormalization", 18, 3, 3, 1, TRP_FLOATS, group_normalization, TRP_IN_F32,
      .ignored = "stash_type"},
     {"InstanceNormalization", 1, 3, 3, 1, TRP_FLOATS, instance_normalization, TRP_IN_F32},

@@ -11,9 +11,6 @@ const trp_op_graph *trp_attr_graph(const trp_node_args *args, const char *name, 
 void trp_lower_body(const trp_node_args *args, const trp_op_graph *body, const trp_value *inputs,
                     trp_value *results);
 
-/* Whether the node names this output, and something reads it. */
-bool trp_is_read(const trp_node_args *args, size_t output);
-
 /* The node of the same graph that alone reads this output, or NULL. */
 const trp_op_node *trp_only_reader(const trp_node_args *args, size_t output);
 
@@ -32,3 +29,6 @@ size_t trp_count_appends(const trp_node_args *args, const trp_op_graph *graph, c
 
 /* The row of If. The sweep may have to go on inside the branches, so this is its own business. */
 void trp_lower_if(const trp_node_args *args);
+
+/* Whether a Squeeze with no axes removes this one. If data decides, a run fails where it would. */
+bool trp_squeezes_axis(trp_value x, int axis);

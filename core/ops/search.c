@@ -1,5 +1,5 @@
 /* Operators that sort or filter, most of them with sizes that depend on the data. */
-#include "ops/formulas.h"
+#include "ops/text.h"
 
 static void top_k(const trp_node_args *args)
 {
@@ -77,6 +77,8 @@ static void unique(const trp_node_args *args)
     trp_value rows = trp_merge_axes(trp_move_axis(x, axis, 0), 1, x->rank);
     if (rows->dtype == TRP_BOOL)
         rows = trp_cast(rows, TRP_U8);
+    if (rows->dtype == TRP_STRING)
+        rows = trp_text_ranks(rows);
     trp_value all = trp_iota(graph, rows->dims[0]), order;
     trp_loop(graph,
              &(trp_loop_spec){trp_from_sym(graph, rows->dims[1]), NULL, &all, 1, 0, sort_by_column,
@@ -139,6 +141,6 @@ static const trp_op_def rows[] = {
     {"NonMaxSuppression", 10, 2, 5, 1, TRP_FLOATS, non_max_suppression},
     {"NonZero", 9, 1, 1, 1, TRP_ALL_TYPES, non_zero},
     {"TopK", 1, 1, 2, 2, TRP_NUMBERS, top_k, .ignored = "sorted"},
-    {"Unique", 11, 1, 1, 4, TRP_ALL_TYPES, unique},
+    {"Unique", 11, 1, 1, 4, TRP_ALL_TYPES | TRP_STRINGS, unique},
 };
 TRP_FAMILY(trp_search_ops, "Sorting and filtering", rows);

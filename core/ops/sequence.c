@@ -83,6 +83,34 @@ bool trp_has_one_shape(trp_value list)
     return true;
 }
 
+/* The items from `first` up to `end`, among which is the one at `position`. */
+typedef struct item_search {
+    trp_value list;
+    trp_sym position;
+    size_t first, end;
+} item_search;
+
+static trp_value search_items(item_search search);
+
+/* A binary search made of branches, so that a run copies only the item that it picks. */
+static void search_half(void *context, bool is_lower, trp_value *result)
+{
+    item_search half = *(const item_search *)context;
+    *(is_lower ? &half.end : &half.first) = (half.first + half.end) / 2;
+    *result = search_items(half);
+}
+
+static trp_value search_items(item_search search)
+{
+    trp_value found = search.list->items[search.first];
+    if (search.end - search.first > 1) {
+        const trp_sym middle = TRP_SYM((int64_t)(search.first + search.end) / 2);
+        trp_if(trp_from_sym(found->graph, trp_sym_less(search.position, middle)), search_half,
+               &search, 1, &found);
+    }
+    return found;
+}
+
 static void at(const trp_node_args *args)
 {
     trp_value list = sequence_input(args, 0);
@@ -92,7 +120,20 @@ static void at(const trp_node_args *args)
         return;
     }
     list = trp_itemized(list);
-    args->out[0] = list->items[position_input(args, 1, list, list->item_count)];
+    const trp_sym given = trp_sym_input(args, 1), count = TRP_SYM((int64_t)list->item_count);
+    if (!trp_sym_is_late(given)) {
+        args->out[0] = list->items[position_input(args, 1, list, list->item_count)];
+        return;
+    }
+    const trp_sym position =
+        trp_sym_select(trp_sym_less(given, TRP_SYM(0)), trp_sym_add(given, count), given);
+    if (list->item_count == 0)
+        TRP_MISFIT(args, "the sequence is empty");
+    TRP_REQUIRE(
+        args->graph,
+        trp_sym_and(trp_sym_less_equal(TRP_SYM(0), position), trp_sym_less(position, count)),
+        "position {} is outside a sequence of length {}", TRP_NUMBER(given), TRP_NUMBER(count));
+    args->out[0] = search_items((item_search){list, position, 0, list->item_count});
 }
 
 static void insert(const trp_node_args *args)
@@ -236,7 +277,7 @@ static const trp_op_def rows[] = {
     {"OptionalGetElement", 15, 1, 1, 1, TRP_EVERY_TYPE, get_element, TRP_ANY_KIND},
     {"OptionalHasElement", 15, 0, 1, 1, TRP_EVERY_TYPE, has_element, TRP_ANY_KIND},
     {"SequenceAt", 11, 2, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, at, TRP_ANY_KIND,
-     .limits = "A position computed from data needs tensors of one shape."},
+     .limits = "A position computed from data needs tensors of one rank."},
     {"SequenceConstruct", 11, 1, TRP_MANY, 1, TRP_ALL_TYPES | TRP_STRINGS, construct},
     {"SequenceEmpty", 11, 0, 0, 1, TRP_ALL_TYPES | TRP_STRINGS, empty},
     {"SequenceErase", 11, 1, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, erase, TRP_ANY_KIND,
@@ -246,6 +287,8 @@ static const trp_op_def rows[] = {
     {"SequenceLength", 11, 1, 1, 1, TRP_ALL_TYPES | TRP_STRINGS, length, TRP_ANY_KIND},
     {"SequenceMap", 17, 1, TRP_MANY, TRP_MANY, TRP_ALL_TYPES | TRP_STRINGS, map, TRP_ANY_KIND,
      .limits = "The length cannot be computed from data."},
-    {"SplitToSequence", 11, 1, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, split_to_sequence},
+    {"SplitToSequence", 11, 1, 2, 1, TRP_ALL_TYPES | TRP_STRINGS, split_to_sequence,
+     .limits = "With `split`, data can decide the number of pieces only if a ConstantOfShape lists "
+               "their sizes."},
 };
 TRP_FAMILY(trp_sequence_ops, "Sequences and optionals", rows);

@@ -1,5 +1,6 @@
 /* Operators that read a shape, or give the same elements another one. */
 #include "ops/formulas.h"
+#include "ops/scope.h"
 
 static void identity(const trp_node_args *args)
 {
@@ -81,13 +82,23 @@ static void flatten_op(const trp_node_args *args)
         TRP_RESHAPE(x, trp_extent(x, axis_span(0, axis)), trp_extent(x, axis_span(axis, x->rank)));
 }
 
+bool trp_squeezes_axis(trp_value x, int axis)
+{
+    const trp_sym is_unit = trp_sym_equal(x->dims[axis], TRP_SYM(1));
+    if (trp_sym_is_late(is_unit))
+        TRP_REQUIRE(x->graph, trp_sym_not(is_unit),
+                    "data gave shape {}, but cannot decide the rank here; name the axes to remove",
+                    TRP_SHAPE_OF(x));
+    return trp_decide(x->graph, is_unit, false);
+}
+
 static void squeeze(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0);
     trp_ints given = trp_argument_ints(args, "axes", 1);
     uint32_t axes = given.count ? trp_axis_set(args, given, x->rank) : 0;
     for (int axis = 0; axis < x->rank && !given.count; axis++)
-        if (trp_decide(args->graph, trp_sym_equal(x->dims[axis], TRP_SYM(1)), false))
+        if (trp_squeezes_axis(x, axis))
             axes |= axis_bit(axis);
     args->out[0] = trp_remove_axes(x, axes);
 }

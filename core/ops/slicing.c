@@ -178,18 +178,23 @@ static trp_value pad_from_itself(trp_value x, int axis, trp_sym before, trp_sym 
 static trp_value pad_axis(trp_value x, int axis, trp_sym before, trp_sym after, enum pad_mode mode,
                           trp_value value)
 {
+    static const char overcropped[] = "pads {} and {} crop more than size {}";
     trp_sym zero = TRP_SYM(0);
     trp_sym start = trp_sym_max(sym_times(before, -1), zero);
     trp_sym kept = trp_sym_add(trp_sym_sub(x->dims[axis], start), trp_sym_min(after, zero));
     trp_sym fits = trp_sym_less_equal(zero, kept);
     /* One end may crop into what the other adds. */
-    if (mode == CONSTANT && !trp_sym_is_late(fits) && !trp_decide(x->graph, fits, true)) {
-        trp_sym length = trp_sym_add(x->dims[axis], trp_sym_add(before, after));
-        if (trp_decide(x->graph, trp_sym_less_equal(zero, length), true))
-            return trp_filled_like(x, axis, length, value);
+    if (mode == CONSTANT && (trp_sym_is_late(fits) || !trp_decide(x->graph, fits, true))) {
+        const trp_sym length = trp_sym_add(x->dims[axis], trp_sym_add(before, after));
+        TRP_REQUIRE(x->graph, trp_sym_less_equal(zero, length), overcropped, TRP_NUMBER(before),
+                    TRP_NUMBER(after), TRP_NUMBER(x->dims[axis]));
+        kept = trp_sym_max(kept, zero);
+        before = trp_sym_min(trp_sym_max(before, zero), length);
+        return trp_pad_axis(part(x, axis, trp_sym_min(start, x->dims[axis]), kept), axis, before,
+                            trp_sym_sub(length, trp_sym_add(before, kept)), value);
     }
-    TRP_REQUIRE(x->graph, fits, "pads {} and {} crop more than size {}", TRP_NUMBER(before),
-                TRP_NUMBER(after), TRP_NUMBER(x->dims[axis]));
+    TRP_REQUIRE(x->graph, fits, overcropped, TRP_NUMBER(before), TRP_NUMBER(after),
+                TRP_NUMBER(x->dims[axis]));
     x = part(x, axis, start, kept);
     before = trp_sym_max(before, zero);
     after = trp_sym_max(after, zero);

@@ -4,6 +4,7 @@
 #include "ops/compose.h"
 #include "ops/regex.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
@@ -127,6 +128,39 @@ static trp_string in_case(text_buffer *buffer, trp_string text, letter_case want
         size += (size_t)utf8proc_encode_char(character, (uint8_t *)out + size);
     }
     return (trp_string){out, size};
+}
+
+/* ---- Order ---- */
+
+typedef struct placed_text {
+    trp_string text;
+    int64_t index;
+} placed_text;
+
+static int compare_texts(const void *first, const void *second)
+{
+    const trp_string a = ((const placed_text *)first)->text,
+                     b = ((const placed_text *)second)->text;
+    const int order = memcmp(a.data, b.data, TRP_MIN(a.size, b.size));
+    return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+static void rank_each(trp_host_call *call)
+{
+    placed_text *sorted = TRP_NEW_ARRAY(call->scratch, placed_text, (size_t)call->count + 1);
+    for (int64_t i = 0; i < call->count; i++)
+        sorted[i] = (placed_text){trp_host_string(call, 0, i), i};
+    qsort(sorted, (size_t)call->count, sizeof *sorted, compare_texts);
+    int64_t *out = call->data[1];
+    for (int64_t i = 0, rank = 0; i < call->count; i++) {
+        rank += i > 0 && compare_texts(&sorted[i - 1], &sorted[i]) != 0;
+        out[sorted[i].index] = rank;
+    }
+}
+
+trp_value trp_text_ranks(trp_value x)
+{
+    return trp_map_on_host(rank_each, NULL, TRP_I64, x);
 }
 
 /* ---- StringNormalizer ---- */

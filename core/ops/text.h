@@ -23,6 +23,9 @@ trp_ints trp_text_numbers(const trp_node_args *args, trp_texts texts);
 trp_value trp_text_list(const trp_node_args *args, trp_texts texts);
 trp_value trp_text_scalar(const trp_node_args *args, trp_string text);
 
+/* Integers that compare as the strings do, byte by byte. */
+trp_value trp_text_ranks(trp_value x);
+
 /* Raises unless the text is UTF-8. Returns how many characters it has. */
 size_t trp_count_characters(trp_region *region, trp_string text);
 /* Of the character that starts with this byte, in text that is known to be UTF-8. */

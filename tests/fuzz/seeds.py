@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
-from onnx import AttributeProto, MapProto, TensorProto, helper, numpy_helper, parser
+from onnx import AttributeProto, MapProto, SequenceProto, TensorProto, helper, numpy_helper, parser
 
 from tests.compile.random_control import random_control_model
 from tests.compile.random_dataflow import RandomDataflow
@@ -131,10 +131,13 @@ def text_seeds() -> list[bytes]:
 
 
 def value_seeds() -> list[bytes]:
-    """Each starts with twice its port's kind, plus one if that is optional."""
+    """Each starts with twice its port's kind, plus 1 if that is optional, and 6 for labels."""
     words, numbers = np.array([["a", ""]], object), [np.float32(1), np.float32(2)]
     by_word = MapProto(key_type=TensorProto.STRING, string_keys=[b"a", b""])
     by_word.values.CopyFrom(numpy_helper.from_list(numbers))
+    by_class = MapProto(
+        key_type=TensorProto.STRING, string_keys=[b"a", b"1"], values=by_word.values
+    )
     by_number = numpy_helper.from_dict({np.int64(3): words[0, :1], np.int64(-1): words[0, 1:]})
     values: list[tuple[int, Any]] = [
         (0, numpy_helper.from_array(words, "x")),
@@ -144,6 +147,7 @@ def value_seeds() -> list[bytes]:
         (3, numpy_helper.from_optional(numbers)),
         (4, by_word),
         (5, by_number),
+        (6, SequenceProto(elem_type=SequenceProto.MAP, map_values=[by_class] * 2)),
     ]
     return [bytes([port]) + value.SerializeToString() for port, value in values]
 

@@ -74,10 +74,11 @@ int main(void)
         "A tensor has at most %d axes. There are no complex numbers or sparse tensors.\n"
         "[Models](models.md#strings) has more on strings, sequences, optionals and maps.\n",
         count, TRP_NEWEST_OPSET, TRP_MAX_RANK);
-    printf("\nOf ONNX's own test cases, tests/ops/refused.txt lists each that fails, and why.\n"
-           "Most need training or ImageDecoder, or expect one particular rounding or random "
-           "draw.\n"
-           "One expects an AveragePool on which ONNX and ONNX Runtime disagree.\n");
+    printf(
+        "\nOf ONNX's own test cases, tests/ops/refused.txt lists each that fails, and why.\n"
+        "They need an optimizer, Gradient or ImageDecoder; or expect one particular random draw,\n"
+        "bfloat16 rounded after every step of Attention, or a DFT's rounding error in place of 0.\n"
+        "One expects an AveragePool on which ONNX and ONNX Runtime disagree.\n");
     printf("\nAn attribute, input or output that troupe would not use refuses the model, by name. "
            "The\n"
            "last column lists those that are accepted where they cannot change the result. Where\n"

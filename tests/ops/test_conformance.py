@@ -51,3 +51,34 @@ def test_the_bfloat16_cases_are_within_a_step_of_the_true_values(troupe, listed,
         onnx.save_tensor(expected, data / "output_0.pb")
     result = troupe("check", "--rtol", 2**-7, tmp_path)
     assert result.stdout.splitlines() == [f"{len(names)} passed, 0 failed"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels"), [("int64", [7, -1]), ("string", ["cat", "dog"])], ids=["int64", "string"]
+)
+def test_a_case_may_expect_a_sequence_of_maps(troupe, tmp_path, kind, labels):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["": 20, "ai.onnx.ml": 1]>
+        g (float[N, 2] x) => (seq(map({kind}, float)) y) {{
+        y = ai.onnx.ml.ZipMap <classlabels_{kind}s = {json.dumps(labels)}> (x) }}"""
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    (data := tmp_path / "test_data_set_0").mkdir()
+    x = np.float32([[1, 2], [3, 4], [5, 6]])
+    onnx.save_tensor(numpy_helper.from_array(x), data / "input_0.pb")
+    for keys, verdict in (
+        (labels[::-1], "1 passed"),
+        (labels, "differs in 6 of 6"),
+        ([labels[0], 2 * labels[1]], "none of the classes"),
+    ):
+        maps = onnx.SequenceProto(elem_type=onnx.SequenceProto.MAP)
+        for row in x[:, ::-1]:
+            each = maps.map_values.add(key_type=getattr(onnx.TensorProto, kind.upper()))
+            each.MergeFrom(
+                onnx.MapProto(keys=keys)
+                if kind == "int64"
+                else onnx.MapProto(string_keys=map(str.encode, keys))
+            )
+            each.values.tensor_values.extend(numpy_helper.from_array(np.array(v)) for v in row)
+        (data / "output_0.pb").write_bytes(maps.SerializeToString())
+        assert verdict in troupe("check", tmp_path).stdout

@@ -154,3 +154,11 @@ def test_nothing_computes_on_codes(runtime, op):
     x = every_code(FLOAT8S[0])
     with pytest.raises(TroupeError, match="float8_e4m3fn"):
         run_node(runtime, Node(op, [x, x], {}))
+
+
+@pytest.mark.parametrize("source", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("dtype", FLOAT8S, ids=str)
+def test_nan_keeps_its_sign_without_saturation(runtime, dtype, source):
+    x = np.copysign(source(np.nan), source([1, -1]))
+    for fed in (0, 1):
+        assert cast(runtime, x, dtype, fed, saturate=0).tobytes() == x.astype(dtype).tobytes()

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from tests.models.reference import assert_agree, reference_session
 from tests.models.troupe import TroupeError
@@ -139,13 +140,60 @@ def test_a_loop_joins_pieces_of_any_length(runtime, masked, axis):
             np.testing.assert_array_equal(y.T if axis else y, expected)
 
 
-def test_unread_outputs_of_batch_normalization(runtime):
+def test_unread_outputs_of_batch_normalization_still_mean_training(runtime):
+    """PyTorch exports standardized weights this way."""
     inputs = [IMAGE, *(f32([2, 3]) + i for i in range(4))]
     model = Node("BatchNormalization", inputs, {}, 1, 9).model(1)
-    expected = reference_session(model.SerializeToString()).run(None, {"in0": IMAGE})
     model.graph.node[0].output.extend("abcd")
+    check(runtime, model, {"in0": IMAGE})
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "n = NonZero(m)  s = Squeeze(n, no_axes)  y = Gather(v, s)",
+        "t = ReduceMin <keepdims = 0> (m)  k = Cast <to = 9> (t)  y = Dropout(v, zero, k)",
+        "s = Compress(v, kept)  q = Cast <to = 3> (s)  y = DequantizeLinear <axis = 0> (q, s)",
+        "s = Compress(v, kept)  q = Cast <to = 3> (v)  y = DequantizeLinear <axis = 0> (q, s)",
+        "k = Compress <axis = 1> (x, kept)  y = Attention(x, k, k)",
+        "k = Compress <axis = 1> (x, kept)  y = Attention(k, k, k, square)",
+        "k = Compress <axis = 1> (x, kept)  y = Attention(x, x, x, k)",
+        "p = Mul(m, ends)  q = Cast <to = 7> (p)  r = Add(q, crops)  y = Pad(v, r)",
+        "p = Mul(m, ends)  q = Cast <to = 7> (p)  r = Sub(q, crops)  y = Pad(v, r)",
+        """a = Concat <axis = 0> (v, v)  b = Concat <axis = 0> (a, m)
+        s = SequenceConstruct(v, a, b)  t = Sub(m, v)  u = ReduceMax <keepdims = 0> (t)
+        k = Cast <to = 7> (u)  y = SequenceAt(s, k)""",
+        """s = SequenceConstruct(bias)  n = NonZero(m)  trips = Size(n)
+        all = Loop <body = b (int64 i, bool go, seq(float) given) => (bool on, seq(float) more) {
+            on = Identity(go)  f = NonZero(v)  row = Cast <to = 1> (f)
+            more = SequenceInsert(given, row) }> (trips, , s)
+        y = ConcatFromSequence <axis = 0> (all)""",
+    ],
+)
+def test_no_answer_is_assumed_where_data_decides(runtime, nodes):
+    model = parse(
+        f"""(float[1, 2, 2, 2] x, float[2] v, float[2] m) => (float[] y)
+        <float zero = {{0}}, int64[0] no_axes = {{}}, float[1, 2] bias = {{1, 2}},
+         float[2, 2] square = {{1, 2, 4, 3}}, float[2] ends = {{1, 1}},
+         int64[2] crops = {{-3, 2}}> {{
+        kept = Cast <to = 9> (m)  {nodes} }}""",
+        24,
+    )
+    masks = [[1, 1], [1, 0], [0, 3]] + [[0, 0]] * ("Loop" in nodes)
+    x = D.floats(1, 2, 2, 2)
+    check(runtime, model, *({"x": x, "v": f32([2, 3]), "m": f32(m)} for m in masks))
+
+
+def test_a_mask_whose_length_data_decides(runtime):
+    model = parse(
+        """(float[1, 2, 8, 12] x, float[8, 8] bias, bool[8] kept) => (float[] y) {
+        mask = Compress <axis = 1> (bias, kept)  y = Attention(x, x, x, mask) }""",
+        24,
+    )
     with runtime.load(model.SerializeToString()) as loaded:
-        assert_agree(loaded.run({"in0": IMAGE}), expected)
+        for length in (8, 3):
+            inputs = {"x": IMAGE, "bias": D.floats(8, 8), "kept": np.arange(8) < length}
+            assert_agree(loaded.run(inputs), ReferenceEvaluator(model).run(None, inputs))
 
 
 @pytest.mark.parametrize("ir_version", [3, 10])

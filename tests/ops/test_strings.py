@@ -90,7 +90,7 @@ def test_strings_pass_through_loops_and_branches(runtime, trips):
         "y = Less(x, x)",
         "y = Reshape(f, x)",
         "y = Gather(f, x)",
-        "y = Unique(x)",
+        "y = NonZero(x)",
         "y = Concat <axis = 0> (x, f)",
         "y = RandomUniformLike <dtype = 8> (f)",
         "y = Pad(x, pads, one)",
@@ -313,3 +313,28 @@ def test_strings_count_against_the_memory_limit():
         with pytest.raises(TroupeError, match="the memory limit is 1048576"):
             model.run({"x": texts("x" * (1 << 20))})
         assert model.run({"x": texts("x", "")})[0].tolist() == [False, True]
+
+
+@pytest.mark.parametrize("attributes", [{}, {"sorted": 0}, {"axis": 0}])
+def test_unique_strings(runtime, attributes):
+    x = random_texts(0, (40, 2), "aé")[np.arange(60) % 40]
+    assert_as_onnx_runtime(runtime, node_model("Unique", x, 4, **attributes), x=x)
+
+
+def test_strings_are_scattered(runtime):
+    graph = """(string[3] x, string[2] new) => (string[3] a, string[3] b, string[2, 3] c)
+        <int64[2] at = {2, 0}, int64[2, 1] tuples = {1, 2}, int64 depth = {3}> {
+        a = ScatterElements %s (x, at, new)  b = ScatterND(x, tuples, new)
+        c = OneHot(at, depth, new) }"""
+    inputs = {"x": texts("a", "", "猫"), "new": texts("no", "yes")}
+    assert_as_onnx_runtime(runtime, parsed(graph % ""), **inputs)
+    with pytest.raises(TroupeError, match="no reduction"):
+        run(runtime, parsed(graph % '<reduction = "add">'), **inputs)
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"[\s-a]+", r"[\w-.]+", r"(\w+\s?)*", r"([a-z]+)+|.+?!", r"\S+\s+[]+]+\\+"]
+)
+def test_hyphens_after_sets_and_nested_repeats(runtime, pattern):
+    x = texts("", "K", "a- ", "a.b", "a" * 900 + "?", "a" * 900 + "!", "k ]+\\\\")
+    assert_as_onnx_runtime(runtime, node_model("RegexFullMatch", x, pattern=pattern), x=x)
