@@ -9,6 +9,14 @@
 #include <wchar.h>
 #include <wctype.h>
 
+/* With those that change the direction of the text around them. */
+static bool is_control(wint_t character)
+{
+    return iswcntrl(character) || character == 0x61c || character == 0x200e ||
+           character == 0x200f || (character >= 0x202a && character <= 0x202e) ||
+           (character >= 0x2066 && character <= 0x2069);
+}
+
 /* main sets a UTF-8 locale for characters. */
 static const char *mask(trp_region *region, const char *text, bool controls_too)
 {
@@ -20,7 +28,7 @@ static const char *mask(trp_region *region, const char *text, bool controls_too)
         bool valid = length <= size - at && character <= 0x10ffff;
         if (!valid)
             length = 1;
-        if (!valid || (controls_too && iswcntrl((wint_t)character)))
+        if (!valid || (controls_too && is_control((wint_t)character)))
             memset(copy + at, '?', length);
     }
     return copy;
@@ -71,7 +79,7 @@ static const char *quoted(trp_region *region, trp_string text)
             *out++ = '?';
         else if (character == '"' || character == '\\')
             out += sprintf(out, "\\%c", character);
-        else if (character <= 0xffff && iswcntrl((wint_t)character))
+        else if (character <= 0xffff && is_control((wint_t)character))
             out += sprintf(out, "\\u%04x", (unsigned)character);
         else
             out = mempcpy(out, text.data + at, length);

@@ -65,7 +65,7 @@ static trp_status check_items(const trp_port *port, const trp_tensor *sequence, 
     const trp_tensor *const *items = sequence->data;
     const bool is_map = port->kind == TRP_PORT_MAP;
     if (sequence->count > TRP_MAX_INPUT_ITEMS)
-        return trp_fail(error, TRP_ERR_LIMIT, "input '%s' has %zu items, and the limit is %d",
+        return trp_fail(error, TRP_ERR_SHAPE, "input '%s' has %zu items, and the limit is %d",
                         port->name, sequence->count, TRP_MAX_INPUT_ITEMS);
     for (size_t i = 0; i < sequence->count; i++) {
         if (!items[i])

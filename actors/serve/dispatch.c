@@ -333,6 +333,9 @@ static bool begin(trp_pending *chain, trp_runner *runner)
     /* A runtime that is being destroyed refuses a new frame's actors. */
     if (status == TRP_ERR_GONE)
         status = trp_fail(&pending->error, TRP_ERR_CANCELLED, "the run was cancelled");
+    /* Each run's sizes would depend on its company. They go alone, as after any failure. */
+    if (status == TRP_OK && pending->members && pending->lease.variant->plan->has_late_outputs)
+        status = TRP_ERR_UNSUPPORTED;
     if (status == TRP_OK && runner->queue == FOR_LOCKSTEPS)
         return pass_on(pending);
     if (status == TRP_OK)

@@ -37,6 +37,7 @@ void trp_note_work(trp_host_call *call, size_t amount)
 trp_string trp_host_string(trp_host_call *call, int input, int64_t index)
 {
     trp_string text = trp_string_of(call->strings, ((const int64_t *)call->data[input])[index]);
+    call->element = index;
     trp_note_work(call, WORK_OF_AN_ELEMENT + text.size);
     return text;
 }

@@ -27,6 +27,7 @@ typedef struct trp_host_call {
     const trp_operand *operands;
     void *data[TRP_MOST_HOST_OPERANDS]; /* The inputs, then the results. */
     int64_t count;                      /* Of the first input's elements. */
+    int64_t element;                    /* The last that trp_host_string gave, for messages. */
     size_t unchecked_work;
 } trp_host_call;
 

@@ -129,6 +129,8 @@ static void lower(compilation *job)
             deliver_sequence(job->plan, y, i);
         else if (y->kind != TRP_VALUE_NOTHING)
             deliver(y, i);
+        for (int axis = 0; y->kind == TRP_VALUE_TENSOR && axis < y->rank; axis++)
+            job->plan->has_late_outputs |= trp_sym_is_late(trp_sym_simplify(y->dims[axis]));
         job->plan->output_shapes[i] = y->kind == TRP_VALUE_TENSOR
                                           ? trp_sym_list_text(kept, y->dims, (size_t)y->rank)
                                           : "[...]";

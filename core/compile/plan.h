@@ -179,7 +179,8 @@ typedef struct trp_plan {
     TRP_LIST(trp_plan_actor) actors;
     TRP_LIST(trp_arrow) arrows; /* A run starts by firing the first. */
 
-    bool skipped_code; /* A variant may need weights that this plan does not. */
+    bool skipped_code;     /* A variant may need weights that this plan does not. */
+    bool has_late_outputs; /* Data decides a size of one. */
     const char **output_shapes;
 } trp_plan;
 

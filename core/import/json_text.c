@@ -74,21 +74,45 @@ static const char *past_string(const char *at)
     return at + 1;
 }
 
+const char *trp_json_find_cut(const char *text, const char *end)
+{
+    const char *zero = memchr(text, 0, (size_t)(end - text));
+    end = zero ? zero : end;
+    for (const char *at = text; at < end && (at = memchr(at, '\\', (size_t)(end - at))); at += 2) {
+        char escape[sizeof "\\u0000"] = "";
+        memcpy(escape, at, TRP_MIN(sizeof escape - 1, (size_t)(end - at)));
+        if (escape[1] == 'u' &&
+            (strspn(escape + 2, DIGITS "abcdefABCDEF") < 4 || strcmp(escape + 2, "0000") == 0))
+            return at;
+    }
+    return zero;
+}
+
+static const char *past_whole_string(const trp_json *json, const char *at, bool is_comment)
+{
+    const char *end = past_string(at), *cut = is_comment ? NULL : trp_json_find_cut(at, end);
+    if (cut)
+        reject_at(json, cut, "\\u needs four hexadecimal digits, which cannot be 0000");
+    return end;
+}
+
 /* Walks the text beside its tree, and keeps each value's offset in `valueint`, which is otherwise
  * only a lossy copy of `valuedouble`. Returns where it stopped. */
-static const char *locate(const char *text, const char *at, cJSON *value)
+static const char *locate(const trp_json *json, const char *at, cJSON *value, bool is_comment)
 {
-    if (value->string)
-        at = past_string(next_token(at));
+    if (value->string) {
+        at = past_whole_string(json, next_token(at), is_comment);
+        is_comment |= strcmp(value->string, "comment") == 0;
+    }
     at = next_token(at);
-    value->valueint = (int)(at - text);
+    value->valueint = (int)(at - json->text);
     if (cJSON_IsString(value))
-        return past_string(at);
+        return past_whole_string(json, at, is_comment);
     if (!cJSON_IsArray(value) && !cJSON_IsObject(value))
         return at + strcspn(at, ",]}");
     at++;
     for (cJSON *child = value->child; child; child = child->next)
-        at = locate(text, at, child);
+        at = locate(json, at, child, is_comment);
     return at;
 }
 
@@ -152,7 +176,7 @@ trp_json trp_parse_json(trp_region *region, trp_bytes bytes)
     if (!root)
         reject_syntax(&json, end);
     trp_region_defer(region, delete_tree, root);
-    locate(text, text, root);
+    locate(&json, text, root, false);
     return json;
 }
 

@@ -24,6 +24,10 @@ static inline const cJSON *trp_json_first(const cJSON *container)
 /* Whether the bytes start as a JSON object or a comment does, which no ONNX model can. */
 bool trp_is_json(trp_bytes bytes);
 
+/* cJSON silently ends a string at a zero byte, or at a \u that is malformed or zero. Returns the
+ * first such place in text that it has parsed, or NULL. */
+const char *trp_json_find_cut(const char *text, const char *end);
+
 /* The result lasts until the region is released. */
 trp_json trp_parse_json(trp_region *region, trp_bytes bytes);
 

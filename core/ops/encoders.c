@@ -73,10 +73,13 @@ static void one_hot_encoder(const trp_node_args *args)
     if (trp_dtype_is_float(x->dtype))
         hits = both(hits, trp_append_axes(equal(x, x), 1));
     if (!trp_attr_flag(args, "zeros", true)) {
-        trp_value unknown = trp_unary(TRP_OP_NOT, trp_any(hits, axis_bit(x->rank)));
-        TRP_REQUIRE(args->graph,
-                    trp_sym_not(trp_only_sym(trp_any(unknown, axis_span(0, hits->rank)))),
-                    "an element is in none of the categories");
+        trp_value known = flatten(trp_any(hits, axis_bit(x->rank)));
+        const trp_sym count = known->dims[0];
+        trp_value places =
+            trp_select(known, trp_from_sym(args->graph, count), trp_iota(args->graph, count));
+        const trp_sym first = trp_only_sym(trp_reduce(TRP_OP_REDUCE_MIN, places, axis_bit(0)));
+        TRP_REQUIRE(args->graph, trp_sym_less_equal(count, first),
+                    "element {} is in none of the categories", TRP_NUMBER(first));
     }
     args->out[0] = trp_cast(hits, TRP_F32);
 }

@@ -65,26 +65,25 @@ static bool is_ascii(trp_string text)
     return !(all & 0x80);
 }
 
-/* Moves `*at` past it. */
-static int32_t next_character(trp_region *region, trp_string text, size_t *at)
+/* Moves `*at` past it. `element` is negative for a stop word. */
+static int32_t next_character(trp_region *region, int64_t element, trp_string text, size_t *at)
 {
     int32_t character;
     const utf8proc_ssize_t size = utf8proc_iterate((const uint8_t *)text.data + *at,
                                                    (utf8proc_ssize_t)(text.size - *at), &character);
     if (size < 0)
-        trp_raise(region, TRP_ERR_RANGE, "a string is not UTF-8 at its byte %zu", *at);
+        trp_raise(region, TRP_ERR_RANGE, "%s is not UTF-8 at its byte %zu",
+                  element < 0 ? "a stop word"
+                              : trp_region_printf(region, "element %" PRId64, element),
+                  *at);
     *at += (size_t)size;
     return character;
 }
 
-size_t trp_count_characters(trp_region *region, trp_string text)
+void trp_require_utf8(const trp_host_call *call, trp_string text)
 {
-    if (is_ascii(text))
-        return text.size;
-    size_t count = 0;
-    for (size_t at = 0; at < text.size; count++)
-        next_character(region, text, &at);
-    return count;
+    for (size_t at = is_ascii(text) ? text.size : 0; at < text.size;)
+        next_character(call->scratch, call->element, text, &at);
 }
 
 /* Room that one string after another is made in. */
@@ -110,7 +109,7 @@ typedef enum letter_case {
 } letter_case;
 
 /* One character for one, so "ß" has no capital. */
-static trp_string in_case(text_buffer *buffer, trp_string text, letter_case wanted)
+static trp_string in_case(text_buffer *buffer, int64_t element, trp_string text, letter_case wanted)
 {
     /* At the worst, two bytes become three. */
     char *out = reserve(buffer, 2 * text.size);
@@ -122,7 +121,7 @@ static trp_string in_case(text_buffer *buffer, trp_string text, letter_case want
     }
     size_t size = 0;
     for (size_t at = 0; at < text.size;) {
-        int32_t character = next_character(buffer->region, text, &at);
+        int32_t character = next_character(buffer->region, element, text, &at);
         if (character != SHARP_S)
             character = (wanted == LOWER_CASE ? utf8proc_tolower : utf8proc_toupper)(character);
         size += (size_t)utf8proc_encode_char(character, (uint8_t *)out + size);
@@ -171,8 +170,8 @@ static void change_case(trp_host_call *call)
     text_buffer buffer = {call->scratch};
     int64_t *out = call->data[1];
     for (int64_t i = 0; i < call->count; i++)
-        out[i] =
-            trp_intern_copy(call->strings, in_case(&buffer, trp_host_string(call, 0, i), *wanted));
+        out[i] = trp_intern_copy(call->strings,
+                                 in_case(&buffer, i, trp_host_string(call, 0, i), *wanted));
 }
 
 static trp_value with_case(trp_value x, letter_case wanted)
@@ -187,7 +186,7 @@ static trp_value without_words(const trp_node_args *args, trp_value x, trp_texts
 {
     trp_string *keys = TRP_COPY(args->region, words.items, words.count);
     for (size_t i = 0; !minds_case && i < words.count; i++)
-        keys[i] = in_case(&(text_buffer){args->region}, keys[i], LOWER_CASE);
+        keys[i] = in_case(&(text_buffer){args->region}, -1, keys[i], LOWER_CASE);
     trp_value list = trp_text_list(args, (trp_texts){keys, words.count});
     trp_value stays = trp_look_up(list, expand_like(trp_integer(args->graph, TRP_BOOL, 0), list),
                                   trp_integer(args->graph, TRP_BOOL, 1),
@@ -241,7 +240,7 @@ static void match_whole(trp_host_call *call)
     bool *out = call->data[1];
     for (int64_t i = 0; i < call->count; i++) {
         const trp_string text = trp_host_string(call, 0, i);
-        trp_count_characters(call->scratch, text);
+        trp_require_utf8(call, text);
         out[i] = trp_find_match(matcher, call->setup, text, 0).data != NULL;
     }
 }

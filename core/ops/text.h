@@ -26,8 +26,8 @@ trp_value trp_text_scalar(const trp_node_args *args, trp_string text);
 /* Integers that compare as the strings do, byte by byte. */
 trp_value trp_text_ranks(trp_value x);
 
-/* Raises unless the text is UTF-8. Returns how many characters it has. */
-size_t trp_count_characters(trp_region *region, trp_string text);
+/* Raises unless the text, which trp_host_string gave last, is UTF-8. */
+void trp_require_utf8(const trp_host_call *call, trp_string text);
 /* Of the character that starts with this byte, in text that is known to be UTF-8. */
 static inline size_t trp_character_size(char first)
 {

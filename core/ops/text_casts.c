@@ -52,21 +52,32 @@ static bool is_blank(const char *from, const char *end)
     return from + strspn(from, " \t\r\n") == end;
 }
 
-/* A whole number keeps every digit. Others are converted as a float64 is. */
+/* False for NaN too. */
+static bool can_hold(trp_dtype dtype, double whole)
+{
+    const bool is_signed = trp_dtype_is_signed(dtype);
+    const double limit = ldexp(1, trp_dtype_bits(dtype) - is_signed);
+    return whole >= (is_signed ? -limit : 0) && whole < limit;
+}
+
+/* A whole number keeps every digit. Others are converted as a float64 is. An integer must fit. */
 static bool parse_number(const char *text, const char *end, trp_dtype dtype, void *out,
                          int64_t index)
 {
     char *stop;
-    if (trp_dtype_is_integer(dtype)) {
+    const bool is_integer = trp_dtype_is_integer(dtype);
+    if (is_integer) {
         errno = 0;
         const int64_t whole =
             dtype == TRP_U64 ? (int64_t)strtoull(text, &stop, 10) : strtoll(text, &stop, 10);
         trp_set_integer(dtype, out, index, whole);
         if (stop != text && is_blank(stop, end))
-            return errno == 0;
+            return errno == 0 && (dtype == TRP_U64 ? whole == 0 || !strchr(text, '-')
+                                                   : trp_get_integer(dtype, out, index) == whole);
     }
-    trp_set_real(dtype, out, index, dtype == TRP_F32 ? strtof(text, &stop) : strtod(text, &stop));
-    return stop != text && is_blank(stop, end);
+    const double real = dtype == TRP_F32 ? strtof(text, &stop) : strtod(text, &stop);
+    trp_set_real(dtype, out, index, real);
+    return stop != text && is_blank(stop, end) && (!is_integer || can_hold(dtype, trunc(real)));
 }
 
 static void parse_each(trp_host_call *call)

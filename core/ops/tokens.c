@@ -146,7 +146,7 @@ static void string_split(const trp_node_args *args)
 static void cut_into_characters(cutting *job, const cutter *how, trp_string text)
 {
     (void)how;
-    trp_count_characters(job->call->scratch, text);
+    trp_require_utf8(job->call, text);
     for (const char *at = text.data; at < text.data + text.size; at += trp_character_size(*at))
         add_token(job, at, at + trp_character_size(*at));
 }
@@ -172,7 +172,7 @@ static trp_string next_match(cutting *job, const trp_regex *pattern, trp_string 
 
 static void cut_out_matches(cutting *job, const cutter *how, trp_string text)
 {
-    trp_count_characters(job->call->scratch, text);
+    trp_require_utf8(job->call, text);
     for (const char *at = text.data, *end = at + text.size; at < end;) {
         const trp_string match = next_match(job, how->patterns[0], text, at);
         if (!match.data || match.data == end)
@@ -197,7 +197,7 @@ static void cut_at_separator(cutting *job, const cutter *how, const trp_regex *s
 
 static void cut_at_separators(cutting *job, const cutter *how, trp_string text)
 {
-    trp_count_characters(job->call->scratch, text);
+    trp_require_utf8(job->call, text);
     add_token(job, text.data, text.data + text.size);
     for (size_t i = 0; i < how->pattern_count; i++) {
         const token_list pieces = job->tokens;
@@ -221,7 +221,8 @@ static void tokenizer(const trp_node_args *args)
                   .patterns = TRP_NEW_ARRAY(kept, const trp_regex *, patterns.count),
                   .least_characters = (size_t)trp_attr_count(args, "mincharnum", 0)};
     /* As in ONNX Runtime, this dot matches a new line too. */
-    if ((patterns.count == 1 && patterns.items->size == 0) || trp_strings_equal(token, TRP_TEXT(".")))
+    if ((patterns.count == 1 && patterns.items->size == 0) ||
+        trp_strings_equal(token, TRP_TEXT(".")))
         how.cut = cut_into_characters;
     if (how.cut == cut_into_characters && how.least_characters > 1)
         TRP_REJECT(args, "mincharnum must be 1 where each character is a token");

@@ -102,17 +102,27 @@ static bool read_inputs(inference *job, const cJSON *request)
            fail(error, TRP_ERR_FORMAT, "the body ends in bytes that no input claims");
 }
 
+static bool check_json(const cJSON *request, const char *json, const char *stop, size_t length,
+                       trp_error *error)
+{
+    if (!cJSON_IsObject(request))
+        return fail(error, TRP_ERR_FORMAT, "the body is not a JSON object");
+    for (; stop < json + length; stop++)
+        if (!is_json_space(*stop))
+            return fail(error, TRP_ERR_FORMAT, "invalid JSON: more follows the object, at byte %td",
+                        stop - json);
+    return check_json_strings(json, length, error);
+}
+
 bool read_request(inference *job)
 {
     size_t length = job->json_length;
-    const char *json = (char *)evbuffer_pullup(job->body, (ssize_t)length);
-    cJSON *request = cJSON_ParseWithLength(json, length);
-    job->has_escaped_zero = request && holds_escaped_zero(json, length);
+    const char *json = (char *)evbuffer_pullup(job->body, (ssize_t)length), *stop = NULL;
+    cJSON *request = cJSON_ParseWithLengthOpts(json, length, &stop, false);
+    bool is_read = check_json(request, json, stop, length, &job->error);
     evbuffer_drain(job->body, length);
-    bool is_read = cJSON_IsObject(request)
-                       ? read_options(job, request) && choose_outputs(job, request) &&
-                             read_inputs(job, request)
-                       : fail(&job->error, TRP_ERR_FORMAT, "the body is not a JSON object");
+    is_read = is_read && read_options(job, request) && choose_outputs(job, request) &&
+              read_inputs(job, request);
     cJSON_Delete(request);
     return is_read;
 }

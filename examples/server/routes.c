@@ -97,8 +97,13 @@ static void add_port(cJSON *list, const trp_port *port)
 {
     /* The protocol cannot say that a rank is unknown. One free size is the custom. */
     bool ranked = port->rank >= 0;
-    cJSON_AddItemToArray(list, describe_tensor(port->name, port->dtype, ranked ? port->rank : 1,
-                                               ranked ? port->dims : (int64_t[]){-1}));
+    cJSON *description = describe_tensor(port->name, port->dtype, ranked ? port->rank : 1,
+                                         ranked ? port->dims : (int64_t[]){-1});
+    cJSON *labels = port->labels.count ? cJSON_AddArrayToObject(description, "labels") : NULL;
+    for (size_t i = 0; labels && i < port->labels.count; i++)
+        cJSON_AddItemToArray(labels, (port->labels.numbers ? cJSON_CreateRaw : cJSON_CreateString)(
+                                         port->labels.texts[i]));
+    cJSON_AddItemToArray(list, description);
 }
 
 static cJSON *model_metadata(const served_model *served)

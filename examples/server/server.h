@@ -85,7 +85,6 @@ typedef struct inference {
     trp_input *inputs;
     size_t input_count;
     struct evbuffer *text; /* Of all the inputs' strings. */
-    bool has_escaped_zero; /* In the JSON. */
 
     trp_pending *run;
     struct event *watch; /* Looks now and then whether the reply is still wanted. */
@@ -129,8 +128,8 @@ bool read_binary_strings(struct evbuffer *binary, size_t size, trp_tensor *tenso
                          struct evbuffer *text);
 /* Once all are read, points them at `text`. */
 bool place_strings(const trp_input *inputs, size_t count, struct evbuffer *text);
-/* cJSON would end a string there. */
-bool holds_escaped_zero(const char *json, size_t size);
+/* cJSON takes control characters, and cuts a string short at a \u that is malformed or zero. */
+bool check_json_strings(const char *json, size_t size, trp_error *error);
 /* False unless it is UTF-8. */
 bool print_string(struct evbuffer *json, trp_string text);
 bool write_binary_strings(const trp_tensor *tensor, struct evbuffer *binary);
@@ -145,6 +144,11 @@ bool read_tensor(inference *job, const cJSON *description, trp_tensor **out);
 /* Adds the elements to the description as "data", or to the end of `binary` if it is not NULL. */
 bool write_tensor(const trp_tensor *tensor, cJSON *description, struct evbuffer *binary,
                   trp_error *error);
+
+static inline bool is_json_space(char byte)
+{
+    return byte == ' ' || byte == '\t' || byte == '\n' || byte == '\r';
+}
 
 static inline const cJSON *member(const cJSON *object, const char *name)
 {

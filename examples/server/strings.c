@@ -54,13 +54,25 @@ bool place_strings(const trp_input *inputs, size_t count, struct evbuffer *text)
     return next || evbuffer_get_length(text) == 0;
 }
 
-bool holds_escaped_zero(const char *json, size_t size)
+bool check_json_strings(const char *json, size_t size, trp_error *error)
 {
-    static const char zero[] = "\\u0000";
-    for (size_t at = 0; at + strlen(zero) <= size; at += json[at] == '\\' ? 2 : 1)
-        if (json[at] == '\\' && memcmp(json + at, zero, strlen(zero)) == 0)
-            return true;
-    return false;
+    bool is_inside = false;
+    for (size_t at = 0; at < size; at++) {
+        if ((uint8_t)json[at] < ' ' && (is_inside || !is_json_space(json[at])))
+            return fail(error, TRP_ERR_FORMAT, "invalid JSON: a control character at byte %zu", at);
+        is_inside ^= json[at] == '"';
+        if (json[at] != '\\' || ++at == size || json[at] != 'u')
+            continue;
+        char digits[5] = "";
+        if (size - at > 4)
+            memcpy(digits, json + at + 1, 4);
+        if (strspn(digits, "0123456789abcdefABCDEF") < 4)
+            return fail(error, TRP_ERR_FORMAT,
+                        "invalid JSON: the \\u at byte %zu needs four hexadecimal digits", at - 1);
+        if (strcmp(digits, "0000") == 0)
+            return fail(error, TRP_ERR_FORMAT, "send strings that hold a zero byte as binary data");
+    }
+    return true;
 }
 
 bool print_string(struct evbuffer *json, trp_string text)

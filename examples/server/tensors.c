@@ -153,8 +153,6 @@ bool read_tensor(inference *job, const cJSON *description, trp_tensor **out)
     if (is_text && byte_count)
         return read_binary_strings(binary, (size_t)byte_count->valuedouble, *out, job->text) ||
                fail(error, TRP_ERR_FORMAT, "the lengths of input '%s' do not fit its bytes", name);
-    if (is_text && job->has_escaped_zero)
-        return fail(error, TRP_ERR_FORMAT, "send strings that hold a zero byte as binary data");
     if (byte_count)
         take_bytes(*out, binary);
     else if (is_text ? !read_json_strings(data, *out, job->text)

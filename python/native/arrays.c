@@ -2,6 +2,7 @@
 #include "native.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <math.h>
 #include <numpy/arrayobject.h>
 
 #define TENSOR_CAPSULE "trp_tensor"
@@ -66,7 +67,7 @@ static bool holds_strings(PyObject *value)
 }
 
 /* False after raising. */
-static bool read_string(const char *name, PyObject *object, trp_string *out)
+static bool read_string(const char *name, size_t index, PyObject *object, trp_string *out)
 {
     Py_ssize_t size = 0;
     if (object && PyUnicode_Check(object))
@@ -77,7 +78,14 @@ static bool read_string(const char *name, PyObject *object, trp_string *out)
     if (out->data)
         return true;
     PyErr_Clear();
-    refuse(TRP_ERR_TYPE, name, "holds a value that is neither bytes nor a str of valid Unicode");
+    char problem[120];
+    (void)snprintf(problem, sizeof problem,
+                   "holds %s as element %zu, where it needs bytes or a str of valid Unicode",
+                   !object || object == Py_None ? "None"
+                   : PyFloat_Check(object)      ? "a float or NaN"
+                                                : "something else",
+                   index);
+    refuse(TRP_ERR_TYPE, name, problem);
     return false;
 }
 
@@ -95,7 +103,7 @@ static trp_tensor *wrap_strings(trp_runtime *runtime, const char *name, PyObject
         raise_error(&error);
     bool is_read = tensor;
     for (size_t i = 0, count = tensor ? trp_tensor_count(tensor) : 0; is_read && i < count; i++)
-        is_read = read_string(name, ((PyObject **)PyArray_DATA(array))[i],
+        is_read = read_string(name, i, ((PyObject **)PyArray_DATA(array))[i],
                               (trp_string *)trp_tensor_data(tensor) + i);
     if (is_read) {
         *out_array = (PyObject *)array;
@@ -177,13 +185,18 @@ static int kind_order(int numpy_type)
                                                                               : 3;
 }
 
+static bool is_narrow_integer(trp_dtype dtype)
+{
+    return dtype == TRP_I4 || dtype == TRP_U4 || dtype == TRP_I2 || dtype == TRP_U2;
+}
+
 /* False after raising. */
 static bool check_kind(const char *name, PyObject *value, trp_dtype dtype, int numpy_type)
 {
     PyArrayObject *inferred = (PyArrayObject *)PyArray_FromAny(value, NULL, 0, 0, 0, NULL);
     if (!inferred)
         return false;
-    if (dtype == TRP_I4 || dtype == TRP_U4 || dtype == TRP_I2 || dtype == TRP_U2)
+    if (is_narrow_integer(dtype))
         numpy_type = NPY_INT8;
     bool fits =
         PyArray_SIZE(inferred) == 0 || kind_order(PyArray_TYPE(inferred)) <= kind_order(numpy_type);
@@ -194,6 +207,51 @@ static bool check_kind(const char *name, PyObject *value, trp_dtype dtype, int n
                        trp_dtype_name(dtype));
         refuse(TRP_ERR_TYPE, name, problem);
     }
+    return fits;
+}
+
+/* Of one of ml_dtypes' floats. Negative after raising. */
+static double largest_float(PyArray_Descr *descr)
+{
+    PyObject *module = PyImport_ImportModule("ml_dtypes");
+    PyObject *facts = module ? PyObject_CallMethod(module, "finfo", "O", descr) : NULL;
+    PyObject *number = facts ? PyObject_GetAttrString(facts, "max") : NULL;
+    const double largest = number ? PyFloat_AsDouble(number) : -1;
+    Py_XDECREF(number);
+    Py_XDECREF(facts);
+    Py_XDECREF(module);
+    return largest;
+}
+
+static PyArrayObject *as_doubles(PyObject *value)
+{
+    return (PyArrayObject *)PyArray_FROM_OTF(value, NPY_FLOAT64,
+                                             NPY_ARRAY_IN_ARRAY | NPY_ARRAY_FORCECAST);
+}
+
+/* ml_dtypes wraps, saturates or gives NaN where NumPy would complain. False after raising. */
+static bool check_range(const char *name, PyObject *value, trp_dtype dtype, PyObject *array)
+{
+    const bool is_whole = is_narrow_integer(dtype);
+    const double largest = is_whole ? 0 : largest_float(PyArray_DESCR((PyArrayObject *)array));
+    PyArrayObject *given = largest < 0 ? NULL : as_doubles(value);
+    PyArrayObject *kept = given ? as_doubles(array) : NULL;
+    bool fits = kept;
+    const npy_intp count = kept ? Py_MIN(PyArray_SIZE(given), PyArray_SIZE(kept)) : 0;
+    for (npy_intp i = 0; fits && i < count; i++) {
+        const double before = ((double *)PyArray_DATA(given))[i];
+        const double after = ((double *)PyArray_DATA(kept))[i];
+        fits = before == after || (isnan(before) && isnan(after)) ||
+               (fabs(before) <= largest && isfinite(after));
+        if (fits)
+            continue;
+        char problem[100];
+        (void)snprintf(problem, sizeof problem, "is %s, which cannot hold %g (element %zd)",
+                       trp_dtype_name(dtype), before, (Py_ssize_t)i);
+        refuse(TRP_ERR_ARGUMENT, name, problem);
+    }
+    Py_XDECREF((PyObject *)given);
+    Py_XDECREF((PyObject *)kept);
     return fits;
 }
 
@@ -212,8 +270,12 @@ static PyObject *dense_array(const char *name, trp_dtype declared, PyObject *val
         Py_DECREF(descr);
         return NULL;
     }
-    return PyArray_CheckFromAny(value, descr, 0, 0, NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED,
-                                NULL);
+    PyObject *array =
+        PyArray_CheckFromAny(value, descr, 0, 0, NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED, NULL);
+    if (array && dtype >= TRP_F8E4M3FN && dtype <= TRP_F6E3M2 &&
+        !check_range(name, value, dtype, array))
+        Py_CLEAR(array);
+    return array;
 }
 
 trp_tensor *wrap_value(trp_runtime *runtime, const char *name, trp_dtype declared, PyObject *value,

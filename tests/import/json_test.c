@@ -130,6 +130,8 @@ Test(json, errors_give_line_and_column)
         {"{'troupe': 1}", "column 2: invalid JSON at ''troupe': 1}' (strings take double quotes"},
         {"{`troupe`: 1 `outputs`: []}", "column 14: invalid JSON at '\"outputs\""},
         {"{`troupe`: 1, `nodes`: [", "ends too soon"},
+        {"{`outputs`: [`C:\\users`]}", "column 17: \\u needs four hexadecimal digits"},
+        {"{`comment`: `\\u0000`, `a\\u0000b`: 1}", "column 25: \\u needs four"},
         {"{`troupe`: 1} junk", "column 15: invalid JSON at 'junk'"},
     };
     for (size_t i = 0; i < TRP_COUNTOF(cases); i++)

@@ -295,6 +295,30 @@ def test_a_string_that_is_no_number(runtime, word):
         apply(runtime, "Cast", texts("2.5", word), to=7)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32, np.uint64, np.int64])
+def test_text_must_fit_its_integer(runtime, dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    fitting = texts(str(least), str(most), "-0", "-0.5", "1e2")
+    assert apply(runtime, "Cast", fitting, to=to).tolist() == [least, most, 0, 0, 100]
+    for word in ("nan", "+INF", str(least - 1), str(most + 1), f"{most + 1}.0", "-1e30"):
+        with pytest.raises(TroupeError, match="element 1 is no number of type"):
+            apply(runtime, "Cast", texts("1", word), to=to)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("StringNormalizer", {"case_change_action": "LOWER"}),
+        ("RegexFullMatch", {"pattern": "a"}),
+        ("com.microsoft.Tokenizer", {"tokenexp": "a", "mark": 0, "mincharnum": 1, "pad_value": ""}),
+    ],
+)
+def test_the_element_that_is_not_utf8_is_named(runtime, op, attributes):
+    with pytest.raises(TroupeError, match="element 2 is not UTF-8 at its byte 1"):
+        apply(runtime, op, texts("a", "é", b"a\xff", "b"), **attributes)
+
+
 GROWING = parsed("(string[n] x) => (bool[n] y) { z = StringConcat(x, x)  y = Equal(z, x) }")
 
 

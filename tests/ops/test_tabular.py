@@ -157,7 +157,7 @@ def test_agrees_with_the_reference(runtime, node):
 
 
 def test_an_unknown_category_fails_if_the_model_says_so(runtime):
-    with pytest.raises(TroupeError, match="in none of the categories"):
+    with pytest.raises(TroupeError, match="element 1 is in none of the categories"):
         run_node(runtime, ml("OneHotEncoder", np.int64([1, 2]), cats_int64s=[1], zeros=0))
 
 

@@ -58,6 +58,58 @@ def test_a_batch_gives_each_run_its_own_strings():
     assert [each["y"][0] for each in asyncio.run(run_all())] == [each * 2 for each in ODD * 20]
 
 
+@pytest.mark.parametrize(("value", "words"), [(None, "None"), (np.nan, "a float or NaN")])
+def test_a_missing_string_is_located(runtime, value, words):
+    with pytest.raises(troupe.InputError, match=f"{words} as element 2"):
+        troupe.Model(ECHO, runtime=runtime).run({"x": texts("a", "b", value)[None]})
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(string[n, m] y) { y, counts = StringSplit(x) }",
+        """(string[m] y) <int64[1] flat = {-1}> {
+            words, counts = StringSplit(x)  y = Reshape(words, flat) }""",
+    ],
+)
+def test_sizes_do_not_depend_on_a_runs_company(graph):
+    model = troupe.Model(parsed(f"(string[n] x) => {graph}"))
+    model.enable_batching(most_runs=16)
+    counts = [1, 2, 3, 4, 5] * 40
+
+    async def run_all():
+        return await asyncio.gather(*(model.run_async({"x": ["a " * n]}) for n in counts))
+
+    assert [each["y"].size for each in asyncio.run(run_all())] == counts
+
+
+def narrow_echo(name):
+    ports = [
+        [onnx.helper.make_tensor_value_info(p, getattr(onnx.TensorProto, name), [2])] for p in "xy"
+    ]
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Identity", ["x"], ["y"])], "g", *ports)
+    imports = [onnx.helper.make_opsetid("", 25)]
+    return onnx.helper.make_model(graph, ir_version=10, opset_imports=imports).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("name", "fitting", "wrong"),
+    [
+        ("INT4", [-8, 7], [100, -9]),
+        ("UINT2", [0, 3], [-1, 4]),
+        ("FLOAT8E4M3FN", [-448, np.nan], [1000.0, np.inf]),
+        ("FLOAT8E5M2", [0.5, -np.inf], [1e6]),
+        ("FLOAT4E2M1", [0.5, -6], [100.0, np.nan, np.inf]),
+    ],
+)
+def test_a_list_must_fit_its_narrow_type(runtime, name, fitting, wrong):
+    model = troupe.Model(narrow_echo(name), runtime=runtime)
+    np.testing.assert_array_equal(model.run({"x": fitting})["y"].astype(float), fitting)
+    for value in wrong:
+        with pytest.raises(troupe.InputError, match="cannot hold"):
+            model.run({"x": [1, value]})
+
+
 def test_a_state_keeps_no_strings(runtime):
     with pytest.raises(troupe.Error, match="state cannot keep 'x'"):
         troupe.Model(ECHO, runtime=runtime).new_state({"y": "x"})
@@ -92,7 +144,7 @@ def test_an_item_outlives_its_sequence(runtime):
     ],
 )
 def test_wrong_sequences(runtime, items, words):
-    with pytest.raises(troupe.Error, match=words):
+    with pytest.raises(troupe.InputError, match=words):
         troupe.Model(LISTS, runtime=runtime).run({"items": items, "words": ["a"]})
 
 
@@ -176,6 +228,24 @@ class TestCommandLine:
         assert "y: float32 [1, 3] = 0 0 2\n" in run(COUNTS, "-i", "x.pb", "-o", "out")
         same = onnx.MapProto.FromString((tmp_path / "out/output_1.pb").read_bytes())
         assert numpy_helper.to_dict(same) == {b"a": 2, b"z": 5}
+
+    def test_strings_are_shown_briefly_and_in_order(self, run, tmp_path):
+        np.save(tmp_path / "x.npy", [["a\u202eb", "猫" * 1000]])
+        shown = run(ECHO, "-i", "x.npy")
+        assert shown.endswith(f'"a\\u202eb" "{"猫" * 66}"... (3000 bytes)\n')
+
+    def test_what_npy_cannot_hold_points_to_pb(self, troupe, tmp_path):
+        (tmp_path / "m.onnx").write_bytes(ECHO)
+        np.save(tmp_path / "x.npy", [[b"\xff"]])
+        result = troupe("run", "m.onnx", "-i", "x.npy", "-o", "out", cwd=tmp_path)
+        assert result.returncode == 1 and "give --format pb" in result.stderr
+
+    @pytest.mark.parametrize("value", [np.nan, np.inf, 100])
+    def test_a_file_must_fit_its_narrow_type(self, troupe, tmp_path, value):
+        (tmp_path / "m.onnx").write_bytes(narrow_echo("FLOAT4E2M1"))
+        np.save(tmp_path / "x.npy", np.float32([-6, value]))
+        result = troupe("run", "m.onnx", "-i", "x.npy", cwd=tmp_path)
+        assert result.returncode == 1 and "(element 1)" in result.stderr
 
     def test_bench_makes_up_strings(self, run):
         assert "x: string [1, 1]" in run(ECHO, "--seconds", "0.01", command="bench")

@@ -146,6 +146,31 @@ def test_bad_strings(server, fields, tail, words):
     assert code == 400 and words in reply
 
 
+@pytest.mark.parametrize(
+    ("word", "name", "tail"),
+    [
+        *((word, b"x", b"") for word in (rb"C:\users\bob", rb"a\u12 b", b"a\0b", b"a\nb")),
+        (b"a", rb"x\u0000y", b""),
+        (b"a", b"x", b" {}"),
+    ],
+)
+def test_no_json_is_cut_short(server, word, name, tail):
+    body = b'{"inputs": [{"name": "%s", "datatype": "BYTES", "shape": [1, 1], "data": ["%s"]}]}\n%s'
+    assert server.ask("/v2/models/string/infer", body % (b"x", rb"\\users\u00e9", b""))[0] == 200
+    assert server.ask("/v2/models/string/infer", body % (name, word, tail))[0] == 400
+
+
+@pytest.mark.parametrize("labels", [["cat", 'a "dog"'], [7, 2**60 + 1]])
+def test_metadata_names_a_classifiers_columns(tmp_path, labels):
+    key, kind = ("int64", "int64s") if labels[0] == 7 else ("string", "strings")
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]>
+        g (float[n, 2] x) => (seq(map({key}, float)) y) {{ y = ai.onnx.ml.ZipMap(x) }}""")
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute(f"classlabels_{kind}", labels))
+    onnx.save(model, tmp_path / "m.onnx")
+    with serving(f"m={tmp_path / 'm.onnx'}") as server, server.client() as client:
+        assert client.get_model_metadata("m")["outputs"][0]["labels"] == labels
+
+
 def test_a_model_of_sequences_is_refused(tmp_path):
     text = "g (seq(float) x) => (seq(float) y) { y = Identity(x) }"
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')

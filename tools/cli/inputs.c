@@ -23,8 +23,15 @@ static bool survives(const trp_literal *from, const trp_literal *to, int64_t ind
 {
     double before = trp_get_real(from->dtype, from->data, index);
     double after = trp_get_real(to->dtype, to->data, index);
+    if (!isfinite(before))
+        return after == before || (isnan(after) && isnan(before));
+    /* The narrowest floats saturate. */
+    const trp_float_format *narrow =
+        trp_dtype_is_narrow(to->dtype) ? trp_dtype_format(to->dtype) : NULL;
+    if (narrow && fabs(before) > trp_get_real(to->dtype, &(uint8_t){(uint8_t)narrow->largest}, 0))
+        return false;
     if (trp_dtype_is_float(to->dtype))
-        return isfinite(after) || !isfinite(before);
+        return isfinite(after);
     return (before < 0) == (after < 0) && trp_get_integer(from->dtype, from->data, index) ==
                                               trp_get_integer(to->dtype, to->data, index);
 }

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #define SHOWN_VALUES 10
+#define SHOWN_BYTES 200
 
 static const char *write_output(cli_session *session, size_t index, const trp_port *port,
                                 trp_literal output)
@@ -26,10 +27,27 @@ static const char *write_output(cli_session *session, size_t index, const trp_po
     }
     const char *path = trp_region_printf(session->region, "%s/output_%zu.%s", options->output_path,
                                          index, is_npy ? "npy" : "pb");
-    must(session,
-         trp_write_tensor_file(session->region, path, is_npy ? TRP_FORMAT_NPY : TRP_FORMAT_PB, port,
-                               &(trp_initializer){name, &output}, &session->error));
+    const trp_status status =
+        trp_write_tensor_file(session->region, path, is_npy ? TRP_FORMAT_NPY : TRP_FORMAT_PB, port,
+                              &(trp_initializer){name, &output}, &session->error);
+    if (status == TRP_ERR_UNSUPPORTED && is_npy)
+        trp_raise(session->region, status, "%s; give --format pb", session->error.message);
+    must(session, status);
     return path;
+}
+
+static const char *format_briefly(trp_region *region, const trp_literal *output, int64_t index)
+{
+    const trp_string *strings = output->data;
+    if (output->dtype != TRP_STRING || strings[index].size <= SHOWN_BYTES)
+        return format_element(region, output, index, 6);
+    trp_string start = {strings[index].data, SHOWN_BYTES};
+    while (start.size > 0 && (start.data[start.size] & 0xc0) == 0x80)
+        start.size--;
+    return trp_region_printf(
+        region, "%s... (%zu bytes)",
+        format_element(region, &(trp_literal){TRP_STRING, .data = &start}, 0, 0),
+        strings[index].size);
 }
 
 static void print_output(trp_region *region, const char *name, const trp_literal *output)
@@ -45,7 +63,7 @@ static void print_output(trp_region *region, const char *name, const trp_literal
     }
     printf(" =");
     for (int64_t i = 0; i < TRP_MIN(count, SHOWN_VALUES); i++)
-        printf(" %s", format_element(region, output, i, 6));
+        printf(" %s", format_briefly(region, output, i));
     puts(count > SHOWN_VALUES ? " ..." : count ? "" : " (empty)");
 }
 

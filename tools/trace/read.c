@@ -1,7 +1,8 @@
 /* Reading the file one event at a time: as one tree it would take ten times its size. */
 #include "trace.h"
 
-#include <cjson/cJSON.h>
+#include "import/json_text.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -395,7 +396,7 @@ static void read_events(reader *in, trp_bytes file, bool is_mapped)
             at = end; /* The last line was cut short. */
             break;
         }
-        if (!in->event || has_a_bad_time(in->event))
+        if (!in->event || has_a_bad_time(in->event) || trp_json_find_cut(event, at))
             trp_raise(in->region, TRP_ERR_FORMAT, "the trace is damaged at event %zu (byte %td)",
                       in->trace->event_count + 1, event - text);
         in->trace->event_count++;
