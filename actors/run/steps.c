@@ -66,6 +66,9 @@ static trp_status do_step(trp_frame_actor *actor, const trp_step *step, trp_erro
     switch (step->kind) {
     case TRP_NODE_LAUNCH: {
         trp_status status = launch(actor, step, error);
+        if (status != TRP_OK && !*error->message)
+            trp_fail(error, status, "device '%s' gave the status '%s', and no reason",
+                     step->kernel->device->table.name, trp_status_name(status));
         return status == TRP_OK ? TRP_OK : trp_blame(error, status, step->kernel->origin);
     }
     case TRP_NODE_CHECK:

@@ -206,11 +206,20 @@ static trp_status ask_for_sizes(void *context, const trp_operator *op, const trp
     return status;
 }
 
+static trp_status prepare_query(void *kernel, const trp_launch *const *launches, size_t count,
+                                trp_prepared *out, trp_error *error)
+{
+    trp_status status = prepare_callback(kernel, launches, count, out, error);
+    out->method = "size_outputs";
+    return status;
+}
+
 trp_device *trp_new_size_query_device(trp_region *region, const trp_device *owner, int64_t largest)
 {
     trp_device *device = trp_new_callback_device(region, owner->table.name, launch_callback);
     size_query *query = TRP_NEW(region, size_query);
     *query = (size_query){{ask_for_sizes, query}, owner, largest};
     device->state = &query->kernel;
+    device->table.prepare = prepare_query;
     return device;
 }

@@ -479,10 +479,24 @@ static trp_node_args *make_args(trp_scope *scope, const trp_op_node *node)
     return TRP_COPY(state->region, &args, 1);
 }
 
+/* The model and the device come from different hands, and callers trust the model's word. */
+static void check_claimed_types(const trp_node_args *args)
+{
+    TRP_EACH (output, args->scope->graph->outputs)
+        for (size_t i = 0; output->type.dtype && i < args->op.output_count; i++)
+            if (output->type.dtype != args->out[i]->dtype &&
+                strcmp(output->name, args->node->outputs[i]) == 0)
+                trp_raise(args->region, TRP_ERR_TYPE,
+                          "its device gives '%s' as %s, but the model declares %s", output->name,
+                          trp_dtype_name(args->out[i]->dtype), trp_dtype_name(output->type.dtype));
+}
+
 static void lower_args(trp_node_args *args)
 {
-    if (!args->def && trp_try_custom(args->graph, &args->op, args->inputs, args->out))
+    if (!args->def && trp_try_custom(args->graph, &args->op, args->inputs, args->out)) {
+        check_claimed_types(args);
         return;
+    }
     const trp_op_function *function = trp_find_function(&args->scope->sweep->functions, &args->op);
     if (function) {
         trp_value *results = TRP_NEW_ARRAY(args->region, trp_value, function->body.outputs.count);

@@ -1,5 +1,6 @@
 #include "options.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,12 +13,26 @@
 #define MAX_UNITS 65536
 #define CACHE "cache="
 
-static bool read_number(const char *text, const char *end, int64_t least, int64_t *out)
+typedef struct number_option {
+    const char *prefix;
+    int64_t *value, least, most;
+    bool is_bytes; /* K, M or G may follow. */
+} number_option;
+
+static bool read_number(const char *text, const char *end, const number_option *option)
 {
+    static const char units[] = "KMG";
     char *stop;
     errno = 0;
-    *out = strtoll(text, &stop, 10);
-    return stop > text && stop == end && !errno && *out >= least;
+    const int64_t number = strtoll(text, &stop, 10);
+    const char *unit =
+        option->is_bytes && stop + 1 == end ? strchr(units, toupper((unsigned char)*stop)) : NULL;
+    const int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+    if (stop == text || (stop != end && !unit) || errno || number < option->least ||
+        number > option->most >> shift)
+        return false;
+    *option->value = number << shift;
+    return true;
 }
 
 static bool read_option(const char *text, const char *end, trp_vk_options *options)
@@ -27,22 +42,19 @@ static bool read_option(const char *text, const char *end, trp_vk_options *optio
         (void)snprintf(options->cache, sizeof options->cache, "%.*s", (int)length, end - length);
         return length > 0 && length < sizeof options->cache;
     }
-    const struct {
-        const char *prefix;
-        int64_t least, *value;
-    } known[] = {
-        {"staging=", 0, &options->staging},
-        {"memory=", 1, &options->memory},
-        {"max_groups=", 1, &options->max_groups},
-        {"max_trips=", 1, &options->max_trips},
-        {"max_work=", 1, &options->max_work},
-        {"units=", 1, &options->units},
-        {"", 0, &options->index},
+    const number_option known[] = {
+        {"staging=", &options->staging, 0, 1},
+        {"memory=", &options->memory, 1, INT64_MAX, true},
+        {"max_groups=", &options->max_groups, 1, INT64_MAX},
+        {"max_trips=", &options->max_trips, 1, INT64_MAX},
+        {"max_work=", &options->max_work, 1, INT64_MAX},
+        {"units=", &options->units, 1, INT64_MAX},
+        {"", &options->index, 0, INT64_MAX},
     };
     size_t i = 0;
     while (strncmp(text, known[i].prefix, strlen(known[i].prefix)) != 0)
         i++;
-    return read_number(text + strlen(known[i].prefix), end, known[i].least, known[i].value);
+    return read_number(text + strlen(known[i].prefix), end, &known[i]);
 }
 
 trp_status trp_vk_parse_options(const char *text, trp_vk_options *out, trp_error *error)

@@ -97,7 +97,10 @@ def test_a_crash_names_its_case(troupe, plugins):
 @pytest.mark.parametrize(
     ("arguments", "saying"),
     [
-        (["troupe-faulty.so:idle"], "nothing ran: the plugin declined every case"),
+        (
+            ["troupe-faulty.so:idle"],
+            "nothing ran: the plugin declined every case; to check its own",
+        ),
         (["troupe-faulty.so", "sca"], "nothing ran: no case has such a name"),
         (["troupe-operators.so:fast"], "takes no options, but was given 'fast'"),
         (["absent.so"], "plugin absent.so: it does not load"),
@@ -123,8 +126,12 @@ RELU = "(float[n, 50] x) => (float[n, 50] y) { y = Relu(x) }"
         ("faulty.so:value", ONE_SUM, 0, "y (scan): operand 1 at [1, 699] is"),
         ("faulty.so:merge", TWO_SUMS, 0, "t (scan+scan): operand 1 at [0, 0] is"),
         ("faulty.so", OWN_SUMS, 1, None),
-        ("faulty.so:wide", OWN_SUMS, None, "operand 1, of shape [1, 5], is unwritten at [0, 4]"),
+        ("faulty.so:wide", OWN_SUMS, 0, "operand 1, of shape [1, 5], is unwritten at [0, 4]"),
         ("faulty.so:narrow", OWN_SUMS, 0, "must not, 12 bytes from the start of operand 1"),
+        ("faulty.so:adds", ONE_SUM, 0, "y (scan): operand 1 at [0, 3] is"),
+        ("faulty.so:adds", OWN_SUMS, 0, "FAILED y (custom): operand 1, of shape [1, 4], is unw"),
+        ("faulty.so:reads", OWN_SUMS, 0, "operand 1 depends on what it held before"),
+        ("faulty.so:silent", OWN_SUMS, 0, "FAILED y (custom): launch failed"),
         ("vendor.so", RELU, 2, None),
         ("vendor.so:ceiling=0.5", RELU, 1, "FAILED the outputs: "),
     ],
@@ -133,8 +140,47 @@ def test_a_model_shows_what_the_cases_cannot(troupe, plugins, plugin, graph, pas
     (plugins / "model.onnx").write_bytes(parse(graph))
     result = troupe("plugin-check", f"troupe-{plugin}", "--model", "model.onnx", cwd=plugins)
     assert result.returncode == bool(saying)
-    assert (saying or ", 0 failed") in result.stdout + result.stderr
-    assert passed is None or f"{passed} passed" in result.stdout
+    assert (saying or ", 0 failed") in result.stdout
+    assert f"{passed} passed" in result.stdout
+
+
+def test_asking_for_sizes_is_listed_as_such(plugins):
+    listed = launches(parse(OWN_SUMS), "--device", "faulty:late", "--plugin-dir", plugins)
+    assert [each["method"] for each in listed] == ["size_outputs", None]
+
+
+def test_a_kernel_that_adds_to_its_output_fails(troupe, plugins):
+    result = troupe("plugin-check", "troupe-faulty.so:adds", "scan/long_add", cwd=plugins)
+    assert result.returncode == 1 and "operand 1 at [0, 3] is" in result.stdout
+
+
+CHECK, ON_FAULTY = (
+    "plugin-check --model model.onnx troupe-faulty.so",
+    "--plugin-dir . --device faulty",
+)
+
+
+@pytest.mark.parametrize(
+    ("graph", "command", "saying"),
+    [
+        (OWN_SUMS, f"{CHECK}:crash", "CRASHED y (custom)"),
+        (OWN_SUMS, f"{CHECK}:wide --json", '"passed":0,"failed":1'),
+        (OWN_SUMS, f"{CHECK}:idle", "faulty declines it: it is idle"),
+        (OWN_SUMS, f"inspect model.onnx {ON_FAULTY}:idle", "faulty declines it: it is idle"),
+        (OWN_SUMS, f"{CHECK}:axis", "device 'faulty' described an impossible output"),
+        (OWN_SUMS, f"inspect model.onnx {ON_FAULTY}:axis", "described an impossible output"),
+        (OWN_SUMS, f"bench model.onnx {ON_FAULTY}:silent", "'out of range', and no reason"),
+        (
+            OWN_SUMS.replace("float[n, m]", "int64[n, m]"),
+            f"inspect model.onnx {ON_FAULTY}",
+            "gives 'y' as float32, but the model declares int64",
+        ),
+    ],
+)
+def test_a_plugins_fault_is_named(troupe, plugins, graph, command, saying):
+    (plugins / "model.onnx").write_bytes(parse(graph))
+    result = troupe(*command.split(), cwd=plugins)
+    assert result.returncode != 0 and saying in result.stdout + result.stderr
 
 
 def test_the_cpu_plugins_merged_launches_agree_with_its_single_ones(troupe):

@@ -79,6 +79,7 @@ def test_a_trace_cut_anywhere_still_opens():
         ('[{"ph": "X"}]', "a trace that troupe wrote"),
         (WrittenTrace().text().replace('"version": 1', '"version": 9'), "version 9"),
         (branching_request().text().replace('"slow"', "slow"), "damaged at event 8"),
+        (branching_request().text().replace('"slow"', r'"C:\users"'), "damaged at event 8"),
         (branching_request().text().replace('"ts": 25', '"ts": "25"'), "damaged at event 8"),
     ],
 )

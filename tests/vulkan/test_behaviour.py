@@ -240,6 +240,9 @@ def test_a_software_device_is_used_only_when_named_and_then_says_so(troupe, chai
     [
         ("99", "there is no Vulkan device 99"),
         ("0,fast", "bad option 'fast'"),
+        ("staging=2", "bad option 'staging=2'"),
+        ("memory=2G,memory=1k,units=2G", "bad option 'units=2G'"),
+        ("memory=9000000000G", "bad option 'memory=9000000000G'"),
         ("max_groups=0", "bad option 'max_groups=0'"),
     ],
 )

@@ -239,12 +239,16 @@ void command_inspect(cli_session *session)
     trp_error error;
     trp_status status = trp_region_try(session->region, load_and_describe, &subject, &error);
 
-    /* Only a model that has no plan is searched: a plugin may know operators that troupe lacks. */
+    /* Only a model that has no plan is searched: a plugin may know operators that troupe lacks.
+     * Only loading can tell which, so with a device its complaint stands. */
+    const char *device = session->options->model.device;
+    const bool is_cpu_alone = !device || strcmp(device, "cpu") == 0;
     if (!subject.model || subject.report.deferred) {
         const trp_source *source =
             read_source(session->region, session->options->operands.items[0]);
-        const trp_unsupported_list unsupported =
-            source ? trp_find_unsupported(session->region, source) : (trp_unsupported_list){0};
+        const trp_unsupported_list unsupported = source && is_cpu_alone
+                                                     ? trp_find_unsupported(session->region, source)
+                                                     : (trp_unsupported_list){0};
         if (unsupported.count || (source && source->refusals.count > 1)) {
             report_unsupported(session, source, unsupported);
             return;

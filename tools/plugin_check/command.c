@@ -1,5 +1,6 @@
 /* troupe plugin-check FILE.so[:OPTIONS] [CASE...]: the conformance kit for plugin writers. */
 #include "cases.h"
+#include "crash.h"
 #include "model.h"
 #include "trial.h"
 
@@ -9,11 +10,8 @@
 #include "tools/cli/cli.h"
 #include "tools/text.h"
 
-#include <limits.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef struct checking {
     cli_session *session;
@@ -25,23 +23,6 @@ typedef struct checking {
     const check_case *current;
     trp_region scratch; /* The current case's. */
 } checking;
-
-/* What a plugin's crash prints on its way out. */
-static char crash_message[PATH_MAX + 256];
-
-static void report_crash(int signal)
-{
-    (void)!write(STDERR_FILENO, crash_message, strlen(crash_message));
-    (void)raise(signal);
-}
-
-static void catch_crashes(void)
-{
-    static const int signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
-    for (size_t i = 0; i < TRP_COUNTOF(signals); i++)
-        sigaction(signals[i],
-                  &(struct sigaction){.sa_handler = report_crash, .sa_flags = SA_RESETHAND}, NULL);
-}
 
 static void close_device(void *device)
 {
@@ -108,7 +89,7 @@ static void report(void *context, const char *name, const char *fault)
     json_add_text(region, failure, "case", name);
     json_add_text(region, failure, "reason", fault);
     if (!check->session->options->json)
-        printf("FAILED %s: %s\n", printable(region, name), fault);
+        printf("FAILED %s: %s\n", printable(region, name), printable(region, fault));
 }
 
 static void run_case(checking *check, const char *target, const check_case *each)
@@ -116,12 +97,11 @@ static void run_case(checking *check, const char *target, const check_case *each
     cli_session *session = check->session;
     const char *repeat = trp_region_printf(session->region, "troupe plugin-check %s %s",
                                            printable(session->region, target), each->name);
-    (void)snprintf(crash_message, sizeof crash_message, "CRASHED %s\n  to repeat: %s\n", each->name,
-                   repeat);
+    on_crash_print("CRASHED %s\n  to repeat: %s\n", each->name, repeat);
     check->current = each;
     trp_status status = trp_region_try(&check->scratch, try_case, check, &session->error);
     trp_region_release(&check->scratch);
-    *crash_message = '\0';
+    on_crash_print("%s", "");
     if (status == TRP_OK)
         return;
     report(check, each->name, session->error.message);
@@ -146,7 +126,6 @@ static void run_cases(checking *check, const word_list *operands)
     case_list list = {check->session->region};
     list_area_cases(&list);
     list_primitive_cases(&list);
-    catch_crashes();
     TRP_EACH (each, list.cases)
         if (is_wanted(operands, each->name))
             run_case(check, operands->items[0], each);
@@ -188,7 +167,8 @@ void command_plugin_check(cli_session *session)
     session->failed = check->failed > 0;
     if (check->passed + check->failed == 0)
         trp_raise(region, TRP_ERR_DEVICE, "nothing ran: %s",
-                  model             ? "the plugin took no launch of the model"
-                  : check->declined ? "the plugin declined every case"
-                                    : "no case has such a name");
+                  model ? "the plugin took no launch of the model"
+                  : check->declined
+                      ? "the plugin declined every case; to check its own operators, give --model"
+                      : "no case has such a name");
 }

@@ -5,6 +5,7 @@
  * network.) */
 #include "model.h"
 
+#include "crash.h"
 #include "trial.h"
 
 #include "actors/run/engine.h"
@@ -22,6 +23,8 @@
 /* Real data cancels, so an error is allowed in proportion to the result's largest element. */
 #define SHARE_OF_LARGEST 1e-4
 #define SHARE_IF_ROUNDED_TO_BYTES 2e-2
+
+#define CRASHED_ELSEWHERE "CRASHED outside a launch, as in describing, preparing or sizing\n"
 
 typedef struct proxy_kernel {
     trp_prepared prepared;
@@ -190,6 +193,24 @@ static void clear_outputs(comparison *job, const sample *made, int first)
     }
 }
 
+/* What the run left in a result may be zeros, which would hide a kernel that adds to it. */
+static void spoil_results(comparison *job, const sample *made, int first)
+{
+    for (int i = 0; made->launch.primitive != TRP_PRIM_SCATTER && i < made->launch.operand_count;
+         i++) {
+        const trp_operand *view = &made->operands[i];
+        bool is_read = false;
+        for (int j = 0; j < job->count; j++)
+            is_read |= job->got[j].bytes == job->got[first + i].bytes &&
+                       !(job->operands[j]->flags & TRP_OPERAND_WRITTEN);
+        if (is_read)
+            continue;
+        EACH_POINT (at, stored_rank(made, i), view->dims)
+            memset(job->got[first + i].bytes + offset_at(made, i, at), GUARD_BYTE,
+                   trp_dtype_size(view->dtype));
+    }
+}
+
 /* Only the plugin knows what its operator gives, but it must fill the shape that it described. A
  * shorter element could well hold the guard bytes' value. */
 static void adopt_output(const sample *made, int index, guarded got)
@@ -199,8 +220,9 @@ static void adopt_output(const sample *made, int index, guarded got)
     EACH_POINT (at, view->rank, view->dims) {
         int64_t offset = offset_at(made, index, at);
         if (width >= 4 && memcmp(got.bytes + offset, got.bytes, width) == 0)
-            trp_raise(made->region, TRP_ERR_DEVICE, "operand %d, of shape %s, is unwritten at %s",
-                      index, trp_format_dims((size_t)view->rank, view->dims).text,
+            trp_raise(made->region, TRP_ERR_DEVICE,
+                      "operand %d, of shape %s, is unwritten at %s, or only added to", index,
+                      trp_format_dims((size_t)view->rank, view->dims).text,
                       trp_format_dims((size_t)view->rank, at).text);
     }
     copy_elements(made, index, first_element(made->memory[index]), first_element(got));
@@ -234,9 +256,36 @@ static void judge_results(comparison *job, sample *made, int first)
     }
 }
 
+/* Launches the kernel again, on new copies whose outputs hold zeros. */
+static const guarded *launch_on_zeros(comparison *job, const trp_launch *const *launches)
+{
+    guarded *memory = TRP_NEW_ARRAY(&job->region, guarded, (size_t)job->count);
+    for (int i = 0; i < job->count; i++) {
+        memory[i] = copy_guarded(&job->region, job->got[i]);
+        if (job->operands[i]->flags & TRP_OPERAND_WRITTEN)
+            memset(memory[i].bytes + GUARD_SIZE, 0, memory[i].size - GUARD_SIZE - GUARD_SIZE);
+    }
+    trial test = {proxy.device, &job->region, {.message = "no reason given"}};
+    require(&test, bind_and_launch(&test, &job->kernel->prepared, launches, memory, job->count),
+            "launch");
+    return memory;
+}
+
+/* An operator that draws random numbers gives other results each time, and passes. */
+static void check_outputs_are_not_read(comparison *job, const trp_launch *const *launches)
+{
+    const guarded *second = launch_on_zeros(job, launches);
+    for (int i = 0; i < job->count; i++)
+        if (memcmp(second[i].bytes, job->got[i].bytes, second[i].size) != 0 &&
+            memcmp(second[i].bytes, launch_on_zeros(job, launches)[i].bytes, second[i].size) == 0)
+            trp_raise(&job->region, TRP_ERR_DEVICE,
+                      "operand %d depends on what it held before the launch", i);
+}
+
 static void compare_kernel(void *context)
 {
     comparison *job = context;
+    on_crash_print("CRASHED %s\n", printable(&job->region, job->kernel->name));
     const trp_launch *const *launches = ((const proxy_binding *)job->call->binding)->launches;
     int launch_count = job->kernel->prepared.launch_count, firsts[TRP_MAX_KERNEL_LAUNCHES];
     for (int i = 0; i < launch_count; i++) {
@@ -255,6 +304,8 @@ static void compare_kernel(void *context)
         has_custom |= launches[i]->primitive == TRP_PRIM_CUSTOM;
         if (launches[i]->primitive == TRP_PRIM_CUSTOM)
             clear_outputs(job, samples[i], firsts[i]);
+        else
+            spoil_results(job, samples[i], firsts[i]);
     }
     /* What follows one of the plugin's operators in a kernel has no input on the CPU's side. */
     for (int i = 0; !has_custom && i < launch_count; i++) {
@@ -276,6 +327,8 @@ static void compare_kernel(void *context)
     job->has_results = true;
     for (int i = 0; i < job->count; i++)
         compare_untouched(&job->region, job->wanted[i], job->got[i].bytes, i);
+    if (has_custom && launch_count == 1)
+        check_outputs_are_not_read(job, launches);
 }
 
 /* ---- The proxy's table ---- */
@@ -288,6 +341,7 @@ typedef struct kernel_verdict {
 static void note_verdict(void *context)
 {
     const kernel_verdict *verdict = context;
+    on_crash_print(CRASHED_ELSEWHERE);
     verdict->kernel->has_run = true;
     if (verdict->fault && !verdict->kernel->fault)
         verdict->kernel->fault = trp_region_printf(&proxy.region, "%s", verdict->fault);
@@ -299,9 +353,8 @@ static trp_status launch_proxy(const trp_call *call)
     trp_status status = try_locked(&job.region, compare_kernel, &job, call->error);
     trp_region_release(&job.region);
     kernel_verdict verdict = {job.kernel, status == TRP_OK ? NULL : call->error->message};
-    if (job.has_results)
-        return try_locked(&proxy.region, note_verdict, &verdict, call->error);
-    return status;
+    trp_status noted = try_locked(&proxy.region, note_verdict, &verdict, call->error);
+    return job.has_results ? noted : status;
 }
 
 typedef struct preparation {
@@ -411,6 +464,12 @@ static void end_proxy(void *runtime)
     trp_region_release(&proxy.region);
 }
 
+/* Messages name the plugin, unless it is the one that it is compared with. */
+static const char *proxy_name(const trp_device *device)
+{
+    return strcmp(device->table.name, "cpu") == 0 ? "checked cpu" : device->table.name;
+}
+
 static void start_proxy(cli_session *session, const trp_device *device)
 {
     trp_engine *engine;
@@ -429,7 +488,7 @@ static void start_proxy(cli_session *session, const trp_device *device)
     trp_plugin table = {
         TRP_PLUGIN_ABI,
         sizeof table,
-        .name = "checked",
+        .name = proxy_name(device),
         .open = open_proxy,
         .close = close_proxy,
         .describe = own->describe,
@@ -440,6 +499,7 @@ static void start_proxy(cli_session *session, const trp_device *device)
         .extra = {.is_kernel_registered = own->extra.is_kernel_registered,
                   .is_custom_registered = own->extra.is_custom_registered,
                   .size_outputs = own->extra.size_outputs,
+                  .why_declined = own->extra.why_declined,
                   .finish_preparing = own->extra.finish_preparing},
         .takes_encodings = own->takes_encodings,
         .takes_subgraphs = own->takes_subgraphs,
@@ -456,6 +516,18 @@ typedef struct rerun {
     const trp_literal *got;
     bool has_loaded;
 } rerun;
+
+typedef struct first_run {
+    cli_session *session;
+    trp_model *model;
+    rerun *job;
+} first_run;
+
+static void run_proxied(void *context)
+{
+    const first_run *run = context;
+    run->job->got = run_model(run->session, run->model, run->job->inputs);
+}
 
 static void compare_outputs(void *context)
 {
@@ -478,22 +550,31 @@ static void compare_outputs(void *context)
 void check_model(cli_session *session, const trp_device *device, const char *path,
                  verdict_fn *report, void *context)
 {
+    on_crash_print(CRASHED_ELSEWHERE);
     start_proxy(session, device);
     cli_options options = *session->options;
-    options.model.device = "checked";
+    options.model.device = proxy_name(device);
     cli_session proxied = {session->region, &options, session->runtime};
     trp_model *model = load_model(&proxied, path);
     rerun job = {session, path, read_inputs(session, model)};
     invent_inputs(session, model, &job.inputs);
-    job.got = run_model(&proxied, model, job.inputs);
-    TRP_EACH (kernel, proxy.kernels)
+    trp_error error;
+    trp_status status =
+        trp_region_try(session->region, run_proxied, &(first_run){&proxied, model, &job}, &error);
+    bool has_fault = false;
+    TRP_EACH (kernel, proxy.kernels) {
         if ((*kernel)->has_run)
             report(context, (*kernel)->name, (*kernel)->fault);
+        has_fault |= (*kernel)->fault != NULL;
+    }
+    if (status != TRP_OK) {
+        if (!has_fault)
+            report(context, "the run", error.message);
+        return;
+    }
 
-    trp_error error;
-    trp_status status = proxy.claims_operators
-                            ? trp_region_try(session->region, compare_outputs, &job, &error)
-                            : TRP_OK;
+    status = proxy.claims_operators ? trp_region_try(session->region, compare_outputs, &job, &error)
+                                    : TRP_OK;
     if (job.has_loaded)
         report(context, "the outputs", status == TRP_OK ? NULL : error.message);
 }

@@ -6,7 +6,8 @@
 #include <troupe/plugin.h>
 
 #define GUARD_SIZE 256
-#define GUARD_BYTE 0xa5
+/* Outputs start as these too. In every type they make a large number, which spoils a sum. */
+#define GUARD_BYTE 0x7b
 #define MAX_SAMPLE_CODE 24
 
 /* A float uses `real`, and every other type `integer`. */
