@@ -125,15 +125,32 @@ def test_keeps_the_promise_with_the_same_bits_on_any_workers(runtimes, case):
 
 @pytest.mark.parametrize("precision", PROMISES)
 @pytest.mark.parametrize("queries", [1, 70])
-def test_nothing_behind_a_mask_counts(runtimes, queries, precision):
-    case = Case(queries, 200, mask="bool", causal=True)
+@pytest.mark.parametrize(
+    "more", [{}, {"softcap": 3}, {"width": 21}, {"dtype": np.float16}], ids=str
+)
+def test_nothing_behind_a_mask_counts(runtimes, queries, precision, more):
+    case = Case(queries, 200, mask="bool", causal=True, **more)
     q, k, v, bias = case.arrays()
     expected, limit = case.exact(q, k, v, bias, PROMISES[precision])
+    limit += np.abs(expected) * np.finfo(case.dtype).eps + np.finfo(case.dtype).tiny
     k[:, :, (bias != 0).all(0)] = np.nan
+    v[:, :, (bias != 0).all(0)] = [[[np.nan]], [[np.inf]]]
     # A cache's spare room may hold anything.
     k, v = (np.concatenate([x, np.full_like(x, np.nan)], 2) for x in (k, v))
     got = run(runtimes[0], case.node(q, k, v, np.tile(bias, 2)), precision)
     assert (np.abs(got - expected) <= limit).all()
+
+
+@pytest.mark.parametrize("precision", PROMISES)
+@pytest.mark.parametrize("queries", [5, 70])
+def test_a_later_value_reaches_no_earlier_query(runtimes, queries, precision):
+    case = Case(queries, 200, causal=True)
+    q, k, v, bias = case.arrays()
+    expected, limit = case.exact(q, k, v, bias, PROMISES[precision])
+    v[:, :, -2] = np.nan
+    got = run(runtimes[0], case.node(q, k, v, bias), precision)
+    assert np.isnan(got[:, :, -2:]).all()
+    assert (np.abs(got - expected) <= limit)[:, :, :-2].all()
 
 
 @pytest.mark.parametrize("precision", PROMISES)

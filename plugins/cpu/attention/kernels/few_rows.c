@@ -197,9 +197,20 @@ static void attend_block(const trp_attention_task *task, row_state *rows, const 
                   scores + i * BLOCK_KEYS);
     const trp_matrix_view values = readable(
         block_of(task->value, range), room_at(task, binding->room.values), binding->width_pitch);
-    mix_values((mixture){&values, rows, scores, room_at(task, binding->room.rows),
-                         binding->width_pitch, upcoming_from(task->key, end_of(range))},
-               count);
+    float *sums = room_at(task, binding->room.rows);
+    bool may_hide = effect != TRP_MASK_CLEAR || !binding->scores.is_known;
+    for (int64_t i = 0; i < count; i++)
+        may_hide |= overlap_of(rows[i].visible, range).count < range.count;
+    if (!may_hide || TRP_ISA(are_finite)(&values)) {
+        mix_values((mixture){&values, rows, scores, sums, binding->width_pitch,
+                             upcoming_from(task->key, end_of(range))},
+                   count);
+        return;
+    }
+    const trp_matrix_view wide = copy_of(block_of(task->value, range),
+                                         room_at(task, binding->room.values), binding->width_pitch);
+    for (int64_t i = 0; i < count; i++, sums += binding->width_pitch + TRP_LANES)
+        TRP_ISA(mix_seen_values)(&wide, scores + i * BLOCK_KEYS, rows[i].kept, sums, 1);
 }
 
 void TRP_ISA(attend_few_rows)(const trp_attention_task *task)

@@ -286,15 +286,27 @@ TRP_INLINE void weigh(int vectors, tile *own, vf *scores, int64_t keys, vf *kept
 }
 
 static void mix_values(const trp_attention_task *task, tile *own, const block *all, trp_range keys,
-                       vf *scores)
+                       vf *scores, bool may_hide)
 {
     const int64_t skipped = keys.first - all->range.first;
-    vf kept[PANEL_VECTORS], scales[PANEL_VECTORS];
+    vf kept[PANEL_VECTORS] = {0}, scales[PANEL_VECTORS];
     UNROLLED(i, PANEL_VECTORS) {
         if (own->vectors == i + 1 && all->value_pairs)
             weigh((int)i + 1, own, scores, keys.count, kept, scales);
         else if (own->vectors == i + 1)
             weigh((int)i + 1, own, scores, keys.count, kept, NULL);
+    }
+    const trp_matrix_view values = block_of(all->values, (trp_range){skipped, keys.count});
+    if (may_hide && !all->value_pairs && !TRP_ISA(are_finite)(&values)) {
+        const int64_t lanes = own->vectors * TRP_LANES;
+        if (!own->has_sums)
+            memset(own->sums, 0, (size_t)(values.columns * own->vectors) * sizeof(vf));
+        for (int64_t i = 0; i < own->rows.count; i++)
+            TRP_ISA(mix_seen_values)
+        (&values, (float *)scores + i, kept[i / TRP_LANES][i % TRP_LANES], (float *)own->sums + i,
+         lanes);
+        own->has_sums = true;
+        return;
     }
     trp_lane_product product = new_product(task, own);
     product.b = scores;
@@ -309,8 +321,8 @@ static void mix_values(const trp_attention_task *task, tile *own, const block *a
         product.row_scales = all->value_scales;
         product.lane_scales = scales;
     } else {
-        product.depth_stride = all->values.row_stride;
-        product.a = trp_offset_by(all->values.elements, 4 * skipped * product.depth_stride);
+        product.depth_stride = values.row_stride;
+        product.a = values.elements;
         product.depth = keys.count;
     }
     TRP_ISA(multiply_lanes)(&product);
@@ -345,9 +357,11 @@ static void attend_block(const trp_attention_task *task, tile *own, block *all)
         run_epilogue(task, own, keys, scores);
     if (effect != TRP_MASK_CLEAR)
         apply_masks(form, own, keys, scores);
-    if (overlap_of(keys, own->seen_by_all).count < keys.count)
+    const bool is_bounded = overlap_of(keys, own->seen_by_all).count < keys.count;
+    if (is_bounded)
         apply_bounds(task, own, keys, scores);
-    mix_values(task, own, all, keys, scores);
+    mix_values(task, own, all, keys, scores,
+               is_bounded || effect != TRP_MASK_CLEAR || !binding->scores.is_known);
 }
 
 void TRP_ISA(attend_many_rows)(const trp_attention_task *task)

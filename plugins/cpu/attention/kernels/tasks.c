@@ -80,6 +80,36 @@ void TRP_ISA(finish_scores)(const trp_attention_task *task, trp_range rows, trp_
                  (trp_cpu_tile){from, BLOCK_KEYS, rows.first, rows.count, keys.first, keys.count});
 }
 
+bool TRP_ISA(are_finite)(const trp_matrix_view *values)
+{
+    const int64_t size = trp_cpu_dtype_size(values->dtype);
+    vi is_bad = {0};
+    for (int64_t key = 0; key < values->rows; key++) {
+        for (int64_t i = 0; i < values->columns; i += TRP_LANES) {
+            const void *from =
+                trp_offset_by(values->elements, (key * values->row_stride + i) * size);
+            const vf x = values->dtype == TRP_F16
+                             ? load_widened(from, TRP_F16)
+                             : load_lanes(from, TRP_MIN(values->columns - i, TRP_LANES));
+            is_bad |= ~(vf_abs(x) <= FLT_MAX);
+        }
+    }
+    return !vi_any(is_bad);
+}
+
+void TRP_ISA(mix_seen_values)(const trp_matrix_view *values, const float *weights, float kept,
+                              float *sums, int64_t stride)
+{
+    const float *elements = values->elements;
+    for (int64_t i = 0; i < values->columns; i++) {
+        float sum = 0;
+        for (int64_t key = 0; key < values->rows; key++)
+            if (weights[key * stride] != 0)
+                sum += weights[key * stride] * elements[key * values->row_stride + i];
+        sums[i * stride] = sums[i * stride] * kept + sum;
+    }
+}
+
 static void clear_sums(const trp_attention_binding *binding, float *sums, int64_t rows)
 {
     const int64_t pitch = binding->width_pitch + TRP_LANES;

@@ -50,6 +50,13 @@ trp_mask_effect TRP_ISA(mask_effect)(const trp_score_form *form, const trp_row_m
 /* Runs the scores' epilogue on the area machine. Rows are BLOCK_KEYS apart. */
 void TRP_ISA(finish_scores)(const trp_attention_task *task, trp_range rows, trp_range keys,
                             const float *from, float *to);
+/* Of f32, or of whole vectors of f16. */
+bool TRP_ISA(are_finite)(const trp_matrix_view *values);
+/* One row's sums = sums * kept + weights * values, slowly, in f32. Keys of weight 0 are passed
+ * over, so that a hidden value does no harm. The row's weights, and its sums, lie `stride` apart.
+ */
+void TRP_ISA(mix_seen_values)(const trp_matrix_view *values, const float *weights, float kept,
+                              float *sums, int64_t stride);
 /* Takes the sums of some of the task's rows, and may overwrite them. */
 void TRP_ISA(deliver_sums)(const trp_attention_task *task, trp_range rows, float *sums);
 
