@@ -95,6 +95,36 @@ trp_status trp_place_next_value(trp_frame *frame, const trp_kernel *copy, trp_er
     return status;
 }
 
+static bool has_infinite_half(const char *bytes, size_t size)
+{
+    typedef int16_t halves __attribute__((vector_size(16)));
+    halves found = {0}, some;
+    for (; size >= sizeof some; size -= sizeof some, bytes += sizeof some) {
+        memcpy(&some, bytes, sizeof some);
+        found |= (some & 0x7fff) == 0x7c00;
+    }
+    halves rest = {0};
+    memcpy(&rest, bytes, size);
+    found |= (rest & 0x7fff) == 0x7c00;
+    uint64_t words[2];
+    memcpy(words, &found, sizeof words);
+    return words[0] | words[1];
+}
+
+/* Of a value on the host, in float16: looks at what this run has written. */
+static bool has_overflowed(const trp_state_value *value, size_t bytes)
+{
+    if (value->next_block)
+        return has_infinite_half(value->next_block->data, bytes);
+    const size_t old = TRP_MIN(value->tensor.count * sizeof(uint16_t), bytes);
+    bool found = has_infinite_half(value->block->data + old, bytes - old);
+    for (size_t at = value->undo_size; at > 0 && !found;) {
+        const trp_undo_entry entry = trp_read_undo_entry(value, &at);
+        found = has_infinite_half(entry.address, entry.size);
+    }
+    return found;
+}
+
 trp_status trp_deliver_to_state(trp_frame *frame, const trp_step *step, trp_error *error)
 {
     const trp_state_values *state = frame->run->state;
@@ -118,6 +148,12 @@ trp_status trp_deliver_to_state(trp_frame *frame, const trp_step *step, trp_erro
         value->next_block = *block;
         *block = NULL;
     }
+    if (pair->dtype == TRP_F32 && pair->stored == TRP_F16 && !pair->on_device &&
+        has_overflowed(value, bytes))
+        return trp_fail(error, TRP_ERR_RANGE,
+                        "output %zu passes 65504, the most that a state holds at the precision "
+                        "'fast'; load the model without it",
+                        pair->output);
     trp_tensor *next = &value->next;
     next->dtype = step->dtype;
     next->rank = rank;

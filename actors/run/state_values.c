@@ -61,9 +61,7 @@ void trp_keep_next_values(trp_state_values *state)
 static void restore_overwritten(trp_state_value *value)
 {
     while (value->undo_size > 0) {
-        trp_undo_entry end;
-        memcpy(&end, value->undo_log->data + value->undo_size - sizeof end, sizeof end);
-        value->undo_size -= end.size + sizeof end;
+        const trp_undo_entry end = trp_read_undo_entry(value, &value->undo_size);
         memcpy(end.address, value->undo_log->data + value->undo_size, end.size);
     }
 }

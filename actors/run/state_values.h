@@ -71,6 +71,8 @@ static inline bool trp_is_needless(const trp_frame *frame, const trp_step *step)
 
 /* ---- undo_log.c ---- */
 
+/* The entry that ends at `*at`, which it moves back to the start of that entry's old bytes. */
+trp_undo_entry trp_read_undo_entry(const trp_state_value *value, size_t *at);
 /* Before a scatter into a state's value: notes the elements that it will overwrite. */
 TRP_MUST_USE trp_status trp_log_overwritten(trp_frame *frame, const trp_kernel *kernel,
                                             const trp_buffer *buffers, trp_error *error);

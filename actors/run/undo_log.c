@@ -56,6 +56,14 @@ static char *target_of(const trp_launch *scatter, const trp_buffer *buffers, con
     return first_element(&buffers[TABLE]) + offset * (int64_t)trp_dtype_size(table->dtype);
 }
 
+trp_undo_entry trp_read_undo_entry(const trp_state_value *value, size_t *at)
+{
+    trp_undo_entry end;
+    memcpy(&end, value->undo_log->data + *at - sizeof end, sizeof end);
+    *at -= end.size + sizeof end;
+    return end;
+}
+
 trp_status trp_log_overwritten(trp_frame *frame, const trp_kernel *kernel,
                                const trp_buffer *buffers, trp_error *error)
 {

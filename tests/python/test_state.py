@@ -48,6 +48,23 @@ def test_growing_holds_one_copy_and_releasing_frees_the_limit():
         model.run(ones(8), second)
 
 
+@pytest.mark.parametrize("held", [0, 9])
+@pytest.mark.parametrize("name", ["concat_fast", "grouped_ragged_fast"])
+def test_a_key_too_large_for_float16_fails_the_run(name, held):
+    case = CASES[name]
+    model = troupe.Model(case.graph, **case.options)
+    state = model.new_state()
+    if held:
+        model.run(ones(held) | case.more(0, held), state)
+    before, fed = state.values, ones(1) | case.more(held, 1)
+    fed["x"][1, 1, 0, 5] = -7e4
+    with pytest.raises(troupe.Error, match="passes 65504"):
+        model.run(fed, state)
+    np.testing.assert_equal(state.values, before)
+    fed["x"][1, 1, 0, 5] = -65504
+    assert np.isfinite(model.run(fed, state)["y"]).all()
+
+
 def test_misuse_is_named():
     model, other = (troupe.Model(CASES["concat"].graph) for _ in range(2))
     with pytest.raises(troupe.InputError, match="another model"):
