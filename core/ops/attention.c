@@ -197,9 +197,11 @@ static void read_bounds(const trp_node_args *args, trp_attention *all)
     all->may_hide_all |= left >= 0;
 }
 
-static trp_value after_past(const trp_node_args *args, size_t index, trp_value present)
+/* A cache of 16-bit floats stays in 16 bits, and is widened only as it is read. */
+static trp_value after_past(const trp_node_args *args, size_t index, trp_value steps)
 {
-    return trp_in(args, index) ? trp_join(trp_expect_rank(args, index, 4, 4), present, 2) : present;
+    return trp_in(args, index) ? trp_join(trp_expect_rank(args, index, 4, 4), trp_rounded(steps), 2)
+                               : steps;
 }
 
 static void attention(const trp_node_args *args)
@@ -210,9 +212,9 @@ static void attention(const trp_node_args *args)
     if (!trp_in(args, 4) != !trp_in(args, 5))
         TRP_REJECT(args, "past_key and past_value must be given together");
     trp_attention all = {
-        query,
-        key,
-        value,
+        widen(query),
+        widen(key),
+        widen(value),
         .scale = trp_attr_real(args, "scale", NAN),
         .softcap = trp_attr_real(args, "softcap", 0),
         .has_f64_softmax = trp_attr_dtype(args, "softmax_precision", query->dtype) == TRP_F64,
@@ -224,9 +226,11 @@ static void attention(const trp_node_args *args)
     if (shown < 0 || shown >= TRP_SCORES_STAGES)
         TRP_REJECT(args, "qk_matmul_output_mode must be from 0 to 3, not %" PRId64, shown);
     trp_value y = trp_attend(all, (trp_attention_stage)shown, &args->out[3]);
+    y = trp_cast(y, query->dtype);
     args->out[0] = trp_in(args, 0)->rank == 3 ? trp_merge_heads(y) : y;
     args->out[1] = key;
     args->out[2] = value;
+    args->out[3] = trp_cast(args->out[3], query->dtype);
 }
 
 static trp_value modified(const trp_node_args *args, const char *name, trp_value x)
@@ -374,7 +378,7 @@ static void rotary_embedding(const trp_node_args *args)
 }
 
 static const trp_op_def rows[] = {
-    {"Attention", 23, 3, 7, 4, TRP_FLOATS, attention, TRP_IN_F32},
+    {"Attention", 23, 3, 7, 4, TRP_FLOATS, attention},
     {"FlexAttention", 1, 3, 3, 1, TRP_FLOATS, flex_attention, TRP_IN_F32,
      .domain = "ai.onnx.preview"},
     {"LinearAttention", 27, 3, 6, 3, TRP_FLOATS, linear_attention, .ignored = "chunk_size"},

@@ -281,18 +281,22 @@ static void group_query_attention(const trp_node_args *args)
     if (window > 0)
         given.first_key = subtract(places, trp_integer(args->graph, TRP_I64, window - 1));
     trp_value *caches[] = {&given.key, &given.value};
-    for (size_t i = 0; i < 2; i++)
-        args->out[1 + i] = *caches[i] = appends
-                                            ? trp_join(pasts[i], *caches[i], 2)
-                                            : with_steps_at(pasts[i], total, *caches[i], places);
-    args->out[0] = attend(args, given);
+    for (size_t i = 0; i < 2; i++) {
+        /* A cache of 16-bit floats stays in 16 bits, and is widened only as it is read. */
+        trp_value added = trp_in(args, PAST_KEY + i) ? trp_rounded(*caches[i]) : *caches[i];
+        args->out[1 + i] =
+            appends ? trp_join(pasts[i], added, 2) : with_steps_at(pasts[i], total, added, places);
+        *caches[i] = widen(args->out[1 + i]);
+    }
+    given.query = widen(given.query);
+    args->out[0] = trp_cast(attend(args, given), trp_in(args, 0)->dtype);
 }
 
 static const trp_op_def rows[] = {
     {"Attention", 1, 2, 7, 2, TRP_FLOATS, projected_attention, TRP_IN_F32, TRP_MICROSOFT,
      .limits = "No rotation, shared buffer or left padding.", .ignored = "rotary_embedding_dim"},
-    {"GroupQueryAttention", 1, 1, 17, 3, TRP_FLOATS, group_query_attention, TRP_IN_F32,
-     TRP_MICROSOFT, .limits = "No inputs after position_ids, and no smooth softmax.",
+    {"GroupQueryAttention", 1, 1, 17, 3, TRP_FLOATS, group_query_attention, TRP_MICROSOFT,
+     .limits = "No inputs after position_ids, and no smooth softmax.",
      .ignored = "k_norm_epsilon kv_cache_bit_width q_norm_epsilon qk_norm_epsilon",
      .ignored_inputs = 7 << COSINES},
     {"MultiHeadAttention", 1, 3, 10, 3, TRP_FLOATS, multi_head_attention, TRP_IN_F32, TRP_MICROSOFT,

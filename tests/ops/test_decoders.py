@@ -8,6 +8,7 @@ from onnx import numpy_helper
 from tests.models.reference import assert_agree, reference_session
 from tests.models.troupe import TroupeError
 from tests.plugins.devices import launches, parse
+from tests.python.decoders import CASES
 
 LAYER = """
     <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
@@ -54,6 +55,17 @@ def test_shared_heads_are_not_copied():
     (attention,) = (each for each in found if each["method"] == "attention")
     assert attention["shape"] == "[B, 2, 3, S, 8]"
     assert not [each for each in found if {"k6", "k8", "v6"} & set(each["nodes"])]
+
+
+@pytest.mark.parametrize("name", ["standard", "grouped"])
+def test_a_float16_cache_is_joined_and_read_in_16_bits(name):
+    model = onnx.load_from_string(CASES[name].graph)
+    for port in (*model.graph.input, *model.graph.output):
+        if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    shapes = [each["shape"] for each in launches(model.SerializeToString())]
+    # The past keys and values are copied once each, and no pass goes over the joined ones.
+    assert [shape for shape in shapes if "past" in shape] == ["[batch, 2, past, 64]"] * 2
 
 
 def test_the_last_position_leaves_whole_only_what_the_keys_and_values_need():
