@@ -1,5 +1,6 @@
 #include "graph/weights.h"
 
+#include "graph/literal.h"
 #include "tensor/dtype.h"
 
 #include <math.h>
@@ -71,10 +72,8 @@ static void copy_tile(void *context, size_t tile, size_t worker)
     const trp_literal *from = job->from;
     size_t start = tile * COPY_TILE, size = TRP_MIN(COPY_TILE, from->size - start);
     trp_error error;
-    if (from->data)
-        memcpy(job->to + start, (const char *)from->data + start, size);
-    else if (trp_read_input_file(from->file, from->offset + start, size, job->to + start, &error) &&
-             !atomic_exchange(&job->has_failed, true))
+    if (trp_read_literal(from, start, size, job->to + start, &error) != TRP_OK &&
+        !atomic_exchange(&job->has_failed, true))
         job->error = error;
 }
 
@@ -156,9 +155,9 @@ const void *trp_weight_read(trp_weight *weight, size_t start, size_t size, void 
     const trp_literal *literal = weight->literal;
     if (weight->copy || !literal || literal->home == TRP_LITERAL_DROPPED || is_in_place(literal))
         return (const char *)trp_weight_borrow(weight) + start;
-    if (literal->data)
-        return memcpy(room, (const char *)literal->data + start, size);
-    trp_read_file_part(&weight->store->region, literal->file, literal->offset + start, size, room);
+    trp_error error;
+    if (trp_read_literal(literal, start, size, room, &error) != TRP_OK)
+        trp_raise(&weight->store->region, error.status, "%s", error.message);
     return room;
 }
 

@@ -1,5 +1,6 @@
 #include "import/assemble.h"
 
+#include "graph/literal.h"
 #include "tensor/dtype.h"
 
 #include <string.h>
@@ -91,8 +92,11 @@ void trp_own_elements(trp_region *region, trp_literal *literal)
     if (literal->home == TRP_LITERAL_BORROWED) {
         trp_copy_elements(region, literal, literal->data);
     } else if (literal->home == TRP_LITERAL_IN_FILE) {
+        const trp_literal in_file = *literal;
         uint8_t *bytes = trp_allocate_elements(region, literal);
-        trp_read_file_part(region, literal->file, literal->offset, literal->size, bytes);
+        trp_error error;
+        if (trp_read_literal(&in_file, 0, literal->size, bytes, &error) != TRP_OK)
+            trp_raise(region, error.status, "%s", error.message);
         for (size_t i = 0; literal->dtype == TRP_BOOL && i < literal->size; i++)
             bytes[i] = bytes[i] != 0;
     }

@@ -15,10 +15,15 @@ static void count_read(trp_region *region, trp_map *map, const char *name, bool 
     *slot = counts;
 }
 
+/* Codes in blocks do not count: they are kept at their own width. */
 static bool takes_codes(const trp_operator *op, size_t input)
 {
-    if (strcmp(op->type, "GatherBlockQuantized") == 0)
-        return strcmp(op->domain, "com.microsoft") == 0 && (input == 0 || input == 3);
+    for (size_t i = 0; i < op->attribute_count; i++) {
+        const trp_attribute *each = &op->attributes[i];
+        if (strcmp(each->name, "block_size") == 0 && each->kind == TRP_ATTRIBUTE_INTS &&
+            each->count > 0 && each->ints[0] > 0)
+            return false;
+    }
     return strcmp(op->type, "DequantizeLinear") == 0 && (input == 0 || input == 2) &&
            (!*op->domain || strcmp(op->domain, "com.microsoft") == 0);
 }

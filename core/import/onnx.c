@@ -383,8 +383,9 @@ static trp_initializer read_initializer(onnx_reader *reader, const trp_field *fi
 
 /* Weights of 4 bits that are only dequantized become int8, so that they take the paths for bytes.
  */
-static void widen_nibbles(trp_region *region, const trp_op_graph *graph)
+static void widen_nibbles(onnx_reader *reader, const trp_op_graph *graph)
 {
+    trp_region *region = reader->region;
     trp_name_uses uses = {0};
     TRP_EACH (initializer, graph->initializers) {
         trp_literal *literal = initializer->literal;
@@ -394,6 +395,10 @@ static void widen_nibbles(trp_region *region, const trp_op_graph *graph)
             uses = trp_find_name_uses(region, graph);
         if (!trp_is_only_dequantized(&uses, initializer->name))
             continue;
+        if (literal->home == TRP_LITERAL_IN_FILE) {
+            trp_own_elements(reader->tensors->files, literal);
+            literal->home = TRP_LITERAL_BORROWED;
+        }
         int8_t *codes = (int8_t *)literal->data; /* Unpacked, so our own. */
         for (size_t i = 0; literal->dtype == TRP_I4 && i < literal->size; i++)
             codes[i] = (int8_t)((codes[i] ^ 8) - 8);
@@ -435,7 +440,7 @@ static void read_graph(onnx_reader *reader, trp_bytes message, trp_op_graph *gra
     }
     if (odd.count)
         settle_odd_values(reader, graph, odd);
-    widen_nibbles(region, graph);
+    widen_nibbles(reader, graph);
     if (reader->ir_version < 4)
         drop_initialized_inputs(region, graph);
 }

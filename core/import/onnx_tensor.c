@@ -1,5 +1,6 @@
 #include "import/onnx_tensor.h"
 
+#include "graph/literal.h"
 #include "import/assemble.h"
 #include "import/wire.h"
 #include "tensor/dtype.h"
@@ -271,18 +272,6 @@ static size_t packed_size(const trp_literal *literal)
     return bits < 8 ? (literal->size * bits + 7) / 8 : literal->size;
 }
 
-static void unpack_elements(trp_region *region, trp_literal *packed, trp_literal *out)
-{
-    trp_own_elements(region, packed);
-    const uint8_t *bytes = packed->data;
-    const size_t bits = (size_t)trp_dtype_bits(out->dtype);
-    uint8_t *elements = trp_allocate_elements(region, out);
-    for (size_t i = 0, at = 0; i < out->size; i++, at += bits) {
-        const unsigned pair = bytes[at / 8] | (unsigned)bytes[(at + bits - 1) / 8] << 8;
-        elements[i] = (uint8_t)(pair >> at % 8 & ((1U << bits) - 1));
-    }
-}
-
 trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name)
 {
     trp_region *region = reader->region;
@@ -341,9 +330,14 @@ trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, c
         use_typed_data(reader, *name, &stored, message);
     if (!is_packed)
         return stored;
+    if (stored.home == TRP_LITERAL_IN_FILE) {
+        use_part_of_file(region, &whole, stored.file, stored.offset);
+        return whole;
+    }
     /* A large one is mostly a weight that is needed only until it is packed for a device. */
     const bool is_large = whole.size > TRP_SMALL_LITERAL_BYTES;
-    unpack_elements(is_large ? reader->files : region, &stored, &whole);
+    trp_unpack_bits(stored.data, 0, (size_t)bits, whole.size,
+                    trp_allocate_elements(is_large ? reader->files : region, &whole));
     whole.home = is_large ? TRP_LITERAL_BORROWED : TRP_LITERAL_OWNED;
     return whole;
 }

@@ -190,13 +190,11 @@ static bool is_encodable_table(trp_quantized *table)
 }
 
 /* Data of u8 is packed. That of other types has a byte for each code. */
-static void gather_block_quantized(const trp_node_args *args)
+static trp_value gathered_blocks(const trp_node_args *args, trp_value data, int taken,
+                                 trp_value indices)
 {
-    trp_value data = trp_expect_rank(args, 0, 1, TRP_MAX_RANK),
-              indices = trp_expect_type(args, 1, TRP_INDICES);
     trp_value scales = trp_expect_rank(args, 2, data->rank, data->rank);
     trp_value zeros = trp_in(args, 3) ? trp_expect_rank(args, 3, data->rank, data->rank) : NULL;
-    const int taken = trp_axis(args, trp_attr_int(args, "gather_axis", 0), data->rank);
     const int blocked = trp_axis(args, trp_attr_int(args, "quantize_axis", 1), data->rank);
     const int bits = read_bits(args);
     const int64_t size = trp_attr_count(args, "block_size", 128);
@@ -210,18 +208,15 @@ static void gather_block_quantized(const trp_node_args *args)
                            .scales = scales,
                            .zero_points = zeros,
                            .zero_point = is_packed && !zeros ? 1 << (bits - 1) : 0};
-    if (data->rank == 2 && taken == 0 && blocked == 1 && is_encodable_table(&table)) {
-        args->out[0] = trp_cast(encoded_lines(&table, indices), scales->dtype);
-        return;
-    }
+    if (data->rank == 2 && taken == 0 && blocked == 1 && is_encodable_table(&table))
+        return encoded_lines(&table, indices);
     /* Only the gathered part is dequantised. */
     trp_value x = trp_take(data, taken, indices);
     x = trp_cast(is_packed ? codes_of(x, bits, false) : x, TRP_F32);
     const int axis = blocked < taken ? blocked : blocked + indices->rank - 1;
     trp_value parameters[] = {widen(scales), zeros};
     for (size_t i = 0; i < 2 && parameters[i]; i++) {
-        trp_value at =
-            taken == blocked ? trp_cast(indices, TRP_I64) : trp_iota(args->graph, x->dims[axis]);
+        trp_value at = taken == blocked ? indices : trp_iota(args->graph, x->dims[axis]);
         if (taken == blocked)
             at =
                 trp_select(less(at, number(at, 0)), add(at, sym_number(at, data->dims[taken])), at);
@@ -231,13 +226,25 @@ static void gather_block_quantized(const trp_node_args *args)
         parameters[i] = taken == blocked ? rows : trp_take(rows, axis, at);
     }
     x = zeros ? subtract(x, parameters[1]) : plus(x, -table.zero_point);
-    args->out[0] = trp_cast(multiply(x, parameters[0]), scales->dtype);
+    return multiply(x, parameters[0]);
+}
+
+/* Unlike Gather, it gives zeros for an index that is out of range. */
+static void gather_block_quantized(const trp_node_args *args)
+{
+    trp_value data = trp_expect_rank(args, 0, 1, TRP_MAX_RANK);
+    const int axis = trp_axis(args, trp_attr_int(args, "gather_axis", 0), data->rank);
+    trp_value indices = trp_cast(trp_expect_type(args, 1, TRP_INDICES), TRP_I64);
+    trp_value size = sym_number(indices, data->dims[axis]);
+    trp_value exists = both(at_most(times(size, -1), indices), less(indices, size));
+    trp_value y = gathered_blocks(args, data, axis, zero_unless(exists, indices));
+    y = zero_unless(trp_append_axes(exists, data->rank - 1 - axis), y);
+    args->out[0] = trp_cast(y, trp_in(args, 2)->dtype);
 }
 
 static const trp_op_def rows[] = {
     {"GatherBlockQuantized", 1, 3, 4, 1, TRP_BYTES | 1 << TRP_I4 | 1 << TRP_U4,
-     gather_block_quantized, TRP_MICROSOFT,
-     .limits = "An index that is out of range fails the run."},
+     gather_block_quantized, TRP_MICROSOFT},
     {"MatMulBnb4", 1, 3, 3, 1, SCALE_TYPES, matmul_bnb4, TRP_MICROSOFT,
      .limits = "The weights become float32 if transB is 0, or if the block size does not divide K.",
      .ignored = "training_mode"},

@@ -252,8 +252,8 @@ def test_a_tied_table(each_level, bits, zeros):
             rows, y = loaded.run({"ids": ids, "extra": extra})
             np.testing.assert_array_equal(rows, weights.numbers.T[ids].astype(np.float32))
             assert_agree([y], [((rows + extra) @ weights.numbers).astype(np.float32)])
-        with pytest.raises(TroupeError, match="index 1001 is out of range"):
-            loaded.run({"ids": np.array([[0, 1001]]), "extra": d.floats(2, 1)})
+        rows, _ = loaded.run({"ids": np.array([[7, 1001, -1002]]), "extra": d.floats(3, 1)})
+        assert rows.any(2).tolist() == [[True, False, False]]
 
 
 def test_a_tied_table_is_held_once(troupe, tmp_path):
@@ -297,3 +297,32 @@ def test_dequantize_linear_in_blocks(runtime, troupe, tmp_path, use, dtype, low,
         assert_agree(loaded.run({"x": x}), [formula(x, w).astype(np.float32)])
     is_encoded = '"codes"' in json.dumps(inspected(troupe, tmp_path, model))
     assert is_encoded == (use != "across blocks")
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+@pytest.mark.parametrize("use", ["DequantizeLinear", "GatherBlockQuantized", "one scale"])
+def test_int4_in_a_file_stays_in_4_bits_if_it_has_blocks(
+    runtime, troupe, tmp_path, use, is_external
+):
+    d, rows, columns = Dice(0), 2049, 1024
+    stream = d.indices(0, 255, rows * columns // 2).astype(np.uint8)
+    codes = (np.stack([stream & 15, stream >> 4], 1).reshape(rows, columns).astype(int) ^ 8) - 8
+    bodies = {
+        "DequantizeLinear": """w = DequantizeLinear <axis = 1, block_size = 32> (codes, scales)
+            y = Gemm <transB = 1> (x, w)""",
+        "GatherBlockQuantized": """w = com.microsoft.GatherBlockQuantized <block_size = 32>
+            (codes, ids, scales) y = Gemm <transB = 1> (x, w)""",
+        "one scale": "w = DequantizeLinear(codes, one) y = Gemm <transB = 1> (x, w)",
+    }
+    model = parsed(
+        f"(float[2, {columns}] x, int64[n] ids) => (float[2, ?] y) {{ {bodies[use]} }}",
+        helper.make_tensor("codes", TensorProto.INT4, codes.shape, stream.tobytes(), raw=True),
+        scales=np.ones((rows, columns // 32), np.float32),
+        one=np.array(1, np.float32),
+    )
+    path, x = tmp_path / "model.onnx", d.floats(2, columns)
+    onnx.save(model, path, save_as_external_data=is_external)
+    with runtime.load(path) as loaded:
+        assert_agree(loaded.run({"x": x, "ids": np.arange(rows)}), [np.float32(x @ codes.T)])
+    held = json.loads(troupe("inspect", "--json", path).stdout)["weight_bytes"]
+    assert use == "one scale" or held < 1.2 * stream.size
