@@ -6,7 +6,15 @@
 #define TRP_COUNTOF(array) (sizeof(array) / sizeof *(array))
 #define TRP_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define TRP_MAX(a, b) ((a) > (b) ? (a) : (b))
+/* Kernels are specialised by inlining, and keep vectors in registers by unrolling. A sanitizer
+ * checks the same accesses without either, and compiles ten times as fast. */
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+#define TRP_INLINE static inline
+#define TRP_UNROLL
+#else
 #define TRP_INLINE static inline __attribute__((always_inline))
+#define TRP_UNROLL _Pragma("GCC unroll 32")
+#endif
 #define TRP_CACHE_LINE 64
 
 /* In a file compiled once for each instruction set, TRP_ISA(x) is trp_avx2_x and so on. */

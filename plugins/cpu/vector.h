@@ -33,8 +33,6 @@
 #endif
 
 #define TRP_VECTOR_BYTES (TRP_LANES * 4)
-/* Before a loop of constant length over vectors that are to stay in registers. */
-#define TRP_UNROLL _Pragma("GCC unroll 32")
 
 typedef float vf __attribute__((vector_size(TRP_VECTOR_BYTES)));
 typedef int32_t vi __attribute__((vector_size(TRP_VECTOR_BYTES)));
