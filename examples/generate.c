@@ -4,6 +4,7 @@
  *
  * The model takes input_ids, and perhaps attention_mask and position_ids. Its first output is the
  * float32 logits. The state carries its keys and values from run to run. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -64,23 +65,38 @@ static trp_status extend(size_t count)
     return status;
 }
 
+/* The whole number that the text spells, or -1. */
+static int64_t parse_number(const char *text)
+{
+    char *end;
+    errno = 0;
+    int64_t number = strtoll(text, &end, 10);
+    return errno || end == text || *end ? -1 : number;
+}
+
 int main(int argc, char **argv)
 {
-    long wanted = argc > 3 ? strtol(argv[2], NULL, 10) : 0;
+    int64_t wanted = argc > 3 ? parse_number(argv[2]) : 0;
     if (wanted < 1 || wanted > MOST_TOKENS - (argc - 3)) {
         fprintf(stderr, "usage: %s MODEL COUNT ID... (at most %d in all)\n", argv[0], MOST_TOKENS);
         return 2;
     }
     size_t count = 0;
-    for (int i = 3; i < argc; i++)
-        tokens[count++] = strtoll(argv[i], NULL, 10);
+    for (int i = 3; i < argc; i++) {
+        if ((tokens[count++] = parse_number(argv[i])) < 0) {
+            fprintf(stderr, "'%s' is not a token id\n", argv[i]);
+            return 2;
+        }
+    }
     for (int64_t i = 0; i < MOST_TOKENS; i++) {
         ones[i] = 1;
         positions[i] = i;
     }
 
+    /* Without this, a prompt would get a row of logits for each of its tokens. */
+    trp_model_options options = {sizeof options, .last_position = true};
     bool failed = trp_runtime_create(NULL, &runtime, &error) ||
-                  trp_model_load(runtime, argv[1], NULL, &model, &error) ||
+                  trp_model_load(runtime, argv[1], &options, &model, &error) ||
                   trp_state_create(model, NULL, 0, &state, &error);
     while (!failed && wanted-- > 0 && !(failed = extend(count) != TRP_OK))
         printf("%" PRId64 "\n", tokens[count++]);

@@ -57,11 +57,19 @@ trp_status trp_begin_state_use(trp_state *state, trp_error *error)
     return TRP_OK;
 }
 
+/* Whether the value has one element along its pair's axis for each position, and no spare ones. */
+static bool counts_positions(const trp_state *state, size_t index)
+{
+    const trp_pair *pair = &state->values.pairing->pairs[index];
+    return pair->axis != TRP_NO_AXIS &&
+           !(pair->takes_spare_room && state->items[index].tensor.has_given_length);
+}
+
 static size_t length_of(const trp_state *state)
 {
     const trp_pairing *pairing = state->values.pairing;
     for (size_t i = 0; i < pairing->count; i++)
-        if (pairing->pairs[i].axis != TRP_NO_AXIS && state->items[i].block)
+        if (counts_positions(state, i) && state->items[i].block)
             return (size_t)state->items[i].tensor.dims[pairing->pairs[i].axis];
     return 0;
 }
@@ -94,12 +102,26 @@ trp_status trp_state_clone(trp_state *state, trp_state **out, trp_error *error)
     return status;
 }
 
+static trp_status check_can_truncate(const trp_state *state, trp_error *error)
+{
+    for (size_t i = 0; i < state->values.pairing->count; i++) {
+        const trp_pair *pair = &state->values.pairing->pairs[i];
+        if (pair->output != TRP_NO_OUTPUT && !pair->is_written_once && !counts_positions(state, i))
+            return trp_fail(error, TRP_ERR_UNSUPPORTED,
+                            "the state cannot be cut back, because '%s' is preallocated or does "
+                            "not grow; go back to a clone, or reset it",
+                            state->model->inputs[pair->input].name);
+    }
+    return TRP_OK;
+}
+
 trp_status trp_state_truncate(trp_state *state, size_t length, trp_error *error)
 {
     trp_status status = trp_begin_state_use(state, error);
     if (status != TRP_OK)
         return status;
-    for (size_t i = 0; i < state->values.pairing->count; i++) {
+    status = check_can_truncate(state, error);
+    for (size_t i = 0; status == TRP_OK && i < state->values.pairing->count; i++) {
         int axis = state->values.pairing->pairs[i].axis;
         trp_tensor *tensor = &state->items[i].tensor;
         if (axis != TRP_NO_AXIS && (size_t)tensor->dims[axis] > length) {
@@ -108,7 +130,7 @@ trp_status trp_state_truncate(trp_state *state, size_t length, trp_error *error)
         }
     }
     trp_end_state_use(state);
-    return TRP_OK;
+    return status;
 }
 
 trp_status trp_state_reset(trp_state *state, trp_error *error)

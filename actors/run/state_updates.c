@@ -161,5 +161,9 @@ trp_status trp_deliver_to_state(trp_frame *frame, const trp_step *step, trp_erro
     /* The step has them in memory's order. */
     for (int axis = 0; axis < step->count; axis++)
         next->dims[axis] = dims[axis == pair->axis ? 0 : axis + (axis < pair->axis)];
+    const trp_tensor *past = frame->run->inputs[pair->input];
+    next->has_given_length = past && pair->axis != TRP_NO_AXIS &&
+                             past->dims[pair->axis] == next->dims[pair->axis] &&
+                             (past != &value->tensor || past->has_given_length);
     return TRP_OK;
 }

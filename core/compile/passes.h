@@ -53,6 +53,9 @@ static inline bool trp_is_product(const trp_node *node)
 
 /* Whether two views of one rank and size reach the same elements in the same order. */
 bool trp_same_view(const trp_use *a, const trp_use *b);
+/* Whether a node only copies floats, perhaps widening them to f32. If it also scales them by a
+ * constant, that is stored to `out_scale`. */
+bool trp_is_copy(const trp_node *node, const trp_instruction **out_scale);
 /* Whether its area uses the position along an axis. */
 bool trp_counts_along(const trp_node *node, int axis);
 /* Whether anything about a launch's sizes is known only in the middle of a run. */

@@ -36,8 +36,7 @@ static trp_node *next_of(const trp_node *node, trp_primitive primitive)
     return trp_same_view(next->uses.items, store) ? next : NULL;
 }
 
-/* Whether an area only copies floats, perhaps widening them to f32 and scaling them. */
-static bool is_copy(const trp_node *node, const trp_instruction **out_scale)
+bool trp_is_copy(const trp_node *node, const trp_instruction **out_scale)
 {
     if (node->kind != TRP_NODE_LAUNCH || node->primitive != TRP_PRIM_AREA || node->row_rank > 0 ||
         node->uses.count != 2)
@@ -69,7 +68,7 @@ static bool find_original(trp_region *region, const trp_use *b, original *out)
     *out = (original){*b, -1};
     const trp_storage *copied = b->storage;
     if (copied->kind != TRP_STORAGE_COMPUTED || copied->writers.count != 1 ||
-        copied->readers.count != 1 || !is_copy(copied->writers.items[0], &out->scale))
+        copied->readers.count != 1 || !trp_is_copy(copied->writers.items[0], &out->scale))
         return false;
     const trp_use *from = copied->writers.items[0]->uses.items, *to = from + 1;
     if (from->storage->weight || !trp_sym_same(to->offset, b->offset))

@@ -10,12 +10,27 @@ static bool is_longer(trp_sym after, trp_sym before)
     return least >= 0 && most > 0;
 }
 
+/* PyTorch's exporters repeat a cache's heads, and scale its keys, on the way to the matmuls. */
+#define MAX_COPIES 4
+
+static bool leads_only_to_matmuls(const trp_node *node, int copies)
+{
+    if (node->kind == TRP_NODE_LAUNCH && node->primitive == TRP_PRIM_MATMUL)
+        return true;
+    if (copies == MAX_COPIES || !trp_is_copy(node, &(const trp_instruction *){NULL}))
+        return false;
+    const trp_storage *copy = node->uses.items[1].storage;
+    TRP_EACH (reader, copy->readers)
+        if (!leads_only_to_matmuls(*reader, copies + 1))
+            return false;
+    return copy->readers.count > 0;
+}
+
 static bool only_matmuls_read(const trp_storage *storage)
 {
     size_t matmuls = 0;
     TRP_EACH (reader, storage->readers) {
-        bool is_matmul =
-            (*reader)->kind == TRP_NODE_LAUNCH && (*reader)->primitive == TRP_PRIM_MATMUL;
+        bool is_matmul = leads_only_to_matmuls(*reader, 0);
         /* An output that is not row-major is copied before it is delivered. */
         bool is_output = (*reader)->kind == TRP_NODE_DELIVER ||
                          ((*reader)->kind == TRP_NODE_LAUNCH && (*reader)->origins.count == 0);
@@ -39,6 +54,7 @@ void trp_refine_pair(trp_pair *pair, const trp_declared_type *declared, trp_valu
     if (!present || pair->is_written_once || present->kind != TRP_VALUE_TENSOR ||
         present->rank != past->rank)
         return;
+    pair->takes_spare_room = present->storage->takes_spare_room;
     if (pair->axis != TRP_NO_AXIS &&
         trp_sym_same(present->dims[pair->axis], past->dims[pair->axis]))
         pair->axis = TRP_NO_AXIS;

@@ -1,6 +1,8 @@
 /* The parts of a graph: blocks, nodes, storages and variables. */
 #include "graph/graph.h"
 
+#include "tensor/tensor.h"
+
 #include "backend/device.h"
 
 #include <string.h>
@@ -159,6 +161,8 @@ int64_t trp_read_binder(const trp_binder *binder, const trp_tensor *input)
 {
     if (binder->reads == TRP_BIND_DIM)
         return trp_tensor_dims(input)[binder->index];
+    if (binder->reads == TRP_BIND_HAS_GIVEN_LENGTH)
+        return input->has_given_length;
     /* A size that the plan assumes is checked only after every variable is read. */
     if ((size_t)binder->index >= trp_tensor_count(input))
         return 0;

@@ -47,6 +47,7 @@ typedef struct trp_storage {
     bool equals_rounded;         /* It was widened from that. */
     const trp_past *past;        /* If it stems from a state. */
     const trp_pair *pair;        /* If it is a state's own memory. */
+    bool takes_spare_room;       /* A cache whose operator would also fill a preallocated one. */
 
     /* Its contents as symbols, which are right wherever `exact` holds. */
     const trp_sym *elements;
@@ -122,6 +123,7 @@ typedef struct trp_binder {
         TRP_BIND_DIM,
         TRP_BIND_INTEGER,
         TRP_BIND_REAL_BITS,
+        TRP_BIND_HAS_GIVEN_LENGTH,
         TRP_BIND_COMMON /* The integer that every element is; INT32_MIN if they differ. */
     } reads;
     bool needed; /* Late variables: a live node uses it. */

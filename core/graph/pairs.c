@@ -114,6 +114,22 @@ trp_value trp_extend_past(const trp_value *parts, size_t count, int axis, const 
     return present;
 }
 
+trp_sym trp_may_have_spare_room(trp_value past)
+{
+    const trp_past *held = trp_as_past(past);
+    if (!held || held->pair->axis == TRP_NO_AXIS)
+        return TRP_SYM(1);
+    const trp_binder source = {.input = held->pair->input, .reads = TRP_BIND_HAS_GIVEN_LENGTH};
+    const char *name =
+        trp_region_printf(past->graph->region, "has_given_length(input %zu)", source.input);
+    return trp_sym_equal(trp_early_variable(past->graph, source, name)->variable, TRP_SYM(1));
+}
+
+void trp_note_takes_spare_room(trp_value present)
+{
+    present->storage->takes_spare_room = true;
+}
+
 void trp_hand_to_state(trp_value x, const trp_pair *pair)
 {
     trp_region *region = x->graph->region;

@@ -17,7 +17,8 @@ typedef struct trp_pair {
      * to grow is to append. */
     int axis;
     bool on_device;
-    bool is_written_once; /* An empty output stands for "unchanged". */
+    bool is_written_once;  /* An empty output stands for "unchanged". */
+    bool takes_spare_room; /* If the caller gives it a length, not all of that need be in use. */
     int64_t first_dims[TRP_MAX_RANK];
 } trp_pair;
 
@@ -61,5 +62,9 @@ trp_value trp_declare_past(trp_graph *graph, const trp_pair *pair, trp_dtype dty
 /* The concat of `parts`, in the pair's form; or NULL unless the first is a past that grows along
  * this axis. */
 trp_value trp_extend_past(const trp_value *parts, size_t count, int axis, const trp_sym *dims);
+/* Whether a cache may be longer than what it holds: false for one that a state has grown. */
+trp_sym trp_may_have_spare_room(trp_value past);
+/* Says that the operator which made this cache would also have filled a preallocated one. */
+void trp_note_takes_spare_room(trp_value present);
 /* Makes x the state's next value. */
 void trp_hand_to_state(trp_value x, const trp_pair *pair);

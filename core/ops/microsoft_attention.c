@@ -1,4 +1,5 @@
 /* ONNX Runtime's forms of attention, as the standard one. */
+#include "graph/pairs.h"
 #include "ops/attention.h"
 #include "ops/compose.h"
 
@@ -242,13 +243,68 @@ static trp_value stated_positions(const trp_node_args *args, trp_sym steps)
     return trp_select(is_first, counted, ids);
 }
 
+/* Whether the caches have a fixed capacity, and drop positions that have left the window. One that
+ * is shorter than the window, or that a state has grown, just grows: attention sees the same. */
+static bool evicts(const trp_node_args *args, trp_value past, int64_t window)
+{
+    if (!trp_attr_flag(args, "sliding_window_cache", false))
+        return false;
+    if (window <= 0)
+        TRP_REJECT(args, "sliding_window_cache needs a positive local_window_size");
+    const trp_sym holds_window = trp_sym_less_equal(TRP_SYM(window), past->dims[2]);
+    return trp_decide(args->graph, trp_sym_and(trp_may_have_spare_room(past), holds_window), false);
+}
+
+/* How many of the first `count` positions such a cache has dropped. Each time that it overflows, it
+ * drops all that the window no longer needs. */
+static trp_value evicted(trp_value count, trp_sym capacity, int64_t window)
+{
+    trp_value at_once = sym_number(count, trp_sym_sub(capacity, TRP_SYM(window - 1)));
+    trp_value spare =
+        maximum(subtract(count, sym_number(count, TRP_SYM(window))), number(count, 0));
+    return multiply(divide(spare, at_once), at_once);
+}
+
+/* As many rows of a cache as its capacity, from each sequence's `start` on. */
+static trp_value rows_from(trp_value cache, trp_value start, trp_sym capacity)
+{
+    trp_value rows = minimum(add(start, trp_iota(cache->graph, capacity)),
+                             sym_number(start, sym_plus(cache->dims[2], -1)));
+    rows = trp_append_axes(trp_insert_axis(rows, 1), 1);
+    return trp_take_along(
+        cache, 2,
+        trp_expand(rows, TRP_DIMS(cache->dims[0], cache->dims[1], capacity, cache->dims[3])));
+}
+
+/* Unless the cache is preallocated, any other total would overwrite a position or leave a gap. */
+static void check_total(trp_value past, trp_sym steps, trp_sym total)
+{
+    const trp_sym held = past->dims[2];
+    const trp_sym fits =
+        trp_sym_and(trp_sym_less_equal(steps, total), trp_sym_less_equal(total, held));
+    TRP_REQUIRE(past->graph,
+                trp_sym_or(trp_sym_equal(total, trp_sym_add(held, steps)),
+                           trp_sym_and(fits, trp_may_have_spare_room(past))),
+                "the total length is {}, but there are {} past positions and {} new ones; an "
+                "attention mask must cover exactly both",
+                TRP_NUMBER(total), TRP_NUMBER(held), TRP_NUMBER(steps));
+}
+
+static void check_shortest(trp_value last, trp_sym least)
+{
+    trp_value lengths = add(last, number(last, 1));
+    trp_sym shortest = trp_only_sym(trp_reduce(TRP_OP_REDUCE_MIN, lengths, axis_bit(0)));
+    TRP_REQUIRE(last->graph, trp_sym_less_equal(least, shortest),
+                "seqlens_k, or the attention mask, gives a sequence {} positions, but it needs {}",
+                TRP_NUMBER(shortest), TRP_NUMBER(least));
+}
+
 static void group_query_attention(const trp_node_args *args)
 {
     trp_refuse_unless(args, "qk_output", 0);
     TRP_CHOICE(args, "k_quant_type", "NONE");
     TRP_CHOICE(args, "v_quant_type", "NONE");
     trp_refuse_unless(args, "causal", 1);
-    trp_refuse_unless(args, "sliding_window_cache", 0);
     if (trp_attr_int(args, "smooth_softmax", 0) == 1)
         TRP_REFUSE(args, "smooth_softmax is not supported");
     trp_attention given = grouped_heads(args);
@@ -261,9 +317,19 @@ static void group_query_attention(const trp_node_args *args)
     const trp_sym total = trp_sym_input(args, TOTAL_LENGTH), past = pasts[0]->dims[2];
     const trp_sym is_full = trp_sym_and(trp_sym_equal(total, trp_sym_add(past, steps)),
                                         trp_sym_equal(past, pasts[1]->dims[2]));
-    const bool appends = !trp_sym_is_late(is_full) && trp_decide(args->graph, is_full, true) &&
+    const int64_t window = trp_attr_int(args, "local_window_size", -1);
+    const bool slides = evicts(args, pasts[0], window);
+    const bool appends = !slides && !trp_sym_is_late(is_full) &&
+                         trp_decide(args->graph, is_full, true) &&
                          trp_assume_all_are(last, sym_plus(total, -1));
+    if (slides)
+        TRP_EXPECT_DIMS(args, PAST_KEY + 1, batch, pasts[0]->dims[1], past, given.value->dims[3]);
+    for (size_t i = 0; i < 2 && !appends && !slides; i++)
+        check_total(pasts[i], steps, total);
     /* A first prompt may be padded at its end, and still starts at 0. */
+    if (!appends)
+        check_shortest(
+            last, slides ? steps : trp_sym_select(trp_sym_equal(total, steps), TRP_SYM(1), steps));
     trp_value first =
         appends ? trp_insert_axes(sym_number(last, past), 0, 2)
                 : maximum(subtract(last, sym_number(last, sym_plus(steps, -1))), number(last, 0));
@@ -276,8 +342,11 @@ static void group_query_attention(const trp_node_args *args)
         given.query = rotated(args, given.query, at, COSINES, interleaved, 0);
         given.key = rotated(args, given.key, at, COSINES, interleaved, 0);
     }
+    /* A sliding cache is extended for attention, and only then drops its oldest rows. */
+    trp_value dropped = slides ? evicted(first, past, window) : NULL;
+    const trp_sym room = slides ? trp_sym_add(past, steps) : total;
+    places = slides ? subtract(places, dropped) : places;
     given.last_key = places = trp_append_axes(trp_insert_axis(places, 1), 1);
-    int64_t window = trp_attr_int(args, "local_window_size", -1);
     if (window > 0)
         given.first_key = subtract(places, trp_integer(args->graph, TRP_I64, window - 1));
     trp_value *caches[] = {&given.key, &given.value};
@@ -285,11 +354,18 @@ static void group_query_attention(const trp_node_args *args)
         /* A cache of 16-bit floats stays in 16 bits, and is widened only as it is read. */
         trp_value added = trp_in(args, PAST_KEY + i) ? trp_rounded(*caches[i]) : *caches[i];
         args->out[1 + i] =
-            appends ? trp_join(pasts[i], added, 2) : with_steps_at(pasts[i], total, added, places);
+            appends ? trp_join(pasts[i], added, 2) : with_steps_at(pasts[i], room, added, places);
         *caches[i] = widen(args->out[1 + i]);
     }
     given.query = widen(given.query);
     args->out[0] = trp_cast(attend(args, given), trp_in(args, 0)->dtype);
+    for (size_t i = 1; i <= 2; i++) {
+        if (slides) {
+            trp_value after = evicted(add(last, number(last, 1)), past, window);
+            args->out[i] = rows_from(args->out[i], subtract(after, dropped), past);
+        }
+        trp_note_takes_spare_room(args->out[i]);
+    }
 }
 
 static const trp_op_def rows[] = {

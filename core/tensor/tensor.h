@@ -10,6 +10,8 @@ struct trp_tensor {
     void (*destroy)(trp_tensor *tensor);
     const void *owner; /* For `destroy`. */
     int64_t dims[TRP_MAX_RANK];
+    /* Of a state's value: the caller chose its length, and no run has changed that since. */
+    bool has_given_length;
 };
 
 /* Strings as one piece of memory: the elements, then each one's text and a zero byte. The size

@@ -25,7 +25,7 @@ class State:
 
     @property
     def length(self) -> int:
-        """The positions on the axis that grows."""
+        """The positions on the axis that grows, or 0. A preallocated cache does not count."""
         return _native.state_length(self._handle)
 
     def clone(self) -> State:
@@ -36,7 +36,10 @@ class State:
         _native.reset_state(self._handle)
 
     def truncate(self, length: int) -> None:
-        """Keeps the first `length` positions of each value that grows."""
+        """Keeps the first `length` positions of each value that grows.
+
+        It is refused if runs also write a value that does not, such as a preallocated cache.
+        """
         if length < 0:
             raise InputError(f"a state cannot be cut to {length} positions")
         _native.truncate_state(self._handle, length)

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 from tests.models.reference import assert_agree, reference_session
 from tests.models.troupe import TroupeError
 from tests.plugins.devices import launches, parse
-from tests.python.decoders import CASES
+from tests.python.decoders import CASES, troupe
 
 LAYER = """
     <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
@@ -87,6 +87,18 @@ def test_agrees_with_the_reference(runtime, batch, steps, past, is_fixed, last_p
         expected[1] = expected[1][:, -1:]
     with runtime.load(model, last_position=last_position) as loaded:
         assert_agree(loaded.run(fed), expected)
+
+
+def test_a_fast_state_halves_a_cache_that_is_repeated_and_scaled():
+    model = troupe.Model(layer(), precision="fast")
+    state, fed = model.new_state({"k": "k0", "v": "v0"}), feeds(2, 5, 3)
+    model.run(fed, state)
+    for value in state.values.values():
+        np.testing.assert_array_equal(value, np.float16(value))
+    step = {name: feeds(2, 1, 8)[name] for name in ("x", "mask")}
+    expected = reference_session(layer()).run(["logits"], step | dict(state.values))[0]
+    error = model.run(step, state)["logits"] - expected
+    assert np.linalg.norm(error) < 4e-3 * np.linalg.norm(expected)
 
 
 def test_positions_that_are_mixed_stay_whole(runtime):

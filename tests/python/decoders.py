@@ -208,10 +208,13 @@ def check_against_stateless_runs(
             past = step(state, past, {name: noise(length) for name in names})
         elif action == "fail":
             fail(state, past, random.choice(["index", "stop", "buffer", "limit"]))
+        elif action == "cut" and not case.grows:
+            with pytest.raises(troupe.Error, match="cannot be cut back"):
+                state.truncate(0)
         elif action == "cut":
             length = int(random.integers(past["past_k"].shape[2] + 2))
             state.truncate(length)
-            past = {k: v[:, :, :length] if case.grows else v for k, v in past.items()}
+            past = {k: v[:, :, :length] for k, v in past.items()}
         elif action == "clone":
             live.append((state.clone(), past))
         else:

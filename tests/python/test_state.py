@@ -201,3 +201,10 @@ def test_bench_generates(troupe, counting, clients):
 def test_the_example_generates(counting):
     printed = subprocess.check_output([BUILD / "examples/generate", counting, "9", "3", "1", "4"])
     assert list(map(int, printed.split())) == continuation([3, 1, 4], 9)
+
+
+@pytest.mark.parametrize("word", ["abc", "3x", "", "-1", "9" * 20])
+def test_the_example_refuses_what_is_no_token_id(counting, word):
+    command = [BUILD / "examples/generate", counting, "1", word]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (2, f"'{word}' is not a token id\n")

@@ -30,15 +30,16 @@ TRP_API void trp_state_release(trp_state *state);
 TRP_API TRP_MUST_USE trp_status trp_state_clone(trp_state *state, trp_state **out,
                                                 trp_error *error);
 
-/* Keeps at most the first `length` positions of each value that grows. */
+/* Keeps at most the first `length` positions of each value that grows. If runs also write one that
+ * does not, such as a preallocated cache, it fails with TRP_ERR_UNSUPPORTED and cuts nothing. */
 TRP_API TRP_MUST_USE trp_status trp_state_truncate(trp_state *state, size_t length,
                                                    trp_error *error);
 
 /* Makes it as it was before its first run, and frees its memory. */
 TRP_API TRP_MUST_USE trp_status trp_state_reset(trp_state *state, trp_error *error);
 
-/* The positions in its first value that grows, or 0. It never fails: during a run, it gives the
- * length before that run. */
+/* The positions in its first value that grows, or 0; a preallocated cache does not count. It never
+ * fails: during a run, it gives the length before that run. */
 TRP_API size_t trp_state_length(const trp_state *state);
 
 /* Its pairs, with NULL for both names past the last. They are valid until it is released. */
