@@ -4,20 +4,24 @@
  */
 #include "cache.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <time.h>
 #include <unistd.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #define MAX_FILE_SIZE ((size_t)64 << 20)
+#define MAX_IDLE_SECONDS ((time_t)30 * 24 * 60 * 60)
 
 /* Compared as bytes, so it has no padding. */
 typedef struct header {
@@ -109,6 +113,9 @@ void *trp_vk_read_cached(const trp_vk_cache *cache, const char *source, trp_vk_c
         size >= sizeof(header) && size <= MAX_FILE_SIZE ? trp_vk_new(cache->heap, size) : NULL;
     bool is_sound =
         bytes && read(file, bytes, size) == (ssize_t)size && parse(cache, source, bytes, size, out);
+    /* The time of its last use. Access times are often not kept. */
+    if (is_sound)
+        (void)futimens(file, NULL);
     close(file);
     if (is_sound)
         return bytes;
@@ -138,4 +145,31 @@ void trp_vk_write_cached(const trp_vk_cache *cache, const char *source, trp_vk_c
     if (close(file) != 0 || !is_whole ||
         renameat(cache->folder, draft.text, cache->folder, name_for(cache, source).text) != 0)
         unlinkat(cache->folder, draft.text, 0);
+}
+
+/* The folder may hold the user's files too. */
+static bool is_our_name(const char *name)
+{
+#define HEX4 "[0-9a-f][0-9a-f][0-9a-f][0-9a-f]"
+    return fnmatch(HEX4 "*-" HEX4 "*-" HEX4 HEX4 HEX4 HEX4 ".shader", name, 0) == 0 ||
+           fnmatch(HEX4 HEX4 HEX4 HEX4 ".partial", name, 0) == 0;
+}
+
+void trp_vk_prune_cache(const trp_vk_cache *cache)
+{
+    int folder =
+        cache->folder < 0 ? -1 : openat(cache->folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = folder < 0 ? NULL : fdopendir(folder);
+    time_t oldest = time(NULL) - MAX_IDLE_SECONDS;
+    for (const struct dirent *item; listing && (item = readdir(listing));) {
+        struct stat facts;
+        if (is_our_name(item->d_name) &&
+            fstatat(folder, item->d_name, &facts, AT_SYMLINK_NOFOLLOW) == 0 &&
+            facts.st_mtime < oldest)
+            unlinkat(folder, item->d_name, 0);
+    }
+    if (listing)
+        closedir(listing);
+    else if (folder >= 0)
+        close(folder);
 }

@@ -35,3 +35,5 @@ void trp_vk_close_cache(trp_vk_cache *cache);
 void *trp_vk_read_cached(const trp_vk_cache *cache, const char *source, trp_vk_compiled *out);
 /* A failure is not reported: it only costs a later load its time. */
 void trp_vk_write_cached(const trp_vk_cache *cache, const char *source, trp_vk_compiled compiled);
+/* Deletes the shaders, and a crashed writer's drafts, that have lain unused for 30 days. */
+void trp_vk_prune_cache(const trp_vk_cache *cache);

@@ -96,6 +96,7 @@ static trp_status compile(trp_vk_device *device, trp_vk_pipeline *pipeline, trp_
 typedef struct job {
     trp_vk_device *device;
     trp_vk_pipeline *pipeline;
+    bool was_cached;
     trp_status status;
     trp_error error;
 } job;
@@ -106,6 +107,7 @@ static void run_job(void *context, size_t tile, size_t worker)
     job *own = (job *)context + tile;
     trp_vk_compiled compiled;
     void *file = trp_vk_read_cached(&own->device->cache, own->pipeline->source, &compiled);
+    own->was_cached = file;
     own->status = file ? create_with_cache(own->device, own->pipeline, compiled, &own->error)
                        : compile(own->device, own->pipeline, &own->error);
     trp_vk_delete(own->device->heap, file);
@@ -139,12 +141,16 @@ trp_status trp_vk_compile_pipelines(void *opaque, trp_error *error)
     trp_status status = jobs ? TRP_OK : trp_vk_fail_nomem(error);
     if (count > 0)
         device->pool->parallel_for(device->pool->runtime, count, run_job, jobs);
+    bool cache_has_grown = false;
     for (size_t i = 0; i < count; i++) {
+        cache_has_grown |= !jobs[i].was_cached;
         if (status == TRP_OK && jobs[i].status != TRP_OK)
             status = trp_vk_fail(error, jobs[i].status, "%s", jobs[i].error.message);
         trp_vk_release_pipeline(device, jobs[i].pipeline);
     }
     pthread_mutex_unlock(&device->compile_lock);
+    if (cache_has_grown)
+        trp_vk_prune_cache(&device->cache);
     trp_vk_delete(device->heap, jobs);
     return status;
 }

@@ -3,6 +3,7 @@
 import os
 import resource
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -54,6 +55,20 @@ def test_files_that_are_not_ours_never_reach_the_driver_and_are_replaced(spy, tm
     for expected in (0, 3):
         load_and_run(tmp_path)
         assert spy.take("filled_caches") == [expected]
+
+
+def test_a_new_shader_clears_out_only_shaders_that_lay_unused(tmp_path):
+    load_and_run(tmp_path)
+    missing, *used = sorted(tmp_path.iterdir())
+    missing.unlink()
+    stale = ["10005-0000-0123456789abcdef.shader", "0123456789abcdef.partial"]
+    foreign, recent = ["water.shader", "film.partial"], "10de-2330-0123456789abcdef.shader"
+    for name in [*stale, *foreign, *(path.name for path in used), recent]:
+        (tmp_path / name).touch()
+        then = time.time() - (29 if name == recent else 31) * 86400
+        os.utime(tmp_path / name, (then, then))
+    load_and_run(tmp_path)
+    assert set(tmp_path.iterdir()) == {missing, *used, *(tmp_path / n for n in (*foreign, recent))}
 
 
 def test_processes_share_a_folder(inspect, spy, tmp_path):
