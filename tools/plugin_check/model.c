@@ -484,28 +484,22 @@ static void start_proxy(cli_session *session, const trp_device *device)
                                    &session->error));
     trp_region_defer(session->region, end_proxy, session->runtime);
 
-    const trp_plugin *own = &device->table;
-    trp_plugin table = {
-        TRP_PLUGIN_ABI,
-        sizeof table,
-        .name = proxy_name(device),
-        .open = open_proxy,
-        .close = close_proxy,
-        .describe = own->describe,
-        .prepare = prepare_proxy,
-        .release = release_proxy,
-        .bind = bind_proxy,
-        .launch = launch_proxy,
-        .extra = {.is_kernel_registered = own->extra.is_kernel_registered,
-                  .is_custom_registered = own->extra.is_custom_registered,
-                  .size_outputs = own->extra.size_outputs,
-                  .why_declined = own->extra.why_declined,
-                  .finish_preparing = own->extra.finish_preparing},
-        .takes_encodings = own->takes_encodings,
-        .takes_subgraphs = own->takes_subgraphs,
-        .conv_layout = own->conv_layout,
-        .unbind = unbind_proxy,
-    };
+    /* All else is the plugin's own. The proxy is in host memory, and launches under a lock. */
+    trp_plugin table = device->table;
+    table.size = sizeof table;
+    table.name = proxy_name(device);
+    table.open = open_proxy;
+    table.close = close_proxy;
+    table.prepare = prepare_proxy;
+    table.release = release_proxy;
+    table.bind = bind_proxy;
+    table.unbind = unbind_proxy;
+    table.launch = launch_proxy;
+    table.extra.set_thread_pool = NULL;
+    table.extra.launch_with_profiler = NULL;
+    table.warning = NULL;
+    table.memory = (trp_memory_funcs){0};
+    table.is_interruptible = false;
     must(session, trp_runtime_add_plugin(session->runtime, &table, &session->error));
 }
 
