@@ -20,42 +20,50 @@ static float *floats(trp_buffer buffer)
     return (float *)((char *)buffer.handle + buffer.offset);
 }
 
-/* Both operators turn a vector into one whose length is worked out in each run. */
-static bool describe_vector(void *context, const trp_operator *op, const trp_operand *inputs,
-                            trp_custom_output *outputs)
+static bool maps_a_vector(const trp_operator *op, const trp_operand *inputs)
 {
-    (void)context;
-    if (op->input_count != 1 || op->output_count != 1 || inputs[0].dtype != TRP_F32 ||
-        inputs[0].rank != 1)
-        return false;
-    outputs[0] = (trp_custom_output){.dtype = TRP_F32, .rank = 1, .dims = {TRP_UNKNOWN}};
-    return true;
+    return op->input_count == 1 && op->output_count == 1 && inputs[0].dtype == TRP_F32 &&
+           inputs[0].rank == 1;
 }
 
 /* ---- PairSums: the output's size follows from the input's ---- */
 
-static trp_status count_pairs(void *context, const trp_operator *op, const trp_operand *inputs,
-                              const trp_buffer *buffers, int64_t *out_sizes, trp_error *error)
+static bool describe_pairs(void *context, const trp_operator *op, const trp_operand *inputs,
+                           trp_custom_output *outputs)
 {
-    (void)context, (void)op, (void)buffers;
-    if (inputs[0].dims[0] % 2 != 0) {
-        (void)snprintf(error->message, sizeof error->message, "the length must be even");
-        return TRP_ERR_SHAPE;
-    }
-    out_sizes[0] = inputs[0].dims[0] / 2;
-    return TRP_OK;
+    (void)context;
+    if (!maps_a_vector(op, inputs))
+        return false;
+    /* Half of axis 0 of input 0. */
+    outputs[0] = (trp_custom_output){.dtype = TRP_F32, .rank = 1, .dims = {0}, .from_input = {0}};
+    outputs[0].formulas[0] = (trp_size_formula){.multiplier = 1, .divisor = 2};
+    return true;
 }
 
 static trp_status add_pairs(void *context, const trp_operator *op, const trp_operand *operands,
                             const trp_buffer *buffers, trp_error *error)
 {
-    (void)context, (void)op, (void)error;
+    (void)context, (void)op;
+    if (operands[0].dims[0] % 2 != 0) {
+        (void)snprintf(error->message, sizeof error->message, "the length must be even");
+        return TRP_ERR_SHAPE;
+    }
     for (int64_t i = 0; i < operands[1].dims[0]; i++)
         floats(buffers[1])[i] = floats(buffers[0])[2 * i] + floats(buffers[0])[2 * i + 1];
     return TRP_OK;
 }
 
 /* ---- Positives: the data decides it ---- */
+
+static bool describe_positives(void *context, const trp_operator *op, const trp_operand *inputs,
+                               trp_custom_output *outputs)
+{
+    (void)context;
+    if (!maps_a_vector(op, inputs))
+        return false;
+    outputs[0] = (trp_custom_output){.dtype = TRP_F32, .rank = 1, .dims = {TRP_UNKNOWN}};
+    return true;
+}
 
 static trp_status count_positives(void *context, const trp_operator *op, const trp_operand *inputs,
                                   const trp_buffer *buffers, int64_t *out_sizes, trp_error *error)
@@ -78,8 +86,8 @@ static trp_status keep_positives(void *context, const trp_operator *op, const tr
 }
 
 static const trp_custom_operator operators[] = {
-    {sizeof(trp_custom_operator), "my", "PairSums", NULL, describe_vector, count_pairs, add_pairs},
-    {sizeof(trp_custom_operator), "my", "Positives", NULL, describe_vector, count_positives,
+    {sizeof(trp_custom_operator), "my", "PairSums", NULL, describe_pairs, NULL, add_pairs},
+    {sizeof(trp_custom_operator), "my", "Positives", NULL, describe_positives, count_positives,
      keep_positives},
 };
 

@@ -162,6 +162,11 @@ const trp_plugin trp_operator_set_table = {
               .why_declined = why_declined},
 };
 
+bool trp_operator_set_lacks(const trp_device *device, const trp_operator *op)
+{
+    return device->table.open == open_set && !find_operator(device->state, op->domain, op->type);
+}
+
 trp_status trp_operator_set_add(const trp_device *device, const trp_custom_operator *op,
                                 trp_error *error)
 {

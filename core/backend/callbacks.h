@@ -18,6 +18,8 @@ trp_device *trp_new_callback_device(trp_region *region, const char *name,
 
 /* The table of a device that holds single operators. It lacks only a name. */
 extern const trp_plugin trp_operator_set_table;
+/* False for any other kind of device. */
+bool trp_operator_set_lacks(const trp_device *device, const trp_operator *op);
 /* One thread at a time may add, while others use the device. */
 TRP_MUST_USE trp_status trp_operator_set_add(const trp_device *device,
                                              const trp_custom_operator *op, trp_error *error);

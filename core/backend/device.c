@@ -1,5 +1,6 @@
 #include "backend/device.h"
 
+#include "backend/callbacks.h"
 #include "sched/embed.h"
 
 #include <dlfcn.h>
@@ -9,7 +10,7 @@
 #define OLDEST_ABI 2
 _Static_assert(sizeof(trp_instruction) == 40 && sizeof(trp_operand) == 64 &&
                    sizeof(trp_attribute) == 40 && sizeof(trp_launch) == 232 &&
-                   sizeof(trp_buffer) == 16 && sizeof(trp_custom_output) == 216 &&
+                   sizeof(trp_buffer) == 16 && sizeof(trp_custom_output) == 408 &&
                    sizeof(trp_extra_funcs) == 120 && sizeof(trp_memory_funcs) == 64,
                "a new field must take the place of a reserved one");
 
@@ -31,9 +32,17 @@ static bool claims_no_operator(void *device, const trp_operator *op, const trp_o
     return false;
 }
 
-bool trp_may_claim_operators(const trp_device *list)
+bool trp_may_claim(const trp_device *list, const trp_operator *op)
 {
-    while (list && list->table.extra.is_custom_registered == claims_no_operator)
+    while (list && (list->table.extra.is_custom_registered == claims_no_operator ||
+                    trp_operator_set_lacks(list, op)))
+        list = list->next;
+    return list;
+}
+
+const trp_device *trp_first_with_kernels(const trp_device *list)
+{
+    while (list && list->table.extra.is_kernel_registered == has_no_kernel)
         list = list->next;
     return list;
 }

@@ -13,7 +13,9 @@ TRP_MUST_USE trp_status trp_device_start(trp_device *device, const trp_plugin *g
                                          const trp_thread_pool *pool, trp_error *error);
 void trp_device_close(trp_device *device);
 
-/* Whether any device of the list may claim an operator before it is lowered. */
-bool trp_may_claim_operators(const trp_device *list);
+/* Whether any device of the list may claim this operator, given the right inputs. */
+bool trp_may_claim(const trp_device *list, const trp_operator *op);
+/* The first device of the list that may take a primitive's launch, or NULL. */
+const trp_device *trp_first_with_kernels(const trp_device *list);
 
 void trp_set_default_entries(trp_plugin *table);

@@ -160,6 +160,12 @@ static trp_status fail_absent(const trp_registry *registry, const char *name, tr
                     name, list);
 }
 
+static bool find_file(const folder *dir, const char *name, char path[PATH_MAX])
+{
+    int length = snprintf(path, PATH_MAX, "%s/" FILE_PREFIX "%s" FILE_SUFFIX, dir->path, name);
+    return length < PATH_MAX && !strchr(name, '/') && has_type(path, S_IFREG);
+}
+
 /* The first file that works wins. If none does, the error is about the last. */
 static trp_status search(trp_registry *registry, const char *name, const char *options,
                          const trp_device **out, trp_error *error)
@@ -169,9 +175,7 @@ static trp_status search(trp_registry *registry, const char *name, const char *o
     fail_absent(registry, name, &reason);
     for (const folder *dir = registry->folders; dir && status == TRP_ERR_DEVICE; dir = dir->next) {
         char path[PATH_MAX];
-        int length =
-            snprintf(path, sizeof path, "%s/" FILE_PREFIX "%s" FILE_SUFFIX, dir->path, name);
-        if (length >= PATH_MAX || strchr(name, '/') || !has_type(path, S_IFREG))
+        if (!find_file(dir, name, path))
             continue;
         status = open_device(registry, path, NULL, name, options, out, &reason);
         if (status != TRP_OK)
@@ -284,6 +288,19 @@ trp_status trp_registry_add_plugin(trp_registry *registry, const trp_plugin *tab
     return status;
 }
 
+/* It may not hide a plugin that has yet to be opened, such as the CPU's. */
+static trp_status add_operator_set(trp_registry *registry, const char *name, const trp_device **out,
+                                   trp_error *error)
+{
+    char path[PATH_MAX];
+    for (const folder *dir = registry->folders; dir; dir = dir->next)
+        if (find_file(dir, name, path))
+            return trp_fail(error, TRP_ERR_ARGUMENT, "device '%s' is a plugin's", name);
+    trp_plugin table = trp_operator_set_table;
+    table.name = name;
+    return add_table(registry, &table, out, error);
+}
+
 trp_status trp_registry_add_operator(trp_registry *registry, const char *device,
                                      const trp_custom_operator *op, trp_error *error)
 {
@@ -294,12 +311,10 @@ trp_status trp_registry_add_operator(trp_registry *registry, const char *device,
     if (!device || !own.domain || !own.type || !own.describe_outputs || !own.run)
         return trp_fail(error, TRP_ERR_ARGUMENT,
                         "an operator needs a device, a domain, a type, describe_outputs and run");
-    trp_plugin table = trp_operator_set_table;
-    table.name = device;
     pthread_mutex_lock(&registry->lock);
     const trp_device *set = find_open(registry, device, "", NULL);
     if (!set)
-        status = add_table(registry, &table, &set, error);
+        status = add_operator_set(registry, device, &set, error);
     if (set)
         status = trp_operator_set_add(set, &own, error);
     pthread_mutex_unlock(&registry->lock);

@@ -39,8 +39,9 @@ typedef const struct trp_value_fields {
 } * trp_value;
 
 trp_region *trp_graph_region(trp_graph *graph);
+/* These three ask the first of the model's devices that has kernels, or else the CPU. */
 bool trp_runs_on_cpu(const trp_graph *graph);
-/* Whether the model's first device takes a plain matmul or conv of bytes. */
+bool trp_device_takes_encodings(const trp_graph *graph);
 bool trp_device_takes_bytes(const trp_graph *graph, trp_primitive product);
 /* Primitives built from now on are reported under this node's name. Returns the previous one. */
 const trp_op_node *trp_graph_set_origin(trp_graph *graph, const trp_op_node *node);
@@ -210,6 +211,7 @@ trp_value trp_suppress(trp_value boxes, trp_value scores, const trp_value limits
 trp_value trp_trees(trp_scalar_op combine, trp_value x, trp_value records, trp_value values,
                     int64_t targets);
 
+bool trp_may_be_claimed(const trp_graph *graph, const trp_operator *op);
 /* Offers an operator to the model's devices. If it is claimed, fills `outputs` and returns true. */
 bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *inputs,
                     trp_value *outputs);

@@ -1,5 +1,6 @@
 /* Operators that a plugin claims whole. */
 #include "backend/callbacks.h"
+#include "backend/device.h"
 #include "graph/graph.h"
 
 /* False for an operator that no device can be offered. */
@@ -74,10 +75,28 @@ static void append_size_query(const claimed_op *claimed)
     trp_append(graph, claimed->sizes);
 }
 
+static bool is_given(trp_size_formula formula)
+{
+    return formula.multiplier || formula.addend || formula.divisor;
+}
+
+static trp_sym apply_formula(trp_size_formula formula, trp_sym size)
+{
+    if (!is_given(formula))
+        return size;
+    size = trp_sym_add(trp_sym_mul(size, TRP_SYM(formula.multiplier)), TRP_SYM(formula.addend));
+    return trp_sym_max(trp_sym_floor_div(size, TRP_SYM(formula.divisor)), TRP_SYM(0));
+}
+
 /* What is wrong with the description of an axis, or NULL. */
-static const char *axis_fault(const claimed_op *claimed, int64_t number, int32_t from)
+static const char *axis_fault(const claimed_op *claimed, int64_t number, int32_t from,
+                              trp_size_formula formula)
 {
     trp_region *region = claimed->graph->region;
+    if (is_given(formula) && (number == TRP_UNKNOWN || from < 0))
+        return "has a formula, but comes from no input";
+    if (is_given(formula) && formula.divisor <= 0)
+        return "has a formula whose divisor is not positive";
     if (number == TRP_UNKNOWN)
         return claimed->device->table.extra.size_outputs
                    ? NULL
@@ -107,16 +126,22 @@ static trp_value declare_output(claimed_op *claimed, size_t index, const trp_cus
     for (int axis = 0; axis < output->rank; axis++) {
         int64_t number = output->dims[axis];
         int32_t from = output->from_input[axis];
-        const char *fault = axis_fault(claimed, number, from);
+        trp_size_formula formula = output->formulas[axis];
+        const char *fault = axis_fault(claimed, number, from, formula);
         if (fault)
             trp_raise(graph->region, TRP_ERR_DEVICE,
                       "device '%s' described an impossible output: axis %d of output %zu %s", name,
                       axis, index, fault);
         dims[axis] = number == TRP_UNKNOWN ? late_size(claimed)
                      : from < 0            ? TRP_SYM(number)
-                                           : claimed->inputs[from]->dims[number];
+                                : apply_formula(formula, claimed->inputs[from]->dims[number]);
     }
     return trp_new_tensor(graph, TRP_STORAGE_COMPUTED, output->dtype, output->rank, dims, NULL);
+}
+
+bool trp_may_be_claimed(const trp_graph *graph, const trp_operator *op)
+{
+    return trp_may_claim(graph->device, op);
 }
 
 bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *inputs,

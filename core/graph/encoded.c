@@ -55,11 +55,6 @@ bool trp_can_encode(const trp_quantized *matrix)
            encoded_block_size(matrix) > 0;
 }
 
-bool trp_device_takes_encodings(const trp_graph *graph)
-{
-    return graph->device->table.takes_encodings;
-}
-
 /* ---- Reading the model's tensors ---- */
 
 static void borrow_parts(encoder *job)

@@ -23,7 +23,5 @@ bool trp_can_encode(const trp_quantized *matrix);
  * operand of trp_matmul, and as the table of trp_gather with an index whose last dim is 1. */
 trp_value trp_encode(const trp_quantized *matrix);
 
-/* Whether the model's first device may take such operands. */
-bool trp_device_takes_encodings(const trp_graph *graph);
 /* A constant with the elements that an encoded one stands for, at the same positions. */
 struct trp_storage *trp_decoded(trp_graph *graph, const struct trp_storage *encoded);

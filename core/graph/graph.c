@@ -15,18 +15,27 @@ trp_region *trp_graph_region(trp_graph *graph)
     return graph->region;
 }
 
+static const trp_device *main_device(const trp_graph *graph)
+{
+    const trp_device *device = trp_first_with_kernels(graph->device);
+    return device ? device : graph->cpu;
+}
+
 bool trp_runs_on_cpu(const trp_graph *graph)
 {
-    return graph->device == graph->cpu;
+    return main_device(graph) == graph->cpu;
+}
+
+bool trp_device_takes_encodings(const trp_graph *graph)
+{
+    return main_device(graph)->table.takes_encodings;
 }
 
 bool trp_device_takes_bytes(const trp_graph *graph, trp_primitive product)
 {
-    if (trp_runs_on_cpu(graph))
+    const trp_device *device = main_device(graph);
+    if (device == graph->cpu)
         return true;
-    /* An operator must be offered with the inputs that the model gave it. */
-    if (trp_may_claim_operators(graph->device))
-        return false;
     /* [1, 64, 64] by 64 columns, or by 64 filters with a window of 1. */
     static const int64_t dims[] = {1, 64, 64}, filters[] = {64, 64, 1};
     static const int64_t by_rows[] = {0, 64, 1}, by_channels[] = {0, 1, 64};
@@ -44,7 +53,7 @@ bool trp_device_takes_bytes(const trp_graph *graph, trp_primitive product)
     trp_launch launch = {product, "bytes", operands, 4, {code, 2, 3, 0, dims}};
     if (is_conv)
         launch.window = (trp_window){1, 1, {1}, {1}, {1}};
-    return graph->device->table.extra.is_kernel_registered(graph->device->state, &launch);
+    return device->table.extra.is_kernel_registered(device->state, &launch);
 }
 
 const trp_op_node *trp_graph_set_origin(trp_graph *graph, const trp_op_node *node)

@@ -461,9 +461,11 @@ static trp_node_args *make_args(trp_scope *scope, const trp_op_node *node)
         .attribute_read = TRP_NEW_ARRAY(state->region, bool, node->op.attribute_count),
         .scope = scope,
     };
-    /* These inputs are taken from before their DequantizeLinear. */
+    /* These inputs are taken from before their DequantizeLinear, unless a device may claim the
+     * operator: it must be offered the model's own. */
     size_t first_coded = 0, coded = 0;
-    if (!trp_find_function(&state->functions, &args.op)) {
+    if (!trp_find_function(&state->functions, &args.op) &&
+        !trp_may_be_claimed(state->graph, &args.op)) {
         trp_primitive product = strcmp(args.op.type, "Conv") == 0 ? TRP_PRIM_CONV : TRP_PRIM_MATMUL;
         if ((args.def = trp_blockwise_form(&args, &first_coded)))
             coded = 1;

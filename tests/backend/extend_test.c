@@ -226,6 +226,21 @@ Test(extend, an_operator_sizes_its_output_in_each_run)
     cr_assert(strstr(error.message, "device 'ops' gave -2 as output size 0"), "%s", error.message);
 }
 
+Test(extend, a_formula_sizes_an_output_before_the_run)
+{
+    single.size_outputs = NULL;
+    assert_ok(trp_runtime_add_operator(runtime, "ops", &single, &error));
+    described.formulas[0] = (trp_size_formula){3, -7, 2};
+    assert_ok(load("ops"));
+    static const int64_t expected[] = {0, 0, 0, 1, 2, 4, 5};
+    for (size_t length = 0; length < TRP_COUNTOF(expected); length++)
+        cr_assert_eq(run((int64_t)length), expected[length], "%s", error.message);
+    described.formulas[0].divisor = 0;
+    assert_fails(load("ops"), TRP_ERR_DEVICE, "divisor is not positive");
+    described.from_input[0] = -1;
+    assert_fails(load("ops"), TRP_ERR_DEVICE, "has a formula, but comes from no input");
+}
+
 Test(extend, a_wrong_description_names_its_axis_and_fault)
 {
     assert_ok(trp_runtime_add_plugin(runtime, &plugin, &error));
@@ -257,6 +272,8 @@ Test(extend, bad_registrations_are_refused)
     assert_fails(trp_runtime_add_operator(runtime, "ops", &single, &error), TRP_ERR_ARGUMENT,
                  "already has operator Op");
     assert_fails(trp_runtime_add_operator(runtime, "mine", &single, &error), TRP_ERR_ARGUMENT,
+                 "is a plugin's");
+    assert_fails(trp_runtime_add_operator(runtime, "cpu", &single, &error), TRP_ERR_ARGUMENT,
                  "is a plugin's");
     assert_fails(trp_runtime_add_operator(runtime, "a,b", &single, &error), TRP_ERR_ARGUMENT,
                  "needs a name");
@@ -370,6 +387,65 @@ Test(extend, convs_come_in_the_layout_that_the_plugin_needs)
             trp_model_load_memory(runtime, graph, sizeof graph - 1, &options, &model, &error));
         cr_assert_arr_eq(channel_strides, cases[i].strides, sizeof channel_strides, "%s",
                          plugin.name);
+    }
+}
+
+static trp_operand weights;
+
+static bool takes_matmuls(void *device, const trp_launch *offered)
+{
+    (void)device;
+    return offered->primitive == TRP_PRIM_MATMUL;
+}
+
+static trp_status note_weights(void *device, const trp_launch *const *launches, size_t count,
+                               trp_prepared *out, trp_error *failure)
+{
+    (void)device, (void)count, (void)failure;
+    weights = launches[0]->operands[1];
+    *out = (trp_prepared){NULL, 1};
+    return TRP_OK;
+}
+
+static void load_quantised_matmul(const char *device, bool has_blocks)
+{
+    char graph[1024];
+    int size = snprintf(
+        graph, sizeof graph,
+        "{\"troupe\": 1, \"outputs\": [\"y\"],"
+        "\"inputs\": [{\"name\": \"x\", \"type\": \"uint8\", \"shape\": [\"n\", 16]}], "
+        "\"constants\": ["
+        "{\"name\": \"s\", \"type\": \"float32\", \"shape\": [], \"data\": [2]},"
+        "{\"name\": \"t\", \"type\": \"float32\", \"shape\": [1, 1], \"data\": [2]},"
+        "{\"name\": \"w\", \"type\": \"int8\", \"shape\": [16, 1],"
+        " \"data\": [1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3, 4, 5, 6, 7, 8]}], \"nodes\": ["
+        "{\"op\": \"DequantizeLinear\", \"inputs\": [\"x\", \"s\"], \"outputs\": [\"a\"]},"
+        "{\"op\": \"DequantizeLinear\", \"inputs\": [\"w\", %s, \"outputs\": [\"b\"]},"
+        "{\"op\": \"MatMul\", \"inputs\": [\"a\", \"b\"], \"outputs\": [\"y\"]}]}",
+        has_blocks ? "\"t\"], \"attributes\": {\"axis\": 0, \"block_size\": 16}" : "\"s\"]");
+    trp_model_options options = {sizeof options, device};
+    trp_model_release(model);
+    weights = (trp_operand){0};
+    assert_ok(trp_model_load_memory(runtime, graph, (size_t)size, &options, &model, &error));
+}
+
+Test(extend, weights_stay_narrow_unless_an_operator_may_replace_their_product)
+{
+    plugin.extra = (trp_extra_funcs){.is_kernel_registered = takes_matmuls};
+    plugin.prepare = note_weights;
+    plugin.takes_encodings = true;
+    assert_ok(trp_runtime_add_plugin(runtime, &plugin, &error));
+    assert_ok(trp_runtime_add_operator(runtime, "ops", &single, &error));
+    load_quantised_matmul("ops,mine", false);
+    cr_assert_eq(weights.dtype, TRP_I8);
+    load_quantised_matmul("ops,mine", true);
+    cr_assert_not_null(weights.encoding);
+
+    single.domain = "", single.type = "MatMul";
+    assert_ok(trp_runtime_add_operator(runtime, "ops", &single, &error));
+    for (int has_blocks = 0; has_blocks < 2; has_blocks++) {
+        load_quantised_matmul("mine,ops", has_blocks);
+        cr_assert_eq(weights.dtype, TRP_NO_DTYPE, "the operator was passed over");
     }
 }
 

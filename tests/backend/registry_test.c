@@ -90,8 +90,8 @@ Test(registry, never_looks_in_the_working_directory)
 Test(registry, says_why_a_file_is_rejected)
 {
     static const char *const cases[][3] = {
-        {SAMPLE_PLUGIN, "future", "troupe-future.so: it was built for plugin ABI 4; recompile"},
-        {SAMPLE_PLUGIN, "unwilling", "cannot serve plugin ABI 3"},
+        {SAMPLE_PLUGIN, "future", "troupe-future.so: it was built for plugin ABI 3; recompile"},
+        {SAMPLE_PLUGIN, "unwilling", "cannot serve plugin ABI 2"},
         {SAMPLE_PLUGIN, "incomplete", "its table has no 'bind'"},
         {SAMPLE_PLUGIN, "misnamed", "must be named troupe-other.so"},
         {SAMPLE_PLUGIN, "unplugged", "did not open: no card?found"},

@@ -10,13 +10,14 @@
  * - Enums grow at their end, so decline a primitive, op or type that you do not know.
  * - A new field that would change what a launch means, such as an encoding of an operand's
  *   elements, is zero unless the plugin's table asks for it.
- * - Each addition raises TRP_PLUGIN_ABI. The host asks for its own version, then for older ones. */
+ * - A release that adds any raises TRP_PLUGIN_ABI. The host asks for its own version, then for
+ * older ones. */
 #ifndef TROUPE_PLUGIN_H
 #define TROUPE_PLUGIN_H
 
 #include "base.h"
 
-#define TRP_PLUGIN_ABI 3
+#define TRP_PLUGIN_ABI 2
 
 /* A size, stride or pad that depends on the inputs. Seen in prepare, never in bind. */
 #define TRP_UNKNOWN INT64_MIN
@@ -261,8 +262,8 @@ enum {
  * picks a line, and so repeats along y's last axis. */
 typedef struct trp_encoding {
     int64_t lines, length;
-    int64_t block_size,
-        blocks; /* A power of two within the limits above; and how many to a line. */
+    int64_t block_size;                              /* A power of two within the limits above. */
+    int64_t blocks;                                  /* In each line. */
     int64_t scales_offset, zero_points_offset, size; /* Multiples of 64. */
     int32_t bits;                                    /* 2, 4 or 8 */
     trp_dtype parameters; /* The type of the scales and zero points: f32, f16 or bf16. */
@@ -441,13 +442,21 @@ typedef struct trp_thread_pool {
 
 /* ---- The plugin's table ---- */
 
+/* (size * multiplier + addend) / divisor, rounded down, or 0 if that is negative. The divisor is
+ * positive. All zeros stand for the size itself. */
+typedef struct trp_size_formula {
+    int32_t multiplier, addend, divisor;
+} trp_size_formula;
+
 /* One output of a claimed operator. Axis i has size dims[i] or, if from_input[i] is not negative,
- * the size of axis dims[i] of that input. If dims[i] is TRP_UNKNOWN, size_outputs gives it. */
+ * formulas[i] of the size of axis dims[i] of that input. If dims[i] is TRP_UNKNOWN, size_outputs
+ * gives it. */
 typedef struct trp_custom_output {
     trp_dtype dtype;
     int32_t rank;
     int64_t dims[TRP_MAX_RANK];
     int32_t from_input[TRP_MAX_RANK];
+    trp_size_formula formulas[TRP_MAX_RANK];
     uint64_t reserved[2];
 } trp_custom_output;
 
@@ -471,7 +480,7 @@ typedef struct trp_extra_funcs {
     bool (*is_profiler_enabled)(void *device);
     /* Launches, and reports the device's time. Default: launch, by the host's clock. */
     trp_status (*launch_with_profiler)(const trp_call *call, uint64_t *out_nanoseconds);
-    /* For claimed operators whose outputs' sizes take arithmetic, or depend on data. */
+    /* For claimed operators whose outputs' sizes depend on data, or fit no formula. */
     trp_size_outputs_fn *size_outputs;
     /* Why the device declined this launch: one line, valid until close; or NULL. An operator that
      * it did not claim is shown as a launch of TRP_PRIM_CUSTOM with only the inputs. */
