@@ -1,5 +1,7 @@
 """Right answers, both as the device is and as a small discrete card would be."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -24,6 +26,8 @@ MODEL_DEVICES = [
     "vulkan:staging=1,max_groups=7,max_trips=512,max_work=100000000,units=132",
 ]
 GRAPH_SEEDS = 6
+# For many shaders that each do little: Mesa's software device compiles less, and runs it slower.
+QUICK_COMPILER = {"GALLIVM_PERF": "nopt", "LP_NATIVE_VECTOR_WIDTH": "128"}
 
 
 @pytest.mark.parametrize(
@@ -31,7 +35,8 @@ GRAPH_SEEDS = 6
     [("", "", 745), (CRAMPED, CRAMPED_CASES, 50)],
 )
 def test_plugin_check(troupe, plugin, options, cases, least):
-    result = troupe("plugin-check", f"{plugin}:{options}", *cases.split())
+    env = os.environ | QUICK_COMPILER
+    result = troupe("plugin-check", f"{plugin}:{options}", *cases.split(), env=env)
     lines = result.stdout.splitlines()
     assert (result.returncode, result.stderr, lines[:-2]) == (0, "", [])
     assert int(lines[-1].split()[0]) >= least
