@@ -170,6 +170,12 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 #define TRP_ATTENTION_BLOCK_KEYS (16 * TRP_TILE_ROWS)
 /* Up to so many rows for a head cost less as dot products than as one vector of lanes. */
 #define TRP_ATTENTION_FEW_ROWS 12
+/* A task takes several such heads, if they have no more rows than this in all. */
+#define TRP_ATTENTION_TASK_ROWS 64
+/* Their keys and values are fetched this far ahead. From further, more requests are dropped. */
+#define TRP_ATTENTION_AHEAD_BYTES (6 << 10)
+/* A head's turn is long enough to repay loading its sums, and short enough to read in order. */
+#define TRP_ATTENTION_TURN_VALUES 8
 /* Where the cut must follow from the sizes alone: enough tasks for a large machine. */
 #define TRP_ATTENTION_TASKS 32
 /* Each piece of a head's keys leaves sums to be joined, which a shorter one would not repay. */

@@ -172,3 +172,27 @@ def test_fast_rounds_many_rows_but_not_few(runtimes):
         case = Case(queries, 200)
         full, fast = (run(runtimes[0], case.node(*case.arrays()), each) for each in PROMISES)
         assert np.array_equal(full, fast) == (queries == 1)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(1, 1001, heads=3, group=3, depth=64, width=64, causal=True),
+        Case(2, 70, heads=5, group=3, width=112, causal=True, window=50),
+        Case(3, 300, heads=4, mask="bias", softcap=3),
+        Case(1, 300, heads=64, depth=16, width=16, mask="padding"),
+        Case(1, 13, heads=2, group=4, causal=True, dtype=np.float16),
+    ],
+    ids=str,
+)
+def test_heads_side_by_side_give_the_bits_of_separate_ones(runtimes, case):
+    q, k, v, bias = case.arrays()
+    if case.mask == "padding":
+        v[0, 1, 1] = np.nan
+    node = case.node(q, k, v, bias)
+    expected = run(runtimes[0], node).swapaxes(1, 2).reshape(1, case.queries, -1)
+    assert np.isfinite(expected).all()
+    node.inputs[:3] = (x.swapaxes(1, 2).reshape(1, x.shape[2], -1).copy() for x in (q, k, v))
+    node.attributes |= {"q_num_heads": q.shape[1], "kv_num_heads": case.heads}
+    for runtime in runtimes:
+        np.testing.assert_array_equal(run(runtime, node), expected)

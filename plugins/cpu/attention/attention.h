@@ -31,15 +31,15 @@ typedef struct trp_attention_binding {
     trp_axes target_rows;
 
     /* Many rows lie along the lanes, in tiles of a few vectors. A task is one stripe of a head's
-     * tiles, and one piece of its keys. */
+     * tiles, and one piece of its keys. With few rows it may take all heads. */
     bool has_few_rows, rounds, pieces_outermost;
     int64_t tiles, stripes, stripe_rows;
     int64_t pieces, piece_keys;
-    int64_t tasks, shares;
+    int64_t task_heads, tasks, shares;
 
     /* In a worker's scratch, in bytes. */
     struct {
-        int64_t scores, rows, keys, values, rounded_keys, rounded_values, queries;
+        int64_t scores, rows, keys, values, rounded_keys, rounded_values, queries, block_sums;
         int64_t tiles, tile_bytes, totals, raw_scores, final_scores, epilogue, end;
     } room;
 } trp_attention_binding;
@@ -54,6 +54,12 @@ enum {
 #define TRP_ATTENTION_SPAN_KEYS ((int64_t)TRP_SUM_BLOCKS * TRP_ATTENTION_BLOCK_KEYS)
 /* Room for what a tile knows of each of its rows. */
 #define TRP_ATTENTION_TILE_HEADER 4096
+
+/* Whether the kernel for few rows takes such keys or values where they lie. */
+static inline bool trp_attention_reads_in_place(const trp_matrix_view *row, int64_t pitch)
+{
+    return row->column_stride == 1 && row->columns == pitch && row->dtype != TRP_BF16;
+}
 
 bool trp_attention_supports(const trp_launch *launch);
 trp_status trp_attention_prepare(const trp_cpu_device *device, const trp_launch *const *launches,

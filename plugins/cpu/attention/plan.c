@@ -166,6 +166,25 @@ static void cut_keys(trp_attention_binding *binding, int64_t lanes)
     binding->pieces_outermost = heads->strides[0] < binding->key.row_stride;
 }
 
+static bool are_side_by_side(const trp_axes *heads, const trp_matrix_view *row, int64_t pitch)
+{
+    return heads->rank == 1 && trp_attention_reads_in_place(row, pitch) &&
+           heads->strides[0] == row->columns && row->row_stride == heads->dims[0] * row->columns;
+}
+
+/* In a state's cache, a task that takes all heads reads one stretch of memory. */
+static int64_t heads_in_a_task(const trp_attention_binding *binding, int64_t goal)
+{
+    const bool is_even = (double)binding->pieces >=
+                         TRP_EVEN_ENOUGH * (double)trp_cpu_round_up(binding->pieces, goal);
+    const bool takes_all =
+        binding->has_few_rows && is_even &&
+        binding->heads <= TRP_ATTENTION_TASK_ROWS / binding->head_rows &&
+        are_side_by_side(&binding->key_heads, &binding->key, binding->depth_pitch) &&
+        are_side_by_side(&binding->value_heads, &binding->value, binding->width_pitch);
+    return takes_all ? binding->heads : 1;
+}
+
 /* A stripe reads its keys and values once, so it is as long as the cache and the workers allow. */
 static void cut_rows(const trp_attention_kernel *kernel, trp_attention_binding *binding,
                      int64_t tile_rows)
@@ -181,7 +200,8 @@ static void cut_rows(const trp_attention_kernel *kernel, trp_attention_binding *
     const bool is_uneven = trp_has_bounds(&kernel->form) && binding->tiles > 1;
     const int64_t wanted = is_uneven ? TRP_ATTENTION_TASKS : goal;
     const int64_t fitting = TRP_MAX(device->block_bytes / binding->room.tile_bytes, 1);
-    const int64_t others = binding->heads * binding->pieces;
+    binding->task_heads = heads_in_a_task(binding, goal);
+    const int64_t others = binding->heads / binding->task_heads * binding->pieces;
     int64_t stripes =
         TRP_MAX(trp_cpu_ceil_div(binding->tiles, fitting), trp_cpu_ceil_div(wanted, others));
     while (!is_uneven && stripes < binding->tiles &&
@@ -191,6 +211,7 @@ static void cut_rows(const trp_attention_kernel *kernel, trp_attention_binding *
         stripes++;
     binding->stripes = TRP_MIN(stripes, binding->tiles);
     binding->stripe_rows =
+        binding->task_heads *
         TRP_MIN(trp_cpu_ceil_div(binding->tiles, binding->stripes) * tile_rows, binding->head_rows);
     binding->tasks = others * binding->stripes;
     binding->shares =
@@ -210,11 +231,13 @@ static void place_scratch(trp_attention_binding *binding, int64_t tile_rows, int
     const int64_t block = TRP_ATTENTION_BLOCK_KEYS, depth = binding->depth_pitch,
                   width = binding->width_pitch;
     const int64_t rounded = binding->rounds ? block : 0;
-    const int64_t unknown = binding->scores.is_known ? 0 : tile_rows;
+    const int64_t rows = binding->has_few_rows ? binding->stripe_rows : tile_rows;
+    const int64_t unknown = binding->scores.is_known ? 0 : rows;
     const bool has_totals = binding->pieces == 1 && binding->keys > TRP_ATTENTION_SPAN_KEYS;
-    binding->room.scores = reserve(binding, tile_rows, block);
-    binding->room.rows = reserve(binding, tile_rows, TRP_MAX(depth, width + lanes));
-    binding->room.queries = reserve(binding, tile_rows, depth);
+    binding->room.scores = reserve(binding, rows, block);
+    binding->room.rows = reserve(binding, rows, TRP_MAX(depth, width + lanes));
+    binding->room.queries = reserve(binding, rows, depth);
+    binding->room.block_sums = reserve(binding, binding->has_few_rows ? rows : 0, width);
     binding->room.keys = reserve(binding, block, depth);
     binding->room.values = reserve(binding, block, width);
     binding->room.rounded_keys = reserve(binding, rounded, depth / 2 + 1);

@@ -1,9 +1,13 @@
 /* Attention for a few rows, as in decoding, whose time is that of reading the keys and values. They
- * are read where they lie, and a row's scores have keys along the lanes. */
+ * are read where they lie, and a row's scores have keys along the lanes.
+ *
+ * Memory is twice as fast when it is read in its own order. So where each key has its heads side by
+ * side, a task takes them all, and they take turns every few keys. No bit depends on that. */
 #include "attention/kernels/tasks.h"
 #include "denormals.h"
 
 #define ROWS_AT_ONCE 4
+#define KEYS_AT_ONCE 4
 
 typedef struct row_state {
     trp_range visible;
@@ -11,70 +15,131 @@ typedef struct row_state {
     vf weights;
 } row_state;
 
-/* The operand itself if its rows are whole vectors of f32 or f16, and else a padded copy. */
-static trp_matrix_view readable(trp_matrix_view block, float *room, int64_t pitch)
+/* A block of keys or values, in whole vectors of f32 or f16. Distances are in bytes. */
+typedef struct stream {
+    const char *first;
+    trp_dtype dtype;
+    int64_t count, stride, head_stride;
+    int64_t ahead, fetch_stride;
+} stream;
+
+static int64_t keys_ahead(const trp_attention_task *task, const trp_matrix_view *all)
 {
-    if (block.column_stride == 1 && block.columns == pitch && block.dtype != TRP_BF16)
-        return block;
-    for (int64_t row = 1; row <= block.rows; row++)
-        vf_store(room + row * pitch - TRP_LANES, (vf){0});
-    return copy_of(block, room, pitch);
+    const int64_t bytes = task->binding->task_heads * all->columns * trp_cpu_dtype_size(all->dtype);
+    return trp_cpu_ceil_div(TRP_ATTENTION_AHEAD_BYTES, TRP_MAX(bytes, TRP_CACHE_LINE));
 }
 
-/* Rows that will be read soon. */
-typedef struct upcoming {
-    const char *row;
-    int64_t stride, bytes;
-} upcoming;
-
-static upcoming upcoming_from(trp_matrix_view all, int64_t key)
+static void fetch_keys(const trp_attention_task *task, trp_matrix_view all, trp_range keys)
 {
     const int64_t size = trp_cpu_dtype_size(all.dtype);
-    return (upcoming){block_of(all, (trp_range){key}).elements, all.row_stride * size,
-                      all.column_stride == 1 ? all.columns * size : 0};
+    const char *first = block_of(all, keys).elements;
+    for (int64_t key = 0; all.column_stride == 1 && key < keys.count; key++)
+        for (int64_t at = 0; at < task->binding->task_heads * all.columns * size;
+             at += TRP_CACHE_LINE)
+            __builtin_prefetch(trp_offset_by(first, key * all.row_stride * size + at));
 }
 
-TRP_INLINE void fetch_row(upcoming *next)
+/* The operand itself if it can be, and else a padded copy. */
+static stream stream_of(const trp_attention_task *task, trp_matrix_view all, trp_range keys,
+                        int64_t room, int64_t pitch)
 {
-    for (int64_t at = 0; at < next->bytes; at += TRP_CACHE_LINE)
-        prefetch(trp_offset_by(next->row, at));
-    next->row = trp_offset_by(next->row, next->stride);
+    const trp_matrix_view block = block_of(all, keys);
+    const int64_t size = trp_cpu_dtype_size(all.dtype), stride = all.row_stride * size;
+    if (trp_attention_reads_in_place(&all, pitch))
+        return (stream){block.elements,
+                        all.dtype,
+                        keys.count,
+                        stride,
+                        pitch * size,
+                        keys_ahead(task, &all) * stride,
+                        task->binding->task_heads > 1 ? pitch * size : stride};
+    float *copy = room_at(task, room);
+    for (int64_t row = 1; row <= keys.count; row++)
+        vf_store(copy + row * pitch - TRP_LANES, (vf){0});
+    copy_of(block, copy, pitch);
+    fetch_keys(task, all, (trp_range){end_of(keys), keys.count});
+    return (stream){(const char *)copy, TRP_F32, keys.count, 4 * pitch};
 }
 
-/* A query's products with `count` keys, up to one for each lane. */
-TRP_INLINE vf dot_products(trp_dtype dtype, const float *query, int64_t depth, const char *keys,
-                           int64_t stride, int64_t count)
+/* What a head fetches during its turn at these keys: its part of as many, further on. */
+TRP_INLINE const char *upcoming_of(const stream *from, int64_t head, trp_range keys)
 {
-    vf sums[TRP_LANES];
-    tile_clear(1, TRP_LANES, sums);
-    for (int64_t k = 0; k < depth; k += TRP_LANES) {
-        const vf part = vf_load(query + k);
-        const char *key = keys + k * trp_cpu_dtype_size(dtype);
-        UNROLLED(i, TRP_LANES) {
-            sums[i] = vf_fma(load_widened(key, dtype), part, sums[i]);
-            key = trp_offset_by(key, i + 1 < count ? stride : 0);
-            KEEP_IN_REGISTER(key);
+    return trp_offset_by(from->first, keys.first * from->stride + from->ahead +
+                                          head * keys.count * from->fetch_stride);
+}
+
+/* The same few rows of each head. Rows are counted from the first of those. */
+typedef struct product {
+    stream from;
+    uint64_t heads; /* A bit for each that the block matters to. */
+    int64_t head_rows, pitch;
+    const float *rows; /* Queries, or weights. */
+    float *results;    /* Scores, or sums. */
+} product;
+
+#define EACH_HEAD(head, job)                                       \
+    for (uint64_t left_ = (job)->heads; left_; left_ &= left_ - 1) \
+        for (int64_t head = __builtin_ctzll(left_); head >= 0; head = -1)
+
+TRP_INLINE vf add_neighbours(vf a, vf b)
+{
+    return vf_evens(a, b) + vf_odds(a, b);
+}
+
+/* Leaves each key's product with a query in a quarter of the lanes. */
+TRP_INLINE void dot_keys(int rows, trp_dtype dtype, const product *job, int64_t head, int64_t first,
+                         vf *out)
+{
+    const stream *keys = &job->from;
+    const float *queries = job->rows + head * job->head_rows * job->pitch;
+    const char *upcoming = upcoming_of(keys, head, (trp_range){first, KEYS_AT_ONCE});
+    const char *key[KEYS_AT_ONCE];
+    UNROLLED(i, KEYS_AT_ONCE)
+        key[i] = trp_offset_by(keys->first, head * keys->head_stride +
+                                                TRP_MIN(first + i, keys->count - 1) * keys->stride);
+    vf sums[ROWS_AT_ONCE * KEYS_AT_ONCE];
+    tile_clear(rows, KEYS_AT_ONCE, sums);
+    int64_t k = 0;
+    do {
+        const int64_t at = k * trp_cpu_dtype_size(dtype);
+        UNROLLED(i, KEYS_AT_ONCE) {
+            vf part = load_widened(key[i] + at, dtype);
+            LOAD_ONCE(part);
+            __builtin_prefetch(trp_offset_by(upcoming, i * keys->fetch_stride + at));
+            UNROLLED(r, rows) {
+                vf *sum = &sums[r * KEYS_AT_ONCE + i];
+                *sum = vf_fma(part, vf_load(queries + r * job->pitch + k), *sum);
+            }
         }
+    } while ((k += TRP_LANES) < job->pitch);
+    UNROLLED(r, rows) {
+        const vf *row = &sums[r * KEYS_AT_ONCE];
+        out[r] = add_neighbours(add_neighbours(row[0], row[1]), add_neighbours(row[2], row[3]));
     }
-    return fold_lanes(sums, vf_add);
 }
 
-TRP_INLINE void score_keys(trp_dtype dtype, const trp_attention_task *task,
-                           const trp_matrix_view *keys, upcoming next, float *scores)
+TRP_INLINE void score_rows(int rows, trp_dtype dtype, const product *job)
 {
-    const float *queries = room_at(task, task->binding->room.queries);
-    const int64_t depth = task->binding->depth_pitch, rows = task->rows.count;
-    const int64_t stride = keys->row_stride * trp_cpu_dtype_size(dtype);
-    for (int64_t key = 0; key < keys->rows; key += TRP_LANES) {
-        const char *first = trp_offset_by(keys->elements, key * stride);
-        const int64_t left = keys->rows - key;
-        for (int64_t row = 0, fetched = 0; row < rows; row++) {
-            const float *query = queries + row * depth;
-            vf_store(scores + row * BLOCK_KEYS + key,
-                     left >= TRP_LANES ? dot_products(dtype, query, depth, first, stride, TRP_LANES)
-                                       : dot_products(dtype, query, depth, first, stride, left));
-            for (; fetched * rows < (row + 1) * TRP_LANES; fetched++)
-                fetch_row(&next);
+    enum {
+        PARTS = TRP_LANES / KEYS_AT_ONCE
+    };
+    for (int64_t key = 0; key < job->from.count; key += TRP_LANES) {
+        vf parts[PARTS]
+                [TRP_ATTENTION_TASK_ROWS + 1]; /* The spare one spreads them over the cache. */
+        _Pragma("GCC unroll 1") for (int64_t i = 0; i < PARTS; i++) EACH_HEAD(head, job)
+            dot_keys(rows, dtype, job, head, key + i * KEYS_AT_ONCE, &parts[i][head * rows]);
+        EACH_HEAD(head, job)
+        {
+            for (int64_t r = 0; r < rows; r++) {
+                vf row[PARTS];
+                UNROLLED(i, PARTS)
+                    row[i] = parts[i][head * rows + r];
+                TRP_UNROLL
+                for (int count = PARTS / 2; count > 0; count /= 2)
+                    UNROLLED(i, count)
+                        row[i] = add_neighbours(row[2 * i], row[2 * i + 1]);
+                vf_store(job->results + (head * job->head_rows + r) * BLOCK_KEYS + key, row[0]);
+            }
         }
     }
 }
@@ -108,117 +173,171 @@ static void weigh_row(const trp_attention_task *task, row_state *row, const trp_
     *row = (row_state){row->visible, largest[0], kept[0], vf_fma(row->weights, kept, total)};
 }
 
-typedef struct mixture {
-    const trp_matrix_view *values;
-    const row_state *rows;
-    const float *weights;
-    float *sums;
-    int64_t width;
-    upcoming next;
-} mixture;
-
-TRP_INLINE void mix_tile(int rows, int vectors, trp_dtype dtype, mixture *job, int64_t column)
+TRP_INLINE void mix_tile(int rows, int vectors, trp_dtype dtype, const product *job, int64_t head,
+                         trp_range keys, int64_t column)
 {
-    const int64_t size = trp_cpu_dtype_size(dtype), stride = job->values->row_stride * size;
-    const char *value = trp_offset_by(job->values->elements, column * size);
+    const stream *values = &job->from;
+    const int64_t size = trp_cpu_dtype_size(dtype), first_row = head * job->head_rows;
+    const char *value = trp_offset_by(
+        values->first, keys.first * values->stride + head * values->head_stride + column * size);
+    const char *upcoming = trp_offset_by(upcoming_of(values, head, keys), column * size);
+    float *results = job->results + first_row * job->pitch + column;
     const float *weights[ROWS_AT_ONCE];
     UNROLLED(r, rows)
-        weights[r] = job->weights + r * BLOCK_KEYS;
+        weights[r] = job->rows + (first_row + r) * BLOCK_KEYS;
     vf sums[ROWS_AT_ONCE * PANEL_VECTORS];
-    tile_clear(rows, vectors, sums);
-    upcoming next = job->next;
-    for (int64_t key = 0; key < job->values->rows; key++, value = trp_offset_by(value, stride)) {
+    EACH_SUM(r, rows, v, vectors)
+        sums[r * vectors + v] = vf_load(results + r * job->pitch + v * TRP_LANES);
+    int64_t key = keys.first;
+    do {
         tile_step(rows, vectors, sums, weights, key, value, dtype, TRP_LANES);
-        fetch_row(&next);
-    }
-    job->next.bytes = 0;
-    EACH_SUM(r, rows, v, vectors) {
-        float *to = job->sums + r * (job->width + TRP_LANES) + column + v * TRP_LANES;
-        vf_store(to, vf_fma(vf_load(to), vf_splat(job->rows[r].kept), sums[r * vectors + v]));
+        UNROLLED(v, vectors)
+            if (v * TRP_LANES * size % TRP_CACHE_LINE == 0)
+                __builtin_prefetch(trp_offset_by(upcoming, v * TRP_LANES * size));
+        value = trp_offset_by(value, values->stride);
+        upcoming = trp_offset_by(upcoming, values->fetch_stride);
+        KEEP_IN_REGISTER(upcoming);
+    } while (++key < end_of(keys));
+    EACH_SUM(r, rows, v, vectors)
+        vf_store(results + r * job->pitch + v * TRP_LANES, sums[r * vectors + v]);
+}
+
+TRP_INLINE void mix_rows(int rows, trp_dtype dtype, const product *job)
+{
+    const int64_t width = job->pitch, panel = PANEL_VECTORS * TRP_LANES;
+    const int64_t turn = job->heads == 1 && width <= panel ? BLOCK_KEYS : TRP_ATTENTION_TURN_VALUES;
+    for (int64_t key = 0; key < job->from.count; key += turn) {
+        const trp_range keys = {key, TRP_MIN(job->from.count - key, turn)};
+        EACH_HEAD(head, job)
+        {
+            int64_t column = 0;
+            for (; column + panel <= width; column += panel)
+                mix_tile(rows, PANEL_VECTORS, dtype, job, head, keys, column);
+            for (; PANEL_VECTORS > 2 && column + 2 * TRP_LANES <= width; column += 2 * TRP_LANES)
+                mix_tile(rows, 2, dtype, job, head, keys, column);
+            if (column < width)
+                mix_tile(rows, 1, dtype, job, head, keys, column);
+        }
     }
 }
 
-TRP_INLINE void mix_rows(int rows, trp_dtype dtype, mixture *job)
+/* Scores the keys, or else adds the weighted values to the results. */
+TRP_INLINE void multiply(bool scores, product job)
 {
-    int64_t column = 0;
-    for (; column + PANEL_VECTORS * TRP_LANES <= job->width; column += PANEL_VECTORS * TRP_LANES)
-        mix_tile(rows, PANEL_VECTORS, dtype, job, column);
-    for (; PANEL_VECTORS > 2 && column + 2 * TRP_LANES <= job->width; column += 2 * TRP_LANES)
-        mix_tile(rows, 2, dtype, job, column);
-    if (column < job->width)
-        mix_tile(rows, 1, dtype, job, column);
-}
-
-static void mix_values(mixture job, int64_t rows)
-{
-    for (; rows > 0; rows -= ROWS_AT_ONCE) {
+    for (int64_t left = job.head_rows;; left -= ROWS_AT_ONCE) {
         UNROLLED(i, ROWS_AT_ONCE) {
-            if (i + 1 != TRP_MIN(rows, ROWS_AT_ONCE))
+            if (i + 1 != TRP_MIN(left, ROWS_AT_ONCE))
                 continue;
-            if (job.values->dtype == TRP_F32)
+            if (scores && job.from.dtype == TRP_F32)
+                score_rows((int)i + 1, TRP_F32, &job);
+            else if (scores)
+                score_rows((int)i + 1, TRP_F16, &job);
+            else if (job.from.dtype == TRP_F32)
                 mix_rows((int)i + 1, TRP_F32, &job);
             else
                 mix_rows((int)i + 1, TRP_F16, &job);
         }
-        if (rows <= ROWS_AT_ONCE)
-            break;
-        job.rows += ROWS_AT_ONCE;
-        job.weights += ROWS_AT_ONCE * BLOCK_KEYS;
-        job.sums += ROWS_AT_ONCE * (job.width + TRP_LANES);
+        if (left <= ROWS_AT_ONCE)
+            return;
+        job.rows += ROWS_AT_ONCE * (scores ? job.pitch : BLOCK_KEYS);
+        job.results += ROWS_AT_ONCE * (scores ? BLOCK_KEYS : job.pitch);
     }
+}
+
+/* For a row whose sums a hidden value may have spoilt. */
+static void mix_again(const trp_attention_task *task, int64_t head, trp_range keys,
+                      const float *weights, float *sums)
+{
+    const int64_t width = task->binding->width_pitch;
+    trp_matrix_view values = block_of(task->value, keys);
+    values.elements =
+        trp_offset_by(values.elements, head * width * trp_cpu_dtype_size(values.dtype));
+    values = copy_of(values, room_at(task, task->binding->room.values), width);
+    TRP_ISA(mix_seen_values)(&values, weights, 0, memset(sums, 0, (size_t)width * 4), 1);
+}
+
+/* Sets a bit for each head that these keys matter to, and for each whose masks must be applied. */
+static uint64_t find_heads(const trp_attention_task *task, const row_state *rows,
+                           const trp_row_mask *masks, trp_range keys, uint64_t *out_masked)
+{
+    const int64_t count = task->binding->head_rows;
+    uint64_t heads = *out_masked = 0;
+    for (int64_t head = 0; head < task->binding->task_heads; head++) {
+        trp_mask_effect effect = TRP_MASK_CLEAR;
+        if (task->binding->scores.has_mask)
+            effect = TRP_ISA(mask_effect)(&task->kernel->form, masks + head * count, count, keys);
+        bool matters = effect < TRP_MASK_LOW;
+        for (int64_t i = 0; effect == TRP_MASK_LOW && i < count; i++)
+            matters |= rows[head * count + i].largest < TRP_UNMASKED_SCORE;
+        heads |= (uint64_t)matters << head;
+        *out_masked |= (uint64_t)(effect != TRP_MASK_CLEAR) << head;
+    }
+    return heads;
 }
 
 static void attend_block(const trp_attention_task *task, row_state *rows, const trp_row_mask *masks,
                          trp_range range)
 {
     const trp_attention_binding *binding = task->binding;
-    const int64_t count = task->rows.count;
-    trp_mask_effect effect = TRP_MASK_CLEAR;
-    if (binding->scores.has_mask)
-        effect = TRP_ISA(mask_effect)(&task->kernel->form, masks, count, range);
-    bool matters = effect < TRP_MASK_LOW;
-    for (int64_t i = 0; effect == TRP_MASK_LOW && i < count; i++)
-        matters |= rows[i].largest < TRP_UNMASKED_SCORE;
-    if (!matters)
+    const int64_t count = binding->head_rows, depth = binding->depth_pitch,
+                  width = binding->width_pitch;
+    uint64_t masked_heads;
+    const uint64_t heads = find_heads(task, rows, masks, range, &masked_heads);
+    if (!heads)
         return;
 
     float *scores = room_at(task, binding->room.scores);
     float *products = binding->scores.is_known ? scores : room_at(task, binding->room.raw_scores);
-    const trp_matrix_view keys = readable(block_of(task->key, range),
-                                          room_at(task, binding->room.keys), binding->depth_pitch);
-    if (keys.dtype == TRP_F32)
-        score_keys(TRP_F32, task, &keys, upcoming_from(task->value, range.first), products);
-    else
-        score_keys(TRP_F16, task, &keys, upcoming_from(task->value, range.first), products);
-    if (!binding->scores.is_known)
-        TRP_ISA(finish_scores)(task, task->rows, range, products, scores);
-    for (int64_t i = 0; i < count; i++)
-        weigh_row(task, &rows[i], effect == TRP_MASK_CLEAR ? NULL : &masks[i], range,
-                  scores + i * BLOCK_KEYS);
-    const trp_matrix_view values = readable(
-        block_of(task->value, range), room_at(task, binding->room.values), binding->width_pitch);
-    float *sums = room_at(task, binding->room.rows);
-    bool may_hide = effect != TRP_MASK_CLEAR || !binding->scores.is_known;
-    for (int64_t i = 0; i < count; i++)
-        may_hide |= overlap_of(rows[i].visible, range).count < range.count;
-    if (!may_hide || TRP_ISA(are_finite)(&values)) {
-        mix_values((mixture){&values, rows, scores, sums, binding->width_pitch,
-                             upcoming_from(task->key, end_of(range))},
-                   count);
-        return;
+    const product scoring = {stream_of(task, task->key, range, binding->room.keys, depth),
+                             heads,
+                             count,
+                             depth,
+                             room_at(task, binding->room.queries),
+                             products};
+    multiply(true, scoring);
+    EACH_HEAD(head, &scoring)
+    {
+        const int64_t first = head * count;
+        if (!binding->scores.is_known)
+            TRP_ISA(finish_scores)
+        (task, (trp_range){task->rows.first + first, count}, range, products + first * BLOCK_KEYS,
+         scores + first * BLOCK_KEYS);
+        for (int64_t i = first; i < first + count; i++)
+            weigh_row(task, &rows[i], masked_heads >> head & 1 ? &masks[i] : NULL, range,
+                      scores + i * BLOCK_KEYS);
     }
-    const trp_matrix_view wide = copy_of(block_of(task->value, range),
-                                         room_at(task, binding->room.values), binding->width_pitch);
-    for (int64_t i = 0; i < count; i++, sums += binding->width_pitch + TRP_LANES)
-        TRP_ISA(mix_seen_values)(&wide, scores + i * BLOCK_KEYS, rows[i].kept, sums, 1);
+
+    float *added =
+        memset(room_at(task, binding->room.block_sums), 0, (size_t)(task->rows.count * width) * 4);
+    const product mixing = {stream_of(task, task->value, range, binding->room.values, width),
+                            heads,
+                            count,
+                            width,
+                            scores,
+                            added};
+    multiply(false, mixing);
+    EACH_HEAD(head, &mixing)
+    {
+        for (int64_t i = head * count; i < (head + 1) * count; i++) {
+            const bool may_hide = (masked_heads >> head & 1) || !binding->scores.is_known ||
+                                  overlap_of(rows[i].visible, range).count < range.count;
+            const trp_matrix_view row = {added + i * width, TRP_F32, 1, width, width, 1};
+            if (may_hide && !TRP_ISA(are_finite)(&row))
+                mix_again(task, head, range, scores + i * BLOCK_KEYS, added + i * width);
+            float *sums = room_at(task, binding->room.rows + 4 * i * (width + TRP_LANES));
+            for (int64_t k = 0; k < width; k += TRP_LANES)
+                vf_store(sums + k, vf_fma(vf_load(sums + k), vf_splat(rows[i].kept),
+                                          vf_load(added + i * width + k)));
+        }
+    }
 }
 
 void TRP_ISA(attend_few_rows)(const trp_attention_task *task)
 {
     const trp_attention_binding *binding = task->binding;
     const int64_t count = task->rows.count, pitch = binding->width_pitch + TRP_LANES;
-    row_state rows[TRP_ATTENTION_FEW_ROWS];
-    trp_row_mask masks[TRP_ATTENTION_FEW_ROWS];
+    row_state rows[TRP_ATTENTION_TASK_ROWS];
+    trp_row_mask masks[TRP_ATTENTION_TASK_ROWS];
     trp_range seen = {0};
     for (int64_t i = 0; i < count; i++) {
         rows[i] = (row_state){trp_visible_keys(&task->kernel->form, &binding->scores, task->buffers,
@@ -227,6 +346,8 @@ void TRP_ISA(attend_few_rows)(const trp_attention_task *task)
         masks[i] = TRP_ISA(row_mask)(task, task->rows.first + i);
         seen = hull_of(seen, rows[i].visible);
     }
+    fetch_keys(task, task->key, (trp_range){seen.first, keys_ahead(task, &task->key)});
+    fetch_keys(task, task->value, (trp_range){seen.first, keys_ahead(task, &task->value)});
     float *sums = memset(room_at(task, binding->room.rows), 0, (size_t)(count * pitch) * 4);
     TRP_ISA(gather_queries)(task, task->rows, count, room_at(task, binding->room.queries));
     const int64_t cycles = (count + 4) * BLOCK_KEYS / TRP_LANES * (binding->depth + binding->width);

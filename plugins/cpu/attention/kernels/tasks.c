@@ -10,7 +10,7 @@ void TRP_ISA(gather_queries)(const trp_attention_task *task, trp_range rows, int
     const trp_attention_binding *binding = task->binding;
     const float scale = binding->scores.is_known ? task->kernel->form.scale : 1;
     const int64_t depth = binding->depth, pitch = binding->depth_pitch;
-    int64_t offsets[TRP_MAX(PANEL_VECTORS * TRP_LANES, TRP_ATTENTION_FEW_ROWS)];
+    int64_t offsets[TRP_MAX(PANEL_VECTORS * TRP_LANES, TRP_ATTENTION_TASK_ROWS)];
     trp_axes_offsets(&binding->query_rows, rows.first, rows.count, offsets);
     const void *queries = trp_cpu_address(task->buffers[0]);
     const int64_t size = trp_cpu_dtype_size(binding->query.dtype);
@@ -191,13 +191,13 @@ static void run_task(const trp_call *call, int64_t number, char *scratch)
      */
     const int64_t stripe = binding->stripes - 1 - number % binding->stripes;
     number /= binding->stripes;
-    const int64_t piece =
-        binding->pieces_outermost ? number / binding->heads : number % binding->pieces;
+    const int64_t groups = binding->heads / binding->task_heads;
+    const int64_t piece = binding->pieces_outermost ? number / groups : number % binding->pieces;
     trp_attention_task task = {kernel,
                                binding,
                                call->buffers,
                                scratch,
-                               .head = binding->pieces_outermost ? number % binding->heads
+                               .head = binding->pieces_outermost ? number % groups
                                                                  : number / binding->pieces,
                                .tiles = trp_share_of(binding->tiles, binding->stripes, stripe),
                                .key = binding->key,
@@ -205,6 +205,7 @@ static void run_task(const trp_call *call, int64_t number, char *scratch)
     task.rows = hull_of(rows_of_tile(binding, task.tiles.first),
                         rows_of_tile(binding, end_of(task.tiles) - 1));
     task.rows.first += task.head * binding->head_rows;
+    task.rows.count *= binding->task_heads;
     task.key.elements = head_of(call, 1, &binding->key_heads, task.head, task.key.dtype);
     task.value.elements = head_of(call, kernel->second_matmul + 1, &binding->value_heads, task.head,
                                   task.value.dtype);

@@ -10,7 +10,7 @@
 
 #define BLOCK_KEYS TRP_ATTENTION_BLOCK_KEYS
 
-/* Some rows of one head, and at most a span of its keys. */
+/* Some rows of one head, or all of several, and at most a span of its keys. */
 typedef struct trp_attention_task {
     const trp_attention_kernel *kernel;
     const trp_attention_binding *binding;
