@@ -30,10 +30,9 @@ void trp_drop_outputs(trp_run *run)
     }
 }
 
-bool trp_frame_must_stop(trp_frame *frame)
+void trp_frame_check_interruption(trp_frame *frame)
 {
     trp_error error;
     if (trp_run_interruption(frame->engine, frame->run, &error) != TRP_OK)
         trp_frame_fail(frame, &error);
-    return atomic_load_explicit(&frame->status, memory_order_relaxed) != TRP_OK;
 }

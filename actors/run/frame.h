@@ -45,6 +45,11 @@ typedef struct trp_frame_actor {
     trp_frame *frame;
     const trp_plan_actor *plan;
     trp_actor name;
+    /* For each of its first two arrows: the actor that may act at once, if any. See handler.c. */
+    struct trp_successor {
+        struct trp_frame_actor *actor;
+        uint32_t port;
+    } successors[2];
     int32_t arrived;
     size_t next_step;   /* Where a segment that yielded goes on. */
     trp_message resume; /* What it sent itself. */
@@ -55,7 +60,7 @@ typedef struct trp_frame_actor {
         trp_memory_block *outgrown;
         trp_notice done;
     } batch;
-    const trp_behavior *behavior;
+    const struct trp_frame_behavior *behavior;
     char title[56]; /* For traces; empty until one asks. */
 } trp_frame_actor;
 
@@ -131,8 +136,19 @@ static inline int64_t trp_byte_offset(const trp_frame *frame, const trp_access *
 
 /* Only a run's first failure is kept. After one, actors do no work but still fire their arrows. */
 void trp_frame_fail(trp_frame *frame, const trp_error *error);
+/* Fails the run if trp_run_interruption says so. */
+void trp_frame_check_interruption(trp_frame *frame);
+
 /* Whether the run has failed or is out of time. */
-bool trp_frame_must_stop(trp_frame *frame);
+static inline bool trp_frame_must_stop(trp_frame *frame)
+{
+    const trp_run *run = frame->run;
+    if (run->deadline || run->should_stop ||
+        atomic_load_explicit(&run->cancelled, memory_order_relaxed) ||
+        atomic_load_explicit(frame->engine->closing, memory_order_relaxed))
+        trp_frame_check_interruption(frame);
+    return atomic_load_explicit(&frame->status, memory_order_relaxed) != TRP_OK;
+}
 
 /* ---- reserve.c ---- */
 
@@ -143,9 +159,31 @@ TRP_MUST_USE trp_status trp_frame_charge_scratch(trp_frame *frame, size_t bytes,
 TRP_MUST_USE trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block, size_t size,
                                           size_t kept, trp_error *error);
 
+/* ---- handler.c ---- */
+
+/* How many brief steps pass between the scheduler's looks at what else waits. */
+#define TRP_BRIEF_STEPS 64
+
+/* What an actor may ask for, other than to fire one arrow. */
+enum {
+    TRP_FIRE_ALL = -1,
+    TRP_YIELD = -2,     /* It gets its `resume`. */
+    TRP_RUN_BATCH = -3, /* It gets `batch.done`. */
+};
+
+typedef struct trp_frame_behavior {
+    trp_behavior base; /* It receives with trp_frame_receive. */
+    /* Returns the arrow to fire, or one of the above. Adds its work to `steps`, in brief steps. */
+    int32_t (*act)(trp_frame_actor *actor, uint32_t port, size_t *steps);
+} trp_frame_behavior;
+
+void trp_find_successors(trp_frame_actor *actor);
+void trp_frame_receive(trp_runtime *runtime, trp_actor self, void *state, trp_message *message);
+
 /* ---- kernel.c, switch.c, gather.c, loop.c ---- */
 
-extern const trp_behavior trp_kernel_actor, trp_switch_actor, trp_gather_actor, trp_loop_actor;
+extern const trp_frame_behavior trp_kernel_actor, trp_switch_actor, trp_gather_actor,
+    trp_loop_actor;
 
 /* Moves a loop's carried values on, and counts the trip. Returns whether another follows. */
 bool trp_end_trip(trp_frame *frame, const trp_plan_actor *loop);

@@ -1,17 +1,17 @@
 /* The gather actor, which ends an If by forwarding the addresses and sizes of its results.
  *
- * Receives: one message, from the branch that was taken. Its `kind` says which that was.
+ * Receives: one message, from the branch that was taken. Its port says which that was.
  * Sends:    one message to what follows the If. */
 #include "actors/run/tracing.h"
 
-static void gather(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+static int32_t gather(trp_frame_actor *actor, uint32_t branch, size_t *steps)
 {
-    (void)runtime, (void)self;
-    trp_frame_actor *actor = state;
+    (void)steps;
     if (!trp_frame_must_stop(actor->frame))
-        TRP_EACH (step, actor->plan->steps[message->kind])
+        TRP_EACH (step, actor->plan->steps[branch])
             trp_do_step(actor, step);
-    trp_fire(actor, 0);
+    return 0;
 }
 
-const trp_behavior trp_gather_actor = {gather, .kind = "gather", .name = trp_frame_actor_name};
+const trp_frame_behavior trp_gather_actor = {
+    {trp_frame_receive, .kind = "gather", .name = trp_frame_actor_name}, gather};

@@ -8,9 +8,6 @@
 #include "actors/run/tracing.h"
 #include "base/float_env.h"
 
-/* How many brief steps pass between looks at the clock. */
-#define BRIEF_STEPS 64
-
 /* Returns how many brief steps it counts as. */
 static size_t take_step(trp_frame_actor *actor, const trp_step *step)
 {
@@ -20,64 +17,50 @@ static size_t take_step(trp_frame_actor *actor, const trp_step *step)
         trp_do_step(actor, step);
     else if (trp_end_trip(frame, &frame->plan->actors.items[step->to]))
         actor->next_step = 0;
-    return !step->kernel || frame->sizing->kernels[step->kernel->index].is_brief ? 1 : BRIEF_STEPS;
+    return !step->kernel || frame->sizing->kernels[step->kernel->index].is_brief ? 1
+                                                                                 : TRP_BRIEF_STEPS;
 }
 
 /* False if the actor is to be resumed later. */
-static bool take_steps(trp_runtime *runtime, trp_frame_actor *actor)
+static bool take_steps(trp_runtime *runtime, trp_frame_actor *actor, size_t *taken)
 {
-    TRP_USE_DEFAULT_FLOAT_ENV;
     const trp_steps *steps = &actor->plan->steps[0];
-    size_t taken = 0, looked = 0;
-    while (actor->next_step < steps->count) {
+    for (size_t looked = 0; actor->next_step < steps->count;) {
         const trp_step *step = &steps->items[actor->next_step];
         if (trp_frame_must_stop(actor->frame) ||
             (actor->batch.state && trp_ends_batch(actor->frame, step)))
             break;
         /* A loop may be endless, so it goes through the scheduler even if no other work waits. */
-        bool yields = step->kind == TRP_NODE_LOOP && taken >= BRIEF_STEPS;
-        if (step->kernel && taken - looked >= BRIEF_STEPS) {
-            looked = taken;
+        bool yields = step->kind == TRP_NODE_LOOP && *taken >= TRP_BRIEF_STEPS;
+        if (step->kernel && *taken - looked >= TRP_BRIEF_STEPS) {
+            looked = *taken;
             yields = trp_should_yield(runtime);
         }
-        if (yields) {
-            trp_send(runtime, actor->name, &actor->resume);
+        if (yields)
             return false;
-        }
-        taken += take_step(actor, step);
+        *taken += take_step(actor, step);
     }
     return true;
 }
 
-static void receive(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+static int32_t run_segment(trp_frame_actor *actor, uint32_t port, size_t *steps)
 {
-    (void)self;
-    trp_frame_actor *actor = state;
-    const trp_plan_actor *plan = actor->plan;
-    bool resumes = message == &actor->resume || message == &actor->batch.done.message;
-    if (!resumes && ++actor->arrived < plan->arrivals)
-        return;
-    actor->arrived = 0;
-
+    (void)port;
     trp_frame *frame = actor->frame;
+    trp_runtime *runtime = frame->engine->runtime;
     trp_begin_profiled_work(runtime, &frame->sizing->work_profiles[actor - frame->actors]);
-    trp_frame_scope launches;
-    trp_begin_launches(&launches, frame, true);
-    bool finished = take_steps(runtime, actor);
-    trp_end_part(&launches.part);
+    bool finished = take_steps(runtime, actor, steps);
     trp_end_profiled_work(finished && frame->status == TRP_OK);
     if (!finished)
-        return;
-    if (actor->batch.state) {
-        trp_run_batch(actor);
-        return;
-    }
+        return TRP_YIELD;
+    if (actor->batch.state)
+        return TRP_RUN_BATCH;
     actor->next_step = 0;
-    for (int32_t arrow = plan->arrow_count; arrow-- > 0;)
-        trp_fire(actor, arrow);
+    return actor->plan->arrow_count == 1 ? 0 : TRP_FIRE_ALL;
 }
 
-const trp_behavior trp_kernel_actor = {receive, .kind = "kernel", .name = trp_frame_actor_name};
+const trp_frame_behavior trp_kernel_actor = {
+    {trp_frame_receive, .kind = "kernel", .name = trp_frame_actor_name}, run_segment};
 
 /* The same work for a tiny run, for which a message would cost as much. */
 trp_status trp_frame_run_here(trp_frame *frame, trp_run *run)

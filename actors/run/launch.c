@@ -101,11 +101,12 @@ static trp_status allocate_result(trp_frame_actor *actor, const trp_access *acce
 {
     trp_frame *frame = actor->frame;
     int64_t count = frame->slots[access->block_count];
-    if (count < 0 || count > TRP_MAX_TENSOR_BYTES / access->element_size)
+    size_t bytes;
+    if (__builtin_mul_overflow(count, access->element_size, &bytes) ||
+        bytes > (size_t)TRP_MAX_TENSOR_BYTES)
         return trp_fail(error, TRP_ERR_LIMIT, "a result of %lld elements is too large",
                         (long long)count);
     const trp_place *place = &frame->plan->places.items[access->place];
-    size_t bytes = (size_t)(count * access->element_size);
     char **address = &frame->addresses[access->place];
     if (frame->run->buffers && (*address = trp_callers_buffer(frame, access, bytes)))
         return TRP_OK;

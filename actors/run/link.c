@@ -5,7 +5,7 @@
 
 static trp_status spawn_actors(trp_frame *frame)
 {
-    static const trp_behavior *const behaviors[] = {
+    static const trp_frame_behavior *const behaviors[] = {
         [TRP_ACTOR_KERNEL] = &trp_kernel_actor,
         [TRP_ACTOR_SWITCH] = &trp_switch_actor,
         [TRP_ACTOR_GATHER] = &trp_gather_actor,
@@ -17,8 +17,9 @@ static trp_status spawn_actors(trp_frame *frame)
         actor->frame = frame;
         actor->plan = &frame->plan->actors.items[i];
         actor->behavior = behaviors[actor->plan->kind];
-        status = trp_spawn_in_group(frame->engine->runtime, actor->behavior, actor, frame->group,
-                                    frame->class, &actor->name);
+        trp_find_successors(actor);
+        status = trp_spawn_in_group(frame->engine->runtime, &actor->behavior->base, actor,
+                                    frame->group, frame->class, &actor->name);
     }
     return status;
 }

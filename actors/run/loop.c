@@ -12,8 +12,8 @@ static void advance(trp_frame *frame, int32_t place)
     trp_memory_block **blocks = &frame->blocks[frame->plan->places.items[place].index];
     trp_memory_block *next = blocks[1];
     blocks[1] = blocks[0];
-    blocks[0] = next;
     frame->addresses[place] = trp_block_address(next);
+    blocks[0] = next;
 }
 
 static bool goes_on(trp_frame *frame, const trp_plan_actor *loop)
@@ -42,15 +42,14 @@ bool trp_end_trip(trp_frame *frame, const trp_plan_actor *loop)
     return goes_on(frame, loop);
 }
 
-static void iterate(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+static int32_t iterate(trp_frame_actor *actor, uint32_t port, size_t *steps)
 {
-    (void)runtime, (void)self;
-    const trp_frame_actor *actor = state;
     trp_frame *frame = actor->frame;
-    bool repeats =
-        message->kind != TRP_PORT_LAST_TRIP_ENDED &&
-        (message->kind == TRP_PORT_TRIP_ENDED ? trp_end_trip : begin_loop)(frame, actor->plan);
-    trp_fire(actor, repeats && !trp_frame_must_stop(frame) ? 0 : 1);
+    ++*steps;
+    bool repeats = port != TRP_PORT_LAST_TRIP_ENDED &&
+                   (port == TRP_PORT_TRIP_ENDED ? trp_end_trip : begin_loop)(frame, actor->plan);
+    return repeats && !trp_frame_must_stop(frame) ? 0 : 1;
 }
 
-const trp_behavior trp_loop_actor = {iterate, .kind = "loop", .name = trp_frame_actor_name};
+const trp_frame_behavior trp_loop_actor = {
+    {trp_frame_receive, .kind = "loop", .name = trp_frame_actor_name}, iterate};

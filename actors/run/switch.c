@@ -4,15 +4,15 @@
  * Sends:    arrow 1 to the `then` branch, or arrow 0 to the other. The untaken one gets nothing. */
 #include "actors/run/tracing.h"
 
-static void choose(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
+static int32_t choose(trp_frame_actor *actor, uint32_t port, size_t *steps)
 {
-    (void)runtime, (void)self, (void)message;
-    const trp_frame_actor *actor = state;
+    (void)port, (void)steps;
     int64_t *slots = actor->frame->slots;
     trp_shape_program_run(&actor->plan->symbols, slots);
     bool then = slots[actor->plan->condition] != 0;
-    trp_trace_branch(state, then);
-    trp_fire(actor, then);
+    trp_trace_branch(actor, then);
+    return then;
 }
 
-const trp_behavior trp_switch_actor = {choose, .kind = "switch", .name = trp_frame_actor_name};
+const trp_frame_behavior trp_switch_actor = {
+    {trp_frame_receive, .kind = "switch", .name = trp_frame_actor_name}, choose};

@@ -13,7 +13,7 @@ const char *trp_frame_actor_name(void *state)
     trp_frame_actor *actor = state;
     if (!actor->title[0])
         snprintf(actor->title, sizeof actor->title, "%.32s %s %td", owner_of(actor->frame),
-                 actor->behavior->kind, actor - actor->frame->actors);
+                 actor->behavior->base.kind, actor - actor->frame->actors);
     return actor->title;
 }
 

@@ -46,6 +46,12 @@ Test(matmul, tiny_and_empty_shapes)
     check_random(1, 150, TRP_F32, 3, 3, 3, 3);
 }
 
+/* These skip the driver, and several of their rows may share a vector in the epilogue. */
+Test(matmul, a_few_narrow_rows)
+{
+    check_random(41, 400, TRP_F32, 0, 13, 20, 9);
+}
+
 Test(matmul, every_tile_shape_in_batches)
 {
     check_random(2, 150, TRP_F32, 2, 14, 40, 80);

@@ -218,6 +218,22 @@ static bool is_flat(const binder *b)
     return !b->out->copies;
 }
 
+/* Narrow rows can share a vector if each stream runs on from row to row, or repeats one row. */
+static void choose_vector_rows(binder *b)
+{
+    const int64_t columns = b->across->size;
+    if (b->down->size == 1 || 2 * columns > b->lanes)
+        return;
+    for (int i = 0; i < b->program->stream_count; i++) {
+        const trp_area_stream *stream = &b->program->streams[i];
+        const int64_t across = b->across->strides[i], down = b->down->strides[i];
+        const bool repeats = down == 0 && stream->width == 4 && !stream->written;
+        if (stream->source != TRP_STREAM_RESULT && down != columns * across && !repeats)
+            return;
+    }
+    b->out->vector_rows = (uint8_t)(b->lanes / columns);
+}
+
 static void bind_map(binder *b)
 {
     trp_area_axis_list list;
@@ -245,7 +261,8 @@ static void bind_map(binder *b)
     choose_tile(b, b->out->streaming);
     reserve_staging(b);
     plan_map_tasks(b, planes * b->down->size);
-    if (trp_is_tiny(b->program, b->out, b->down->size, columns, b->lanes))
+    choose_vector_rows(b);
+    if (trp_is_tiny(b->program, b->out, b->down->size, columns, b->lanes, b->out->vector_rows))
         b->out->walk = TRP_WALK_TINY;
     else if (is_flat(b))
         b->out->walk = TRP_WALK_FLAT;
@@ -405,7 +422,7 @@ static void bind_rows(binder *b)
     plan_chunks(b, across ? b->block : 1);
     plan_groups(b, row_planes, kept_planes, tasks);
     if (across && out->reduce.row_length > 0 && out->reduce.row_length <= b->lanes &&
-        trp_is_tiny(b->program, out, b->down->size, b->across->size, b->lanes))
+        trp_is_tiny(b->program, out, b->down->size, b->across->size, b->lanes, 1))
         out->walk = TRP_WALK_TINY;
 }
 
@@ -424,7 +441,8 @@ static void start(binder *b, const trp_area_program *program, const trp_launch *
     b->pool.launch = launch;
     b->pool.lanes = b->lanes;
     b->pool.count = b->pool.main_stream = 0;
-    *out = (trp_area_binding){.walk = TRP_WALK_NOTHING, .copies = program->copies, .reduce = {0}};
+    *out = (trp_area_binding){
+        .walk = TRP_WALK_NOTHING, .copies = program->copies, .vector_rows = 1, .reduce = {0}};
 }
 
 size_t trp_area_bind(const trp_area_program *program, const trp_launch *launch,
@@ -469,6 +487,7 @@ size_t trp_area_bind_epilogue(const trp_area_program *program, const trp_launch 
     write_plane(&b, columns, rows.axes[0]);
     write_axes(&b, &rows, 1);
     out->walk = TRP_WALK_MAP;
+    choose_vector_rows(&b);
     choose_tile(&b, false);
     reserve_staging(&b);
     return out->worker_size;

@@ -50,8 +50,9 @@ typedef struct trp_reduce_plan {
 
 typedef struct trp_area_binding {
     uint8_t walk, rank;
-    bool packed; /* Rows are so short that a tile is staged, and run, as one long row. */
-    bool copies; /* The machine is not needed. */
+    bool packed;         /* Rows are so short that a tile is staged, and run, as one long row. */
+    bool copies;         /* The machine is not needed. */
+    uint8_t vector_rows; /* How many rows of a tiny tile share a vector, if they are whole. */
     /* In an area too large for the caches: the inputs to fetch a tile ahead, and over how many
      * passes, and a bit for each place that is written straight to memory. */
     bool streaming;
@@ -78,9 +79,10 @@ static inline const int64_t *trp_binding_axis(const trp_area_binding *binding, i
 }
 
 static inline bool trp_is_tiny(const trp_area_program *program, const trp_area_binding *binding,
-                               int64_t rows, int64_t columns, int64_t lanes)
+                               int64_t rows, int64_t columns, int64_t lanes, int64_t vector_rows)
 {
-    return binding->rank == 2 && rows * trp_cpu_ceil_div(columns, lanes) <= program->tiny_vectors;
+    return binding->rank == 2 &&
+           rows * trp_cpu_ceil_div(columns, lanes) <= program->tiny_vectors * vector_rows;
 }
 
 /* A plane may need two more axes, of size 1. */

@@ -213,17 +213,28 @@ static void run_map_task(void *context, size_t task, size_t worker)
         vf_finish_streaming();
 }
 
-static void run_epilogue(const trp_area_program *program, const trp_area_binding *binding,
-                         const trp_buffer *buffers, const trp_cpu_tile *tile, void *scratch)
+/* Apart from run_epilogue, so that a tiny tile does not pay for this one's stack frame. */
+__attribute__((noinline)) static void run_large_epilogue(const trp_area_program *program,
+                                                         const trp_area_binding *binding,
+                                                         const trp_buffer *buffers,
+                                                         const trp_cpu_tile *tile, void *scratch)
 {
-    if (trp_is_tiny(program, binding, tile->rows, tile->columns, TRP_LANES)) {
-        TRP_ISA(run_tiny)(program, binding, buffers, tile);
-        return;
-    }
     area_run j;
     open_job(&j, program, binding, buffers, scratch);
     j.results = tile;
     run_map(&j, scratch, tile->first_row, tile->rows, tile->first_column, tile->columns);
+}
+
+static void run_epilogue(const trp_area_program *program, const trp_area_binding *binding,
+                         const trp_buffer *buffers, const trp_cpu_tile *tile, void *scratch)
+{
+    const int64_t width = trp_binding_axis(binding, program->stream_count, TRP_ACROSS)[0];
+    const int vector_rows =
+        tile->columns == width && tile->row_stride == width ? binding->vector_rows : 1;
+    if (trp_is_tiny(program, binding, tile->rows, tile->columns, TRP_LANES, vector_rows))
+        TRP_ISA(run_tiny)(program, binding, buffers, tile, vector_rows);
+    else
+        run_large_epilogue(program, binding, buffers, tile, scratch);
 }
 
 /* ---- Areas with reductions ---- */
@@ -446,7 +457,7 @@ static trp_status launch(const trp_call *call)
     if (binding->walk == TRP_WALK_TINY) {
         const trp_cpu_tile all = {.rows = binding->tile[TRP_DOWN],
                                   .columns = binding->tile[TRP_ACROSS]};
-        TRP_ISA(run_tiny)(call->kernel, binding, call->buffers, &all);
+        TRP_ISA(run_tiny)(call->kernel, binding, call->buffers, &all, binding->vector_rows);
         return TRP_OK;
     }
     if (binding->walk == TRP_WALK_FLAT) {

@@ -87,7 +87,9 @@ __attribute__((noinline)) static void convert(const trp_area_stream *stream, var
 TRP_INLINE void transfer(const trp_area_stream *stream, variable *inside, char *outside,
                          int64_t across, int lanes)
 {
-    if (stream->size != 4 || !stream->native || (across != 4 && across != 0))
+    if (stream->size == 1 && stream->written && (!across || lanes == 1))
+        *outside = (char)((vi)*inside->halves)[0]; /* Such as a condition. */
+    else if (stream->size != 4 || !stream->native || (across != 4 && across != 0))
         convert(stream, inside, outside, across, lanes);
     else if (stream->written && across && lanes == TRP_LANES)
         vf_store(outside, *inside->halves); /* The next launch can read this back at once. */
@@ -98,8 +100,14 @@ TRP_INLINE void transfer(const trp_area_stream *stream, variable *inside, char *
             across ? vf_load_part(outside, lanes) : vf_splat(*(const float_unaligned *)outside);
 }
 
+TRP_INLINE vf repeat_row(vf row, int columns)
+{
+    const vf rows = (__builtin_convertvector(vi_iota(), vf) + 0.5F) / (float)columns;
+    return vf_permute(row, vi_iota() - __builtin_convertvector(rows, vi) * columns);
+}
+
 void TRP_ISA(run_tiny)(const trp_area_program *program, const trp_area_binding *binding,
-                       const trp_buffer *buffers, const trp_cpu_tile *tile)
+                       const trp_buffer *buffers, const trp_cpu_tile *tile, int vector_rows)
 {
     variable variables[TRP_MAX_TINY_PLACES];
     *variables[0].halves = (vf){0};
@@ -110,9 +118,11 @@ void TRP_ISA(run_tiny)(const trp_area_program *program, const trp_area_binding *
     const int count = program->stream_count;
     const int64_t *across = trp_binding_axis(binding, count, TRP_ACROSS) + 1,
                   *down = across + count + 1;
-    for (int64_t row = 0; row < tile->rows; row++) {
+    for (int64_t row = 0; row < tile->rows; row += vector_rows) {
+        const int rows = (int)TRP_MIN(tile->rows - row, vector_rows);
         for (int64_t column = 0; column < tile->columns; column += TRP_LANES) {
-            const int lanes = (int)TRP_MIN(tile->columns - column, TRP_LANES);
+            const int columns = (int)TRP_MIN(tile->columns - column, TRP_LANES),
+                      lanes = rows * columns;
             char *addresses[TRP_MAX_STREAMS];
             for (int i = 0; i < count; i++) {
                 const trp_area_stream *stream = &program->streams[i];
@@ -126,8 +136,12 @@ void TRP_ISA(run_tiny)(const trp_area_program *program, const trp_area_binding *
                     at = (char *)tile->results + (row * tile->row_stride + column) * stride;
                 }
                 addresses[i] = at;
-                if (!stream->written)
-                    transfer(stream, &variables[i + 1], at, stride, lanes);
+                if (stream->written)
+                    continue;
+                const bool repeats = rows > 1 && !down[i] && stream->source != TRP_STREAM_RESULT;
+                transfer(stream, &variables[i + 1], at, stride, repeats ? columns : lanes);
+                if (repeats && stride)
+                    *variables[i + 1].halves = repeat_row(*variables[i + 1].halves, columns);
             }
             run_steps(program->steps, program->last_step, (scope){variables}, lanes);
             for (int i = 0; i < count; i++)

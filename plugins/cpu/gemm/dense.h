@@ -75,6 +75,16 @@ typedef struct trp_gemm {
     int64_t padded_offset; /* To a padded copy of a block's input, after all of those. */
 } trp_gemm;
 
+#define TRP_SMALL_PRODUCT_ROWS 12
+
+/* See small.c. */
+typedef struct trp_small_product {
+    trp_multiply_fn *multiply; /* NULL unless the launch is one. */
+    trp_segment segment;
+    int64_t rows, columns, b_stride;
+    int64_t a_rows[TRP_SMALL_PRODUCT_ROWS];
+} trp_small_product;
+
 typedef struct trp_winograd {
     trp_dtype dtype; /* Of the input that the tasks read. */
     int64_t tiles, tiles_across, tiles_down;
@@ -101,6 +111,7 @@ typedef struct trp_sliding {
 } trp_sliding;
 
 typedef struct trp_dense_binding {
+    trp_small_product small;
     trp_cpu_geometry geometry; /* Of the input that the tasks read. */
     trp_packing packing;
     trp_output output;

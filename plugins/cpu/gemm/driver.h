@@ -10,6 +10,10 @@ void trp_gemm_run_task(const trp_dense_run *run, int64_t task, char *scratch);
 /* For a product of one batch. */
 void trp_gemm_run_rows(const trp_dense_run *run, trp_range rows, char *scratch);
 
+/* After trp_gemm_plan, for a matmul. It fills in `small` only if the product is one. */
+void trp_small_product_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding);
+trp_status trp_small_product_launch(const trp_call *call);
+
 static inline int64_t trp_gemm_depth(const trp_gemm *product)
 {
     return trp_axes_count(&product->a_segments) * product->segment_length;

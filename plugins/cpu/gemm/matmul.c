@@ -1,6 +1,5 @@
 /* Describes a matmul as a product. */
-#include "gemm/dense.h"
-#include "tuning.h"
+#include "gemm/driver.h"
 
 static bool supports(const trp_launch *launch)
 {
@@ -120,6 +119,7 @@ size_t trp_matmul_bind(const trp_dense_kernel *kernel, const trp_launch *launch,
                        a->dims[a->rank - 2] >= TRP_ROWS_WORTH_PACKING_WHOLE;
     describe(kernel, launch, packs, binding);
     trp_gemm_plan(kernel, binding);
+    trp_small_product_plan(kernel, binding);
     if (b->encoding && binding->shares > 1 &&
         binding->product.rows * binding->product.block_columns <= TRP_FETCHED_RESULTS)
         list_fetched_operands(launch, &binding->product);
@@ -134,5 +134,10 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     return TRP_OK;
 }
 
-const trp_cpu_family trp_matmul_family = {supports, prepare, trp_dense_release, bind,
-                                          trp_dense_launch};
+static trp_status launch(const trp_call *call)
+{
+    const trp_dense_binding *binding = call->binding;
+    return binding->small.multiply ? trp_small_product_launch(call) : trp_dense_launch(call);
+}
+
+const trp_cpu_family trp_matmul_family = {supports, prepare, trp_dense_release, bind, launch};
