@@ -3,6 +3,8 @@
 
 /* A table with a place for every string between the keys' may be so many times their number. */
 #define MOST_SPREAD 16
+/* With fewer categories, one launch that compares them all beats a lookup, a fill and a scatter. */
+#define FEWEST_LOOKED_UP 256
 
 static trp_value is_nan(trp_value x)
 {
@@ -65,23 +67,45 @@ static trp_value strings_or_integers(const trp_node_args *args, const char *stri
     return texts.count ? trp_text_list(args, texts) : trp_int_list(args, ints);
 }
 
+static void require_known(trp_value known)
+{
+    trp_graph *graph = known->graph;
+    known = flatten(known);
+    const trp_sym count = known->dims[0];
+    trp_value places = trp_select(known, trp_from_sym(graph, count), trp_iota(graph, count));
+    const trp_sym first = trp_only_sym(trp_reduce(TRP_OP_REDUCE_MIN, places, axis_bit(0)));
+    TRP_REQUIRE(graph, trp_sym_less_equal(count, first), "element {} is in none of the categories",
+                TRP_NUMBER(first));
+}
+
+/* `hits` ends in an axis of size 1, which becomes one of `width` with each hit at its column. */
+static trp_value spread_hits(trp_value hits, trp_value columns, trp_sym width)
+{
+    const int last = hits->rank - 1;
+    trp_sym dims[TRP_MAX_RANK];
+    for (int axis = 0; axis <= last; axis++)
+        dims[axis] = axis == last ? width : hits->dims[axis];
+    return trp_put_along(TRP_OP_STORE, trp_expand(number(hits, 0), hits->rank, dims), last, columns,
+                         hits);
+}
+
 static void one_hot_encoder(const trp_node_args *args)
 {
     trp_value x = trp_expect_rank(args, 0, 0, TRP_MAX_RANK - 1);
     trp_value categories = strings_or_integers(args, "cats_strings", "cats_int64s");
-    trp_value hits = equal(trp_append_axes(trp_cast(x, categories->dtype), 1), categories);
+    const trp_sym width = categories->dims[0];
+    trp_value keys = trp_append_axes(trp_cast(x, categories->dtype), 1), columns = NULL;
+    /* A scatter has one axis more than its result. */
+    if (width.value >= FEWEST_LOOKED_UP && keys->rank < TRP_MAX_RANK)
+        columns = trp_look_up(categories, trp_iota(args->graph, width),
+                              trp_integer(args->graph, TRP_I64, -1), keys);
+    trp_value hits = columns ? less(number(columns, -1), columns) : equal(keys, categories);
     if (trp_dtype_is_float(x->dtype))
         hits = both(hits, trp_append_axes(equal(x, x), 1));
-    if (!trp_attr_flag(args, "zeros", true)) {
-        trp_value known = flatten(trp_any(hits, axis_bit(x->rank)));
-        const trp_sym count = known->dims[0];
-        trp_value places =
-            trp_select(known, trp_from_sym(args->graph, count), trp_iota(args->graph, count));
-        const trp_sym first = trp_only_sym(trp_reduce(TRP_OP_REDUCE_MIN, places, axis_bit(0)));
-        TRP_REQUIRE(args->graph, trp_sym_less_equal(count, first),
-                    "element {} is in none of the categories", TRP_NUMBER(first));
-    }
-    args->out[0] = trp_cast(hits, TRP_F32);
+    if (!trp_attr_flag(args, "zeros", true))
+        require_known(trp_any(hits, axis_bit(x->rank)));
+    hits = trp_cast(hits, TRP_F32);
+    args->out[0] = columns ? spread_hits(hits, columns, width) : hits;
 }
 
 /* ---- LabelEncoder and CategoryMapper ---- */

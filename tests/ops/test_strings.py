@@ -136,6 +136,24 @@ def test_keys_with_zero_bytes(runtime):
     assert y.tolist() == [*ODD[::-1], "no\0ne"]
 
 
+@pytest.mark.parametrize("shape", [(), (0,), (5,), (5, 1), (1, 1, 1, 1, 1, 5), (1,) * 6 + (5,)])
+@pytest.mark.parametrize("dtype", [np.int64, np.float32, str])
+def test_one_hot_of_many_categories(runtime, shape, dtype):
+    categories = np.arange(300)[::-1] * 3
+    numbers = np.resize([897, 0, 1, np.nan if dtype is np.float32 else -3, 6], shape)
+    x = numbers.astype(dtype)
+    given = {"cats_int64s": categories.tolist()}
+    if dtype is str:
+        x, given = x.astype(object), {"cats_strings": list(map(str, categories))}
+    y = apply(runtime, "ai.onnx.ml.OneHotEncoder", x, **given)
+    np.testing.assert_array_equal(y, np.float32(numbers[..., None] == categories), strict=True)
+    if x.size > 1:
+        with pytest.raises(TroupeError, match="element 2 is in none"):
+            apply(runtime, "ai.onnx.ml.OneHotEncoder", x, zeros=0, **given)
+    else:
+        assert (apply(runtime, "ai.onnx.ml.OneHotEncoder", x, zeros=0, **given) == y).all()
+
+
 def test_keys_whose_numbers_lie_far_apart(runtime):
     many = ", ".join(f'"w{i}"' for i in range(900))
     model = parsed(f"""(string[n] x) => (int64[n] y, string[900] z) <string[900] w = {{{many}}}> {{
