@@ -183,6 +183,8 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 #define TRP_ATTENTION_LEAST_CUT_KEYS 64
 /* With fewer rows, keys or depth, rounding to 16 bits costs what it saves. */
 #define TRP_ATTENTION_WORTH_ROUNDING 32
+/* A value this many times as long as the others in its block moves their results by about 3e-4. */
+#define TRP_ATTENTION_VALUE_SPREAD 32
 #define TRP_SOFTMAX_CYCLES 10 /* For one vector, most of it the exponential. */
 
 /* ---- Areas ---- */

@@ -174,6 +174,16 @@ def test_fast_rounds_many_rows_but_not_few(runtimes):
         assert np.array_equal(full, fast) == (queries == 1)
 
 
+@pytest.mark.parametrize("outlier", [30, 1e4, 1e6, 1e30])
+def test_a_large_future_value_leaves_fast_accurate(runtimes, outlier):
+    case = Case(64, 64, causal=True)
+    q, k, v, bias = case.arrays()
+    expected = run(runtimes[0], case.node(q, k, v, bias))[:, :, :-1]
+    v[:, :, -1] = outlier
+    got = run(runtimes[0], case.node(q, k, v, bias), "fast")[:, :, :-1]
+    assert np.linalg.norm(got - expected) < 1e-3 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize(
     "case",
     [

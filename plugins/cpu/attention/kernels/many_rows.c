@@ -119,6 +119,25 @@ static trp_matrix_view as_f32(trp_matrix_view rows, bool is_read_once, float *ro
     return stays ? rows : copy_of(rows, room, pitch);
 }
 
+/* A block's values share their scales, so a long one would cost the others their accuracy, even for
+ * queries from which it is hidden. Zeros lose nothing. */
+static bool have_like_lengths(const trp_matrix_view *values)
+{
+    float least = INFINITY, most = 0;
+    for (int64_t key = 0; key < values->rows; key++) {
+        const float *row = (const float *)values->elements + key * values->row_stride;
+        vf squares = {0};
+        for (int64_t i = 0; i < values->columns; i += TRP_LANES) {
+            const vf x = load_lanes(row + i, TRP_MIN(values->columns - i, TRP_LANES));
+            squares = vf_fma(x, x, squares);
+        }
+        const float sum = vf_sum(squares);
+        least = sum > 0 ? TRP_MIN(least, sum) : least;
+        most = TRP_MAX(most, sum);
+    }
+    return most / (TRP_ATTENTION_VALUE_SPREAD * TRP_ATTENTION_VALUE_SPREAD) <= least;
+}
+
 static void make_ready(const trp_attention_task *task, block *all)
 {
     const trp_attention_binding *binding = task->binding;
@@ -136,7 +155,8 @@ static void make_ready(const trp_attention_task *task, block *all)
     all->value_scales = values;
     if (TRP_ISA(round_rows)(&all->keys, keys + BLOCK_KEYS, depth / 2, keys))
         all->key_pairs = keys + BLOCK_KEYS;
-    if (TRP_ISA(round_columns)(&all->values, values + width, width, values))
+    if (have_like_lengths(&all->values) &&
+        TRP_ISA(round_columns)(&all->values, values + width, width, values))
         all->value_pairs = values + width;
 }
 
