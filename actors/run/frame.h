@@ -193,6 +193,10 @@ TRP_MUST_USE trp_status trp_frame_run_here(trp_frame *frame, trp_run *run);
 
 /* ---- steps.c ---- */
 
+/* A decoder's weights pass through the caches in each run, and evict all else. This asks for what
+ * the steps soon after this one will read, so that their launches do not wait for it line by line.
+ */
+void trp_fetch_later_steps(const trp_frame_actor *actor, size_t position);
 /* Fails the run if the step does. */
 void trp_do_step(trp_frame_actor *actor, const trp_step *step);
 

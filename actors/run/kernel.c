@@ -12,6 +12,8 @@
 static size_t take_step(trp_frame_actor *actor, const trp_step *step)
 {
     trp_frame *frame = actor->frame;
+    if (frame->plan->weight_rows != TRP_NO_SLOT)
+        trp_fetch_later_steps(actor, actor->next_step);
     actor->next_step++;
     if (step->kind != TRP_NODE_LOOP)
         trp_do_step(actor, step);

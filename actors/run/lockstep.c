@@ -112,8 +112,10 @@ static void take_stretch(void *context, size_t member, size_t worker)
     uint32_t outer_run = trp_set_traced_run(frame->run->traced);
     trp_frame_scope launches;
     trp_begin_launches(&launches, frame, true);
-    for (size_t i = next->first; i < next->end && !trp_frame_must_stop(frame); i++)
+    for (size_t i = next->first; i < next->end && !trp_frame_must_stop(frame); i++) {
+        trp_fetch_later_steps(frame->actors, i);
         trp_do_step(frame->actors, &steps_of(frame)->items[i]);
+    }
     trp_end_part(&launches.part);
     trp_set_traced_run(outer_run);
 }

@@ -5,6 +5,9 @@
 
 #include <string.h>
 
+#define STEPS_AHEAD 2
+#define MOST_FETCHED 2048
+
 static char *address_of(const trp_frame *frame, const trp_access *access)
 {
     char *base = frame->addresses[access->place];
@@ -97,6 +100,28 @@ static trp_status do_step(trp_frame_actor *actor, const trp_step *step, trp_erro
             return trp_deliver_output(frame, step, error);
         deliver_carried(frame, step);
         return TRP_OK;
+    }
+}
+
+static void fetch(const void *first, size_t size)
+{
+    for (size_t at = 0; at < TRP_MIN(size, MOST_FETCHED); at += TRP_CACHE_LINE)
+        __builtin_prefetch((const char *)first + at);
+}
+
+void trp_fetch_later_steps(const trp_frame_actor *actor, size_t position)
+{
+    const trp_steps *steps = &actor->plan->steps[0];
+    if (position + 2 * STEPS_AHEAD >= steps->count)
+        return;
+    const trp_kernel *far = steps->items[position + 2 * STEPS_AHEAD].kernel;
+    const trp_kernel *near = steps->items[position + STEPS_AHEAD].kernel;
+    if (far)
+        fetch(far, offsetof(trp_kernel, origin));
+    if (near) {
+        fetch(near->state, 4 * TRP_CACHE_LINE);
+        fetch(near->accesses, (size_t)near->access_count * sizeof *near->accesses);
+        fetch(actor->frame->sizing->bindings + near->binding_offset, near->binding_size);
     }
 }
 
