@@ -75,6 +75,15 @@ static size_t describe(joined *job)
     return size;
 }
 
+/* Whether a result is for a later launch of the same kernel, and nothing else. */
+static bool stays_inside(const joined *job, int32_t result)
+{
+    for (int32_t i = result + 1; i < job->kernel->access_count; i++)
+        if (job->twins[i] == result && (job->sized.operands[i].flags & TRP_OPERAND_LAST_USE))
+            return true;
+    return false;
+}
+
 /* Copies one run's rows in before the launch, or out after it. */
 static void copy_rows(const joined *job, size_t member, char *room, bool are_results)
 {
@@ -85,7 +94,8 @@ static void copy_rows(const joined *job, size_t member, char *room, bool are_res
     for (int32_t i = 0; i < job->kernel->access_count; i++) {
         const trp_operand *operand = &job->sized.operands[i];
         if (job->twins[i] != i || !has_rows(job, i) ||
-            are_results != !!(operand->flags & TRP_OPERAND_WRITTEN))
+            are_results != !!(operand->flags & TRP_OPERAND_WRITTEN) ||
+            (are_results && stays_inside(job, i)))
             continue;
         const trp_access *access = &job->kernel->accesses[i];
         const int64_t stride = access->strides == TRP_NO_SLOT

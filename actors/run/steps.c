@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+/* A kernel is fetched twice as far ahead as what it points to. */
 #define STEPS_AHEAD 2
 #define MOST_FETCHED 2048
 

@@ -224,9 +224,11 @@ TRP_INLINE void mix_rows(int rows, trp_dtype dtype, const product *job)
 /* Scores the keys, or else adds the weighted values to the results. */
 TRP_INLINE void multiply(bool scores, product job)
 {
-    for (int64_t left = job.head_rows;; left -= ROWS_AT_ONCE) {
-        UNROLLED(i, ROWS_AT_ONCE) {
-            if (i + 1 != TRP_MIN(left, ROWS_AT_ONCE))
+    /* Four rows by four keys would leave none of 16 registers for the operands. */
+    const int most = scores && TRP_VECTOR_REGISTERS < 32 ? ROWS_AT_ONCE - 1 : ROWS_AT_ONCE;
+    for (int64_t left = job.head_rows;; left -= most) {
+        UNROLLED(i, most) {
+            if (i + 1 != TRP_MIN(left, most))
                 continue;
             if (scores && job.from.dtype == TRP_F32)
                 score_rows((int)i + 1, TRP_F32, &job);
@@ -237,10 +239,10 @@ TRP_INLINE void multiply(bool scores, product job)
             else
                 mix_rows((int)i + 1, TRP_F16, &job);
         }
-        if (left <= ROWS_AT_ONCE)
+        if (left <= most)
             return;
-        job.rows += ROWS_AT_ONCE * (scores ? job.pitch : BLOCK_KEYS);
-        job.results += ROWS_AT_ONCE * (scores ? BLOCK_KEYS : job.pitch);
+        job.rows += most * (scores ? job.pitch : BLOCK_KEYS);
+        job.results += most * (scores ? BLOCK_KEYS : job.pitch);
     }
 }
 
