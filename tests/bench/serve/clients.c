@@ -220,7 +220,9 @@ int main(int argc, char **argv)
     }
     client paced =
         strcmp(argv[8], "silero") ? new_writer(minilm, PACED_TOKENS) : new_stream(silero);
-    run_urgently(&paced);
+    /* For a second after an urgent run, the workers keep yielding to other threads. */
+    if (strcmp(argv[8], "none") != 0)
+        run_urgently(&paced);
     usleep(WARM_UP_US);
 
     static double latencies[MAX_SAMPLES];
