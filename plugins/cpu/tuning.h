@@ -143,8 +143,11 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 #define TRP_WINOGRAD_TILES_WORTH_ROUNDING 8
 /* They are eight times the size of bytes, which VNNI multiplies twice as fast. */
 #define TRP_WINOGRAD_TILES_BEATING_VNNI 32
-/* Layers with more 3x3 filters than this are mostly deep in a network, where images are small. */
-#define TRP_WINOGRAD_FILTERS_ROUNDED_UNSEEN (256 * 256)
+/* They are held beside the plain weights, so only small layers get them: up to 4.7 MB for floats,
+ * and 1.2 MB for bytes. Larger ones hold most of a network's weights, and meet its smallest maps.
+ */
+#define TRP_WINOGRAD_MOST_ROUNDED_FILTERS (256 * 256)
+#define TRP_WINOGRAD_MOST_INT8_FILTERS (128 * 128)
 /* In and out. With fewer the transforms of bytes cost what they save, and would not fill a vector.
  */
 #define TRP_WINOGRAD_INT8_CHANNELS 32
@@ -157,6 +160,8 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 
 /* Eight steps of the loop that does seven outputs at once: their epilogue finds them in cache. */
 #define TRP_SLIDING_PIECE_PIXELS 56
+/* With fewer outputs in each phase of a dilated line, most of that loop's work would be wasted. */
+#define TRP_SLIDING_PHASE_PIXELS 5
 /* An input of fewer blocks is mostly still in the core's own cache. */
 #define TRP_SLIDING_BLOCKS_WORTH_FETCHING 4
 /* A part of a separable pool's line is at least this many windows long, as parts overlap by one. */

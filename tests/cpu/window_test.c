@@ -114,6 +114,24 @@ Test(conv, several_filters_for_each_channel)
     check_convs(62, 20, TRP_F32, (limits){-2, 12, -3, 1, 1, 9, -1, 18}, "fanned");
 }
 
+Test(conv, groups_that_do_not_divide_a_vector)
+{
+    cr_assert_gt(check_convs(64, 20, TRP_F32, (limits){-2, 12, -3, 2, 1, -14, -3, -3}, "fanned"),
+                 0);
+    for (int64_t width = 3; width <= 7; width++)
+        check_convs(65 + width, 9, TRP_F32, (limits){2, 9, 3, 2, 2, 12, -width, -width}, "fanned");
+}
+
+Test(conv, dilated_lines_slide_in_phases)
+{
+    const limits shapes[] = {{-1, 150, 9, 1, 9, 40, -1, -1},
+                             {-2, 30, -3, 1, 4, 20, -1, -1},
+                             {-1, 90, -3, 1, 5, 9, -2, -2},
+                             {-1, 90, -3, 1, 5, 9, -1, -3}};
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)
+        cr_assert_lt(check_convs(80 + i, 12, TRP_F32, shapes[i], "direct"), 4);
+}
+
 Test(conv, narrow_groups)
 {
     for (int64_t width = 2; width <= 4; width *= 2) {

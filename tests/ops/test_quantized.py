@@ -317,12 +317,14 @@ def test_bytes_are_rounded_exactly_in_registers(each_isa, dtype):
         ("i1", 77, 99, False, "winograd int8"),
         ("u1", 114, 32, True, "winograd int8"),
         ("u1", 115, 32, True, "int8"),
+        ("u1", 128, 129, False, "int8"),
     ],
 )
 def test_winograd_is_exact_on_bytes(
     each_isa, troupe, tmp_path, dtype, channels, filters, is_extreme, method
 ):
-    """114 channels of -128 are the most whose sums it can tell apart."""
+    """114 channels of -128 are the most whose sums it can tell apart. Large layers would take
+    too much memory."""
     d = Dice(channels)
     x, zero = random_bytes(d, dtype, 2, channels, 23, 26), random_bytes(d, dtype)
     w = random_bytes(d, "i1", filters, channels, 3, 3)

@@ -12,16 +12,30 @@ static bool supports(const trp_launch *launch)
     return launch->primitive == TRP_PRIM_CONV && trp_microkernel_exists(launch);
 }
 
-/* The sliding loops need the inputs of one vector of outputs to fit a vector. */
-static trp_conv_method method_in_groups(int64_t channels, int64_t filters, int64_t lanes)
+/* The sliding loops need the inputs of one vector of outputs to fit a vector. If they would not,
+ * the groups are dealt into equal sets whose outputs do. Returns how many sets that takes. */
+static int64_t group_sets(int64_t groups, int64_t channels, int64_t filters, int64_t lanes)
+{
+    const int64_t groups_met =
+        lanes % filters == 0 ? lanes / filters : trp_cpu_ceil_div(lanes - 1, filters) + 1;
+    if (groups_met * channels <= lanes)
+        return 1;
+    int64_t each = lanes / filters;
+    while (groups % each != 0)
+        each--;
+    return groups / each;
+}
+
+static trp_conv_method method_in_groups(int64_t groups, int64_t channels, int64_t filters,
+                                        int64_t lanes)
 {
     if (channels == 0 || filters < channels)
         return TRP_CONV_DIRECT;
     if (filters == channels && lanes % channels == 0)
         return channels == 1 ? TRP_CONV_DEPTHWISE : TRP_CONV_GROUPED;
-    const int64_t groups_met =
-        lanes % filters == 0 ? lanes / filters : trp_cpu_ceil_div(lanes - 1, filters) + 1;
-    return filters < lanes && groups_met * channels <= lanes ? TRP_CONV_FANNED : TRP_CONV_DIRECT;
+    return filters < lanes && group_sets(groups, channels, filters, lanes) < groups
+               ? TRP_CONV_FANNED
+               : TRP_CONV_DIRECT;
 }
 
 trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launch *launch)
@@ -31,7 +45,8 @@ trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launc
     if (trp_accumulator_of(w->dtype) != TRP_F32)
         return TRP_CONV_DIRECT;
     if (groups > 1 || w->dims[0] * w->dims[1] == 1)
-        return method_in_groups(w->dims[1], w->dims[0] / groups, device->isa->routines->lanes);
+        return method_in_groups(groups, w->dims[1], w->dims[0] / groups,
+                                device->isa->routines->lanes);
     return trp_winograd_pays(device, &launch->window, w->dims[1], w->dims[0]) ? TRP_CONV_WINOGRAD
                                                                               : TRP_CONV_DIRECT;
 }
@@ -93,8 +108,11 @@ static trp_packing packing_of(const trp_cpu_device *device, const trp_microkerne
                               int64_t most_zeros)
 {
     const trp_operand *w = &launch->operands[1];
-    const int64_t groups =
-        chosen == TRP_CONV_DIRECT && !microkernel->is_depthwise ? launch->window.groups : 1;
+    int64_t groups = launch->window.groups;
+    if (chosen == TRP_CONV_FANNED)
+        groups = group_sets(groups, w->dims[1], w->dims[0] / groups, microkernel->lanes);
+    else if (chosen != TRP_CONV_DIRECT || microkernel->is_depthwise)
+        groups = 1;
     trp_packing packing = {.device = device,
                            .microkernel = microkernel,
                            .dtype = w->dtype,

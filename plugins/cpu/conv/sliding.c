@@ -43,6 +43,49 @@ static void choose_prefetch(const trp_dense_run *run, trp_slide *slide)
     slide->upcoming_ratio = strides;
 }
 
+/* Outputs that are a dilation apart share their inputs, as neighbours do in a plain window. So each
+ * such phase runs as a plain line. Its sums keep their order, unless they are cut into blocks. */
+static bool suits_phases(const trp_slide *slide)
+{
+    const trp_window_axis *width = &slide->geometry->axes[TRP_WIDTH];
+    return width->dilation > 1 && width->stride == 1 && width->taps > 2 &&
+           width->dilation <= slide->outputs.count / TRP_SLIDING_PHASE_PIXELS &&
+           trp_geometry_taps(slide->geometry) * slide->group_channels <= TRP_SUM_TERMS;
+}
+
+static void slide_in_phases(const trp_dense_routines *routines, const trp_slide *whole)
+{
+    const trp_window_axis *width = &whole->geometry->axes[TRP_WIDTH];
+    const int64_t phases = width->dilation;
+    int64_t target_rows[TRP_SLIDING_PIECE_PIXELS], residual_rows[TRP_SLIDING_PIECE_PIXELS];
+    trp_finish finish = *whole->finish;
+    finish.target_rows = target_rows;
+    finish.residual_rows = residual_rows;
+    trp_cpu_geometry geometry = *whole->geometry;
+    trp_window_axis *plain = &geometry.axes[TRP_WIDTH];
+    plain->dilation = 1;
+    plain->step *= phases;
+    trp_slide slide = *whole;
+    slide.geometry = &geometry;
+    slide.finish = &finish;
+    for (int64_t phase = 0, done = whole->outputs.first; phase < phases; phase++) {
+        const int64_t start = whole->outputs.first + phase - width->pad;
+        const int64_t first_input = (start % phases + phases) % phases;
+        plain->inputs = trp_cpu_ceil_div(TRP_MAX(width->inputs - first_input, 0), phases);
+        plain->pad = (first_input - start) / phases;
+        slide.input = trp_offset_by(whole->input, 4 * first_input * width->step);
+        slide.outputs = (trp_range){0, trp_cpu_ceil_div(whole->outputs.count - phase, phases)};
+        slide.upcoming =
+            trp_offset_by(whole->upcoming, 4 * done * whole->columns * whole->upcoming_ratio);
+        for (int64_t i = 0; i < slide.outputs.count; i++, done++) {
+            target_rows[i] = whole->finish->target_rows[phase + i * phases];
+            if (finish.residual)
+                residual_rows[i] = whole->finish->residual_rows[phase + i * phases];
+        }
+        routines->slide(&slide);
+    }
+}
+
 static void run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch)
 {
     const trp_dense_binding *binding = run->binding;
@@ -63,6 +106,8 @@ static void run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch
                        .device = run->kernel->base.device,
                        .geometry = &binding->geometry,
                        .group_channels = (int32_t)binding->packing.channels,
+                       .fan_columns =
+                           (int32_t)TRP_MIN(binding->packing.columns, run->routines->lanes),
                        .columns = channels,
                        .finish = &finish};
     for (int64_t pixel = pixels.first; pixel < end; pixel += slide.outputs.count) {
@@ -77,7 +122,10 @@ static void run_pixels(const trp_dense_run *run, trp_range pixels, char *scratch
         choose_prefetch(run, &slide);
         if (slide.group_channels) {
             uint64_t flags = trp_denormals_flush();
-            run->routines->slide(&slide);
+            if (suits_phases(&slide))
+                slide_in_phases(run->routines, &slide);
+            else
+                run->routines->slide(&slide);
             if (output->in_registers)
                 trp_dense_activate(run, &finish, (trp_range){0, count}, (trp_range){0, channels});
             trp_denormals_restore(flags);
@@ -105,7 +153,8 @@ void trp_sliding_plan(const trp_cpu_device *device, trp_dense_binding *binding, 
     const trp_cpu_geometry *geometry = &binding->geometry;
     const int64_t pixels = trp_geometry_pixels(geometry);
     const int64_t piece = TRP_MIN(geometry->axes[TRP_WIDTH].outputs, TRP_SLIDING_PIECE_PIXELS);
-    const int64_t columns = TRP_MAX(binding->packing.columns, geometry->channels);
+    const int64_t columns =
+        TRP_MAX(binding->packing.groups * binding->packing.columns, geometry->channels);
     double vectors = (double)trp_cpu_ceil_div(columns, device->isa->routines->lanes);
     int64_t goal = trp_task_goal(
         device, (double)pixels * vectors *

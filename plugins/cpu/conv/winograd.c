@@ -115,28 +115,29 @@ static void find_largest_sum(void *context, const void *elements, void *out)
     *(int64_t *)out = UINT8_MAX * largest;
 }
 
-/* If the image's size is unknown: whether the weights are small enough to risk it. */
-static bool has_tiles(const trp_launch *launch, const trp_packing *packing, int64_t least)
+/* An image of unknown size is taken to be large. */
+static bool has_tiles(const trp_launch *launch, int64_t least)
 {
     const int64_t *dims = launch->area.dims + 2;
     if (dims[0] == TRP_UNKNOWN || dims[1] == TRP_UNKNOWN)
-        return packing->channels * packing->columns <= TRP_WINOGRAD_FILTERS_ROUNDED_UNSEEN;
+        return true;
     return trp_capped_product(trp_cpu_ceil_div(dims[0], OUTPUTS),
                               trp_cpu_ceil_div(dims[1], OUTPUTS)) >= least;
 }
 
 static bool pays_in_16_bits(const trp_launch *launch, const trp_packing *packing)
 {
+    const int64_t filters = packing->channels * packing->columns;
     if (packing->dtype != TRP_I8)
-        return trp_microkernel_for(packing->device, launch, launch->precision)->precision ==
+        return filters <= TRP_WINOGRAD_MOST_ROUNDED_FILTERS &&
+               trp_microkernel_for(packing->device, launch, launch->precision)->precision ==
                    TRP_PRECISION_FAST &&
-               has_tiles(launch, packing, TRP_WINOGRAD_TILES_WORTH_ROUNDING);
+               has_tiles(launch, TRP_WINOGRAD_TILES_WORTH_ROUNDING);
     const bool has_vnni = packing->microkernel->features != 0;
-    return suits(&launch->window) &&
+    return suits(&launch->window) && filters <= TRP_WINOGRAD_MOST_INT8_FILTERS &&
            TRP_MIN(packing->channels, packing->columns) >= TRP_WINOGRAD_INT8_CHANNELS &&
-           has_tiles(launch, packing,
-                     has_vnni ? TRP_WINOGRAD_TILES_BEATING_VNNI
-                              : TRP_WINOGRAD_TILES_WORTH_ROUNDING);
+           has_tiles(launch, has_vnni ? TRP_WINOGRAD_TILES_BEATING_VNNI
+                                      : TRP_WINOGRAD_TILES_WORTH_ROUNDING);
 }
 
 static trp_status pack_in_16_bits(const trp_operand *weights, const trp_packing *packing,

@@ -87,7 +87,7 @@ typedef struct trp_matrix_view {
 typedef enum trp_window_op {
     TRP_WINDOW_WEIGH,
     TRP_WINDOW_WEIGH_GROUPS, /* An output mixes the channels of a group, which divides a vector. */
-    TRP_WINDOW_WEIGH_FANNED, /* Likewise, but a group has more filters than channels. */
+    TRP_WINDOW_WEIGH_FANNED, /* Likewise for any other group that fits a vector. */
     TRP_WINDOW_MAX,
     TRP_WINDOW_ADD
 } trp_window_op;
@@ -107,8 +107,9 @@ typedef struct trp_slide {
     const float *weights; /* In panels one vector wide. */
     int64_t depth_taps, height_taps;
     int32_t group_channels;
-    int64_t columns;   /* Channels of the output. */
-    trp_range outputs; /* Along the width. */
+    int32_t fan_columns; /* How many lanes of each panel a fanned conv uses. */
+    int64_t columns;     /* Channels of the output. */
+    trp_range outputs;   /* Along the width. */
     const trp_finish *finish;
     const trp_cpu_device *device;
     /* Fetched into cache meanwhile: from here on, so many elements for each output of the line. */

@@ -239,8 +239,10 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_
               .sources = vi_iota() & -group};
     l.inside = bits_between(-l.start, width->inputs - l.start);
 
-    for (int64_t c = channels.first; c < end; c += f.vectors * TRP_LANES) {
-        const int64_t lanes = takes_only_whole_vectors(f) ? TRP_LANES : TRP_MIN(end - c, TRP_LANES);
+    const int64_t most = f.op == TRP_WINDOW_WEIGH_FANNED ? slide->fan_columns : TRP_LANES;
+    l.weights = trp_offset_by(slide->weights, channels.first * group * taps * 4);
+    for (int64_t c = channels.first; c < end; c += f.vectors * most) {
+        const int64_t lanes = takes_only_whole_vectors(f) ? TRP_LANES : TRP_MIN(end - c, most);
         l.lanes = lanes;
         l.input = trp_offset_by(slide->input, c * 4);
         if (f.op == TRP_WINDOW_WEIGH_FANNED)
@@ -251,18 +253,19 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_
         vf sums[PIXELS * MAX_VECTORS];
         UNROLLED(i, PIXELS * f.vectors)
             sums[i] = vf_splat(f.op == TRP_WINDOW_MAX ? -INFINITY : 0);
-        l.weights = trp_offset_by(slide->weights, c * group * taps * 4);
         combine_lines(f, sums, slide, l, group, taps);
+        l.weights = trp_offset_by(l.weights, f.vectors * l.vector_weights * 4);
         tile_finish(PIXELS, f.vectors, sums, slide->finish, (tile_place){pixel, pixels, c, lanes});
     }
 }
 
-/* Each form takes what channels it can of those that the forms before it left. */
+/* Each form takes what channels it can of those that the forms before it left. The first few repay
+ * their size only with 32 registers. */
 /* clang-format off */
 #if MAX_VECTORS > 1
 #define EACH_WIDE_FORM(X) \
     X(WEIGH, 3, 1, 2) X(WEIGH, 3, 2, 2) X(WEIGH, 5, 1, 2) X(WEIGH_GROUPS, 3, 1, 2) \
-    X(WEIGH_GROUPS, 3, 2, 2)
+    X(WEIGH_FANNED, 3, 2, 1)
 #else
 #define EACH_WIDE_FORM(X)
 #endif

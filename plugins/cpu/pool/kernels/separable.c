@@ -69,6 +69,31 @@ TRP_INLINE void combine_lines(bool adds, const trp_slide *slide, trp_range wante
     fill(adds, to + count, (wanted.count - before - inside) * channels);
 }
 
+TRP_INLINE void combine_along(bool adds, int vectors, int64_t lanes, const trp_slide *slide,
+                              const float *from, float *to)
+{
+    const int64_t channels = slide->columns, taps = slide->geometry->axes[TRP_WIDTH].taps;
+    vf results[AT_ONCE];
+    UNROLLED(v, vectors)
+        results[v] = vf_load(from + v * TRP_LANES);
+    for (int64_t k = 1; k < taps; k++)
+        UNROLLED(v, vectors)
+            results[v] = combine(adds, results[v], vf_load(from + k * channels + v * TRP_LANES));
+    UNROLLED(v, vectors)
+        store_lanes(to + v * TRP_LANES, results[v], lanes);
+}
+
+/* With no stride, outputs that lie end to end are one run too, so any channels fill the lanes. */
+TRP_INLINE void combine_run(bool adds, const trp_slide *slide, const float *line, float *to,
+                            int64_t count)
+{
+    int64_t i = 0;
+    for (; i + AT_ONCE * TRP_LANES <= count; i += AT_ONCE * TRP_LANES)
+        combine_along(adds, AT_ONCE, TRP_LANES, slide, line + i, to + i);
+    for (; i < count; i += TRP_LANES)
+        combine_along(adds, 1, TRP_MIN(count - i, TRP_LANES), slide, line + i, to + i);
+}
+
 /* Past the end, the last of the outputs stands in. */
 TRP_INLINE void combine_across(bool adds, const trp_slide *slide, const float *line,
                                trp_range outputs)
@@ -105,7 +130,11 @@ TRP_INLINE void pool(bool adds, const trp_slide *slide, float *line, int64_t mos
                       (trp_range){(slide->outputs.first + done) * width->stride - width->pad,
                                   (count - 1) * width->stride + width->taps},
                       line);
-        combine_across(adds, slide, line, (trp_range){done, count});
+        const int64_t *rows = slide->finish->target_rows + done;
+        if (width->stride == 1 && count > 1 && rows[1] - rows[0] == slide->columns)
+            combine_run(adds, slide, line, slide->finish->target + rows[0], count * slide->columns);
+        else
+            combine_across(adds, slide, line, (trp_range){done, count});
     }
 }
 
