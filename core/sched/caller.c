@@ -7,9 +7,6 @@
 #define MAX_WAIT_DEPTH 256
 /* A call of fewer messages than this never reads the clock. */
 #define UNTIMED_MESSAGES 4
-/* Enough for a worker to get its turn on the processor, and few enough to cost a long wait little.
- */
-#define YIELDS_IN_LINE 8
 
 typedef struct queued_start {
     trp_task task;
@@ -203,20 +200,6 @@ static void start_as_worker(trp_worker *worker, void (*start)(void *), void *con
     worker->countdown = worker->stride = UNTIMED_MESSAGES;
 }
 
-/* With more callers than workers, waking each costs as much as a short run, and interrupts a
- * worker. Callers that only yield need no waking: the workers empty the line, and then they all go
- * on. With other work waiting the workers would not pause, and a caller that yielded would go on
- * late. */
-static void wait_in_line(trp_runtime *runtime, trp_task *start, trp_latch *latch)
-{
-    const unsigned blocking_runs = 1u << TRP_CLASS_BLOCKING_RUNS;
-    const bool yields = start->class == TRP_CLASS_BLOCKING_RUNS && !trp_has_no_workers(runtime) &&
-                        atomic_load(&runtime->shared.classes) == blocking_runs;
-    trp_share(runtime, start);
-    for (int i = 0; yields && i < YIELDS_IN_LINE && !trp_latch_is_open(latch); i++)
-        sched_yield();
-}
-
 static void wait_outside(trp_runtime *runtime, const trp_job_wait *wait, trp_task_class class)
 {
     queued_start queued = {{wait->group, class, run_queued_start}, wait->start, wait->context};
@@ -228,7 +211,7 @@ static void wait_outside(trp_runtime *runtime, const trp_job_wait *wait, trp_tas
         start_as_worker(worker, wait->start, wait->context);
         work_and_leave(worker);
     } else {
-        wait_in_line(runtime, &queued.task, wait->latch);
+        trp_share(runtime, &queued.task);
     }
     await(runtime, wait);
 }
