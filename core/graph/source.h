@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/input_file.h"
+#include "base/map.h"
 
 #include <troupe/model.h>
 #include <troupe/plugin.h>
@@ -79,8 +80,18 @@ typedef struct trp_source {
     trp_region files; /* Its cleanups close the files. Its parent is `region`. */
     trp_op_graph graph;
     TRP_LIST(trp_op_function) functions;
+    trp_map domains;                  /* To a trp_map from names to functions. */
     TRP_LIST(trp_literal *) literals; /* Every one, wherever it is used. */
     /* A message for each unsupported type. If there is one, the source is whole but cannot run. */
     TRP_LIST(const char *) refusals;
     const trp_metadata *metadata; /* NULL unless it is an ONNX file. */
 } trp_source;
+
+bool trp_is_op(const trp_operator *op, const char *domain, const char *type);
+/* Of any kind; NULL if absent. */
+const trp_attribute *trp_find_attribute(const trp_attribute *attributes, size_t count,
+                                        const char *name);
+/* Lets trp_find_function see one of `functions`, which must grow no more. */
+void trp_index_function(trp_source *source, trp_op_function *function);
+/* NULL if the model has none by that operator's name. */
+const trp_op_function *trp_find_function(const trp_source *source, const trp_operator *op);

@@ -8,26 +8,18 @@
 static const trp_attribute *attribute_of(const trp_op_node *node, const char *name,
                                          trp_attribute_kind kind)
 {
-    for (size_t i = 0; node && i < node->op.attribute_count; i++) {
-        const trp_attribute *each = &node->op.attributes[i];
-        if (strcmp(each->name, name) == 0 && each->kind == kind && each->count)
-            return each;
-    }
-    return NULL;
-}
-
-static bool is_op(const trp_op_node *node, const char *domain, const char *type)
-{
-    return node && strcmp(node->op.domain, domain) == 0 && strcmp(node->op.type, type) == 0;
+    const trp_attribute *found =
+        trp_find_attribute(node->op.attributes, node->op.attribute_count, name);
+    return found && found->kind == kind && found->count ? found : NULL;
 }
 
 /* The node that makes `name`, looking through Identity. NULL if something else reads it or a value
  * between, and so would see the change of type. That also ends a cycle, where one is read twice. */
 static const trp_op_node *origin_of(const trp_name_uses *uses, const char *name)
 {
-    while (trp_times_read(uses, name) == 1) {
-        const trp_op_node *node = trp_map_get(&uses->producers, name, strlen(name));
-        if (!is_op(node, "", "Identity") || !node->op.input_count)
+    while (trp_use_of(uses, name).reads == 1) {
+        const trp_op_node *node = trp_use_of(uses, name).producer;
+        if (!node || !trp_is_op(&node->op, "", "Identity") || !node->op.input_count)
             return node;
         if (strcmp(node->outputs[0], name) != 0)
             return NULL;
@@ -39,7 +31,7 @@ static const trp_op_node *origin_of(const trp_name_uses *uses, const char *name)
 bool trp_label_maps(trp_region *region, const trp_name_uses *uses, trp_declaration *output)
 {
     const trp_op_node *node = origin_of(uses, output->name);
-    if (!is_op(node, "ai.onnx.ml", "ZipMap"))
+    if (!node || !trp_is_op(&node->op, "ai.onnx.ml", "ZipMap"))
         return false;
     const trp_attribute *texts = attribute_of(node, "classlabels_strings", TRP_ATTRIBUTE_STRINGS);
     const trp_attribute *numbers = attribute_of(node, "classlabels_int64s", TRP_ATTRIBUTE_INTS);

@@ -29,17 +29,17 @@ typedef struct scope {
     bool out_of_order;
 } scope;
 
-typedef struct linker {
-    trp_region *scratch;
-    trp_map functions;    /* From function_key to a callee. */
-    size_t written_nodes; /* Of the graphs and functions that have been counted. */
-} linker;
-
 typedef struct callee {
-    const trp_op_function *function;
     bool is_being_counted, is_counted;
     size_t node_count;
 } callee;
+
+typedef struct linker {
+    trp_region *scratch;
+    const trp_source *source;
+    callee *callees;      /* One for each of its functions. */
+    size_t written_nodes; /* Of the graphs and functions that have been counted. */
+} linker;
 
 static void link_graph(linker *link, trp_op_graph *graph, scope *outer);
 
@@ -158,27 +158,22 @@ static void link_graph(linker *link, trp_op_graph *graph, scope *outer)
         sort_nodes(link, graph, vertices);
 }
 
-static const char *function_key(linker *link, const char *domain, const char *type)
-{
-    return trp_region_printf(link->scratch, "%s\n%s", domain, type);
-}
-
 static size_t count_nodes(linker *link, const trp_op_graph *graph, int depth);
 
 static size_t count_called_nodes(linker *link, const trp_operator *op, int depth)
 {
-    if (!link->functions.count)
+    const trp_op_function *function = trp_find_function(link->source, op);
+    if (!function)
         return 0;
-    const char *key = function_key(link, op->domain, op->type);
-    callee *called = trp_map_get(&link->functions, key, strlen(key));
-    if (called && !called->is_counted) {
+    callee *called = &link->callees[function - link->source->functions.items];
+    if (!called->is_counted) {
         if (called->is_being_counted)
             trp_raise(link->scratch, TRP_ERR_FORMAT, "function '%s' calls itself", op->type);
         called->is_being_counted = true;
-        called->node_count = count_nodes(link, &called->function->body, depth + 1);
+        called->node_count = count_nodes(link, &function->body, depth + 1);
         called->is_counted = true;
     }
-    return called ? called->node_count : 0;
+    return called->node_count;
 }
 
 /* With every function inlined, which a small file can make astronomical. */
@@ -200,16 +195,14 @@ static size_t count_nodes(linker *link, const trp_op_graph *graph, int depth)
 
 void trp_link_source(trp_source *source, trp_region *scratch)
 {
-    linker link = {scratch};
+    linker link = {scratch, source, TRP_NEW_ARRAY(scratch, callee, source->functions.count)};
     link_graph(&link, &source->graph, NULL);
     if (!source->graph.outputs.count)
         trp_raise(scratch, TRP_ERR_FORMAT, "the graph has no outputs");
     TRP_EACH (function, source->functions) {
         link_graph(&link, &function->body, NULL);
         link_sub_graphs(&link, function->defaults.items, function->defaults.count, NULL);
-        const char *key = function_key(&link, function->domain, function->type);
-        *trp_map_slot(scratch, &link.functions, key, strlen(key)) =
-            TRP_COPY(scratch, &(callee){function}, 1);
+        trp_index_function(source, function);
     }
     size_t count = count_nodes(&link, &source->graph, 0);
     if (count > FREE_NODES + MOST_EXPANSION * link.written_nodes)

@@ -347,7 +347,7 @@ static void settle_odd_values(onnx_reader *reader, trp_op_graph *graph, odd_valu
         if (value->tag != GRAPH_INITIALIZER)
             continue;
         const char *name = graph->initializers.items[value->position].name;
-        if (trp_times_read(&uses, name) == 0)
+        if (trp_use_of(&uses, name).reads == 0)
             *trp_map_slot(region, &unread, name, strlen(name)) = value;
     }
     TRP_EACH (value, odd) {
@@ -391,9 +391,10 @@ static void widen_nibbles(onnx_reader *reader, const trp_op_graph *graph)
         trp_literal *literal = initializer->literal;
         if (literal->dtype != TRP_I4 && literal->dtype != TRP_U4)
             continue;
-        if (uses.reads.count == 0)
+        if (uses.names.count == 0)
             uses = trp_find_name_uses(region, graph);
-        if (!trp_is_only_dequantized(&uses, initializer->name))
+        const trp_name_use use = trp_use_of(&uses, initializer->name);
+        if (use.reads == 0 || use.code_reads < use.reads)
             continue;
         if (literal->home == TRP_LITERAL_IN_FILE) {
             trp_own_elements(reader->tensors->files, literal);

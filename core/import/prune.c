@@ -1,35 +1,14 @@
 #include "import/prune.h"
 
-#include "base/map.h"
+#include "graph/name_uses.h"
 
 #include <string.h>
 
-static void need(trp_region *region, trp_map *needed, const char *name)
-{
-    if (*name)
-        *trp_map_slot(region, needed, name, strlen(name)) = (void *)name;
-}
-
 /* Names are not told apart by scope, which can only keep a node that could have gone. */
-static void need_inputs(trp_region *region, trp_map *needed, const trp_op_node *node)
-{
-    for (size_t i = 0; i < node->op.input_count; i++)
-        need(region, needed, node->inputs[i]);
-    for (size_t i = 0; i < node->op.attribute_count; i++) {
-        if (node->op.attributes[i].kind != TRP_ATTRIBUTE_GRAPH)
-            continue;
-        const trp_op_graph *body = node->op.attributes[i].graph;
-        TRP_EACH (inner, body->nodes)
-            need_inputs(region, needed, inner);
-        TRP_EACH (output, body->outputs)
-            need(region, needed, output->name);
-    }
-}
-
-static bool is_needed(const trp_map *needed, const trp_op_node *node)
+static bool is_needed(const trp_name_uses *needed, const trp_op_node *node)
 {
     for (size_t i = 0; i < node->op.output_count; i++)
-        if (trp_map_get(needed, node->outputs[i], strlen(node->outputs[i])))
+        if (*node->outputs[i] && trp_use_of(needed, node->outputs[i]).reads)
             return true;
     return false;
 }
@@ -58,12 +37,10 @@ void trp_keep_outputs(trp_source *source, const char *const *names, size_t count
     trp_op_graph *graph = &source->graph;
     choose_outputs(region, graph, names, count);
 
-    trp_map needed = {0};
-    TRP_EACH (output, graph->outputs)
-        need(region, &needed, output->name);
+    trp_name_uses needed = trp_find_name_uses(region, &(trp_op_graph){.outputs = graph->outputs});
     for (size_t n = graph->nodes.count; n-- > 0;)
         if (is_needed(&needed, &graph->nodes.items[n]))
-            need_inputs(region, &needed, &graph->nodes.items[n]);
+            trp_count_reads(region, &needed, &graph->nodes.items[n]);
     size_t kept = 0;
     TRP_EACH (node, graph->nodes)
         if (is_needed(&needed, node))

@@ -30,15 +30,12 @@ static void note_use(weight_uses *self, const char *name, const char *use)
 /* Whether the operator has no such attribute, or this one number in it. */
 static bool has_default(const trp_operator *op, const char *name, int value)
 {
-    for (size_t i = 0; i < op->attribute_count; i++) {
-        const trp_attribute *each = &op->attributes[i];
-        if (strcmp(each->name, name) == 0)
-            return each->count > 0 &&
-                   (each->kind == TRP_ATTRIBUTE_INTS     ? each->ints[0] == value
-                    : each->kind == TRP_ATTRIBUTE_FLOATS ? each->floats[0] == value
-                                                         : false);
-    }
-    return true;
+    const trp_attribute *given = trp_find_attribute(op->attributes, op->attribute_count, name);
+    if (!given || given->count == 0)
+        return !given;
+    return given->kind == TRP_ATTRIBUTE_INTS
+               ? given->ints[0] == value
+               : given->kind == TRP_ATTRIBUTE_FLOATS && given->floats[0] == value;
 }
 
 static bool is_encoded_input(const trp_operator *op, size_t input)

@@ -96,7 +96,7 @@ static const int64_t *find_join_axes(const trp_node_args *args, const size_t *ap
         if (!appends[i])
             continue;
         const trp_op_node *reader = trp_only_reader(args, i);
-        if (!reader || *reader->op.domain || strcmp(reader->op.type, "ConcatFromSequence") != 0)
+        if (!reader || !trp_is_op(&reader->op, "", "ConcatFromSequence"))
             return NULL;
         for (size_t n = 0; n < reader->op.attribute_count; n++) {
             const trp_attribute *given = &reader->op.attributes[n];
@@ -231,7 +231,7 @@ static bool try_appending(const loop *self, const trp_loop_spec *plain)
 static bool picks_uneven_items(const loop *self)
 {
     TRP_EACH (node, self->body->nodes) {
-        if (*node->op.domain || strcmp(node->op.type, "SequenceAt") != 0 || !node->op.input_count)
+        if (!trp_is_op(&node->op, "", "SequenceAt") || !node->op.input_count)
             continue;
         trp_value list = trp_visible_value(self->args, node->inputs[0]);
         if (list && list->kind == TRP_VALUE_SEQUENCE && list->item_count &&

@@ -1,8 +1,7 @@
 #include "ops/lower.h"
 
-#include "base/map.h"
+#include "graph/name_uses.h"
 #include "ops/block_quantized.h"
-#include "ops/functions.h"
 #include "ops/integer.h"
 #include "ops/scope.h"
 
@@ -18,7 +17,7 @@
 typedef struct sweep {
     trp_graph *graph;
     trp_region *region;
-    trp_function_index functions;
+    const trp_source *source;
     size_t lowered, forks;
 } sweep;
 
@@ -32,7 +31,7 @@ typedef struct trp_scope {
     const trp_op_graph *ranked; /* A body whose results must have the ranks that it declares. */
     const trp_op_graph *graph;
     trp_map bindings;
-    trp_map reads; /* From a name to how often `graph` reads it. Filled in when first asked. */
+    trp_name_uses uses; /* Of `graph`. Filled in when first asked. */
 } trp_scope;
 
 typedef struct binding {
@@ -94,33 +93,12 @@ static trp_value look_up(const trp_scope *scope, const char *name)
     return found.producer->out[0];
 }
 
-static size_t *reads_of(trp_scope *scope, const char *name)
-{
-    void **count = trp_map_slot(scope->sweep->region, &scope->reads, name, strlen(name));
-    if (!*count)
-        *count = TRP_NEW(scope->sweep->region, size_t);
-    return *count;
-}
-
-static void count_reads(trp_scope *scope, const trp_op_graph *graph)
-{
-    TRP_EACH (output, graph->outputs)
-        ++*reads_of(scope, output->name);
-    TRP_EACH (node, graph->nodes) {
-        for (size_t i = 0; i < node->op.input_count; i++)
-            ++*reads_of(scope, node->inputs[i]);
-        for (size_t i = 0; i < node->op.attribute_count; i++)
-            if (node->op.attributes[i].kind == TRP_ATTRIBUTE_GRAPH)
-                count_reads(scope, node->op.attributes[i].graph);
-    }
-}
-
 /* By nodes, by sub-graphs and as an output. */
 static size_t times_read(trp_scope *scope, const char *name)
 {
-    if (scope->reads.count == 0)
-        count_reads(scope, scope->graph);
-    return *reads_of(scope, name);
+    if (scope->uses.names.count == 0)
+        scope->uses = trp_find_name_uses(scope->sweep->region, scope->graph);
+    return trp_use_of(&scope->uses, name).reads;
 }
 
 const trp_op_node *trp_only_reader(const trp_node_args *args, size_t output)
@@ -165,9 +143,9 @@ size_t trp_count_appends(const trp_node_args *args, const trp_op_graph *graph, c
         if (op->input_count == 0 || strcmp(node->inputs[0], input) != 0)
             continue;
         bool inserts =
-            strcmp(op->type, "SequenceInsert") == 0 && (op->input_count < 3 || !*node->inputs[2]);
-        if (*op->domain || op->output_count != 1 || times_read(&scope, input) != 1 ||
-            (!inserts && strcmp(op->type, "Identity") != 0))
+            trp_is_op(op, "", "SequenceInsert") && (op->input_count < 3 || !*node->inputs[2]);
+        if (op->output_count != 1 || times_read(&scope, input) != 1 ||
+            (!inserts && !trp_is_op(op, "", "Identity")))
             return 0;
         appends += inserts;
         input = node->outputs[0];
@@ -355,7 +333,7 @@ static trp_sym is_unit(trp_value x, int axis)
 static bool squeezes_by_data(const trp_node_args *args)
 {
     const trp_operator *op = &args->op;
-    if (args->scope->squeeze_forks_left == 0 || *op->domain || strcmp(op->type, "Squeeze") != 0 ||
+    if (args->scope->squeeze_forks_left == 0 || !trp_is_op(op, "", "Squeeze") ||
         op->attribute_count || op->output_count != 1 || op->input_count == 0 ||
         trp_outgrown_opset(op))
         return false;
@@ -464,7 +442,7 @@ static trp_node_args *make_args(trp_scope *scope, const trp_op_node *node)
     /* These inputs are taken from before their DequantizeLinear, unless a device may claim the
      * operator: it must be offered the model's own. */
     size_t first_coded = 0, coded = 0;
-    if (!trp_find_function(&state->functions, &args.op) &&
+    if (!trp_find_function(state->source, &args.op) &&
         !trp_may_be_claimed(state->graph, &args.op)) {
         trp_primitive product = strcmp(args.op.type, "Conv") == 0 ? TRP_PRIM_CONV : TRP_PRIM_MATMUL;
         if ((args.def = trp_blockwise_form(&args, &first_coded)))
@@ -499,7 +477,7 @@ static void lower_args(trp_node_args *args)
         check_claimed_types(args);
         return;
     }
-    const trp_op_function *function = trp_find_function(&args->scope->sweep->functions, &args->op);
+    const trp_op_function *function = trp_find_function(args->scope->sweep->source, &args->op);
     if (function) {
         trp_value *results = TRP_NEW_ARRAY(args->region, trp_value, function->body.outputs.count);
         call_function(args, function, NULL, results);
@@ -560,7 +538,7 @@ static bool lower_node(trp_node_args *args, const sequel *rest, trp_value *resul
         lower_branches(args, rest, begin_fork(args, rest), results);
         return true;
     }
-    const trp_op_function *function = trp_find_function(&args->scope->sweep->functions, &args->op);
+    const trp_op_function *function = trp_find_function(args->scope->sweep->source, &args->op);
     if (function && must_fork(args, rest)) {
         begin_fork(args, rest);
         call_function(args, function, rest, results);
@@ -588,7 +566,7 @@ void trp_lower(trp_graph *graph, const trp_source *source, const trp_value *inpu
                trp_value *outputs)
 {
     trp_region *region = trp_graph_region(graph);
-    sweep state = {graph, region, trp_index_functions(region, source)};
+    sweep state = {graph, region, source};
     trp_scope scope = {.sweep = &state, .squeeze_forks_left = MAX_SQUEEZE_FORKS};
     lower_graph(&scope, &source->graph, inputs, source->graph.inputs.count, NULL, outputs);
 }

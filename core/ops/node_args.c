@@ -2,15 +2,6 @@
 
 #include <string.h>
 
-const trp_attribute *trp_find_attribute(const trp_attribute *attributes, size_t count,
-                                        const char *name)
-{
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(attributes[i].name, name) == 0)
-            return &attributes[i];
-    return NULL;
-}
-
 static const trp_attribute *find(const trp_node_args *args, const char *name)
 {
     const trp_attribute *found =

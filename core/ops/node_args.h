@@ -29,9 +29,6 @@ typedef struct trp_reals {
     size_t count;
 } trp_reals;
 
-/* Of any kind; NULL if absent. */
-const trp_attribute *trp_find_attribute(const trp_attribute *attributes, size_t count,
-                                        const char *name);
 bool trp_has_attr(const trp_node_args *args, const char *name);
 /* NULL if absent. */
 const trp_attribute *trp_attr(const trp_node_args *args, const char *name, trp_attribute_kind kind);

@@ -1,4 +1,3 @@
-#include "ops/functions.h"
 #include "ops/lower.h"
 #include "ops/table.h"
 
@@ -6,7 +5,7 @@
 
 typedef struct survey {
     trp_region *region;
-    trp_function_index functions;
+    const trp_source *source;
     TRP_LIST(const trp_op_graph *) graphs; /* Each one that the model reaches, once. */
     trp_map reached;
     trp_map missing; /* From an operator's full name to its position in `found`. */
@@ -35,7 +34,7 @@ static void record(survey *state, const trp_op_node *node)
 
 static void visit(survey *state, const trp_op_node *node)
 {
-    const trp_op_function *function = trp_find_function(&state->functions, &node->op);
+    const trp_op_function *function = trp_find_function(state->source, &node->op);
     if (function)
         reach(state, &function->body);
     else if (!trp_outgrown_opset(&node->op) && !trp_find_op(node->op.domain, node->op.type))
@@ -47,7 +46,7 @@ static void visit(survey *state, const trp_op_node *node)
 
 trp_unsupported_list trp_find_unsupported(trp_region *region, const trp_source *source)
 {
-    survey state = {region, trp_index_functions(region, source)};
+    survey state = {region, source};
     reach(&state, &source->graph);
     for (size_t i = 0; i < state.graphs.count; i++)
         TRP_EACH (node, state.graphs.items[i]->nodes)
