@@ -87,6 +87,14 @@ void trp_copy_elements(trp_region *region, trp_literal *literal, const void *ele
         each->data = TRP_COPY(region, each->data, each->size);
 }
 
+trp_literal trp_vector_literal(trp_region *region, trp_dtype dtype, const void *elements,
+                               size_t count)
+{
+    trp_literal vector = trp_shape_literal(region, "", dtype, 1, &(int64_t){(int64_t)count});
+    trp_copy_elements(region, &vector, elements);
+    return vector;
+}
+
 void trp_own_elements(trp_region *region, trp_literal *literal)
 {
     if (literal->home == TRP_LITERAL_BORROWED) {

@@ -33,6 +33,9 @@ void *trp_allocate_elements(trp_region *region, trp_literal *literal);
 void trp_copy_elements(trp_region *region, trp_literal *literal, const void *elements);
 /* Likewise of those that it borrows, or that are still in its file. */
 void trp_own_elements(trp_region *region, trp_literal *literal);
+/* Of rank 1, with its own copy of the elements. */
+trp_literal trp_vector_literal(trp_region *region, trp_dtype dtype, const void *elements,
+                               size_t count);
 /* Records a literal in the source. */
 trp_literal *trp_add_literal(trp_source *source, trp_literal literal);
 

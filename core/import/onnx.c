@@ -106,9 +106,7 @@ static trp_type_refusal check_tensor(trp_region *region, const trp_field *field,
 /* Takes the place of a tensor of a type that troupe lacks. */
 static trp_literal *stand_in(onnx_reader *reader)
 {
-    trp_literal zero = trp_shape_literal(reader->region, "", TRP_I8, 1, &(int64_t){1});
-    trp_allocate_elements(reader->region, &zero);
-    return trp_add_literal(reader->source, zero);
+    return trp_add_literal(reader->source, trp_vector_literal(reader->region, TRP_I8, "", 1));
 }
 
 static const trp_op_graph *read_sub_graph(onnx_reader *reader, trp_bytes message)
@@ -160,9 +158,7 @@ static trp_literal *strings_as_tensor(onnx_reader *reader, trp_bytes message, si
     TRP_EACH_FIELD (field, region, message)
         if (field.tag == ATTRIBUTE_STRING || field.tag == ATTRIBUTE_STRINGS)
             *next++ = trp_field_text(&field);
-    trp_literal tensor = trp_shape_literal(region, "", TRP_STRING, 1, &(int64_t){(int64_t)count});
-    trp_copy_elements(region, &tensor, items);
-    return trp_add_literal(reader->source, tensor);
+    return trp_add_literal(reader->source, trp_vector_literal(region, TRP_STRING, items, count));
 }
 
 /* `owner` names the node, for messages. */
@@ -280,37 +276,21 @@ static trp_op_node read_node(onnx_reader *reader, trp_bytes message)
 {
     trp_region *region = reader->region;
     trp_check_node_count(region, ++reader->node_count);
-    trp_node_draft node = {.domain = "", .type = ""};
-    const char *overload = "";
+    trp_node_draft node = {
+        .name = trp_find_string(region, message, NODE_NAME),
+        .domain = trp_canonical_domain(trp_find_string(region, message, NODE_DOMAIN)),
+        .type = with_overload(region, trp_find_string(region, message, NODE_OP_TYPE),
+                              trp_find_string(region, message, NODE_OVERLOAD)),
+    };
     TRP_EACH_FIELD (field, region, message) {
-        switch (field.tag) {
-        case NODE_INPUT:
+        if (field.tag == NODE_INPUT)
             TRP_PUSH(region, node.inputs, trp_field_string(&field));
-            break;
-        case NODE_OUTPUT:
+        else if (field.tag == NODE_OUTPUT)
             TRP_PUSH(region, node.outputs, trp_field_string(&field));
-            break;
-        case NODE_NAME:
-            node.name = trp_field_string(&field);
-            break;
-        case NODE_OP_TYPE:
-            node.type = trp_field_string(&field);
-            break;
-        case NODE_ATTRIBUTE:
+        else if (field.tag == NODE_ATTRIBUTE)
             TRP_PUSH(region, node.attributes,
                      read_attribute(reader, trp_field_bytes(&field), trp_draft_name(&node)));
-            break;
-        case NODE_DOMAIN:
-            node.domain = trp_canonical_domain(trp_field_string(&field));
-            break;
-        case NODE_OVERLOAD:
-            overload = trp_field_string(&field);
-            break;
-        default:
-            break;
-        }
     }
-    node.type = with_overload(region, node.type, overload);
     node.opset = opset_of(reader, &node);
     return trp_finish_node(&node);
 }

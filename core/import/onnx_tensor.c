@@ -188,14 +188,8 @@ static void use_strings(trp_tensor_reader *reader, const char *name, trp_literal
 
 static void read_external_entry(trp_region *region, trp_bytes message, external_data *out)
 {
-    const char *key = "";
-    const char *value = "";
-    TRP_EACH_FIELD (field, region, message) {
-        if (field.tag == ENTRY_KEY)
-            key = trp_field_string(&field);
-        else if (field.tag == ENTRY_VALUE)
-            value = trp_field_string(&field);
-    }
+    const char *key = trp_find_string(region, message, ENTRY_KEY);
+    const char *value = trp_find_string(region, message, ENTRY_VALUE);
     if (strcmp(key, "location") == 0)
         out->location = value;
     else if (strcmp(key, "offset") == 0)

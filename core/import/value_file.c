@@ -29,14 +29,6 @@ static const struct {
     uint32_t tag;
 } contents[] = {[TRP_PORT_TENSOR] = {1, 3}, [TRP_PORT_SEQUENCE] = {3, 5}, [TRP_PORT_MAP] = {4, 6}};
 
-trp_literal trp_sequence_literal(trp_region *region, const trp_literal *const *items, size_t count)
-{
-    trp_literal sequence =
-        trp_shape_literal(region, "", TRP_SEQUENCE, 1, &(int64_t){(int64_t)count});
-    trp_copy_elements(region, &sequence, (const void *)items);
-    return sequence;
-}
-
 /* ---- Reading ---- */
 
 static void read_name(trp_region *region, trp_bytes message, const char **name)
@@ -66,18 +58,10 @@ static trp_literal read_sequence(trp_tensor_reader *reader, trp_bytes message, c
             read_tensor(reader, trp_field_bytes(&field), &(const char *){*name});
         TRP_PUSH(region, items, TRP_COPY(region, &item, 1));
     }
-    return trp_sequence_literal(region, items.items, items.count);
+    return trp_vector_literal(region, TRP_SEQUENCE, (const void *)items.items, items.count);
 }
 
-static const trp_literal *vector_of(trp_region *region, trp_dtype dtype, const void *elements,
-                                    size_t count)
-{
-    trp_literal vector = trp_shape_literal(region, "", dtype, 1, &(int64_t){(int64_t)count});
-    trp_copy_elements(region, &vector, elements);
-    return TRP_COPY(region, &vector, 1);
-}
-
-static const trp_literal *read_keys(trp_region *region, trp_bytes message)
+static trp_literal read_keys(trp_region *region, trp_bytes message)
 {
     TRP_LIST(int64_t) numbers = {0};
     TRP_LIST(trp_string) texts = {0};
@@ -89,8 +73,8 @@ static const trp_literal *read_keys(trp_region *region, trp_bytes message)
                 TRP_PUSH(region, numbers, (int64_t)trp_take_number(region, &rest, PB_WT_VARINT));
     }
     return trp_find_integer(region, message, VALUE_ELEMENT_TYPE, 0) == TRP_STRING
-               ? vector_of(region, TRP_STRING, texts.items, texts.count)
-               : vector_of(region, TRP_I64, numbers.items, numbers.count);
+               ? trp_vector_literal(region, TRP_STRING, texts.items, texts.count)
+               : trp_vector_literal(region, TRP_I64, numbers.items, numbers.count);
 }
 
 /* `dtype` is that of the values, if there are none to say so. */
@@ -99,14 +83,14 @@ static trp_literal read_map(trp_tensor_reader *reader, trp_bytes message, trp_dt
 {
     trp_region *region = reader->region;
     read_name(region, message, name);
-    const trp_literal *keys = read_keys(region, message);
+    const trp_literal keys = read_keys(region, message);
     const trp_literal each = read_sequence(reader, trp_find_message(region, message, MAP_VALUES),
                                            &(const char *){*name});
     const size_t count = (size_t)each.dims[0];
     dtype = count ? trp_literal_item(&each, 0)->dtype : dtype ? dtype : TRP_F32;
     const size_t width = trp_dtype_size(dtype);
     char *values = trp_region_alloc(region, count, width);
-    bool fits = keys->dims[0] == each.dims[0];
+    bool fits = keys.dims[0] == each.dims[0];
     for (size_t i = 0; fits && i < count; i++) {
         const trp_literal *value = trp_literal_item(&each, i);
         if ((fits = value->dtype == dtype && value->size == width))
@@ -115,8 +99,9 @@ static trp_literal read_map(trp_tensor_reader *reader, trp_bytes message, trp_dt
     if (!fits)
         trp_raise(region, TRP_ERR_FORMAT, "map '%s' needs one element of one type for each key",
                   *name);
-    return trp_sequence_literal(
-        region, (const trp_literal *[]){keys, vector_of(region, dtype, values, count)}, 2);
+    const trp_literal listed = trp_vector_literal(region, dtype, values, count);
+    const trp_literal *both[] = {TRP_COPY(region, &keys, 1), TRP_COPY(region, &listed, 1)};
+    return trp_vector_literal(region, TRP_SEQUENCE, (const void *)both, 2);
 }
 
 static trp_string key_text(trp_region *region, const trp_literal *keys, size_t index)

@@ -11,8 +11,6 @@ static inline const trp_literal *trp_literal_item(const trp_literal *sequence, s
     return ((const trp_literal *const *)sequence->data)[index];
 }
 
-trp_literal trp_sequence_literal(trp_region *region, const trp_literal *const *items, size_t count);
-
 /* The messages cannot be told apart, so the port says which this is; NULL stands for a tensor. An
  * optional port takes a bare value too. The result owns its elements. */
 trp_literal trp_read_onnx_value(trp_tensor_reader *reader, trp_bytes message, const trp_port *port,

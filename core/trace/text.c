@@ -1,6 +1,7 @@
 #include "trace/text.h"
 
 #include <stdio.h>
+#include <utf8proc.h>
 
 static char *put_pair(char *out, uint64_t number)
 {
@@ -47,23 +48,6 @@ char *trp_put_real(char *out, double number)
     return trp_put(out, strpbrk(text + lead, "0123456789"));
 }
 
-/* The length of the well-formed UTF-8 sequence of several bytes that begins here, or 0. */
-static size_t sequence_length(const unsigned char *text, size_t available)
-{
-    size_t length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
-    if (text[0] < 0xc2 || text[0] > 0xf4 || length > available)
-        return 0;
-    uint32_t point = text[0] & (0x7fu >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        point = point << 6 | (text[i] & 0x3fu);
-    }
-    static const uint32_t smallest[] = {[2] = 0x80, 0x800, 0x10000};
-    bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
-    return point < smallest[length] || point > 0x10ffff || is_surrogate ? 0 : length;
-}
-
 static char *put_escape(char *out, unsigned char code)
 {
     out = trp_put(out, "\\u00");
@@ -77,19 +61,19 @@ char *trp_put_text(char *out, const char *text, size_t limit)
     const unsigned char *next = (const unsigned char *)(text ? text : "");
     const unsigned char *end = next + strnlen((const char *)next, limit);
     *out++ = '"';
-    for (size_t length; next < end; next += TRP_MAX(length, 1)) {
-        length = *next < 0x80 ? 1 : sequence_length(next, (size_t)(end - next));
+    for (utf8proc_ssize_t length; next < end; next += TRP_MAX(length, 1)) {
+        length = *next < 0x80 ? 1 : utf8proc_iterate(next, end - next, &(int32_t){0});
         /* Controls and '<' are escaped so that the file is inert in a terminal and in a page. */
         if (*next < ' ' || *next == '"' || *next == '\\' || *next == '<' || *next == 0x7f)
             out = put_escape(out, *next);
         else if (length == 1)
             *out++ = (char)*next;
-        else if (length == 0)
+        else if (length < 0)
             out = trp_put(out, "\\ufffd");
         else if (next[0] == 0xc2 && next[1] < 0xa0)
             out = put_escape(out, next[1]);
         else
-            out = mempcpy(out, next, length);
+            out = mempcpy(out, next, (size_t)length);
     }
     *out++ = '"';
     return out;

@@ -164,7 +164,7 @@ trp_literal describe_tensor(trp_region *region, const trp_tensor *tensor)
             const trp_literal item = describe_tensor(region, tensors[i]);
             items[i] = TRP_COPY(region, &item, 1);
         }
-        return trp_sequence_literal(region, items, count);
+        return trp_vector_literal(region, TRP_SEQUENCE, (const void *)items, count);
     }
     return (trp_literal){dtype, (int32_t)trp_tensor_rank(tensor), trp_tensor_dims(tensor),
                          trp_tensor_data(tensor), trp_tensor_count(tensor) * trp_dtype_size(dtype)};
