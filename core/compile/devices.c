@@ -73,10 +73,9 @@ static trp_instruction *result_of(const trp_node *product)
 static trp_node *without_epilogue(trp_graph *graph, const trp_node *node, trp_conv_layout layout)
 {
     const trp_instruction *result = result_of(node);
-    trp_node *bare = trp_new_node(graph, TRP_NODE_LAUNCH);
-    *bare = *node;
-    bare->code.count = bare->code.capacity = 0;
-    bare->uses.count = bare->uses.capacity = node->own_uses;
+    trp_node *bare = trp_clone_launch(graph, node);
+    bare->code.count = 0;
+    bare->uses.count = node->own_uses;
     trp_value sums = new_in_layout(graph, result->dtype, node->rank, node->dims, layout);
     trp_add_store(bare, trp_add_instruction(graph->region, bare, *result), sums, 0);
     return bare;
@@ -106,8 +105,7 @@ static trp_node *with_input_in_layout(trp_graph *graph, trp_node *node)
     const trp_use *x = node->uses.items;
     if (has_layout(x, needed_layout(node)))
         return node;
-    trp_node *moved = TRP_COPY(graph->region, node, 1);
-    moved->uses.items = TRP_COPY(graph->region, x, moved->uses.capacity = node->uses.count);
+    trp_node *moved = trp_clone_launch(graph, node);
     trp_value copy = new_in_layout(graph, x->storage->dtype, x->rank, x->dims, needed_layout(node));
     moved->uses.items[0] = (trp_use){copy->storage, x->rank, x->dims, copy->strides, TRP_SYM(0)};
     return moved;
@@ -138,9 +136,7 @@ static bool has_encoded_operand(const trp_node *node)
 /* A copy of the launch with plain elements. They are computed only if a device takes it. */
 static trp_node *with_decoded_operands(trp_graph *graph, const trp_node *node)
 {
-    trp_node *plain = TRP_COPY(graph->region, node, 1);
-    plain->uses.items =
-        TRP_COPY(graph->region, node->uses.items, plain->uses.capacity = node->uses.count);
+    trp_node *plain = trp_clone_launch(graph, node);
     plain->precision = TRP_MIN(node->precision, TRP_PRECISION_FAST);
     TRP_EACH (use, plain->uses)
         if (trp_is_encoded(use->storage))

@@ -6,7 +6,7 @@
 
 static bool multiplies_by_weights(const trp_node *node)
 {
-    return node->kind == TRP_NODE_LAUNCH && node->primitive == TRP_PRIM_MATMUL &&
+    return trp_is_launch_of(node, TRP_PRIM_MATMUL) &&
            node->uses.items[1].storage->kind == TRP_STORAGE_CONSTANT;
 }
 

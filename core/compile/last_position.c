@@ -120,8 +120,7 @@ void trp_cut_to_last_position(trp_graph *graph, trp_sym length)
 {
     for (size_t i = graph->root->nodes.count; !trp_sym_is(length, 1) && i-- > 0;) {
         trp_node *node = graph->root->nodes.items[i];
-        if (node->kind == TRP_NODE_LAUNCH &&
-            (node->primitive == TRP_PRIM_AREA || node->primitive == TRP_PRIM_MATMUL))
+        if (trp_is_launch_of(node, TRP_PRIM_AREA) || trp_is_launch_of(node, TRP_PRIM_MATMUL))
             try_cut(graph->region, node, length);
     }
 }

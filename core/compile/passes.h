@@ -41,11 +41,6 @@ void trp_find_parallel_paths(trp_graph *graph);
 /* Prepares the kernels, and writes the plan's steps, actors and memory. */
 void trp_schedule_plan(trp_graph *graph, trp_plan *plan);
 
-static inline bool trp_use_writes(const trp_use *use)
-{
-    return use->flags & TRP_OPERAND_WRITTEN;
-}
-
 static inline bool trp_is_product(const trp_node *node)
 {
     return node->primitive == TRP_PRIM_MATMUL || node->primitive == TRP_PRIM_CONV;
@@ -56,6 +51,8 @@ bool trp_same_view(const trp_use *a, const trp_use *b);
 /* Whether a node only copies floats, perhaps widening them to f32. If it also scales them by a
  * constant, that is stored to `out_scale`. */
 bool trp_is_copy(const trp_node *node, const trp_instruction **out_scale);
+/* NULL unless it writes just one. */
+const trp_use *trp_only_store(const trp_node *node);
 /* Whether its area uses the position along an axis. */
 bool trp_counts_along(const trp_node *node, int axis);
 /* Whether anything about a launch's sizes is known only in the middle of a run. */

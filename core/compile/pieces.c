@@ -14,7 +14,7 @@ static bool is_plain_area(const trp_node *node)
     TRP_EACH (instruction, node->code)
         if (instruction->op == TRP_OP_INDEX)
             return false;
-    return node->kind == TRP_NODE_LAUNCH && node->primitive == TRP_PRIM_AREA && node->row_rank == 0;
+    return trp_is_launch_of(node, TRP_PRIM_AREA) && node->row_rank == 0;
 }
 
 /* The one axis along which the store is a stretch of what is loaded, or -1. */

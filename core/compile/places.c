@@ -210,13 +210,7 @@ static bool can_overwrite(const trp_scheduler *scheduler, const trp_node *node, 
 
 void trp_try_in_place(trp_scheduler *scheduler, const trp_node *node)
 {
-    const trp_use *store = NULL;
-    TRP_EACH (use, node->uses) {
-        if (trp_use_writes(use) && store)
-            return;
-        if (trp_use_writes(use))
-            store = use;
-    }
+    const trp_use *store = trp_only_store(node);
     if (node->primitive != TRP_PRIM_AREA || !store || store->storage->writers.count != 1 ||
         store->storage->place >= 0 || has_own_block(store->storage))
         return;

@@ -18,6 +18,17 @@ bool trp_same_view(const trp_use *a, const trp_use *b)
     return same;
 }
 
+const trp_use *trp_only_store(const trp_node *node)
+{
+    const trp_use *store = NULL;
+    TRP_EACH (use, node->uses) {
+        if (trp_use_writes(use) && store)
+            return NULL;
+        store = trp_use_writes(use) ? use : store;
+    }
+    return store;
+}
+
 bool trp_counts_along(const trp_node *node, int axis)
 {
     TRP_EACH (instruction, node->code)

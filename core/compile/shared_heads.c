@@ -13,33 +13,21 @@ typedef struct original {
     const trp_instruction *scale; /* Or NULL. */
 } original;
 
-static const trp_use *only_store(const trp_node *node)
-{
-    const trp_use *store = NULL;
-    TRP_EACH (use, node->uses) {
-        if (trp_use_writes(use) && store)
-            return NULL;
-        store = trp_use_writes(use) ? use : store;
-    }
-    return store;
-}
-
 /* The launch that alone reads a node's result, if it is of this kind. */
 static trp_node *next_of(const trp_node *node, trp_primitive primitive)
 {
-    const trp_use *store = only_store(node);
+    const trp_use *store = trp_only_store(node);
     trp_node *next =
         store && store->storage->readers.count == 1 ? store->storage->readers.items[0] : NULL;
-    if (!next || next->kind != TRP_NODE_LAUNCH || next->primitive != primitive ||
-        next->rank != node->rank || next->uses.items[0].storage != store->storage)
+    if (!next || !trp_is_launch_of(next, primitive) || next->rank != node->rank ||
+        next->uses.items[0].storage != store->storage)
         return NULL;
     return trp_same_view(next->uses.items, store) ? next : NULL;
 }
 
 bool trp_is_copy(const trp_node *node, const trp_instruction **out_scale)
 {
-    if (node->kind != TRP_NODE_LAUNCH || node->primitive != TRP_PRIM_AREA || node->row_rank > 0 ||
-        node->uses.count != 2)
+    if (!trp_is_launch_of(node, TRP_PRIM_AREA) || node->row_rank > 0 || node->uses.count != 2)
         return false;
     const trp_instruction *code = node->code.items;
     const trp_instruction *at = &code[code[node->code.count - 1].args[0]];
@@ -166,7 +154,7 @@ static void read_originals(trp_region *region, trp_node *const stages[3])
 static void visit_block(void *context, trp_block *block)
 {
     TRP_EACH (node, block->nodes) {
-        if ((*node)->kind != TRP_NODE_LAUNCH || (*node)->primitive != TRP_PRIM_MATMUL)
+        if (!trp_is_launch_of(*node, TRP_PRIM_MATMUL))
             continue;
         trp_node *softmax = next_of(*node, TRP_PRIM_AREA);
         trp_node *mixture =

@@ -56,12 +56,7 @@ trp_node *trp_widen(trp_graph *graph, const trp_node *node)
     if (!computes || !changes || node->primitive == TRP_PRIM_SCATTER)
         return NULL;
 
-    trp_node *wide = trp_new_node(graph, TRP_NODE_LAUNCH);
-    *wide = *node;
-    wide->code.items =
-        TRP_COPY(graph->region, node->code.items, wide->code.capacity = node->code.count);
-    wide->uses.items =
-        TRP_COPY(graph->region, node->uses.items, wide->uses.capacity = node->uses.count);
+    trp_node *wide = trp_clone_launch(graph, node);
     TRP_EACH (instruction, wide->code)
         instruction->dtype = wider(instruction->dtype, node);
     TRP_EACH (use, wide->uses)

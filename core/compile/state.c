@@ -15,7 +15,7 @@ static bool is_longer(trp_sym after, trp_sym before)
 
 static bool leads_only_to_matmuls(const trp_node *node, int copies)
 {
-    if (node->kind == TRP_NODE_LAUNCH && node->primitive == TRP_PRIM_MATMUL)
+    if (trp_is_launch_of(node, TRP_PRIM_MATMUL))
         return true;
     if (copies == MAX_COPIES || !trp_is_copy(node, &(const trp_instruction *){NULL}))
         return false;
@@ -74,18 +74,13 @@ void trp_refine_pair(trp_pair *pair, const trp_declared_type *declared, trp_valu
 /* Whether the launch would change nothing if `present` lay where the pair's past does. */
 static bool copies_past(const trp_node *node, const trp_pair *pair)
 {
-    if (node->kind != TRP_NODE_LAUNCH || node->primitive != TRP_PRIM_AREA ||
-        node->code.count != 2 || node->uses.count != 2 || trp_has_late_sizes(node))
+    if (!trp_is_launch_of(node, TRP_PRIM_AREA) || node->code.count != 2 || node->uses.count != 2 ||
+        trp_has_late_sizes(node))
         return false;
     const trp_use *from = node->uses.items, *to = from + 1;
     return from->storage->kind == TRP_STORAGE_INPUT && from->storage->pair == pair &&
            trp_same_view(from, to) && trp_sym_is(from->offset, 0) &&
            trp_sym_same(from->storage->count, trp_sym_product(from->dims, (size_t)from->rank));
-}
-
-static bool is_scatter(const trp_node *node)
-{
-    return node->kind == TRP_NODE_LAUNCH && node->primitive == TRP_PRIM_SCATTER;
 }
 
 /* The launch that copies the past into this storage, if the storage may lie where the past does. */
@@ -103,8 +98,8 @@ static trp_node *find_needless_copy(const trp_graph *graph, const trp_storage *p
     const trp_storage *past = copy->uses.items->storage;
     /* A scatter overwrites the past, and only the host can note what a failure must put back. */
     TRP_EACH (writer, present->writers)
-        if ((*writer)->kind != TRP_NODE_LAUNCH ||
-            (is_scatter(*writer) && (past->readers.count > 1 || past->on_device)))
+        if ((*writer)->kind != TRP_NODE_LAUNCH || (trp_is_launch_of(*writer, TRP_PRIM_SCATTER) &&
+                                                   (past->readers.count > 1 || past->on_device)))
             return NULL;
     return copy;
 }
@@ -120,7 +115,7 @@ void trp_update_state_in_place(trp_graph *graph)
         copy->in_place = TRP_COPIES_PAST;
         TRP_PUSH(graph->region, nodes, copy);
         TRP_EACH (writer, (*storage)->writers)
-            if (is_scatter(*writer))
+            if (trp_is_launch_of(*writer, TRP_PRIM_SCATTER))
                 (*writer)->in_place = TRP_OVERWRITES_PAST;
     }
     /* The copies go first, so that they do not stand between launches that a plugin may merge. */

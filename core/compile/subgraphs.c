@@ -2,8 +2,8 @@
 
 static bool joins_subgraph(const trp_node *node, const trp_node *first)
 {
-    return node->kind == TRP_NODE_LAUNCH && node->primitive == TRP_PRIM_CUSTOM &&
-           node->device->table.takes_subgraphs && node->device == first->device;
+    return trp_is_launch_of(node, TRP_PRIM_CUSTOM) && node->device->table.takes_subgraphs &&
+           node->device == first->device;
 }
 
 static bool is_within(const trp_node *node, trp_node *const *nodes, size_t count)

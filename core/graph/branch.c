@@ -155,8 +155,8 @@ static bool is_cheaper_than_a_switch(const trp_node *choice, trp_value *const si
     TRP_EACH (block, choice->blocks) {
         TRP_EACH (each, (*block)->nodes) {
             const trp_node *node = *each;
-            if ((*block)->nodes.count > TINY_BRANCH || node->kind != TRP_NODE_LAUNCH ||
-                node->primitive != TRP_PRIM_AREA || !is_tiny(node->rank, node->dims))
+            if ((*block)->nodes.count > TINY_BRANCH || !trp_is_launch_of(node, TRP_PRIM_AREA) ||
+                !is_tiny(node->rank, node->dims))
                 return false;
         }
     }

@@ -49,64 +49,48 @@ bool trp_known_elements(trp_value x, trp_elements *out)
     return true;
 }
 
+static trp_sym remainder_of(trp_sym a, trp_sym b)
+{
+    return trp_sym_select(trp_sym_equal(b, TRP_SYM(0)), TRP_SYM(0),
+                          trp_sym_sub(a, trp_sym_mul(trp_sym_trunc_div(a, b), b)));
+}
+
+static trp_sym differs(trp_sym a, trp_sym b)
+{
+    return trp_sym_not(trp_sym_equal(a, b));
+}
+
 static bool apply(trp_scalar_op op, trp_dtype dtype, trp_sym a, trp_sym b, trp_sym c, trp_sym *out)
 {
-    bool logical = dtype == TRP_BOOL;
-    switch (op) {
-    case TRP_OP_STORE:
-    case TRP_OP_CAST:
-        *out = logical ? trp_sym_not(trp_sym_equal(a, TRP_SYM(0))) : a;
-        return true;
-    case TRP_OP_NEG:
-        *out = trp_sym_sub(TRP_SYM(0), a);
-        return !logical;
-    case TRP_OP_ABS:
-        *out = trp_sym_max(a, trp_sym_sub(TRP_SYM(0), a));
-        return true;
-    case TRP_OP_ADD:
-        *out = trp_sym_add(a, b);
-        return !logical;
-    case TRP_OP_SUB:
-        *out = trp_sym_sub(a, b);
-        return !logical;
-    case TRP_OP_MUL:
-        *out = trp_sym_mul(a, b);
-        return true;
-    case TRP_OP_DIV:
-        *out = trp_sym_trunc_div(a, b);
-        return true;
-    case TRP_OP_REM:
-        *out = trp_sym_select(trp_sym_equal(b, TRP_SYM(0)), TRP_SYM(0),
-                              trp_sym_sub(a, trp_sym_mul(trp_sym_trunc_div(a, b), b)));
-        return true;
-    case TRP_OP_MAX:
-        *out = trp_sym_max(a, b);
-        return true;
-    case TRP_OP_MIN:
-        *out = trp_sym_min(a, b);
-        return true;
-    case TRP_OP_EQUAL:
-        *out = trp_sym_equal(a, b);
-        return true;
-    case TRP_OP_LESS:
-        *out = trp_sym_less(a, b);
-        return true;
-    case TRP_OP_LESS_EQUAL:
-        *out = trp_sym_less_equal(a, b);
-        return true;
-    case TRP_OP_SELECT:
-        *out = trp_sym_select(a, b, c);
-        return true;
-    default:
-        break;
-    }
-    if (!logical)
+    static trp_sym (*const binary[TRP_OP_COUNT])(trp_sym, trp_sym) = {
+        [TRP_OP_ADD] = trp_sym_add,   [TRP_OP_SUB] = trp_sym_sub,
+        [TRP_OP_MUL] = trp_sym_mul,   [TRP_OP_DIV] = trp_sym_trunc_div,
+        [TRP_OP_REM] = remainder_of,  [TRP_OP_MAX] = trp_sym_max,
+        [TRP_OP_MIN] = trp_sym_min,   [TRP_OP_EQUAL] = trp_sym_equal,
+        [TRP_OP_LESS] = trp_sym_less, [TRP_OP_LESS_EQUAL] = trp_sym_less_equal,
+        [TRP_OP_AND] = trp_sym_and,   [TRP_OP_OR] = trp_sym_or,
+        [TRP_OP_XOR] = differs,
+    };
+    /* Symbols have no bits to combine, and a sum of conditions is no condition. */
+    const bool logical = dtype == TRP_BOOL;
+    if (logical ? op == TRP_OP_NEG || op == TRP_OP_ADD || op == TRP_OP_SUB
+                : op == TRP_OP_NOT || op == TRP_OP_AND || op == TRP_OP_OR || op == TRP_OP_XOR)
         return false;
-    *out = op == TRP_OP_NOT   ? trp_sym_not(a)
-           : op == TRP_OP_AND ? trp_sym_and(a, b)
-           : op == TRP_OP_OR  ? trp_sym_or(a, b)
-                              : trp_sym_not(trp_sym_equal(a, b));
-    return op == TRP_OP_NOT || op == TRP_OP_AND || op == TRP_OP_OR || op == TRP_OP_XOR;
+    if (binary[op])
+        *out = binary[op](a, b);
+    else if (op == TRP_OP_STORE || op == TRP_OP_CAST)
+        *out = logical ? differs(a, TRP_SYM(0)) : a;
+    else if (op == TRP_OP_NEG)
+        *out = trp_sym_sub(TRP_SYM(0), a);
+    else if (op == TRP_OP_ABS)
+        *out = trp_sym_max(a, trp_sym_sub(TRP_SYM(0), a));
+    else if (op == TRP_OP_NOT)
+        *out = trp_sym_not(a);
+    else if (op == TRP_OP_SELECT)
+        *out = trp_sym_select(a, b, c);
+    else
+        return false;
+    return true;
 }
 
 static bool may_overflow(trp_scalar_op op)

@@ -77,11 +77,6 @@ trp_launch trp_describe_launch(trp_region *region, const trp_node *node)
     return launch;
 }
 
-static bool writes(const trp_use *use)
-{
-    return use->flags & TRP_OPERAND_WRITTEN;
-}
-
 /* ---- Descriptions: launches that have the same one give the same results ---- */
 
 static void describe(trp_graph *graph, const void *bytes, size_t size)
@@ -108,7 +103,7 @@ static void describe_operand(trp_graph *graph, const trp_use *use, const trp_wei
 {
     trp_storage *storage = use->storage;
     trp_sym offset = trp_sym_simplify(use->offset);
-    uint64_t head[] = {writes(use) ? 0 : (uintptr_t)identity_of(graph, storage, store),
+    uint64_t head[] = {trp_use_writes(use) ? 0 : (uintptr_t)identity_of(graph, storage, store),
                        (uint64_t)use->flags << 32 | storage->dtype, (uintptr_t)offset.node,
                        (uint64_t)offset.value};
     describe(graph, head, sizeof head);
@@ -169,14 +164,14 @@ static bool afford_fold(trp_node *const *nodes, size_t count, const trp_value *r
             return false;
         double points = 0;
         TRP_EACH (use, node->uses) {
-            if ((!writes(use) && use->storage->kind != TRP_STORAGE_CONSTANT) || span(use) < 0 ||
-                trp_is_encoded(use->storage))
+            if ((!trp_use_writes(use) && use->storage->kind != TRP_STORAGE_CONSTANT) ||
+                span(use) < 0 || trp_is_encoded(use->storage))
                 return false;
             /* Only the places that the indices name are visited in a table. */
             if (use != node->uses.items ||
                 (node->primitive != TRP_PRIM_GATHER && node->primitive != TRP_PRIM_SCATTER))
                 points = TRP_MAX(points, span(use));
-            read += writes(use) ? 0 : (double)use->storage->count.value;
+            read += trp_use_writes(use) ? 0 : (double)use->storage->count.value;
         }
         if (node->primitive == TRP_PRIM_MATMUL)
             points *= (double)trp_sym_estimate(node->uses.items[0].dims[node->rank - 1], 0) / 16;
@@ -277,7 +272,8 @@ static trp_status evaluate(trp_graph *graph, const trp_node *node, trp_error *er
     trp_buffer *buffers = TRP_NEW_ARRAY(graph->region, trp_buffer, node->uses.count);
     for (size_t i = 0; i < node->uses.count; i++) {
         trp_weight *weight = uses[i].storage->weight;
-        buffers[i].handle = writes(&uses[i]) ? weight->copy : (void *)trp_weight_borrow(weight);
+        buffers[i].handle =
+            trp_use_writes(&uses[i]) ? weight->copy : (void *)trp_weight_borrow(weight);
         buffers[i].offset =
             launch.operands[i].offset * (int64_t)trp_dtype_size(launch.operands[i].dtype);
     }
@@ -306,7 +302,7 @@ static void compute(void *context)
             trp_raise(graph->region, error.status, "%s", error.message);
         TRP_EACH (use, job->nodes[i]->uses) {
             use->storage->weight->pins--;
-            if (!writes(use))
+            if (!trp_use_writes(use))
                 trp_weight_unload(use->storage->weight);
         }
     }
@@ -326,7 +322,7 @@ static bool defer(const folding *job)
     trp_weight *result = job->results[0]->storage->weight;
     int depth = 1;
     TRP_EACH (use, job->nodes[0]->uses)
-        depth = writes(use) ? depth : TRP_MAX(depth, use->storage->weight->depth + 1);
+        depth = trp_use_writes(use) ? depth : TRP_MAX(depth, use->storage->weight->depth + 1);
     if (job->count > 1 || job->result_count > 1 || !cannot_fail(job->nodes[0]) ||
         result->size < TRP_LARGE_WEIGHT || depth > MOST_DEFERRED_DEPTH)
         return false;
@@ -347,7 +343,7 @@ static bool fold(folding *job)
     bool computable = true, known = true;
     for (size_t i = 0; i < job->count; i++) {
         TRP_EACH (use, job->nodes[i]->uses) {
-            if (writes(use))
+            if (trp_use_writes(use))
                 continue;
             computable &= trp_weight_has_elements(use->storage->weight);
             /* The product is no weight, so a variant may need its elements, and fold it again. */

@@ -110,6 +110,16 @@ trp_node *trp_new_node(trp_graph *graph, trp_node_kind kind)
     return node;
 }
 
+trp_node *trp_clone_launch(trp_graph *graph, const trp_node *node)
+{
+    trp_node *clone = TRP_COPY(graph->region, node, 1);
+    clone->uses.items =
+        TRP_COPY(graph->region, node->uses.items, clone->uses.capacity = node->uses.count);
+    clone->code.items =
+        TRP_COPY(graph->region, node->code.items, clone->code.capacity = node->code.count);
+    return clone;
+}
+
 void trp_append(trp_graph *graph, trp_node *node)
 {
     TRP_PUSH(graph->region, graph->block->nodes, node);

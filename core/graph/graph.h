@@ -86,6 +86,11 @@ typedef struct trp_use {
     uint32_t flags; /* TRP_OPERAND_WRITTEN and TRP_OPERAND_PER_ROW */
 } trp_use;
 
+static inline bool trp_use_writes(const trp_use *use)
+{
+    return use->flags & TRP_OPERAND_WRITTEN;
+}
+
 #define TRP_MAX_DETAILS 6
 
 typedef struct trp_condition {
@@ -196,6 +201,11 @@ struct trp_node {
     trp_in_place in_place;
 };
 
+static inline bool trp_is_launch_of(const trp_node *node, trp_primitive primitive)
+{
+    return node->kind == TRP_NODE_LAUNCH && node->primitive == primitive;
+}
+
 struct trp_graph {
     /* Set these, zero the rest, and call trp_graph_begin. */
     trp_region *region;
@@ -235,6 +245,8 @@ void trp_graph_end(trp_graph *graph);
 
 trp_block *trp_new_block(trp_graph *graph, trp_node *owner);
 trp_node *trp_new_node(trp_graph *graph, trp_node_kind kind);
+/* A copy with operands and code of its own. It is not yet in the graph. */
+trp_node *trp_clone_launch(trp_graph *graph, const trp_node *node);
 void trp_append(trp_graph *graph, trp_node *node);
 void trp_add_use(trp_node *node, trp_value x, uint32_t flags);
 trp_storage *trp_new_storage(trp_graph *graph, trp_storage_kind kind, trp_dtype dtype,

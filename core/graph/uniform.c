@@ -12,7 +12,7 @@ static const trp_node *writer_of(const trp_storage *storage)
     const trp_node *writer = NULL;
     TRP_EACH (node, storage->block->nodes) {
         TRP_EACH (use, (*node)->uses) {
-            if (use->storage != storage || !(use->flags & TRP_OPERAND_WRITTEN))
+            if (use->storage != storage || !trp_use_writes(use))
                 continue;
             if (writer)
                 return NULL;
@@ -73,7 +73,7 @@ static bool follow(trp_graph *graph, const trp_storage *storage, int depth, trp_
     }
     const bool is_computed = storage->kind == TRP_STORAGE_COMPUTED && depth < MAX_DEPTH;
     const trp_node *node = is_computed ? writer_of(storage) : NULL;
-    return node && node->kind == TRP_NODE_LAUNCH && node->primitive == TRP_PRIM_AREA &&
+    return node && trp_is_launch_of(node, TRP_PRIM_AREA) &&
            evaluate(graph, node, (int)node->code.count - 1, depth, out);
 }
 

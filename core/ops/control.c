@@ -279,8 +279,8 @@ typedef struct scan {
 static int64_t setting(const trp_node_args *args, const char *name, size_t index, size_t count)
 {
     trp_ints list = trp_attr_ints(args, name);
-    if (list.count && list.count != count)
-        TRP_REJECT(args, "attribute '%s' has %zu values, not %zu", name, list.count, count);
+    if (list.count)
+        trp_expect_length(args, name, list.count, count);
     return list.count ? list.items[index] : 0;
 }
 

@@ -1,7 +1,7 @@
 #include "ops/scope.h"
 #include "ops/window.h"
 
-static trp_geometry weight_geometry(const trp_node_args *args, trp_value x, trp_value weights)
+trp_geometry trp_conv_geometry(const trp_node_args *args, trp_value x, trp_value weights)
 {
     if (x->rank < 3 || weights->rank != x->rank)
         TRP_MISFIT(args, "the input has rank %d and the weights %d; both need one of at least 3",
@@ -26,7 +26,7 @@ static trp_value absorb_pad(const trp_node_args *args, trp_geometry *geometry)
 
 trp_value trp_convolve(const trp_node_args *args, trp_value x, trp_value weights)
 {
-    trp_geometry geometry = weight_geometry(args, x, weights);
+    trp_geometry geometry = trp_conv_geometry(args, x, weights);
     if (x == trp_in(args, 0))
         x = absorb_pad(args, &geometry);
     trp_fit_geometry(args, &geometry, x->dims + 2);
@@ -107,7 +107,7 @@ static void fit_transposed(const trp_node_args *args, trp_geometry *geometry, co
 static void conv_transpose(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0), weights = trp_in(args, 1);
-    trp_geometry geometry = weight_geometry(args, x, weights);
+    trp_geometry geometry = trp_conv_geometry(args, x, weights);
     TRP_REQUIRE(args->graph, trp_sym_equal(x->dims[1], weights->dims[0]),
                 "an input of shape {} does not fit weights of shape {}", TRP_SHAPE_OF(x),
                 TRP_SHAPE_OF(weights));

@@ -6,11 +6,6 @@
 /* With fewer categories, one launch that compares them all beats a lookup, a fill and a scatter. */
 #define FEWEST_LOOKED_UP 256
 
-static trp_value is_nan(trp_value x)
-{
-    return trp_unary(TRP_OP_NOT, equal(x, x));
-}
-
 /* For each string of x, the position of the last such key, or the number of keys. NULL if the keys'
  * numbers lie too far apart. */
 static trp_value positions_by_table(trp_value keys, trp_value x)

@@ -7,11 +7,6 @@ static trp_value ints_attr(const trp_node_args *args, const char *name)
     return trp_int_list(args, (trp_ints){given->ints, given->count});
 }
 
-static trp_value is_nan(trp_value x)
-{
-    return trp_unary(TRP_OP_NOT, equal(x, x));
-}
-
 /* Integers become f32. */
 static trp_value as_float(trp_value x)
 {

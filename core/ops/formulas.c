@@ -240,7 +240,7 @@ trp_value trp_position_of(trp_scalar_op op, trp_value x, int axis, bool last)
     trp_value found = equal(x, trp_reduce(op, x, axis_bit(axis)));
     /* A NaN is the extreme, and equals nothing. */
     if (trp_dtype_is_float(x->dtype))
-        found = either(found, trp_unary(TRP_OP_NOT, equal(x, x)));
+        found = either(found, is_nan(x));
     trp_value positions = trp_positions(x->graph, TRP_I64, x->dims[axis], x->rank - 1 - axis);
     trp_value loser = trp_integer(x->graph, TRP_I64, last ? -1 : INT64_MAX);
     return trp_reduce(last ? TRP_OP_REDUCE_MAX : TRP_OP_REDUCE_MIN,

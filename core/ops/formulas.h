@@ -61,6 +61,11 @@ static inline trp_value clamp(trp_value x, trp_value low, trp_value high)
     return minimum(maximum(x, low), high);
 }
 
+static inline trp_value is_nan(trp_value x)
+{
+    return trp_unary(TRP_OP_NOT, equal(x, x));
+}
+
 static inline trp_value zero_unless(trp_value condition, trp_value x)
 {
     return trp_select(condition, x, number(x, 0));

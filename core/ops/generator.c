@@ -1,5 +1,5 @@
 /* Operators that make a tensor from a few numbers: constants, ranges and random draws. */
-#include "ops/text.h"
+#include "ops/tabular.h"
 
 static void constant(const trp_node_args *args)
 {
@@ -18,12 +18,9 @@ static void constant(const trp_node_args *args)
     } else if (trp_has_attr(args, "value_float")) {
         args->out[0] = trp_real(args->graph, TRP_F32, trp_attr_real(args, "value_float", 0));
     } else if (ints.items) {
-        int64_t length = (int64_t)ints.count;
-        args->out[0] = trp_constant(args->graph, TRP_I64, 1, &length, ints.items);
+        args->out[0] = trp_int_list(args, ints);
     } else if (reals.items) {
-        int64_t length = (int64_t)reals.count;
-        args->out[0] =
-            trp_cast(trp_constant(args->graph, TRP_F64, 1, &length, reals.items), TRP_F32);
+        args->out[0] = trp_real_list(args, reals, TRP_F32);
     } else {
         TRP_REFUSE(args, "a Constant needs a dense tensor, numbers or strings as its value");
     }
@@ -140,11 +137,9 @@ static trp_value draw_template(const trp_node_args *args)
         trp_real(args->graph, trp_attr_dtype(args, "dtype", like ? like->dtype : TRP_F32), 0);
     if (like)
         return expand_like(zero, like);
-    const trp_attribute *shape = trp_required_attr(args, "shape", TRP_ATTRIBUTE_INTS);
-    trp_sym dims[TRP_MAX_RANK];
-    for (int i = trp_checked_rank(args, shape->count); i-- > 0;)
-        dims[i] = TRP_SYM(shape->ints[i]);
-    return trp_expand(zero, trp_checked_dims(args, (trp_syms){dims, shape->count}), dims);
+    trp_required_attr(args, "shape", TRP_ATTRIBUTE_INTS);
+    const trp_syms shape = trp_attr_syms(args, "shape");
+    return trp_expand(zero, trp_checked_dims(args, shape), shape.items);
 }
 
 static void random_uniform(const trp_node_args *args)

@@ -199,11 +199,8 @@ static trp_value conv_with_weights(trp_coded x, trp_coded w, const trp_sym_windo
 trp_value trp_integer_conv(const trp_node_args *args, trp_coded image, trp_coded weights)
 {
     int rank = image.bytes->rank;
-    if (rank < 3 || weights.bytes->rank != rank)
-        TRP_MISFIT(args, "the input has rank %d and the weights %d; both need one of at least 3",
-                   rank, weights.bytes->rank);
     const trp_sym *shape = weights.bytes->dims;
-    trp_geometry geometry = trp_read_geometry(args, rank - 2, shape + 2);
+    trp_geometry geometry = trp_conv_geometry(args, image.bytes, weights.bytes);
     trp_fit_geometry(args, &geometry, image.bytes->dims + 2);
     if (fits_byte_kernel(args, image, &weights))
         return conv_with_weights(image, weights, &geometry.window);

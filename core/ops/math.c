@@ -113,10 +113,9 @@ static void is_inf(const trp_node_args *args)
     args->out[0] = found;
 }
 
-static void is_nan(const trp_node_args *args)
+static void is_nan_op(const trp_node_args *args)
 {
-    trp_value x = computable(trp_in(args, 0));
-    args->out[0] = trp_unary(TRP_OP_NOT, equal(x, x));
+    args->out[0] = is_nan(computable(trp_in(args, 0)));
 }
 
 static void mod(const trp_node_args *args)
@@ -191,7 +190,7 @@ static const trp_op_def rows[] = {
     {"Greater", 1, 2, 2, 1, TRP_NUMBERS, swapped, 0, TRP_OP_LESS},
     {"GreaterOrEqual", 12, 2, 2, 1, TRP_NUMBERS, swapped, 0, TRP_OP_LESS_EQUAL},
     {"IsInf", 10, 1, 1, 1, TRP_FLOATS | TRP_NARROW_FLOATS, is_inf},
-    {"IsNaN", 9, 1, 1, 1, TRP_FLOATS | TRP_NARROW_FLOATS, is_nan},
+    {"IsNaN", 9, 1, 1, 1, TRP_FLOATS | TRP_NARROW_FLOATS, is_nan_op},
     {"Less", 1, 2, 2, 1, TRP_NUMBERS, binary, 0, TRP_OP_LESS},
     {"LessOrEqual", 12, 2, 2, 1, TRP_NUMBERS, binary, 0, TRP_OP_LESS_EQUAL},
     {"Log", 1, 1, 1, 1, TRP_FLOATS, unary, 0, TRP_OP_LOG},

@@ -41,16 +41,16 @@ const trp_attribute *trp_required_attr(const trp_node_args *args, const char *na
     return attribute;
 }
 
-static void expect_count(const trp_node_args *args, const char *name, size_t count, size_t expected)
+void trp_expect_length(const trp_node_args *args, const char *name, size_t count, size_t wanted)
 {
-    if (count != expected)
-        TRP_REJECT(args, "attribute '%s' has %zu values, not %zu", name, count, expected);
+    if (count != wanted)
+        TRP_REJECT(args, "attribute '%s' has %zu values, not %zu", name, count, wanted);
 }
 
 int64_t trp_required_int(const trp_node_args *args, const char *name)
 {
     const trp_attribute *attribute = trp_required_attr(args, name, TRP_ATTRIBUTE_INTS);
-    expect_count(args, name, attribute->count, 1);
+    trp_expect_length(args, name, attribute->count, 1);
     return attribute->ints[0];
 }
 
@@ -85,7 +85,7 @@ double trp_attr_real(const trp_node_args *args, const char *name, double absent)
     trp_reals values = trp_attr_reals(args, name);
     if (!values.items)
         return absent;
-    expect_count(args, name, values.count, 1);
+    trp_expect_length(args, name, values.count, 1);
     return values.items[0];
 }
 
@@ -116,6 +116,15 @@ trp_ints trp_attr_ints(const trp_node_args *args, const char *name)
     return (trp_ints){attribute->count ? attribute->ints : empty, attribute->count};
 }
 
+trp_syms trp_attr_syms(const trp_node_args *args, const char *name)
+{
+    const trp_ints given = trp_attr_ints(args, name);
+    trp_sym *items = TRP_NEW_ARRAY(args->region, trp_sym, given.count);
+    for (size_t i = 0; i < given.count; i++)
+        items[i] = TRP_SYM(given.items[i]);
+    return (trp_syms){given.items ? items : NULL, given.count};
+}
+
 trp_reals trp_attr_reals(const trp_node_args *args, const char *name)
 {
     const trp_attribute *attribute = find(args, name);
@@ -135,7 +144,7 @@ const int64_t *trp_attr_counts(const trp_node_args *args, const char *name, size
 {
     trp_ints given = trp_attr_ints(args, name);
     if (given.count)
-        expect_count(args, name, given.count, count);
+        trp_expect_length(args, name, given.count, count);
     int64_t *items = TRP_NEW_ARRAY(args->region, int64_t, count);
     for (size_t i = 0; i < count; i++)
         items[i] = given.count ? checked_count(args, name, given.items[i], least) : least;
@@ -147,7 +156,7 @@ int trp_attr_choice(const trp_node_args *args, const char *name, const char *con
     const trp_attribute *attribute = trp_attr(args, name, TRP_ATTRIBUTE_STRINGS);
     if (!attribute)
         return 0;
-    expect_count(args, name, attribute->count, 1);
+    trp_expect_length(args, name, attribute->count, 1);
     for (int i = 0; choices[i]; i++)
         if (strcmp(attribute->strings[0], choices[i]) == 0)
             return i;
@@ -168,18 +177,11 @@ trp_ints trp_argument_ints(const trp_node_args *args, const char *name, size_t i
 
 trp_syms trp_argument_syms(const trp_node_args *args, const char *name, size_t index)
 {
-    trp_syms list = {0};
-    if (trp_in(args, index)) {
-        list.items = trp_to_syms(trp_expect_type(args, index, TRP_INTEGERS), &list.count);
-        return list;
-    }
-    trp_ints given = trp_attr_ints(args, name);
-    if (!given.items)
-        return list;
-    trp_sym *items = TRP_NEW_ARRAY(args->region, trp_sym, given.count);
-    for (size_t i = 0; i < given.count; i++)
-        items[i] = TRP_SYM(given.items[i]);
-    return (trp_syms){items, given.count};
+    if (!trp_in(args, index))
+        return trp_attr_syms(args, name);
+    trp_syms list;
+    list.items = trp_to_syms(trp_expect_type(args, index, TRP_INTEGERS), &list.count);
+    return list;
 }
 
 trp_reals trp_argument_reals(const trp_node_args *args, const char *name, size_t index)

@@ -35,6 +35,8 @@ const trp_attribute *trp_attr(const trp_node_args *args, const char *name, trp_a
 const trp_attribute *trp_required_attr(const trp_node_args *args, const char *name,
                                        trp_attribute_kind kind);
 
+/* Rejects an attribute that has not `wanted` values. */
+void trp_expect_length(const trp_node_args *args, const char *name, size_t count, size_t wanted);
 int64_t trp_attr_int(const trp_node_args *args, const char *name, int64_t absent);
 int64_t trp_required_int(const trp_node_args *args, const char *name);
 bool trp_attr_flag(const trp_node_args *args, const char *name, bool absent);
@@ -43,6 +45,7 @@ int64_t trp_attr_count(const trp_node_args *args, const char *name, int64_t abse
 double trp_attr_real(const trp_node_args *args, const char *name, double absent);
 trp_dtype trp_attr_dtype(const trp_node_args *args, const char *name, trp_dtype absent);
 trp_ints trp_attr_ints(const trp_node_args *args, const char *name);
+trp_syms trp_attr_syms(const trp_node_args *args, const char *name);
 trp_reals trp_attr_reals(const trp_node_args *args, const char *name);
 /* Exactly `count` numbers from `least` to TRP_MAX_COUNT; all `least` if absent. */
 const int64_t *trp_attr_counts(const trp_node_args *args, const char *name, size_t count,

@@ -374,11 +374,7 @@ static const block_format *read_block_format(const trp_node_args *args)
 static void dequantize_packed(const trp_node_args *args)
 {
     const block_format *format = read_block_format(args);
-    const trp_ints given = trp_attr_ints(args, "shape");
-    trp_sym dims[TRP_MAX_RANK];
-    for (int axis = trp_checked_rank(args, given.count); axis-- > 0;)
-        dims[axis] = TRP_SYM(given.items[axis]);
-    const trp_syms shape = {dims, given.count};
+    const trp_syms shape = trp_attr_syms(args, "shape");
     const int rank = trp_checked_dims(args, shape);
     if (rank == 0 || shape.items[rank - 1].value % format->elements)
         TRP_REJECT(args, "the shape must end in a multiple of %d", format->elements);

@@ -64,8 +64,7 @@ static trp_value places_of_maxima(const trp_node_args *args, const trp_sym_windo
         place = add(multiply(place, sym_number(place, length)), at[i]);
     }
     trp_value elements = trp_gather(trp_insert_axes(x, 2, rank), at, (size_t)rank);
-    trp_value wins =
-        either(equal(elements, maxima), trp_unary(TRP_OP_NOT, equal(elements, elements)));
+    trp_value wins = either(equal(elements, maxima), is_nan(elements));
     place = trp_select(both(inside, wins), place, trp_integer(args->graph, TRP_I64, INT64_MAX));
     place = trp_remove_axes(trp_reduce(TRP_OP_REDUCE_MIN, place, axis_span(0, rank)),
                             axis_span(0, rank));

@@ -32,12 +32,6 @@ trp_reals trp_attr_elements(const trp_node_args *args, const char *name)
     return list;
 }
 
-void trp_expect_length(const trp_node_args *args, const char *name, size_t count, size_t wanted)
-{
-    if (count != wanted)
-        TRP_REJECT(args, "attribute '%s' has %zu values, not %zu", name, count, wanted);
-}
-
 trp_value trp_count_below(trp_value sorted, trp_value x)
 {
     trp_value count = expand_like(trp_integer(x->graph, TRP_I64, 0), x);

@@ -13,8 +13,6 @@ trp_value trp_int_list(const trp_node_args *args, trp_ints list);
 trp_value trp_feature_rows(const trp_node_args *args);
 /* The elements of an attribute that is a tensor; `items` is NULL if there is none. */
 trp_reals trp_attr_elements(const trp_node_args *args, const char *name);
-/* Rejects an attribute that has not `wanted` values. */
-void trp_expect_length(const trp_node_args *args, const char *name, size_t count, size_t wanted);
 
 /* For each element of x, how many of `sorted` are below it, as i64. `sorted` has a fixed length. */
 trp_value trp_count_below(trp_value sorted, trp_value x);

@@ -29,6 +29,8 @@ trp_geometry trp_read_geometry(const trp_node_args *args, int rank, const trp_sy
 /* Settles automatic pads and the output's dims, for an input with these spatial dims. */
 void trp_fit_geometry(const trp_node_args *args, trp_geometry *geometry, const trp_sym *dims);
 
+/* As trp_read_geometry, for a convolution's input and weights, whose ranks it checks. */
+trp_geometry trp_conv_geometry(const trp_node_args *args, trp_value x, trp_value weights);
 /* The node's convolution of x and weights, without a bias. */
 trp_value trp_convolve(const trp_node_args *args, trp_value x, trp_value weights);
 /* Adds input `index`, if there is one, along axis 1. */
