@@ -41,106 +41,26 @@ static const command_row commands[] = {
      "Test a plugin against a plain reference"},
 };
 
-/* getopt_long's codes: a letter if there is a short form. */
-enum {
-    OPERAND = 1,
-    HELP = 'h',
-    INPUT = 'i',
-    OUTPUT = 'o',
-    FIRST_LONG_ONLY = 256,
-    FORMAT = FIRST_LONG_ONLY,
-    DUMP,
-    CHECK_FINITE,
-    DIM,
-    MODEL,
-    RTOL,
-    ATOL,
-    SECONDS,
-    CLIENTS,
-    GENERATE,
-    PROMPT,
-    PROFILE,
-    WORKERS,
-    DEVICE,
-    STRICT_DEVICE,
-    PLUGIN_DIR,
-    PRECISION,
-    NO_FUSE,
-    LAST_POSITION,
-    MEMORY_LIMIT,
-    TIMEOUT,
-    TRACE,
-    JSON,
-};
-
-typedef struct option_row {
-    int code;
-    unsigned commands;
-    const char *name, *value, *help;
-} option_row;
-
-static const option_row options[] = {
-    {INPUT, RUN | BENCH | INSPECT | PLUGIN_CHECK, "input", "NAME=FILE",
-     "an input, as an .npy or .pb file"},
-    {OUTPUT, RUN, "output", "DIR", "write DIR/output_0.npy, DIR/output_1.npy, ..."},
-    {OUTPUT, INSPECT, "output", "PAGE.html", "also write a page that draws the model"},
-    {FORMAT, RUN, "format", "npy|pb", "the format of the output files (default npy)"},
-    {DUMP, RUN, "dump", "DIR", "write what each launch makes, as .npy files"},
-    {CHECK_FINITE, RUN, "check-finite", NULL,
-     "fail at the first NaN or infinity, and name its node"},
-    {DIM, BENCH | INSPECT | PLUGIN_CHECK, "dim", "NAME=N",
-     "a free dimension's size in made-up inputs (default 1)"},
-    {MODEL, PLUGIN_CHECK, "model", "FILE", "check the launches of this model, not the cases"},
-    {RTOL, CHECK, "rtol", "X", "relative tolerance (default 1e-3)"},
-    {ATOL, CHECK, "atol", "X", "absolute tolerance (default 1e-7)"},
-    {SECONDS, BENCH, "seconds", "S", "how long to measure (default 2)"},
-    {CLIENTS, BENCH, "clients", "N", "threads that run the model at once (default 1)"},
-    {GENERATE, BENCH, "generate", "N", "time a decoder as it makes N tokens, with its state"},
-    {PROMPT, BENCH, "prompt", "N", "the tokens in the prompt for --generate (default 200)"},
-    {PROFILE, BENCH, "profile", NULL, "also time each launch"},
-    {WORKERS, ALL, "workers", "N", "threads that compute (default: the usable CPUs)"},
-    {DEVICE, LOADING, "device", "NAME[:OPTIONS]",
-     "where to run (default cpu); repeat it for a list"},
-    {STRICT_DEVICE, LOADING, "strict-device", NULL, "fail rather than fall back to the CPU"},
-    {PLUGIN_DIR, LOADING | DEVICES, "plugin-dir", "DIR", "also look for plugins there"},
-    {PRECISION, LOADING, "precision", "TYPE",
-     "fp32 (default), fp16 or bf16 weights, or fast products"},
-    {NO_FUSE, LOADING, "no-fuse", NULL, "one launch for each primitive"},
-    {LAST_POSITION, LOADING, "last-position", NULL, "compute only the last position's logits"},
-    {MEMORY_LIMIT, LOADING, "memory-limit", "BYTES", "for intermediate tensors; takes K, M or G"},
-    {TIMEOUT, RUNNING, "timeout", "MS", "fail a run that takes longer"},
-    {TRACE, RUNNING, "trace", "FILE", "record a trace, for troupe-trace or Perfetto"},
-    {JSON, ALL, "json", NULL, "print one JSON object"},
-    {HELP, ALL, "help", NULL, "show this help"},
-};
-
-static void print_overview(void)
-{
-    puts("Usage: troupe COMMAND [OPTION]...\n"
-         "Runs tensor graphs: ONNX models and JSON graphs.\n");
-    for (const command_row *row = commands; row < commands + TRP_COUNTOF(commands); row++)
-        printf("  %-12s %-17s %s\n", row->name, row->operands, row->summary);
-    puts("\n`troupe COMMAND --help` lists a command's options; `troupe --version` the version.");
-}
-
-static void print_command_help(trp_region *region, const command_row *command)
-{
-    printf("Usage: troupe %s [OPTION]... %s\n%s.\n\n", command->name, command->operands,
-           command->summary);
-    for (const option_row *row = options; row < options + TRP_COUNTOF(options); row++) {
-        if (row->commands & command->bit)
-            printf("  %3s --%-22s %s\n",
-                   row->code < FIRST_LONG_ONLY ? trp_region_printf(region, "-%c,", row->code) : "",
-                   trp_region_printf(region, "%s %s", row->name, row->value ? row->value : ""),
-                   row->help);
-    }
-}
+/* getopt_long's code for an operand, and for the first option that has no letter. */
+#define OPERAND 1
+#define FIRST_LONG_ONLY 256
 
 typedef struct argument {
     trp_region *region;
-    const option_row *option;
+    const struct option_row *option;
     const char *text;
+    cli_options *options;
+    void *field; /* Among them: the row's. */
 } argument;
+
+typedef struct option_row {
+    unsigned commands;
+    const char *name, *value, *help;
+    void (*apply)(argument value);
+    size_t field;
+    double most; /* For a number. */
+    char letter;
+} option_row;
 
 static _Noreturn void reject(argument value, const char *expected)
 {
@@ -166,50 +86,53 @@ static const char *take_whole(const char *text, size_t *out)
     return *text >= '0' && *text <= '9' && !errno ? end : NULL;
 }
 
-static size_t parse_count(argument value, size_t most)
+static void set_count(argument value)
 {
-    size_t count;
+    size_t count, most = (size_t)value.option->most;
     const char *rest = take_whole(value.text, &count);
     if (!rest || *rest || count < 1 || count > most)
         reject(value, trp_region_printf(value.region, "a whole number from 1 to %zu", most));
-    return count;
+    *(size_t *)value.field = count;
 }
 
-static size_t parse_bytes(argument value)
+static void set_bytes(argument value)
 {
     static const char *const suffixes[] = {"", "K", "M", "G"};
     size_t count;
     const char *rest = take_whole(value.text, &count);
-    for (size_t i = 0; rest && i < TRP_COUNTOF(suffixes); i++)
-        if (strcasecmp(rest, suffixes[i]) == 0 && count <= SIZE_MAX >> 10 * i)
-            return count << 10 * i;
+    for (size_t i = 0; rest && i < TRP_COUNTOF(suffixes); i++) {
+        if (strcasecmp(rest, suffixes[i]) == 0 && count <= SIZE_MAX >> 10 * i) {
+            *(size_t *)value.field = count << 10 * i;
+            return;
+        }
+    }
     reject(value, "a number of bytes, such as 1000000 or 64M");
 }
 
-static dim_size parse_dim(argument value)
+static void add_dim(argument value)
 {
     const char *equals = strrchr(value.text, '=');
     size_t size;
     const char *rest = equals ? take_whole(equals + 1, &size) : NULL;
     if (!rest || *rest || size > INT64_MAX)
         reject(value, "NAME=N");
-    return (dim_size){
-        trp_region_printf(value.region, "%.*s", (int)(equals - value.text), value.text),
-        (int64_t)size};
+    const char *name =
+        trp_region_printf(value.region, "%.*s", (int)(equals - value.text), value.text);
+    TRP_PUSH(value.region, value.options->dims, {name, (int64_t)size});
 }
 
-static trp_tensor_format parse_format(argument value)
+static void set_format(argument value)
 {
     if (strcmp(value.text, "npy") != 0 && strcmp(value.text, "pb") != 0)
         reject(value, "npy or pb");
-    return *value.text == 'n' ? TRP_FORMAT_NPY : TRP_FORMAT_PB;
+    value.options->format = *value.text == 'n' ? TRP_FORMAT_NPY : TRP_FORMAT_PB;
 }
 
-static const char *parse_path(argument value)
+static void set_path(argument value)
 {
     if (!*value.text)
         reject(value, "a path");
-    return value.text;
+    *(const char **)value.field = value.text;
 }
 
 /* Options after a colon would swallow what follows, so they move into brackets. */
@@ -225,84 +148,113 @@ static const char *append_device(trp_region *region, const char *list, const cha
     return trp_region_printf(region, "%.*s[%s],%s", (int)(colon - list), list, colon + 1, device);
 }
 
-static void apply_option(argument value, cli_options *out)
+static void add_device(argument value)
 {
-    switch (value.option->code) {
-    case INPUT:
-        TRP_PUSH(value.region, out->inputs, value.text);
-        break;
-    case OUTPUT:
-        out->output_path = parse_path(value);
-        break;
-    case DUMP:
-        out->dump_dir = parse_path(value);
-        break;
-    case CHECK_FINITE:
-        out->check_finite = true;
-        break;
-    case TRACE:
-        out->trace_path = parse_path(value);
-        break;
-    case FORMAT:
-        out->format = parse_format(value);
-        break;
-    case DIM:
-        TRP_PUSH(value.region, out->dims, parse_dim(value));
-        break;
-    case MODEL:
-        out->model_path = parse_path(value);
-        break;
-    case RTOL:
-        out->rtol = parse_real(value, 0, 1e30);
-        break;
-    case ATOL:
-        out->atol = parse_real(value, 0, 1e30);
-        break;
-    case SECONDS:
-        out->seconds = parse_real(value, 0, MAX_SECONDS);
-        break;
-    case CLIENTS:
-        out->clients = parse_count(value, MAX_CLIENTS);
-        break;
-    case GENERATE:
-        out->generate = parse_count(value, MAX_TOKENS);
-        break;
-    case PROMPT:
-        out->prompt = parse_count(value, MAX_TOKENS);
-        break;
-    case PROFILE:
-        out->profile = true;
-        break;
-    case WORKERS:
-        out->workers = parse_count(value, TRP_MAX_WORKERS);
-        break;
-    case DEVICE:
-        out->model.device = append_device(value.region, out->model.device, value.text);
-        break;
-    case STRICT_DEVICE:
-        out->model.strict_device = true;
-        break;
-    case PLUGIN_DIR:
-        TRP_PUSH(value.region, out->plugin_dirs, value.text);
-        break;
-    case PRECISION:
-        if (trp_set_precision(&out->model, value.text, NULL) != TRP_OK)
-            reject(value, "fp32, fp16, bf16 or fast");
-        break;
-    case NO_FUSE:
-        out->model.no_fuse = true;
-        break;
-    case LAST_POSITION:
-        out->model.last_position = true;
-        break;
-    case MEMORY_LIMIT:
-        out->memory_limit = parse_bytes(value);
-        break;
-    case TIMEOUT:
-        out->run.timeout_ns = (uint64_t)(parse_real(value, 1e-3, MAX_SECONDS * 1e3) * 1e6);
-        break;
-    default:
-        out->json = true;
+    trp_model_options *model = &value.options->model;
+    model->device = append_device(value.region, model->device, value.text);
+}
+
+static void add_word(argument value)
+{
+    TRP_PUSH(value.region, *(word_list *)value.field, value.text);
+}
+
+static void set_flag(argument value)
+{
+    *(bool *)value.field = true;
+}
+
+static void set_real(argument value)
+{
+    *(double *)value.field = parse_real(value, 0, value.option->most);
+}
+
+static void set_timeout(argument value)
+{
+    value.options->run.timeout_ns = (uint64_t)(parse_real(value, 1e-3, MAX_SECONDS * 1e3) * 1e6);
+}
+
+static void set_precision(argument value)
+{
+    if (trp_set_precision(&value.options->model, value.text, NULL) != TRP_OK)
+        reject(value, "fp32, fp16, bf16 or fast");
+}
+
+#define FIELD(member) offsetof(cli_options, member)
+
+static const option_row options[] = {
+    {RUN | BENCH | INSPECT | PLUGIN_CHECK, "input", "NAME=FILE", "an input, as an .npy or .pb file",
+     add_word, FIELD(inputs), .letter = 'i'},
+    {RUN, "output", "DIR", "write DIR/output_0.npy, DIR/output_1.npy, ...", set_path,
+     FIELD(output_path), .letter = 'o'},
+    {INSPECT, "output", "PAGE.html", "also write a page that draws the model", set_path,
+     FIELD(output_path), .letter = 'o'},
+    {RUN, "format", "npy|pb", "the format of the output files (default npy)", set_format},
+    {RUN, "dump", "DIR", "write what each launch makes, as .npy files", set_path, FIELD(dump_dir)},
+    {RUN, "check-finite", NULL, "fail at the first NaN or infinity, and name its node", set_flag,
+     FIELD(check_finite)},
+    {BENCH | INSPECT | PLUGIN_CHECK, "dim", "NAME=N",
+     "a free dimension's size in made-up inputs (default 1)", add_dim},
+    {PLUGIN_CHECK, "model", "FILE", "check the launches of this model, not the cases", set_path,
+     FIELD(model_path)},
+    {CHECK, "rtol", "X", "relative tolerance (default 1e-3)", set_real, FIELD(rtol), 1e30},
+    {CHECK, "atol", "X", "absolute tolerance (default 1e-7)", set_real, FIELD(atol), 1e30},
+    {BENCH, "seconds", "S", "how long to measure (default 2)", set_real, FIELD(seconds),
+     MAX_SECONDS},
+    {BENCH, "clients", "N", "threads that run the model at once (default 1)", set_count,
+     FIELD(clients), MAX_CLIENTS},
+    {BENCH, "generate", "N", "time a decoder as it makes N tokens, with its state", set_count,
+     FIELD(generate), MAX_TOKENS},
+    {BENCH, "prompt", "N", "the tokens in the prompt for --generate (default 200)", set_count,
+     FIELD(prompt), MAX_TOKENS},
+    {BENCH, "profile", NULL, "also time each launch", set_flag, FIELD(profile)},
+    {ALL, "workers", "N", "threads that compute (default: the usable CPUs)", set_count,
+     FIELD(workers), TRP_MAX_WORKERS},
+    {LOADING, "device", "NAME[:OPTIONS]", "where to run (default cpu); repeat it for a list",
+     add_device},
+    {LOADING, "strict-device", NULL, "fail rather than fall back to the CPU", set_flag,
+     FIELD(model.strict_device)},
+    {LOADING | DEVICES, "plugin-dir", "DIR", "also look for plugins there", add_word,
+     FIELD(plugin_dirs)},
+    {LOADING, "precision", "TYPE", "fp32 (default), fp16 or bf16 weights, or fast products",
+     set_precision},
+    {LOADING, "no-fuse", NULL, "one launch for each primitive", set_flag, FIELD(model.no_fuse)},
+    {LOADING, "last-position", NULL, "compute only the last position's logits", set_flag,
+     FIELD(model.last_position)},
+    {LOADING, "memory-limit", "BYTES", "for intermediate tensors; takes K, M or G", set_bytes,
+     FIELD(memory_limit)},
+    {RUNNING, "timeout", "MS", "fail a run that takes longer", set_timeout},
+    {RUNNING, "trace", "FILE", "record a trace, for troupe-trace or Perfetto", set_path,
+     FIELD(trace_path)},
+    {ALL, "json", NULL, "print one JSON object", set_flag, FIELD(json)},
+    {ALL, "help", NULL, "show this help", .letter = 'h'},
+};
+
+/* For getopt_long. */
+static int code_of(const option_row *row)
+{
+    return row->letter ? row->letter : FIRST_LONG_ONLY + (int)(row - options);
+}
+
+static void print_overview(void)
+{
+    puts("Usage: troupe COMMAND [OPTION]...\n"
+         "Runs tensor graphs: ONNX models and JSON graphs.\n");
+    for (const command_row *row = commands; row < commands + TRP_COUNTOF(commands); row++)
+        printf("  %-12s %-17s %s\n", row->name, row->operands, row->summary);
+    puts("\n`troupe COMMAND --help` lists a command's options; `troupe --version` the version.");
+}
+
+static void print_command_help(trp_region *region, const command_row *command)
+{
+    printf("Usage: troupe %s [OPTION]... %s\n%s.\n\n", command->name, command->operands,
+           command->summary);
+    for (const option_row *row = options; row < options + TRP_COUNTOF(options); row++) {
+        if (row->commands & command->bit)
+            printf("  %3s --%-22s %s\n",
+                   row->letter ? trp_region_printf(region, "-%c,", row->letter) : "",
+                   trp_region_printf(region, "%s %s", row->name, row->value ? row->value : ""),
+                   row->help);
     }
 }
 
@@ -310,7 +262,7 @@ static const option_row *find_option(const command_row *command, int code)
 {
     const option_row *found = NULL;
     for (const option_row *row = options; row < options + TRP_COUNTOF(options); row++)
-        if (row->code == code && (!found || row->commands & command->bit))
+        if (code_of(row) == code && (!found || row->commands & command->bit))
             found = row;
     return found;
 }
@@ -322,20 +274,20 @@ static bool parse_options(trp_region *region, const command_row *command, int co
     struct option long_options[TRP_COUNTOF(options) + 1] = {{0}};
     for (size_t i = 0; i < TRP_COUNTOF(options); i++)
         long_options[i] =
-            (struct option){options[i].name, options[i].value != NULL, NULL, options[i].code};
+            (struct option){options[i].name, options[i].value != NULL, NULL, code_of(&options[i])};
 
     for (int previous = 0, code;
          (code = getopt_long(count, words, "-:hi:o:", long_options, NULL)) != -1; previous = code) {
         /* One -i may be followed by several NAME=FILE. */
-        if (code == OPERAND && previous == INPUT && strchr(optarg, '='))
-            code = INPUT;
+        if (code == OPERAND && previous == 'i' && strchr(optarg, '='))
+            code = 'i';
         const option_row *option = find_option(command, code);
-        if (code == HELP)
+        if (code == 'h')
             return false;
         if (code == OPERAND)
             TRP_PUSH(region, out->operands, optarg);
         else if (option && option->commands & command->bit)
-            apply_option((argument){region, option, optarg}, out);
+            option->apply((argument){region, option, optarg, out, (char *)out + option->field});
         else if (option)
             trp_raise(region, TRP_ERR_ARGUMENT, "%s has no option --%s", command->name,
                       option->name);

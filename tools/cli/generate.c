@@ -104,14 +104,8 @@ static size_t make_inputs(generation *job, conversation *talk)
         if (!port)
             continue;
         size_t length = i == USES_CACHE ? 1 : i == MASK ? talk->known : talk->known - talk->fed;
-        for (size_t j = i == MASK ? talk->fed : 0; j < length; j++) {
-            if (trp_dtype_is_float(port->dtype))
-                trp_set_real(port->dtype, talk->elements[i], (int64_t)j,
-                             (double)made_element(talk, i, j));
-            else
-                trp_set_integer(port->dtype, talk->elements[i], (int64_t)j,
-                                made_element(talk, i, j));
-        }
+        for (size_t j = i == MASK ? talk->fed : 0; j < length; j++)
+            trp_set_integer(port->dtype, talk->elements[i], (int64_t)j, made_element(talk, i, j));
         const int64_t dims[] = {1, (int64_t)length};
         must(job->session, trp_tensor_wrap(job->session->runtime, port->dtype, (size_t)port->rank,
                                            dims + 2 - port->rank, talk->elements[i], &talk->made[i],
