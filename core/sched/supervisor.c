@@ -29,8 +29,8 @@ typedef struct child_signal {
     trp_notice notice; /* The message's kind is a signal_kind, and its status a reason. */
     trp_runtime *runtime;
     trp_actor peer;
-    /* Of START, the window; of FAILED, the child's failures in a row; of BACKING_OFF, until when; of
-     * RESTART_DUE, the epoch. */
+    /* Of START, the window; of FAILED, the child's failures in a row; of BACKING_OFF, until when;
+     * of RESTART_DUE, the epoch. */
     uint64_t number;
 } child_signal;
 

@@ -15,6 +15,9 @@
 #define TRP_INLINE static inline __attribute__((always_inline))
 #define TRP_UNROLL _Pragma("GCC unroll 32")
 #endif
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* A loop that it cannot unroll is still right. */
+#endif
 #define TRP_CACHE_LINE 64
 
 /* In a file compiled once for each instruction set, TRP_ISA(x) is trp_avx2_x and so on. */
