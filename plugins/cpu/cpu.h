@@ -16,7 +16,8 @@
 #define TRP_UNROLL _Pragma("GCC unroll 32")
 #endif
 #ifdef __clang__
-#pragma clang diagnostic ignored "-Wpass-failed" /* A loop that it cannot unroll is still right. */
+/* A loop that it cannot unroll is still right. */
+#pragma clang diagnostic ignored "-Wpass-failed"
 #endif
 #define TRP_CACHE_LINE 64
 
