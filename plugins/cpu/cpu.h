@@ -6,9 +6,9 @@
 #define TRP_COUNTOF(array) (sizeof(array) / sizeof *(array))
 #define TRP_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define TRP_MAX(a, b) ((a) > (b) ? (a) : (b))
-/* Kernels are specialised by inlining, and keep vectors in registers by unrolling. ASan checks
- * the same accesses without either, and compiles ten times as fast. TSan would run too slowly. */
-#ifdef __SANITIZE_ADDRESS__
+/* Kernels are specialised by inlining, and keep vectors in registers by unrolling. Builds for
+ * ASan or a debugger need neither, and compile ten times as fast. TSan would run too slowly. */
+#if defined __SANITIZE_ADDRESS__ || !defined __OPTIMIZE__
 #define TRP_INLINE static inline
 #define TRP_UNROLL
 #else

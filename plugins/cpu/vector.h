@@ -269,7 +269,7 @@ TRP_INLINE vf vf_permute(vf value, vi from)
 #elif defined __AVX2__
     return _mm256_permutevar8x32_ps(value, (__m256i)from);
 #else
-    vf result;
+    vf result = {0};
     TRP_UNROLL
     for (int lane = 0; lane < TRP_LANES; lane++)
         result[lane] = value[from[lane] & (TRP_LANES - 1)];

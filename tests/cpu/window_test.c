@@ -116,8 +116,9 @@ Test(conv, several_filters_for_each_channel)
 
 Test(conv, groups_that_do_not_divide_a_vector)
 {
-    cr_assert_gt(check_convs(64, 20, TRP_F32, (limits){-2, 12, -3, 2, 1, -14, -3, -3}, "fanned"),
-                 0);
+    int fanned = check_convs(64, 20, TRP_F32, (limits){-2, 12, -3, 2, 1, -14, -3, -3}, "fanned");
+    /* Four lanes hold only one such group, so a build with no wider vectors goes direct. */
+    cr_assert(fanned > 0 || TEST_ISA_COUNT == 1);
     for (int64_t width = 3; width <= 7; width++)
         check_convs(65 + width, 9, TRP_F32, (limits){2, 9, 3, 2, 2, 12, -width, -width}, "fanned");
 }
