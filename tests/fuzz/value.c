@@ -38,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     trial run = {{.heap = &trp_system_allocator},
                  {.kind = (trp_port_kind)(*data / 2 % 3), .is_optional = *data % 2},
                  {data + 1, size - 1}};
-    if (*data / 6 % 2)
+    if (*data / 6 % 2 && run.port.kind == TRP_PORT_TENSOR)
         run.port.labels = (trp_class_labels){2, classes};
     trp_status status = trp_region_try(&run.region, read_twice, &run, NULL);
     assert(run.was_read == (status == TRP_OK));

@@ -428,12 +428,17 @@ def test_a_state_serves_one_run_at_a_time():
     model = troupe.Model(COUNT)
     state = model.new_state({"y": "x"})
 
-    async def both():
-        runs = (model.run_async({"trips": 2}, state) for _ in range(2))
-        return await asyncio.gather(*runs, return_exceptions=True)
+    async def overlap():
+        endless = asyncio.create_task(model.run_async({"trips": ENDLESS["trips"]}, state))
+        await asyncio.sleep(0)  # Starts it.
+        with pytest.raises(troupe.InputError, match="another run"):
+            await model.run_async({"trips": 2}, state)
+        endless.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await endless
 
-    done, refused = asyncio.run(both())
-    assert (done, type(refused), state.values["x"]) == ({}, troupe.InputError, 2)
+    asyncio.run(overlap())
+    assert (model.run({"trips": 2}, state), state.values["x"]) == ({}, 2)
 
 
 @pytest.mark.parametrize(
