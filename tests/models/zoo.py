@@ -69,29 +69,30 @@ MAKERS: dict[str, Callable[[Path], None]] = {
 }
 
 
-def model_path(name: str) -> Path:
-    """The model's file. An interrupted download or export leaves nothing in the cache."""
-    path = CACHE / "models" / f"{name}.onnx"
+def cached(path: Path, make: Callable[[Path], None]) -> Path:
+    """Makes the file or folder if it is missing. An interruption leaves nothing in the cache."""
     if not path.exists():
         print(f"Preparing {path}", file=sys.stderr)
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder) / path.name
-            MAKERS[name](draft)
+            make(draft)
             draft.replace(path)
     return path
 
 
 def cached_folder(folder: Path, fill: Callable[[Path], None]) -> Path:
-    """For a model of several files. An interrupted `fill` leaves nothing in the cache."""
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as drafts:
-            draft = Path(drafts) / folder.name
-            draft.mkdir()
-            fill(draft)
-            draft.replace(folder)
-    return folder
+    """For a model of several files."""
+
+    def make(draft: Path) -> None:
+        draft.mkdir()
+        fill(draft)
+
+    return cached(folder, make)
+
+
+def model_path(name: str) -> Path:
+    return cached(CACHE / "models" / f"{name}.onnx", MAKERS[name])
 
 
 def chat_checkpoint() -> Path:
