@@ -16,7 +16,8 @@ libinternal_la_LIBADD = -lprotobuf-nanopb $(CJSON_LIBS) $(TEXT_LIBS) -lm
 lib_LTLIBRARIES = libtroupe.la
 libtroupe_la_SOURCES =
 libtroupe_la_LIBADD = libinternal.la
-libtroupe_la_LDFLAGS = -version-info 0:0:0 -Wl,--exclude-libs,libprotobuf-nanopb.a
+libtroupe_la_LDFLAGS = -version-info 0:0:0 -Wl,--exclude-libs,libprotobuf-nanopb.a \
+	$(PACKED_RELOCATIONS)
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = troupe.pc troupe-static.pc

@@ -37,6 +37,16 @@ AS_IF([test ! -f "$DAGRE_JS"],
 AM_CONDITIONAL([HAVE_DAGRE], [test -f "$DAGRE_JS"])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
+# Packed, the relocations of our tables take 70 KB less. Loading them needs glibc 2.36.
+AC_MSG_CHECKING([whether relocations can be packed])
+given_ldflags=$LDFLAGS
+LDFLAGS="$LDFLAGS -Wl,--fatal-warnings,-z,pack-relative-relocs"
+AC_LINK_IFELSE(
+    [AC_LANG_PROGRAM([[#include <features.h>]], [[_Static_assert(__GLIBC_PREREQ(2, 36), "");]])],
+    [AC_MSG_RESULT([yes]); AC_SUBST([PACKED_RELOCATIONS], [-Wl,-z,pack-relative-relocs])],
+    [AC_MSG_RESULT([no])])
+LDFLAGS=$given_ldflags
+
 AC_SUBST([STATIC_LIBS], ["-lprotobuf-nanopb $CJSON_LIBS $TEXT_LIBS -lm -pthread $LIBS"])
 AC_CHECK_TOOL([OBJCOPY], [objcopy], [objcopy])
 

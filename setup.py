@@ -24,7 +24,9 @@ class BuildWithMake(build_ext):
         settings = [f"PYTHON={sys.executable}", f"CFLAGS={os.environ.get('CFLAGS', '-O2')}"]
         subprocess.run(["../configure", "--quiet", *folders, *settings], cwd=BUILD, check=True)
         jobs = len(os.sched_getaffinity(0))
-        subprocess.run(["make", f"-j{jobs}", "python-parts"], cwd=BUILD, check=True)
+        # Packed relocations would keep the wheel from systems with a glibc before 2.36.
+        make = ["make", f"-j{jobs}", "PACKED_RELOCATIONS="]
+        subprocess.run([*make, "python-parts"], cwd=BUILD, check=True)
 
         module = Path(self.get_ext_fullpath(extension.name)).resolve()
         parts = {module: BUILD / "python/.libs/_native.so"}
