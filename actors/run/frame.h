@@ -139,7 +139,12 @@ void trp_frame_fail(trp_frame *frame, const trp_error *error);
 /* Fails the run if trp_run_interruption says so. */
 void trp_frame_check_interruption(trp_frame *frame);
 
-/* Whether the run has failed or is out of time. */
+static inline bool trp_frame_has_failed(trp_frame *frame)
+{
+    return atomic_load_explicit(&frame->status, memory_order_relaxed) != TRP_OK;
+}
+
+/* Whether the run has failed or is out of time. Asking can cost as much as a brief step. */
 static inline bool trp_frame_must_stop(trp_frame *frame)
 {
     const trp_run *run = frame->run;
@@ -147,7 +152,7 @@ static inline bool trp_frame_must_stop(trp_frame *frame)
         atomic_load_explicit(&run->cancelled, memory_order_relaxed) ||
         atomic_load_explicit(frame->engine->closing, memory_order_relaxed))
         trp_frame_check_interruption(frame);
-    return atomic_load_explicit(&frame->status, memory_order_relaxed) != TRP_OK;
+    return trp_frame_has_failed(frame);
 }
 
 /* ---- reserve.c ---- */
@@ -155,13 +160,21 @@ static inline bool trp_frame_must_stop(trp_frame *frame)
 /* Counts the scratch that workers use for the run, which is the most that one launch needs. */
 TRP_MUST_USE trp_status trp_frame_charge_scratch(trp_frame *frame, size_t bytes, trp_error *error);
 
-/* Makes sure that a block of the run has `size` bytes, of which the first `kept` are preserved. */
-TRP_MUST_USE trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block, size_t size,
+TRP_MUST_USE trp_status trp_frame_enlarge(trp_frame *frame, trp_memory_block **block, size_t size,
                                           size_t kept, trp_error *error);
+
+/* Makes sure that a block of the run has `size` bytes, of which the first `kept` are preserved. */
+TRP_MUST_USE static inline trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block,
+                                                        size_t size, size_t kept, trp_error *error)
+{
+    return *block && size <= (*block)->capacity
+               ? TRP_OK
+               : trp_frame_enlarge(frame, block, size, kept, error);
+}
 
 /* ---- handler.c ---- */
 
-/* How many brief steps pass between the scheduler's looks at what else waits. */
+/* How many brief steps pass between looks at what else waits, and at whether to stop. */
 #define TRP_BRIEF_STEPS 64
 
 /* What an actor may ask for, other than to fire one arrow. */

@@ -7,7 +7,7 @@
 static int32_t gather(trp_frame_actor *actor, uint32_t branch, size_t *steps)
 {
     (void)steps;
-    if (!trp_frame_must_stop(actor->frame))
+    if (!trp_frame_has_failed(actor->frame))
         TRP_EACH (step, actor->plan->steps[branch])
             trp_do_step(actor, step);
     return 0;

@@ -32,6 +32,7 @@ static int32_t act_in_turn(trp_frame_actor **actor, uint32_t port)
     trp_frame *frame = (*actor)->frame;
     /* A trace shows every message. */
     const size_t most_steps = trp_tracing(frame->engine->runtime) ? 0 : TRP_BRIEF_STEPS;
+    trp_frame_check_interruption(frame);
     trp_frame_scope launches;
     trp_begin_launches(&launches, frame, true);
     int32_t next;

@@ -26,15 +26,17 @@ static size_t take_step(trp_frame_actor *actor, const trp_step *step)
 /* False if the actor is to be resumed later. */
 static bool take_steps(trp_runtime *runtime, trp_frame_actor *actor, size_t *taken)
 {
-    const trp_steps *steps = &actor->plan->steps[0];
-    for (size_t looked = 0; actor->next_step < steps->count;) {
-        const trp_step *step = &steps->items[actor->next_step];
-        if (trp_frame_must_stop(actor->frame) ||
-            (actor->batch.state && trp_ends_batch(actor->frame, step)))
+    trp_frame *frame = actor->frame;
+    const trp_steps steps = actor->plan->steps[0];
+    for (size_t looked = 0; actor->next_step < steps.count;) {
+        const trp_step *step = &steps.items[actor->next_step];
+        const bool looks = *taken - looked >= TRP_BRIEF_STEPS;
+        if ((looks ? trp_frame_must_stop(frame) : trp_frame_has_failed(frame)) ||
+            (actor->batch.state && trp_ends_batch(frame, step)))
             break;
         /* A loop may be endless, so it goes through the scheduler even if no other work waits. */
         bool yields = step->kind == TRP_NODE_LOOP && *taken >= TRP_BRIEF_STEPS;
-        if (step->kernel && *taken - looked >= TRP_BRIEF_STEPS) {
+        if (step->kernel && looks) {
             looked = *taken;
             yields = trp_should_yield(runtime);
         }

@@ -69,8 +69,8 @@ size_t trp_planned_workspace(const trp_frame_actor *actor)
     return workspace + scratch;
 }
 
-static trp_status reserve(trp_frame_actor *actor, bool on_device, int32_t index, size_t size,
-                          char **out_address, trp_error *error)
+static inline trp_status reserve(trp_frame_actor *actor, bool on_device, int32_t index, size_t size,
+                                 char **out_address, trp_error *error)
 {
     trp_memory_block **block = &actor->frame->blocks[index];
     trp_status status = on_device ? trp_reserve_on_device(actor, block, size, error)
@@ -96,8 +96,8 @@ static trp_status locate_in_device_arena(trp_frame_actor *actor, const trp_kerne
     return status;
 }
 
-static trp_status allocate_result(trp_frame_actor *actor, const trp_access *access,
-                                  trp_error *error)
+__attribute__((always_inline)) static inline trp_status
+allocate_result(trp_frame_actor *actor, const trp_access *access, trp_error *error)
 {
     trp_frame *frame = actor->frame;
     int64_t count = frame->slots[access->block_count];
@@ -113,22 +113,31 @@ static trp_status allocate_result(trp_frame_actor *actor, const trp_access *acce
     return reserve(actor, place->on_device, place->index, bytes, address, error);
 }
 
-trp_status trp_find_buffers(trp_frame_actor *actor, const trp_kernel *kernel, trp_buffer *buffers,
-                            trp_error *error)
+__attribute__((always_inline)) static inline trp_status find_buffers(trp_frame_actor *actor,
+                                                                     const trp_kernel *kernel,
+                                                                     trp_buffer *buffers,
+                                                                     trp_error *error)
 {
     const trp_frame *frame = actor->frame;
-    trp_status status;
-    for (int32_t i = 0; i < kernel->access_count; i++) {
-        const trp_access *access = &kernel->accesses[i];
-        if (access->block_count != TRP_NO_SLOT && kernel->in_place != TRP_COPIES_PAST &&
+    const trp_access *access = kernel->accesses, *end = access + kernel->access_count;
+    for (trp_status status; access < end; access++) {
+        if (__builtin_expect(access->block_count != TRP_NO_SLOT, false) &&
+            kernel->in_place != TRP_COPIES_PAST &&
             (status = allocate_result(actor, access, error)) != TRP_OK)
             return status;
-        buffers[i] = (trp_buffer){frame->addresses[access->place], trp_byte_offset(frame, access)};
+        *buffers++ = (trp_buffer){frame->addresses[access->place], trp_byte_offset(frame, access)};
     }
     return TRP_OK;
 }
 
-static trp_status launch_profiled(trp_frame *frame, const trp_kernel *kernel, const trp_call *call)
+trp_status trp_find_buffers(trp_frame_actor *actor, const trp_kernel *kernel, trp_buffer *buffers,
+                            trp_error *error)
+{
+    return find_buffers(actor, kernel, buffers, error);
+}
+
+__attribute__((cold)) static trp_status launch_profiled(trp_frame *frame, const trp_kernel *kernel,
+                                                        const trp_call *call)
 {
     trp_launch_report *report = &frame->run->profile[kernel->index];
     trp_sized_launches sized;
@@ -157,7 +166,7 @@ trp_status trp_launch_kernel(trp_frame_actor *actor, const trp_kernel *kernel, t
         return status;
 
     trp_buffer buffers[TRP_MAX_KERNEL_OPERANDS];
-    if ((status = trp_find_buffers(actor, kernel, buffers, error)) != TRP_OK)
+    if ((status = find_buffers(actor, kernel, buffers, error)) != TRP_OK)
         return status;
     if (kernel->in_place == TRP_OVERWRITES_PAST &&
         (status = trp_log_overwritten(frame, kernel, buffers, error)) != TRP_OK)

@@ -48,7 +48,7 @@ static int32_t iterate(trp_frame_actor *actor, uint32_t port, size_t *steps)
     ++*steps;
     bool repeats = port != TRP_PORT_LAST_TRIP_ENDED &&
                    (port == TRP_PORT_TRIP_ENDED ? trp_end_trip : begin_loop)(frame, actor->plan);
-    return repeats && !trp_frame_must_stop(frame) ? 0 : 1;
+    return repeats && !trp_frame_has_failed(frame) ? 0 : 1;
 }
 
 const trp_frame_behavior trp_loop_actor = {

@@ -15,12 +15,10 @@ trp_status trp_frame_charge_scratch(trp_frame *frame, size_t bytes, trp_error *e
                : TRP_OK;
 }
 
-trp_status trp_frame_reserve(trp_frame *frame, trp_memory_block **block, size_t size, size_t kept,
+trp_status trp_frame_enlarge(trp_frame *frame, trp_memory_block **block, size_t size, size_t kept,
                              trp_error *error)
 {
     size_t held = *block ? (*block)->capacity : 0;
-    if (*block && size <= held)
-        return TRP_OK;
     trp_memory *memory = frame->engine->memory;
     /* Doubling keeps a loop's appends linear. */
     size = kept ? TRP_MAX(size, 2 * held) : size;

@@ -20,6 +20,15 @@ static trp_memory_block **block_of(trp_frame *frame, int32_t place)
     return &frame->blocks[frame->plan->places.items[place].index];
 }
 
+/* Most are the conditions of branches and loops. */
+static void read_integers(trp_frame *frame, const trp_step *step)
+{
+    const char *elements = address_of(frame, &step->from);
+    for (int32_t i = 0; i < step->count; i++)
+        frame->slots[step->targets[i]] =
+            step->dtype == TRP_BOOL ? elements[i] != 0 : trp_get_integer(step->dtype, elements, i);
+}
+
 static trp_status append(trp_frame *frame, const trp_step *step, trp_error *error)
 {
     int64_t start = frame->slots[step->sources], count = frame->slots[step->sources + 1];
@@ -78,9 +87,7 @@ static trp_status do_step(trp_frame_actor *actor, const trp_step *step, trp_erro
     case TRP_NODE_CHECK:
         return slots[step->check->holds] ? TRP_OK : trp_report_check(step->check, slots, error);
     case TRP_NODE_READ:
-        for (int32_t i = 0; i < step->count; i++)
-            slots[step->targets[i]] =
-                trp_get_integer(step->dtype, address_of(frame, &step->from), i);
+        read_integers(frame, step);
         return TRP_OK;
     case TRP_NODE_DRAW:
         slots[step->targets[0]] = trp_next_draw(step->stream);
