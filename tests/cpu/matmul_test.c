@@ -52,6 +52,26 @@ Test(matmul, a_few_narrow_rows)
     check_random(41, 400, TRP_F32, 0, 13, 20, 9);
 }
 
+/* Every shape whose input and sums each fit in the widest vector. */
+Test(matmul, within_one_vector)
+{
+    uint64_t seed = 42;
+    for (int64_t m = 1, number = 0; m <= 8; m++) {
+        for (int64_t k = 1; m * k <= 16; k++) {
+            for (int64_t n = 1; m * n <= 16; n++, number++) {
+                dense_case c = {.primitive = TRP_PRIM_MATMUL,
+                                .dims = {m, n},
+                                .epilogue = TIMES_RESIDUAL,
+                                .constant_weights = true};
+                const trp_dtype dtype = number % 5 ? TRP_F32 : TRP_F64;
+                dense_tensor_init(&c.input, &seed, dtype, 2, (int64_t[]){m, k}, ROW_MAJOR);
+                dense_tensor_init(&c.weights, &seed, dtype, 2, (int64_t[]){k, n}, ROW_MAJOR);
+                dense_check(&c, &seed, (int)number);
+            }
+        }
+    }
+}
+
 Test(matmul, every_tile_shape_in_batches)
 {
     check_random(2, 150, TRP_F32, 2, 14, 40, 80);

@@ -227,7 +227,7 @@ static void choose_vector_rows(binder *b)
     for (int i = 0; i < b->program->stream_count; i++) {
         const trp_area_stream *stream = &b->program->streams[i];
         const int64_t across = b->across->strides[i], down = b->down->strides[i];
-        const bool repeats = down == 0 && stream->width == 4 && !stream->written;
+        const bool repeats = down == 0 && !stream->written;
         if (stream->source != TRP_STREAM_RESULT && down != columns * across && !repeats)
             return;
     }

@@ -112,6 +112,17 @@ static void find_byte_outputs(compiler *c)
     }
 }
 
+static void list_streams(compiler *c)
+{
+    trp_area_program *program = &c->program;
+    for (int i = 0; i < c->lowered.stream_count; i++) {
+        const trp_area_stream *stream = &c->lowered.streams[i];
+        *(stream->written ? &program->written_streams : &program->read_streams) |= (uint64_t)1 << i;
+        if (stream->source == TRP_STREAM_RESULT)
+            program->result_size = stream->size;
+    }
+}
+
 static int tiny_vectors(const compiler *c)
 {
     const trp_lowered *lowered = &c->lowered;
@@ -155,6 +166,7 @@ trp_status trp_area_compile(const trp_cpu_device *device, const trp_launch *laun
         trp_area_emit_pass(&c, pass);
     lay_out_worker(&c);
     find_byte_outputs(&c);
+    list_streams(&c);
     c.program.copies = only_copies(&c);
     /* A copy that passes through the machine must keep every bit of a NaN. */
     trp_area_stream *streams = c.lowered.streams;

@@ -13,3 +13,11 @@ typedef struct trp_cpu_tile {
     int64_t first_row, rows;
     int64_t first_column, columns;
 } trp_cpu_tile;
+
+/* A product so small that its first operand fits in a vector, and so do its sums. They go to the
+ * area in a register. */
+typedef struct trp_tiny_product {
+    trp_cpu_tile tile; /* With no `results`. */
+    const float *b;    /* Each row is a vector. */
+    int depth;
+} trp_tiny_product;

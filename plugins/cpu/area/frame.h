@@ -88,6 +88,8 @@ void TRP_ISA(run_tile)(trp_area_frame *frame, const trp_pass *pass, int64_t row,
 /* Runs a whole program on a tile of the first plane. An area's rows must fit in a vector. */
 void TRP_ISA(run_tiny)(const trp_area_program *program, const trp_area_binding *binding,
                        const trp_buffer *buffers, const trp_cpu_tile *tile, int vector_rows);
+void TRP_ISA(run_tiny_product)(const trp_area_program *program, const trp_area_binding *binding,
+                               const trp_buffer *buffers, const trp_tiny_product *product);
 
 TRP_INLINE char *trp_value_at(const trp_area_place *place, ptrdiff_t x, ptrdiff_t y)
 {

@@ -187,6 +187,7 @@ typedef struct trp_lanewise_table {
 struct trp_area_binding;
 struct trp_cpu_tile;
 struct trp_area_program;
+struct trp_tiny_product;
 
 typedef struct trp_cpu_machine {
     int lanes;
@@ -197,4 +198,7 @@ typedef struct trp_cpu_machine {
     void (*run_epilogue)(const struct trp_area_program *program,
                          const struct trp_area_binding *binding, const trp_buffer *buffers,
                          const struct trp_cpu_tile *tile, void *scratch);
+    void (*run_tiny_product)(const struct trp_area_program *program,
+                             const struct trp_area_binding *binding, const trp_buffer *buffers,
+                             const struct trp_tiny_product *product);
 } trp_cpu_machine;

@@ -91,6 +91,8 @@ typedef struct trp_area_program {
     int32_t column_axis; /* Of an epilogue. */
     int32_t cost;        /* Roughly, cycles for each block. */
     int64_t max_row_length;
+    uint64_t read_streams, written_streams; /* A bit for each. */
+    uint8_t result_size;                    /* Of an epilogue's sums. */
     bool by_rows;
     uint8_t tiny_vectors; /* Up to so many are best run one at a time. */
     bool copies;          /* Only stream 0 to stream 1, converting at most one of them. */

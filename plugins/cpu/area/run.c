@@ -177,8 +177,8 @@ TRP_INLINE void run_map(const area_run *j, char *memory, int64_t first_row, int6
 }
 
 /* The way of most small launches, which cannot afford cursors and tiles. */
-static void run_flat(const trp_area_program *program, const trp_area_binding *binding,
-                     const trp_call *call)
+__attribute__((noinline)) static void
+run_flat(const trp_area_program *program, const trp_area_binding *binding, const trp_call *call)
 {
     char *memory = trp_cpu_address(call->workspace);
     trp_area_frame *frame = open_bare_frame(program, memory);
@@ -229,8 +229,7 @@ static void run_epilogue(const trp_area_program *program, const trp_area_binding
                          const trp_buffer *buffers, const trp_cpu_tile *tile, void *scratch)
 {
     const int64_t width = trp_binding_axis(binding, program->stream_count, TRP_ACROSS)[0];
-    const int vector_rows =
-        tile->columns == width && tile->row_stride == width ? binding->vector_rows : 1;
+    const int vector_rows = tile->columns == width ? binding->vector_rows : 1;
     if (trp_is_tiny(program, binding, tile->rows, tile->columns, TRP_LANES, vector_rows))
         TRP_ISA(run_tiny)(program, binding, buffers, tile, vector_rows);
     else
@@ -451,6 +450,16 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
     return TRP_OK;
 }
 
+/* Apart from launch, as run_large_epilogue is. */
+__attribute__((noinline)) static void run_tasks(const trp_call *call)
+{
+    const trp_area_binding *binding = call->binding;
+    area_run j;
+    open_job(&j, call->kernel, binding, call->buffers, trp_cpu_address(call->workspace));
+    trp_cpu_parallel_for(j.program->kernel.device, binding->tasks,
+                         binding->walk == TRP_WALK_MAP ? run_map_task : run_groups_task, &j);
+}
+
 static trp_status launch(const trp_call *call)
 {
     const trp_area_binding *binding = call->binding;
@@ -458,16 +467,11 @@ static trp_status launch(const trp_call *call)
         const trp_cpu_tile all = {.rows = binding->tile[TRP_DOWN],
                                   .columns = binding->tile[TRP_ACROSS]};
         TRP_ISA(run_tiny)(call->kernel, binding, call->buffers, &all, binding->vector_rows);
-        return TRP_OK;
-    }
-    if (binding->walk == TRP_WALK_FLAT) {
+    } else if (binding->walk == TRP_WALK_FLAT) {
         run_flat(call->kernel, binding, call);
-        return TRP_OK;
+    } else {
+        run_tasks(call);
     }
-    area_run j;
-    open_job(&j, call->kernel, binding, call->buffers, trp_cpu_address(call->workspace));
-    trp_cpu_parallel_for(j.program->kernel.device, binding->tasks,
-                         binding->walk == TRP_WALK_MAP ? run_map_task : run_groups_task, &j);
     return TRP_OK;
 }
 
@@ -479,4 +483,5 @@ const trp_cpu_machine TRP_ISA(machine) = {.lanes = TRP_LANES,
                                           .handlers = TRP_ISA(handlers),
                                           .lanewise = &TRP_ISA(lanewise),
                                           .reducers = TRP_ISA(reducers),
-                                          .run_epilogue = run_epilogue};
+                                          .run_epilogue = run_epilogue,
+                                          .run_tiny_product = TRP_ISA(run_tiny_product)};

@@ -80,6 +80,7 @@ typedef struct trp_gemm {
 /* See small.c. */
 typedef struct trp_small_product {
     trp_multiply_fn *multiply; /* NULL unless the launch is one. */
+    trp_tiny_product tiny;     /* Its `b` is NULL unless the launch is one of these too. */
     trp_segment segment;
     int64_t rows, columns, b_stride;
     int64_t a_rows[TRP_SMALL_PRODUCT_ROWS];

@@ -119,7 +119,6 @@ size_t trp_matmul_bind(const trp_dense_kernel *kernel, const trp_launch *launch,
                        a->dims[a->rank - 2] >= TRP_ROWS_WORTH_PACKING_WHOLE;
     describe(kernel, launch, packs, binding);
     trp_gemm_plan(kernel, binding);
-    trp_small_product_plan(kernel, binding);
     if (b->encoding && binding->shares > 1 &&
         binding->product.rows * binding->product.block_columns <= TRP_FETCHED_RESULTS)
         list_fetched_operands(launch, &binding->product);
@@ -131,6 +130,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
 {
     (void)error;
     *out_workspace = trp_matmul_bind(opaque, launches[0], memory);
+    trp_small_product_plan(opaque, memory);
     return TRP_OK;
 }
 

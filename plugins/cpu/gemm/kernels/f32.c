@@ -76,6 +76,10 @@ void TRP_ISA(multiply)(const trp_strip *strip)
 {
     tiles_fn *const *of_height = tiles[(strip->columns - 1) / TRP_LANES];
     const char *upcoming = strip->upcoming;
+    if (strip->rows > 0 && strip->rows <= TRP_TILE_ROWS) {
+        of_height[strip->rows - 1](strip, 0, strip->rows, upcoming);
+        return;
+    }
     for (int64_t row = 0, end; row < strip->rows; row = end) {
         int64_t left = strip->rows - row, rows = next_tile_rows(left);
         end = row + rows * TRP_MAX(left / TRP_TILE_ROWS - (left % TRP_TILE_ROWS != 0), 1);
