@@ -114,9 +114,8 @@ static trp_sym stride_along(const trp_use *use, int axis, trp_sym step)
 static bool adjacent_for(const matching *match, int side, const piece *outer, const piece *inner)
 {
     const trp_node *node = match->nodes[side];
-    TRP_EACH (instruction, node->code)
-        if (instruction->op == TRP_OP_INDEX)
-            return false;
+    if (trp_counts_along(node, TRP_ANY_AXIS))
+        return false;
     for (size_t i = node->own_uses; i < node->uses.count; i++) {
         const trp_use *use = &node->uses.items[i];
         trp_sym span =

@@ -153,7 +153,7 @@ static void deliver_state(const compilation *job)
 static void refine_pairs(const compilation *job)
 {
     trp_pairing *pairing = job->request->refines;
-    pairing->multiplied_weights = trp_count_multiplied_weights(&job->graph);
+    pairing->multiplied_weights = trp_count_multiplied_weights(job->graph.root);
     for (trp_pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++)
         trp_refine_pair(pair, &job->request->source->graph.inputs.items[pair->input].type,
                         job->inputs[pair->input],
@@ -168,6 +168,26 @@ static void finish_preparing(trp_graph *graph)
         if (status != TRP_OK)
             trp_raise(graph->region, status, "%s", error.message);
     }
+}
+
+static void run_and_prune(trp_graph *graph, trp_block_pass *pass)
+{
+    trp_each_block(graph, graph->root, pass);
+    trp_prune(graph);
+}
+
+static void merge_launches(trp_graph *graph)
+{
+    run_and_prune(graph, trp_fuse);
+    const size_t unsplit = graph->nodes_built;
+    trp_each_block(graph, graph->root, trp_split_along_concats);
+    if (graph->nodes_built > unsplit) {
+        trp_prune(graph);
+        run_and_prune(graph, trp_fuse);
+        run_and_prune(graph, trp_join_pieces);
+    }
+    run_and_prune(graph, trp_share_heads);
+    trp_each_block(graph, graph->root, trp_group_matmuls);
 }
 
 static void run_passes(void *context)
@@ -190,27 +210,15 @@ static void run_passes(void *context)
     }
     if (job->request->last_position)
         trp_cut_to_last_position(graph, job->positions);
-    if (!job->request->no_fuse) {
-        trp_fuse(graph);
-        trp_prune(graph);
-        if (trp_split_along_concats(graph)) {
-            trp_prune(graph);
-            trp_fuse(graph);
-            trp_prune(graph);
-            trp_join_pieces(graph);
-            trp_prune(graph);
-        }
-        trp_share_heads(graph);
-        trp_prune(graph);
-        trp_group_matmuls(graph);
-    }
-    trp_choose_devices(graph, job->request->strict_device);
+    if (!graph->no_fuse)
+        merge_launches(graph);
+    trp_choose_devices(graph);
     trp_prune(graph);
     if (graph->pairing) {
         trp_update_state_in_place(graph);
         trp_prune(graph);
     }
-    trp_find_parallel_paths(graph);
+    trp_each_block(graph, graph->root, trp_find_parallel_paths);
     trp_schedule_plan(graph, job->plan);
     finish_preparing(graph);
     trp_weights_finish(graph->model_weights);
@@ -250,7 +258,7 @@ trp_status trp_compile(const trp_compile_request *request, trp_plan **out,
         .plan = plan,
         .graph = {&scratch, request->cpu, request->device, request->weights, &plan->weights,
                   request->example, request->weight_type, request->build != NULL, request->no_fuse,
-                  request->precision, &plan->strings},
+                  request->strict_device, request->precision, &plan->strings},
     };
     job.graph.pairing = plan->pairing = request->pairing;
     trp_status status = trp_region_try(&scratch, run_passes, &job, error);

@@ -1,15 +1,8 @@
 /* Placement: each launch goes to the first of the model's devices that takes it, or to the CPU. */
 #include "compile/stand_in.h"
-#include "compile/subgraphs.h"
-#include "compile/transfers.h"
 #include "graph/encoded.h"
 
-typedef struct placement {
-    trp_graph *graph;
-    bool strict;
-} placement;
-
-static void place(const placement *pass, trp_node *node);
+static void place(trp_graph *graph, trp_node *node);
 
 /* The layout that the device needs of this launch's first operand and results. */
 static trp_conv_layout needed_layout(const trp_node *node)
@@ -144,9 +137,8 @@ static trp_node *with_decoded_operands(trp_graph *graph, const trp_node *node)
     return plain;
 }
 
-static void fall_back(const placement *pass, trp_node *node)
+static void fall_back(trp_graph *graph, trp_node *node)
 {
-    trp_graph *graph = pass->graph;
     const char *text = "";
     for (const trp_device *device = graph->device; device; device = device->next) {
         node->device = device;
@@ -162,15 +154,14 @@ static void fall_back(const placement *pass, trp_node *node)
                                  reason ? trp_region_printf(graph->region, " (%s)", reason) : "",
                                  device->next ? "; " : "");
     }
-    if (pass->strict)
+    if (graph->strict_device)
         trp_raise(graph->region, TRP_ERR_DEVICE, "%s, and the device is strict", text);
     node->device = graph->cpu;
     node->fallback = text;
 }
 
-static bool try_widened(const placement *pass, const trp_node *node)
+static bool try_widened(trp_graph *graph, const trp_node *node)
 {
-    trp_graph *graph = pass->graph;
     trp_node *wide = trp_widen(graph, node);
     const trp_node *offer = wide ? with_input_in_layout(graph, wide) : NULL;
     if (!offer || !(accepts_whole(graph, offer) || accepted_bare(graph, offer)))
@@ -185,11 +176,11 @@ static bool try_widened(const placement *pass, const trp_node *node)
         else if (narrow->storage->kind == TRP_STORAGE_CONSTANT)
             *widened = trp_cast_constant(graph, *narrow, widened->storage->dtype);
         else
-            place(pass, trp_copy_between(graph, narrow, widened));
+            place(graph, trp_copy_between(graph, narrow, widened));
     }
-    place(pass, wide);
+    place(graph, wide);
     TRP_EACH (cast, afterwards)
-        place(pass, *cast);
+        place(graph, *cast);
     return true;
 }
 
@@ -212,14 +203,13 @@ static void append_sparing_gaps(trp_graph *graph, trp_node *node)
 }
 
 /* Places the launch, or all that stands in for it, unless `node->device` declines. */
-static bool try_device(const placement *pass, trp_node *node)
+static bool try_device(trp_graph *graph, trp_node *node)
 {
-    trp_graph *graph = pass->graph;
     trp_node *offer = with_input_in_layout(graph, node), *bare = NULL;
     if (!accepts_whole(graph, offer) && !(bare = accepted_bare(graph, offer)))
-        return try_widened(pass, node);
+        return try_widened(graph, node);
     if (offer != node)
-        place(pass,
+        place(graph,
               trp_copy_node(value_of(graph, node->uses.items), value_of(graph, offer->uses.items)));
     if (!bare) {
         append_sparing_gaps(graph, offer);
@@ -227,44 +217,41 @@ static bool try_device(const placement *pass, trp_node *node)
     }
     trp_append(graph, bare);
     keep_epilogue(graph, node, bare);
-    place(pass, node);
+    place(graph, node);
     return true;
 }
 
-static bool try_any_form(const placement *pass, trp_node *node)
+static bool try_any_form(trp_graph *graph, trp_node *node)
 {
     if (!has_encoded_operand(node))
-        return try_device(pass, node);
-    return (node->device->table.takes_encodings && try_device(pass, node)) ||
-           try_device(pass, with_decoded_operands(pass->graph, node));
+        return try_device(graph, node);
+    return (node->device->table.takes_encodings && try_device(graph, node)) ||
+           try_device(graph, with_decoded_operands(graph, node));
 }
 
-static void place(const placement *pass, trp_node *node)
+static void place(trp_graph *graph, trp_node *node)
 {
-    trp_graph *graph = pass->graph;
     graph->origin = node->origins.count ? node->origins.items[0] : NULL;
     bool is_launch = node->kind == TRP_NODE_LAUNCH;
     if (!is_launch || node->primitive != TRP_PRIM_CUSTOM) {
         node->device = graph->device;
         for (; is_launch && node->device && node->device != graph->cpu;
              node->device = node->device->next)
-            if (try_any_form(pass, node))
+            if (try_any_form(graph, node))
                 return;
         if (!node->device)
-            fall_back(pass, node);
+            fall_back(graph, node);
     }
     append_sparing_gaps(graph, node);
 }
 
-static void place_block(void *context, trp_block *block)
+static void place_block(trp_graph *graph, trp_block *block)
 {
-    const placement *pass = context;
     trp_node_list nodes = block->nodes;
     block->nodes = (trp_node_list){0};
-    pass->graph->block = block;
     TRP_EACH (node, nodes)
-        place(pass, *node);
-    pass->graph->origin = NULL;
+        place(graph, *node);
+    graph->origin = NULL;
 }
 
 /* ---- For a device with memory of its own ---- */
@@ -304,9 +291,8 @@ static bool is_not_worth_copying(const trp_node *node)
     return touches_host && node->primitive == TRP_PRIM_AREA;
 }
 
-static void follow_neighbours(void *context, trp_block *block)
+static void follow_neighbours(trp_graph *graph, trp_block *block)
 {
-    const trp_graph *graph = context;
     for (bool moved = true; moved;) {
         moved = false;
         TRP_EACH (each, block->nodes) {
@@ -325,14 +311,14 @@ static void follow_neighbours(void *context, trp_block *block)
     }
 }
 
-void trp_choose_devices(trp_graph *graph, bool strict)
+void trp_choose_devices(trp_graph *graph)
 {
     if (graph->device != graph->cpu)
-        trp_merge_subgraphs(graph);
-    trp_each_block(graph->root, place_block, &(placement){graph, strict});
+        trp_each_block(graph, graph->root, trp_merge_subgraphs);
+    trp_each_block(graph, graph->root, place_block);
     if (trp_find_own_memory(graph->device)) {
         trp_prune(graph);
-        trp_each_block(graph->root, follow_neighbours, graph);
+        trp_each_block(graph, graph->root, follow_neighbours);
         trp_add_transfers(graph);
     }
 }

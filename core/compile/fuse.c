@@ -241,20 +241,14 @@ static void close_gaps(trp_block *block)
     block->nodes.count = count;
 }
 
-static void fuse_block(void *context, trp_block *block)
+void trp_fuse(trp_graph *graph, trp_block *block)
 {
-    fusion pass = *(fusion *)context;
-    pass.block = block;
+    trp_draft draft;
+    const fusion pass = {graph->region, block, &draft};
     TRP_EACH (node, block->nodes)
         for (trp_node *group = *node; group && group->code.count > 0;)
             group = grow(&pass, group);
     close_gaps(block);
-}
-
-void trp_fuse(trp_graph *graph)
-{
-    fusion pass = {graph->region, .draft = TRP_NEW(graph->region, trp_draft)};
-    trp_each_block(graph->root, fuse_block, &pass);
 }
 
 static bool always(const trp_storage *storage, const trp_node *producer, const trp_node *consumer)
@@ -287,16 +281,16 @@ static bool are_twins(const trp_node *a, const trp_node *b)
     return write && read;
 }
 
-static void join_in_block(void *context, trp_block *block)
+void trp_join_pieces(trp_graph *graph, trp_block *block)
 {
-    const fusion *pass = context;
+    trp_draft draft;
     trp_node *last = NULL;
     TRP_EACH (node, block->nodes) {
         if (last && are_twins(last, *node)) {
-            trp_align_alike(last, &pass->draft->alignment);
-            if (trp_draft_merge(pass->draft, last, *node, always)) {
-                add_origins(pass->region, last, *node);
-                trp_adopt_draft(pass->region, last, pass->draft);
+            trp_align_alike(last, &draft.alignment);
+            if (trp_draft_merge(&draft, last, *node, always)) {
+                add_origins(graph->region, last, *node);
+                trp_adopt_draft(graph->region, last, &draft);
                 *node = NULL;
                 continue;
             }
@@ -304,12 +298,6 @@ static void join_in_block(void *context, trp_block *block)
         last = *node;
     }
     close_gaps(block);
-}
-
-void trp_join_pieces(trp_graph *graph)
-{
-    fusion pass = {graph->region, .draft = TRP_NEW(graph->region, trp_draft)};
-    trp_each_block(graph->root, join_in_block, &pass);
 }
 
 /* The earlier matmul that reads the same first operand, if `node` could run right after it. */
@@ -328,9 +316,8 @@ static trp_node *leading_sibling(const trp_block *block, const trp_node *node)
     return NULL;
 }
 
-static void group_block(void *context, trp_block *block)
+void trp_group_matmuls(trp_graph *graph, trp_block *block)
 {
-    trp_graph *graph = context;
     trp_node_list *followers = TRP_NEW_ARRAY(graph->region, trp_node_list, block->nodes.count);
     TRP_EACH (each, block->nodes) {
         trp_node *first = (*each)->kind == TRP_NODE_LAUNCH ? leading_sibling(block, *each) : NULL;
@@ -340,9 +327,4 @@ static void group_block(void *context, trp_block *block)
     for (size_t i = 0; i < block->nodes.count; i++)
         TRP_EACH (node, followers[i])
             block->nodes.items[count++] = *node;
-}
-
-void trp_group_matmuls(trp_graph *graph)
-{
-    trp_each_block(graph->root, group_block, graph);
 }

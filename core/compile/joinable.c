@@ -20,9 +20,6 @@ static bool has_separate_rows(const trp_operand *operand, int axis)
 
 static bool can_join_along(const trp_launch *launch, int axis)
 {
-    for (int32_t i = 0; i < launch->area.length; i++)
-        if (launch->area.code[i].op == TRP_OP_INDEX)
-            return false;
     for (int32_t i = 0; i < launch->operand_count; i++) {
         const trp_operand *operand = &launch->operands[i];
         bool is_constant = operand->flags & TRP_OPERAND_CONSTANT;
@@ -63,6 +60,7 @@ static int find_joined_axis(const trp_kernel *kernel, trp_node *const *nodes)
         return TRP_NO_AXIS;
     for (int32_t i = 0; i < kernel->launch_count; i++) {
         if (!multiplies_by_weights(nodes[i]) || nodes[i]->rank != area->rank ||
+            trp_counts_along(nodes[i], TRP_ANY_AXIS) ||
             !can_join_along(&kernel->launches[i].launch, axis))
             return TRP_NO_AXIS;
         TRP_EACH (use, nodes[i]->uses)
@@ -85,20 +83,17 @@ void trp_note_weight_use(trp_scheduler *scheduler, const trp_step *step, trp_ker
         scheduler->weight_rows, trp_sym_product(nodes[0]->dims, (size_t)nodes[0]->rank - 1));
 }
 
-static void count_in_block(void *context, trp_block *block)
-{
-    TRP_EACH (node, block->nodes) {
-        if (multiplies_by_weights(*node)) {
-            const trp_use *b = &(*node)->uses.items[1];
-            *(double *)context += (double)trp_sym_estimate(b->dims[b->rank - 2], 0) *
-                                  (double)trp_sym_estimate(b->dims[b->rank - 1], 0);
-        }
-    }
-}
-
-double trp_count_multiplied_weights(const trp_graph *graph)
+double trp_count_multiplied_weights(const trp_block *block)
 {
     double count = 0;
-    trp_each_block(graph->root, count_in_block, &count);
+    TRP_EACH (node, block->nodes) {
+        TRP_EACH (inner, (*node)->blocks)
+            count += trp_count_multiplied_weights(*inner);
+        if (multiplies_by_weights(*node)) {
+            const trp_use *b = &(*node)->uses.items[1];
+            count += (double)trp_sym_estimate(b->dims[b->rank - 2], 0) *
+                     (double)trp_sym_estimate(b->dims[b->rank - 1], 0);
+        }
+    }
     return count;
 }

@@ -123,10 +123,8 @@ static bool may_join(const trp_node *node)
     return node->kind != TRP_NODE_LAUNCH || producers > 1;
 }
 
-static void find_in_block(void *context, trp_block *block)
+void trp_find_parallel_paths(trp_graph *graph, trp_block *block)
 {
-    trp_graph *graph = context;
-    graph->block = block;
     trp_node_list nodes = {0};
     /* From the end, so that the widest join wins. */
     for (size_t end = block->nodes.count; end > 0;) {
@@ -142,9 +140,4 @@ static void find_in_block(void *context, trp_block *block)
     for (size_t i = 0; i < nodes.count; i++)
         block->nodes.items[i] = nodes.items[nodes.count - 1 - i];
     block->nodes.count = nodes.count;
-}
-
-void trp_find_parallel_paths(trp_graph *graph)
-{
-    trp_each_block(graph->root, find_in_block, graph);
 }

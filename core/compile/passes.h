@@ -3,6 +3,11 @@
 
 #include "compile/plan.h"
 
+/* Most work on one block at a time, which is then the graph's current one. */
+typedef void trp_block_pass(trp_graph *graph, trp_block *block);
+/* Runs the pass on each block within `block`, and then on that. */
+void trp_each_block(trp_graph *graph, trp_block *block, trp_block_pass *pass);
+
 /* Drops what no output needs, and lists each storage's writers and readers. */
 void trp_prune(trp_graph *graph);
 /* Drops the instructions that lead to no store, and the operands that none of the rest use. */
@@ -12,18 +17,22 @@ void trp_prune_area(trp_node *node);
 void trp_cut_to_last_position(trp_graph *graph, trp_sym length);
 
 /* Merges areas with each other, and into the epilogues of matmuls and convs. */
-void trp_fuse(trp_graph *graph);
-/* Returns whether it split any area, so that fusing again may gain. */
-bool trp_split_along_concats(trp_graph *graph);
+trp_block_pass trp_fuse;
+/* Makes an area that reads a concat into a new one for each part, so that fusing again may gain. */
+trp_block_pass trp_split_along_concats;
 /* Merges neighbouring pieces of one size that read the same elements, so those are read once. */
-void trp_join_pieces(trp_graph *graph);
+trp_block_pass trp_join_pieces;
 /* Has attention read keys and values in place of their repeated or scaled copies. */
-void trp_share_heads(trp_graph *graph);
+trp_block_pass trp_share_heads;
 /* Puts matmuls that share their first operand side by side, for a plugin to merge. */
-void trp_group_matmuls(trp_graph *graph);
+trp_block_pass trp_group_matmuls;
 
 /* Gives each launch a device. */
-void trp_choose_devices(trp_graph *graph, bool strict);
+void trp_choose_devices(trp_graph *graph);
+/* Its first step: turns each run of claimed operators into one launch. */
+trp_block_pass trp_merge_subgraphs;
+/* Its last: marks the storages that live on the device, and adds the uploads and downloads. */
+void trp_add_transfers(trp_graph *graph);
 
 /* Has a state's next value lie where its past does, if it starts as a copy of that. */
 void trp_update_state_in_place(trp_graph *graph);
@@ -33,10 +42,10 @@ void trp_refine_pair(trp_pair *pair, const trp_declared_type *declared, trp_valu
                      trp_value present);
 
 /* The elements of constants that matmuls multiply by. */
-double trp_count_multiplied_weights(const trp_graph *graph);
+double trp_count_multiplied_weights(const trp_block *block);
 
 /* Moves heavy, independent runs of small launches into the blocks of a fork. */
-void trp_find_parallel_paths(trp_graph *graph);
+trp_block_pass trp_find_parallel_paths;
 
 /* Prepares the kernels, and writes the plan's steps, actors and memory. */
 void trp_schedule_plan(trp_graph *graph, trp_plan *plan);
@@ -53,11 +62,10 @@ bool trp_same_view(const trp_use *a, const trp_use *b);
 bool trp_is_copy(const trp_node *node, const trp_instruction **out_scale);
 /* NULL unless it writes just one. */
 const trp_use *trp_only_store(const trp_node *node);
-/* Whether its area uses the position along an axis. */
+/* Whether its area uses the position along an axis; along any, for TRP_ANY_AXIS. */
+#define TRP_ANY_AXIS (-1)
 bool trp_counts_along(const trp_node *node, int axis);
 /* Whether anything about a launch's sizes is known only in the middle of a run. */
 bool trp_has_late_sizes(const trp_node *node);
 /* Whether it gets memory only when it is written: data decides its size, or if it is needed. */
 bool trp_is_placed_late(const trp_storage *storage);
-/* Calls `visit` for the block and each block within it. */
-void trp_each_block(trp_block *block, void (*visit)(void *, trp_block *), void *context);

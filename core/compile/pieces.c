@@ -11,10 +11,8 @@ typedef struct piece {
 
 static bool is_plain_area(const trp_node *node)
 {
-    TRP_EACH (instruction, node->code)
-        if (instruction->op == TRP_OP_INDEX)
-            return false;
-    return trp_is_launch_of(node, TRP_PRIM_AREA) && node->row_rank == 0;
+    return trp_is_launch_of(node, TRP_PRIM_AREA) && node->row_rank == 0 &&
+           !trp_counts_along(node, TRP_ANY_AXIS);
 }
 
 /* The one axis along which the store is a stretch of what is loaded, or -1. */
@@ -100,11 +98,6 @@ static void append_piece(trp_graph *graph, const trp_node *node, const trp_use *
     trp_append(graph, clone);
 }
 
-typedef struct splitting {
-    trp_graph *graph;
-    bool changed;
-} splitting;
-
 static bool try_split(trp_graph *graph, const trp_node *node)
 {
     TRP_EACH (load, node->uses) {
@@ -118,26 +111,15 @@ static bool try_split(trp_graph *graph, const trp_node *node)
     return false;
 }
 
-static void split_block(void *context, trp_block *block)
+void trp_split_along_concats(trp_graph *graph, trp_block *block)
 {
-    splitting *pass = context;
     trp_node_list nodes = block->nodes;
     block->nodes = (trp_node_list){0};
-    pass->graph->block = block;
     TRP_EACH (node, nodes) {
-        if (is_plain_area(*node) && try_split(pass->graph, *node)) {
-            /* Lists of writers still name it, and must not take it for a part. */
+        /* Lists of writers still name one that was split, and must not take it for a part. */
+        if (is_plain_area(*node) && try_split(graph, *node))
             (*node)->uses.count = 0;
-            pass->changed = true;
-        } else {
-            trp_append(pass->graph, *node);
-        }
+        else
+            trp_append(graph, *node);
     }
-}
-
-bool trp_split_along_concats(trp_graph *graph)
-{
-    splitting pass = {graph};
-    trp_each_block(graph->root, split_block, &pass);
-    return pass.changed;
 }

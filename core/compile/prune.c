@@ -1,12 +1,13 @@
 /* Dead code, and who uses what. */
 #include "compile/passes.h"
 
-void trp_each_block(trp_block *block, void (*visit)(void *, trp_block *), void *context)
+void trp_each_block(trp_graph *graph, trp_block *block, trp_block_pass *pass)
 {
     TRP_EACH (node, block->nodes)
         TRP_EACH (inner, (*node)->blocks)
-            trp_each_block(*inner, visit, context);
-    visit(context, block);
+            trp_each_block(graph, *inner, pass);
+    graph->block = block;
+    pass(graph, block);
 }
 
 bool trp_same_view(const trp_use *a, const trp_use *b)
@@ -32,7 +33,7 @@ const trp_use *trp_only_store(const trp_node *node)
 bool trp_counts_along(const trp_node *node, int axis)
 {
     TRP_EACH (instruction, node->code)
-        if (instruction->op == TRP_OP_INDEX && instruction->index == axis)
+        if (instruction->op == TRP_OP_INDEX && (axis == TRP_ANY_AXIS || instruction->index == axis))
             return true;
     return false;
 }

@@ -151,7 +151,7 @@ static void read_originals(trp_region *region, trp_node *const stages[3])
         split_heads(region, stages[i], keys.axis, keys.group);
 }
 
-static void visit_block(void *context, trp_block *block)
+void trp_share_heads(trp_graph *graph, trp_block *block)
 {
     TRP_EACH (node, block->nodes) {
         if (!trp_is_launch_of(*node, TRP_PRIM_MATMUL))
@@ -160,11 +160,6 @@ static void visit_block(void *context, trp_block *block)
         trp_node *mixture =
             softmax && softmax->row_rank == 1 ? next_of(softmax, TRP_PRIM_MATMUL) : NULL;
         if (mixture && (*node)->own_uses == 2 && mixture->own_uses == 2)
-            read_originals(context, (trp_node *[]){*node, softmax, mixture});
+            read_originals(graph->region, (trp_node *[]){*node, softmax, mixture});
     }
-}
-
-void trp_share_heads(trp_graph *graph)
-{
-    trp_each_block(graph->root, visit_block, graph->region);
 }

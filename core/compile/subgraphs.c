@@ -1,4 +1,5 @@
-#include "compile/subgraphs.h"
+/* Handing a device whole sub-graphs. */
+#include "compile/passes.h"
 
 static bool joins_subgraph(const trp_node *node, const trp_node *first)
 {
@@ -73,12 +74,10 @@ static void merge(trp_graph *graph, trp_node *const *nodes, size_t count)
     trp_append(graph, whole);
 }
 
-static void merge_in_block(void *context, trp_block *block)
+void trp_merge_subgraphs(trp_graph *graph, trp_block *block)
 {
-    trp_graph *graph = context;
     trp_node_list nodes = block->nodes;
     block->nodes = (trp_node_list){0};
-    graph->block = block;
     for (size_t first = 0, count; first < nodes.count; first += TRP_MAX(count, 1)) {
         for (count = 0; first + count < nodes.count &&
                         joins_subgraph(nodes.items[first + count], nodes.items[first]);)
@@ -88,9 +87,4 @@ static void merge_in_block(void *context, trp_block *block)
         else
             trp_append(graph, nodes.items[first]);
     }
-}
-
-void trp_merge_subgraphs(trp_graph *graph)
-{
-    trp_each_block(graph->root, merge_in_block, graph);
 }

@@ -2,7 +2,7 @@
  *
  * A tensor lives where it is written. The first reader on the other side gets it a mirror, which
  * later readers share, and which is made outside the loops that do not change it. */
-#include "compile/transfers.h"
+#include "compile/passes.h"
 
 typedef struct mirror {
     trp_storage *copy;

@@ -215,7 +215,7 @@ struct trp_graph {
     /* If set, the 16-bit type in which large f32 weights are kept. Arithmetic stays in f32. */
     trp_dtype weight_type;
     bool reads_inputs_late; /* Their values may not be ready when a run is set up. */
-    bool no_fuse;
+    bool no_fuse, strict_device;
     trp_precision precision;    /* Of matmuls and convs. */
     trp_string_table *strings;  /* The plan's. */
     const trp_pairing *pairing; /* That of the run's state, or NULL. */
