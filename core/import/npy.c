@@ -58,17 +58,10 @@ static const char *value_of(trp_region *region, const char *header, const char *
 
 static const char *describe_type_code(char code)
 {
-    switch (code) {
-    case 'c':
-        return "complex numbers";
-    case 'O':
-        return "Python objects";
-    case 'M':
-    case 'm':
-        return "dates or times";
-    default:
-        return "an unsupported type";
-    }
+    return code == 'c'                  ? "complex numbers"
+           : code == 'O'                ? "Python objects"
+           : code == 'M' || code == 'm' ? "dates or times"
+                                        : "an unsupported type";
 }
 
 typedef struct element_type {

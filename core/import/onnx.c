@@ -58,8 +58,6 @@ enum {
     ATTRIBUTE_TYPE = 20,
     ATTRIBUTE_REFERENCE = 21,
     ATTRIBUTE_SPARSE_TENSOR = 22,
-    TENSOR_DATA_TYPE = 2,
-    TENSOR_NAME = 8,
 };
 
 typedef struct onnx_reader {
@@ -88,25 +86,20 @@ static void record(onnx_reader *reader, trp_type_refusal refused)
 
 /* ---- Attributes ---- */
 
+/* One of a type that troupe lacks is refused, and a byte takes its place. */
 static trp_literal *read_literal(onnx_reader *reader, const trp_field *field, bool sparse,
-                                 const char **name)
+                                 const char **name, trp_type_refusal *refused)
 {
-    trp_bytes message = trp_field_bytes(field);
+    trp_region *region = reader->region;
+    const trp_bytes message = trp_field_bytes(field);
+    if (sparse)
+        return trp_add_literal(reader->source,
+                               trp_read_onnx_sparse_tensor(reader->tensors, message, name));
+    const int64_t number = trp_find_integer(region, message, TENSOR_DATA_TYPE, 0);
+    *refused = (trp_type_refusal){trp_onnx_dtype_refusal(region, *name, number), number};
     return trp_add_literal(reader->source,
-                           sparse ? trp_read_onnx_sparse_tensor(reader->tensors, message, name)
-                                  : trp_read_onnx_tensor(reader->tensors, message, name));
-}
-
-static trp_type_refusal check_tensor(trp_region *region, const trp_field *field, const char *name)
-{
-    return trp_check_onnx_dtype(
-        region, name, trp_find_integer(region, trp_field_bytes(field), TENSOR_DATA_TYPE, 0));
-}
-
-/* Takes the place of a tensor of a type that troupe lacks. */
-static trp_literal *stand_in(onnx_reader *reader)
-{
-    return trp_add_literal(reader->source, trp_vector_literal(reader->region, TRP_I8, "", 1));
+                           refused->message ? trp_vector_literal(region, TRP_I8, "", 1)
+                                            : trp_read_onnx_tensor(reader->tensors, message, name));
 }
 
 static const trp_op_graph *read_sub_graph(onnx_reader *reader, trp_bytes message)
@@ -170,6 +163,7 @@ static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, cons
     TRP_LIST(double) floats = {0};
     trp_name_list strings = {0};
     bool has_zero_byte = false;
+    trp_type_refusal refused = {0};
     TRP_EACH_FIELD (field, region, message) {
         switch (field.tag) {
         case ATTRIBUTE_INT:
@@ -189,20 +183,15 @@ static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, cons
             break;
         case ATTRIBUTE_TENSOR:
         case ATTRIBUTE_SPARSE_TENSOR: {
-            const bool sparse = field.tag != ATTRIBUTE_TENSOR;
-            const trp_type_refusal refused =
-                sparse ? (trp_type_refusal){0} : check_tensor(region, &field, owner);
+            trp_literal *tensor =
+                read_literal(reader, &field, field.tag != ATTRIBUTE_TENSOR, &owner, &refused);
             record(reader, refused);
-            return (trp_attribute){name, TRP_ATTRIBUTE_TENSOR, 1,
-                                   .tensor = refused.message
-                                                 ? stand_in(reader)
-                                                 : read_literal(reader, &field, sparse, &owner)};
+            return (trp_attribute){name, TRP_ATTRIBUTE_TENSOR, 1, .tensor = tensor};
         }
         case ATTRIBUTE_GRAPH:
             return (trp_attribute){name, TRP_ATTRIBUTE_GRAPH, 1,
                                    .graph = read_sub_graph(reader, trp_field_bytes(&field))};
         case ATTRIBUTE_TYPE_PROTO: {
-            trp_type_refusal refused = {0};
             trp_declared_type type =
                 trp_read_onnx_type(region, owner, trp_field_bytes(&field), &refused);
             record(reader, refused);
@@ -310,33 +299,33 @@ static void drop_initialized_inputs(trp_region *region, trp_op_graph *graph)
 }
 
 /* An initializer, input or output of a type that troupe lacks. Its uses decide what that means. */
-typedef struct odd_value {
+typedef struct refused_value {
     uint32_t tag; /* The graph's field that holds it. */
     size_t position;
     trp_type_refusal refused;
-} odd_value;
+} refused_value;
 
-typedef TRP_LIST(odd_value) odd_values;
+typedef TRP_LIST(refused_value) refused_values;
 
-static void settle_odd_values(onnx_reader *reader, trp_op_graph *graph, odd_values odd)
+static void record_used_refusals(onnx_reader *reader, trp_op_graph *graph, refused_values refusals)
 {
     trp_region *region = reader->region;
     const trp_name_uses uses = trp_find_name_uses(region, graph);
     trp_map unread = {0};
-    TRP_EACH (value, odd) {
+    TRP_EACH (value, refusals) {
         if (value->tag != GRAPH_INITIALIZER)
             continue;
         const char *name = graph->initializers.items[value->position].name;
         if (trp_use_of(&uses, name).reads == 0)
             *trp_map_slot(region, &unread, name, strlen(name)) = value;
     }
-    TRP_EACH (value, odd) {
+    TRP_EACH (value, refusals) {
         if (value->tag == GRAPH_OUTPUT &&
             !(reader->depth == 0 && value->refused.type == TRP_ONNX_MAP &&
               trp_label_maps(region, &uses, &graph->outputs.items[value->position])))
             record(reader, value->refused);
     }
-    TRP_EACH (value, odd) {
+    TRP_EACH (value, refusals) {
         if (value->tag == GRAPH_OUTPUT)
             continue;
         const char *name = value->tag == GRAPH_INPUT
@@ -352,12 +341,9 @@ static trp_initializer read_initializer(onnx_reader *reader, const trp_field *fi
 {
     const bool sparse = field->tag != GRAPH_INITIALIZER;
     trp_initializer made = {.name = ""};
-    if (!sparse) {
+    if (!sparse)
         made.name = trp_find_string(reader->region, trp_field_bytes(field), TENSOR_NAME);
-        *refused = check_tensor(reader->region, field, made.name);
-    }
-    made.literal =
-        refused->message ? stand_in(reader) : read_literal(reader, field, sparse, &made.name);
+    made.literal = read_literal(reader, field, sparse, &made.name, refused);
     return made;
 }
 
@@ -390,7 +376,7 @@ static void widen_nibbles(onnx_reader *reader, const trp_op_graph *graph)
 static void read_graph(onnx_reader *reader, trp_bytes message, trp_op_graph *graph)
 {
     trp_region *region = reader->region;
-    odd_values odd = {0};
+    refused_values refusals = {0};
     TRP_EACH_FIELD (field, region, message) {
         trp_type_refusal refused = {0};
         size_t position = 0;
@@ -417,10 +403,10 @@ static void read_graph(onnx_reader *reader, trp_bytes message, trp_op_graph *gra
             break;
         }
         if (refused.message)
-            TRP_PUSH(region, odd, {field.tag, position, refused});
+            TRP_PUSH(region, refusals, {field.tag, position, refused});
     }
-    if (odd.count)
-        settle_odd_values(reader, graph, odd);
+    if (refusals.count)
+        record_used_refusals(reader, graph, refusals);
     widen_nibbles(reader, graph);
     if (reader->ir_version < 4)
         drop_initialized_inputs(region, graph);
@@ -457,7 +443,8 @@ static trp_op_function read_function(onnx_reader *reader, trp_bytes message)
     return function;
 }
 
-static const trp_metadata *read_metadata(trp_region *region, trp_bytes model, trp_bytes graph)
+static const trp_metadata *read_metadata(trp_region *region, trp_bytes model, trp_bytes graph,
+                                         trp_name_list data_files)
 {
     TRP_LIST(trp_property) properties = {0};
     TRP_EACH_FIELD (field, region, model)
@@ -475,6 +462,8 @@ static const trp_metadata *read_metadata(trp_region *region, trp_bytes model, tr
         .version = trp_find_integer(region, model, MODEL_VERSION, 0),
         .properties = properties.items,
         .property_count = properties.count,
+        .data_files = data_files.items,
+        .data_file_count = data_files.count,
     };
     return TRP_COPY(region, &metadata, 1);
 }
@@ -494,8 +483,8 @@ void trp_read_onnx(trp_source *source, trp_tensor_reader *tensors, trp_bytes mod
         .model_opsets = read_opsets(region, model, MODEL_OPSET_IMPORT),
     };
     read_graph(&reader, graph, &source->graph);
-    source->metadata = read_metadata(region, model, graph);
     TRP_EACH_FIELD (field, region, model)
         if (field.tag == MODEL_FUNCTIONS)
             TRP_PUSH(region, source->functions, read_function(&reader, trp_field_bytes(&field)));
+    source->metadata = read_metadata(region, model, graph, tensors->external_paths);
 }

@@ -6,24 +6,10 @@
 #include "tensor/dtype.h"
 
 #include <errno.h>
-#include <pb_encode.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    TENSOR_DIMS = 1,
-    TENSOR_DATA_TYPE = 2,
-    TENSOR_SEGMENT = 3,
-    TENSOR_FLOAT_DATA = 4,
-    TENSOR_INT32_DATA = 5,
-    TENSOR_STRING_DATA = 6,
-    TENSOR_INT64_DATA = 7,
-    TENSOR_NAME = 8,
-    TENSOR_RAW_DATA = 9,
-    TENSOR_DOUBLE_DATA = 10,
-    TENSOR_UINT64_DATA = 11,
-    TENSOR_EXTERNAL_DATA = 13,
-    TENSOR_DATA_LOCATION = 14,
     ENTRY_KEY = 1,
     ENTRY_VALUE = 2,
     SPARSE_VALUES = 1,
@@ -233,7 +219,8 @@ static const trp_input_file *open_external_file(trp_tensor_reader *reader, const
         trp_raise(files, TRP_ERR_ARGUMENT,
                   "tensor '%s' has external data in '%s', but no data_dir was given", name,
                   location);
-    const char *path = trp_region_printf(files, "%s/%s", reader->data_dir, location);
+    const char *path = trp_region_printf(reader->region, "%s/%s", reader->data_dir, location);
+    TRP_PUSH(reader->region, reader->external_paths, path);
     file = trp_open_input_file(files, path, trp_region_printf(files, "external data '%s': ", path),
                                reader->external_files.count < MOST_OPEN_FILES);
     return *trp_map_slot(files, &reader->external_files, location, strlen(location)) = file;
@@ -259,8 +246,7 @@ static void use_external_data(trp_tensor_reader *reader, const char *name, trp_l
 
 /* ---- Whole tensors ---- */
 
-/* Elements of under 8 bits lie in a file as one stream of bits, the lowest first. */
-static size_t packed_size(const trp_literal *literal)
+size_t trp_onnx_raw_size(const trp_literal *literal)
 {
     const size_t bits = (size_t)trp_dtype_bits(literal->dtype);
     return bits < 8 ? (literal->size * bits + 7) / 8 : literal->size;
@@ -312,8 +298,8 @@ trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, c
     const bool is_packed = is_external || raw.size ? bits < 8 : bits <= 4;
     trp_literal stored = whole;
     if (is_packed)
-        stored =
-            trp_shape_literal(region, *name, TRP_U8, 1, &(int64_t){(int64_t)packed_size(&whole)});
+        stored = trp_shape_literal(region, *name, TRP_U8, 1,
+                                   &(int64_t){(int64_t)trp_onnx_raw_size(&whole)});
     if (whole.dtype == TRP_STRING)
         use_strings(reader, *name, &stored, message);
     else if (is_external && stored.size)
@@ -398,40 +384,4 @@ trp_literal trp_read_onnx_sparse_tensor(trp_tensor_reader *reader, trp_bytes mes
         memcpy(elements + position * width, (const uint8_t *)values.data + i * width, width);
     }
     return dense;
-}
-
-static void put_field(pb_ostream_t *stream, uint32_t tag, pb_wire_type_t type, uint64_t number)
-{
-    pb_encode_tag(stream, type, tag);
-    pb_encode_varint(stream, number);
-}
-
-trp_bytes trp_onnx_tensor_header(trp_region *region, const char *name, const trp_literal *literal)
-{
-    const size_t largest_field = 11;
-    size_t capacity = ((size_t)literal->rank + 3) * largest_field + strlen(name);
-    uint8_t *header = trp_region_alloc(region, capacity, 1);
-    pb_ostream_t stream = pb_ostream_from_buffer(header, capacity);
-    for (int axis = 0; axis < literal->rank; axis++)
-        put_field(&stream, TENSOR_DIMS, PB_WT_VARINT, (uint64_t)literal->dims[axis]);
-    put_field(&stream, TENSOR_DATA_TYPE, PB_WT_VARINT, literal->dtype);
-    put_field(&stream, TENSOR_NAME, PB_WT_STRING, strlen(name));
-    pb_write(&stream, (const uint8_t *)name, strlen(name));
-    put_field(&stream, TENSOR_RAW_DATA, PB_WT_STRING, packed_size(literal));
-    return (trp_bytes){header, stream.bytes_written};
-}
-
-trp_bytes trp_onnx_tensor_elements(trp_region *region, const trp_literal *literal)
-{
-    const uint8_t *elements = literal->data;
-    const size_t bits = (size_t)trp_dtype_bits(literal->dtype), size = packed_size(literal);
-    if (bits >= 8)
-        return (trp_bytes){elements, size};
-    uint8_t *bytes = TRP_NEW_ARRAY(region, uint8_t, size + 1);
-    for (size_t i = 0, at = 0; i < literal->size; i++, at += bits) {
-        const unsigned pair = (elements[i] & ((1U << bits) - 1)) << at % 8;
-        bytes[at / 8] |= (uint8_t)pair;
-        bytes[at / 8 + 1] |= (uint8_t)(pair >> 8);
-    }
-    return (trp_bytes){bytes, size};
 }

@@ -24,16 +24,12 @@ enum {
     DIM_PARAM = 2,
 };
 
-trp_type_refusal trp_check_onnx_dtype(trp_region *region, const char *name, int64_t number)
-{
-    return (trp_type_refusal){trp_onnx_dtype_refusal(region, name, number), number};
-}
-
 static trp_declared_type read_tensor_type(trp_region *region, const char *name, trp_bytes message,
                                           trp_type_refusal *refused)
 {
     int64_t number = trp_find_integer(region, message, TENSOR_TYPE_ELEMENT, 0);
-    *refused = number ? trp_check_onnx_dtype(region, name, number) : (trp_type_refusal){0};
+    *refused =
+        (trp_type_refusal){number ? trp_onnx_dtype_refusal(region, name, number) : NULL, number};
     trp_dtype dtype = refused->message ? TRP_NO_DTYPE : (trp_dtype)number;
     trp_bytes shape = trp_find_message(region, message, TENSOR_TYPE_SHAPE);
     if (!shape.data)

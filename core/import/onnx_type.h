@@ -16,8 +16,6 @@ enum {
     TRP_ONNX_NESTED = -3
 };
 
-trp_type_refusal trp_check_onnx_dtype(trp_region *region, const char *name, int64_t number);
-
 /* `name` stands in messages. */
 trp_declared_type trp_read_onnx_type(trp_region *region, const char *name, trp_bytes message,
                                      trp_type_refusal *refused);

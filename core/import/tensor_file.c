@@ -2,7 +2,6 @@
 
 #include "import/assemble.h"
 #include "import/npy.h"
-#include "tensor/dtype.h"
 
 #include <string.h>
 
@@ -57,18 +56,13 @@ static void write_tensor(void *context)
 {
     transfer *job = context;
     const trp_literal *literal = job->tensor.literal;
-    const char *name = job->tensor.name;
     trp_bytes parts[2] = {0};
     if (job->format == TRP_FORMAT_NPY) {
         parts[0] = trp_npy_header(job->region, literal);
         parts[1] = trp_npy_elements(job->region, literal);
-    } else if (!literal->dtype || trp_dtype_is_indirect(literal->dtype) ||
-               (job->port && job->port->is_optional)) {
-        parts[0] = trp_encode_onnx_value(job->region, name, literal, job->port);
     } else {
-        /* With no copy of the elements. */
-        parts[0] = trp_onnx_tensor_header(job->region, name, literal);
-        parts[1] = trp_onnx_tensor_elements(job->region, literal);
+        parts[0] =
+            trp_encode_onnx_value(job->region, job->tensor.name, literal, job->port, &parts[1]);
     }
     trp_write_file(job->region, job->path, parts, TRP_COUNTOF(parts));
 }

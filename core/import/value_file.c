@@ -10,17 +10,13 @@
 #include <pb_encode.h>
 #include <string.h>
 
-/* Field numbers, from onnx-data.proto and onnx.proto. */
+/* Field numbers, from onnx-data.proto. */
 enum {
     VALUE_NAME = 1,
     VALUE_ELEMENT_TYPE = 2, /* A map's is the type of its keys. */
     MAP_KEYS = 3,
     MAP_STRING_KEYS = 4,
     MAP_VALUES = 5,
-    TENSOR_DIMS = 1,
-    TENSOR_DATA_TYPE = 2,
-    TENSOR_STRING_DATA = 6,
-    TENSOR_NAME = 8,
 };
 
 /* What a sequence or an optional says that it holds, and the field in which it does. */
@@ -182,22 +178,18 @@ trp_literal trp_read_onnx_value(trp_tensor_reader *reader, trp_bytes message, co
 
 typedef struct encoder {
     trp_region *region;
-    uint8_t *data;
-    size_t size, capacity;
+    trp_bytes bytes;
+    size_t capacity;
 } encoder;
 
-static trp_bytes encoded(const encoder *out)
+static void put_raw(encoder *out, trp_bytes more)
 {
-    return (trp_bytes){out->data, out->size};
-}
-
-static void put_raw(encoder *out, trp_bytes bytes)
-{
-    while (out->capacity - out->size < bytes.size)
-        out->data = trp_region_grow(out->region, out->data, &out->capacity, 1);
-    if (bytes.size)
-        memcpy(out->data + out->size, bytes.data, bytes.size);
-    out->size += bytes.size;
+    uint8_t *data = (uint8_t *)out->bytes.data;
+    while (out->capacity - out->bytes.size < more.size)
+        data = trp_region_grow(out->region, data, &out->capacity, 1);
+    if (more.size)
+        memcpy(data + out->bytes.size, more.data, more.size);
+    out->bytes = (trp_bytes){data, out->bytes.size + more.size};
 }
 
 static void put_field(encoder *out, uint32_t tag, pb_wire_type_t type, uint64_t number)
@@ -227,20 +219,41 @@ static void put_strings(encoder *out, uint32_t tag, const trp_literal *strings)
         put_bytes(out, tag, items[i].data, items[i].size);
 }
 
-static trp_bytes encode_tensor(trp_region *region, const char *name, const trp_literal *tensor)
+static trp_bytes raw_data(trp_region *region, const trp_literal *tensor)
+{
+    const uint8_t *elements = tensor->data;
+    const size_t bits = (size_t)trp_dtype_bits(tensor->dtype), size = trp_onnx_raw_size(tensor);
+    if (bits >= 8)
+        return (trp_bytes){elements, size};
+    uint8_t *bytes = TRP_NEW_ARRAY(region, uint8_t, size + 1);
+    for (size_t i = 0, at = 0; i < tensor->size; i++, at += bits) {
+        const unsigned pair = (elements[i] & ((1U << bits) - 1)) << at % 8;
+        bytes[at / 8] |= (uint8_t)pair;
+        bytes[at / 8 + 1] |= (uint8_t)(pair >> 8);
+    }
+    return (trp_bytes){bytes, size};
+}
+
+/* With `apart`, the raw data that would end the message is left there, and not copied. */
+static trp_bytes encode_tensor(trp_region *region, const char *name, const trp_literal *tensor,
+                               trp_bytes *apart)
 {
     encoder out = {region};
-    if (tensor->dtype != TRP_STRING) {
-        put_raw(&out, trp_onnx_tensor_header(region, name, tensor));
-        put_raw(&out, trp_onnx_tensor_elements(region, tensor));
-        return encoded(&out);
-    }
     for (int axis = 0; axis < tensor->rank; axis++)
         put_field(&out, TENSOR_DIMS, PB_WT_VARINT, (uint64_t)tensor->dims[axis]);
-    put_field(&out, TENSOR_DATA_TYPE, PB_WT_VARINT, TRP_STRING);
-    put_strings(&out, TENSOR_STRING_DATA, tensor);
+    put_field(&out, TENSOR_DATA_TYPE, PB_WT_VARINT, tensor->dtype);
+    if (tensor->dtype == TRP_STRING)
+        put_strings(&out, TENSOR_STRING_DATA, tensor);
     put_bytes(&out, TENSOR_NAME, name, strlen(name));
-    return encoded(&out);
+    if (tensor->dtype == TRP_STRING)
+        return out.bytes;
+    const trp_bytes raw = raw_data(region, tensor);
+    put_field(&out, TENSOR_RAW_DATA, PB_WT_STRING, raw.size);
+    if (apart)
+        *apart = raw;
+    else
+        put_raw(&out, raw);
+    return out.bytes;
 }
 
 static encoder begin_container(trp_region *region, const char *name, int element_type)
@@ -256,8 +269,8 @@ static trp_bytes encode_sequence(trp_region *region, const char *name, const trp
     encoder out = begin_container(region, name, contents[TRP_PORT_TENSOR].element_type);
     for (size_t i = 0; i < (size_t)sequence->dims[0]; i++)
         put_message(&out, contents[TRP_PORT_TENSOR].tag,
-                    encode_tensor(region, "", trp_literal_item(sequence, i)));
-    return encoded(&out);
+                    encode_tensor(region, "", trp_literal_item(sequence, i), NULL));
+    return out.bytes;
 }
 
 static trp_bytes encode_map(trp_region *region, const char *name, const trp_literal *keys,
@@ -273,10 +286,10 @@ static trp_bytes encode_map(trp_region *region, const char *name, const trp_lite
     const size_t width = trp_dtype_size(values->dtype);
     for (size_t at = 0; at < values->size; at += width) {
         const trp_literal value = {values->dtype, 0, NULL, (const char *)values->data + at, width};
-        put_message(&each, contents[TRP_PORT_TENSOR].tag, encode_tensor(region, "", &value));
+        put_message(&each, contents[TRP_PORT_TENSOR].tag, encode_tensor(region, "", &value, NULL));
     }
-    put_message(&out, MAP_VALUES, encoded(&each));
-    return encoded(&out);
+    put_message(&out, MAP_VALUES, each.bytes);
+    return out.bytes;
 }
 
 static bool is_map(const trp_literal *value, const trp_port *port)
@@ -286,12 +299,11 @@ static bool is_map(const trp_literal *value, const trp_port *port)
 }
 
 trp_bytes trp_encode_onnx_value(trp_region *region, const char *name, const trp_literal *value,
-                                const trp_port *port)
+                                const trp_port *port, trp_bytes *rest)
 {
-    if (value->dtype == TRP_NO_DTYPE) {
-        const encoder empty = begin_container(region, name, 0);
-        return encoded(&empty);
-    }
+    if (value->dtype == TRP_NO_DTYPE)
+        return begin_container(region, name, 0).bytes;
+    const bool is_wrapped = port && port->is_optional;
     const trp_port_kind kind = value->dtype != TRP_SEQUENCE ? TRP_PORT_TENSOR
                                : is_map(value, port)        ? TRP_PORT_MAP
                                                             : TRP_PORT_SEQUENCE;
@@ -299,10 +311,10 @@ trp_bytes trp_encode_onnx_value(trp_region *region, const char *name, const trp_
         kind == TRP_PORT_MAP
             ? encode_map(region, name, trp_literal_item(value, 0), trp_literal_item(value, 1))
         : kind == TRP_PORT_SEQUENCE ? encode_sequence(region, name, value)
-                                    : encode_tensor(region, name, value);
-    if (!port || !port->is_optional)
+                                    : encode_tensor(region, name, value, is_wrapped ? NULL : rest);
+    if (!is_wrapped)
         return bare;
     encoder out = begin_container(region, name, contents[kind].element_type);
     put_message(&out, contents[kind].tag, bare);
-    return encoded(&out);
+    return out.bytes;
 }

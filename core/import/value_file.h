@@ -15,6 +15,7 @@ static inline const trp_literal *trp_literal_item(const trp_literal *sequence, s
  * optional port takes a bare value too. The result owns its elements. */
 trp_literal trp_read_onnx_value(trp_tensor_reader *reader, trp_bytes message, const trp_port *port,
                                 const char **name);
-/* The whole message, which for an optional port is an OptionalProto. */
+/* For an optional port the message is an OptionalProto. If `rest` is not NULL, a bare tensor's
+ * elements are not copied: they end the message, and are left there. */
 trp_bytes trp_encode_onnx_value(trp_region *region, const char *name, const trp_literal *value,
-                                const trp_port *port);
+                                const trp_port *port, trp_bytes *rest);

@@ -2,7 +2,6 @@
 #include "native.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#include <math.h>
 #include <numpy/arrayobject.h>
 
 #define TENSOR_CAPSULE "trp_tensor"
@@ -25,35 +24,16 @@ bool import_numpy(void)
     return _import_array() >= 0;
 }
 
-/* The types from bfloat16 on are not NumPy's own. ml_dtypes has them, under the same names. */
-static PyArray_Descr *ml_dtypes_descr(trp_dtype dtype)
-{
-    PyObject *module = PyImport_ImportModule("ml_dtypes");
-    PyObject *type = module ? PyObject_GetAttrString(module, trp_dtype_name(dtype)) : NULL;
-    PyArray_Descr *descr = NULL;
-    if (type)
-        PyArray_DescrConverter(type, &descr);
-    Py_XDECREF(type);
-    Py_XDECREF(module);
-    return descr;
-}
-
 static PyArray_Descr *descr_of(trp_dtype dtype)
 {
     for (size_t i = 0; i < TYPE_COUNT; i++)
         if (types[i].dtype == dtype)
             return PyArray_DescrFromType(types[i].numpy_type);
     if (dtype >= TRP_BF16)
-        return ml_dtypes_descr(dtype);
+        return (PyArray_Descr *)call_support("ml_dtype",
+                                             Py_BuildValue("(s)", trp_dtype_name(dtype)));
     PyErr_Format(PyExc_TypeError, "NumPy has no type for %s", trp_dtype_name(dtype));
     return NULL;
-}
-
-PyObject *refuse(trp_status status, const char *name, const char *problem)
-{
-    trp_error error = {status};
-    (void)snprintf(error.message, sizeof error.message, "'%s' %s", name, problem);
-    return raise_error(&error);
 }
 
 /* ---- Strings ---- */
@@ -78,14 +58,12 @@ static bool read_string(const char *name, size_t index, PyObject *object, trp_st
     if (out->data)
         return true;
     PyErr_Clear();
-    char problem[120];
-    (void)snprintf(problem, sizeof problem,
-                   "holds %s as element %zu, where it needs bytes or a str of valid Unicode",
-                   !object || object == Py_None ? "None"
-                   : PyFloat_Check(object)      ? "a float or NaN"
-                                                : "something else",
-                   index);
-    refuse(TRP_ERR_TYPE, name, problem);
+    refuse(TRP_ERR_TYPE,
+           "'%s' holds %s as element %zu, where it needs bytes or a str of valid Unicode", name,
+           !object || object == Py_None ? "None"
+           : PyFloat_Check(object)      ? "a float or NaN"
+                                        : "something else",
+           index);
     return false;
 }
 
@@ -148,11 +126,8 @@ static trp_dtype dtype_of(PyArrayObject *array, const char *name)
     for (trp_dtype each = TRP_BF16; type && trp_dtype_name(each); each++)
         if (strcmp(type, trp_dtype_name(each)) == 0)
             dtype = each;
-    if (type && !dtype) {
-        char problem[100];
-        (void)snprintf(problem, sizeof problem, "has type %.40s, which troupe does not take", type);
-        refuse(TRP_ERR_TYPE, name, problem);
-    }
+    if (type && !dtype)
+        refuse(TRP_ERR_TYPE, "'%s' has type %.40s, which troupe does not take", name, type);
     Py_XDECREF(text);
     return dtype;
 }
@@ -201,57 +176,9 @@ static bool check_kind(const char *name, PyObject *value, trp_dtype dtype, int n
     bool fits =
         PyArray_SIZE(inferred) == 0 || kind_order(PyArray_TYPE(inferred)) <= kind_order(numpy_type);
     Py_DECREF(inferred);
-    if (!fits) {
-        char problem[100];
-        (void)snprintf(problem, sizeof problem, "is %s, but was given values of another kind",
-                       trp_dtype_name(dtype));
-        refuse(TRP_ERR_TYPE, name, problem);
-    }
-    return fits;
-}
-
-/* Of one of ml_dtypes' floats. Negative after raising. */
-static double largest_float(PyArray_Descr *descr)
-{
-    PyObject *module = PyImport_ImportModule("ml_dtypes");
-    PyObject *facts = module ? PyObject_CallMethod(module, "finfo", "O", descr) : NULL;
-    PyObject *number = facts ? PyObject_GetAttrString(facts, "max") : NULL;
-    const double largest = number ? PyFloat_AsDouble(number) : -1;
-    Py_XDECREF(number);
-    Py_XDECREF(facts);
-    Py_XDECREF(module);
-    return largest;
-}
-
-static PyArrayObject *as_doubles(PyObject *value)
-{
-    return (PyArrayObject *)PyArray_FROM_OTF(value, NPY_FLOAT64,
-                                             NPY_ARRAY_IN_ARRAY | NPY_ARRAY_FORCECAST);
-}
-
-/* ml_dtypes wraps, saturates or gives NaN where NumPy would complain. False after raising. */
-static bool check_range(const char *name, PyObject *value, trp_dtype dtype, PyObject *array)
-{
-    const bool is_whole = is_narrow_integer(dtype);
-    const double largest = is_whole ? 0 : largest_float(PyArray_DESCR((PyArrayObject *)array));
-    PyArrayObject *given = largest < 0 ? NULL : as_doubles(value);
-    PyArrayObject *kept = given ? as_doubles(array) : NULL;
-    bool fits = kept;
-    const npy_intp count = kept ? Py_MIN(PyArray_SIZE(given), PyArray_SIZE(kept)) : 0;
-    for (npy_intp i = 0; fits && i < count; i++) {
-        const double before = ((double *)PyArray_DATA(given))[i];
-        const double after = ((double *)PyArray_DATA(kept))[i];
-        fits = before == after || (isnan(before) && isnan(after)) ||
-               (fabs(before) <= largest && isfinite(after));
-        if (fits)
-            continue;
-        char problem[100];
-        (void)snprintf(problem, sizeof problem, "is %s, which cannot hold %g (element %zd)",
-                       trp_dtype_name(dtype), before, (Py_ssize_t)i);
-        refuse(TRP_ERR_ARGUMENT, name, problem);
-    }
-    Py_XDECREF((PyObject *)given);
-    Py_XDECREF((PyObject *)kept);
+    if (!fits)
+        refuse(TRP_ERR_TYPE, "'%s' is %s, but was given values of another kind", name,
+               trp_dtype_name(dtype));
     return fits;
 }
 
@@ -272,9 +199,8 @@ static PyObject *dense_array(const char *name, trp_dtype declared, PyObject *val
     }
     PyObject *array =
         PyArray_CheckFromAny(value, descr, 0, 0, NPY_ARRAY_IN_ARRAY | NPY_ARRAY_NOTSWAPPED, NULL);
-    if (array && dtype >= TRP_F8E4M3FN && dtype <= TRP_F6E3M2 &&
-        !check_range(name, value, dtype, array))
-        Py_CLEAR(array);
+    if (array && dtype >= TRP_F8E4M3FN && dtype <= TRP_F6E3M2)
+        return call_support("check_range", Py_BuildValue("NON", decode_text(name), value, array));
     return array;
 }
 
@@ -289,7 +215,7 @@ trp_tensor *wrap_value(trp_runtime *runtime, const char *name, trp_dtype declare
     if (!array &&
         (PyErr_Occurred() == PyExc_ValueError || PyErr_Occurred() == PyExc_OverflowError)) {
         PyErr_Clear();
-        refuse(TRP_ERR_ARGUMENT, name, "is ragged, or has a value that its type cannot hold");
+        refuse(TRP_ERR_ARGUMENT, "'%s' is ragged, or has a value that its type cannot hold", name);
     }
     return wrap(runtime, name, array, out_array);
 }
@@ -299,7 +225,7 @@ trp_tensor *wrap_buffer(const loaded_model *model, const char *name, PyObject *v
 {
     if (PyArray_Check(value) && PyArray_ISCARRAY((PyArrayObject *)value))
         return wrap(model->runtime, name, Py_NewRef(value), out_array);
-    refuse(TRP_ERR_ARGUMENT, name, "can be written only to a writable, C-contiguous array");
+    refuse(TRP_ERR_ARGUMENT, "'%s' can be written only to a writable, C-contiguous array", name);
     return NULL;
 }
 

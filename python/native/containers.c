@@ -8,7 +8,7 @@ static PyObject *items_of(const trp_port *port, PyObject *value)
         return Py_BuildValue("[NN]", PyDict_Keys(value), PyDict_Values(value));
     if (port->kind == TRP_PORT_SEQUENCE && (PyList_Check(value) || PyTuple_Check(value)))
         return PySequence_List(value);
-    return refuse(TRP_ERR_TYPE, port->name,
+    return refuse(TRP_ERR_TYPE, "'%s' %s", port->name,
                   port->kind == TRP_PORT_MAP ? "is a map, and needs a dict"
                                              : "is a sequence, and needs a list of arrays");
 }
@@ -58,23 +58,6 @@ trp_tensor *wrap_input(const loaded_model *model, const trp_port *port, const ch
     return wrap_value(model->runtime, name, port ? port->dtype : TRP_NO_DTYPE, value, out_owner);
 }
 
-/* Takes the reference to the list of keys and values. */
-static PyObject *dict_of(PyObject *items)
-{
-    PyObject *keys = PyObject_CallMethod(PyList_GetItem(items, 0), "tolist", NULL);
-    PyObject *values = keys ? PyObject_CallMethod(PyList_GetItem(items, 1), "tolist", NULL) : NULL;
-    PyObject *dict = values ? PyDict_New() : NULL;
-    for (Py_ssize_t i = 0; dict && i < PyList_Size(keys); i++) {
-        PyObject *value = PyList_GetItem(values, i);
-        if (!value || PyDict_SetItem(dict, PyList_GetItem(keys, i), value) < 0)
-            Py_CLEAR(dict);
-    }
-    Py_XDECREF(keys);
-    Py_XDECREF(values);
-    Py_DECREF(items);
-    return dict;
-}
-
 static PyObject *container_of(const trp_port *port, const trp_tensor *sequence, PyObject *owner)
 {
     trp_tensor *const *tensors = trp_tensor_data(sequence);
@@ -87,7 +70,7 @@ static PyObject *container_of(const trp_port *port, const trp_tensor *sequence, 
     }
     const bool is_map = port && port->kind == TRP_PORT_MAP && count == 2 &&
                         trp_tensor_rank(tensors[0]) == 1 && trp_tensor_rank(tensors[1]) == 1;
-    return items && is_map ? dict_of(items) : items;
+    return items && is_map ? call_support("dict_of", Py_BuildValue("(N)", items)) : items;
 }
 
 PyObject *value_of(const trp_port *port, trp_tensor *tensor)

@@ -158,17 +158,23 @@ static PyObject *describe_property(const void *properties, size_t index)
     return Py_BuildValue("NN", decode_text(property->key), decode_text(property->value));
 }
 
+static PyObject *describe_path(const void *paths, size_t index)
+{
+    return PyUnicode_DecodeFSDefault(((const char *const *)paths)[index]);
+}
+
 static PyObject *metadata(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     trp_model *model;
     if (!to_model(capsule, &model))
         return NULL;
     const trp_metadata *about = trp_model_metadata(model);
-    return Py_BuildValue("(NNNNNNl)N", decode_text(about->producer),
-                         decode_text(about->producer_version), decode_text(about->domain),
-                         decode_text(about->description), decode_text(about->graph_name),
-                         decode_text(about->graph_description), about->version,
-                         make_tuple(about->property_count, describe_property, about->properties));
+    return Py_BuildValue(
+        "(NNNNNNl)NN", decode_text(about->producer), decode_text(about->producer_version),
+        decode_text(about->domain), decode_text(about->description), decode_text(about->graph_name),
+        decode_text(about->graph_description), about->version,
+        make_tuple(about->property_count, describe_property, about->properties),
+        make_tuple(about->data_file_count, describe_path, (const void *)about->data_files));
 }
 
 static PyObject *name(PyObject *Py_UNUSED(module), PyObject *capsule)
@@ -222,7 +228,7 @@ static PyObject *enable_batching(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     size_t inputs = trp_model_input_count(model);
     if (most_runs < 0 || (size_t)size != (inputs + trp_model_output_count(model)) * sizeof(int))
-        return raise_error(&(trp_error){TRP_ERR_ARGUMENT, "the batch's size or axes are wrong"});
+        return refuse(TRP_ERR_ARGUMENT, "the batch's size or axes are wrong");
     const int *input_axes = (const int *)axes;
     trp_error error;
     trp_status status = trp_model_enable_batching(model, input_axes, input_axes + inputs,

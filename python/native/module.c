@@ -8,20 +8,29 @@ PyObject *decode_text(const char *text)
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape");
 }
 
+PyObject *call_support(const char *function, PyObject *arguments)
+{
+    PyObject *module = arguments ? PyImport_ImportModule("troupe._support") : NULL;
+    PyObject *result = module ? PyObject_CallMethod(module, function, "O", arguments) : NULL;
+    Py_XDECREF(module);
+    Py_XDECREF(arguments);
+    return result;
+}
+
 PyObject *raise_error(const trp_error *error)
 {
-    PyObject *errors = PyImport_ImportModule("troupe._errors");
-    if (!errors)
-        return NULL;
-    PyObject *message =
-        PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace");
-    PyObject *exception =
-        PyObject_CallMethod(errors, "from_status", "sN", trp_status_name(error->status), message);
-    if (exception)
-        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
-    Py_XDECREF(exception);
-    Py_DECREF(errors);
-    return NULL;
+    return call_support("fail",
+                        Py_BuildValue("sy", trp_status_name(error->status), error->message));
+}
+
+PyObject *refuse(trp_status status, const char *format, ...)
+{
+    trp_error error = {status};
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(error.message, sizeof error.message, format, arguments);
+    va_end(arguments);
+    return raise_error(&error);
 }
 
 PyObject *none_or_error(trp_status status, const trp_error *error)
@@ -31,14 +40,10 @@ PyObject *none_or_error(trp_status status, const trp_error *error)
 
 static bool find_main_thread(void)
 {
-    PyObject *threading = PyImport_ImportModule("threading");
-    PyObject *thread = threading ? PyObject_CallMethod(threading, "main_thread", NULL) : NULL;
-    PyObject *ident = thread ? PyObject_GetAttrString(thread, "ident") : NULL;
+    PyObject *ident = call_support("main_thread", PyTuple_New(0));
     if (ident)
         set_main_thread(PyLong_AsUnsignedLong(ident));
     Py_XDECREF(ident);
-    Py_XDECREF(thread);
-    Py_XDECREF(threading);
     return !PyErr_Occurred();
 }
 

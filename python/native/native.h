@@ -26,16 +26,18 @@ typedef struct loaded_model {
 
 /* Raises the exception for the error's status, and returns NULL. */
 PyObject *raise_error(const trp_error *error);
+/* Likewise, with a message as from printf. */
+__attribute__((format(printf, 2, 3))) PyObject *refuse(trp_status status, const char *format, ...);
 /* None after TRP_OK; otherwise as raise_error. */
 PyObject *none_or_error(trp_status status, const trp_error *error);
 /* Bytes that are not UTF-8 become lone surrogates, as in a file's name. NULL becomes None. */
 PyObject *decode_text(const char *text);
+/* Calls a function of troupe._support. Takes the tuple, which is NULL after raising. */
+PyObject *call_support(const char *function, PyObject *arguments);
 
 /* ---- arrays.c ---- */
 
 bool import_numpy(void);
-/* Raises "'name' problem", and returns NULL. */
-PyObject *refuse(trp_status status, const char *name, const char *problem);
 /* A tensor over the value's elements, which are copied only if they are not dense. `*out_array`
  * owns them, and must outlive the tensor. Returns NULL after raising. */
 trp_tensor *wrap_value(trp_runtime *runtime, const char *name, trp_dtype declared, PyObject *value,

@@ -43,7 +43,7 @@ static const char *name_of(PyObject *key)
     const char *name = PyUnicode_AsUTF8AndSize(key, &size);
     if (!name || strlen(name) == (size_t)size)
         return name;
-    raise_error(&(trp_error){TRP_ERR_ARGUMENT, "a name holds a null character"});
+    refuse(TRP_ERR_ARGUMENT, "a name holds a null character");
     return NULL;
 }
 
@@ -105,7 +105,7 @@ static bool set_timeout(call *self, PyObject *timeout)
     if (PyErr_Occurred())
         return false;
     if (!(nanoseconds >= 0)) {
-        raise_error(&(trp_error){TRP_ERR_ARGUMENT, "the timeout must be 0 or more"});
+        refuse(TRP_ERR_ARGUMENT, "the timeout must be 0 or more");
         return false;
     }
     /* To the library, 0 is no limit. */
@@ -128,8 +128,7 @@ static call *new_call(PyObject *const *args)
     if (urgent < 0)
         return NULL;
     if (!PyDict_Check(args[1]) && !PyObject_HasAttrString(args[1], "keys")) {
-        raise_error(
-            &(trp_error){TRP_ERR_ARGUMENT, "the inputs must be a dict of names and arrays"});
+        refuse(TRP_ERR_ARGUMENT, "the inputs must be a dict of names and arrays");
         return NULL;
     }
     PyObject *inputs = PyDict_Check(args[1])

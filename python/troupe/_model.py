@@ -93,8 +93,10 @@ class Model:
         folder = None if by_path else source.data_dir
         handle = _native.load(runtime, content, by_path, *self._options, folder, name, self._chosen)
         source.check_unchanged()
-        # It may have been replaced during the load.
-        return self._load(runtime, source) if by_path and not source.is_at_path() else handle
+        # A file may have been replaced during the load.
+        is_stale = source.watch(_native.metadata(handle)[2])
+        is_stale |= by_path and not source.is_at_path()
+        return self._load(runtime, source) if is_stale else handle
 
     def run(
         self,
@@ -168,7 +170,7 @@ class Model:
 
     @functools.cached_property
     def metadata(self) -> Metadata:
-        fields, properties = _native.metadata(self._open())
+        fields, properties, _ = _native.metadata(self._open())
         return Metadata(*fields, dict(properties))
 
     def placement(self) -> Placement:

@@ -18,7 +18,7 @@ static trp_bytes rewritten(trial *run, trp_bytes file)
 {
     trp_tensor_reader reader = {&run->region, &run->region};
     const trp_literal value = trp_read_onnx_value(&reader, file, &run->port, &(const char *){""});
-    return trp_encode_onnx_value(&run->region, "x", &value, &run->port);
+    return trp_encode_onnx_value(&run->region, "x", &value, &run->port, NULL);
 }
 
 static void read_twice(void *context)

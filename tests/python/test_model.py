@@ -22,7 +22,7 @@ import pytest
 import troupe
 from tests.models.troupe import COMMAND
 from tests.python.graphs import COUNT, ENDLESS, PAIR, serialised, with_metadata
-from troupe._source import _locations
+from troupe import _native
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -449,18 +449,22 @@ def test_what_is_no_array_is_an_input_error(inputs):
         troupe.Model(COUNT).run(inputs)
 
 
-def test_the_search_for_external_files_survives_any_bytes():
-    weights = [onnx.numpy_helper.from_array(np.zeros(20000, np.float32), n) for n in "ab"]
-    onnx.external_data_helper.set_external_data(weights[0], "a.bin")
-    weights[0].ClearField("raw_data")
-    graph = onnx.helper.make_graph([], "g", [], [], weights)
-    whole = onnx.helper.make_model(graph).SerializeToString()
-    assert _locations(whole) == {"a.bin"}
-    random = np.random.default_rng(0)
-    for _ in range(2000):
-        mutated = np.frombuffer(whole, np.uint8).copy()
-        mutated[random.integers(0, 100, 4)] = random.integers(0, 256, 4)
-        assert len(_locations(mutated[: random.integers(60000, len(whole))].tobytes())) <= 1
+def test_external_data_replaced_during_a_load_is_read_again(tmp_path, monkeypatch):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 18]>
+        g () => (float[1] y) <float[1] w = ["location": "weights"]> { y = Identity(w) }""")
+    onnx.save(model, tmp_path / "model.onnx")
+    np.float32(1).tofile(tmp_path / "weights")
+    load = _native.load
+
+    def load_then_replace(*arguments):
+        monkeypatch.undo()
+        handle = load(*arguments)
+        time.sleep(0.02)  # A file's times are coarse.
+        np.float32(2).tofile(tmp_path / "weights")
+        return handle
+
+    monkeypatch.setattr(_native, "load", load_then_replace)
+    assert troupe.Model(tmp_path / "model.onnx").run({})["y"].tolist() == [2]
 
 
 def test_state_by_given_pairs():

@@ -111,6 +111,8 @@ typedef struct trp_metadata {
     int64_t version;
     const trp_property *properties; /* ONNX's metadata_props, in the file's order. */
     size_t property_count;
+    const char *const *data_files; /* The paths at which its external data was found. */
+    size_t data_file_count;
 } trp_metadata;
 
 /* Threads: any. Both are valid until the model is released. */
