@@ -110,7 +110,7 @@ trp_status trp_launch_observed(trp_frame *frame, const trp_kernel *kernel, const
 {
     const trp_plugin *table = &kernel->device->table;
     uint64_t device_time = TRP_NO_DEVICE_TIME, began = trp_recent_edge();
-    trp_status status = table->extra.is_profiler_enabled(kernel->device->state)
+    trp_status status = trp_device_profiles(kernel->device)
                             ? table->extra.launch_with_profiler(call, &device_time)
                             : table->launch(call);
     trp_trace_launch(frame, kernel, began, trp_new_edge(frame->engine->runtime), device_time);

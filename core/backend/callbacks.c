@@ -66,7 +66,6 @@ trp_device *trp_new_callback_device(trp_region *region, const char *name,
                                  .release = release_callback,
                                  .bind = bind_callback,
                                  .launch = launch};
-    trp_set_default_entries(&device->table);
     return device;
 }
 

@@ -14,80 +14,30 @@ _Static_assert(sizeof(trp_instruction) == 40 && sizeof(trp_operand) == 64 &&
                    sizeof(trp_extra_funcs) == 120 && sizeof(trp_memory_funcs) == 64,
                "a new field must take the place of a reserved one");
 
-static void ignore_thread_pool(void *device, const trp_thread_pool *pool)
-{
-    (void)device, (void)pool;
-}
-
-static bool has_no_kernel(void *device, const trp_launch *launch)
-{
-    (void)device, (void)launch;
-    return false;
-}
-
-static bool claims_no_operator(void *device, const trp_operator *op, const trp_operand *inputs,
-                               trp_custom_output *outputs)
-{
-    (void)device, (void)op, (void)inputs, (void)outputs;
-    return false;
-}
-
 bool trp_may_claim(const trp_device *list, const trp_operator *op)
 {
-    while (list && (list->table.extra.is_custom_registered == claims_no_operator ||
-                    trp_operator_set_lacks(list, op)))
+    while (list && (!list->table.extra.is_custom_registered || trp_operator_set_lacks(list, op)))
         list = list->next;
     return list;
 }
 
 const trp_device *trp_first_with_kernels(const trp_device *list)
 {
-    while (list && list->table.extra.is_kernel_registered == has_no_kernel)
+    while (list && !list->table.extra.is_kernel_registered)
         list = list->next;
     return list;
 }
 
-static bool has_no_profiler(void *device)
+bool trp_device_takes(const trp_device *device, const trp_launch *launch)
 {
-    (void)device;
-    return false;
+    const trp_extra_funcs *extra = &device->table.extra;
+    return extra->is_kernel_registered && extra->is_kernel_registered(device->state, launch);
 }
 
-static const char *has_no_warning(void *device)
+const char *trp_device_why_declined(const trp_device *device, const trp_launch *launch)
 {
-    (void)device;
-    return NULL;
-}
-
-static const char *gives_no_reason(void *device, const trp_launch *launch)
-{
-    (void)device, (void)launch;
-    return NULL;
-}
-
-static trp_status puts_nothing_off(void *device, trp_error *error)
-{
-    (void)device, (void)error;
-    return TRP_OK;
-}
-
-void trp_set_default_entries(trp_plugin *table)
-{
-    trp_extra_funcs *extra = &table->extra;
-    if (!table->warning)
-        table->warning = has_no_warning;
-    if (!extra->set_thread_pool)
-        extra->set_thread_pool = ignore_thread_pool;
-    if (!extra->is_kernel_registered)
-        extra->is_kernel_registered = has_no_kernel;
-    if (!extra->is_custom_registered)
-        extra->is_custom_registered = claims_no_operator;
-    if (!extra->why_declined)
-        extra->why_declined = gives_no_reason;
-    if (!extra->finish_preparing)
-        extra->finish_preparing = puts_nothing_off;
-    if (!extra->is_profiler_enabled || !extra->launch_with_profiler)
-        extra->is_profiler_enabled = has_no_profiler;
+    const trp_extra_funcs *extra = &device->table.extra;
+    return extra->why_declined ? extra->why_declined(device->state, launch) : NULL;
 }
 
 static const char *missing_entry(const trp_plugin *table)
@@ -138,7 +88,6 @@ static trp_status read_table(const trp_plugin *given, const char *name, trp_plug
     if (table->conv_layout > TRP_CHANNELS_FIRST)
         return trp_fail(error, TRP_ERR_DEVICE, "its conv_layout, %u, is no trp_conv_layout",
                         table->conv_layout);
-    trp_set_default_entries(table);
     return TRP_OK;
 }
 
@@ -161,7 +110,8 @@ trp_status trp_device_start(trp_device *device, const trp_plugin *given, const c
         return trp_fail(error, status == TRP_ERR_NOMEM ? status : TRP_ERR_DEVICE,
                         "its device did not open: %.*s", (int)sizeof reason.message,
                         reason.message);
-    table->extra.set_thread_pool(device->state, pool);
+    if (table->extra.set_thread_pool)
+        table->extra.set_thread_pool(device->state, pool);
     return TRP_OK;
 }
 
@@ -216,7 +166,7 @@ trp_status trp_device_launch_alone(const trp_device *device, const trp_call *cal
 trp_status trp_device_launch_timed(const trp_device *device, const trp_call *call,
                                    uint64_t *out_nanoseconds)
 {
-    if (device->table.extra.is_profiler_enabled(device->state))
+    if (trp_device_profiles(device))
         return device->table.extra.launch_with_profiler(call, out_nanoseconds);
     uint64_t began = trp_now();
     trp_status status = device->table.launch(call);

@@ -18,4 +18,6 @@ bool trp_may_claim(const trp_device *list, const trp_operator *op);
 /* The first device of the list that may take a primitive's launch, or NULL. */
 const trp_device *trp_first_with_kernels(const trp_device *list);
 
-void trp_set_default_entries(trp_plugin *table);
+bool trp_device_takes(const trp_device *device, const trp_launch *launch);
+/* NULL if the device does not say. */
+const char *trp_device_why_declined(const trp_device *device, const trp_launch *launch);

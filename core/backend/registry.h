@@ -5,8 +5,7 @@
 
 #include <troupe/plugin.h>
 
-/* An open device. Absent extra funcs have their defaults; trp_device_launch_timed stands in for
- * launch_with_profiler. */
+/* An open device. The optional entries that its table lacks are NULL. */
 typedef struct trp_device {
     trp_plugin table;
     void *state;
@@ -22,6 +21,13 @@ typedef struct trp_device {
 static inline bool trp_has_own_memory(const trp_device *device)
 {
     return device->table.memory.allocate;
+}
+
+static inline bool trp_device_profiles(const trp_device *device)
+{
+    const trp_extra_funcs *extra = &device->table.extra;
+    return extra->launch_with_profiler && extra->is_profiler_enabled &&
+           extra->is_profiler_enabled(device->state);
 }
 
 /* The one in a list that has memory of its own, or NULL. */

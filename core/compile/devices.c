@@ -1,4 +1,5 @@
 /* Placement: each launch goes to the first of the model's devices that takes it, or to the CPU. */
+#include "backend/device.h"
 #include "compile/stand_in.h"
 #include "graph/encoded.h"
 
@@ -42,9 +43,8 @@ static trp_value value_of(trp_graph *graph, const trp_use *use)
 
 static bool accepts(const trp_graph *graph, const trp_node *node)
 {
-    const trp_device *device = node->device;
     trp_launch launch = trp_describe_launch(graph->region, node);
-    return device->table.extra.is_kernel_registered(device->state, &launch);
+    return trp_device_takes(node->device, &launch);
 }
 
 static bool accepts_whole(const trp_graph *graph, const trp_node *node)
@@ -148,7 +148,7 @@ static void fall_back(trp_graph *graph, trp_node *node)
         trp_launch launch = trp_describe_launch(
             graph->region,
             trp_is_product(node) ? without_epilogue(graph, offer, sums_layout(node)) : offer);
-        const char *reason = device->table.extra.why_declined(device->state, &launch);
+        const char *reason = trp_device_why_declined(device, &launch);
         text = trp_region_printf(graph->region, "%s%s declines this %s%s%s", text,
                                  device->table.name, trp_primitive_name(node->primitive),
                                  reason ? trp_region_printf(graph->region, " (%s)", reason) : "",

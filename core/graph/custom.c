@@ -153,7 +153,9 @@ bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *i
     for (const trp_device *device = graph->device; device; device = device->next) {
         trp_custom_output *declared =
             TRP_NEW_ARRAY(graph->region, trp_custom_output, op->output_count);
-        if (!device->table.extra.is_custom_registered(device->state, op, offered, declared))
+        const trp_extra_funcs *extra = &device->table.extra;
+        if (!extra->is_custom_registered ||
+            !extra->is_custom_registered(device->state, op, offered, declared))
             continue;
         claimed_op claimed = {graph, device, op};
         for (size_t i = 0; i < op->input_count; i++)
@@ -177,7 +179,7 @@ const char *trp_why_unclaimed(trp_graph *graph, const trp_operator *op, const tr
     trp_launch launch = {TRP_PRIM_CUSTOM, op->type, offered, (int32_t)op->input_count,
                          .custom = op};
     for (const trp_device *device = graph->device; device; device = device->next) {
-        const char *reason = device->table.extra.why_declined(device->state, &launch);
+        const char *reason = trp_device_why_declined(device, &launch);
         if (reason)
             text = trp_region_printf(graph->region, "%s; %s declines it: %s", text,
                                      device->table.name, reason);

@@ -53,7 +53,7 @@ bool trp_device_takes_bytes(const trp_graph *graph, trp_primitive product)
     trp_launch launch = {product, "bytes", operands, 4, {code, 2, 3, 0, dims}};
     if (is_conv)
         launch.window = (trp_window){1, 1, {1}, {1}, {1}};
-    return device->table.extra.is_kernel_registered(device->state, &launch);
+    return trp_device_takes(device, &launch);
 }
 
 const trp_op_node *trp_graph_set_origin(trp_graph *graph, const trp_op_node *node)

@@ -1,3 +1,4 @@
+#include "backend/device.h"
 #include "backend/registry.h"
 #include "tests/support/counting_heap.h"
 
@@ -121,8 +122,8 @@ Test(registry, tables_of_any_length_get_safe_defaults)
     for (size_t i = 0; i < TRP_COUNTOF(cases); i++) {
         const trp_device *device = open_as(SAMPLE_PLUGIN, cases[i][0]);
         cr_assert(device, "%s", error.message);
-        cr_assert_not(device->table.extra.is_kernel_registered(device->state, NULL));
-        cr_assert_not(device->table.extra.is_custom_registered(device->state, NULL, NULL, NULL));
+        cr_assert_not(trp_device_takes(device, NULL));
+        cr_assert_not(trp_may_claim(device, NULL));
         const char *way = "none";
         uint64_t time = UINT64_MAX;
         cr_assert_eq(trp_device_launch_timed(device, &(trp_call){&way}, &time), TRP_OK);

@@ -43,7 +43,7 @@ static void warn_about_device(cli_session *session, const char *name)
     if (trp_registry_open(registry, name, &device, NULL) != TRP_OK)
         return;
     for (; device; device = device->next) {
-        const char *warning = device->table.warning(device->state);
+        const char *warning = device->table.warning ? device->table.warning(device->state) : NULL;
         if (warning)
             fprintf(stderr, "troupe: warning: %s\n", printable(session->region, warning));
     }

@@ -1,5 +1,6 @@
 #include "trial.h"
 
+#include "backend/device.h"
 #include "reference.h"
 #include "tensor/dtype.h"
 
@@ -132,8 +133,9 @@ static trp_prepared prepare(trial *test, const trp_launch *offered)
     if (prepared.launch_count != 1)
         trp_raise(test->region, TRP_ERR_DEVICE, "prepare took %d of 1 launches",
                   prepared.launch_count);
-    require(test, device->table.extra.finish_preparing(device->state, &test->error),
-            "finish_preparing");
+    if (device->table.extra.finish_preparing)
+        require(test, device->table.extra.finish_preparing(device->state, &test->error),
+                "finish_preparing");
     return prepared;
 }
 
@@ -367,7 +369,7 @@ bool try_sample(const trp_device *device, sample *made)
     }
     note_constants(&test, made->operands, given, count);
     trp_launch offered = hide_sizes(made);
-    if (!device->table.extra.is_kernel_registered(device->state, &offered))
+    if (!trp_device_takes(device, &offered))
         return false;
 
     trp_prepared prepared = prepare(&test, &offered);
