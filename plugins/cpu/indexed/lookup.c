@@ -39,6 +39,7 @@ typedef struct lookup {
     int64_t size; /* Of an element; 0 if a whole run is copied at once. */
     extent extents[TRP_MAX_RANK];
 } lookup;
+_Static_assert(sizeof(lookup) <= TRP_NEST_OFFSET, "the nest follows it");
 
 typedef struct lookup_run {
     const trp_cpu_device *device;
@@ -161,8 +162,8 @@ static void run_box(void *context, const trp_nest_box *box)
 static trp_status launch(const trp_call *call)
 {
     const lookup *plan = call->binding;
-    lookup_run self = {((const trp_cpu_kernel *)call->kernel)->device, plan,
-                       (const trp_nest *)(plan + 1), .error = call->error};
+    lookup_run self = {((const trp_cpu_kernel *)call->kernel)->device, plan, trp_nest_of(plan),
+                       .error = call->error};
     trp_nest_run(self.nest, 3, call, run_box, &self);
     return atomic_load_explicit(&self.failed, memory_order_relaxed) ? TRP_ERR_RANGE : TRP_OK;
 }
@@ -249,7 +250,7 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
         plan->extents[i] = (extent){table->dims[rank + i], table->strides[rank + i] * size,
                                     given->operands[FIRST_INDEX + i].dtype};
 
-    trp_nest *nest = (trp_nest *)(plan + 1);
+    trp_nest *nest = trp_nest_of(plan);
     trp_nest_init(nest, given, rank, !scatters);
     arrange_inner_loops(nest, given);
     int inner = nest->rank - 1;
@@ -273,11 +274,4 @@ static bool supports(const trp_launch *given)
            given->operand_count - FIRST_INDEX <= TRP_MAX_RANK;
 }
 
-static trp_status prepare(const trp_cpu_device *device, const trp_launch *const *launches,
-                          size_t count, trp_prepared *out, trp_error *error)
-{
-    (void)count;
-    return trp_nest_prepare(device, launches[0], sizeof(lookup), out, error);
-}
-
-const trp_cpu_family TRP_ISA(lookup_family) = {supports, prepare, NULL, bind, launch};
+const trp_cpu_family TRP_ISA(lookup_family) = {supports, trp_nest_prepare, NULL, bind, launch};

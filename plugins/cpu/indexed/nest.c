@@ -5,12 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-trp_status trp_nest_prepare(const trp_cpu_device *device, const trp_launch *launch, size_t size,
-                            trp_prepared *out, trp_error *error)
+trp_status trp_nest_prepare(const trp_cpu_device *device, const trp_launch *const *launches,
+                            size_t count, trp_prepared *out, trp_error *error)
 {
+    (void)count;
+    const trp_launch *launch = launches[0];
     size_t axes = (size_t)launch->operands[1].rank + TRP_NEST_SPARE_AXES;
-    out->binding_size =
-        size + sizeof(trp_nest) + axes * ((size_t)launch->operand_count + 1) * sizeof(int64_t);
+    out->binding_size = TRP_NEST_OFFSET + sizeof(trp_nest) +
+                        axes * ((size_t)launch->operand_count + 1) * sizeof(int64_t);
     out->kernel = trp_cpu_alloc(device, sizeof(trp_cpu_kernel));
     return out->kernel ? TRP_OK : trp_cpu_fail_nomem(error);
 }

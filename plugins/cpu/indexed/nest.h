@@ -6,7 +6,9 @@
 /* How many axes of size 1 may be inserted. */
 #define TRP_NEST_SPARE_AXES 3
 
-/* In a binding, it follows the kernel's own fields. */
+/* A binding has this much room for the kernel's own fields, and then a nest. */
+#define TRP_NEST_OFFSET 448
+
 typedef struct trp_nest {
     int rank, operand_count;
     int split_axis;
@@ -15,6 +17,11 @@ typedef struct trp_nest {
     size_t tiles;   /* 0 if the nest is empty. */
     int64_t axes[]; /* For each, outermost first: its size, then its strides in bytes. */
 } trp_nest;
+
+static inline trp_nest *trp_nest_of(const void *binding)
+{
+    return (trp_nest *)((const char *)binding + TRP_NEST_OFFSET);
+}
 
 static inline int64_t trp_nest_dim(const trp_nest *nest, int axis)
 {
@@ -49,6 +56,6 @@ typedef void trp_box_fn(void *context, const trp_nest_box *box);
 void trp_nest_run(const trp_nest *nest, int inner_rank, const trp_call *call, trp_box_fn *run,
                   void *context);
 
-/* Prepares a kernel whose binding is `size` bytes of its own, then a nest. */
-trp_status trp_nest_prepare(const trp_cpu_device *device, const trp_launch *launch, size_t size,
-                            trp_prepared *out, trp_error *error);
+/* A family's prepare, for a kernel with no state of its own. */
+trp_status trp_nest_prepare(const trp_cpu_device *device, const trp_launch *const *launches,
+                            size_t count, trp_prepared *out, trp_error *error);

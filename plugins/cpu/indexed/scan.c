@@ -26,6 +26,7 @@ typedef struct scan_plan {
     trp_scalar_op op;
     rows shape;
 } scan_plan;
+_Static_assert(sizeof(scan_plan) <= TRP_NEST_OFFSET, "the nest follows it");
 
 static bool is_row_major(const rows *r)
 {
@@ -133,15 +134,10 @@ static void scan_dense_rows(const rows *given, trp_scalar_op op)
     scan_TRP_F32(&r, op);
 }
 
-static const trp_nest *nest_of(const scan_plan *plan)
-{
-    return (const trp_nest *)(plan + 1);
-}
-
 static void run_box(void *context, const trp_nest_box *box)
 {
     const scan_plan *plan = context;
-    int64_t count = box->dims[nest_of(plan)->rank - 1];
+    int64_t count = box->dims[trp_nest_of(plan)->rank - 1];
     rows r = plan->shape;
     for (int64_t start = 0; start < count && !stops_at(&r, 0, TRP_MIN(count, BLOCK));
          start += BLOCK) {
@@ -154,7 +150,7 @@ static void run_box(void *context, const trp_nest_box *box)
 
 static trp_status launch(const trp_call *call)
 {
-    trp_nest_run(nest_of(call->binding), 1, call, run_box, (void *)call->binding);
+    trp_nest_run(trp_nest_of(call->binding), 1, call, run_box, (void *)call->binding);
     return TRP_OK;
 }
 
@@ -165,7 +161,7 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
     const trp_operand *x = &launches[0]->operands[0], *y = x + 1;
     int last = x->rank - 1, size = trp_cpu_dtype_size(x->dtype);
     scan_plan *plan = binding;
-    trp_nest *nest = (trp_nest *)(plan + 1);
+    trp_nest *nest = trp_nest_of(plan);
     trp_nest_init(nest, launches[0], last, true);
     if (nest->rank == 0)
         trp_nest_insert(nest, 0);
@@ -194,11 +190,4 @@ static bool supports(const trp_launch *given)
     return given->primitive == TRP_PRIM_SCAN;
 }
 
-static trp_status prepare(const trp_cpu_device *device, const trp_launch *const *launches,
-                          size_t count, trp_prepared *out, trp_error *error)
-{
-    (void)count;
-    return trp_nest_prepare(device, launches[0], sizeof(scan_plan), out, error);
-}
-
-const trp_cpu_family TRP_ISA(scan_family) = {supports, prepare, NULL, bind, launch};
+const trp_cpu_family TRP_ISA(scan_family) = {supports, trp_nest_prepare, NULL, bind, launch};

@@ -36,6 +36,7 @@ typedef struct sort {
     int64_t steps[3];
     const trp_cpu_device *device;
 } sort;
+_Static_assert(sizeof(sort) <= TRP_NEST_OFFSET, "the nest follows it");
 
 /* Every pass over a row's items goes by spans. Once a launch must stop they are all left out, so
  * none reads the positions that an earlier one did not write. */
@@ -369,11 +370,6 @@ static void sort_row(const sort *plan, char *const at[3], int32_t *workspace)
         }
 }
 
-static const trp_nest *nest_of(const sort *plan)
-{
-    return (const trp_nest *)(plan + 1);
-}
-
 static void run_box(void *context, const trp_nest_box *box)
 {
     const trp_call *call = context;
@@ -387,7 +383,7 @@ static void run_box(void *context, const trp_nest_box *box)
 
 static trp_status launch(const trp_call *call)
 {
-    trp_nest_run(nest_of(call->binding), 0, call, run_box, (void *)call);
+    trp_nest_run(trp_nest_of(call->binding), 0, call, run_box, (void *)call);
     return TRP_OK;
 }
 
@@ -401,7 +397,7 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
     *plan = (sort){operands[X].dtype, launches[0]->combine == TRP_OP_MAX ? -1 : 0,
                    operands[X].dims[last], operands[VALUES].dims[last],
                    .device = ((const trp_cpu_kernel *)kernel)->device};
-    trp_nest *nest = (trp_nest *)(plan + 1);
+    trp_nest *nest = trp_nest_of(plan);
     trp_nest_init(nest, launches[0], last, true);
     if (nest->tiles == 0)
         return TRP_OK;
@@ -422,11 +418,4 @@ static bool supports(const trp_launch *given)
     return given->primitive == TRP_PRIM_SORT;
 }
 
-static trp_status prepare(const trp_cpu_device *device, const trp_launch *const *launches,
-                          size_t count, trp_prepared *out, trp_error *error)
-{
-    (void)count;
-    return trp_nest_prepare(device, launches[0], sizeof(sort), out, error);
-}
-
-const trp_cpu_family TRP_ISA(sort_family) = {supports, prepare, NULL, bind, launch};
+const trp_cpu_family TRP_ISA(sort_family) = {supports, trp_nest_prepare, NULL, bind, launch};

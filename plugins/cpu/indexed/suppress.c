@@ -26,6 +26,7 @@ typedef struct suppression {
     int64_t n, k, worker_size;
     int64_t steps[BOXES + 1], corner_step;
 } suppression;
+_Static_assert(sizeof(suppression) <= TRP_NEST_OFFSET, "the nest follows it");
 
 static float load_real(const char *from)
 {
@@ -122,8 +123,7 @@ static void run_row(void *context, const trp_nest_box *row)
 
 static trp_status launch(const trp_call *call)
 {
-    const suppression *plan = call->binding;
-    trp_nest_run((const trp_nest *)(plan + 1), 0, call, run_row, (void *)call);
+    trp_nest_run(trp_nest_of(call->binding), 0, call, run_row, (void *)call);
     return TRP_OK;
 }
 
@@ -137,7 +137,7 @@ static trp_status bind(void *kernel, const trp_launch *const *launches, void *bi
     *plan =
         (suppression){operands[SCORES].dims[last], operands[CHOSEN].dims[last],
                       .corner_step = operands[BOXES].strides[last + 1] * (int64_t)sizeof(float)};
-    trp_nest *nest = (trp_nest *)(plan + 1);
+    trp_nest *nest = trp_nest_of(plan);
     trp_nest_init(nest, launches[0], last, true);
     if (nest->tiles == 0)
         return TRP_OK;
@@ -157,11 +157,4 @@ static bool supports(const trp_launch *given)
     return given->primitive == TRP_PRIM_SUPPRESS;
 }
 
-static trp_status prepare(const trp_cpu_device *device, const trp_launch *const *launches,
-                          size_t count, trp_prepared *out, trp_error *error)
-{
-    (void)count;
-    return trp_nest_prepare(device, launches[0], sizeof(suppression), out, error);
-}
-
-const trp_cpu_family TRP_ISA(suppress_family) = {supports, prepare, NULL, bind, launch};
+const trp_cpu_family TRP_ISA(suppress_family) = {supports, trp_nest_prepare, NULL, bind, launch};
