@@ -1,6 +1,7 @@
 /* The list of cases. Each is named FAMILY/WHAT/TYPE, and its name seeds its data. */
 #pragma once
 
+#include "ops/table.h"
 #include "sample.h"
 
 typedef struct check_case {
@@ -15,16 +16,11 @@ typedef struct case_list {
     TRP_LIST(check_case) cases;
 } case_list;
 
-/* Sets of types, with bit N for trp_dtype N. */
+/* More sets of types, beside those of the operator table. */
 enum {
     F32 = 1 << TRP_F32,
-    FLOATS = F32 | 1 << TRP_F16 | 1 << TRP_BF16 | 1 << TRP_F64,
-    SIGNED = 1 << TRP_I8 | 1 << TRP_I16 | 1 << TRP_I32 | 1 << TRP_I64,
     UNSIGNED = 1 << TRP_U8 | 1 << TRP_U16 | 1 << TRP_U32 | 1 << TRP_U64,
-    BYTES = 1 << TRP_I8 | 1 << TRP_U8,
-    BOOL = 1 << TRP_BOOL,
-    NUMBERS = FLOATS | SIGNED | UNSIGNED,
-    ALL_TYPES = NUMBERS | BOOL,
+    BITWISE = TRP_INTEGERS | TRP_BOOLS,
 };
 
 /* Adds one case for each of the types. */

@@ -1,4 +1,4 @@
-/* troupe plugin-check FILE.so[:OPTIONS] [CASE...]: the conformance kit for plugin writers. */
+/* troupe plugin-check FILE.so[:OPTIONS] [CASE...]: tests for plugin writers. */
 #include "cases.h"
 #include "crash.h"
 #include "model.h"

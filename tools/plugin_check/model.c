@@ -32,9 +32,14 @@ typedef struct proxy_kernel {
     bool has_run;
 } proxy_kernel;
 
+/* A copy of the launches that were bound. */
 typedef struct proxy_binding {
-    trp_region region;
-    const trp_launch *launches[TRP_MAX_KERNEL_LAUNCHES];
+    trp_launch launches[TRP_MAX_KERNEL_LAUNCHES];
+    int64_t area_dims[TRP_MAX_KERNEL_LAUNCHES][TRP_MAX_RANK];
+    int operand_count;
+    trp_operand operands[TRP_MAX_KERNEL_OPERANDS];
+    int64_t dims[TRP_MAX_KERNEL_OPERANDS][TRP_MAX_RANK],
+        strides[TRP_MAX_KERNEL_OPERANDS][TRP_MAX_RANK];
 } proxy_binding;
 
 /* A table's entries have no room for more than the plugin's own state. */
@@ -101,10 +106,11 @@ typedef struct comparison {
     const trp_call *call;
     trp_region region;
     bool has_results; /* The run can go on. */
+    const char *fault;
 
     /* For each operand of the kernel. Views of one tensor share its copies. */
     int count;
-    const trp_operand *operands[TRP_MAX_KERNEL_OPERANDS];
+    const trp_operand *operands;
     guarded wanted[TRP_MAX_KERNEL_OPERANDS], got[TRP_MAX_KERNEL_OPERANDS];
 } comparison;
 
@@ -126,11 +132,11 @@ static void add_extent(const trp_operand *view, trp_buffer buffer, int64_t *low,
 static void copy_tensor(comparison *job, int first)
 {
     const trp_buffer *buffers = job->call->buffers;
-    uint32_t tensor = job->operands[first]->tensor;
+    uint32_t tensor = job->operands[first].tensor;
     int64_t low = INT64_MAX, high = INT64_MIN;
     for (int i = first; buffers[first].handle && i < job->count; i++)
-        if (job->operands[i]->tensor == tensor)
-            add_extent(job->operands[i], buffers[i], &low, &high);
+        if (job->operands[i].tensor == tensor)
+            add_extent(&job->operands[i], buffers[i], &low, &high);
     if (low > high)
         low = high = 0;
     guarded wanted = new_guarded(&job->region, (size_t)(high - low));
@@ -139,7 +145,7 @@ static void copy_tensor(comparison *job, int first)
                (size_t)(high - low));
     guarded got = copy_guarded(&job->region, wanted);
     for (int i = first; i < job->count; i++) {
-        if (job->operands[i]->tensor != tensor)
+        if (job->operands[i].tensor != tensor)
             continue;
         wanted.first = got.first = GUARD_SIZE + (low < high ? buffers[i].offset - low : 0);
         job->wanted[i] = wanted;
@@ -186,7 +192,7 @@ static void deliver_results(comparison *job, const sample *made, int first)
 static void clear_outputs(comparison *job, const sample *made, int first)
 {
     for (int i = first; i < first + made->launch.operand_count; i++) {
-        if (job->operands[i]->flags & TRP_OPERAND_WRITTEN) {
+        if (job->operands[i].flags & TRP_OPERAND_WRITTEN) {
             memset(job->wanted[i].bytes, GUARD_BYTE, job->wanted[i].size);
             memset(job->got[i].bytes, GUARD_BYTE, job->got[i].size);
         }
@@ -202,7 +208,7 @@ static void spoil_results(comparison *job, const sample *made, int first)
         bool is_read = false;
         for (int j = 0; j < job->count; j++)
             is_read |= job->got[j].bytes == job->got[first + i].bytes &&
-                       !(job->operands[j]->flags & TRP_OPERAND_WRITTEN);
+                       !(job->operands[j].flags & TRP_OPERAND_WRITTEN);
         if (is_read)
             continue;
         EACH_POINT (at, stored_rank(made, i), view->dims)
@@ -262,7 +268,7 @@ static const guarded *launch_on_zeros(comparison *job, const trp_launch *const *
     guarded *memory = TRP_NEW_ARRAY(&job->region, guarded, (size_t)job->count);
     for (int i = 0; i < job->count; i++) {
         memory[i] = copy_guarded(&job->region, job->got[i]);
-        if (job->operands[i]->flags & TRP_OPERAND_WRITTEN)
+        if (job->operands[i].flags & TRP_OPERAND_WRITTEN)
             memset(memory[i].bytes + GUARD_SIZE, 0, memory[i].size - GUARD_SIZE - GUARD_SIZE);
     }
     trial test = {proxy.device, &job->region, {.message = "no reason given"}};
@@ -286,20 +292,20 @@ static void compare_kernel(void *context)
 {
     comparison *job = context;
     on_crash_print("CRASHED %s\n", printable(&job->region, job->kernel->name));
-    const trp_launch *const *launches = ((const proxy_binding *)job->call->binding)->launches;
-    int launch_count = job->kernel->prepared.launch_count, firsts[TRP_MAX_KERNEL_LAUNCHES];
-    for (int i = 0; i < launch_count; i++) {
-        firsts[i] = job->count;
-        for (int j = 0; j < launches[i]->operand_count; j++)
-            job->operands[job->count++] = &launches[i]->operands[j];
-    }
+    const proxy_binding *binding = job->call->binding;
+    job->operands = binding->operands;
+    job->count = binding->operand_count;
     for (int i = 0; i < job->count; i++)
         if (!job->wanted[i].bytes)
             copy_tensor(job, i);
 
+    int launch_count = job->kernel->prepared.launch_count, firsts[TRP_MAX_KERNEL_LAUNCHES];
+    const trp_launch *launches[TRP_MAX_KERNEL_LAUNCHES];
     sample *samples[TRP_MAX_KERNEL_LAUNCHES];
     bool has_custom = false;
     for (int i = 0; i < launch_count; i++) {
+        launches[i] = &binding->launches[i];
+        firsts[i] = (int)(launches[i]->operands - binding->operands);
         samples[i] = new_sample(job, launches[i], firsts[i]);
         has_custom |= launches[i]->primitive == TRP_PRIM_CUSTOM;
         if (launches[i]->primitive == TRP_PRIM_CUSTOM)
@@ -333,18 +339,13 @@ static void compare_kernel(void *context)
 
 /* ---- The proxy's table ---- */
 
-typedef struct kernel_verdict {
-    proxy_kernel *kernel;
-    const char *fault;
-} kernel_verdict;
-
 static void note_verdict(void *context)
 {
-    const kernel_verdict *verdict = context;
+    const comparison *job = context;
     on_crash_print(CRASHED_ELSEWHERE);
-    verdict->kernel->has_run = true;
-    if (verdict->fault && !verdict->kernel->fault)
-        verdict->kernel->fault = trp_region_printf(&proxy.region, "%s", verdict->fault);
+    job->kernel->has_run = true;
+    if (job->fault && !job->kernel->fault)
+        job->kernel->fault = trp_region_printf(&proxy.region, "%s", job->fault);
 }
 
 static trp_status launch_proxy(const trp_call *call)
@@ -352,8 +353,8 @@ static trp_status launch_proxy(const trp_call *call)
     comparison job = {call->kernel, call, {proxy.region.heap}};
     trp_status status = try_locked(&job.region, compare_kernel, &job, call->error);
     trp_region_release(&job.region);
-    kernel_verdict verdict = {job.kernel, status == TRP_OK ? NULL : call->error->message};
-    trp_status noted = try_locked(&proxy.region, note_verdict, &verdict, call->error);
+    job.fault = status == TRP_OK ? NULL : call->error->message;
+    trp_status noted = try_locked(&proxy.region, note_verdict, &job, call->error);
     return job.has_results ? noted : status;
 }
 
@@ -400,46 +401,31 @@ static void release_proxy(void *device, void *kernel)
     proxy.device->table.release(device, ((proxy_kernel *)kernel)->prepared.kernel);
 }
 
-typedef struct binding_job {
-    const proxy_kernel *kernel;
-    const trp_launch *const *launches;
-    proxy_binding *binding;
-} binding_job;
-
-static void keep_launches(void *context)
+static const int64_t *keep_list(int64_t *room, const int64_t *list, int count)
 {
-    const binding_job *job = context;
-    trp_region *region = &job->binding->region;
-    for (int i = 0; i < job->kernel->prepared.launch_count; i++) {
-        trp_launch *kept = TRP_COPY(region, job->launches[i], 1);
-        trp_operand *operands = TRP_COPY(region, kept->operands, (size_t)kept->operand_count);
-        for (trp_operand *each = operands; each < operands + kept->operand_count; each++) {
-            each->dims = TRP_COPY(region, each->dims, (size_t)each->rank);
-            each->strides = TRP_COPY(region, each->strides, (size_t)each->rank);
-        }
-        kept->operands = operands;
-        kept->area.dims = TRP_COPY(region, kept->area.dims, (size_t)kept->area.rank);
-        job->binding->launches[i] = kept;
-    }
+    return count ? memcpy(room, list, (size_t)count * sizeof *list) : room;
 }
 
-static void unbind_proxy(void *kernel, void *binding)
-{
-    (void)kernel;
-    trp_region_release(&((proxy_binding *)binding)->region);
-}
-
-static trp_status bind_proxy(void *kernel, const trp_launch *const *launches, void *memory,
+static trp_status bind_proxy(void *kernel, const trp_launch *const *launches, void *binding,
                              size_t *out_workspace, trp_error *error)
 {
-    proxy_binding *binding = memory;
-    *binding = (proxy_binding){{proxy.region.heap}};
+    (void)error;
+    proxy_binding *kept = binding;
+    int at = 0;
+    for (int i = 0; i < ((const proxy_kernel *)kernel)->prepared.launch_count; i++) {
+        trp_launch *launch = memcpy(&kept->launches[i], launches[i], sizeof *launch);
+        launch->area.dims = keep_list(kept->area_dims[i], launch->area.dims, launch->area.rank);
+        launch->operands = &kept->operands[at];
+        for (int j = 0; j < launch->operand_count; j++, at++) {
+            trp_operand *view =
+                memcpy(&kept->operands[at], &launches[i]->operands[j], sizeof *view);
+            view->dims = keep_list(kept->dims[at], view->dims, view->rank);
+            view->strides = keep_list(kept->strides[at], view->strides, view->rank);
+        }
+    }
+    kept->operand_count = at;
     *out_workspace = 0;
-    trp_status status = trp_region_try(&binding->region, keep_launches,
-                                       &(binding_job){kernel, launches, binding}, error);
-    if (status != TRP_OK)
-        unbind_proxy(kernel, binding);
-    return status;
+    return TRP_OK;
 }
 
 /* With the plugin's own state, the entries that only answer questions need no proxy. */
@@ -493,7 +479,7 @@ static void start_proxy(cli_session *session, const trp_device *device)
     table.prepare = prepare_proxy;
     table.release = release_proxy;
     table.bind = bind_proxy;
-    table.unbind = unbind_proxy;
+    table.unbind = NULL;
     table.launch = launch_proxy;
     table.extra.set_thread_pool = NULL;
     table.extra.launch_with_profiler = NULL;
@@ -503,24 +489,20 @@ static void start_proxy(cli_session *session, const trp_device *device)
     must(session, trp_runtime_add_plugin(session->runtime, &table, &session->error));
 }
 
+/* A run through the proxy, and then one on the CPU. */
 typedef struct rerun {
-    cli_session *session;
+    cli_session *session, *proxied;
+    trp_model *model;
     const char *path;
     input_list inputs;
     const trp_literal *got;
     bool has_loaded;
 } rerun;
 
-typedef struct first_run {
-    cli_session *session;
-    trp_model *model;
-    rerun *job;
-} first_run;
-
 static void run_proxied(void *context)
 {
-    const first_run *run = context;
-    run->job->got = run_model(run->session, run->model, run->job->inputs);
+    rerun *job = context;
+    job->got = run_model(job->proxied, job->model, job->inputs);
 }
 
 static void compare_outputs(void *context)
@@ -550,11 +532,10 @@ void check_model(cli_session *session, const trp_device *device, const char *pat
     options.model.device = proxy_name(device);
     cli_session proxied = {session->region, &options, session->runtime};
     trp_model *model = load_model(&proxied, path);
-    rerun job = {session, path, read_inputs(session, model)};
+    rerun job = {session, &proxied, model, path, read_inputs(session, model)};
     invent_inputs(session, model, &job.inputs);
     trp_error error;
-    trp_status status =
-        trp_region_try(session->region, run_proxied, &(first_run){&proxied, model, &job}, &error);
+    trp_status status = trp_region_try(session->region, run_proxied, &job, &error);
     bool has_fault = false;
     TRP_EACH (kernel, proxy.kernels) {
         if ((*kernel)->has_run)

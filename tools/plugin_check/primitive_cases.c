@@ -62,7 +62,7 @@ static void finish_product(sample *made, int form, uint32_t open_axes)
 static trp_dtype add_factors(sample *made, trp_dtype dtype, dim_list x, dim_list weights,
                              uint32_t repeated)
 {
-    bool is_byte = BYTES >> dtype & 1;
+    bool is_byte = TRP_BYTES >> dtype & 1;
     if (is_byte || made->launch.primitive != TRP_PRIM_CONV)
         made->conv_layout = TRP_ANY_LAYOUT;
     made->layout = made->conv_layout;
@@ -192,7 +192,7 @@ static void make_conv(sample *made, const check_case *own)
     dim_list weights = {
         result.rank,
         {row->channels, row->input.dims[1] / row->groups, row->size, row->size, row->size}};
-    made->needs_adjacent_channels = BYTES >> own->dtype & 1;
+    made->needs_adjacent_channels = TRP_BYTES >> own->dtype & 1;
     add_epilogue(made, add_factors(made, own->dtype, row->input, weights, 0), result, 1, form == 0);
     finish_product(made, form, ~2u);
     /* Winograd's method rounds where direct sums of these numbers would not. */
@@ -382,20 +382,14 @@ static void make_trees(sample *made, const check_case *own)
     }
 }
 
-static void add_byte_forms(case_list *list, const char *family, const char *shape, int row,
-                           void (*make)(sample *, const check_case *))
-{
-    for (int form = CONSTANT_WEIGHTS; form < FORMS; form++)
-        add_cases(list, family, trp_region_printf(list->region, "%s_%s", shape, form_names[form]),
-                  BYTES, make, row * FORMS + form);
-}
-
+/* Bytes are multiplied only by constant weights. */
 static void add_forms(case_list *list, const char *family, const char *shape, int row,
-                      uint32_t dtypes, void (*make)(sample *, const check_case *))
+                      uint32_t dtypes, uint32_t bytes, void (*make)(sample *, const check_case *))
 {
     for (int form = 0; form < FORMS; form++)
         add_cases(list, family, trp_region_printf(list->region, "%s_%s", shape, form_names[form]),
-                  row == 0 ? dtypes : F32, make, row * FORMS + form);
+                  (row == 0 ? dtypes : F32) | (form & CONSTANT_WEIGHTS ? bytes : 0), make,
+                  row * FORMS + form);
 }
 
 /* `wanted` has a bit for each row of `combines`. */
@@ -419,33 +413,29 @@ void list_primitive_cases(case_list *list)
         MIN = 8,
         STORE = 16
     };
-    for (int i = 0; i < (int)TRP_COUNTOF(matmuls); i++) {
-        if (matmuls[i].k > 0)
-            add_byte_forms(list, "matmul", matmuls[i].name, i, make_matmul);
-        add_forms(list, "matmul", matmuls[i].name, i, FLOATS | 1 << TRP_I32 | 1 << TRP_I64,
-                  make_matmul);
-    }
+    for (int i = 0; i < (int)TRP_COUNTOF(matmuls); i++)
+        add_forms(list, "matmul", matmuls[i].name, i, TRP_FLOATS | TRP_INDICES,
+                  matmuls[i].k > 0 ? TRP_BYTES : 0, make_matmul);
     list_encoded_cases(list);
     for (int i = 0; i < (int)TRP_COUNTOF(windows); i++) {
-        add_forms(list, "conv", windows[i].name, i, FLOATS, make_conv);
+        add_forms(list, "conv", windows[i].name, i, TRP_FLOATS, TRP_BYTES, make_conv);
         add_cases(list, "conv",
                   trp_region_printf(list->region, "%s_channels_last", windows[i].name), F32,
                   make_channels_last_conv, i * FORMS + CONSTANT_WEIGHTS);
-        add_byte_forms(list, "conv", windows[i].name, i, make_conv);
-        add_combines(list, "pool", windows[i].name, i, FLOATS | BYTES, make_pool, MAX);
-        add_combines(list, "pool", windows[i].name, i, FLOATS, make_pool, ADD);
+        add_combines(list, "pool", windows[i].name, i, TRP_FLOATS | TRP_BYTES, make_pool, MAX);
+        add_combines(list, "pool", windows[i].name, i, TRP_FLOATS, make_pool, ADD);
     }
     for (int i = 0; i < (int)TRP_COUNTOF(lookups); i++) {
-        add_cases(list, "gather", lookups[i].name, i == 0 ? ALL_TYPES : F32, make_gather,
+        add_cases(list, "gather", lookups[i].name, i == 0 ? TRP_ALL_TYPES : F32, make_gather,
                   i * COMBINES);
-        add_combines(list, "scatter", lookups[i].name, i, NUMBERS, make_scatter,
+        add_combines(list, "scatter", lookups[i].name, i, TRP_NUMBERS, make_scatter,
                      MAX | ADD | MUL | MIN | STORE);
     }
     for (int i = 0; i < (int)TRP_COUNTOF(lines); i++) {
-        add_combines(list, "sort", lines[i].name, i, NUMBERS, make_sort, MAX | MIN);
-        add_cases(list, "sort", trp_region_printf(list->region, "%s_max", lines[i].name), BOOL,
+        add_combines(list, "sort", lines[i].name, i, TRP_NUMBERS, make_sort, MAX | MIN);
+        add_cases(list, "sort", trp_region_printf(list->region, "%s_max", lines[i].name), TRP_BOOLS,
                   make_sort, i * COMBINES);
-        add_combines(list, "scan", lines[i].name, i, NUMBERS, make_scan, ADD | MUL);
+        add_combines(list, "scan", lines[i].name, i, TRP_NUMBERS, make_scan, ADD | MUL);
     }
     for (int i = 0; i < (int)TRP_COUNTOF(suppressions); i++)
         add_cases(list, "suppression", suppressions[i].name, F32, make_suppression, i);

@@ -157,11 +157,8 @@ int add_operand(sample *made, trp_dtype dtype, dim_list shape, uint32_t repeated
                                           filling == UNWRITTEN ? TRP_OPERAND_WRITTEN : 0,
                                           (uint32_t)index,
                                           lead + first};
-    guarded *memory = &made->memory[index];
-    memory->size = (size_t)((lead + span) * size) + GUARD_SIZE + GUARD_SIZE;
-    memory->first = GUARD_SIZE + (lead + first) * size;
-    memory->bytes =
-        memset(trp_region_alloc_bulk(made->region, memory->size), GUARD_BYTE, memory->size);
+    made->memory[index] = new_guarded(made->region, (size_t)((lead + span) * size));
+    made->memory[index].first += (lead + first) * size;
 
     for (int axis = 0; axis < shape.rank; axis++)
         if (repeated >> axis & 1)

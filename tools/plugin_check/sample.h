@@ -30,6 +30,7 @@ typedef struct guarded {
     int64_t first; /* The offset of the first element. */
 } guarded;
 
+/* `size` bytes between guards, all with the guards' value. */
 guarded new_guarded(trp_region *region, size_t size);
 
 typedef enum contents {

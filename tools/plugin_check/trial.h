@@ -22,7 +22,6 @@ typedef struct trial {
 
 /* Raises unless the plugin's `entry` gave TRP_OK. */
 void require(trial *test, trp_status status, const char *entry);
-/* `size` bytes between guards, all with the guards' value. */
 guarded copy_guarded(trp_region *region, guarded memory);
 /* It holds `bytes`, unless that is NULL. */
 void *allocate_on_device(trial *test, size_t size, const void *bytes);
