@@ -15,3 +15,10 @@ static inline size_t trp_align_up(size_t size, size_t alignment)
 {
     return (size + alignment - 1) & ~(alignment - 1);
 }
+
+/* For qsort and bsearch. */
+static inline int trp_compare_doubles(const void *a, const void *b)
+{
+    const double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}

@@ -1,4 +1,4 @@
-#include "graph/blocks.h"
+#include "graph/graph.h"
 
 void trp_enter_block(trp_graph *graph, trp_block *block)
 {

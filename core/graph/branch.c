@@ -1,5 +1,5 @@
 /* If: one branch where sizes decide, else both and a join of their results. */
-#include "graph/blocks.h"
+#include "graph/graph.h"
 
 #include <string.h>
 

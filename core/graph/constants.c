@@ -26,9 +26,10 @@ static size_t size_of(const trp_storage *constant)
     return (size_t)constant->count.value * trp_dtype_size(constant->dtype);
 }
 
-/* These keys have one part and two; that of a folded result has more. */
-trp_weight *trp_weight_for_bytes(trp_graph *graph, trp_weights *store, const void *bytes,
-                                 size_t size)
+/* The store's one weight for these bytes, which has no elements until somebody gives it some. These
+ * keys have one part and two; that of a folded result has more. */
+static trp_weight *weight_for_bytes(trp_graph *graph, trp_weights *store, const void *bytes,
+                                    size_t size)
 {
     graph->constant_key.size = 0;
     trp_key_add(graph->region, &graph->constant_key, bytes, size);
@@ -41,8 +42,7 @@ const trp_weight *trp_weight_identity(trp_graph *graph, trp_weight *weight,
 {
     if (store != graph->model_weights || weight->store == store)
         return weight;
-    return trp_weight_for_bytes(graph, graph->model_weights, trp_weight_borrow(weight),
-                                weight->size);
+    return weight_for_bytes(graph, graph->model_weights, trp_weight_borrow(weight), weight->size);
 }
 
 static trp_weight *weight_for_literal(trp_graph *graph, const trp_literal *literal, size_t size)
@@ -60,7 +60,7 @@ trp_value trp_constant(trp_graph *graph, trp_dtype dtype, int rank, const int64_
     trp_value x = new_constant(graph, dtype, rank, dims);
     trp_storage *storage = x->storage;
     size_t size = size_of(storage);
-    storage->weight = trp_weight_for_bytes(graph, graph->plan_weights, elements, size);
+    storage->weight = weight_for_bytes(graph, graph->plan_weights, elements, size);
     if (!storage->weight->copy) {
         void *copy = trp_weight_allocate(storage->weight);
         if (size)

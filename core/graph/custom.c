@@ -31,21 +31,16 @@ typedef struct claimed_op {
     trp_node *sizes; /* Reads what size_outputs gives; NULL until a size needs that. */
 } claimed_op;
 
-static trp_node *new_launch(const claimed_op *claimed, const trp_device *device)
+void trp_append_custom(trp_graph *graph, const trp_operator *op, const trp_device *device,
+                       const trp_value *inputs, const trp_value *results, size_t result_count)
 {
-    trp_node *node = trp_new_node(claimed->graph, TRP_NODE_LAUNCH);
+    trp_node *node = trp_new_node(graph, TRP_NODE_LAUNCH);
     node->primitive = TRP_PRIM_CUSTOM;
-    node->custom = claimed->op;
+    node->custom = op;
     node->device = device;
-    for (size_t i = 0; i < claimed->op->input_count; i++)
-        trp_add_use(node, claimed->inputs[i], 0);
-    return node;
-}
-
-static void append_with_results(trp_graph *graph, trp_node *node, const trp_value *results,
-                                size_t count)
-{
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < op->input_count; i++)
+        trp_add_use(node, inputs[i], 0);
+    for (size_t i = 0; i < result_count; i++)
         trp_add_use(node, results[i], TRP_OPERAND_WRITTEN);
     node->own_uses = node->uses.count;
     trp_append(graph, node);
@@ -70,7 +65,7 @@ static void append_size_query(const claimed_op *claimed)
     trp_value sizes = trp_new_tensor(graph, TRP_STORAGE_COMPUTED, TRP_I64, 1, &count, NULL);
     const trp_device *asker = trp_new_size_query_device(&graph->plan_weights->region,
                                                         claimed->device, TRP_MAX_TENSOR_BYTES);
-    append_with_results(graph, new_launch(claimed, asker), &sizes, 1);
+    trp_append_custom(graph, claimed->op, asker, claimed->inputs, &sizes, 1);
     trp_add_use(claimed->sizes, sizes, 0);
     trp_append(graph, claimed->sizes);
 }
@@ -164,7 +159,7 @@ bool trp_try_custom(trp_graph *graph, const trp_operator *op, const trp_value *i
             outputs[i] = declare_output(&claimed, i, &declared[i]);
         if (claimed.sizes)
             append_size_query(&claimed);
-        append_with_results(graph, new_launch(&claimed, device), outputs, op->output_count);
+        trp_append_custom(graph, op, device, claimed.inputs, outputs, op->output_count);
         return true;
     }
     return false;

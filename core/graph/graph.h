@@ -284,11 +284,26 @@ bool trp_is_whole(trp_value x);
 bool trp_all_constant(const trp_sym *items, int count, int64_t *out_values);
 void trp_check_rank(trp_graph *graph, int rank);
 
+/* ---- custom.c ---- */
+
+/* A launch that `device` runs as a whole. The inputs must be dense. */
+void trp_append_custom(trp_graph *graph, const trp_operator *op, const trp_device *device,
+                       const trp_value *inputs, const trp_value *results, size_t result_count);
+
+/* ---- blocks.c: the blocks of If and Loop, and the values that cross into and out of them ---- */
+
+void trp_enter_block(trp_graph *graph, trp_block *block);
+/* Also leaves the blocks within, which an error may have left open. */
+void trp_leave_block(trp_graph *graph, trp_block *block);
+/* The one element of x, which an error calls `what`. */
+trp_sym trp_single_number(trp_value x, const char *what);
+trp_binder *trp_size_variable(trp_graph *graph);
+void trp_add_assignment(trp_graph *graph, trp_node *assignment, trp_binder *target, trp_sym source);
+/* Not yet added to the graph. */
+trp_node *trp_forward_node(trp_value from, trp_value to);
+
 /* ---- constants.c ---- */
 
-/* The store's one weight for these bytes, which has no elements until somebody gives it some. */
-trp_weight *trp_weight_for_bytes(trp_graph *graph, trp_weights *store, const void *bytes,
-                                 size_t size);
 /* What stands for a weight in the keys of `store`. */
 const trp_weight *trp_weight_identity(trp_graph *graph, trp_weight *weight,
                                       const trp_weights *store);

@@ -1,5 +1,5 @@
 /* Loop: a body built once for all trips where it can be, and else unrolled. */
-#include "graph/blocks.h"
+#include "graph/graph.h"
 
 #define MAX_UNROLLED_TRIPS 4096
 /* No loop gets this far, and the bound lets arithmetic on the trip number stay symbolic. */

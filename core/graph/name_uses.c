@@ -13,12 +13,10 @@ static trp_name_use *entry_for(trp_region *region, trp_name_uses *uses, const ch
 /* Codes in blocks do not count: they are kept at their own width. */
 static bool takes_codes(const trp_operator *op, size_t input)
 {
-    for (size_t i = 0; i < op->attribute_count; i++) {
-        const trp_attribute *each = &op->attributes[i];
-        if (strcmp(each->name, "block_size") == 0 && each->kind == TRP_ATTRIBUTE_INTS &&
-            each->count > 0 && each->ints[0] > 0)
-            return false;
-    }
+    const trp_attribute *block =
+        trp_find_attribute(op->attributes, op->attribute_count, "block_size");
+    if (block && block->kind == TRP_ATTRIBUTE_INTS && block->count > 0 && block->ints[0] > 0)
+        return false;
     return strcmp(op->type, "DequantizeLinear") == 0 && (input == 0 || input == 2) &&
            (!*op->domain || strcmp(op->domain, "com.microsoft") == 0);
 }

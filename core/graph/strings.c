@@ -73,15 +73,8 @@ void trp_run_on_host(trp_host_fn *function, const void *setup, const trp_value *
     const trp_operator op = {
         "", trp_region_printf(kept, "%s", graph->origin ? graph->origin->op.type : "host"),
         .input_count = input_count, .output_count = result_count};
-    trp_node *node = trp_new_node(graph, TRP_NODE_LAUNCH);
-    node->primitive = TRP_PRIM_CUSTOM;
-    node->custom = TRP_COPY(kept, &op, 1);
-    node->device = trp_new_host_device(kept, function, setup);
-    for (size_t i = 0; i < input_count + result_count; i++)
-        trp_add_use(node, i < input_count ? dense[i] : operands[i],
-                    i < input_count ? 0 : TRP_OPERAND_WRITTEN);
-    node->own_uses = node->uses.count;
-    trp_append(graph, node);
+    trp_append_custom(graph, TRP_COPY(kept, &op, 1), trp_new_host_device(kept, function, setup),
+                      dense, operands + input_count, result_count);
 }
 
 trp_value trp_map_on_host(trp_host_fn *function, const void *setup, trp_dtype dtype, trp_value x)

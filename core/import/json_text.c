@@ -1,4 +1,5 @@
 #include "import/json_text.h"
+#include "graph/source.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -210,23 +211,13 @@ int64_t trp_json_integer(const trp_json *json, const cJSON *value, const char *w
     return (int64_t)bits;
 }
 
-static bool is_listed(const char *keys, const char *key)
-{
-    for (size_t length; *keys; keys += length + strspn(keys + length, ", ")) {
-        length = strcspn(keys, ",");
-        if (strncmp(keys, key, length) == 0 && !key[length])
-            return true;
-    }
-    return false;
-}
-
 void trp_json_check_keys(const trp_json *json, const cJSON *object, const char *what,
                          const char *keys)
 {
     if (!cJSON_IsObject(object))
         trp_json_reject(json, object, "%s must be an object, with the keys: %s", what, keys);
     for (const cJSON *member = object->child; member; member = member->next) {
-        if (strcmp(member->string, "comment") != 0 && !is_listed(keys, member->string))
+        if (strcmp(member->string, "comment") != 0 && !trp_is_listed(keys, member->string))
             trp_json_reject(json, member, "%s has no key \"%s\"; its keys are: %s", what,
                             member->string, keys);
         if (cJSON_GetObjectItemCaseSensitive(object, member->string) != member)

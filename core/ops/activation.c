@@ -98,22 +98,11 @@ static void gelu(const trp_node_args *args)
     }
 }
 
-static void apply_gate(const trp_node_args *args)
+static void gated(const trp_node_args *args)
 {
+    (args->def->variant == TRP_SWISH ? activate : gelu)(args);
     trp_value gate = args->out[0];
     args->out[0] = multiply(gate, trp_expect_dims(args, 1, gate->rank, gate->dims));
-}
-
-static void geglu(const trp_node_args *args)
-{
-    gelu(args);
-    apply_gate(args);
-}
-
-static void swiglu(const trp_node_args *args)
-{
-    activate(args);
-    apply_gate(args);
 }
 
 static void prelu(const trp_node_args *args)
@@ -176,7 +165,7 @@ static void hardmax(const trp_node_args *args)
 static const trp_op_def rows[] = {
     {"Celu", 12, 1, 1, 1, TRP_FLOATS, activate, TRP_IN_F32, TRP_CELU},
     {"Elu", 1, 1, 1, 1, TRP_FLOATS, activate, TRP_IN_F32, TRP_ELU},
-    {"GeGLU", 29, 2, 2, 1, TRP_FLOATS, geglu, TRP_IN_F32},
+    {"GeGLU", 29, 2, 2, 1, TRP_FLOATS, gated, TRP_IN_F32},
     {"Gelu", 20, 1, 1, 1, TRP_FLOATS, gelu, TRP_IN_F32},
     {"HardSigmoid", 1, 1, 1, 1, TRP_FLOATS, activate, TRP_IN_F32, TRP_HARD_SIGMOID},
     {"HardSwish", 14, 1, 1, 1, TRP_FLOATS, activate, TRP_IN_F32, TRP_HARD_SWISH},
@@ -192,7 +181,7 @@ static const trp_op_def rows[] = {
     {"Softmax", 1, 1, 1, 1, TRP_FLOATS, softmax, TRP_IN_F32},
     {"Softplus", 1, 1, 1, 1, TRP_FLOATS, activate, TRP_IN_F32, TRP_SOFTPLUS},
     {"Softsign", 1, 1, 1, 1, TRP_FLOATS, activate, TRP_IN_F32, TRP_SOFTSIGN},
-    {"SwiGLU", 28, 2, 2, 1, TRP_FLOATS, swiglu, TRP_IN_F32, TRP_SWISH},
+    {"SwiGLU", 28, 2, 2, 1, TRP_FLOATS, gated, TRP_IN_F32, TRP_SWISH},
     {"Swish", 24, 1, 1, 1, TRP_FLOATS, activate, TRP_IN_F32, TRP_SWISH},
     {"Tanh", 1, 1, 1, 1, TRP_FLOATS, activate, 0, TRP_TANH},
     {"ThresholdedRelu", 10, 1, 1, 1, TRP_FLOATS, activate, TRP_IN_F32, TRP_THRESHOLDED_RELU},

@@ -222,9 +222,7 @@ static void attention(const trp_node_args *args)
     if (trp_in(args, 3))
         read_mask(args, &all);
     read_bounds(args, &all);
-    int64_t shown = trp_attr_int(args, "qk_matmul_output_mode", 0);
-    if (shown < 0 || shown >= TRP_SCORES_STAGES)
-        TRP_REJECT(args, "qk_matmul_output_mode must be from 0 to 3, not %" PRId64, shown);
+    const int shown = trp_attr_numbered(args, "qk_matmul_output_mode", 0, TRP_SCORES_STAGES - 1);
     trp_value y = trp_attend(all, (trp_attention_stage)shown, &args->out[3]);
     y = trp_cast(y, query->dtype);
     args->out[0] = trp_in(args, 0)->rank == 3 ? trp_merge_heads(y) : y;

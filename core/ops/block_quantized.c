@@ -113,9 +113,7 @@ static void matmul_n_bits(const trp_node_args *args)
     trp_refuse_unless(args, "weight_prepacked", 0);
     const int64_t depth = trp_attr_count(args, "K", 0);
     const trp_sym columns = TRP_SYM(trp_attr_count(args, "N", 0));
-    const int64_t accuracy_level = trp_attr_int(args, "accuracy_level", 0);
-    if (accuracy_level < 0 || accuracy_level > 4)
-        TRP_REJECT(args, "accuracy_level must be from 0 to 4, not %" PRId64, accuracy_level);
+    const int accuracy_level = trp_attr_numbered(args, "accuracy_level", 0, 4);
     const trp_quantized weights = n_bit_weights(args, depth, columns);
     trp_value x = trp_in(args, 0), y;
     if (!trp_in(args, 4) && trp_can_encode(&weights)) {

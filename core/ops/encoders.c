@@ -77,11 +77,8 @@ static void require_known(trp_value known)
 static trp_value spread_hits(trp_value hits, trp_value columns, trp_sym width)
 {
     const int last = hits->rank - 1;
-    trp_sym dims[TRP_MAX_RANK];
-    for (int axis = 0; axis <= last; axis++)
-        dims[axis] = axis == last ? width : hits->dims[axis];
-    return trp_put_along(TRP_OP_STORE, trp_expand(number(hits, 0), hits->rank, dims), last, columns,
-                         hits);
+    trp_value zeros = trp_filled_like(hits, last, width, number(hits, 0));
+    return trp_put_along(TRP_OP_STORE, zeros, last, columns, hits);
 }
 
 static void one_hot_encoder(const trp_node_args *args)

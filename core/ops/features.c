@@ -7,12 +7,6 @@ static trp_value ints_attr(const trp_node_args *args, const char *name)
     return trp_int_list(args, (trp_ints){given->ints, given->count});
 }
 
-/* Integers become f32. */
-static trp_value as_float(trp_value x)
-{
-    return x->dtype == TRP_F64 ? x : trp_cast(x, TRP_F32);
-}
-
 /* Checks that an attribute has one value for each feature of x, or one for all. */
 static trp_value per_feature(const char *message, trp_value values, trp_value x)
 {
@@ -24,7 +18,7 @@ static trp_value per_feature(const char *message, trp_value values, trp_value x)
 
 static void scaler(const trp_node_args *args)
 {
-    trp_value x = as_float(trp_expect_rank(args, 0, 1, TRP_MAX_RANK));
+    trp_value x = as_f32_or_f64(trp_expect_rank(args, 0, 1, TRP_MAX_RANK));
     const trp_reals offsets = trp_attr_reals(args, "offset"),
                     scales = trp_attr_reals(args, "scale");
     if (offsets.count)
@@ -43,7 +37,7 @@ static void normalizer(const trp_node_args *args)
         L1,
         L2
     } norm = TRP_CHOICE(args, "norm", "MAX", "L1", "L2");
-    trp_value x = as_float(trp_expect_rank(args, 0, 1, 2)), sizes = trp_unary(TRP_OP_ABS, x);
+    trp_value x = as_f32_or_f64(trp_expect_rank(args, 0, 1, 2)), sizes = trp_unary(TRP_OP_ABS, x);
     const uint32_t row = axis_bit(x->rank - 1);
     trp_value length = norm == MAX  ? trp_reduce(TRP_OP_REDUCE_MAX, sizes, row)
                        : norm == L1 ? sum(sizes, row)

@@ -44,12 +44,6 @@ typedef struct builder {
     TRP_LIST(double) values;
 } builder;
 
-static int compare_reals(const void *a, const void *b)
-{
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 /* ---- Splits to tests ---- */
 
 /* x < limit is x <= this. Nothing is at most NaN. */
@@ -104,7 +98,7 @@ static test first_test(builder *made, const trp_split *split)
         return (test){value, feature, {no, yes}, missing};
     default: {
         double *members = TRP_COPY(made->args->region, split->values.items, split->values.count);
-        qsort(members, split->values.count, sizeof *members, compare_reals);
+        qsort(members, split->values.count, sizeof *members, trp_compare_doubles);
         const int32_t ends[] = {split->next[negated], split->next[!negated]};
         search_set(made, feature, members, split->values.count, ends, missing != negated);
         return made->tests.items[--made->tests.count];
@@ -132,7 +126,7 @@ static trp_value positions_on_scale(builder *made, trp_value rows)
         if (!isnan(each->threshold))
             TRP_PUSH(region, made->scale, each->threshold);
     double *items = made->scale.items;
-    qsort(items, made->scale.count, sizeof *items, compare_reals);
+    qsort(items, made->scale.count, sizeof *items, trp_compare_doubles);
     size_t distinct = 1;
     for (size_t i = 1; i < made->scale.count; i++)
         if (items[i] != items[distinct - 1])
@@ -150,7 +144,7 @@ static float narrowed(const builder *made, double threshold)
 {
     if (made->scale.count && !isnan(threshold)) {
         const double *found = bsearch(&threshold, made->scale.items, made->scale.count,
-                                      sizeof threshold, compare_reals);
+                                      sizeof threshold, trp_compare_doubles);
         return (float)(found - made->scale.items);
     }
     const float nearest = (float)threshold;

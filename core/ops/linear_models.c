@@ -9,12 +9,6 @@
 #define MOST_SWEEPS 100
 #define TOLERANCE 0.005
 
-static trp_value real_rows(const trp_node_args *args)
-{
-    trp_value x = trp_feature_rows(args);
-    return x->dtype == TRP_F64 ? x : trp_cast(x, TRP_F32);
-}
-
 static trp_value vector_attr(const trp_node_args *args, const char *name, size_t count,
                              trp_value like)
 {
@@ -42,7 +36,7 @@ static trp_value matrix_attr(const trp_node_args *args, const char *name, int64_
 
 static trp_value linear_scores(const trp_node_args *args, int64_t count)
 {
-    trp_value x = real_rows(args);
+    trp_value x = as_f32_or_f64(trp_feature_rows(args));
     trp_value y = trp_matmul(x, trp_flip_matrix(matrix_attr(args, "coefficients", count, x)));
     if (trp_attr_reals(args, "intercepts").count)
         y = add(y, vector_attr(args, "intercepts", (size_t)count, x));
@@ -104,7 +98,7 @@ static trp_value plain_decisions(const trp_node_args *args, trp_value x, int64_t
 
 static void svm_regressor(const trp_node_args *args)
 {
-    trp_value x = real_rows(args), y;
+    trp_value x = as_f32_or_f64(trp_feature_rows(args)), y;
     const int64_t count = *trp_attr_counts(args, "n_supports", 1, 0);
     if (count) {
         trp_value kernels = kernel_values(args, x, matrix_attr(args, "support_vectors", count, x));
@@ -237,7 +231,7 @@ static void svm_classifier(const trp_node_args *args)
     const trp_ints labels = trp_attr_labels(args, "classlabels_ints");
     if (labels.count > MOST_CLASSES)
         trp_raise(args->region, TRP_ERR_LIMIT, "there are over %d classes", MOST_CLASSES);
-    trp_value x = real_rows(args), scores, votes;
+    trp_value x = as_f32_or_f64(trp_feature_rows(args)), scores, votes;
     if (trp_attr_reals(args, "support_vectors").count == 0) {
         votes = scores = plain_decisions(args, x, (int64_t)labels.count);
     } else {

@@ -166,6 +166,14 @@ int trp_attr_choice(const trp_node_args *args, const char *name, const char *con
     TRP_REJECT(args, "attribute '%s' is '%s', not one of: %s", name, attribute->strings[0], list);
 }
 
+int trp_attr_numbered(const trp_node_args *args, const char *name, int absent, int last)
+{
+    const int64_t choice = trp_attr_int(args, name, absent);
+    if (choice < 0 || choice > last)
+        TRP_REJECT(args, "%s must be from 0 to %d, not %" PRId64, name, last, choice);
+    return (int)choice;
+}
+
 trp_ints trp_argument_ints(const trp_node_args *args, const char *name, size_t index)
 {
     if (!trp_in(args, index))

@@ -55,6 +55,8 @@ const int64_t *trp_attr_counts(const trp_node_args *args, const char *name, size
 #define TRP_CHOICE(args, name, ...) \
     trp_attr_choice(args, name, (const char *const[]){__VA_ARGS__, NULL})
 int trp_attr_choice(const trp_node_args *args, const char *name, const char *const *choices);
+/* A choice that is given as a number, from 0 to `last`. */
+int trp_attr_numbered(const trp_node_args *args, const char *name, int absent, int last);
 
 /* A list that older opsets give as an attribute, and newer ones as input `index`. */
 trp_ints trp_argument_ints(const trp_node_args *args, const char *name, size_t index);

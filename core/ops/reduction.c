@@ -1,16 +1,13 @@
 /* Reductions, running totals and losses. */
 #include "ops/formulas.h"
 
-enum reduction {
-    L1,
+/* A row's variant is one of these, or else a primitive reduction. */
+enum {
+    L1 = TRP_OP_COUNT,
     L2,
     LOG_SUM,
     LOG_SUM_EXP,
-    MAX,
     MEAN,
-    MIN,
-    PRODUCT,
-    SUM,
     SUM_SQUARE
 };
 
@@ -23,7 +20,7 @@ static trp_value log_sum_exp(trp_value x, uint32_t axes)
     return add(trp_unary(TRP_OP_LOG, total), peak);
 }
 
-static trp_value reduce_by(enum reduction kind, trp_value x, uint32_t axes)
+static trp_value reduce_by(int kind, trp_value x, uint32_t axes)
 {
     switch (kind) {
     case L1:
@@ -34,18 +31,12 @@ static trp_value reduce_by(enum reduction kind, trp_value x, uint32_t axes)
         return trp_unary(TRP_OP_LOG, sum(as_real(x), axes));
     case LOG_SUM_EXP:
         return log_sum_exp(as_real(x), axes);
-    case MAX:
-        return trp_reduce(TRP_OP_REDUCE_MAX, x, axes);
     case MEAN:
         return trp_mean(x, axes);
-    case MIN:
-        return trp_reduce(TRP_OP_REDUCE_MIN, x, axes);
-    case PRODUCT:
-        return trp_reduce(TRP_OP_REDUCE_PRODUCT, x, axes);
     case SUM_SQUARE:
         return sum(square(x), axes);
     default:
-        return sum(x, axes);
+        return trp_reduce((trp_scalar_op)kind, x, axes);
     }
 }
 
@@ -172,11 +163,11 @@ static const trp_op_def rows[] = {
     {"ReduceL2", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, L2},
     {"ReduceLogSum", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, LOG_SUM},
     {"ReduceLogSumExp", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, LOG_SUM_EXP},
-    {"ReduceMax", 1, 1, 2, 1, TRP_ALL_TYPES, reduce, 0, MAX},
+    {"ReduceMax", 1, 1, 2, 1, TRP_ALL_TYPES, reduce, 0, TRP_OP_REDUCE_MAX},
     {"ReduceMean", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, MEAN},
-    {"ReduceMin", 1, 1, 2, 1, TRP_ALL_TYPES, reduce, 0, MIN},
-    {"ReduceProd", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, PRODUCT},
-    {"ReduceSum", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, SUM},
+    {"ReduceMin", 1, 1, 2, 1, TRP_ALL_TYPES, reduce, 0, TRP_OP_REDUCE_MIN},
+    {"ReduceProd", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, TRP_OP_REDUCE_PRODUCT},
+    {"ReduceSum", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, TRP_OP_REDUCE_SUM},
     {"ReduceSumSquare", 1, 1, 2, 1, TRP_NUMBERS, reduce, TRP_IN_F32, SUM_SQUARE},
     {"SoftmaxCrossEntropyLoss", 12, 2, 3, 2, TRP_FLOATS, softmax_cross_entropy, TRP_IN_F32},
 };

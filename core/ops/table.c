@@ -131,22 +131,10 @@ void trp_apply_op(trp_node_args *args)
             args->out[i] = trp_cast(args->out[i], narrow);
 }
 
-static bool is_listed(const char *list, const char *name)
-{
-    const size_t length = strlen(name);
-    for (const char *word = list; word && *word; word += strspn(word, " ")) {
-        const size_t size = strcspn(word, " ");
-        if (size == length && memcmp(word, name, size) == 0)
-            return true;
-        word += size;
-    }
-    return false;
-}
-
 static bool has_no_effect(const trp_node_args *args, const char *attribute)
 {
     /* ONNX leaves names with two underscores to tools. The hint was dropped in opset 6. */
-    return strncmp(attribute, "__", 2) == 0 || is_listed(args->def->ignored, attribute) ||
+    return strncmp(attribute, "__", 2) == 0 || trp_is_listed(args->def->ignored, attribute) ||
            (args->op.opset < 6 && strcmp(attribute, "consumed_inputs") == 0);
 }
 

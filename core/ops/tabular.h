@@ -9,6 +9,11 @@
 trp_value trp_real_list(const trp_node_args *args, trp_reals list, trp_dtype dtype);
 trp_value trp_int_list(const trp_node_args *args, trp_ints list);
 
+static inline trp_value as_f32_or_f64(trp_value x)
+{
+    return x->dtype == TRP_F64 ? x : trp_cast(x, TRP_F32);
+}
+
 /* Input 0 as [rows, features]. A vector is one row. */
 trp_value trp_feature_rows(const trp_node_args *args);
 /* The elements of an attribute that is a tensor; `items` is NULL if there is none. */

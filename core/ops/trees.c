@@ -113,20 +113,13 @@ static trp_forest read_numbered_forest(const trp_node_args *args)
     return forest;
 }
 
-static int numbered_choice(const trp_node_args *args, const char *name, int absent, int last)
-{
-    const int64_t choice = trp_attr_int(args, name, absent);
-    if (choice < 0 || choice > last)
-        TRP_REJECT(args, "%s must be from 0 to %d, not %" PRId64, name, last, choice);
-    return (int)choice;
-}
-
 static void tree_ensemble(const trp_node_args *args)
 {
     const trp_forest forest = read_numbered_forest(args);
-    trp_value y = aggregated(args, &forest, numbered_choice(args, "aggregate_function", SUM, MAX));
+    trp_value y =
+        aggregated(args, &forest, trp_attr_numbered(args, "aggregate_function", SUM, MAX));
     args->out[0] = trp_transform_scores(
-        numbered_choice(args, "post_transform", TRP_SCORES_AS_THEY_ARE, TRP_SCORES_PROBIT),
+        trp_attr_numbered(args, "post_transform", TRP_SCORES_AS_THEY_ARE, TRP_SCORES_PROBIT),
         trp_cast(y, trp_in(args, 0)->dtype));
 }
 

@@ -274,14 +274,9 @@ static void open_conversations(generation *job)
         must(session, trp_queue_create(session->runtime, &job->queue, &session->error));
 }
 
-static int compare_times(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static double percentile_us(time_list times, double share)
 {
-    qsort(times.items, times.count, sizeof *times.items, compare_times);
+    qsort(times.items, times.count, sizeof *times.items, trp_compare_doubles);
     return times.items[(size_t)(share * (double)(times.count - 1))] / 1e3;
 }
 

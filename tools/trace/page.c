@@ -72,10 +72,9 @@ static void add_columns(const trace_data *trace, cJSON *columns)
 /* The slices' labels, then one for each request. */
 static void add_labels(const trace_data *trace, cJSON *labels)
 {
-    static const char *const kinds[] = {"handler", "launch", "tiles", "span"};
     trp_region *region = trace->region;
     TRP_EACH (label, trace->labels)
-        add_page_label(region, labels, kinds[label->kind], label->name, label->launch);
+        add_page_label(region, labels, label_kind_names[label->kind], label->name, label->launch);
     TRP_EACH (request, trace->requests)
         json_add_text(
             region, add_page_label(region, labels, "request", request_name(region, request), NULL),

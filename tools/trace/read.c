@@ -316,15 +316,10 @@ static void read_event(reader *in)
     trace->start = fmin(trace->start, in->time);
     trace->end = fmax(trace->end, in->time);
 
-    if (is(category, "handler")) {
-        read_slice(in, LABEL_HANDLER);
-    } else if (is(category, "launch")) {
-        read_slice(in, LABEL_LAUNCH);
-    } else if (is(category, "tiles")) {
-        read_slice(in, LABEL_TILES);
-    } else if (is(category, "span")) {
-        read_slice(in, LABEL_SPAN);
-    } else if (is(category, "counter")) {
+    for (label_kind kind = 0; kind < TRP_COUNTOF(label_kind_names); kind++)
+        if (is(category, label_kind_names[kind]))
+            read_slice(in, kind);
+    if (is(category, "counter")) {
         read_counter(in, name);
     } else if (is(category, "run")) {
         read_run(in, is(phase, "b"));

@@ -17,6 +17,9 @@ typedef enum label_kind {
     LABEL_SPAN,
 } label_kind;
 
+/* Also their events' categories. */
+static const char *const label_kind_names[] = {"handler", "launch", "tiles", "span"};
+
 /* What slices that differ only in time and place have in common. */
 typedef struct slice_label {
     label_kind kind;
