@@ -1,9 +1,7 @@
 /* Loading a model, and freeing it. */
 #include "actors/model/model.h"
 
-#include "import/builder.h"
 #include "import/import.h"
-#include "import/prune.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* The public builder, which makes a source call by call. */
-#include "import/builder.h"
+#include "import/import.h"
 
 #include "import/assemble.h"
-#include "import/link.h"
+#include "import/steps.h"
 #include "sched/embed.h"
 
 #include <errno.h>

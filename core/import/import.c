@@ -1,8 +1,6 @@
 #include "import/import.h"
 
-#include "import/json.h"
-#include "import/link.h"
-#include "import/onnx.h"
+#include "import/steps.h"
 
 typedef struct import {
     trp_source *source;

@@ -1,4 +1,5 @@
-#include "import/json.h"
+/* The reader of JSON graphs, which docs/json.md describes. */
+#include "import/steps.h"
 
 #include "import/assemble.h"
 #include "tensor/dtype.h"

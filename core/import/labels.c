@@ -1,4 +1,5 @@
-#include "import/labels.h"
+/* A classifier's output of maps becomes rows of scores, and its declaration gets the labels. */
+#include "import/steps.h"
 
 #include "import/assemble.h"
 

@@ -1,8 +1,8 @@
-#include "import/link.h"
+/* The last step in making a source, whatever it was made from. */
+#include "import/steps.h"
 
 #include "base/map.h"
 #include "import/assemble.h"
-#include "import/weight_uses.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
-#include "import/onnx.h"
+/* The ONNX reader. */
+#include "import/steps.h"
 
 #include "import/assemble.h"
-#include "import/labels.h"
 #include "import/onnx_type.h"
 #include "import/wire.h"
 

@@ -1,4 +1,5 @@
-#include "import/prune.h"
+/* Cutting a source down to some of its outputs. */
+#include "import/import.h"
 
 #include "graph/name_uses.h"
 

@@ -1,5 +1,5 @@
 /* Names are not told apart by scope, which can only make a weight seem to have more uses. */
-#include "import/weight_uses.h"
+#include "import/steps.h"
 
 #include "base/map.h"
 
