@@ -3,7 +3,6 @@
 #include "tensor/dtype.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 #include <wchar.h>

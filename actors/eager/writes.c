@@ -1,7 +1,6 @@
 /* Writing to arrays, as if the value had been copied first. */
 #include "actors/eager/calls.h"
 #include "actors/eager/stream.h"
-#include "tensor/tensor.h"
 
 static bool deferred_call_reads(const trp_store *store, const trp_store *written)
 {

@@ -2,7 +2,6 @@
 #include "actors/memory/manager.h"
 
 #include "base/heap.h"
-#include "sched/tracing.h"
 
 #include <pthread.h>
 #include <sys/mman.h>

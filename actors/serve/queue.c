@@ -2,7 +2,6 @@
 #include "actors/serve/serve.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 

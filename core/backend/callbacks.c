@@ -1,7 +1,5 @@
 #include "backend/callbacks.h"
 
-#include "backend/device.h"
-
 #include <stdatomic.h>
 #include <string.h>
 

@@ -1,7 +1,6 @@
 #include "graph/weights.h"
 
 #include "graph/literal.h"
-#include "tensor/dtype.h"
 
 #include <math.h>
 #include <stdatomic.h>

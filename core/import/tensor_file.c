@@ -1,6 +1,5 @@
 #include "import/tensor_file.h"
 
-#include "import/assemble.h"
 #include "import/npy.h"
 
 #include <string.h>

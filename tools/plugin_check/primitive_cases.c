@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "tensor/dtype.h"
-
 void add_cases(case_list *list, const char *family, const char *what, uint32_t dtypes,
                void (*make)(sample *, const check_case *), int variant)
 {

@@ -1,7 +1,6 @@
 /* troupe-trace view: a trace's data for the page. viewer/trace.js reads it. */
 #include "report.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define MOST_ROWS 200
