@@ -353,7 +353,7 @@ static void fill_in_op_outputs(trp_sized_op *op)
             continue;
         for (int axis = 0; axis < layout->rank; axis++)
             layout->dims[axis] = compiled->slots[compiled->results[i].first_dim + axis];
-        if (!trp_dense_bytes(layout->dtype, (size_t)layout->rank, layout->dims, &output->size))
+        if (!trp_contiguous_bytes(layout->dtype, (size_t)layout->rank, layout->dims, &output->size))
             trp_raise(&op->cache->region, TRP_ERR_LIMIT, "the result is too large");
         trp_row_major_strides(layout->rank, layout->dims, layout->strides);
     }
@@ -370,7 +370,7 @@ static bool is_one_area(const trp_plan *plan)
 static bool is_tiny_layout(const trp_array_layout *layout)
 {
     size_t size;
-    return trp_dense_bytes(layout->dtype, (size_t)layout->rank, layout->dims, &size) &&
+    return trp_contiguous_bytes(layout->dtype, (size_t)layout->rank, layout->dims, &size) &&
            size <= TRP_TINY_BYTES;
 }
 

@@ -89,7 +89,8 @@ trp_array *trp_copy_array(trp_stream *stream, trp_array *array)
     trp_row_major_strides(layout.rank, layout.dims, layout.strides);
     size_t size = 0;
     trp_error error;
-    if (layout.dtype && !trp_dense_bytes(layout.dtype, (size_t)layout.rank, layout.dims, &size)) {
+    if (layout.dtype &&
+        !trp_contiguous_bytes(layout.dtype, (size_t)layout.rank, layout.dims, &size)) {
         trp_fail(&error, TRP_ERR_LIMIT, "the array is too large to copy");
         return trp_failed_array(stream, &error);
     }

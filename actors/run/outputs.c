@@ -64,7 +64,7 @@ trp_status trp_deliver_output(trp_frame *frame, const trp_step *step, trp_error 
     if (!output)
         return TRP_OK;
     const int64_t *dims = rank ? &frame->slots[step->sources] : NULL;
-    if (!trp_dense_bytes(step->dtype, rank, dims, &bytes))
+    if (!trp_contiguous_bytes(step->dtype, rank, dims, &bytes))
         return trp_fail(error, TRP_ERR_SHAPE, "output %zu has the impossible shape %s", index,
                         trp_format_dims(rank, dims).text);
     const size_t count = bytes / trp_dtype_size(step->dtype);

@@ -90,7 +90,7 @@ static trp_tensor *resized(trp_memory *memory, const trp_tensor *model, int axis
     memcpy(dims, model->dims, model->rank * sizeof *dims);
     dims[axis] = size;
     size_t bytes;
-    trp_memory_block *block = trp_dense_bytes(model->dtype, model->rank, dims, &bytes)
+    trp_memory_block *block = trp_contiguous_bytes(model->dtype, model->rank, dims, &bytes)
                                   ? trp_memory_take(memory, bytes)
                                   : NULL;
     return block ? trp_block_as_tensor(block, model->dtype, model->rank, dims,

@@ -13,7 +13,7 @@
 
 #define TICK (50 * TRP_MILLISECOND)
 #define MOST_UNWRITTEN_BYTES ((size_t)64 << 20)
-#define MOST_STOCKED_BYTES ((size_t)64 << 20)
+#define MOST_POOLED_BYTES ((size_t)64 << 20)
 #define DEFAULT_MOST_SAVES 8
 #define TIME_BETWEEN_SAVES (1000 * TRP_MILLISECOND)
 /* A run ends inside a handler, whose slice is recorded a little later. */
@@ -34,7 +34,7 @@ typedef struct recorder {
     char path[PATH_MAX];
     uint64_t origin;
     trp_history history, outgoing;
-    trp_page_stock stock;
+    trp_page_pool pool;
     uint64_t next_save;
     size_t saves;
     trp_notice tick, job;
@@ -44,8 +44,8 @@ static void keep(void *context, const char *events, size_t size)
 {
     recorder *self = context;
     size_t bytes = self->options.keep_bytes;
-    trp_history_add(&self->history, &self->stock, events, size,
-                    bytes ? bytes : MOST_UNWRITTEN_BYTES, bytes > 0);
+    trp_history_add(&self->history, &self->pool, events, size, bytes ? bytes : MOST_UNWRITTEN_BYTES,
+                    bytes > 0);
 }
 
 /* When the history is to be saved, or TRP_FOREVER. */
@@ -98,7 +98,7 @@ static void write_outgoing(recorder *self)
     else if (history.first)
         trp_writer_add(&self->writer, &history);
     pthread_mutex_lock(&self->lock);
-    trp_history_clear(&history, &self->stock);
+    trp_history_clear(&history, &self->pool);
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -165,8 +165,8 @@ static trp_status stop(recorder *self, trp_error *error)
         save(self, &self->history, ++self->saves);
     else
         trp_writer_add(&self->writer, &self->history);
-    trp_history_clear(&self->history, &self->stock);
-    trp_stock_release(&self->stock);
+    trp_history_clear(&self->history, &self->pool);
+    trp_page_pool_release(&self->pool);
     trp_labels_reset(&self->tracer.labels, 0);
     int failure = trp_writer_close(&self->writer);
     if (failure || self->save_failure)
@@ -200,7 +200,7 @@ static trp_status create(trp_runtime *runtime, trp_trace_port *port, trp_error *
         return trp_fail_nomem(error);
     memset(self, 0, sizeof *self);
     self->runtime = runtime;
-    self->heap = self->stock.heap = self->tracer.labels.region.heap = heap;
+    self->heap = self->pool.heap = self->tracer.labels.region.heap = heap;
     pthread_mutex_init(&self->lock, NULL);
     pthread_mutex_init(&self->tracer.outside_lock, NULL);
     pthread_mutex_init(&self->tracer.labels.lock, NULL);
@@ -226,11 +226,11 @@ static trp_status start(recorder *self, const trp_trace_options *options, trp_er
 {
     trp_tracer *tracer = &self->tracer;
     uint32_t recording = atomic_fetch_add(&tracer->recording, 1) + 1;
-    trp_stock_fill(&self->stock, TRP_MIN(options->keep_bytes, MOST_STOCKED_BYTES));
+    trp_page_pool_fill(&self->pool, TRP_MIN(options->keep_bytes, MOST_POOLED_BYTES));
     uint64_t origin = trp_now();
     int failure = open_writer(self, &self->writer, options->path, origin);
     if (failure) {
-        trp_stock_release(&self->stock);
+        trp_page_pool_release(&self->pool);
         return trp_fail(error, TRP_ERR_IO, "cannot write the trace '%s': %s", options->path,
                         strerror(failure));
     }

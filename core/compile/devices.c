@@ -20,7 +20,7 @@ static bool has_layout(const trp_use *use, trp_conv_layout layout)
     int order[TRP_MAX_RANK];
     trp_sym strides[TRP_MAX_RANK];
     trp_layout_order(layout, use->rank, order);
-    trp_dense_strides(use->rank, use->dims, order, strides);
+    trp_contiguous_strides(use->rank, use->dims, order, strides);
     for (int axis = 0; axis < use->rank; axis++)
         if (!trp_sym_is(use->dims[axis], 1) && !trp_sym_same(strides[axis], use->strides[axis]))
             return false;
@@ -162,7 +162,7 @@ static void fall_back(trp_graph *graph, trp_node *node)
 
 static bool try_widened(trp_graph *graph, const trp_node *node)
 {
-    trp_node *wide = trp_widen(graph, node);
+    trp_node *wide = trp_with_wide_operands(graph, node);
     const trp_node *offer = wide ? with_input_in_layout(graph, wide) : NULL;
     if (!offer || !(accepts_whole(graph, offer) || accepted_bare(graph, offer)))
         return false;

@@ -45,7 +45,7 @@ static trp_dtype wider(trp_dtype dtype, const trp_node *node)
     return is_narrow && node->code.count == 0 ? TRP_I32 : dtype;
 }
 
-trp_node *trp_widen(trp_graph *graph, const trp_node *node)
+trp_node *trp_with_wide_operands(trp_graph *graph, const trp_node *node)
 {
     /* A scatter updates its table in place, and a mere copy or cast would gain nothing. */
     bool computes = node->primitive != TRP_PRIM_AREA, changes = false;

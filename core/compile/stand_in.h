@@ -12,6 +12,6 @@ bool trp_covers_storage(trp_graph *graph, const trp_use *use);
 
 /* A copy of the launch with stand-ins of 32-bit types for its narrow operands, which is exact. NULL
  * if it has none, or if that would not help. */
-trp_node *trp_widen(trp_graph *graph, const trp_node *node);
+trp_node *trp_with_wide_operands(trp_graph *graph, const trp_node *node);
 /* A use of a constant, on that constant cast to another type. */
 trp_use trp_cast_constant(trp_graph *graph, trp_use use, trp_dtype dtype);

@@ -100,7 +100,7 @@ trp_value trp_copy_in_order(trp_value x, const int *order)
     trp_emit((trp_node *[]){trp_copy_node(x, copy)}, 1, &copy, 1);
     trp_elements elements;
     if (trp_known_elements(x, &elements))
-        trp_shadow(copy, &elements);
+        trp_note_elements(copy, &elements);
     return trp_with_dtype(copy, x->dtype);
 }
 
@@ -179,7 +179,7 @@ trp_value trp_elementwise(trp_scalar_op op, trp_dtype dtype, trp_value *args)
     if (!result) {
         result = trp_map_area(op, dtype, args);
         if (followed)
-            trp_shadow(result, &elements);
+            trp_note_elements(result, &elements);
     }
     return trp_expand(result, rank, dims);
 }
@@ -328,7 +328,7 @@ trp_value trp_reduce(trp_scalar_op op, trp_value x, uint32_t axes)
                   trp_transpose(trp_expand(result, x->rank, x->dims), order), TRP_OPERAND_PER_ROW);
     trp_emit(&node, 1, &result, 1);
     if (followed)
-        trp_shadow(result, &elements);
+        trp_note_elements(result, &elements);
     return result;
 }
 
@@ -405,6 +405,6 @@ trp_value trp_concat(const trp_value *parts, size_t count, int axis)
     }
     trp_emit(copies, filled_count, &result, 1);
     if (followed)
-        trp_shadow(result, &elements);
+        trp_note_elements(result, &elements);
     return result;
 }

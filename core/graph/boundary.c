@@ -39,7 +39,7 @@ static void follow_values(trp_value x, const char *name)
         elements.items[i] =
             x->dtype == TRP_BOOL ? trp_sym_not(trp_sym_equal(value, TRP_SYM(0))) : value;
     }
-    trp_shadow(x, &elements);
+    trp_note_elements(x, &elements);
 }
 
 static trp_value declare_input(trp_graph *graph, const trp_declaration *input, size_t index,

@@ -14,7 +14,7 @@ static bool describe_inputs(trp_graph *graph, const trp_operator *op, const trp_
         if (!x || x->kind != TRP_VALUE_TENSOR || trp_stored_dtype(x->dtype) != x->dtype)
             return false;
         trp_sym strides[TRP_MAX_RANK];
-        trp_dense_strides(x->rank, x->dims, NULL, strides);
+        trp_contiguous_strides(x->rank, x->dims, NULL, strides);
         offered[i] =
             trp_describe_use(graph->region, &(trp_use){x->storage, x->rank, x->dims, strides});
         offered[i].dtype = x->dtype;

@@ -169,12 +169,12 @@ trp_value trp_from_elements(trp_graph *graph, const trp_elements *elements, trp_
     trp_value x = trp_reshape(trp_from_syms(graph, elements->items, elements->count), rank, dims);
     if (dtype != TRP_I64) {
         x = trp_map_area(TRP_OP_CAST, dtype, &x);
-        trp_shadow(x, elements);
+        trp_note_elements(x, elements);
     }
     return x;
 }
 
-void trp_shadow(trp_value x, const trp_elements *elements)
+void trp_note_elements(trp_value x, const trp_elements *elements)
 {
     trp_storage *storage = x->storage;
     /* Elements simplified by a branch's facts would be wrong for a storage from outside it. */

@@ -272,7 +272,7 @@ trp_value trp_new_tensor(trp_graph *graph, trp_storage_kind kind, trp_dtype dtyp
                          const trp_sym *dims, const int *order);
 trp_value trp_view(trp_value x, int rank, const trp_sym *dims, const trp_sym *strides,
                    trp_sym offset);
-void trp_dense_strides(int rank, const trp_sym *dims, const int *order, trp_sym *strides);
+void trp_contiguous_strides(int rank, const trp_sym *dims, const int *order, trp_sym *strides);
 /* The order of axes that a layout stands for. TRP_ANY_LAYOUT gives channels last. */
 void trp_layout_order(trp_conv_layout layout, int rank, int *order);
 /* The order in which x's axes lie in memory. */
@@ -343,7 +343,7 @@ bool trp_reduce_elements(trp_scalar_op op, trp_value x, trp_elements *out);
 /* The tensor of those elements with no launch but a cast, or NULL if they only shadow real data. */
 trp_value trp_from_elements(trp_graph *graph, const trp_elements *elements, trp_dtype dtype,
                             int rank, const trp_sym *dims);
-void trp_shadow(trp_value x, const trp_elements *elements);
+void trp_note_elements(trp_value x, const trp_elements *elements);
 
 /* ---- areas.c ---- */
 

@@ -19,7 +19,7 @@ bool trp_all_constant(const trp_sym *items, int count, int64_t *out_values)
     return true;
 }
 
-void trp_dense_strides(int rank, const trp_sym *dims, const int *order, trp_sym *strides)
+void trp_contiguous_strides(int rank, const trp_sym *dims, const int *order, trp_sym *strides)
 {
     trp_sym stride = TRP_SYM(1);
     for (int i = rank - 1; i >= 0; i--) {
@@ -53,12 +53,13 @@ trp_value trp_new_tensor(trp_graph *graph, trp_storage_kind kind, trp_dtype dtyp
     trp_check_rank(graph, rank);
     int64_t sizes[TRP_MAX_RANK];
     size_t bytes;
-    if (trp_all_constant(dims, rank, sizes) && !trp_dense_bytes(dtype, (size_t)rank, sizes, &bytes))
+    if (trp_all_constant(dims, rank, sizes) &&
+        !trp_contiguous_bytes(dtype, (size_t)rank, sizes, &bytes))
         trp_raise(graph->region, TRP_ERR_LIMIT, "a tensor of shape %s is negative or too large",
                   trp_format_dims((size_t)rank, sizes).text);
 
     trp_sym strides[TRP_MAX_RANK];
-    trp_dense_strides(rank, dims, order, strides);
+    trp_contiguous_strides(rank, dims, order, strides);
     struct trp_value_fields whole = {
         .graph = graph,
         .dtype = dtype,
@@ -99,7 +100,7 @@ void trp_axis_order(trp_value x, int *order)
 bool trp_is_dense(trp_value x)
 {
     trp_sym strides[TRP_MAX_RANK];
-    trp_dense_strides(x->rank, x->dims, NULL, strides);
+    trp_contiguous_strides(x->rank, x->dims, NULL, strides);
     for (int axis = 0; axis < x->rank; axis++)
         if (!trp_sym_is(x->dims[axis], 1) && !trp_sym_same(strides[axis], x->strides[axis]))
             return false;

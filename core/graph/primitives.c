@@ -413,7 +413,7 @@ trp_value trp_gather(trp_value table, const trp_value *indices, size_t count)
     trp_node *node = indexed_launch(TRP_PRIM_GATHER, 0, table, result, indices, count);
     trp_emit(&node, 1, &result, 1);
     if (followed)
-        trp_shadow(result, &elements);
+        trp_note_elements(result, &elements);
     return trp_stored_as(result, stored);
 }
 

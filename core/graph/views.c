@@ -67,7 +67,7 @@ static trp_value copy_for_reshape(trp_value x, int rank, const trp_sym *dims, tr
         return NULL;
     for (int axis = 0; axis < x->rank; axis++)
         order[axis] = axis == x->rank - 1 ? inner : axis + (axis >= inner);
-    trp_dense_strides(x->rank, x->dims, order, strides);
+    trp_contiguous_strides(x->rank, x->dims, order, strides);
     if (!restride(trp_view(x, x->rank, x->dims, strides, x->offset), rank, dims, strides))
         return NULL;
     return trp_copy_in_order(x, order);
@@ -89,7 +89,7 @@ trp_value trp_reshape(trp_value x, int rank, const trp_sym *dims)
                            : copy_for_reshape(x, rank, dims, strides);
     if (!source) {
         source = trp_make_dense(x);
-        trp_dense_strides(rank, dims, NULL, strides);
+        trp_contiguous_strides(rank, dims, NULL, strides);
     }
     return trp_view(source, rank, dims, strides, source->offset);
 }

@@ -10,7 +10,7 @@ const char *trp_canonical_domain(const char *domain)
     return strcmp(domain, "ai.onnx") == 0 ? "" : domain;
 }
 
-const char *trp_draft_name(const trp_node_draft *draft)
+const char *trp_node_draft_name(const trp_node_draft *draft)
 {
     if (draft->name && *draft->name)
         return draft->name;
@@ -30,7 +30,7 @@ trp_op_node trp_finish_node(const trp_node_draft *draft)
                .attribute_count = draft->attributes.count,
                .input_count = draft->inputs.count,
                .output_count = draft->outputs.count},
-        .name = trp_draft_name(draft),
+        .name = trp_node_draft_name(draft),
         .inputs = draft->inputs.items,
         .outputs = draft->outputs.items,
     };
@@ -52,7 +52,7 @@ trp_literal trp_shape_literal(trp_region *region, const char *name, trp_dtype dt
             trp_raise(region, TRP_ERR_FORMAT, "tensor '%s' has a negative size in its shape %s",
                       name, trp_format_dims(rank, dims).text);
     trp_literal literal = {dtype, (int32_t)rank, TRP_COPY(region, dims, rank)};
-    if (!trp_dense_bytes(dtype, rank, dims, &literal.size))
+    if (!trp_contiguous_bytes(dtype, rank, dims, &literal.size))
         trp_raise(region, TRP_ERR_LIMIT, "tensor '%s' of shape %s is past the limit of %lld bytes",
                   name, trp_format_dims(rank, dims).text, (long long)TRP_MAX_TENSOR_BYTES);
     return literal;

@@ -21,7 +21,7 @@ typedef struct trp_node_draft {
 } trp_node_draft;
 
 /* The node's own name, else its first output's, else its operator's. */
-const char *trp_draft_name(const trp_node_draft *draft);
+const char *trp_node_draft_name(const trp_node_draft *draft);
 trp_op_node trp_finish_node(const trp_node_draft *draft);
 
 /* Checks a tensor's shape against the limits, and returns it with no data yet. */

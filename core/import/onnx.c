@@ -251,7 +251,7 @@ static int64_t opset_of(const onnx_reader *reader, const trp_node_draft *node)
         return 1;
     trp_raise(reader->region, TRP_ERR_FORMAT,
               "node '%s' (%s) is in the domain '%s', for which the model imports no opset%s",
-              trp_draft_name(node), node->type, length ? node->domain : "ai.onnx",
+              trp_node_draft_name(node), node->type, length ? node->domain : "ai.onnx",
               reader->model_opsets.count ? "" : "; is the file truncated?");
 }
 
@@ -278,7 +278,7 @@ static trp_op_node read_node(onnx_reader *reader, trp_bytes message)
             TRP_PUSH(region, node.outputs, trp_field_string(&field));
         else if (field.tag == NODE_ATTRIBUTE)
             TRP_PUSH(region, node.attributes,
-                     read_attribute(reader, trp_field_bytes(&field), trp_draft_name(&node)));
+                     read_attribute(reader, trp_field_bytes(&field), trp_node_draft_name(&node)));
     }
     node.opset = opset_of(reader, &node);
     return trp_finish_node(&node);

@@ -114,26 +114,26 @@ trp_value trp_attend(trp_attention all, trp_attention_stage shown, trp_value *ou
     }
     trp_value sees = all.may_hide_all ? sees_any(all, trp_iota(graph, key->dims[2])) : NULL;
 
-    trp_value stages[TRP_SCORES_STAGES], hidden = number(query, -INFINITY);
+    trp_value stages[TRP_STAGE_COUNT], hidden = number(query, -INFINITY);
     trp_value scores =
         trp_matmul(in_groups(query, key->dims[1], group), trp_insert_axis(trp_flip_matrix(key), 2));
-    stages[TRP_SCORES_SCALED] = scores = scaled(scores, all.scale, last_dim(query));
+    stages[TRP_STAGE_SCALED] = scores = scaled(scores, all.scale, last_dim(query));
     if (all.softcap > 0)
         scores = trp_activate(TRP_SCALED_TANH, scores, all.softcap, 1 / all.softcap);
-    stages[TRP_SCORES_CAPPED] = scores;
+    stages[TRP_STAGE_CAPPED] = scores;
     if (all.bias)
         scores = add(scores, all.bias);
     if (all.visible)
         scores = trp_select(all.visible, scores, hidden);
-    stages[TRP_SCORES_MASKED] = scores = trp_band(scores, all.first_key, all.last_key, hidden);
+    stages[TRP_STAGE_MASKED] = scores = trp_band(scores, all.first_key, all.last_key, hidden);
     /* Softmax is never computed in less than f32. */
     scores = trp_softmax(trp_cast(scores, all.has_f64_softmax ? TRP_F64 : TRP_F32), axis_bit(4));
-    stages[TRP_SCORES_WEIGHTS] = scores = trp_cast(scores, query->dtype);
+    stages[TRP_STAGE_WEIGHTS] = scores = trp_cast(scores, query->dtype);
     trp_value y = trp_cast(trp_matmul(trp_cast(scores, value->dtype), trp_insert_axis(value, 2)),
                            query->dtype);
     if (sees) {
         y = zero_unless(sees, y);
-        stages[TRP_SCORES_WEIGHTS] = zero_unless(sees, scores);
+        stages[TRP_STAGE_WEIGHTS] = zero_unless(sees, scores);
     }
     if (out_scores)
         *out_scores = trp_merge_axes(stages[shown], 1, 3);
@@ -222,7 +222,7 @@ static void attention(const trp_node_args *args)
     if (trp_in(args, 3))
         read_mask(args, &all);
     read_bounds(args, &all);
-    const int shown = trp_attr_numbered(args, "qk_matmul_output_mode", 0, TRP_SCORES_STAGES - 1);
+    const int shown = trp_attr_numbered(args, "qk_matmul_output_mode", 0, TRP_STAGE_COUNT - 1);
     trp_value y = trp_attend(all, (trp_attention_stage)shown, &args->out[3]);
     y = trp_cast(y, query->dtype);
     args->out[0] = trp_in(args, 0)->rank == 3 ? trp_merge_heads(y) : y;

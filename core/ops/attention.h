@@ -15,11 +15,11 @@ typedef struct trp_attention {
 } trp_attention;
 
 typedef enum trp_attention_stage {
-    TRP_SCORES_SCALED,
-    TRP_SCORES_CAPPED,
-    TRP_SCORES_MASKED,
-    TRP_SCORES_WEIGHTS,
-    TRP_SCORES_STAGES
+    TRP_STAGE_SCALED,
+    TRP_STAGE_CAPPED,
+    TRP_STAGE_MASKED,
+    TRP_STAGE_WEIGHTS,
+    TRP_STAGE_COUNT
 } trp_attention_stage;
 
 /* Returns [batch, heads, time, size]. `out_scores`, unless NULL, gets the scores at a stage. */

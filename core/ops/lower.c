@@ -42,13 +42,14 @@ typedef struct binding {
 } binding;
 
 /* The nodes after an If, a Squeeze or a call, to be lowered at the end of each of its branches. */
-typedef struct sequel {
+typedef struct continuation {
     trp_scope *scope;
     size_t position; /* Of that node. */
-    const struct sequel *next;
-} sequel;
+    const struct continuation *next;
+} continuation;
 
-static void lower_from(trp_scope *scope, size_t first, const sequel *after, trp_value *results);
+static void lower_from(trp_scope *scope, size_t first, const continuation *after,
+                       trp_value *results);
 
 static trp_scope inner_scope(const trp_scope *outer)
 {
@@ -170,7 +171,7 @@ static void bind_outputs(trp_scope *scope, const trp_op_node *node, const trp_va
 
 /* `inputs` has `count` values; the graph's other inputs, and NULL ones, take their defaults. */
 static void lower_graph(trp_scope *scope, const trp_op_graph *graph, const trp_value *inputs,
-                        size_t count, const sequel *after, trp_value *results)
+                        size_t count, const continuation *after, trp_value *results)
 {
     scope->graph = graph;
     TRP_EACH (input, graph->inputs)
@@ -250,7 +251,7 @@ void trp_lower_body(const trp_node_args *args, const trp_op_graph *body, const t
 typedef struct branches {
     const trp_node_args *args;
     const trp_op_graph *when_true, *when_false;
-    const sequel *after;
+    const continuation *after;
 } branches;
 
 static void lower_branch(void *context, bool taken_if, trp_value *results)
@@ -261,7 +262,7 @@ static void lower_branch(void *context, bool taken_if, trp_value *results)
                 results);
 }
 
-static void lower_branches(const trp_node_args *args, const sequel *after, size_t count,
+static void lower_branches(const trp_node_args *args, const continuation *after, size_t count,
                            trp_value *results)
 {
     branches choice = {args, trp_attr_graph(args, "then_branch", 0, args->op.output_count),
@@ -275,7 +276,7 @@ void trp_lower_if(const trp_node_args *args)
 }
 
 /* Whether later nodes need a result on whose rank the branches disagree. */
-static bool must_fork(const trp_node_args *args, const sequel *rest)
+static bool must_fork(const trp_node_args *args, const continuation *rest)
 {
     for (size_t i = 0; i < args->op.output_count; i++) {
         const char *name = args->node->outputs[i];
@@ -291,19 +292,19 @@ static bool must_fork(const trp_node_args *args, const sequel *rest)
 }
 
 /* Returns the number of its results. */
-static size_t begin_fork(const trp_node_args *args, const sequel *rest)
+static size_t begin_fork(const trp_node_args *args, const continuation *rest)
 {
     if (++args->scope->sweep->forks > MAX_FORKS)
         trp_raise(args->region, TRP_ERR_LIMIT,
                   "the ranks that computed data chooses make more than %d cases", MAX_FORKS);
-    const sequel *last = rest;
+    const continuation *last = rest;
     while (last->next)
         last = last->next;
     return last->scope->graph->outputs.count;
 }
 
 /* `values` are the outputs of the node that `after` follows. */
-static void resume(const trp_scope *scope, const sequel *after, const trp_value *values,
+static void resume(const trp_scope *scope, const continuation *after, const trp_value *values,
                    trp_value *results)
 {
     trp_scope resumed = inner_scope(scope);
@@ -319,7 +320,7 @@ static void resume(const trp_scope *scope, const sequel *after, const trp_value 
 
 typedef struct squeezing {
     const trp_node_args *args;
-    const sequel *rest;
+    const continuation *rest;
     trp_value x;
     int axis; /* Those after it are done. */
     int forks_left;
@@ -378,9 +379,9 @@ static void squeeze_rest(squeezing state, trp_value *results)
 
 /* ---- Functions ---- */
 
-/* `results` are those of the function, unless there is a sequel. */
+/* `results` are those of the function, unless there is a continuation. */
 static void call_function(const trp_node_args *args, const trp_op_function *function,
-                          const sequel *after, trp_value *results)
+                          const continuation *after, trp_value *results)
 {
     const trp_op_graph *body = &function->body;
     if (args->op.input_count > body->inputs.count || args->op.output_count > body->outputs.count)
@@ -503,7 +504,7 @@ static void lower_args(trp_node_args *args)
     trp_refuse_unread(args);
 }
 
-static void finish(const trp_scope *scope, const sequel *after, trp_value *results)
+static void finish(const trp_scope *scope, const continuation *after, trp_value *results)
 {
     trp_region *region = scope->sweep->region;
     const trp_op_graph *graph = scope->graph;
@@ -525,7 +526,7 @@ static void finish(const trp_scope *scope, const sequel *after, trp_value *resul
 }
 
 /* Returns whether it has lowered the rest too, in each of the node's branches. */
-static bool lower_node(trp_node_args *args, const sequel *rest, trp_value *results)
+static bool lower_node(trp_node_args *args, const continuation *rest, trp_value *results)
 {
     if (squeezes_by_data(args)) {
         trp_value x = args->inputs[0];
@@ -548,13 +549,14 @@ static bool lower_node(trp_node_args *args, const sequel *rest, trp_value *resul
     return false;
 }
 
-static void lower_from(trp_scope *scope, size_t first, const sequel *after, trp_value *results)
+static void lower_from(trp_scope *scope, size_t first, const continuation *after,
+                       trp_value *results)
 {
     for (size_t position = first; position < scope->graph->nodes.count; position++) {
         const trp_op_node *node = &scope->graph->nodes.items[position];
         const trp_op_node *enclosing = trp_graph_set_origin(scope->sweep->graph, node);
         const bool forks =
-            lower_node(make_args(scope, node), &(sequel){scope, position, after}, results);
+            lower_node(make_args(scope, node), &(continuation){scope, position, after}, results);
         trp_graph_set_origin(scope->sweep->graph, enclosing);
         if (forks)
             return;

@@ -284,4 +284,4 @@ static const trp_op_def rows[] = {
     {"Slice", 1, 1, 5, 1, TRP_EVERY_TYPE, slice},
     {"Split", 1, 1, 2, TRP_MANY, TRP_EVERY_TYPE, split},
 };
-TRP_FAMILY(trp_piece_ops, "Slicing, joining and padding", rows);
+TRP_FAMILY(trp_slicing_ops, "Slicing, joining and padding", rows);

@@ -7,7 +7,7 @@ const trp_op_family *const trp_op_families[] = {
     &trp_activation_ops,
     &trp_generator_ops,
     &trp_shape_ops,
-    &trp_piece_ops,
+    &trp_slicing_ops,
     &trp_index_ops,
     &trp_search_ops,
     &trp_reduction_ops,

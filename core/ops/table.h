@@ -72,7 +72,7 @@ typedef struct trp_op_family {
 #define TRP_FAMILY(name, title, rows) const trp_op_family name = {title, rows, TRP_COUNTOF(rows)}
 
 extern const trp_op_family trp_math_ops, trp_activation_ops, trp_generator_ops, trp_shape_ops,
-    trp_piece_ops, trp_index_ops, trp_search_ops, trp_reduction_ops, trp_normalization_ops,
+    trp_slicing_ops, trp_index_ops, trp_search_ops, trp_reduction_ops, trp_normalization_ops,
     trp_matrix_ops, trp_convolution_ops, trp_pooling_ops, trp_control_ops, trp_recurrent_ops,
     trp_sequence_ops, trp_resize_ops, trp_sampling_ops, trp_attention_ops, trp_quantization_ops,
     trp_signal_ops, trp_feature_ops, trp_linear_model_ops, trp_tree_ops, trp_packing_ops,

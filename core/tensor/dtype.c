@@ -226,7 +226,7 @@ void trp_set_integer(trp_dtype dtype, void *elements, int64_t index, int64_t val
 
 /* ---- Shapes ---- */
 
-bool trp_dense_bytes(trp_dtype dtype, size_t rank, const int64_t *dims, size_t *out_bytes)
+bool trp_contiguous_bytes(trp_dtype dtype, size_t rank, const int64_t *dims, size_t *out_bytes)
 {
     int64_t bytes = (int64_t)trp_dtype_size(dtype);
     bool empty = false;

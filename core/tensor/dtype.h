@@ -63,7 +63,7 @@ void trp_set_integer(trp_dtype dtype, void *elements, int64_t index, int64_t val
 #define TRP_MAX_TENSOR_BYTES ((int64_t)1 << 46)
 
 /* False if a dimension is negative, or the non-zero ones make more than TRP_MAX_TENSOR_BYTES. */
-bool trp_dense_bytes(trp_dtype dtype, size_t rank, const int64_t *dims, size_t *out_bytes);
+bool trp_contiguous_bytes(trp_dtype dtype, size_t rank, const int64_t *dims, size_t *out_bytes);
 
 typedef struct trp_dims_text {
     char text[TRP_MAX_RANK * 22 + 3];

@@ -29,7 +29,7 @@ trp_status trp_check_elements(trp_dtype dtype, size_t rank, const int64_t *dims,
                         TRP_MAX_RANK);
     if (rank > 0 && !dims)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the dims are NULL");
-    if (!trp_dense_bytes(dtype, rank, dims, out_bytes))
+    if (!trp_contiguous_bytes(dtype, rank, dims, out_bytes))
         return trp_fail(error, TRP_ERR_SHAPE, "shape %s is negative or too large",
                         trp_format_dims(rank, dims).text);
     return TRP_OK;

@@ -26,7 +26,7 @@
 /* Compared as bytes, so it has no padding. */
 typedef struct header {
     char magic[8];
-    trp_vk_maker maker;
+    trp_vk_driver_id driver;
     XXH128_hash_t source;
     uint64_t code_size, driver_size, checksum;
 } header;
@@ -35,14 +35,14 @@ typedef struct file_name {
     char text[80];
 } file_name;
 
-trp_vk_maker trp_vk_describe_maker(const VkPhysicalDeviceProperties *properties,
-                                   const uint8_t *driver_uuid)
+trp_vk_driver_id trp_vk_identify_driver(const VkPhysicalDeviceProperties *properties,
+                                        const uint8_t *driver_uuid)
 {
-    trp_vk_maker maker = {PACKAGE_VERSION, properties->vendorID, properties->deviceID,
-                          properties->driverVersion, sizeof(void *)};
-    memcpy(maker.cache_uuid, properties->pipelineCacheUUID, VK_UUID_SIZE);
-    memcpy(maker.driver_uuid, driver_uuid, VK_UUID_SIZE);
-    return maker;
+    trp_vk_driver_id driver = {PACKAGE_VERSION, properties->vendorID, properties->deviceID,
+                               properties->driverVersion, sizeof(void *)};
+    memcpy(driver.cache_uuid, properties->pipelineCacheUUID, VK_UUID_SIZE);
+    memcpy(driver.driver_uuid, driver_uuid, VK_UUID_SIZE);
+    return driver;
 }
 
 trp_status trp_vk_open_cache(trp_vk_cache *cache, const trp_allocator *heap, const char *path,
@@ -68,7 +68,7 @@ void trp_vk_close_cache(trp_vk_cache *cache)
 static header header_for(const trp_vk_cache *cache, const char *source, trp_vk_compiled compiled)
 {
     return (header){"trpshdr1",
-                    cache->maker,
+                    cache->driver,
                     XXH3_128bits(source, strlen(source)),
                     compiled.code_size,
                     compiled.driver_size,
@@ -80,8 +80,8 @@ static header header_for(const trp_vk_cache *cache, const char *source, trp_vk_c
 static file_name name_for(const trp_vk_cache *cache, const char *source)
 {
     file_name name;
-    (void)snprintf(name.text, sizeof name.text, "%04x-%04x-%016llx.shader", cache->maker.vendor,
-                   cache->maker.device, (unsigned long long)XXH3_64bits(source, strlen(source)));
+    (void)snprintf(name.text, sizeof name.text, "%04x-%04x-%016llx.shader", cache->driver.vendor,
+                   cache->driver.device, (unsigned long long)XXH3_64bits(source, strlen(source)));
     return name;
 }
 

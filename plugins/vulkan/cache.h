@@ -4,16 +4,16 @@
 #include "support.h"
 
 /* What compiled a shader. A file from anything else is not used. */
-typedef struct trp_vk_maker {
+typedef struct trp_vk_driver_id {
     char troupe[32];
     uint32_t vendor, device, driver_version, pointer_size;
     uint8_t cache_uuid[VK_UUID_SIZE], driver_uuid[VK_UUID_SIZE];
-} trp_vk_maker;
+} trp_vk_driver_id;
 
 typedef struct trp_vk_cache {
     const trp_allocator *heap;
     int folder; /* Negative if the user named none. */
-    trp_vk_maker maker;
+    trp_vk_driver_id driver;
 } trp_vk_cache;
 
 /* Sizes are in bytes. */
@@ -23,8 +23,8 @@ typedef struct trp_vk_compiled {
     size_t code_size, driver_size;
 } trp_vk_compiled;
 
-trp_vk_maker trp_vk_describe_maker(const VkPhysicalDeviceProperties *properties,
-                                   const uint8_t *driver_uuid);
+trp_vk_driver_id trp_vk_identify_driver(const VkPhysicalDeviceProperties *properties,
+                                        const uint8_t *driver_uuid);
 /* Makes the folder if it is missing. "" names none. Close it even if this fails. */
 trp_status trp_vk_open_cache(trp_vk_cache *cache, const trp_allocator *heap, const char *path,
                              trp_error *error);

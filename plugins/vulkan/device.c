@@ -65,7 +65,7 @@ static const char *read_capabilities(trp_vk_device *device, VkPhysicalDevice phy
         physical,
         &(VkPhysicalDeviceProperties2){VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &v11});
     device->max_allocation = v11.maxMemoryAllocationSize;
-    device->cache.maker = trp_vk_describe_maker(&device->properties, v11.driverUUID);
+    device->cache.driver = trp_vk_identify_driver(&device->properties, v11.driverUUID);
 
     features has;
     chain_features(&has);

@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static void check_literal(const trp_literal *literal)
 {
     size_t needed;
-    bool fits = trp_dense_bytes(literal->dtype, (size_t)literal->rank, literal->dims, &needed);
+    bool fits = trp_contiguous_bytes(literal->dtype, (size_t)literal->rank, literal->dims, &needed);
     assert(fits && needed == literal->size);
     const volatile uint8_t *elements = literal->data;
     if (needed)

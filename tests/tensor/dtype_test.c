@@ -61,10 +61,10 @@ Test(dtype, floats_saturate_and_integers_wrap)
 Test(dtype, sizes_are_checked_even_when_empty)
 {
     size_t bytes;
-    cr_assert(trp_dense_bytes(TRP_F32, 2, (int64_t[]){2, 3}, &bytes) && bytes == 24);
-    cr_assert(trp_dense_bytes(TRP_F32, 2, (int64_t[]){0, 3}, &bytes) && bytes == 0);
-    cr_assert_not(trp_dense_bytes(TRP_F32, 2, (int64_t[]){0, INT64_MAX}, &bytes));
-    cr_assert_not(trp_dense_bytes(TRP_F32, 1, (int64_t[]){-1}, &bytes));
+    cr_assert(trp_contiguous_bytes(TRP_F32, 2, (int64_t[]){2, 3}, &bytes) && bytes == 24);
+    cr_assert(trp_contiguous_bytes(TRP_F32, 2, (int64_t[]){0, 3}, &bytes) && bytes == 0);
+    cr_assert_not(trp_contiguous_bytes(TRP_F32, 2, (int64_t[]){0, INT64_MAX}, &bytes));
+    cr_assert_not(trp_contiguous_bytes(TRP_F32, 1, (int64_t[]){-1}, &bytes));
     trp_dims_text shape = trp_format_dims(2, (int64_t[]){2, 3});
     cr_assert_str_eq(shape.text, "[2, 3]");
 }
