@@ -126,6 +126,13 @@ static void conv_transpose(const trp_node_args *args)
             trp_sym_ceil_div(trp_sym_add(target->pads[i], target->output_dims[i]), dims[2 + i]);
     }
     trp_value y = trp_conv(x, phase_weights(weights, &target->fixed), &phases);
+    /* Added here, the bias is part of the convolution's epilogue. */
+    if (trp_in(args, 2)) {
+        trp_value bias = TRP_EXPECT_DIMS(args, 2, sym_times(dims[2 + rank], target->fixed.groups));
+        bias = trp_split_axis(bias, 0, dims[1], dims[2 + rank]);
+        bias = trp_expand(trp_insert_axes(bias, 1, rank), 2 + rank, dims + 1);
+        y = add(y, trp_append_axes(flatten(bias), rank));
+    }
     y = trp_move_axis(trp_reshape(y, 3 + 2 * rank, dims), 2 + rank, 2);
     for (int i = 0; i < rank; i++)
         y = trp_move_axis(y, 3 + rank + i, 3 + 2 * i);
@@ -135,7 +142,7 @@ static void conv_transpose(const trp_node_args *args)
     y = trp_reshape(y, 2 + rank, dims);
     for (int i = 0; i < rank; i++)
         y = part(y, 2 + i, target->pads[i], target->output_dims[i]);
-    args->out[0] = trp_add_bias(args, y, 2);
+    args->out[0] = y;
 }
 
 static void causal_conv_with_state(const trp_node_args *args)
