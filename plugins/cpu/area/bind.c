@@ -71,13 +71,16 @@ static void choose_streaming(binder *b, int64_t elements)
     const bool whole_rows = out->walk == TRP_WALK_REDUCE_ACROSS &&
                             out->reduce.row_length == b->across->size &&
                             b->across->size <= TRP_AREA_TILE_ELEMENTS;
+    /* The end of a row is stored plainly, which is very slow in a line that went past the caches.
+     */
+    const bool has_whole_lines = b->across->size % b->lanes == 0 || b->across->size >= 8 * b->block;
     for (int i = 0; out->streaming && i < b->program->stream_count; i++) {
         const trp_area_stream *stream = &b->program->streams[i];
         int64_t across = b->across->strides[i], down = b->down->strides[i];
         if (stream->source != TRP_STREAM_OPERAND || !across || (!down && b->down->size > 1))
             continue;
         if (stream->written && (!stream->reread || whole_rows) && stream->size == 4 &&
-            !needs_staging(b, i))
+            has_whole_lines && !needs_staging(b, i))
             out->bypassed |= (uint64_t)1 << (i + 1);
         else if ((across == stream->size || down == stream->size) &&
                  out->prefetch_count < TRP_MAX_PREFETCHES)
@@ -234,6 +237,17 @@ static void choose_vector_rows(binder *b)
     b->out->vector_rows = (uint8_t)(b->lanes / columns);
 }
 
+/* Packing such rows would take a copy of each, which costs more than a few idle lanes. */
+static bool rows_have_gaps(const binder *b)
+{
+    for (int i = 0; i < b->program->stream_count; i++) {
+        const int64_t across = b->across->strides[i], down = b->down->strides[i];
+        if (across == b->program->streams[i].size && down > b->across->size * across)
+            return true;
+    }
+    return false;
+}
+
 static void bind_map(binder *b)
 {
     trp_area_axis_list list;
@@ -256,7 +270,8 @@ static void bind_map(binder *b)
     const trp_area_stream *streams = b->program->streams;
     b->out->copies &= !trp_axis_transposes(&b->pool, b->across, b->down) || streams[0].width == 8 ||
                       (streams[0].native && streams[1].native);
-    b->out->packed = b->down->size > 1 && columns < 2 * b->lanes && columns % b->lanes != 0;
+    b->out->packed = b->down->size > 1 && columns % b->lanes != 0 &&
+                     columns < (rows_have_gaps(b) ? b->lanes * 3 / 4 : 2 * b->lanes);
     choose_streaming(b, planes * b->down->size * columns);
     choose_tile(b, b->out->streaming);
     reserve_staging(b);
