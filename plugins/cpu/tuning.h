@@ -129,6 +129,8 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 #define TRP_WINOGRAD_INPUT_CYCLES 110
 #define TRP_WINOGRAD_WEIGHT_CYCLES 70
 #define TRP_WINOGRAD_OUTPUT_CYCLES 130
+/* Its guard, its transform, and the moving of lines between the workers that share it. */
+#define TRP_WINOGRAD_SHARED_TILE_CYCLES 250
 #define TRP_LINE_INPUT_CYCLES 18
 #define TRP_LINE_WEIGHT_CYCLES 14
 #define TRP_LINE_OUTPUT_CYCLES 40
@@ -151,6 +153,8 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 /* In and out. With fewer the transforms of bytes cost what they save, and would not fill a vector.
  */
 #define TRP_WINOGRAD_INT8_CHANNELS 32
+/* Their outputs are still in the nearest cache, and repay the start of an activation's loop. */
+#define TRP_WINOGRAD_ACTIVATED_TILES 4
 /* A tensor of fewer blocks comes from a cache fast enough. */
 #define TRP_WINOGRAD_BLOCKS_WORTH_FETCHING 16
 /* With more zeros in a filter than one in so many, the guard passes too few tiles. */
@@ -158,14 +162,29 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 
 /* ---- Sliding windows and attention ---- */
 
-/* Eight steps of the loop that does seven outputs at once: their epilogue finds them in cache. */
-#define TRP_SLIDING_PIECE_PIXELS 56
+/* Outputs held at once: with the weights of a 7-wide window, they just fit in 16 registers. */
+#define TRP_SLIDING_PIXELS 7
+/* Lines that go together find their weights, and the inputs that they share, in the nearest cache.
+ */
+#define TRP_SLIDING_LINES 4
+/* The most outputs in a piece, which repay finding its inputs. If the epilogue is not done in
+ * registers, they wait for it in scratch, and are fewer. */
+#define TRP_SLIDING_PIECE_PIXELS (TRP_SLIDING_LINES * 8 * TRP_SLIDING_PIXELS)
+#define TRP_SLIDING_STAGED_PIXELS (8 * TRP_SLIDING_PIXELS)
+/* The lines of input that are in use or on their way may fill so many blocks of cache. Longer ones
+ * are cut into strips. */
+#define TRP_SLIDING_INPUT_BLOCKS 2
+/* With more channels, or more vectors of filters, the direct method's tiles do as well. */
+#define TRP_BROADCAST_CHANNELS 4
+#define TRP_BROADCAST_VECTORS 2
+#define TRP_ACTIVATION_CYCLES 4 /* For one vector. */
 /* With fewer outputs in each phase of a dilated line, most of that loop's work would be wasted. */
 #define TRP_SLIDING_PHASE_PIXELS 5
 /* An input of fewer blocks is mostly still in the core's own cache. */
 #define TRP_SLIDING_BLOCKS_WORTH_FETCHING 4
-/* A part of a separable pool's line is at least this many windows long, as parts overlap by one. */
-#define TRP_SEPARABLE_OVERLAPS 4
+/* A strip, or a part of a separable pool's line, is so many windows long, as they overlap by one.
+ */
+#define TRP_SLIDING_OVERLAPS 4
 /* What a chain saves on a vector that stays in cache, against which go the lines that two workers
  * both compute. */
 #define TRP_CHAIN_SAVED_CYCLES 8

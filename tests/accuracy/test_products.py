@@ -106,6 +106,7 @@ PRODUCTS = [
     Product("depthwise", 40, 40, (12, 12), (3, 3), groups=40),
     Product("fanned", 20, 40, (12, 12), (3, 3), groups=20),
     Product("grouped", 32, 32, (12, 12), (3, 3), groups=8),
+    Product("broadcast", 3, 8, (20, 30), (3, 3), stride=2),
     Product("depthwise", 1, 1, (8300,), (8192,)),
     Product("depthwise", 20, 20, (12, 64), (63, 63), groups=20),
     Product("fanned", 4, 8, (4200,), (4096,), groups=4),

@@ -30,7 +30,17 @@ static const spelling spellings[] = {
              OP(DIV, 7, 5), C(0.25), OP(SUB, 8, 9)),
     SPELLING(X, C(-1.5), OP(MUL, 0, 1), C(0.3), OP(ADD, 2, 3), C(1), OP(MIN, 4, 5), OP(MUL, 6, 4)),
     SPELLING(X, C(0), LESS(0, 1), C(0.1), OP(MUL, 0, 3), OP(SELECT, 2, 4, 0)),
+    SPELLING(X, C(0), LESS(0, 1), C(0.1), OP(MUL, 0, 3), OP(SELECT, 2, 4, 0), C(-0.2),
+             OP(MAX, 5, 6)),
+    SPELLING(X, OP(SIGMOID, 0), OP(MUL, 1, 0), C(2), OP(MIN, 2, 3), C(0), OP(MAX, 4, 5)),
+    SPELLING(X, OP(SIGMOID, 0)),
+    SPELLING(X, C(0.5), OP(MUL, 0, 1), OP(TANH, 2), C(-3), OP(MUL, 3, 4), OP(ADD, 5, 1)),
+    SPELLING(X, OP(TANH, 0), OP(MUL, 0, 1)),
+    SPELLING(X, OP(MUL, 0, 0)),
     /* These only resemble a gate. */
+    SPELLING(X, OP(TANH, 0), C(0), OP(MAX, 1, 2), OP(MUL, 0, 3)),
+    SPELLING(X, OP(TANH, 0), C(0), OP(MAX, 1, 2), C(2), OP(MUL, 3, 4)),
+    SPELLING(X, OP(TANH, 0), C(0.5), OP(MAX, 1, 2), C(0.25), OP(MIN, 3, 4)),
     SPELLING(X, OP(SIGMOID, 0), C(1), OP(ADD, 1, 2), OP(MUL, 0, 3)),
     SPELLING(X, OP(ERF, 0), OP(MUL, 0, 1)),
     SPELLING(X, C(3), OP(SUB, 1, 0), OP(SIGMOID, 2), OP(MUL, 0, 3)),
@@ -49,6 +59,8 @@ static double step(const trp_instruction *instruction, const double *values)
         return instruction->real;
     case TRP_OP_SIGMOID:
         return 1 / (1 + exp(-a));
+    case TRP_OP_TANH:
+        return tanh(a);
     case TRP_OP_ERF:
         return erf(a);
     case TRP_OP_ADD:
@@ -75,9 +87,11 @@ enum {
     COLUMNS = 37
 };
 
-/* A column of ones times a row of values. */
-static void check(test_host *host, spelling s, const float *values, size_t number)
+/* A column of ones times a row of values. Errors are relative, down to results of size `least`. */
+static void check(test_host *host, size_t number, const float *values, double tolerance,
+                  double least)
 {
+    spelling s = spellings[number];
     const float ones[ROWS] = {1, 1, 1, 1, 1, 1, 1};
     float results[ROWS][COLUMNS];
     const trp_operand operands[] = {
@@ -94,7 +108,8 @@ static void check(test_host *host, spelling s, const float *values, size_t numbe
         for (int at = 1; at < s.length; at++)
             steps[at] = step(&s.code[at], steps);
         const double expected = steps[s.length - 1], got = results[i / COLUMNS][i % COLUMNS];
-        cr_assert(got == expected || fabs(got - expected) <= 1e-6 * fmax(fabs(expected), 1) ||
+        cr_assert(got == expected ||
+                      fabs(got - expected) <= tolerance * fmax(fabs(expected), least) ||
                       (isnan(got) && isnan(expected)),
                   "spelling %zu of %g: %g, expected %g", number, steps[0], got, expected);
     }
@@ -110,7 +125,23 @@ Test(gate, spellings_and_near_misses)
         test_host host;
         test_host_open(&host, isa, 1);
         for (size_t i = 0; i < TRP_COUNTOF(spellings); i++)
-            check(&host, spellings[i], values, i);
+            check(&host, i, values, 1e-6, 1);
+        test_host_close(&host);
+    }
+}
+
+Test(gate, silu_is_within_three_last_places)
+{
+    for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
+        test_host host;
+        test_host_open(&host, isa, 1);
+        uint64_t seed = 2;
+        for (int round = 0; round < 300; round++) {
+            float values[COLUMNS];
+            for (int i = 0; i < COLUMNS; i++)
+                values[i] = (float)test_uniform(&seed, -88, 88) / (round % 2 ? 1 : 16);
+            check(&host, 0, values, 3 * 0x1p-23, 0);
+        }
         test_host_close(&host);
     }
 }

@@ -105,6 +105,20 @@ Test(conv, depthwise)
         cr_assert_gt(check_convs(10 + i, 20, TRP_F32, shapes[i], "depthwise"), 15);
 }
 
+Test(conv, long_lines_go_in_strips)
+{
+    cr_assert_eq(
+        check_convs(90, 3, TRP_F32, (limits){-2, -30, -3, 2, 1, -600, -1, -1}, "depthwise"), 3);
+}
+
+Test(conv, few_channels_are_broadcast)
+{
+    cr_assert_gt(check_convs(91, 30, TRP_F32, (limits){2, 40, -3, 2, 1, 1, 4, -7}, "broadcast"),
+                 20);
+    check_convs(92, 20, TRP_F32, (limits){2, 40, -3, 2, 1, 1, 3, 32}, "broadcast");
+    check_convs(93, 6, TRP_F16, (limits){-2, 20, -3, 2, 1, 1, -3, -32}, "broadcast");
+}
+
 Test(conv, several_filters_for_each_channel)
 {
     cr_assert_gt(check_convs(60, 30, TRP_F32, (limits){3, 8, 4, 3, 2, 20, -1, -3}, "fanned"), 25);

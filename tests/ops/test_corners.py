@@ -148,6 +148,27 @@ def test_a_large_average_does_not_drift(runtime):
         np.testing.assert_allclose(y, 0.1, rtol=1e-5)
 
 
+@pytest.mark.parametrize("channels", [3, 20, 700])
+def test_pools_of_pixels_with_adjacent_channels(runtime, channels):
+    """On the CPU an average is one launch, and long lines go in strips."""
+    x = DICE.floats(2, 9, 60, channels)
+    for window in (
+        "AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>",
+        "AveragePool<kernel_shape = [3, 5], pads = [1, 2, 1, 2], count_include_pad = 1>",
+        "AveragePool<kernel_shape = [5, 5], pads = [2, 2, 2, 2], strides = [2, 2]>",
+        "AveragePool<kernel_shape = [2, 2], strides = [3, 3]>",
+        "AveragePool<kernel_shape = [3, 2], pads = [1, 1, 1, 1], strides = [1, 3]>",
+        "MaxPool<kernel_shape = [5, 5], pads = [2, 2, 2, 2], strides = [2, 2]>",
+    ):
+        model = parse(f"""(float[2, 9, 60, {channels}] x) => (float[?, ?, ?, ?] y) {{
+            planes = Transpose<perm = [0, 3, 1, 2]>(x)  pooled = {window}(planes)
+            y = Transpose<perm = [0, 2, 3, 1]>(pooled) }}""").SerializeToString()
+        with runtime.load(model) as loaded:
+            (y,) = loaded.run({"x": x})
+        (expected,) = reference_session(model).run(None, {"x": x})
+        np.testing.assert_allclose(y, expected, atol=2e-6, err_msg=window)
+
+
 def test_an_epsilon_cast_to_float16_still_prevents_nan(check):  # noqa: F811
     text = """(float16[2] x, float tiny) => (float16[2] y) {
         epsilon = CastLike(tiny, x)  sum = Add(x, epsilon)  y = Div(x, sum) }"""

@@ -38,6 +38,17 @@ static trp_conv_method method_in_groups(int64_t groups, int64_t channels, int64_
                : TRP_CONV_DIRECT;
 }
 
+/* The first conv of most networks: too shallow for tiles, and mostly of planes. */
+static bool suits_broadcasts(const trp_window *window, int64_t channels, int64_t filters,
+                             int64_t lanes)
+{
+    const int last = window->rank - 1;
+    return window->sizes[last] == 3 && window->strides[last] <= 2 && window->dilations[last] == 1 &&
+           window->rank <= 2 && window->sizes[0] <= 3 && channels > 0 &&
+           channels <= TRP_BROADCAST_CHANNELS && filters >= TRP_BROADCAST_CHANNELS &&
+           filters <= TRP_BROADCAST_VECTORS * lanes;
+}
+
 trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launch *launch)
 {
     const trp_operand *w = &launch->operands[1];
@@ -47,6 +58,8 @@ trp_conv_method trp_conv_method_of(const trp_cpu_device *device, const trp_launc
     if (groups > 1 || w->dims[0] * w->dims[1] == 1)
         return method_in_groups(groups, w->dims[1], w->dims[0] / groups,
                                 device->isa->routines->lanes);
+    if (suits_broadcasts(&launch->window, w->dims[1], w->dims[0], device->isa->routines->lanes))
+        return TRP_CONV_BROADCAST;
     return trp_winograd_pays(device, &launch->window, w->dims[1], w->dims[0]) ? TRP_CONV_WINOGRAD
                                                                               : TRP_CONV_DIRECT;
 }
@@ -176,7 +189,8 @@ static bool expects_line_method(const trp_launch *launch, const trp_packing *pac
 static trp_status prepare_method(const trp_cpu_device *device, const trp_launch *launch,
                                  trp_conv_method chosen, trp_prepared *out, trp_error *error)
 {
-    static const char *const names[] = {"direct", "depthwise", "fanned", "grouped", "winograd"};
+    static const char *const names[] = {"direct",  "depthwise", "fanned",
+                                        "grouped", "broadcast", "winograd"};
     const bool packs = launch->operands[1].flags & TRP_OPERAND_CONSTANT;
     int64_t most_zeros;
     trp_status status = find_most_zeros(device, launch, &most_zeros, error);
@@ -340,8 +354,10 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     if (trp_conv_slides(chosen)) {
         static const trp_window_op ops[] = {[TRP_CONV_DEPTHWISE] = TRP_WINDOW_WEIGH,
                                             [TRP_CONV_FANNED] = TRP_WINDOW_WEIGH_FANNED,
-                                            [TRP_CONV_GROUPED] = TRP_WINDOW_WEIGH_GROUPS};
-        stage_if_needed(binding, x->dtype, false);
+                                            [TRP_CONV_GROUPED] = TRP_WINDOW_WEIGH_GROUPS,
+                                            [TRP_CONV_BROADCAST] = TRP_WINDOW_WEIGH_ALL};
+        if (chosen != TRP_CONV_BROADCAST || x->dtype != TRP_F32)
+            stage_if_needed(binding, x->dtype, false);
         trp_sliding_plan(device, binding, ops[chosen]);
     } else if (chosen == TRP_CONV_WINOGRAD || kernel->rounded) {
         stage_if_needed(binding, x->dtype, false);

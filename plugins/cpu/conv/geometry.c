@@ -34,6 +34,8 @@ trp_cpu_geometry trp_geometry_of(const trp_operand *input, const trp_window *win
 trp_range trp_window_axis_taps_inside(const trp_window_axis *axis, int64_t output)
 {
     int64_t start = output * axis->stride - axis->pad, room = axis->inputs - start;
+    if (start >= 0 && room > trp_capped_product(axis->taps - 1, axis->dilation))
+        return (trp_range){0, axis->taps};
     int64_t first = start < 0 ? trp_cpu_ceil_div(-start, axis->dilation) : 0;
     int64_t end = room > 0 ? TRP_MIN(trp_cpu_ceil_div(room, axis->dilation), axis->taps) : 0;
     return first < end ? (trp_range){first, end - first} : (trp_range){0, 0};

@@ -15,6 +15,8 @@ enum {
 typedef struct held_block {
     _Alignas(TRP_CACHE_LINE) int64_t number; /* From 1. */
     bool is_direct[TRP_WINOGRAD_MAX_BLOCK_TILES];
+    trp_winograd_tile tiles[TRP_WINOGRAD_MAX_BLOCK_TILES];
+    _Alignas(TRP_CACHE_LINE) float padding[]; /* A pixel of zeros. */
 } held_block;
 
 /* For one tile of a block of the least size. */
@@ -169,21 +171,30 @@ trp_status trp_winograd_prepare(const trp_launch *launch, const trp_packing *pac
 
 /* ---- Tasks ---- */
 
-/* `out_pixel` is the number of the tile's first output, among those of all images. */
-static trp_winograd_tile tile_at(const trp_dense_run *run, int64_t first, int64_t index,
-                                 int64_t *out_pixel)
+/* Tiles are numbered over all images. */
+static trp_winograd_tile tile_at(const trp_dense_run *run, int64_t number, int64_t index)
 {
     const trp_winograd *plan = &run->binding->winograd;
     const trp_cpu_geometry *geometry = &run->binding->geometry;
-    int64_t line = (first + index) / plan->tiles_across, image = line / plan->tiles_down;
-    trp_winograd_tile tile = {trp_offset_by(run->input, trp_axes_offset(&geometry->images, image) *
-                                                            trp_cpu_dtype_size(plan->dtype)),
-                              index, line % plan->tiles_down * OUTPUTS,
-                              (first + index) % plan->tiles_across * OUTPUTS};
-    *out_pixel =
-        (image * geometry->axes[TRP_HEIGHT].outputs + tile.y) * geometry->axes[TRP_WIDTH].outputs +
-        tile.x;
-    return tile;
+    const int64_t line = number / plan->tiles_across, image = line / plan->tiles_down;
+    const int64_t y = line % plan->tiles_down * OUTPUTS, x = number % plan->tiles_across * OUTPUTS;
+    return (trp_winograd_tile){
+        trp_offset_by(run->input,
+                      trp_axes_offset(&geometry->images, image) * trp_cpu_dtype_size(plan->dtype)),
+        index, y, x,
+        (image * geometry->axes[TRP_HEIGHT].outputs + y) * geometry->axes[TRP_WIDTH].outputs + x};
+}
+
+static void find_tiles(const trp_dense_run *run, trp_range numbers, trp_winograd_tile *tiles)
+{
+    const int64_t width = run->binding->geometry.axes[TRP_WIDTH].outputs;
+    for (int64_t i = 0; i < numbers.count;) {
+        trp_winograd_tile tile = tile_at(run, numbers.first + i, i);
+        for (; i < numbers.count && tile.x < width; tile.x += OUTPUTS, tile.pixel += OUTPUTS) {
+            tile.index = i;
+            tiles[i++] = tile;
+        }
+    }
 }
 
 /* Pixels that are evenly spaced, as they nearly always are, need no search. */
@@ -201,57 +212,70 @@ static void find_tile_rows(const trp_axes *axes, int64_t pixel, int64_t width, i
         rows[i] = (pixel + i / OUTPUTS * width + i % OUTPUTS) * stride;
 }
 
+/* A few tiles are activated together. */
 static void finish_in_registers(const trp_dense_run *run, const trp_winograd_block *block,
-                                int64_t first)
+                                const trp_winograd_tile *tiles)
 {
     const trp_output *output = &run->binding->output;
     const int64_t width = block->geometry->axes[TRP_WIDTH].outputs;
     const int64_t height = block->geometry->axes[TRP_HEIGHT].outputs;
-    int64_t target_rows[OUTPUTS * OUTPUTS], residual_rows[OUTPUTS * OUTPUTS], pixel;
-    const trp_finish finish = trp_output_finish(output, run->buffers, target_rows, residual_rows);
+    int64_t stored_rows[TRP_WINOGRAD_ACTIVATED_TILES * OUTPUTS * OUTPUTS], stored = 0;
+    int64_t residual_rows[OUTPUTS * OUTPUTS];
+    trp_finish finish = trp_output_finish(output, run->buffers, stored_rows, residual_rows);
     for (int64_t i = 0; i < block->tiles; i++) {
-        const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
-        int64_t lines = TRP_MIN(height - tile.y, OUTPUTS),
-                pixels = TRP_MIN(width - tile.x, OUTPUTS);
-        find_tile_rows(&output->target_rows, pixel, width, lines, pixels, target_rows);
+        const trp_winograd_tile *tile = &tiles[i];
+        const int64_t lines = TRP_MIN(height - tile->y, OUTPUTS),
+                      pixels = TRP_MIN(width - tile->x, OUTPUTS);
+        int64_t *rows = stored_rows + stored;
+        find_tile_rows(&output->target_rows, tile->pixel, width, lines, pixels, rows);
         if (finish.residual)
-            find_tile_rows(&output->residual_rows, pixel, width, lines, pixels, residual_rows);
-        run->routines->winograd_output(block, &tile, &finish);
-        for (int64_t y = 0; y < lines; y++)
-            trp_dense_activate(run, &finish, (trp_range){y * OUTPUTS, pixels},
+            find_tile_rows(&output->residual_rows, tile->pixel, width, lines, pixels,
+                           residual_rows);
+        finish.target_rows = rows;
+        run->routines->winograd_output(block, tile, &finish);
+        if (output->activation.kind == TRP_GATE_NONE)
+            continue;
+        for (int64_t y = 1; pixels < OUTPUTS && y < lines; y++)
+            for (int64_t x = 0; x < pixels; x++)
+                rows[y * pixels + x] = rows[y * OUTPUTS + x];
+        stored += lines * pixels;
+        if ((i + 1) % TRP_WINOGRAD_ACTIVATED_TILES == 0 || i + 1 == block->tiles) {
+            finish.target_rows = stored_rows;
+            trp_dense_activate(run, &finish, (trp_range){0, stored},
                                (trp_range){block->first_column, block->columns});
+            stored = 0;
+        }
     }
 }
 
 /* Lays the tiles' outputs side by side, so that neighbours form long lines for the epilogue. */
-static void finish_into_lines(const trp_dense_run *run, trp_winograd_block block, int64_t first,
-                              float *lines)
+static void finish_into_lines(const trp_dense_run *run, trp_winograd_block block,
+                              const trp_winograd_tile *tiles, float *lines)
 {
-    int64_t rows[OUTPUTS * OUTPUTS], pixel;
+    int64_t rows[OUTPUTS * OUTPUTS];
     for (int64_t i = 0; i < (int64_t)TRP_COUNTOF(rows); i++)
         rows[i] = (i / OUTPUTS * block.tiles * OUTPUTS + i % OUTPUTS) * block.columns;
     block.first_column = 0;
     for (int64_t i = 0; i < block.tiles; i++) {
-        const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
         const trp_finish finish = {.target = lines + i * OUTPUTS * block.columns,
                                    .target_rows = rows};
         (block.dtype == TRP_F32 ? run->routines->winograd_output
-                                : run->routines->winograd_output_sums)(&block, &tile, &finish);
+                                : run->routines->winograd_output_sums)(&block, &tiles[i], &finish);
     }
 }
 
-static void apply_to_lines(const trp_dense_run *run, const trp_winograd_block *block, int64_t first,
-                           const float *lines, char *scratch)
+static void apply_to_lines(const trp_dense_run *run, const trp_winograd_block *block,
+                           const trp_winograd_tile *tiles, const float *lines, char *scratch)
 {
     const int64_t width = block->geometry->axes[TRP_WIDTH].outputs;
     const int64_t height = block->geometry->axes[TRP_HEIGHT].outputs;
-    for (int64_t i = 0, pixel, pixels; i < block->tiles; i += trp_cpu_ceil_div(pixels, OUTPUTS)) {
-        const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
+    for (int64_t i = 0, pixels; i < block->tiles; i += trp_cpu_ceil_div(pixels, OUTPUTS)) {
+        const trp_winograd_tile tile = tiles[i];
         pixels = TRP_MIN(width - tile.x, (block->tiles - i) * OUTPUTS);
         for (int64_t y = 0; y < TRP_MIN(height - tile.y, OUTPUTS); y++) {
             const trp_cpu_tile line = {lines + (y * block->tiles + i) * OUTPUTS * block->columns,
                                        block->columns,
-                                       pixel + y * width,
+                                       tile.pixel + y * width,
                                        pixels,
                                        block->first_column,
                                        block->columns};
@@ -285,8 +309,8 @@ static void list_tiles(const trp_dense_run *run, trp_range tiles, const void *te
         trp_capped_product(plan->tiles * OUTPUTS * OUTPUTS * 4, channels) <
             TRP_WINOGRAD_BLOCKS_WORTH_FETCHING * binding->packing.device->block_bytes)
         return;
-    for (int64_t i = 0, count, pixel; i < tiles.count; i += count) {
-        const trp_winograd_tile tile = tile_at(run, tiles.first, i, &pixel);
+    for (int64_t i = 0, count; i < tiles.count; i += count) {
+        const trp_winograd_tile tile = tile_at(run, tiles.first + i, i);
         count = TRP_MIN(tiles.count - i, plan->tiles_across - tile.x / OUTPUTS);
         const int64_t pixels =
             TRP_MIN(count * OUTPUTS, (is_input ? width->inputs : width->outputs) - tile.x);
@@ -297,7 +321,7 @@ static void list_tiles(const trp_dense_run *run, trp_range tiles, const void *te
                          (tile.y + y + 2 - height->pad) * height->step + tile.x * step,
                          pixels * step);
             else
-                list_run(list, tensor, (pixel + y * width->outputs) * step, pixels * step);
+                list_run(list, tensor, (tile.pixel + y * width->outputs) * step, pixels * step);
         }
     }
 }
@@ -326,16 +350,31 @@ static void list_upcoming(const trp_dense_run *run, trp_range tiles, trp_fetch_l
     list->step = 1 + bytes / (TRP_CACHE_LINE * POINTS * chunks);
 }
 
+/* Plain weights can be cut at any vector, so their panels are as even as they can be. */
+static trp_range panel_of(const trp_dense_run *run, int64_t panel)
+{
+    const trp_winograd *plan = &run->binding->winograd;
+    const trp_packing *packing = &run->binding->packing;
+    const int64_t unit = run->kernel->rounded ? plan->panel_columns : packing->lanes;
+    const int64_t units = trp_cpu_ceil_div(packing->columns, unit);
+    const int64_t first = panel * units / plan->panels * unit;
+    const int64_t end = (panel + 1) * units / plan->panels * unit;
+    return (trp_range){first, TRP_MIN(end, packing->columns) - first};
+}
+
 static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
 {
     const trp_dense_binding *binding = run->binding;
     const trp_winograd *plan = &binding->winograd;
     const trp_packing *packing = &binding->packing;
     const int64_t number = task / plan->panels, first = number * plan->block_tiles;
-    const int64_t column = task % plan->panels * plan->panel_columns;
+    const trp_range columns = panel_of(run, task % plan->panels);
+    const int64_t column = columns.first;
     const void *rounded = run->kernel->rounded;
     held_block *held = (held_block *)scratch;
-    char *weights = (char *)(held + 1), *sums = weights + plan->weights_bytes;
+    char *weights =
+        (char *)(held->padding + trp_cpu_round_up(packing->channels, TRP_WINOGRAD_CHUNK));
+    char *sums = weights + plan->weights_bytes;
     char *inputs = sums + plan->sums_bytes;
     float *lines = (float *)(inputs + plan->inputs_bytes);
     const bool has_bytes = plan->dtype != TRP_F32;
@@ -349,8 +388,9 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
         .inputs = (float *)inputs,
         .marks = trp_marks_of(packing, run->weights, 0),
         .is_direct = held->is_direct,
+        .padding = has_bytes ? NULL : held->padding,
         .panel = trp_offset_by(run->weights, trp_panel_offset(packing, 0, column)),
-        .columns = TRP_MIN(packing->columns - column, plan->panel_columns),
+        .columns = columns.count,
         .first_column = column,
         .weights = (float *)weights,
         .sums = (float *)sums,
@@ -362,30 +402,55 @@ static void run_task(const trp_dense_run *run, int64_t task, char *scratch)
         .zero_point = trp_dense_zero_point(run, plan->dtype)};
 
     uint64_t flags = trp_denormals_flush();
-    for (int64_t i = 0, pixel; held->number != number + 1 && i < block.tiles; i++) {
-        const trp_winograd_tile tile = tile_at(run, first, i, &pixel);
-        (has_bytes ? run->routines->winograd_input_bytes : run->routines->winograd_input)(&block,
-                                                                                          &tile);
+    if (held->number != number + 1) {
+        held->number = number + 1;
+        find_tiles(run, (trp_range){first, block.tiles}, held->tiles);
+        memset(held->padding, 0, 4 * (size_t)packing->channels);
+        for (int64_t i = 0; i < block.tiles; i++)
+            (has_bytes ? run->routines->winograd_input_bytes
+                       : run->routines->winograd_input)(&block, &held->tiles[i]);
+        if (!block.is_only_block && !has_bytes)
+            list_upcoming(run, (trp_range){first, block.tiles}, &upcoming);
     }
-    if (held->number != number + 1 && !block.is_only_block && !has_bytes)
-        list_upcoming(run, (trp_range){first, block.tiles}, &upcoming);
-    held->number = number + 1;
     if (memchr(held->is_direct, false, (size_t)block.tiles))
         (rounded ? run->routines->winograd_multiply_rounded
                  : run->routines->winograd_multiply)(&block);
     if (binding->output.in_registers)
-        finish_in_registers(run, &block, first);
+        finish_in_registers(run, &block, held->tiles);
     else
-        finish_into_lines(run, block, first, lines);
+        finish_into_lines(run, block, held->tiles, lines);
     trp_denormals_restore(flags);
     if (!binding->output.in_registers)
-        apply_to_lines(run, &block, first, lines, scratch);
+        apply_to_lines(run, &block, held->tiles, lines, scratch);
     trp_dense_must_stop(run, block.tiles * POINTS * (packing->channels + 8));
 }
 
 static bool has_spare_outputs(const trp_window_axis *axis)
 {
     return axis->outputs > OUTPUTS && axis->outputs < 2 * OUTPUTS;
+}
+
+/* Workers that share a block each transform its inputs, and each further block transforms or reads
+ * the weights again. Evens out the tasks in the cheaper way, and returns the number of blocks. */
+static int64_t share_out(const trp_dense_kernel *kernel, trp_dense_binding *binding, int64_t blocks)
+{
+    trp_winograd *plan = &binding->winograd;
+    const trp_packing *packing = &binding->packing;
+    const int64_t workers = (int64_t)kernel->base.device->pool.workers;
+    const int64_t enough = 2 * TRP_TASKS_PER_WORKER * workers;
+    const int64_t vectors = trp_cpu_ceil_div(packing->columns, packing->lanes);
+    const int64_t whole = trp_cpu_round_up(blocks, workers);
+    if (plan->tiles / whole >= TRP_TILE_ROWS && blocks < enough &&
+        (whole - blocks) * packing->columns * TRP_WINOGRAD_WEIGHT_CYCLES <=
+            (workers - 1) * plan->tiles / blocks * TRP_WINOGRAD_SHARED_TILE_CYCLES)
+        return whole;
+    const int64_t panels = trp_cpu_round_up(plan->panels, workers);
+    if (!kernel->rounded && blocks * plan->panels % workers != 0 && panels <= vectors)
+        plan->panels = panels;
+    while (blocks * plan->panels % workers != 0 && blocks * plan->panels < enough &&
+           plan->tiles / (blocks + 1) >= TRP_TILE_ROWS)
+        blocks++;
+    return blocks;
 }
 
 void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dtype dtype, trp_dense_binding *binding)
@@ -396,7 +461,6 @@ void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dtype dtype, trp_dens
     const int64_t columns = binding->packing.columns, lanes = binding->packing.lanes;
     const int64_t width =
         kernel->rounded ? rounded_panel_columns(&binding->packing) : lanes * TRP_WINOGRAD_VECTORS;
-    const int64_t workers = (int64_t)device->pool.workers;
     const int64_t channels = trp_cpu_round_up(geometry->channels, TRP_WINOGRAD_CHUNK);
     const int64_t images = trp_axes_count(&geometry->images);
     plan->dtype = dtype;
@@ -418,10 +482,8 @@ void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dtype dtype, trp_dens
     int64_t blocks =
         trp_cpu_ceil_div(plan->tiles, TRP_MIN(TRP_MAX(fitting, TRP_WINOGRAD_MIN_BLOCK_TILES),
                                               TRP_WINOGRAD_MAX_BLOCK_TILES));
-    while (binding->shares > 1 && blocks * plan->panels % workers != 0 &&
-           blocks * plan->panels < 2 * TRP_TASKS_PER_WORKER * workers &&
-           plan->tiles / (blocks + 1) >= TRP_TILE_ROWS)
-        blocks++;
+    if (binding->shares > 1)
+        blocks = share_out(kernel, binding, blocks);
     plan->block_tiles = trp_cpu_ceil_div(plan->tiles, blocks);
 
     plan->weights_bytes = 4 * (kernel->rounded ? POINTS * channels
@@ -430,8 +492,8 @@ void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dtype dtype, trp_dens
     plan->inputs_bytes = trp_capped_product(plan->block_tiles, tile_bytes);
     int64_t lines_bytes =
         binding->output.in_registers ? 0 : plan->block_tiles * OUTPUTS * OUTPUTS * width * 4;
-    binding->task_bytes = (int64_t)sizeof(held_block) + plan->weights_bytes + plan->sums_bytes +
-                          plan->inputs_bytes + lines_bytes;
+    binding->task_bytes = (int64_t)sizeof(held_block) + 4 * channels + plan->weights_bytes +
+                          plan->sums_bytes + plan->inputs_bytes + lines_bytes;
     binding->tasks = trp_cpu_ceil_div(plan->tiles, plan->block_tiles) * plan->panels;
     binding->clears_scratch = true;
     binding->run_task = run_task;

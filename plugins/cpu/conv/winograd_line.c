@@ -20,6 +20,7 @@ typedef struct block {
     int64_t group;
     trp_range tiles, columns;
     float *weights, *sums, *inputs; /* The last two are [point][tile][...]. */
+    float *padding;                 /* A pixel of zeros. */
     const float *next_inputs;       /* Where the next block starts on its last line; or NULL. */
     /* The tiles that the guard refused. Their inputs are pixels, not points. */
     bool is_direct[TRP_LINE_MAX_BLOCK_TILES];
@@ -90,6 +91,8 @@ static void transform_inputs(const trp_dense_run *run, block *b, const pixels *f
     const trp_window_axis *width = &run->binding->geometry.axes[TRP_WIDTH];
     const float *lines[MAX_LINES];
     trp_line_tile tile = {.lines = lines,
+                          .padding =
+                              memset(b->padding, 0, 4 * (size_t)run->binding->packing.channels),
                           .line_count = plan->lines,
                           .channels = run->binding->packing.channels,
                           .step = width->step * width->dilation,
@@ -287,7 +290,8 @@ static void run_block(const trp_dense_run *run, block b, char *scratch)
     const trp_winograd_line *plan = &run->binding->line;
     const trp_output *output = &run->binding->output;
     const int64_t width = run->binding->packing.panel_columns;
-    b.weights = (float *)scratch;
+    b.padding = (float *)scratch;
+    b.weights = b.padding + plan->row_stride;
     b.sums = b.weights + plan->block_depth * width;
     b.inputs = b.sums + POINTS * plan->block_tiles * width;
     if (b.tiles.first + b.tiles.count < plan->tiles) {
@@ -447,7 +451,7 @@ void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *bin
         trp_even_part(plan->depth, TRP_MIN(TRP_NEAR_BYTES / 4 / width, MAX_BLOCK_DEPTH));
     binding->tasks = whole_tasks * trp_cpu_ceil_div(packing->columns, plan->block_columns);
     const int64_t results = binding->output.in_registers ? 0 : plan->outputs * width;
-    binding->task_bytes = 4 * (plan->block_depth * width +
+    binding->task_bytes = 4 * (plan->row_stride + plan->block_depth * width +
                                plan->block_tiles * (POINTS * (width + plan->row_stride) + results));
     binding->run_task = run_task;
     binding->run_pixels = run_pixels;

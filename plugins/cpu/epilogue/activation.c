@@ -1,6 +1,6 @@
-/* The matcher's step for activations that multiply a value by a gate of itself: SiLU, GELU, hard
- * swish and leaky ReLU. It goes by algebra, so spelling and scaling on either side do not matter.
- */
+/* The matcher's step for activations: sigmoid, tanh, and those that multiply a value by a gate of
+ * itself, such as SiLU, GELU, hard swish, leaky ReLU and the square. It goes by algebra, so
+ * spelling and scaling on either side do not matter. */
 #include "epilogue/match.h"
 
 #include <math.h>
@@ -16,6 +16,7 @@ typedef enum shape {
     IS_NEGATIVE, /* argument(x) < 0 */
     FUNCTION,    /* outer(function(argument(x))) */
     GATED,       /* outer(factor(x) * gate(argument(x))) */
+    BOUNDED,     /* The same, between `floor` and `ceiling` */
 } shape;
 
 /* What an instruction computes from x. */
@@ -24,6 +25,8 @@ typedef struct value {
     trp_gate_kind kind;
     line outer, argument, factor;
     double low, high;
+    double floor, ceiling;
+    bool has_factor;
 } value;
 
 static const line identity = {1, 0};
@@ -41,8 +44,30 @@ static value function_of(value v, trp_gate_kind kind)
     return v.shape == LINE ? function : unknown;
 }
 
+/* A whole activation, as yet without bounds. */
+static value activation_of(value v)
+{
+    if (v.shape == BOUNDED)
+        return v;
+    if (v.shape == FUNCTION && (v.kind == TRP_GATE_SIGMOID || v.kind == TRP_GATE_TANH))
+        v.factor = (line){0, 1};
+    else if (v.shape != GATED)
+        return unknown;
+    v.has_factor = v.shape == GATED;
+    v.shape = BOUNDED;
+    v.floor = -INFINITY;
+    v.ceiling = INFINITY;
+    return v;
+}
+
 static value bounded(value v, double low, double high)
 {
+    value whole = activation_of(v);
+    if (whole.shape == BOUNDED) {
+        whole.floor = fmax(whole.floor, low);
+        whole.ceiling = fmin(whole.ceiling, high);
+        return whole.floor < whole.ceiling ? whole : unknown;
+    }
     if (v.shape == LINE)
         v = function_of(v, TRP_GATE_CLAMP);
     if (v.shape != FUNCTION || v.kind != TRP_GATE_CLAMP || v.outer.slope != 1 || v.outer.shift != 0)
@@ -77,6 +102,8 @@ static value with_constant(trp_scalar_op op, value v, double constant)
 
 static value product_of(value factor, value gate)
 {
+    if (gate.shape == LINE)
+        gate = function_of(gate, TRP_GATE_CLAMP);
     const double shift = gate.kind == TRP_GATE_ERF ? gate.outer.slope : 0;
     if (factor.shape != LINE || gate.shape != FUNCTION || gate.outer.shift != shift)
         return unknown;
@@ -107,6 +134,8 @@ static value evaluate(const trp_instruction *instruction, const value *values)
         args[i] = values[instruction->args[i]];
     if (op == TRP_OP_SIGMOID || op == TRP_OP_ERF)
         return function_of(args[0], op == TRP_OP_ERF ? TRP_GATE_ERF : TRP_GATE_SIGMOID);
+    if (op == TRP_OP_TANH)
+        return function_of(args[0], TRP_GATE_TANH);
     if (op == TRP_OP_SELECT)
         return choice_of(args[0], args[1], args[2]);
     const bool commutes =
@@ -140,12 +169,13 @@ bool trp_match_activation(const trp_area *area, int x, trp_activation *out)
         if (i > x && values[i].shape == UNKNOWN)
             return false;
     }
-    const value v = values[store->args[0]];
+    const value v = activation_of(values[store->args[0]]);
     const line factor = {v.factor.slope * v.outer.slope, v.factor.shift * v.outer.slope};
-    trp_activation gate = {v.kind, .low = (float)v.low, .high = (float)v.high};
+    trp_activation gate = {v.kind, .low = (float)v.low, .high = (float)v.high,
+                           .floor = (float)v.floor, .ceiling = (float)v.ceiling};
     trp_affine outer;
-    if (v.shape != GATED || !narrow(factor, &gate.factor) || !narrow(v.argument, &gate.argument) ||
-        !narrow(v.outer, &outer))
+    if (v.shape != BOUNDED || !(narrow(factor, &gate.factor) || !v.has_factor) ||
+        !narrow(v.argument, &gate.argument) || !narrow(v.outer, &outer))
         return false;
     gate.shift = outer.shift;
     *out = gate;

@@ -11,6 +11,7 @@ typedef enum trp_conv_method {
     TRP_CONV_DEPTHWISE,
     TRP_CONV_FANNED,
     TRP_CONV_GROUPED,
+    TRP_CONV_BROADCAST,
     TRP_CONV_WINOGRAD
 } trp_conv_method;
 
@@ -28,6 +29,7 @@ typedef struct trp_dense_kernel {
     int64_t most_zeros;                 /* Likewise: see trp_packing. */
     const void *rounded; /* Winograd's weights in 16 bits, beside the packed ones; or NULL. */
     int siblings;        /* How many other launches share its parallel loop. */
+    bool averages;       /* It is a pool, and the launch after it, which divides the sums. */
 } trp_dense_kernel;
 
 #define TRP_MAX_FETCHED_OPERANDS 4
@@ -105,6 +107,13 @@ typedef struct trp_winograd_line {
 typedef struct trp_sliding {
     trp_window_op op;
     int64_t columns, task_pixels;
+    /* A task goes down one strip of its lines after another, a piece of a few lines at a time. */
+    int64_t strip_pixels, piece_pixels, piece_lines;
+    int64_t upcoming_lines; /* See trp_slide. */
+    /* Of a separable pool that averages: the operand that it divides by; or else `divisor`. */
+    int32_t divisors;
+    float divisor;
+    trp_axes divisor_rows;
     int64_t separable_outputs, line_offset; /* Of a separable pool: see pool_separably. */
     /* These are for the pools that do not have channels along the lanes. */
     trp_dtype dtype;
@@ -186,8 +195,8 @@ void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dtype dtype, trp_dens
 void trp_winograd_line_plan(const trp_cpu_device *device, trp_dense_binding *binding);
 void trp_sliding_plan(const trp_cpu_device *device, trp_dense_binding *binding, trp_window_op op);
 
-/* Finds the lines of input that the line of an output pixel reads. */
-void trp_sliding_locate(const trp_dense_run *run, int64_t pixel, trp_slide *slide);
+/* Finds the input under some lines of outputs, which are counted over all images. */
+void trp_sliding_locate(const trp_dense_run *run, trp_range lines, trp_slide *slide);
 
 /* Whether Winograd's method applies, and costs less than the direct one. */
 bool trp_winograd_pays(const trp_cpu_device *device, const trp_window *window, int64_t channels,

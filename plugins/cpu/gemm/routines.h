@@ -29,17 +29,20 @@ typedef struct trp_affine {
 typedef enum trp_gate_kind {
     TRP_GATE_NONE,
     TRP_GATE_SIGMOID,
+    TRP_GATE_TANH,
     TRP_GATE_ERF,   /* 1 + erf */
     TRP_GATE_CLAMP, /* Between low and high. */
     TRP_GATE_STEP,  /* low if negative, else high */
     TRP_GATE_KINDS
 } trp_gate_kind;
 
-/* An activation: x becomes factor(x) * gate(argument(x)) + shift. */
+/* An activation: x becomes factor(x) * gate(argument(x)) + shift, between a floor and a ceiling.
+ * A factor with no slope is a constant, even where x is infinite. */
 typedef struct trp_activation {
     trp_gate_kind kind;
     trp_affine factor, argument;
     float shift, low, high;
+    float floor, ceiling;
 } trp_activation;
 
 /* A segment of a dot product over which the elements of A are adjacent. */
@@ -88,6 +91,7 @@ typedef enum trp_window_op {
     TRP_WINDOW_WEIGH,
     TRP_WINDOW_WEIGH_GROUPS, /* An output mixes the channels of a group, which divides a vector. */
     TRP_WINDOW_WEIGH_FANNED, /* Likewise for any other group that fits a vector. */
+    TRP_WINDOW_WEIGH_ALL,    /* Every output mixes all of a few channels, which may be planes. */
     TRP_WINDOW_MAX,
     TRP_WINDOW_ADD
 } trp_window_op;
@@ -98,25 +102,35 @@ typedef enum trp_window_op {
 #define TRP_SUM_TERMS 256
 #define TRP_SUM_BLOCKS 64
 
-/* Adjacent outputs of a conv in narrow groups or a pool, in every channel. */
-typedef struct trp_slide {
-    trp_window_op op;
-    const trp_cpu_geometry *geometry;
+/* The input under one line of outputs. */
+typedef struct trp_slide_line {
     /* Both start at the first tap that is inside the input in depth and height. */
     const float *input;
     const float *weights; /* In panels one vector wide. */
     int64_t depth_taps, height_taps;
-    int32_t group_channels;
-    int32_t fan_columns; /* How many lanes of each panel a fanned conv uses. */
-    int64_t columns;     /* Channels of the output. */
-    trp_range outputs;   /* Along the width. */
-    const trp_finish *finish;
-    const trp_cpu_device *device;
-    /* Fetched into cache meanwhile: from here on, so many elements for each output of the line. */
+    /* What a later line will be the first to read. It is fetched meanwhile, in step with this. */
     const char *upcoming;
-    int64_t upcoming_ratio;
+} trp_slide_line;
+
+/* The same adjacent outputs of a few lines of a sliding conv or a pool, in every channel. */
+typedef struct trp_slide {
+    trp_window_op op;
+    const trp_cpu_geometry *geometry;
+    trp_slide_line lines[TRP_SLIDING_LINES];
+    int64_t line_count; /* 1 for a separable or planar pool. */
+    int32_t group_channels;
+    int32_t fan_columns;      /* How many lanes of each panel a fanned conv uses. */
+    int64_t columns;          /* Channels of the output. */
+    trp_range outputs;        /* Along the width. */
+    const trp_finish *finish; /* Its rows are the outputs of one line after another. */
+    const trp_cpu_device *device;
+    int64_t upcoming_lines; /* Of input, for each line of outputs; 0 to fetch nothing. */
+    /* Of a separable pool that averages: one for each output, so far apart. Else NULL. */
+    const float *divisors;
+    int64_t divisor_step;
 } trp_slide;
 
+#define TRP_POOL_BLOCK 4 /* Vectors that a separable pool combines at once. */
 #define TRP_PLANES_AT_ONCE 4
 
 /* A whole line of a pool's output, in a few channels that are planes of their own. */
@@ -184,7 +198,8 @@ typedef struct trp_winograd_block {
                              */
     float *inputs; /* [chunk][point][tile][channel in the chunk]; unset for a direct tile. */
     trp_marks marks;
-    bool *is_direct; /* For each tile: whether the guard refused it. */
+    bool *is_direct;      /* For each tile: whether the guard refused it. */
+    const float *padding; /* A pixel of zeros; NULL for bytes. */
 
     const float *panel; /* [vector of columns][channel][tap][lane] */
     int64_t columns, first_column;
@@ -205,11 +220,13 @@ typedef struct trp_winograd_tile {
     const void *image;
     int64_t index; /* In the block. */
     int64_t y, x;  /* Of its first output. */
+    int64_t pixel; /* That output's number, among those of all images. */
 } trp_winograd_tile;
 
 /* One tile of Winograd's method along the width, under every line of the window. */
 typedef struct trp_line_tile {
     const float *const *lines; /* At position 0 of the width; NULL for padding. */
+    const float *padding;      /* A pixel of zeros. */
     int64_t line_count, channels;
     int64_t offset, step;  /* To the tile's first pixel in a line, and from pixel to pixel. */
     uint32_t inside;       /* Bit i is clear if pixel i is padding. */
@@ -253,7 +270,8 @@ typedef struct trp_dense_routines {
     void (*slide)(const trp_slide *slide);
     /* The stride along the width is 1 or 2. */
     void (*pool_planar)(const trp_slide *slide, const trp_planar *planar);
-    /* `line` has room for the inputs of `most_outputs`, and a vector more. */
+    /* `line` has room for the inputs of `most_outputs` and a block of outputs, and a vector more.
+     */
     void (*pool_separably)(const trp_slide *slide, float *line, int64_t most_outputs);
     void (*pool_int8_line)(const trp_dense_run *run, int64_t line);
     /* Sets marks, and clears none. Several threads may do so at once. */

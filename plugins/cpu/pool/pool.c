@@ -1,5 +1,5 @@
 /* Pooling: by vectors for floats and for the largest of bytes, else an element at a time. */
-#include "gemm/dense.h"
+#include "fused/merging.h"
 #include "tuning.h"
 
 #include <math.h>
@@ -25,32 +25,99 @@ static bool has_byte_vectors(const trp_cpu_device *device, const trp_launch *lau
            y->strides[1] == 1;
 }
 
-/* The launch, with an epilogue that stores f32 results to y. */
-static trp_launch with_epilogue(const trp_launch *launch, trp_instruction code[3])
+/* ---- The division of an average, which is the next launch ---- */
+
+#define MOST_OPERANDS 5 /* The pool's two, and the division's sums, divisors and result. */
+
+typedef struct division {
+    const trp_instruction *sums, *divisor, *store;
+} division;
+
+/* Whether the area only divides one operand by a constant, or by what is the same in each channel.
+ */
+static bool match_division(const trp_launch *launch, division *out)
 {
-    const trp_operand *y = &launch->operands[1];
-    int32_t length = 0;
+    const trp_instruction *code = launch->area.code;
+    if (launch->primitive != TRP_PRIM_AREA || launch->area.length != 4 || launch->area.row_rank ||
+        code[2].op != TRP_OP_DIV || code[2].dtype != TRP_F32 || code[3].op != TRP_OP_STORE ||
+        code[3].args[0] != 2 || launch->operand_count > MOST_OPERANDS - 2 || launch->area.rank < 3)
+        return false;
+    *out = (division){&code[code[2].args[0]], &code[code[2].args[1]], &code[3]};
+    return out->sums->op == TRP_OP_LOAD && out->sums != out->divisor &&
+           (out->divisor->op == TRP_OP_CONSTANT ||
+            (out->divisor->op == TRP_OP_LOAD &&
+             launch->operands[out->divisor->index].strides[1] == 0));
+}
+
+/* Planes are pooled where they lie, which leaves no room for an epilogue. */
+static bool averages(const trp_launch *pool, const trp_launch *next, division *out)
+{
+    const trp_operand *x = &pool->operands[0];
+    return pool->combine == TRP_OP_ADD && x->dtype == TRP_F32 && x->strides[1] == 1 &&
+           match_division(next, out) && trp_launch_feeds(pool, next, out->sums->index);
+}
+
+/* The pool as one launch, with an epilogue that stores its f32 results. */
+typedef struct whole_launch {
+    trp_launch launch;
+    trp_operand operands[MOST_OPERANDS];
+    trp_instruction code[4];
+} whole_launch;
+
+/* `next` is the division, or NULL. Unless the epilogue `divides`, it only stores to that one's
+ * result. */
+static const trp_launch *with_epilogue(const trp_launch *pool, const trp_launch *next, bool divides,
+                                       whole_launch *out)
+{
+    const trp_operand *y = &pool->operands[1];
+    trp_instruction *code = out->code;
+    int32_t length = 0, target = 1;
+    out->launch = *pool;
     code[length++] = (trp_instruction){TRP_OP_RESULT, TRP_F32};
-    if (y->dtype != TRP_F32)
+    division parts;
+    if (next && match_division(next, &parts)) {
+        for (int i = 0; i < 2 + next->operand_count; i++)
+            out->operands[i] = i < 2 ? pool->operands[i] : next->operands[i - 2];
+        out->launch.operands = out->operands;
+        out->launch.operand_count += next->operand_count;
+        target = 2 + parts.store->index;
+        if (divides) {
+            code[length] = *parts.divisor;
+            if (code[length].op == TRP_OP_LOAD)
+                code[length].index += 2;
+            code[length + 1] = (trp_instruction){TRP_OP_DIV, TRP_F32, {0, length}};
+            length += 2;
+        }
+    } else if (y->dtype != TRP_F32) {
         code[length++] = (trp_instruction){TRP_OP_CAST, y->dtype, {0}};
-    code[length] = (trp_instruction){TRP_OP_STORE, y->dtype, {length - 1}, 1};
-    trp_launch storing = *launch;
-    storing.area = (trp_area){code, length + 1, y->rank, 0, y->dims};
-    return storing;
+    }
+    code[length] = (trp_instruction){TRP_OP_STORE, y->dtype, {length - 1}, target};
+    out->launch.area = (trp_area){code, length + 1, y->rank, 0, y->dims};
+    return &out->launch;
 }
 
 static trp_status prepare(const trp_cpu_device *device, const trp_launch *const *launches,
                           size_t count, trp_prepared *out, trp_error *error)
 {
-    (void)count;
-    trp_instruction code[3];
-    trp_launch launch = with_epilogue(launches[0], code);
-    if (!has_vectors(&launch))
-        launch.area.length = 0;
-    if (has_byte_vectors(device, &launch))
+    division parts;
+    const bool merges = count > 1 && averages(launches[0], launches[1], &parts);
+    whole_launch whole;
+    const trp_launch *launch =
+        with_epilogue(launches[0], merges ? launches[1] : NULL, true, &whole);
+    if (!has_vectors(launch))
+        whole.launch.area.length = 0;
+    if (has_byte_vectors(device, launch))
         out->method = "int8";
-    return trp_dense_prepare(device, &launch, 1, NULL, out, error);
+    const trp_status status = trp_dense_prepare(device, launch, 1, NULL, out, error);
+    if (status == TRP_OK && merges) {
+        ((trp_dense_kernel *)out->kernel)->averages = true;
+        out->launch_count = 2;
+        out->unused_operands = 1U << 1 | 1U << (2 + parts.sums->index);
+    }
+    return status;
 }
+
+/* ---- Tasks ---- */
 
 /* The part of one output's window that is inside the input. Strides are in elements. */
 typedef struct patch {
@@ -162,8 +229,9 @@ static void pool_planes(const trp_dense_run *run, int64_t task, char *scratch)
          pixel < first + plan->task_pixels && !trp_dense_must_stop(run, line_cycles);
          pixel += geometry->axes[TRP_WIDTH].outputs) {
         trp_slide slide = {plan->op, geometry};
-        trp_sliding_locate(run, pixel, &slide);
-        slide.input = trp_offset_by(slide.input, channel * geometry->channel_step * 4);
+        trp_sliding_locate(run, (trp_range){pixel / geometry->axes[TRP_WIDTH].outputs, 1}, &slide);
+        slide.lines->input =
+            trp_offset_by(slide.lines->input, channel * geometry->channel_step * 4);
         planar.target = results + trp_axes_offset(&binding->output.target_rows, pixel);
         run->routines->pool_planar(&slide, &planar);
     }
@@ -210,12 +278,36 @@ static void plan_separable(trp_dense_binding *binding, int64_t lanes)
     trp_sliding *plan = &binding->sliding;
     const int64_t fitting = TRP_NEAR_BYTES / 4 / width->step / width->stride;
     plan->separable_outputs = trp_even_part(
-        TRP_MIN(width->outputs, TRP_SLIDING_PIECE_PIXELS),
-        TRP_MAX(fitting, TRP_SEPARABLE_OVERLAPS * trp_cpu_ceil_div(width->taps, width->stride)));
+        plan->piece_pixels,
+        TRP_MAX(fitting, TRP_SLIDING_OVERLAPS * trp_cpu_ceil_div(width->taps, width->stride)));
     plan->line_offset = trp_cpu_round_up(binding->task_bytes, TRP_CACHE_LINE);
-    const int64_t pixels = plan->separable_outputs * width->stride + width->taps;
+    const int64_t pixels = (plan->separable_outputs + TRP_POOL_BLOCK) * width->stride + width->taps;
     binding->task_bytes =
         plan->line_offset + trp_capped_product(4 * pixels, width->step) + 4 * lanes;
+}
+
+/* The separable loop divides as it stores, so it needs only the plain output, if that has one. */
+static bool takes_division(const trp_launch *const *launches, trp_dense_binding *binding)
+{
+    whole_launch storing;
+    trp_output output;
+    trp_match_output(with_epilogue(launches[0], launches[1], false, &storing), 1, &output);
+    if (output.in_registers)
+        binding->output = output;
+    return output.in_registers;
+}
+
+static void plan_division(const trp_launch *launch, trp_sliding *plan)
+{
+    const trp_instruction *divisor = &launch->area.code[1];
+    if (divisor->op == TRP_OP_CONSTANT) {
+        plan->divisors = TRP_NO_OPERAND;
+        plan->divisor = (float)divisor->real;
+    } else {
+        const trp_operand *operand = &launch->operands[divisor->index];
+        plan->divisors = divisor->index;
+        plan->divisor_rows = trp_axes_of(operand, operand->rank, 1);
+    }
 }
 
 static trp_status bind(void *opaque, const trp_launch *const *launches, void *memory,
@@ -223,18 +315,21 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
 {
     (void)error;
     const trp_dense_kernel *kernel = opaque;
-    trp_instruction code[3];
-    const trp_launch storing = with_epilogue(launches[0], code), *launch = &storing;
+    whole_launch whole;
+    const trp_launch *next = kernel->averages ? launches[1] : NULL;
+    const trp_launch *launch = with_epilogue(launches[0], next, true, &whole);
     const trp_operand *x = &launch->operands[0], *y = &launch->operands[1];
     trp_dense_binding *binding = memory;
     if (!trp_dense_bind_begin(binding, y->dims, y->rank))
         return TRP_OK;
     trp_match_output(launch, 1, &binding->output);
     binding->geometry = trp_geometry_of(x, &launch->window, y->dims);
+    const bool divides =
+        next && is_separable(&binding->geometry) && takes_division(launches, binding);
     trp_sliding_plan(kernel->base.device, binding,
                      launch->combine == TRP_OP_MAX ? TRP_WINDOW_MAX : TRP_WINDOW_ADD);
     const int64_t lanes = kernel->base.device->isa->routines->lanes;
-    if (!has_vectors(launch) || suits_planes(launch, &binding->geometry, lanes)) {
+    if (!has_vectors(launch) || (!next && suits_planes(launch, &binding->geometry, lanes))) {
         binding->output.target_rows = trp_axes_of(y, y->rank, 1);
         binding->sliding.dtype = x->dtype;
         binding->sliding.target_channel_step = y->strides[1];
@@ -252,8 +347,10 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
         binding->stages = binding->geometry.channel_step != 1 || x->dtype != TRP_F32;
         if (binding->stages)
             binding->staging = trp_staging_plan(&binding->geometry, x->dtype, false);
-        if (is_separable(&binding->geometry))
+        if (next ? divides : is_separable(&binding->geometry))
             plan_separable(binding, lanes);
+        if (divides)
+            plan_division(launch, &binding->sliding);
     }
     *out_workspace = trp_dense_bind_end(kernel, launch, binding);
     return TRP_OK;

@@ -1,11 +1,10 @@
-/* Depthwise conv, conv in narrow groups, and pooling, with adjacent channels along the lanes. Taps
- * that fall on padding are skipped. */
+/* Depthwise conv, conv in narrow groups or of a few channels, and pooling, with adjacent channels
+ * of the output along the lanes. Taps that fall on padding are skipped. */
 #include "gemm/kernels/tile.h"
 
 #include <math.h>
 
-/* Outputs held at once: with the weights of a 7-wide window, they just fit in 16 registers. */
-#define PIXELS 7
+#define PIXELS TRP_SLIDING_PIXELS
 #define MAX_TAPS 7
 #define MAX_VECTORS (TRP_VECTOR_REGISTERS / 16)
 
@@ -16,6 +15,7 @@
 typedef struct form {
     trp_window_op op;
     int taps, stride, vectors;
+    uint32_t inside; /* The positions of a line that are known not to be padding. */
 } form;
 
 typedef double vd __attribute__((vector_size(2 * TRP_VECTOR_BYTES)));
@@ -52,17 +52,23 @@ TRP_INLINE bool has_weights(form f)
 
 TRP_INLINE bool permutes(form f)
 {
-    return has_weights(f) && f.op != TRP_WINDOW_WEIGH;
+    return f.op == TRP_WINDOW_WEIGH_GROUPS || f.op == TRP_WINDOW_WEIGH_FANNED;
+}
+
+TRP_INLINE bool broadcasts(form f)
+{
+    return f.op == TRP_WINDOW_WEIGH_ALL;
 }
 
 TRP_INLINE bool takes_only_whole_vectors(form f)
 {
-    return f.vectors > 1 || (f.stride && TRP_LANES < 16 && f.op != TRP_WINDOW_WEIGH_FANNED);
+    return f.vectors > 1 ||
+           (f.stride && TRP_LANES < 16 && f.op != TRP_WINDOW_WEIGH_FANNED && !broadcasts(f));
 }
 
 TRP_INLINE vf load_input(form f, const line *l, const float *from)
 {
-    vf value = load_lanes(from, l->lanes);
+    vf value = broadcasts(f) ? vf_splat(*from) : load_lanes(from, l->lanes);
     if (permutes(f))
         value = vf_permute(value, l->sources);
     LOAD_ONCE(value);
@@ -84,12 +90,15 @@ TRP_INLINE void combine_known_line(form f, vf *sums, line l, int64_t step)
         EACH_SUM(k, f.taps, v, f.vectors)
             taps[k][v] = vf_load(l.weights + v * l.vector_weights + k * TRP_LANES);
     const float *input = trp_offset_by(l.input, l.start * step * 4);
-    if (!__builtin_constant_p(l.inside))
-        KEEP_IN_REGISTER(l.inside);
+    if (f.inside != UINT32_MAX)
+        HOLD_IN_PLACE(l.inside);
     UNROLLED(i, (PIXELS - 1) * f.stride + f.taps) {
-        if (i % f.stride < f.taps && __builtin_expect(l.inside >> i & 1, 1)) {
+        if (i % f.stride < f.taps &&
+            (f.inside >> i & 1 || __builtin_expect(l.inside >> i & 1, 1))) {
+            vf value = {0};
             UNROLLED(v, f.vectors) {
-                vf value = load_input(f, &l, input + v * TRP_LANES);
+                if (v == 0 || !broadcasts(f))
+                    value = load_input(f, &l, input + v * TRP_LANES);
                 UNROLLED(k, f.taps) {
                     int64_t pixel = (i - k) / f.stride, sum = pixel * f.vectors + v;
                     if (i >= k && (i - k) % f.stride == 0 && pixel < PIXELS)
@@ -136,8 +145,8 @@ TRP_INLINE int64_t combine_segments(form f, vf *sums, totals *carried, line l,
     for (; k + f.taps <= width->taps && make_room_for(f, sums, carried, f.taps); k += f.taps) {
         line segment = l;
         segment.start += k * width->dilation;
-        segment.inside =
-            is_inside ? UINT32_MAX : bits_between(-segment.start, width->inputs - segment.start);
+        segment.inside = bits_between(-segment.start, width->inputs - segment.start);
+        f.inside = is_inside ? UINT32_MAX : 0;
         segment.weights = trp_offset_by(l.weights, k * TRP_VECTOR_BYTES);
         combine_known_line(f, sums, segment, width->step);
     }
@@ -173,32 +182,55 @@ TRP_INLINE void combine_any_line(form f, vf *sums, totals *carried, line l,
     }
 }
 
-TRP_INLINE void combine_lines(form f, vf *sums, const trp_slide *slide, line first, int32_t group,
-                              int64_t taps)
+/* The steps between the parts of a window, in bytes. They are found once, as the compiler must
+ * assume that any store changes the geometry. */
+typedef struct steps {
+    trp_window_axis width;
+    int64_t input_down, input_deep, input_channel;
+    int64_t weights_down, weights_deep, weights_channel;
+    int32_t group;
+} steps;
+
+TRP_INLINE steps steps_of(form f, const trp_slide *slide)
 {
     const trp_window_axis *depth = &slide->geometry->axes[TRP_DEPTH], *height = depth + 1;
-    const trp_window_axis *width = height + 1;
+    const int64_t down = (f.taps ? f.taps : height[1].taps) * TRP_VECTOR_BYTES;
+    return (steps){height[1],
+                   height->dilation * height->step * 4,
+                   depth->dilation * depth->step * 4,
+                   slide->geometry->channel_step * 4,
+                   down,
+                   down * height->taps,
+                   down * height->taps * depth->taps,
+                   permutes(f) || broadcasts(f) ? slide->group_channels : 1};
+}
+
+TRP_INLINE void combine_lines(form f, vf *sums, const trp_slide *slide, const trp_slide_line *under,
+                              line first, const steps *by)
+{
     vd values[PIXELS];
     totals carried = {slide->device, .values = values};
-    for (int64_t d = 0; d < slide->depth_taps && !carried.must_stop; d++) {
+    for (int64_t d = under->depth_taps; d > 0 && !carried.must_stop; d--) {
         line l = first;
-        l.input = trp_offset_by(l.input, d * depth->dilation * depth->step * 4);
-        l.weights = trp_offset_by(l.weights, d * height->taps * width->taps * TRP_VECTOR_BYTES);
-        for (int64_t h = 0; h < slide->height_taps && !carried.must_stop; h++) {
+        for (int64_t h = under->height_taps; h > 0 && !carried.must_stop; h--) {
             line member = l;
-            for (int32_t i = 0; i < group; i++) {
+            for (int32_t i = 0; i < by->group; i++) {
                 if (f.taps)
-                    combine_known_line(f, sums, member, width->step);
+                    combine_known_line(f, sums, member, by->width.step);
                 else if (f.stride)
-                    combine_long_line(f, sums, &carried, member, width);
+                    combine_long_line(f, sums, &carried, member, &by->width);
                 else
-                    combine_any_line(f, sums, &carried, member, width);
-                member.weights = trp_offset_by(member.weights, taps * TRP_VECTOR_BYTES);
+                    combine_any_line(f, sums, &carried, member, &by->width);
+                member.weights = trp_offset_by(member.weights, by->weights_channel);
                 member.sources += 1;
+                if (broadcasts(f))
+                    member.input = trp_offset_by(member.input, by->input_channel);
             }
-            l.input = trp_offset_by(l.input, height->dilation * height->step * 4);
-            l.weights = trp_offset_by(l.weights, width->taps * TRP_VECTOR_BYTES);
+            l.input = trp_offset_by(l.input, by->input_down);
+            l.weights = trp_offset_by(l.weights, by->weights_down);
         }
+        first.input = trp_offset_by(first.input, by->input_deep);
+        first.weights = trp_offset_by(first.weights, by->weights_deep);
     }
     if (!f.taps && carried.is_used)
         UNROLLED(p, PIXELS)
@@ -206,57 +238,97 @@ TRP_INLINE void combine_lines(form f, vf *sums, const trp_slide *slide, line fir
                 carried.values[p] + __builtin_convertvector(sums[p], vd), vf);
 }
 
-/* Aims a line at the few input channels that the outputs from `column` on read. */
-TRP_INLINE void fan_out(line *l, const trp_slide *slide, int64_t column)
+/* Aims a line at the few input channels that the outputs from `column` on read. Returns the first.
+ */
+TRP_INLINE int64_t fan_out(line *l, const trp_slide *slide, int64_t column)
 {
     const int32_t group = slide->group_channels;
     const int64_t fan = slide->columns / (slide->geometry->channels / group);
-    const int64_t first = column / fan * group;
     const vf positions = __builtin_convertvector(vi_iota(), vf) + (float)(column % fan) + 0.5F;
     l->sources = __builtin_convertvector(positions / (float)fan, vi) * group;
     l->lanes = l->sources[l->lanes - 1] + group;
-    l->input = trp_offset_by(slide->input, first * 4);
+    return column / fan * group;
 }
 
-/* The share of a few vectors of PIXELS outputs, which come after `done` others. */
-TRP_INLINE void fetch_upcoming(const trp_slide *slide, int64_t done, int vectors)
+/* The share of a few vectors of PIXELS outputs, which come after `done` others on their line. */
+TRP_INLINE void fetch_upcoming(form f, const trp_slide *slide, const trp_slide_line *under,
+                               int64_t done)
 {
-    const int64_t bytes = PIXELS * vectors * TRP_VECTOR_BYTES;
-    const char *from = trp_offset_by(slide->upcoming, 4 * done * slide->upcoming_ratio);
-    for (int64_t i = 0; i < slide->upcoming_ratio; i++, from = trp_offset_by(from, bytes))
+    const int64_t bytes = PIXELS * f.vectors * f.stride * TRP_VECTOR_BYTES;
+    const char *from = trp_offset_by(under->upcoming, 4 * done * f.stride);
+    for (int64_t left = slide->upcoming_lines; left > 0; left--) {
+        KEEP_IN_REGISTER(from);
         UNROLLED(j, (bytes + TRP_CACHE_LINE - 1) / TRP_CACHE_LINE)
             prefetch(trp_offset_by(from, j * TRP_CACHE_LINE));
+        from = trp_offset_by(from, 4 * slide->geometry->axes[TRP_HEIGHT].step);
+    }
 }
 
-TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_range channels)
+/* Likewise for a few channels, of which each has less than a cache line in a step. */
+TRP_INLINE void fetch_channels(const trp_slide *slide, const trp_slide_line *under, const steps *by,
+                               int64_t start)
 {
-    const trp_window_axis *width = &slide->geometry->axes[TRP_WIDTH];
-    const int32_t group = permutes(f) ? slide->group_channels : 1;
-    const int64_t taps = trp_geometry_taps(slide->geometry), end = channels.first + channels.count;
+    const int64_t apart = by->input_channel == 4 ? TRP_CACHE_LINE : by->input_channel;
+    const char *from = trp_offset_by(under->upcoming, 4 * start * by->width.step);
+    for (int64_t left = slide->upcoming_lines; left > 0; left--) {
+        for (int32_t i = 0; i < by->group; i++)
+            prefetch(trp_offset_by(from, i * apart));
+        from = trp_offset_by(from, 4 * slide->geometry->axes[TRP_HEIGHT].step);
+    }
+}
+
+TRP_INLINE void slide_pixels(form f, const trp_slide *slide, const steps *by, int64_t pixel,
+                             trp_range channels)
+{
+    const int64_t end = channels.first + channels.count;
     const int64_t pixels = TRP_MIN(slide->outputs.count - pixel, PIXELS);
-    line l = {.start = (slide->outputs.first + pixel) * width->stride - width->pad,
-              .vector_weights = group * taps * TRP_LANES,
-              .sources = vi_iota() & -group};
-    l.inside = bits_between(-l.start, width->inputs - l.start);
+    line l = {.start = (slide->outputs.first + pixel) * by->width.stride - by->width.pad,
+              .vector_weights = by->group * by->weights_channel / 4,
+              .sources = vi_iota() & -by->group};
+    l.inside = bits_between(-l.start, by->width.inputs - l.start);
+    /* A branch for each input costs as much as a short window's products. Mostly, only the first
+     * and the last few can be padding. */
+    form usual = f;
+    if (TRP_LANES >= 8 && f.taps && f.taps * f.vectors <= 6 * f.stride && !permutes(f))
+        usual.inside = bits_between(f.taps / 2, (PIXELS - 1) * f.stride + f.taps - f.taps / 2);
 
     const int64_t most = f.op == TRP_WINDOW_WEIGH_FANNED ? slide->fan_columns : TRP_LANES;
-    l.weights = trp_offset_by(slide->weights, channels.first * group * taps * 4);
+    int64_t weights = channels.first / TRP_LANES * l.vector_weights;
     for (int64_t c = channels.first; c < end; c += f.vectors * most) {
         const int64_t lanes = takes_only_whole_vectors(f) ? TRP_LANES : TRP_MIN(end - c, most);
         l.lanes = lanes;
-        l.input = trp_offset_by(slide->input, c * 4);
-        if (f.op == TRP_WINDOW_WEIGH_FANNED)
-            fan_out(&l, slide, c);
-        if (f.op == TRP_WINDOW_WEIGH && slide->upcoming_ratio)
-            fetch_upcoming(slide, (slide->outputs.first + pixel) * slide->columns + c * PIXELS,
-                           f.vectors);
-        vf sums[PIXELS * MAX_VECTORS];
-        UNROLLED(i, PIXELS * f.vectors)
-            sums[i] = vf_splat(f.op == TRP_WINDOW_MAX ? -INFINITY : 0);
-        combine_lines(f, sums, slide, l, group, taps);
-        l.weights = trp_offset_by(l.weights, f.vectors * l.vector_weights * 4);
-        tile_finish(PIXELS, f.vectors, sums, slide->finish, (tile_place){pixel, pixels, c, lanes});
+        const int64_t channel = f.op == TRP_WINDOW_WEIGH_FANNED ? fan_out(&l, slide, c)
+                                : broadcasts(f)                 ? 0
+                                                                : c;
+        const int64_t done = (slide->outputs.first + pixel) * slide->columns + c * PIXELS;
+        const trp_slide_line *under = slide->lines, *last = under + slide->line_count;
+        for (int64_t row = pixel; under < last; under++, row += slide->outputs.count) {
+            KEEP_IN_REGISTER(row);
+            l.input = trp_offset_by(under->input, 4 * channel);
+            l.weights = trp_offset_by(under->weights, 4 * weights);
+            if (f.op == TRP_WINDOW_WEIGH && f.stride)
+                fetch_upcoming(f, slide, under, done);
+            if (broadcasts(f) && c == 0)
+                fetch_channels(slide, under, by, l.start);
+            vf sums[PIXELS * MAX_VECTORS];
+            UNROLLED(i, PIXELS * f.vectors)
+                sums[i] = vf_splat(f.op == TRP_WINDOW_MAX ? -INFINITY : 0);
+            if (usual.inside && (l.inside & usual.inside) == usual.inside)
+                combine_lines(usual, sums, slide, under, l, by);
+            else
+                combine_lines(f, sums, slide, under, l, by);
+            tile_finish(PIXELS, f.vectors, sums, slide->finish,
+                        (tile_place){row, pixels, c, lanes});
+        }
+        weights += f.vectors * l.vector_weights;
     }
+}
+
+TRP_INLINE void slide_piece(form f, const trp_slide *slide, trp_range channels)
+{
+    const steps by = steps_of(f, slide);
+    for (int64_t pixel = 0; pixel < slide->outputs.count; pixel += PIXELS)
+        slide_pixels(f, slide, &by, pixel, channels);
 }
 
 /* Each form takes what channels it can of those that the forms before it left. The first few repay
@@ -265,7 +337,8 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_
 #if MAX_VECTORS > 1
 #define EACH_WIDE_FORM(X) \
     X(WEIGH, 3, 1, 2) X(WEIGH, 3, 2, 2) X(WEIGH, 5, 1, 2) X(WEIGH_GROUPS, 3, 1, 2) \
-    X(WEIGH_FANNED, 3, 2, 1)
+    X(WEIGH_FANNED, 3, 2, 1) X(WEIGH_ALL, 3, 1, 2) X(WEIGH_ALL, 3, 2, 2) X(WEIGH, 2, 1, 2) \
+    X(WEIGH, 2, 2, 2)
 #else
 #define EACH_WIDE_FORM(X)
 #endif
@@ -275,15 +348,14 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, int64_t pixel, trp_
     X(WEIGH_GROUPS, 3, 1, 1) X(WEIGH_GROUPS, 3, 2, 1) X(WEIGH, 7, 2, 1) \
     X(WEIGH_FANNED, 3, 1, 1) X(WEIGH, 0, 1, 1) X(WEIGH, 0, 2, 1) X(WEIGH_FANNED, 0, 1, 1) \
     X(WEIGH_FANNED, 0, 2, 1) X(WEIGH, 0, 0, 1) X(WEIGH_GROUPS, 0, 0, 1) X(WEIGH_FANNED, 0, 0, 1) \
-    X(MAX, 0, 0, 1) X(ADD, 0, 0, 1)
+    X(WEIGH_ALL, 3, 1, 1) X(WEIGH_ALL, 3, 2, 1) X(MAX, 0, 0, 1) X(ADD, 0, 0, 1)
 /* clang-format on */
 
-#define DEFINE_FORM(op, taps, stride, vectors)                                                    \
-    static void slide_##op##_##taps##_##stride##_##vectors(const trp_slide *slide,                \
-                                                           trp_range channels)                    \
-    {                                                                                             \
-        for (int64_t pixel = 0; pixel < slide->outputs.count; pixel += PIXELS)                    \
-            slide_pixels((form){TRP_WINDOW_##op, taps, stride, vectors}, slide, pixel, channels); \
+#define DEFINE_FORM(op, taps, stride, vectors)                                        \
+    static void slide_##op##_##taps##_##stride##_##vectors(const trp_slide *slide,    \
+                                                           trp_range channels)        \
+    {                                                                                 \
+        slide_piece((form){TRP_WINDOW_##op, taps, stride, vectors}, slide, channels); \
     }
 EACH_FORM(DEFINE_FORM)
 

@@ -70,7 +70,8 @@ TRP_INLINE void fetch_some(trp_fetch_list *list)
     }
 }
 
-/* Lists each pixel's first channel, or NULL for padding. Returns where the first would be. */
+/* Lists each pixel's first channel, or else the block's padding. Returns where the first would be.
+ */
 TRP_INLINE const void *find_pixels(const trp_winograd_block *block, const trp_winograd_tile *tile,
                                    int64_t size, const void *pixels[SIDE * SIDE])
 {
@@ -78,17 +79,22 @@ TRP_INLINE const void *find_pixels(const trp_winograd_block *block, const trp_wi
                           width = block->geometry->axes[TRP_WIDTH];
     const int64_t top = tile->y - height.pad, left = tile->x - width.pad;
     const void *corner = trp_offset_by(tile->image, size * (top * height.step + left * width.step));
-    EACH_SUM(y, SIDE, x, SIDE)
-        pixels[y * SIDE + x] = trp_offset_by(corner, size * (y * height.step + x * width.step));
+    const void *line = corner;
+    UNROLLED(y, SIDE) {
+        KEEP_IN_REGISTER(line);
+        UNROLLED(x, SIDE)
+            pixels[y * SIDE + x] = trp_offset_by(line, size * x * width.step);
+        line = trp_offset_by(line, size * height.step);
+    }
     if (top >= 0 && left >= 0 && top + SIDE <= height.inputs && left + SIDE <= width.inputs)
         return corner;
     for (int64_t i = 0; i < SIDE; i++) {
         if ((uint64_t)(top + i) >= (uint64_t)height.inputs)
             UNROLLED(x, SIDE)
-                pixels[i * SIDE + x] = NULL;
+                pixels[i * SIDE + x] = block->padding;
         if ((uint64_t)(left + i) >= (uint64_t)width.inputs)
             UNROLLED(y, SIDE)
-                pixels[y * SIDE + i] = NULL;
+                pixels[y * SIDE + i] = block->padding;
     }
     return corner;
 }
@@ -100,18 +106,12 @@ TRP_INLINE float *scales_of(const trp_winograd_block *block, int64_t tile)
                          tile * trp_winograd_rounded_bytes(block->geometry->channels, TRP_LANES));
 }
 
-/* Whether a square tile, whose padding is NULL, has none. */
-TRP_INLINE bool is_inside(const void *const pixels[SIDE * SIDE])
-{
-    return pixels[0] && pixels[SIDE * SIDE - 1];
-}
-
-/* NULL for padding. */
 TRP_INLINE void find_line_pixels(const trp_line_tile *tile, int64_t line, const void *pixels[SIDE])
 {
     const float *first = tile->lines[line];
     UNROLLED(x, SIDE)
-        pixels[x] = first && tile->inside >> x & 1 ? first + (tile->offset + x * tile->step) : NULL;
+        pixels[x] = first && tile->inside >> x & 1 ? first + (tile->offset + x * tile->step)
+                                                   : tile->padding;
 }
 
 /* Whether a tile may be transformed. Of a square one's outputs, `lines` by `columns` exist. */

@@ -59,32 +59,35 @@ static bool has_marks(const uint32_t *marks, int64_t channels)
     return vi_any(any);
 }
 
-/* Adds the squares of a line of pixels: to `energies` in the channels with no mark, and else to
- * `marked`. `marks` is NULL if there are none. */
-TRP_INLINE void add_energies(const void *const pixels[SIDE], int64_t channels,
-                             const uint32_t *marks, vf energies[SIDE], vf *marked)
+/* Adds the squares of a line of pixels to `energies`. */
+TRP_INLINE void add_energies(const void *const pixels[SIDE], int64_t channels, vf energies[SIDE])
 {
-    for (int64_t c = 0; c < channels; c += TRP_LANES) {
-        const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
+    int64_t c = 0;
+    for (; c + TRP_LANES <= channels; c += TRP_LANES) {
         UNROLLED(x, SIDE) {
-            vf value = pixels[x] ? load_lanes((const float *)pixels[x] + c, lanes) : (vf){0};
-            if (marks) {
-                const vi mark = (vi)vf_load(marks + c);
-                *marked = vf_fma((vf)((vi)value & mark), value, *marked);
-                value = (vf)((vi)value & ~mark);
-            }
+            const vf value = vf_load_once((const float *)pixels[x] + c);
+            energies[x] = vf_fma(value, value, energies[x]);
+        }
+    }
+    if (c < channels) {
+        UNROLLED(x, SIDE) {
+            const vf value = vf_load_part((const float *)pixels[x] + c, (int)(channels - c));
             energies[x] = vf_fma(value, value, energies[x]);
         }
     }
 }
 
-/* Likewise with no marks, no padding and whole vectors. */
-TRP_INLINE void add_plain_energies(const void *const pixels[SIDE], int64_t channels,
-                                   vf energies[SIDE])
+/* Likewise in the channels with no mark. The others' go to `marked`. */
+TRP_INLINE void add_unmarked_energies(const void *const pixels[SIDE], int64_t channels,
+                                      const uint32_t *marks, vf energies[SIDE], vf *marked)
 {
     for (int64_t c = 0; c < channels; c += TRP_LANES) {
+        const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
+        const vi mark = (vi)vf_load(marks + c);
         UNROLLED(x, SIDE) {
-            const vf value = vf_load_once((const float *)pixels[x] + c);
+            vf value = load_lanes((const float *)pixels[x] + c, lanes);
+            *marked = vf_fma((vf)((vi)value & mark), value, *marked);
+            value = (vf)((vi)value & ~mark);
             energies[x] = vf_fma(value, value, energies[x]);
         }
     }
@@ -99,7 +102,7 @@ TRP_INLINE void add_capped_energies(const void *const pixels[SIDE], int64_t chan
         const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
         const vf caps = (vf)((vi)cap & ~(vi)vf_load(marks.channels + c));
         UNROLLED(x, SIDE) {
-            const vf value = pixels[x] ? load_lanes((const float *)pixels[x] + c, lanes) : (vf){0};
+            const vf value = load_lanes((const float *)pixels[x] + c, lanes);
             energies[x] += vf_below(value * value, caps);
         }
     }
@@ -117,7 +120,7 @@ static bool is_blank(const void *const *pixels, int count, int64_t channels)
 {
     vi bits = {0};
     for (int i = 0; i < count; i++)
-        for (int64_t c = 0; pixels[i] && c < channels; c += TRP_LANES)
+        for (int64_t c = 0; c < channels; c += TRP_LANES)
             bits |= (vi)load_lanes((const float *)pixels[i] + c, TRP_MIN(channels - c, TRP_LANES));
     return !vi_any((bits & INT32_MAX) != 0);
 }
@@ -138,11 +141,9 @@ bool TRP_ISA(guard_square)(const void *const pixels[SIDE * SIDE], int64_t channe
     for (int y = 0; y < SIDE; y++) {
         vf energies[SIDE] = {0};
         if (is_marked)
-            add_energies(pixels + y * SIDE, channels, marks.channels, energies, &total);
-        else if (is_inside(pixels) && channels % TRP_LANES == 0)
-            add_plain_energies(pixels + y * SIDE, channels, energies);
+            add_unmarked_energies(pixels + y * SIDE, channels, marks.channels, energies, &total);
         else
-            add_energies(pixels + y * SIDE, channels, NULL, energies, NULL);
+            add_energies(pixels + y * SIDE, channels, energies);
         UNROLLED(x, OUTPUTS)
             across[x][y] = sum_of(energies + x, 3);
         total += across[0][y] + across[3][y];
@@ -178,13 +179,11 @@ bool TRP_ISA(guard_line)(const trp_line_tile *tile)
     for (int64_t line = 0; line < tile->line_count; line++) {
         find_line_pixels(tile, line, pixels);
         if (is_marked)
-            add_energies(pixels, tile->channels, tile->marks.channels, energies, &marked);
+            add_unmarked_energies(pixels, tile->channels, tile->marks.channels, energies, &marked);
         else
-            add_energies(pixels, tile->channels, NULL, energies, NULL);
+            add_energies(pixels, tile->channels, energies);
     }
-    float sums[SIDE], total = is_marked ? vf_sum(marked) : 0, least = MOST_ENERGY;
-    UNROLLED(x, SIDE)
-        total += sums[x] = vf_sum(energies[x]);
+    const float total = vf_sum(marked + sum_of(energies, SIDE));
     if (total < LEAST_ENERGY) {
         for (int64_t line = 0; line < tile->line_count; line++) {
             find_line_pixels(tile, line, pixels);
@@ -194,19 +193,25 @@ bool TRP_ISA(guard_line)(const trp_line_tile *tile)
         return !is_marked;
     }
     if (tile->marks.most_zeros) {
-        vf capped[SIDE] = {0};
+        tile_clear(SIDE, 1, energies);
         for (int64_t line = 0; line < tile->line_count; line++) {
             find_line_pixels(tile, line, pixels);
-            add_capped_energies(pixels, tile->channels, tile->marks, total, capped);
+            add_capped_energies(pixels, tile->channels, tile->marks, total, energies);
         }
-        UNROLLED(x, SIDE)
-            sums[x] = vf_sum(capped[x]);
     }
-    for (int64_t output = 0; output < tile->outputs; output++) {
-        float window = 0;
-        for (int64_t tap = 0; tap < tile->taps; tap++)
-            window += sums[output + tap];
-        least = TRP_MIN(least, window);
+    vf windows[SIDE - 1];
+    UNROLLED(output, SIDE - 1) {
+        windows[output] = energies[output];
+        UNROLLED(tap, SIDE - 1 - output)
+            if (tap + 1 < tile->taps)
+                windows[output] += energies[output + tap + 1];
+    }
+    float least = MOST_ENERGY;
+    UNROLLED(output, SIDE - 1) {
+        if (output < tile->outputs) {
+            const float window = vf_sum(windows[output]);
+            least = TRP_MIN(least, window);
+        }
     }
     return are_close(total, vf_splat(least), tile->marks, tile->error);
 }

@@ -14,8 +14,7 @@ static bool transform_input(const trp_line_tile *tile)
             const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
             vf values[SIDE], points[SIDE];
             UNROLLED(i, SIDE)
-                points[i] = values[i] =
-                    pixels[i] ? load_lanes((const float *)pixels[i] + c, lanes) : (vf){0};
+                points[i] = values[i] = load_lanes((const float *)pixels[i] + c, lanes);
             if (passes)
                 transform_inputs(values, points);
             tile_store(SIDE, 1, points, to + c, point_stride);

@@ -118,7 +118,7 @@ TRP_INLINE void multiply_point(int rows, int vectors, point *p)
     const int64_t width = (int64_t)vectors * TRP_LANES, channels = p->channels;
     const int64_t upcoming_step = p->upcoming_step;
     const char *upcoming = p->upcoming;
-    const float *a[TRP_TILE_ROWS], *weights = p->weights;
+    const float *a[2 * TRP_TILE_ROWS], *weights = p->weights;
     float *spilled = p->sums;
     UNROLLED(r, rows)
         a[r] = p->inputs + r * CHUNK;
@@ -140,6 +140,9 @@ TRP_INLINE void multiply_point(int rows, int vectors, point *p)
 
 TRP_INLINE void multiply_tiles(int vectors, point *p, int64_t tiles)
 {
+    /* Six sums alone would wait for each other. */
+    for (; vectors == 1 && tiles >= 2 * TRP_TILE_ROWS; tiles -= 2 * TRP_TILE_ROWS)
+        multiply_point(2 * TRP_TILE_ROWS, 1, p);
     for (int64_t rows; tiles > 0; tiles -= rows) {
         rows = next_tile_rows(tiles);
         UNROLLED(lower, TRP_TILE_ROWS)
@@ -181,6 +184,8 @@ static void run_passes(const trp_winograd_block *block, int64_t column, int64_t 
     static const float row_points[SIDE] = {0,           (float)NEAR,  (float)-NEAR,
                                            (float)NEAR, (float)-NEAR, 0};
     const int64_t channels = block->geometry->channels, tiles = block->tiles;
+    /* The last row of points only serves a tile's last line. */
+    const int64_t rows = SIDE - (block->geometry->axes[TRP_HEIGHT].outputs < OUTPUTS);
     pass p = {.tiles = tiles,
               .width = trp_cpu_round_up(block->columns, TRP_LANES),
               .vector_stride = channels * KERNEL};
@@ -189,7 +194,7 @@ static void run_passes(const trp_winograd_block *block, int64_t column, int64_t 
         p.channels = TRP_MIN(channels - c, step);
         p.resumes = c > 0;
         int64_t next = c + step < channels ? (c + step) * KERNEL : vectors * p.vector_stride;
-        for (int64_t y = 0; y < SIDE; y++) {
+        for (int64_t y = 0; y < rows; y++) {
             p.inputs = block->inputs + (c * SIDE + y * CHUNK) * SIDE * tiles;
             p.sums = block->sums + y * SIDE * tiles * p.width + column;
             p.top = panel + c * KERNEL + (y < 3 ? 0 : 6 * TRP_LANES);

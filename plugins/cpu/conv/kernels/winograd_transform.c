@@ -25,24 +25,20 @@ static float *points_of(const trp_winograd_block *block, const trp_winograd_tile
            c % CHUNK;
 }
 
-/* `pixels` is NULL for a tile that has no padding, and starts at `corner`. */
-TRP_INLINE void transform_vector(const trp_cpu_geometry *geometry, const void *const *pixels,
-                                 const float *corner, trp_range channels, float *to,
-                                 int64_t point_stride)
+/* `ahead` is the distance in bytes to the same pixel of the next tile. */
+TRP_INLINE void transform_vector(const void *const *pixels, trp_range channels, int64_t ahead,
+                                 float *to, int64_t point_stride)
 {
-    const int64_t step = geometry->axes[TRP_WIDTH].step,
-                  line_step = geometry->axes[TRP_HEIGHT].step;
     vf line[SIDE], across[SIDE][SIDE], points[SIDE];
     UNROLLED(y, SIDE) {
-        const float *row = trp_offset_by(corner, 4 * (y * line_step + channels.first));
-        KEEP_IN_REGISTER(row);
-        UNROLLED(x, SIDE)
-            line[x] = !pixels || pixels[y * SIDE + x]
-                          ? load_lanes(trp_offset_by(row, 4 * x * step), channels.count)
-                          : (vf){0};
-        /* The pixels that the next tile adds. */
-        UNROLLED(x, OUTPUTS)
-            prefetch(trp_offset_by(row, 4 * (x + SIDE) * step));
+        HOLD_IN_PLACE(pixels);
+        UNROLLED(x, SIDE) {
+            const float *pixel = (const float *)pixels[y * SIDE + x] + channels.first;
+            line[x] = load_lanes(pixel, channels.count);
+            LOAD_ONCE(line[x]);
+            if (x >= SIDE - OUTPUTS)
+                __builtin_prefetch(trp_offset_by(pixel, ahead));
+        }
         transform_inputs(line, across[y]);
     }
     UNROLLED(x, SIDE) {
@@ -59,7 +55,7 @@ void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd
 {
     const trp_cpu_geometry *geometry = block->geometry;
     const void *pixels[SIDE * SIDE];
-    const float *corner = find_pixels(block, tile, 4, pixels);
+    find_pixels(block, tile, 4, pixels);
     const int64_t channels = geometry->channels;
     block->is_direct[tile->index] = !TRP_ISA(guard_square)(
         pixels, channels, block->marks, outputs_from(block, TRP_HEIGHT, tile->y),
@@ -70,13 +66,14 @@ void TRP_ISA(winograd_input)(const trp_winograd_block *block, const trp_winograd
 
     const bool rounds = block->rounded_panel;
     const int64_t point_stride = rounds ? TRP_LANES : block->tiles * CHUNK;
+    const int64_t ahead = 4 * OUTPUTS * geometry->axes[TRP_WIDTH].step;
     for (int64_t c = 0; c < channels; c += TRP_LANES) {
         const int64_t lanes = TRP_MIN(channels - c, TRP_LANES);
         float *to = rounds ? block->weights + c * TRP_WINOGRAD_POINTS : points_of(block, tile, c);
-        if (is_inside(pixels) && lanes == TRP_LANES)
-            transform_vector(geometry, NULL, corner, (trp_range){c, TRP_LANES}, to, point_stride);
+        if (takes_whole_vector(lanes))
+            transform_vector(pixels, (trp_range){c, TRP_LANES}, ahead, to, point_stride);
         else
-            transform_vector(geometry, pixels, corner, (trp_range){c, lanes}, to, point_stride);
+            transform_vector(pixels, (trp_range){c, lanes}, ahead, to, point_stride);
     }
     if (rounds)
         TRP_ISA(winograd_round_tile)(block, tile->index);
@@ -118,10 +115,8 @@ static void convolve_directly(const trp_winograd_block *block, const trp_winogra
         _Alignas(TRP_CACHE_LINE) float pixels[SIDE * SIDE][CHUNK];
         for (int i = 0; i < SIDE * SIDE; i++)
             for (int64_t k = 0; k < TRP_MIN(channels - c, CHUNK); k += TRP_LANES)
-                vf_store(pixels[i] + k, sources[i]
-                                            ? load_lanes((const float *)sources[i] + c + k,
-                                                         TRP_MIN(channels - c - k, TRP_LANES))
-                                            : (vf){0});
+                vf_store(pixels[i] + k, load_lanes((const float *)sources[i] + c + k,
+                                                   TRP_MIN(channels - c - k, TRP_LANES)));
         for (int64_t line = 0; line < OUTPUTS; line += DIRECT_LINES)
             convolve_chunk(pixels + line * SIDE,
                            block->panel + (column * channels + c * TRP_LANES) * 9,
@@ -129,57 +124,74 @@ static void convolve_directly(const trp_winograd_block *block, const trp_winogra
     }
 }
 
-TRP_INLINE void transform_tile(const float *from, int64_t point_stride,
-                               vf outputs[OUTPUTS * OUTPUTS])
+/* Each column of points becomes a column of lines. Unrolled, these loops would spill more than the
+ * lines that they pass on. */
+TRP_INLINE void transform_down(const float *from, int64_t point_stride, vf lines[OUTPUTS][SIDE])
 {
-    vf line[SIDE], down[SIDE][OUTPUTS];
-    UNROLLED(x, SIDE) {
-        UNROLLED(y, SIDE)
-            line[y] = vf_load(from + (y * SIDE + x) * point_stride);
-        transform_sums(line, down[x]);
+#pragma GCC unroll 1
+    for (int64_t x = 0; x < SIDE; x++, from += point_stride) {
+        HOLD_IN_PLACE(from);
+        vf column[SIDE], down[OUTPUTS];
+        UNROLLED(y, SIDE) {
+            column[y] = vf_load(from + y * SIDE * point_stride);
+            LOAD_ONCE(column[y]);
+        }
+        transform_sums(column, down);
+        UNROLLED(y, OUTPUTS)
+            lines[y][x] = down[y];
     }
-    UNROLLED(y, OUTPUTS) {
-        UNROLLED(x, SIDE)
-            line[x] = down[x][y];
-        transform_sums(line, outputs + y * OUTPUTS);
+}
+
+TRP_INLINE void finish_lines(bool are_points, const vf *lines, int64_t count,
+                             const trp_finish *finish, tile_place place)
+{
+#pragma GCC unroll 1
+    for (; count > 0; count--, place.first_row += OUTPUTS) {
+        vf line[SIDE], sums[OUTPUTS];
+        const int length = are_points ? SIDE : OUTPUTS;
+        UNROLLED(x, length) {
+            line[x] = *lines++;
+            LOAD_ONCE(line[x]);
+        }
+        if (are_points)
+            transform_sums(line, sums);
+        tile_finish(OUTPUTS, 1, are_points ? sums : line, finish, place);
+    }
+}
+
+static __attribute__((noinline)) void finish_directly(const trp_winograd_block *block,
+                                                      const trp_winograd_tile *tile,
+                                                      const trp_finish *finish, int64_t lines,
+                                                      int64_t pixels)
+{
+    for (int64_t column = 0; column < block->columns; column += TRP_LANES) {
+        vf outputs[OUTPUTS * OUTPUTS];
+        convolve_directly(block, tile, column, outputs);
+        finish_lines(false, outputs, lines, finish,
+                     (tile_place){0, pixels, block->first_column + column,
+                                  TRP_MIN(block->columns - column, TRP_LANES)});
     }
 }
 
 void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
                               const trp_finish *finish)
 {
-    const int64_t width = trp_cpu_round_up(block->columns, TRP_LANES);
+    const int64_t columns = block->columns, width = trp_cpu_round_up(columns, TRP_LANES);
     const int64_t lines = outputs_from(block, TRP_HEIGHT, tile->y);
     const int64_t pixels = outputs_from(block, TRP_WIDTH, tile->x);
+    if (block->is_direct[tile->index]) {
+        finish_directly(block, tile, finish, lines, pixels);
+        return;
+    }
     const bool rounds = block->rounded_panel;
     const float *from = block->sums + tile->index * width * (rounds ? TRP_WINOGRAD_POINTS : 1);
     const int64_t point_stride = rounds ? width : block->tiles * width;
-
-    int64_t column = 0;
-    /* The usual tile stays in registers, and needs no masks. */
-    if (lines * pixels == OUTPUTS * OUTPUTS && !block->is_direct[tile->index]) {
-        const trp_finish own = *finish;
-        for (const int64_t end = block->columns - TRP_LANES; column <= end; column += TRP_LANES) {
-            vf outputs[OUTPUTS * OUTPUTS];
-            transform_tile(from + column, point_stride, outputs);
-            tile_finish(
-                OUTPUTS * OUTPUTS, 1, outputs, &own,
-                (tile_place){0, OUTPUTS * OUTPUTS, block->first_column + column, TRP_LANES});
-        }
-    }
-    for (; column < width; column += TRP_LANES) {
-        vf outputs[OUTPUTS * OUTPUTS];
-        if (block->is_direct[tile->index])
-            convolve_directly(block, tile, column, outputs);
-        else
-            transform_tile(from + column, point_stride, outputs);
-        for (int64_t y = 0; y < lines; y++) {
-            vf sums[OUTPUTS];
-            UNROLLED(x, OUTPUTS)
-                sums[x] = outputs[y * OUTPUTS + x];
-            tile_finish(OUTPUTS, 1, sums, finish,
-                        (tile_place){y * OUTPUTS, pixels, block->first_column + column,
-                                     TRP_MIN(block->columns - column, TRP_LANES)});
-        }
+    const trp_finish own = *finish;
+    for (int64_t column = 0; column < columns; column += TRP_LANES) {
+        vf points[OUTPUTS][SIDE];
+        transform_down(from + column, point_stride, points);
+        finish_lines(true, points[0], lines, &own,
+                     (tile_place){0, pixels, block->first_column + column,
+                                  TRP_MIN(columns - column, TRP_LANES)});
     }
 }

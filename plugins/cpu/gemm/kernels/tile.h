@@ -24,6 +24,8 @@
         UNROLLED(vector, vectors)
 /* Stops the compiler from deriving many more values from this one, which would then spill. */
 #define KEEP_IN_REGISTER(value) __asm__("" : "+r"(value))
+/* Likewise, where it would move that out of a loop together with all of those values. */
+#define HOLD_IN_PLACE(value) __asm__ volatile("" : "+r"(value))
 
 /* LOAD_ONCE stops it from loading a vector again at each use. SETTLE keeps the order of the work.
  */

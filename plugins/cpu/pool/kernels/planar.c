@@ -27,9 +27,9 @@ TRP_INLINE void combine_lines(bool adds, const trp_slide *slide, const trp_plana
         vf totals[PLANES];
         UNROLLED(c, PLANES)
             totals[c] = vf_splat(adds ? 0 : -INFINITY);
-        for (int64_t d = 0; d < slide->depth_taps; d++) {
-            const float *top = slide->input + d * depth->dilation * depth->step + x;
-            for (int64_t h = 0; h < slide->height_taps; h++)
+        for (int64_t d = 0; d < slide->lines->depth_taps; d++) {
+            const float *top = slide->lines->input + d * depth->dilation * depth->step + x;
+            for (int64_t h = 0; h < slide->lines->height_taps; h++)
                 UNROLLED(c, PLANES)
                     totals[c] =
                         combine(adds, totals[c], load_lanes(top + h * down + planes[c], lanes));
