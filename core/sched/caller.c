@@ -202,7 +202,8 @@ static void start_as_worker(trp_worker *worker, void (*start)(void *), void *con
 
 static void wait_outside(trp_runtime *runtime, const trp_job_wait *wait, trp_task_class class)
 {
-    queued_start queued = {{wait->group, class, run_queued_start}, wait->start, wait->context};
+    queued_start queued = {
+        {wait->group, class, .run = run_queued_start}, wait->start, wait->context};
     /* Only an urgent caller overtakes those that already wait. */
     bool first_in_line =
         wait->urgent || trp_has_no_workers(runtime) || !atomic_load(&runtime->shared.size);
@@ -211,6 +212,9 @@ static void wait_outside(trp_runtime *runtime, const trp_job_wait *wait, trp_tas
         start_as_worker(worker, wait->start, wait->context);
         work_and_leave(worker);
     } else {
+        /* With one worker, only the order would change. */
+        if (runtime->worker_count > 1 && !wait->urgent)
+            queued.task.waiter_cpu = (uint16_t)(sched_getcpu() + 1);
         trp_share(runtime, &queued.task);
     }
     await(runtime, wait);

@@ -1,7 +1,12 @@
 #include "sched/queue.h"
 
+#include <sched.h>
+
 /* While urgent tasks wait, one in this many turns goes to another run, so that none starves. */
 #define FAIR_TURN 64
+/* A task may be overtaken so often, by those that are at most so far behind it. */
+#define MOST_OVERTAKEN 4
+#define LOOKAHEAD 8
 
 size_t trp_deque_steal(trp_deque *deque, trp_task **tasks, size_t limit)
 {
@@ -72,13 +77,30 @@ static trp_task_class next_class(trp_shared_queue *queue, unsigned ready)
     return queue->turn;
 }
 
+/* Waking a thread on another processor that is busy takes an interrupt, which can cost as much as a
+ * small run. So a task whose waiter sleeps on this one may go a little ahead. */
+static trp_task *remove_next(trp_shared_queue *queue, trp_task_class class)
+{
+    trp_task *first = queue->lines[class].first, *previous = first;
+    const int here = first->waiter_cpu ? sched_getcpu() + 1 : 0;
+    if (first->waiter_cpu == here || first->times_overtaken == MOST_OVERTAKEN)
+        return remove_task(queue, class, NULL);
+    for (int i = 0; i < LOOKAHEAD && previous->next; i++, previous = previous->next) {
+        if (previous->next->waiter_cpu == here) {
+            first->times_overtaken++;
+            return remove_task(queue, class, previous);
+        }
+    }
+    return remove_task(queue, class, NULL);
+}
+
 trp_task *trp_shared_pop(trp_shared_queue *queue, unsigned classes)
 {
     if (!atomic_load(&queue->size))
         return NULL;
     pthread_mutex_lock(&queue->lock);
     unsigned ready = atomic_load_explicit(&queue->classes, memory_order_relaxed) & classes;
-    trp_task *task = ready ? remove_task(queue, next_class(queue, ready), NULL) : NULL;
+    trp_task *task = ready ? remove_next(queue, next_class(queue, ready)) : NULL;
     pthread_mutex_unlock(&queue->lock);
     return task;
 }

@@ -7,7 +7,9 @@ struct trp_worker;
 
 typedef struct trp_task {
     trp_group group;
-    _Atomic trp_task_class class;
+    _Atomic uint8_t class; /* A trp_task_class. */
+    uint8_t times_overtaken;
+    uint16_t waiter_cpu; /* 1 + the processor on which a thread sleeps until it is done, or 0. */
     void (*run)(struct trp_worker *worker, struct trp_task *task);
     struct trp_task *next; /* In the shared queue. */
 } trp_task;
@@ -112,7 +114,7 @@ typedef struct trp_task_line {
 
 #define TRP_ANY_CLASS ((1u << TRP_CLASS_COUNT) - 1)
 
-/* First in, first out within each class. */
+/* First in, first out within each class, but for tasks that have a `waiter_cpu`. */
 typedef struct trp_shared_queue {
     _Alignas(TRP_CACHE_LINE) atomic_size_t size;
     atomic_uint classes; /* A bit for each that has tasks. */

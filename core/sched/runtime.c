@@ -198,7 +198,7 @@ trp_status trp_runtime_create(const trp_runtime_options *options, trp_runtime **
         .alarm = TRP_FOREVER,
         .next_timer = TRP_FOREVER,
         .poller = {{-1, -1}, -1},
-        .release_task = {TRP_USER_GROUP, TRP_CLASS_MESSAGES, release_undelivered},
+        .release_task = {TRP_USER_GROUP, TRP_CLASS_MESSAGES, .run = release_undelivered},
         .names.lock = PTHREAD_MUTEX_INITIALIZER,
         .notice_lock = PTHREAD_MUTEX_INITIALIZER,
         .offload = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,

@@ -117,7 +117,7 @@ static bool is_lent_a_turn(trp_worker *worker, uint64_t progress)
     trp_runtime *runtime = worker->runtime;
     /* A job's own thread may be the one that has to resume it. */
     trp_group group = trp_current_part ? atomic_load(&worker->group) : TRP_SYSTEM_GROUP;
-    resumption request = {{group, worker->class, resume}, worker};
+    resumption request = {{group, worker->class, .run = resume}, worker};
     trp_share(runtime, &request.task);
     while (!await_turn(worker, trp_now() + TRP_STALL_TIME)) {
         uint64_t before = progress;

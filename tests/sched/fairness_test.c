@@ -210,6 +210,28 @@ Test(fairness, urgent_tasks_go_ahead_but_starve_nobody)
     cr_assert(ahead > 1 && ahead < TRP_COUNTOF(urgent));
 }
 
+Test(fairness, a_task_whose_waiter_sleeps_here_overtakes_but_starves_nobody)
+{
+    const int cpu = sched_getcpu();
+    cpu_set_t here;
+    CPU_ZERO(&here);
+    CPU_SET(cpu, &here);
+    cr_assert_eq(sched_setaffinity(0, sizeof here, &here), 0);
+    trp_shared_queue queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    trp_task far = {.class = TRP_CLASS_BLOCKING_RUNS, .waiter_cpu = (uint16_t)(cpu + 2)}, near[20];
+    trp_shared_push(&queue, &far);
+    for (size_t i = 0; i < TRP_COUNTOF(near); i++) {
+        near[i] = (trp_task){.class = TRP_CLASS_BLOCKING_RUNS, .waiter_cpu = (uint16_t)(cpu + 1)};
+        trp_shared_push(&queue, &near[i]);
+    }
+    size_t ahead = 0;
+    for (trp_task *task; (task = trp_shared_pop(&queue, TRP_ANY_CLASS)) != &far; ahead++)
+        cr_assert_eq(task, &near[ahead]);
+    cr_assert(ahead > 0 && ahead < TRP_COUNTOF(near) / 2);
+    while (ahead < TRP_COUNTOF(near))
+        cr_assert_eq(trp_shared_pop(&queue, TRP_ANY_CLASS), &near[ahead++]);
+}
+
 Test(fairness, a_class_of_many_runs_does_not_crowd_out_the_others)
 {
     trp_shared_queue queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
