@@ -224,6 +224,8 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 /* From these sizes, inputs come from memory, and outputs would be evicted before their next use. */
 #define TRP_AREA_STREAMING_ELEMENTS (2 << 20)
 #define TRP_AREA_BYPASSED_ELEMENTS (4 << 20)
+/* About how far a core's prefetchers run on past the end of its outputs, all told. */
+#define TRP_AREA_OVERRUN_BYTES (12 << 10)
 /* Elements enough to hide the cost of entering a plane. */
 #define TRP_AREA_LARGE_PLANE 1024
 /* A plane of no more than this is better left for a larger one, even at the price of strides. */

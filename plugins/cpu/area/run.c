@@ -2,6 +2,8 @@
 
 #include "area/frame.h"
 #include "families.h"
+#include "prefetch.h"
+#include "tuning.h"
 
 /* Another worker needs nothing else from the caller's cache, and finds this in few lines. */
 typedef struct area_run {
@@ -111,6 +113,36 @@ TRP_INLINE trp_area_frame *open_frame(const area_run *j, char *memory)
     return frame;
 }
 
+/* The worker before this one has prefetched into the start of this task's outputs, and holds those
+ * lines. Asked for at once, they cost one trip between the cores, and not one for every few. */
+static void fetch_outputs(const trp_area_frame *frame, int64_t row, int64_t column, int64_t rows,
+                          int64_t columns)
+{
+    const trp_area_program *program = frame->program;
+    /* If rows are divided, as an image's channels may be, each has such a start. */
+    const bool divided =
+        columns < *trp_binding_axis(frame->binding, program->stream_count, TRP_ACROSS);
+    const int runs = divided ? (int)TRP_MIN(rows, 4) : 1;
+    for (uint64_t left = program->written_streams; left; left &= left - 1) {
+        const int i = __builtin_ctzll(left);
+        const trp_area_view *plane = &frame->cursors[i].plane;
+        if (plane->across != program->streams[i].size)
+            continue;
+        const char *first = trp_advance(plane->base, row * plane->down + column * plane->across);
+        const int64_t size = TRP_MIN(
+            columns * plane->across + (divided ? 0 : (rows - 1) * plane->down),
+            TRP_AREA_OVERRUN_BYTES / (runs * __builtin_popcountll(program->written_streams)));
+        for (int run = 0; run < runs; run++)
+            for (int64_t at = 0; at < size; at += TRP_CACHE_LINE)
+                trp_cpu_prefetch_to_write(trp_advance(first, run * plane->down + at));
+    }
+}
+
+TRP_INLINE bool is_shared_in_cache(const trp_area_binding *binding)
+{
+    return binding->tasks > 1 && !binding->streaming;
+}
+
 /* Comes before a pass over so many elements. */
 TRP_INLINE bool must_stop(const trp_area_program *program, int64_t elements)
 {
@@ -170,6 +202,8 @@ TRP_INLINE void run_map(const area_run *j, char *memory, int64_t first_row, int6
         if (j->results)
             point_at_results(j, frame, row, done);
         int64_t count = TRP_MIN(rows - done, height - row);
+        if (done == 0 && is_shared_in_cache(j->binding))
+            fetch_outputs(frame, row, first_column, count, columns);
         if (!run_tiles(frame, &j->program->passes[TRP_MAP_PASS], row, count, first_column, columns))
             return;
         done += count;
@@ -399,6 +433,8 @@ static void run_groups_task(void *context, size_t task, size_t worker)
     g.plane = first / plan->plane_groups;
     g.first = first % plan->plane_groups * size;
     enter_plane(&g, frame, 0);
+    if (reduces_across(j) && is_shared_in_cache(binding))
+        fetch_outputs(frame, 0, 0, TRP_MIN(extent - g.first, size), axis_of(j, TRP_ACROSS)[0]);
     for (int64_t left = TRP_MIN(plan->groups - first, plan->task_groups);;) {
         g.count = TRP_MIN(extent - g.first, size);
         run_group(&g, frame);

@@ -5,6 +5,7 @@
 #include "tuning.h"
 
 #include "denormals.h"
+#include "prefetch.h"
 
 #include <string.h>
 
@@ -285,16 +286,6 @@ static void fetch_first_codes(const trp_dense_run *run, const block *b)
         __builtin_prefetch(first + offset, 0, 2);
 }
 
-static void prefetch_to_write(const void *address)
-{
-#ifdef __x86_64__ /* The compiler would use the instruction only if told that the processor has \
-                     it. */
-    __asm__("prefetchw (%0)" : : "r"(address));
-#else
-    __builtin_prefetch(address, 1);
-#endif
-}
-
 static void fetch_epilogue_operands(const trp_dense_run *run, const block *b)
 {
     const trp_gemm *product = &run->binding->product;
@@ -306,7 +297,7 @@ static void fetch_epilogue_operands(const trp_dense_run *run, const block *b)
                 trp_offset_by(first, (row * operand->row_stride + b->columns.first) * 4);
             for (int64_t offset = 0; offset < b->columns.count * 4; offset += TRP_CACHE_LINE) {
                 if (operand->is_written)
-                    prefetch_to_write(trp_offset_by(start, offset));
+                    trp_cpu_prefetch_to_write(trp_offset_by(start, offset));
                 else
                     __builtin_prefetch(trp_offset_by(start, offset));
             }
