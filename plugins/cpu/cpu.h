@@ -42,6 +42,7 @@ enum {
     TRP_CPU_AVX_VNNI = 1 << 2,
     TRP_CPU_AVX512_VNNI = 1 << 3,
     TRP_CPU_NEON_DOT = 1 << 4,
+    TRP_CPU_SPARE_ADDERS = 1 << 5, /* Two vector adders beside the multipliers, as in AMD's Zen. */
 };
 
 typedef struct trp_cpu_device {

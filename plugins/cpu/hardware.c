@@ -28,6 +28,8 @@ static const struct {
     {"avx512", "x86-64 with AVX-512", &trp_avx512_isa, TRP_CPU_AVX2 | TRP_CPU_AVX512},
     {"avx512-vnni", "x86-64 with AVX-512 and VNNI", &trp_avx512_isa,
      TRP_CPU_AVX2 | TRP_CPU_AVX512 | TRP_CPU_AVX512_VNNI},
+    {"avx512-paired", "x86-64 with AVX-512, VNNI and paired products", &trp_avx512_isa,
+     TRP_CPU_AVX2 | TRP_CPU_AVX512 | TRP_CPU_AVX512_VNNI | TRP_CPU_SPARE_ADDERS},
 #elif defined HAS_NEON_BUILD
     {"baseline", "arm64 with NEON", &trp_baseline_isa},
     {"dotprod", "arm64 with NEON and dot products", &trp_baseline_isa, TRP_CPU_NEON_DOT},
@@ -54,6 +56,8 @@ static uint32_t detect_features(void)
         found |= TRP_CPU_AVX512;
     if (__builtin_cpu_supports("avx512vnni"))
         found |= TRP_CPU_AVX512_VNNI;
+    if (__builtin_cpu_is("amd"))
+        found |= TRP_CPU_SPARE_ADDERS;
 #elif defined HAS_NEON_BUILD
     if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
         found |= TRP_CPU_NEON_DOT;
@@ -78,11 +82,13 @@ trp_status trp_cpu_read_hardware(trp_cpu_device *device, trp_error *error)
     while (limit && *limit && level >= 0 && strcmp(limit, levels[level].name) != 0)
         level--;
     if (level < 0)
-        return trp_cpu_fail(error, TRP_ERR_ARGUMENT,
-                            "TROUPE_CPU_ISA is '%s'; expected baseline or, on x86-64, avx2, "
-                            "avx2-vnni, avx512 or avx512-vnni, or, on arm64, dotprod",
-                            limit);
-    const uint32_t found = detect_features();
+        return trp_cpu_fail(
+            error, TRP_ERR_ARGUMENT,
+            "TROUPE_CPU_ISA is '%s'; expected baseline or, on x86-64, avx2, "
+            "avx2-vnni, avx512, avx512-vnni or avx512-paired, or, on arm64, dotprod",
+            limit);
+    /* Pairing runs without spare adders too, so it can be asked for, and tested, anywhere. */
+    const uint32_t found = detect_features() | (limit && *limit ? TRP_CPU_SPARE_ADDERS : 0);
     while (level > 0 && (levels[level].features & ~found))
         level--;
     device->isa = levels[level].isa;

@@ -89,11 +89,15 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 #define TRP_PACKED_SUMS_BYTES (18 << 10)
 #define TRP_PACKED_ROWS_BYTES (32 << 10)
 #define TRP_MIN_PACKED_ROWS 24
-/* Rounding a row to 16 bits costs about what it saves on fewer columns; scaling the sums, what it
- * saves over less depth; and finding a row's scale, what it saves on fewer weights. */
-#define TRP_COLUMNS_WORTH_ROUNDING 24
-#define TRP_DEPTH_WORTH_ROUNDING 24
-#define TRP_WEIGHTS_WORTH_ROUNDING 2048
+/* The least columns, depth and weights. Rounding a row to 16 bits costs about what it saves on
+ * fewer columns; scaling the sums, what it saves over less depth; and finding a row's scale, what
+ * it saves on fewer weights. Pairing has corrections to find as well, and in f32 saves less. */
+#define TRP_WORTH_ROUNDING 24, 24, 2048
+#define TRP_WORTH_PAIRING_INT16 64, 96, 0
+#define TRP_WORTH_PAIRING 128, 128, 0
+/* Paired products take a block of weights for many rows, and fetch the next block meanwhile. */
+#define TRP_PAIRED_BLOCK_ROWS (16 * TRP_TILE_ROWS)
+#define TRP_PAIRED_AHEAD_BYTES (24 << 10)
 /* Codes come from memory, whose delay is about this many bytes of one core's stream. Much more
  * would be evicted from the first-level cache before its use. */
 #define TRP_CODES_AHEAD_BYTES (12 << 10)

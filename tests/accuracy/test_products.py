@@ -3,6 +3,7 @@
 The data are hostile but ordinary. A tolerance relative to the largest output would pass them all.
 """
 
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -120,6 +121,15 @@ PRODUCTS = [
 ]
 
 
+PAIRED = [
+    Product("paired", 256, 256, (32,)),
+    Product("paired", 131, 135, (101,)),
+    Product("paired", 3072, 128, (7,)),
+    Product("paired", 6143, 130, (2,)),
+    Product("paired", 42, 288, (15, 15), (3, 3), groups=2, stride=2),
+]
+
+
 def place(random, x):
     return tuple(int(random.integers(size)) for size in x.shape)
 
@@ -201,6 +211,25 @@ def few_zeros_over_outliers(random, x, w):
     return x, w
 
 
+def inputs_along_a_filter(random, x, w):
+    """Every pair is then as large as can be, and of one sign."""
+    w = np.ones_like(w) * random.uniform(0.01, 0.02, (len(w), *[1] * (w.ndim - 1)))
+    w[:, 2::3] /= 10
+    x = np.ones_like(x) * random.uniform(1, 2, x.shape[1:])
+    x[2::3] /= 10
+    return x, w
+
+
+def lengths_far_from_one(random, x, w):
+    x *= 10.0 ** random.choice([-25, -12.5, 0, 13.5, 25], x.shape[1:])
+    return x, (w.T * 10.0 ** random.choice([-8, 0, 3], len(w))).T
+
+
+def a_filter_of_zeros(random, x, w):
+    w[len(w) // 2] = 0
+    return x, w
+
+
 DATA = [
     plain,
     no_data_pixel,
@@ -217,6 +246,9 @@ DATA = [
     identical_channels,
     pruned,
     few_zeros_over_outliers,
+    inputs_along_a_filter,
+    lengths_far_from_one,
+    a_filter_of_zeros,
 ]
 
 
@@ -240,22 +272,76 @@ def assert_counts_are_exact(product, runtime):
         np.testing.assert_array_equal(got, product.exact(x, w))
 
 
-@pytest.fixture(scope="module", params=["avx512", "avx2", "baseline"])
-def cpu(request):
+@contextmanager
+def limited_to(isa):
     """A processor that lacks an instruction set gives the next below."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TROUPE_CPU_ISA", request.param)
+        patch.setenv("TROUPE_CPU_ISA", isa)
         with DeviceRuntime("cpu") as runtime:
             yield runtime
 
 
-@pytest.mark.parametrize("product", PRODUCTS, ids=str)
-def test_each_element_keeps_the_promise(cpu, product):
+@pytest.fixture(scope="module", params=["avx512", "avx2", "baseline"])
+def cpu(request):
+    with limited_to(request.param) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def pairing(troupe):
+    with limited_to("avx512-paired") as runtime:
+        if "paired" not in troupe("devices").stdout:
+            pytest.skip("the processor lacks AVX-512 or VNNI")
+        yield runtime
+
+
+def assert_all_promises(product, runtime):
     x, w = map(np.float32, product.draw(np.random.default_rng(0)))
     assert product.method in [launch["method"] for launch in launches(product.model(x, w))]
     for data in DATA:
-        assert_promise(product, cpu, data)
-    assert_counts_are_exact(product, cpu)
+        assert_promise(product, runtime, data)
+    assert_counts_are_exact(product, runtime)
+
+
+@pytest.mark.parametrize("product", PRODUCTS, ids=str)
+def test_each_element_keeps_the_promise(cpu, product):
+    assert_all_promises(product, cpu)
+
+
+@pytest.mark.parametrize("product", PAIRED, ids=str)
+def test_pairs_keep_the_promise(pairing, product):
+    assert_all_promises(product, pairing)
+
+
+def test_even_weights_are_paired_and_others_are_not(pairing):
+    """Only a plain product gives each weight back for a row of the identity."""
+    product, identity = Product("paired", 256, 256, (256,)), np.eye(256, dtype=np.float32)
+    _, w = map(np.float32, product.draw(np.random.default_rng(0)))
+    w[32, 5], w[64, 5] = 0, 2
+    w[96:128, 9] /= 1000
+    w[128, 1:] /= 1000
+    is_exact = (product.run(pairing, identity, w) == w).reshape(8, -1).all(1)
+    assert list(is_exact) == [False, True, True, True, True, False, False, False]
+
+
+def test_pairs_leave_what_is_not_finite_as_it_is(pairing):
+    product = PAIRED[1]
+    x, w = map(np.float32, product.draw(np.random.default_rng(0)))
+    x[3, 0], x[4, 7], x[130, 100], x[:, 9] = np.inf, -np.inf, np.nan, 0
+    w[40, 0], w[134, 1], w[70] = np.inf, np.nan, 0
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(product.run(pairing, x, w), product.exact(x, w), atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("product", PAIRED[:2], ids=str)
+def test_pairs_widen_narrow_weights(pairing, product, precision):
+    x, w = product.draw(np.random.default_rng(0))
+    x, w = np.float32(x), np.float32(np.float16(w / 100))
+    w = (w.view(np.uint32) & 0xFFFF0000).view(np.float32)
+    with pairing.load(product.model(x, w), precision=precision) as model:
+        (y,) = model.run(product.node(x, w).feeds(1))
+    np.testing.assert_array_equal(y.T, product.run(pairing, x, w))
 
 
 @pytest.mark.parametrize("zeros", [0, 0.005])

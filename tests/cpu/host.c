@@ -91,7 +91,8 @@ static void *scratch(struct trp_runtime *runtime, size_t size, bool *out_is_kept
 
 void test_host_open(test_host *host, int isa, size_t workers)
 {
-    static const char *const names[] = {"baseline", "avx2", "avx512", "avx2-vnni", "avx512-vnni"};
+    static const char *const names[] = {"baseline",  "avx2",        "avx512",
+                                        "avx2-vnni", "avx512-vnni", "avx512-paired"};
     setenv("TROUPE_CPU_ISA", TEST_ISA_COUNT > 1 ? names[isa] : "", 1);
     *host = (test_host){0};
     void *library = dlopen(CPU_PLUGIN, RTLD_NOW);

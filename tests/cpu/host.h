@@ -7,7 +7,7 @@
 
 #if defined __x86_64__ && !defined TEST_ONE_ISA
 #define TEST_ISA_COUNT 3
-#define TEST_INTEGER_ISA_COUNT 5 /* The further ones differ only in integer dot products. */
+#define TEST_INTEGER_ISA_COUNT 6 /* The further ones differ only in their products. */
 #else
 #define TEST_ISA_COUNT 1
 #define TEST_INTEGER_ISA_COUNT 1

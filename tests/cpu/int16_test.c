@@ -76,7 +76,9 @@ static float *run(int isa, size_t workers, const product *p)
     cr_assert_eq(test_host_run_all(&host, NULL, launches, 1, (void *[]){p->x, NULL, y}, &prepared),
                  TRP_OK);
 #ifdef __x86_64__
-    cr_assert_eq(strcmp(prepared.method, w ? "winograd int16" : "int16"), 0, "%s", prepared.method);
+    const bool pairs =
+        strstr(host.plugin->describe(host.device), "paired") && m >= 64 && c * p->taps >= 96;
+    cr_assert_str_eq(prepared.method, w ? "winograd int16" : pairs ? "paired int16" : "int16");
 #endif
     test_weight_free(&weight);
     test_host_close(&host);
@@ -147,7 +149,7 @@ Test(int16, rows_keep_the_range_of_f32_and_what_is_not_finite)
     uint64_t seed = 2;
     for (int number = 0; number < 4; number++) {
         const product p =
-            with_random_operands(&seed, (product){40, number < 2 ? 1 : 3, 51, 70, number % 2});
+            with_random_operands(&seed, (product){40, number < 2 ? 1 : 3, 101, 70, number % 2});
         for (int64_t i = 0; i < 10 * p.channels; i++)
             p.x[i] *= factors[i / p.channels];
         p.x[16 * p.channels + 7] = INFINITY;
@@ -164,9 +166,20 @@ Test(int16, the_largest_sums_do_not_wrap)
     uint64_t seed = 3;
     const int64_t depths[] = {48, 1 << 16};
     for (size_t d = 0; d < sizeof depths / sizeof *depths; d++) {
-        const product p = with_random_operands(&seed, (product){1, 1, depths[d], 48});
+        const product p = with_random_operands(&seed, (product){1, 1, depths[d], 64});
         for (int64_t i = 0; i < p.filters * p.channels; i++)
             p.x[i % p.channels] = p.w[i] = -3;
+        check(p);
+    }
+}
+
+Test(int16, the_largest_input_and_weight_fit_a_pair)
+{
+    uint64_t seed = 6;
+    for (int sign = -1; sign <= 1; sign += 2) {
+        const product p = with_random_operands(&seed, (product){100, 1, 100, 100});
+        for (int64_t i = 0; i < 100; i++)
+            p.x[i * 101] = p.w[i * 101] = (float)sign * 8;
         check(p);
     }
 }

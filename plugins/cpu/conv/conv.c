@@ -129,7 +129,7 @@ static trp_packing packing_of(const trp_cpu_device *device, const trp_microkerne
     trp_packing packing = {.device = device,
                            .microkernel = microkernel,
                            .dtype = w->dtype,
-                           .stays_narrow = chosen == TRP_CONV_DIRECT && !microkernel->pack_rows &&
+                           .stays_narrow = chosen == TRP_CONV_DIRECT && microkernel->widens &&
                                            w->dtype != trp_accumulator_of(w->dtype) &&
                                            is_worth_narrow_weights(device, w),
                            .groups = groups,
@@ -196,9 +196,11 @@ static trp_status prepare_method(const trp_cpu_device *device, const trp_launch 
     trp_status status = find_most_zeros(device, launch, &most_zeros, error);
     if (status != TRP_OK)
         return status;
-    const trp_microkernel *microkernel = trp_microkernel_for(
-        device, launch,
-        packs && chosen == TRP_CONV_DIRECT ? launch->precision : TRP_PRECISION_FULL);
+    /* Winograd's method along a line saves more than pairing does, but less than rounding. */
+    const bool may_scale =
+        packs && chosen == TRP_CONV_DIRECT &&
+        (launch->precision != TRP_PRECISION_FULL || !trp_winograd_line_takes(&launch->window));
+    const trp_microkernel *microkernel = trp_microkernel_for(device, launch, may_scale);
     trp_packing packing = packing_of(device, microkernel, launch, chosen, packs, most_zeros);
     if (chosen == TRP_CONV_WINOGRAD && is_sparse(&packing))
         packing =

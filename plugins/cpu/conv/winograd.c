@@ -132,7 +132,7 @@ static bool pays_in_16_bits(const trp_launch *launch, const trp_packing *packing
     const int64_t filters = packing->channels * packing->columns;
     if (packing->dtype != TRP_I8)
         return filters <= TRP_WINOGRAD_MOST_ROUNDED_FILTERS &&
-               trp_microkernel_for(packing->device, launch, launch->precision)->precision ==
+               trp_microkernel_for(packing->device, launch, true)->precision ==
                    TRP_PRECISION_FAST &&
                has_tiles(launch, TRP_WINOGRAD_TILES_WORTH_ROUNDING);
     const bool has_vnni = packing->microkernel->features != 0;

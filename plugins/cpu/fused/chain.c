@@ -43,7 +43,7 @@ static bool slides(const trp_cpu_device *device, const trp_launch *launch)
 {
     return launch->primitive == TRP_PRIM_POOL ||
            trp_conv_slides(trp_conv_method_of(device, launch)) ||
-           trp_microkernel_for(device, launch, TRP_PRECISION_FULL)->is_depthwise;
+           trp_microkernel_for(device, launch, false)->is_depthwise;
 }
 
 static bool has_one_tap(const trp_launch *launch)

@@ -64,6 +64,7 @@ typedef struct trp_gemm {
     int64_t row_blocks, column_blocks;
     bool columns_outermost;    /* Neighbouring tasks then share weights, and not rows of A. */
     bool weights_stay_cached;  /* All of them, from one block of rows to the next. */
+    bool fetches_results;      /* They are finished in registers, and too many to be in cache. */
     bool takes_dots, sweeps;   /* Which inner loop it takes, if not the tile. */
     int64_t small_input_bytes; /* 0 unless all of A is a few lines. */
     bool stores_bytes;         /* The microkernel does the requantiser too. */
@@ -239,7 +240,7 @@ static inline const trp_microkernel *trp_dense_microkernel(const trp_dense_kerne
                                                            const trp_launch *launch)
 {
     return kernel->packed ? kernel->microkernel
-                          : trp_microkernel_for(kernel->base.device, launch, TRP_PRECISION_FULL);
+                          : trp_microkernel_for(kernel->base.device, launch, false);
 }
 
 /* In prepare: whether the dims and strides of the axes from `first` on are all known. */

@@ -14,6 +14,13 @@ typedef struct block {
     trp_range rows, columns; /* Rows count from the first batch; columns, from the group's. */
 } block;
 
+/* The start of a worker's scratch: what its last task left. */
+typedef struct held_block {
+    const trp_dense_binding *packed_for; /* NULL if the scratch holds no packed rows. */
+    int64_t first_row, group;
+    const char *next_weights; /* These were prefetched. A stale address costs only time. */
+} held_block;
+
 /* How far a dot product has got. */
 typedef struct cursor {
     int64_t segment, done;
@@ -247,14 +254,14 @@ static void multiply_panels(const trp_dense_run *run, const block *b, trp_strip 
 
 /* Kernels prefetch the block of weights after their own, so a task's first block is cold, and is
  * asked for here all at once. It is skipped if this worker's last task ended just where this one
- * starts: the first word of scratch holds that address. A stale word costs only time. */
+ * starts. */
 static void fetch_first_weights(const trp_dense_run *run, const block *b, char *scratch)
 {
     const trp_packing *packing = &run->binding->packing;
     const trp_gemm *product = &run->binding->product;
     if (product->b_is_raw || product->weights_stay_cached || b->rows.count <= TRP_TILE_ROWS)
         return;
-    const char **fetched = (const char **)scratch;
+    const char **fetched = &((held_block *)scratch)->next_weights;
     const char *first =
         trp_offset_by(run->weights, trp_panel_offset(packing, b->group, b->columns.first));
     const int64_t bytes =
@@ -342,13 +349,18 @@ static void multiply_block(const trp_dense_run *run, const block *b, char *scrat
     const trp_row_block rows = {binding, strip.a, b->rows,
                                 trp_dense_zero_point(run, product->a_dtype),
                                 scratch + product->sums_bytes};
+    held_block *held = (held_block *)scratch;
     if (packing->microkernel->pack_rows) {
         fetch_first_codes(run, b);
-        packing->microkernel->pack_rows(&rows);
+        if (held->packed_for != binding || held->first_row != b->rows.first ||
+            held->group != b->group)
+            packing->microkernel->pack_rows(&rows);
+        *held = (held_block){binding, b->rows.first, b->group};
         fetch_epilogue_operands(run, b);
         strip.packed_a = &rows;
     } else {
         trp_axes_offsets(&product->a_rows, b->rows.first, b->rows.count, a_rows);
+        held->packed_for = NULL;
         fetch_first_weights(run, b, scratch);
     }
 
@@ -406,6 +418,7 @@ void trp_gemm_run_rows(const trp_dense_run *run, trp_range rows, char *scratch)
 {
     const trp_gemm *product = &run->binding->product;
     const trp_packing *packing = &run->binding->packing;
+    ((held_block *)scratch)->packed_for = NULL;
     for (int64_t row = 0; row < rows.count && !trp_dense_must_stop(run, 0);
          row += product->block_rows) {
         block b = {.rows = {rows.first + row, TRP_MIN(rows.count - row, product->block_rows)}};

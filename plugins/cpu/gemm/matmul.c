@@ -23,7 +23,7 @@ trp_packing trp_matrix_packing(const trp_cpu_device *device, const trp_microkern
                            .microkernel = microkernel,
                            .encoding = b->encoding,
                            .dtype = b->dtype,
-                           .stays_narrow = packed && !microkernel->pack_rows &&
+                           .stays_narrow = packed && microkernel->widens &&
                                            b->dtype != trp_accumulator_of(b->dtype),
                            .groups = 1,
                            .columns = b->dims[n],
@@ -48,8 +48,8 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
         packs = packs && b->dims[axis] != 0;
     trp_packing packing;
     if (packs)
-        packing = trp_matrix_packing(
-            device, trp_microkernel_for(device, launches[0], launches[0]->precision), b, true);
+        packing =
+            trp_matrix_packing(device, trp_microkernel_for(device, launches[0], true), b, true);
     out->method = packs ? "packed" : "strided";
     return trp_dense_prepare(device, launches[0], b->rank - 1, packs ? &packing : NULL, out, error);
 }

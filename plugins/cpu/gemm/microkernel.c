@@ -10,7 +10,7 @@ static bool is_depthwise(const trp_launch *launch, int64_t least_channels)
 }
 
 /* From the weights alone, since their packed form must not depend on the input's sizes. */
-static bool is_worth_rounding(const trp_launch *launch, int64_t most_depth)
+static bool is_worth_scaling(const trp_launch *launch, const trp_scaling_range *range)
 {
     const trp_operand *b = &launch->operands[1];
     int64_t depth = b->dims[b->rank - 2], columns = b->dims[b->rank - 1];
@@ -19,8 +19,8 @@ static bool is_worth_rounding(const trp_launch *launch, int64_t most_depth)
         depth = trp_axes_count(&filter);
         columns = b->dims[0] / launch->window.groups;
     }
-    return columns >= TRP_COLUMNS_WORTH_ROUNDING && depth >= TRP_DEPTH_WORTH_ROUNDING &&
-           columns * depth >= TRP_WEIGHTS_WORTH_ROUNDING && depth <= most_depth;
+    return columns >= range->least_columns && depth >= range->least_depth &&
+           columns * depth >= range->least_weights && depth <= range->most_depth;
 }
 
 static bool reads(const trp_microkernel *row, const trp_encoding *encoding)
@@ -31,15 +31,15 @@ static bool reads(const trp_microkernel *row, const trp_encoding *encoding)
 }
 
 static const trp_microkernel *find(const trp_cpu_isa *isa, uint32_t features,
-                                   const trp_launch *launch, trp_precision precision)
+                                   const trp_launch *launch, bool may_scale)
 {
+    const trp_precision precision = may_scale ? launch->precision : TRP_PRECISION_FULL;
     const trp_operand *a = &launch->operands[0], *b = &launch->operands[1];
     for (const trp_microkernel *row = isa->microkernels; row->multiply; row++)
         if ((row->inputs & TRP_DTYPE_BIT(a->dtype)) && (row->weights & TRP_DTYPE_BIT(b->dtype)) &&
             !(row->features & ~features) && reads(row, b->encoding) &&
             row->precision <= precision &&
-            (row->precision == TRP_PRECISION_FULL || b->encoding ||
-             is_worth_rounding(launch, row->most_depth)) &&
+            (!row->scaling.most_depth || (may_scale && is_worth_scaling(launch, &row->scaling))) &&
             (!row->pack_rows || (b->flags & TRP_OPERAND_CONSTANT)) &&
             (!row->is_depthwise || is_depthwise(launch, isa->routines->lanes)))
             return row;
@@ -47,9 +47,9 @@ static const trp_microkernel *find(const trp_cpu_isa *isa, uint32_t features,
 }
 
 const trp_microkernel *trp_microkernel_for(const trp_cpu_device *device, const trp_launch *launch,
-                                           trp_precision precision)
+                                           bool may_scale)
 {
-    return find(device->isa, device->features, launch, precision);
+    return find(device->isa, device->features, launch, may_scale);
 }
 
 const trp_microkernel *trp_microkernel_to_unpack(const trp_cpu_device *device,
@@ -63,5 +63,5 @@ const trp_microkernel *trp_microkernel_to_unpack(const trp_cpu_device *device,
 
 bool trp_microkernel_exists(const trp_launch *launch)
 {
-    return find(&trp_baseline_isa, 0, launch, TRP_PRECISION_FULL) != NULL;
+    return find(&trp_baseline_isa, 0, launch, false) != NULL;
 }

@@ -19,6 +19,17 @@ typedef struct trp_row_block {
     void *packed;
 } trp_row_block;
 
+/* `source` is the first of the panel's `columns`. */
+typedef void trp_pack_panel_fn(const trp_packing *packing, const void *source, int64_t columns,
+                               void *panel);
+typedef void trp_pack_rows_fn(const trp_row_block *rows);
+
+/* The sizes of plain weights for which scaling them and each row pays, and is right. */
+typedef struct trp_scaling_range {
+    int least_columns, least_depth, least_weights;
+    int most_depth; /* 0 if the microkernel does not scale. */
+} trp_scaling_range;
+
 typedef struct trp_microkernel {
     const char *method; /* For `troupe inspect`; NULL to go by the operation alone. */
 
@@ -27,7 +38,7 @@ typedef struct trp_microkernel {
     trp_dtype sums;
     uint32_t features;       /* That the processor must have. */
     trp_precision precision; /* That a launch must allow. */
-    int most_depth;          /* If it rounds plain weights: the longest sum that cannot overflow. */
+    trp_scaling_range scaling;
     bool is_depthwise; /* For a conv with one filter to a channel: each column has its own input. */
     int code_bits;     /* The widths of encoded weights that it takes, ORed; 0 for plain weights. */
     bool takes_levels;
@@ -37,10 +48,9 @@ typedef struct trp_microkernel {
      * takes `header_bytes`, and `unit_bytes` for each unit. */
     int lanes, panel_vectors;
     int unit_depth, unit_bytes, header_bytes;
-    int format; /* Equal for the microkernels that can share packed weights. */
-    /* For plain weights. `source` is the first of the panel's `columns`. */
-    void (*pack_panel)(const trp_packing *packing, const void *source, int64_t columns,
-                       void *panel);
+    bool widens;                   /* Weights of f16 or bf16 may stay so. */
+    int format;                    /* Equal for the microkernels that can share packed weights. */
+    trp_pack_panel_fn *pack_panel; /* For plain weights. */
     /* For encoded ones. `source` is all of them, and the panel starts at column `first`. */
     void (*pack_codes)(const trp_packing *packing, const void *source, int64_t first, void *panel);
     /* Writes the numbers that one of a panel's columns of codes stands for. */
@@ -50,10 +60,11 @@ typedef struct trp_microkernel {
     /* Its packed rows of A. `pack_rows` is NULL if A is read where it lies. If not, the weights are
      * constant, and one call of `multiply` takes the whole depth. A row takes `row_header_bytes`,
      * `row_unit_bytes` for each unit, and `row_span_bytes` for each span (see trp_packing_span). */
-    void (*pack_rows)(const trp_row_block *rows);
+    trp_pack_rows_fn *pack_rows;
     int row_unit_bytes, row_header_bytes, row_span_bytes;
     int longest_span;     /* 0 if a span may be a whole block. */
     int row_multiple;     /* Blocks of a multiple of this many rows waste nothing. */
+    bool blocks_depth;    /* It takes k a block at a time, so the rows need not all be near. */
     bool gathers_windows; /* It pads a conv's input itself. */
 
     bool stores_bytes; /* It can do a trp_byte_finish. */
@@ -64,10 +75,10 @@ typedef struct trp_microkernel {
     trp_multiply_fn *multiply_dots, *multiply_sweeping;
 } trp_microkernel;
 
-/* The device's first row that suits a matmul or conv. Only weights that are packed at
- * load may have a `precision` that is not full. */
+/* The device's first row that suits a matmul or conv. Only weights that are packed at load may be
+ * scaled, or have a precision that is not full. */
 const trp_microkernel *trp_microkernel_for(const trp_cpu_device *device, const trp_launch *launch,
-                                           trp_precision precision);
+                                           bool may_scale);
 /* One whose `unpack_column` reads an encoded operand, packed as any matmul would pack it. */
 const trp_microkernel *trp_microkernel_to_unpack(const trp_cpu_device *device,
                                                  const trp_operand *encoded);

@@ -30,6 +30,9 @@ void trp_packing_choose_panels(trp_packing *packing)
     packing->column_bytes =
         microkernel->header_bytes +
         trp_capped_product(trp_packing_units(packing), trp_packing_unit_bytes(packing));
+    /* A header is read in aligned vectors. */
+    if (packing->stays_narrow)
+        packing->column_bytes = trp_cpu_round_up(packing->column_bytes, 4);
 }
 
 void trp_packing_specialise(trp_packing *packing)

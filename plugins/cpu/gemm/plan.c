@@ -81,9 +81,12 @@ static void cut_for_caches(trp_dense_binding *binding, int64_t row_parts)
         const int64_t sums_bytes =
             4 * trp_cpu_round_up(TRP_MIN(packing->columns, TRP_PACKED_EPILOGUE_COLUMNS),
                                  packing->lanes);
-        const int64_t fitting =
+        int64_t fitting =
             TRP_MIN(product->stores_bytes ? TRP_MAX_BLOCK_ROWS : TRP_PACKED_SUMS_BYTES / sums_bytes,
                     TRP_PACKED_ROWS_BYTES / product->row_bytes);
+        if (packing->microkernel->blocks_depth)
+            fitting = TRP_MIN(TRP_PAIRED_BLOCK_ROWS,
+                              TRP_INPUT_BLOCKS * packing->device->block_bytes / product->row_bytes);
         const int64_t blocks = TRP_MAX(product->rows / TRP_MAX(fitting, TRP_MIN_PACKED_ROWS),
                                        trp_cpu_ceil_div(product->rows, TRP_MAX_BLOCK_ROWS));
         binding->tasks = cut(binding, trp_cpu_round_up(blocks, row_parts), 1);
@@ -224,6 +227,10 @@ void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
         depth, TRP_SUM_TERMS * (product->takes_dots ? device->isa->routines->lanes : 1));
     product->small_input_bytes = device->pool.workers > 1 ? small_input_bytes(product) : 0;
     size_scratch(binding);
+    binding->clears_scratch = true;
+    product->fetches_results =
+        binding->output.in_registers &&
+        trp_capped_product(4 * product->rows, packing->columns) > workers * device->block_bytes;
     binding->run_task = trp_gemm_run_task;
     binding->run_pixels = product->pads_blocks ? NULL : trp_gemm_run_rows;
     if (product->pads_blocks) {

@@ -1,14 +1,6 @@
 #include "attention/kernels/products.h"
 
-#include "gemm/kernels/integer.h"
-
-typedef enum arithmetic {
-    IN_F32,
-    IN_INT16,
-    IN_VNNI
-} arithmetic;
-
-typedef int32_t any_word __attribute__((aligned(1), may_alias));
+#include "gemm/kernels/scaled.h"
 
 TRP_INLINE void multiply_tile(int rows, int vectors, arithmetic kind,
                               const trp_lane_product *product, int64_t row)
@@ -24,22 +16,7 @@ TRP_INLINE void multiply_tile(int rows, int vectors, arithmetic kind,
     const vf *b = product->b, *const end = b + product->depth * vectors;
     int64_t at = 0;
     do {
-        vf lanes[PANEL_VECTORS];
-        UNROLLED(v, vectors) {
-            lanes[v] = b[v];
-            LOAD_ONCE(lanes[v]);
-        }
-        UNROLLED(r, rows) {
-            const vi element = (vi){0} + *(const any_word *)(a[r] + at);
-            UNROLLED(v, vectors) {
-                vf sum = sums[r * vectors + v];
-                sum = kind == IN_F32 ? vf_fma((vf)element, lanes[v], sum)
-                                     : (vf)trp_add_products_of_halves(
-                                           (vu)sum, element, (vi)lanes[v], kind == IN_VNNI);
-                SETTLE(sum);
-                sums[r * vectors + v] = sum;
-            }
-        }
+        add_unit(rows, vectors, kind, sums, a, at, b);
         at += step;
         b += vectors;
     } while (b != end);

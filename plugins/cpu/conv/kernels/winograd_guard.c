@@ -19,12 +19,6 @@
 /* The cap lets zeros hide this much of a tile, which is a quarter of a typical window. */
 #define HIDDEN_SHARE (1.0F / 16)
 
-/* For a magnitude that is below MOST_WEIGHT. */
-TRP_INLINE vi is_whole(vf magnitude)
-{
-    return magnitude + MOST_WEIGHT - MOST_WEIGHT == magnitude;
-}
-
 void TRP_ISA(mark_channels)(const trp_filters *filters, uint32_t *marks)
 {
     /* A filter of zeros gives zero by any method. */
@@ -43,8 +37,8 @@ void TRP_ISA(mark_channels)(const trp_filters *filters, uint32_t *marks)
         for (int64_t tap = 0; tap < filters->taps; tap++) {
             const vf weight = vf_abs(vf_load(filters->weights + c * filters->channel_stride +
                                              tap * filters->tap_stride));
-            has_whole |= is_whole(weight) & (filters->marks_zeros ? ~(vi){0} : weight != 0);
-            is_dyadic &= is_whole(weight * 256);
+            has_whole |= vf_is_whole(weight) & (filters->marks_zeros ? ~(vi){0} : weight != 0);
+            is_dyadic &= vf_is_whole(weight * 256);
         }
         if (vi_any(is_live & (has_whole | is_dyadic)))
             __atomic_store_n(&marks[c], UINT32_MAX, __ATOMIC_RELAXED);

@@ -1,10 +1,10 @@
 /* Winograd's products in 16-bit integers. Inputs and weights are rounded after their transforms,
  * with a scale for each point of a tile or a filter, so the weights are transformed at load.
  *
- * They become [panel][point], each as in gemm/kernels/int16.h. A tile is its points' scales, then
+ * They become [panel][point], each as in gemm/kernels/scaled.h. A tile is its points' scales, then
  * [point][channel]. */
 #include "conv/kernels/winograd.h"
-#include "gemm/kernels/int16.h"
+#include "gemm/kernels/scaled.h"
 
 #include <float.h>
 
@@ -87,24 +87,48 @@ void TRP_ISA(winograd_round_tile)(const trp_winograd_block *block, int64_t tile)
     }
 }
 
+/* Rounded rows, and a panel. */
+typedef struct int16_tile {
+    const void *a;
+    const float *a_scales; /* NULL to leave the results as integers. */
+    int64_t row_bytes;     /* Of both. */
+    const vf *panel;
+    int64_t pairs;
+    const char *upcoming;
+    int64_t upcoming_step;
+} int16_tile;
+
+TRP_INLINE void multiply_tile(int rows, int vectors, arithmetic kind, const int16_tile *tile,
+                              float *to)
+{
+    tile_cursor at = {.b = tile->panel + vectors,
+                      .upcoming = tile->upcoming,
+                      .upcoming_step = tile->upcoming_step};
+    start_rows(rows, &at, tile->a, tile->row_bytes);
+    vf sums[TRP_TILE_ROWS * PANEL_VECTORS];
+    tile_clear(rows, vectors, sums);
+    add_units_until(rows, vectors, kind, (vectors + 1) / 2, sums, &at, 4 * TRP_MAX(tile->pairs, 1));
+    if (tile->a_scales)
+        unscale_integers(rows, vectors, sums, tile->a_scales, tile->row_bytes, tile->panel);
+    tile_store(rows, vectors, sums, to, POINTS * vectors * TRP_LANES);
+}
+
 typedef void tile_fn(const int16_tile *at, float *sums);
 typedef tile_fn *const tile_table[PANEL_VECTORS][TRP_TILE_ROWS];
 
-#define DEFINE_TILE(name, has_vnni, rows, vectors)                                       \
-    static void name##_##rows##x##vectors(const int16_tile *at, float *sums)             \
-    {                                                                                    \
-        vf results[TRP_TILE_ROWS * PANEL_VECTORS];                                       \
-        int16_tile_multiply(rows, vectors, has_vnni, ((vectors) + 1) / 2, *at, results); \
-        tile_store(rows, vectors, results, sums, POINTS *(vectors)*TRP_LANES);           \
+#define DEFINE_TILE(name, kind, rows, vectors)                               \
+    static void name##_##rows##x##vectors(const int16_tile *at, float *sums) \
+    {                                                                        \
+        multiply_tile(rows, vectors, kind, at, sums);                        \
     }
 
-#define DEFINE_PLAIN(rows, vectors) DEFINE_TILE(plain, false, rows, vectors)
+#define DEFINE_PLAIN(rows, vectors) DEFINE_TILE(plain, IN_INT16, rows, vectors)
 #define LIST_PLAIN(rows, vectors) [(vectors)-1][(rows)-1] = plain_##rows##x##vectors,
 EACH_TILE_SHAPE(DEFINE_PLAIN)
 static tile_table plain_tiles = {EACH_TILE_SHAPE(LIST_PLAIN)};
 
 #ifdef TRP_VNNI
-#define DEFINE_VNNI(rows, vectors) DEFINE_TILE(vnni, true, rows, vectors)
+#define DEFINE_VNNI(rows, vectors) DEFINE_TILE(vnni, IN_VNNI, rows, vectors)
 #define LIST_VNNI(rows, vectors) [(vectors)-1][(rows)-1] = vnni_##rows##x##vectors,
 EACH_TILE_SHAPE(DEFINE_VNNI)
 static tile_table vnni_tiles = {EACH_TILE_SHAPE(LIST_VNNI)};
@@ -122,7 +146,7 @@ void TRP_ISA(winograd_multiply_rounded)(const trp_winograd_block *block)
 #endif
     const int64_t point_bytes = 2 * trp_cpu_round_up(channels, TRP_LANES);
     int16_tile at = {.panel = block->rounded_panel, .pairs = trp_cpu_ceil_div(channels, 2)};
-    at.row_bytes = at.scale_bytes = trp_winograd_rounded_bytes(channels, TRP_LANES);
+    at.row_bytes = trp_winograd_rounded_bytes(channels, TRP_LANES);
     at.upcoming_step = TRP_MIN(
         trp_cpu_ceil_div(vectors * TRP_VECTOR_BYTES, trp_cpu_ceil_div(tiles, TRP_TILE_ROWS)),
         (vectors + 1) / 2 * TRP_CACHE_LINE);

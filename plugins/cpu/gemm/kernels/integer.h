@@ -20,14 +20,23 @@ void TRP_ISA(pool_int8_line)(const trp_dense_run *run, int64_t line);
 trp_multiply_fn TRP_ISA(int8_multiply), TRP_ISA(int8_multiply_vnni);
 trp_multiply_fn TRP_ISA(int8_depthwise), TRP_ISA(int8_depthwise_vnni);
 
-/* After a row of 16 bits: room for a vector to spill into, then the scale. */
-#define TRP_INT16_ROW_TAIL 64
+/* After a scaled row: room for a vector to spill into, whose end is then the row's tail. */
+#define TRP_SCALED_ROW_TAIL 64
 #define TRP_INT16_MOST_DEPTH (1 << 16)
+#define TRP_PAIRED_MOST_DEPTH 6144
+#define TRP_PAIRED_VECTORS 2
 
-void TRP_ISA(int16_pack_panel)(const trp_packing *packing, const void *source, int64_t columns,
-                               void *panel);
-void TRP_ISA(int16_pack_rows)(const trp_row_block *block);
+/* Pairing needs 32 registers. */
+#ifdef __AVX512F__
+#define TRP_PAIRS TRP_CPU_SPARE_ADDERS
+#endif
+
+trp_pack_panel_fn TRP_ISA(int16_pack_panel), TRP_ISA(paired_int16_pack_panel),
+    TRP_ISA(paired_pack_panel);
+trp_pack_rows_fn TRP_ISA(int16_pack_rows), TRP_ISA(paired_int16_pack_rows),
+    TRP_ISA(paired_pack_rows);
 trp_multiply_fn TRP_ISA(int16_multiply), TRP_ISA(int16_multiply_vnni);
+trp_multiply_fn TRP_ISA(paired_int16_multiply), TRP_ISA(paired_multiply);
 
 /* In assembly, because no file is compiled for an extension that only some processors have. */
 #if defined __AVX512F__

@@ -33,13 +33,15 @@
               .pack_rows = TRP_ISA(int8_list_taps), .row_unit_bytes = sizeof(void *),       \
               .row_multiple = 1
 
-#define INT16                                                                                \
-    .method = "int16", .inputs = FLOATS, .weights = FLOATS, .sums = TRP_F32,                 \
-    .precision = TRP_PRECISION_FAST, .most_depth = TRP_INT16_MOST_DEPTH, .lanes = TRP_LANES, \
-    .panel_vectors = PANEL_VECTORS, .format = 3, .unit_depth = 2, .unit_bytes = 4,           \
-    .header_bytes = 4, .pack_panel = TRP_ISA(int16_pack_panel),                              \
-    .pack_rows = TRP_ISA(int16_pack_rows), .row_unit_bytes = 4,                              \
-    .row_header_bytes = TRP_INT16_ROW_TAIL, .row_multiple = 1
+#define SCALED                                                                                 \
+    .weights = FLOATS, .inputs = FLOATS, .sums = TRP_F32, .lanes = TRP_LANES, .unit_bytes = 4, \
+    .row_unit_bytes = 4, .row_header_bytes = TRP_SCALED_ROW_TAIL, .row_multiple = 1
+
+#define INT16                                                                                    \
+    SCALED, .method = "int16", .panel_vectors = PANEL_VECTORS, .precision = TRP_PRECISION_FAST,  \
+            .format = 3, .unit_depth = 2, .scaling = {TRP_WORTH_ROUNDING, TRP_INT16_MOST_DEPTH}, \
+            .header_bytes = 4, .pack_panel = TRP_ISA(int16_pack_panel),                          \
+            .pack_rows = TRP_ISA(int16_pack_rows)
 
 #define ENCODED                                                                               \
     .inputs = FLOATS, .weights = FLOATS, .sums = TRP_F32, .lanes = TRP_LANES,                 \
@@ -72,11 +74,24 @@ const trp_microkernel TRP_ISA(microkernels)[] = {
 #endif
     {ENCODED, .method = "codes", .code_bits = 2 | 4 | 8, .takes_levels = true, .unit_depth = 1,
      .pack_rows = TRP_ISA(encoded_copy_rows), .multiply = TRP_ISA(encoded_f32)},
+#ifdef TRP_PAIRS
+    {SCALED, .method = "paired int16", .panel_vectors = TRP_PAIRED_VECTORS, .blocks_depth = true,
+     .features = TRP_PAIRS | TRP_VNNI, .precision = TRP_PRECISION_FAST,
+     .scaling = {TRP_WORTH_PAIRING_INT16, TRP_INT16_MOST_DEPTH}, .format = 5, .unit_depth = 2,
+     .header_bytes = 8, .pack_panel = TRP_ISA(paired_int16_pack_panel),
+     .pack_rows = TRP_ISA(paired_int16_pack_rows), .multiply = TRP_ISA(paired_int16_multiply)},
+#endif
 #ifdef TRP_VNNI
     {INT16, .features = TRP_VNNI, .multiply = TRP_ISA(int16_multiply_vnni)},
 #endif
 #ifdef TRP_HAS_FAST_HALVES
     {INT16, .multiply = TRP_ISA(int16_multiply)},
+#endif
+#ifdef TRP_PAIRS
+    {SCALED, .method = "paired", .panel_vectors = TRP_PAIRED_VECTORS, .blocks_depth = true,
+     .widens = true, .features = TRP_PAIRS, .scaling = {TRP_WORTH_PAIRING, TRP_PAIRED_MOST_DEPTH},
+     .format = 6, .unit_depth = 1, .header_bytes = 8, .pack_panel = TRP_ISA(paired_pack_panel),
+     .pack_rows = TRP_ISA(paired_pack_rows), .multiply = TRP_ISA(paired_multiply)},
 #endif
     {.inputs = FLOATS,
      .weights = FLOATS,
@@ -85,6 +100,7 @@ const trp_microkernel TRP_ISA(microkernels)[] = {
      .panel_vectors = PANEL_VECTORS,
      .unit_depth = 1,
      .unit_bytes = 4,
+     .widens = true,
      .pack_panel = trp_pack_panel,
      .multiply = TRP_ISA(multiply),
      .multiply_dots = TRP_ISA(multiply_dots),

@@ -115,6 +115,12 @@ TRP_INLINE vf fold_lanes(vf vectors[TRP_LANES], vf (*combine)(vf, vf))
     return vectors[0];
 }
 
+/* For a magnitude. From 2^23 on, where all are whole, the answer may be wrong. */
+TRP_INLINE vi vf_is_whole(vf magnitude)
+{
+    return magnitude + 0x1p23F - 0x1p23F == magnitude;
+}
+
 TRP_INLINE void prefetch(const void *address)
 {
     __builtin_prefetch(address, 0, 2);

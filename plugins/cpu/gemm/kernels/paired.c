@@ -1,0 +1,209 @@
+/* Matmul and direct conv by pairs, in f32 or 16-bit integers: see scaled.h. A paired tile reads its
+ * weights too fast for the second-level cache, so all the rows meet one small block of them at a
+ * time. */
+#include "gemm/kernels/scaled.h"
+
+#include <math.h>
+
+#ifdef TRP_PAIRS
+/* In units. The terms of a row and a column add up, in magnitude, to at most 2.06 times the product
+ * of their lengths, and each addition of floats can lose 2^-24 of that. A sum has two for every
+ * three units of a block, and one for each block. With those of the row's correction, which is a
+ * third as large, the error stays within the promise up to TRP_PAIRED_MOST_DEPTH. */
+#define BLOCK 192
+#define DEEP_BLOCK 144
+#define MOST_BLOCKS 16
+
+TRP_INLINE vf add_units(arithmetic kind, vf a, vf b)
+{
+    typedef uint16_t halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
+    return kind == IN_F32 ? a + b : (vf)((halves)a + (halves)b);
+}
+
+/* As add_unit, for two units. It adds the products that the corrections take away. */
+TRP_INLINE void add_paired_units(int rows, int vectors, arithmetic kind, vf *sums,
+                                 const char *const *a, int64_t offset, const vf *b)
+{
+    vf weights[2 * TRP_PAIRED_VECTORS];
+    load_units(2 * vectors, b, weights);
+    UNROLLED(r, rows) {
+        vf first = splat_unit(a[r], offset), second = splat_unit(a[r], offset + 4);
+        SETTLE(first);
+        SETTLE(second);
+        UNROLLED(v, vectors)
+            sums[r * vectors + v] = add_product(kind, sums[r * vectors + v],
+                                                add_units(kind, first, weights[vectors + v]),
+                                                add_units(kind, second, weights[v]));
+    }
+}
+
+/* Those of the next panel, and their residuals. Panels are too narrow for the processor to see a
+ * stream. */
+static void fetch_next_results(const trp_strip *strip, trp_range rows)
+{
+    const trp_finish *finish = strip->finish;
+    for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
+        UNROLLED(v, TRP_PAIRED_VECTORS) {
+            const int64_t column = strip->first_column + strip->columns + v * TRP_LANES;
+            prefetch(trp_offset_by(finish->target, 4 * (finish->target_rows[row] + column)));
+            if (finish->residual)
+                prefetch(
+                    trp_offset_by(finish->residual, 4 * (finish->residual_rows[row] + column)));
+        }
+    }
+}
+
+/* One block of k. Offsets are into a row, in bytes. */
+typedef struct block_job {
+    const trp_strip *strip;
+    const vf *b;
+    const float *corrections; /* Of the columns; NULL if the rows are not paired. */
+    int64_t first, pairs_end, end;
+    bool is_last;
+    const char *upcoming; /* Each tile fetches the next part. */
+    int64_t upcoming_step;
+} block_job;
+
+TRP_INLINE void multiply_tiles(int rows, int vectors, arithmetic kind, block_job *job, int64_t row,
+                               int64_t end)
+{
+    const trp_strip *strip = job->strip;
+    const trp_row_block *block = strip->packed_a;
+    const int64_t row_bytes = block->binding->product.row_bytes;
+    const vf *column_scales = strip->b;
+    tile_cursor at = {.upcoming = job->upcoming, .upcoming_step = job->upcoming_step};
+    for (; row < end; row += rows) {
+        start_rows(rows, &at, trp_offset_by(block->packed, row * row_bytes), row_bytes);
+        if (job->first == 0 && block->binding->product.fetches_results)
+            fetch_next_results(strip, (trp_range){row, rows});
+        at.offset = job->first;
+        at.b = job->b;
+        vf sums[TRP_TILE_ROWS * TRP_PAIRED_VECTORS];
+        tile_clear(rows, vectors, sums);
+        for (const int64_t pairs_end = job->pairs_end; at.offset < pairs_end;) {
+            add_paired_units(rows, vectors, kind, sums, at.a, at.offset, at.b);
+            add_unit(rows, vectors, kind, sums, at.a, at.offset + 8, at.b + 2 * vectors);
+            pass_units(3, vectors, 1, &at);
+        }
+        add_units_until(rows, vectors, kind, 1, sums, &at, job->end);
+        float *totals = (float *)strip->sums + row * strip->sums_stride;
+        const int64_t stride = strip->sums_stride;
+        if (job->first > 0)
+            EACH_SUM(r, rows, v, vectors)
+                sums[r * vectors + v] = add_sums(kind, sums[r * vectors + v],
+                                                 vf_load(totals + r * stride + v * TRP_LANES));
+        if (!job->is_last) {
+            tile_store(rows, vectors, sums, totals, stride);
+            continue;
+        }
+        const row_tail *tail = tail_of(block, row);
+        if (job->corrections)
+            EACH_SUM(r, rows, v, vectors)
+                sums[r * vectors + v] =
+                    add_sums(kind, sums[r * vectors + v],
+                             add_sums(kind, splat_unit(&tail->correction, r * row_bytes),
+                                      vf_load(job->corrections + v * TRP_LANES)));
+        if (kind != IN_F32)
+            unscale_integers(rows, vectors, sums, &tail->scale, row_bytes, column_scales);
+        else
+            /* Adding zero makes a zero positive. */
+            EACH_SUM(r, rows, v, vectors)
+                sums[r * vectors + v] =
+                    vf_fma(sums[r * vectors + v] * column_scales[v],
+                           vf_abs(splat_unit(&tail->scale, r * row_bytes)), (vf){0});
+        store_tile(rows, vectors, sums, strip, row, 0);
+    }
+    job->upcoming = at.upcoming;
+}
+
+typedef void tiles_fn(block_job *job, int64_t row, int64_t end);
+
+#define DEFINE_TILE(kind, rows, vectors)                                            \
+    static void kind##_##rows##x##vectors(block_job *job, int64_t row, int64_t end) \
+    {                                                                               \
+        multiply_tiles(rows, vectors, kind, job, row, end);                         \
+    }
+#define LIST_TILE(kind, rows, vectors) [kind][(vectors)-1][(rows)-1] = kind##_##rows##x##vectors,
+#define EACH_OF_HEIGHT(X, rows) \
+    X(IN_F32, rows, 1) X(IN_F32, rows, 2) X(IN_VNNI, rows, 1) X(IN_VNNI, rows, 2)
+#define EACH_TILE(X)     \
+    EACH_OF_HEIGHT(X, 1) \
+    EACH_OF_HEIGHT(X, 2) \
+    EACH_OF_HEIGHT(X, 3) EACH_OF_HEIGHT(X, 4) EACH_OF_HEIGHT(X, 5) EACH_OF_HEIGHT(X, 6)
+EACH_TILE(DEFINE_TILE)
+static tiles_fn *const tiles[][TRP_PAIRED_VECTORS][TRP_TILE_ROWS] = {EACH_TILE(LIST_TILE)};
+
+/* f16 has too small a range to be stored scaled. */
+TRP_INLINE void widen_weights(const void *from, trp_dtype dtype, int64_t units, int64_t vectors,
+                              const vf *scales, vf *to)
+{
+    const vf factors[] = {factors_of(scales[0]), factors_of(scales[vectors - 1])};
+    for (int64_t i = 0; i < units * vectors; i += 2)
+        UNROLLED(v, 2)
+            to[i + v] = load_widened(trp_offset_by(from, (i + v) * TRP_VECTOR_BYTES / 2), dtype) *
+                        factors[v];
+}
+
+static void multiply_rows(const trp_strip *strip, arithmetic kind, trp_range rows, bool may_pair)
+{
+    const trp_dense_binding *binding = strip->packed_a->binding;
+    const trp_packing *packing = &binding->packing;
+    const int64_t vectors = trp_cpu_ceil_div(strip->columns, TRP_LANES);
+    const int64_t length = binding->product.row_bytes - TRP_SCALED_ROW_TAIL;
+    const int64_t block_bytes =
+        4 * (kind == IN_F32 && length > 4 * BLOCK * MOST_BLOCKS ? DEEP_BLOCK : BLOCK);
+    const int64_t spread = vectors * TRP_LANES * trp_packing_unit_bytes(packing) / 4;
+    const char *weights = trp_offset_by(strip->b, vectors * TRP_VECTOR_BYTES);
+    const float *corrections = trp_offset_by(weights, length * spread);
+    const bool pairs = may_pair && (kind != IN_F32 || !isnan(corrections[0]));
+    const int64_t tile_count = trp_cpu_ceil_div(rows.count, TRP_TILE_ROWS);
+    /* The tiles are as even as can be, since low ones are slow. */
+    const int64_t height = rows.count / tile_count;
+    const int64_t split = rows.first + rows.count % tile_count * (height + 1);
+    tiles_fn *const *of_height = tiles[kind][vectors - 1];
+    block_job job = {strip, .corrections = pairs ? corrections : NULL,
+                     .upcoming_step =
+                         TRP_MIN(trp_cpu_ceil_div(4 * spread, tile_count), TRP_CACHE_LINE)};
+    vf widened[BLOCK * TRP_PAIRED_VECTORS];
+    for (; !job.is_last; job.first = job.end) {
+        job.end = TRP_MIN(job.first + block_bytes, length);
+        job.is_last = job.end == length;
+        job.pairs_end = pairs ? job.end / 12 * 12 : 0;
+        job.b = trp_offset_by(weights, job.first * spread);
+        job.upcoming = trp_offset_by(job.b, TRP_PAIRED_AHEAD_BYTES);
+        if (packing->stays_narrow) {
+            const int64_t units = (job.end - job.first) / 4;
+            if (packing->dtype == TRP_F16)
+                widen_weights(job.b, TRP_F16, units, vectors, strip->b, widened);
+            else
+                widen_weights(job.b, TRP_BF16, units, vectors, strip->b, widened);
+            job.b = widened;
+        }
+        if (split > rows.first)
+            of_height[height](&job, rows.first, split);
+        of_height[height - 1](&job, split, rows.first + rows.count);
+    }
+}
+
+static void multiply(const trp_strip *strip, arithmetic kind)
+{
+    for (trp_range rows = {0}; rows.first < strip->rows; rows.first += rows.count) {
+        rows.count = like_rows(strip->packed_a, rows.first, strip->rows - rows.first);
+        const bool is_plain = goes_plainly(strip->packed_a, rows.first);
+        if (is_plain && kind != IN_F32)
+            TRP_ISA(int16_multiply_plainly)(strip, rows);
+        else
+            multiply_rows(strip, kind, rows, !is_plain);
+    }
+}
+
+void TRP_ISA(paired_multiply)(const trp_strip *strip)
+{
+    multiply(strip, IN_F32);
+}
+
+void TRP_ISA(paired_int16_multiply)(const trp_strip *strip)
+{
+    multiply(strip, IN_VNNI);
+}
+#endif

@@ -1,0 +1,194 @@
+/* Packs the rows that scaled.h describes. Each ends with a row_tail. */
+#include "denormals.h"
+#include "gemm/kernels/scaled.h"
+
+/* Outside these, a row's squares may have left the range of f32. It then goes plainly. */
+#define LEAST_SQUARES 1e-24F
+#define MOST_SQUARES 1e30F
+/* Such a row of f32 is multiplied by one of these, so that it can meet columns of length 1. */
+#define SHORT_ROW_FACTOR 0x1p40F
+#define LONG_ROW_FACTOR 0x1p-8F
+
+#define ROWS_AT_ONCE 4
+/* A correction is summed in blocks, to bound its error. */
+#define CORRECTION_STEPS 16
+
+typedef enum pass {
+    MEASURE,
+    MEASURE_LARGEST, /* As well as the squares. */
+    ROUND,
+    SCALE
+} pass;
+
+/* A few rows that are measured or written together, to share the cost of the loops. */
+typedef struct row_group {
+    const float *starts[ROWS_AT_ONCE];
+    vf squares[ROWS_AT_ONCE], largest[ROWS_AT_ONCE];
+    float factors[ROWS_AT_ONCE];
+    char *packed; /* Where the first row has got to. */
+    int64_t row_bytes;
+} row_group;
+
+/* It writes whole vectors, with zeros past the end. */
+TRP_INLINE void take_vector(row_group *group, pass what, int64_t k, int64_t lanes)
+{
+    UNROLLED(i, ROWS_AT_ONCE) {
+        vf x = load_lanes(group->starts[i] + k, lanes);
+        LOAD_ONCE(x);
+        if (what == ROUND)
+            store_rounded(group->packed + i * group->row_bytes, x, group->factors[i]);
+        else if (what == SCALE)
+            vf_store(group->packed + i * group->row_bytes, x * group->factors[i]);
+        else
+            group->squares[i] = vf_fma(x, x, group->squares[i]);
+        if (what == MEASURE_LARGEST)
+            group->largest[i] = vf_above(vf_abs(x), group->largest[i]);
+    }
+    if (what >= ROUND)
+        group->packed += lanes * (what == ROUND ? 2 : 4);
+}
+
+TRP_INLINE void take_rows(row_group *group, pass what, const trp_row_block *block,
+                          const int64_t *starts)
+{
+    const trp_axes *segments = &block->binding->product.a_segments;
+    const int64_t length = block->binding->product.segment_length, tail = length % TRP_LANES;
+    const int inner = TRP_MAX(segments->rank - 1, 0);
+    const int64_t count = trp_axes_count(segments), step = segments->strides[inner] - length + tail;
+    const int64_t line = segments->rank > 1 ? segments->dims[inner] : count;
+    UNROLLED(i, ROWS_AT_ONCE)
+        group->starts[i] = (const float *)block->input + starts[i];
+    for (int64_t first = 0; first < count; first += line) {
+        int64_t k = first ? trp_axes_offset(segments, first) : 0;
+        for (int64_t s = 0; s < line; s++, k += step) {
+            for (const int64_t end = k + length - tail; k < end; k += TRP_LANES)
+                take_vector(group, what, k, TRP_LANES);
+            if (tail)
+                take_vector(group, what, k, tail);
+        }
+    }
+}
+
+static bool is_blank(const trp_row_block *block, int64_t start)
+{
+    const trp_gemm *product = &block->binding->product;
+    vi is_live = {0};
+    for (int64_t s = 0; s < trp_axes_count(&product->a_segments); s++) {
+        const float *from =
+            (const float *)block->input + start + trp_axes_offset(&product->a_segments, s);
+        for (int64_t k = 0; k < product->segment_length; k += TRP_LANES)
+            is_live |= load_lanes(from + k, TRP_MIN(product->segment_length - k, TRP_LANES)) != 0;
+    }
+    return !vi_any(is_live);
+}
+
+/* Of ROWS_AT_ONCE packed rows; each is still to be summed across its lanes. */
+TRP_INLINE void find_corrections(arithmetic kind, const char *rows, int64_t row_bytes, vf *totals)
+{
+    const int64_t paired = (row_bytes - TRP_SCALED_ROW_TAIL) / 12 * 3, step = TRP_LANES / 3 * 3;
+    tile_clear(ROWS_AT_ONCE, 1, totals);
+    for (int64_t k = 0; k < paired;) {
+        vf sums[ROWS_AT_ONCE] = {0};
+        for (const int64_t end = TRP_MIN(k + CORRECTION_STEPS * step, paired); k < end; k += step) {
+            const vi is_first =
+                (vi_iota() % 3 == 0) & (vi_iota() < (int32_t)TRP_MIN(end - k, step));
+            UNROLLED(i, ROWS_AT_ONCE) {
+                const vf units = vf_load_once(rows + i * row_bytes + 4 * k);
+                const vf seconds = (vf)((vi)vf_permute(units, vi_iota() + 1) & is_first);
+                sums[i] = add_product(kind, sums[i], (vf)((vi)units & is_first), seconds);
+            }
+        }
+        UNROLLED(i, ROWS_AT_ONCE)
+            totals[i] = add_sums(kind, totals[i], sums[i]);
+    }
+}
+
+TRP_INLINE vf larger_of(vf a, vf b)
+{
+    return vf_above(a, b);
+}
+
+/* Takes a row for each lane, so that their scales are found together. The last row stands in for
+ * the block's padding. */
+TRP_INLINE void pack_some_rows(arithmetic kind, bool pairs, const trp_row_block *block,
+                               int64_t first, int64_t count)
+{
+    const trp_gemm *product = &block->binding->product;
+    const bool is_capped = pairs && kind != IN_F32;
+    int64_t starts[TRP_LANES];
+    trp_axes_offsets(&product->a_rows, block->range.first + first, count, starts);
+    for (int64_t i = count; i % ROWS_AT_ONCE != 0; i++)
+        starts[i] = starts[i - 1];
+    vf sums[TRP_LANES], largest[TRP_LANES];
+    for (int64_t row = 0; row < TRP_LANES; row += ROWS_AT_ONCE) {
+        row_group group;
+        tile_clear(ROWS_AT_ONCE, 1, group.squares);
+        tile_clear(ROWS_AT_ONCE, 1, group.largest);
+        if (row < count)
+            take_rows(&group, is_capped ? MEASURE_LARGEST : MEASURE, block, starts + row);
+        UNROLLED(i, ROWS_AT_ONCE) {
+            sums[row + i] = group.squares[i];
+            largest[row + i] = group.largest[i];
+        }
+    }
+    const vf squares = fold_lanes(sums, vf_add);
+    vf steps = kind == IN_F32 ? nearest_power_of_two(vf_sqrt(squares))
+                              : vf_sqrt(squares) * (1.0F / ROW_LENGTH);
+    if (is_capped)
+        steps = vf_above(steps, fold_lanes(largest, larger_of) * (1.0F / MOST_PAIRED_INPUT));
+    const vf plain =
+        vf_select(squares < 1, vf_splat(1 / SHORT_ROW_FACTOR), vf_splat(1 / LONG_ROW_FACTOR));
+    const vf scales =
+        vf_select((squares >= LEAST_SQUARES) & (squares <= MOST_SQUARES), steps, -plain);
+    float factors[TRP_LANES];
+    vf_store(factors, 1 / vf_abs(scales));
+    for (int64_t row = 0; row < TRP_LANES; row += ROWS_AT_ONCE) {
+        char *packed = trp_offset_by(block->packed, (first + row) * product->row_bytes);
+        row_group group;
+        group.row_bytes = product->row_bytes;
+        group.packed = packed;
+        UNROLLED(i, ROWS_AT_ONCE)
+            group.factors[i] = factors[row + i];
+        if (row < count)
+            take_rows(&group, kind == IN_F32 ? SCALE : ROUND, block, starts + row);
+    }
+    for (int64_t row = 0; pairs && row < TRP_LANES; row += ROWS_AT_ONCE) {
+        vf partial[ROWS_AT_ONCE] = {0};
+        if (row < count)
+            find_corrections(kind, trp_offset_by(block->packed, (first + row) * product->row_bytes),
+                             product->row_bytes, partial);
+        UNROLLED(i, ROWS_AT_ONCE)
+            sums[row + i] = partial[i];
+    }
+    const vf corrections = !pairs           ? (vf){0}
+                           : kind == IN_F32 ? -fold_lanes(sums, vf_add)
+                                            : (vf) - (vu)fold_lanes(sums, add_integers);
+    for (int64_t i = 0; i < count; i++)
+        *tail_of(block, first + i) =
+            (row_tail){corrections[i], scales[i] < 0 && is_blank(block, starts[i]) ? 0 : scales[i]};
+}
+
+TRP_INLINE void pack_rows(arithmetic kind, bool pairs, const trp_row_block *block)
+{
+    const uint64_t flags = trp_denormals_flush();
+    for (int64_t row = 0; row < block->range.count; row += TRP_LANES)
+        pack_some_rows(kind, pairs, block, row, TRP_MIN(block->range.count - row, TRP_LANES));
+    trp_denormals_restore(flags);
+}
+
+void TRP_ISA(int16_pack_rows)(const trp_row_block *block)
+{
+    pack_rows(IN_INT16, false, block);
+}
+
+#ifdef TRP_PAIRS
+void TRP_ISA(paired_int16_pack_rows)(const trp_row_block *block)
+{
+    pack_rows(IN_VNNI, true, block);
+}
+
+void TRP_ISA(paired_pack_rows)(const trp_row_block *block)
+{
+    pack_rows(IN_F32, true, block);
+}
+#endif
