@@ -47,8 +47,11 @@ static void *reserve(trp_weights *store, size_t size)
         block = trp_region_alloc_bulk(&store->region, size);
     } else {
         if (!store->slab_next || size > (size_t)(store->slab_end - store->slab_next)) {
-            store->slab_next = trp_region_alloc_bulk(&store->region, store->slab_size);
-            store->slab_end = store->slab_next + store->slab_size;
+            /* Layers repeat their sizes, so a multiple of this one is likely to be filled. */
+            const size_t slab =
+                store->slab_size + (size ? size - 1 - (store->slab_size - 1) % size : 0);
+            store->slab_next = trp_region_alloc_bulk(&store->region, slab);
+            store->slab_end = store->slab_next + slab;
         }
         block = store->slab_next;
         store->slab_next += size;
