@@ -173,14 +173,55 @@ static bool is_whole_within(float value, float low, float high)
     return value == floorf(value) && value >= low && value <= high;
 }
 
+/* Follows a value back to the bytes that it was dequantised from, if it was. */
+static const trp_instruction *find_bytes(const trp_instruction *code, const trp_instruction *value,
+                                         trp_dequantizer *out)
+{
+    *out = (trp_dequantizer){0, 1};
+    if (value->op == TRP_OP_MUL && code[value->args[1]].op == TRP_OP_CONSTANT) {
+        out->factor = (float)code[value->args[1]].real;
+        value = &code[value->args[0]];
+    }
+    if (value->op == TRP_OP_SUB && code[value->args[1]].op == TRP_OP_CONSTANT) {
+        out->zero_point = (float)code[value->args[1]].real;
+        value = &code[value->args[0]];
+    }
+    if (value->op != TRP_OP_CAST)
+        return NULL;
+    value = &code[value->args[0]];
+    const bool is_byte = value->dtype == TRP_U8 || value->dtype == TRP_I8;
+    return is_byte && is_whole_within(out->zero_point, INT8_MIN, UINT8_MAX) ? value : NULL;
+}
+
+static void take_residual(walk *path, trp_rounding *out)
+{
+    const trp_instruction *code = path->launch->area.code;
+    const trp_instruction *sum = reader(path, TRP_OP_ADD, TRP_F32);
+    if (!sum)
+        return;
+    const trp_instruction *addend = &code[sum->args[sum->args[0] == path->at]];
+    const trp_instruction *bytes = find_bytes(code, addend, &out->of_residual);
+    const trp_instruction *load = bytes ? bytes : addend;
+    if (load->op == TRP_OP_LOAD && describe(path, load->index, false, &out->residual)) {
+        out->residual_dtype = load->dtype;
+        move_to(path, sum);
+    }
+}
+
+static float byte_of(const trp_rounding *how, float value)
+{
+    return fminf(fmaxf(rintf(value / how->divisor) + how->zero_point, how->low), how->high);
+}
+
 static bool take_rounding(walk *path, trp_rounding *out)
 {
-    *out = (trp_rounding){.floor = -INFINITY, .ceiling = INFINITY, .divisor = 1, .factor = 1};
-    take_operand(path, TRP_OP_ADD, TRP_F32, false, &out->residual);
-    take_constant(path, TRP_OP_MAX, &out->floor);
-    take_constant(path, TRP_OP_MIN, &out->ceiling);
+    *out = (trp_rounding){.divisor = 1, .next.factor = 1};
+    float floor = -INFINITY, ceiling = INFINITY;
+    take_residual(path, out);
+    take_constant(path, TRP_OP_MAX, &floor);
+    take_constant(path, TRP_OP_MIN, &ceiling);
     take_constant(path, TRP_OP_DIV, &out->divisor);
-    if (!take(path, TRP_OP_ROUND, TRP_F32))
+    if (out->divisor <= 0 || !take(path, TRP_OP_ROUND, TRP_F32))
         return false;
     take_constant(path, TRP_OP_ADD, &out->zero_point);
     if (!take_constant(path, TRP_OP_MAX, &out->low) ||
@@ -189,32 +230,51 @@ static bool take_rounding(walk *path, trp_rounding *out)
         return false;
     take_store(path, &out->bytes);
     if (take(path, TRP_OP_CAST, TRP_F32)) {
-        take_constant(path, TRP_OP_SUB, &out->next_zero_point);
-        take_constant(path, TRP_OP_MUL, &out->factor);
+        take_constant(path, TRP_OP_SUB, &out->next.zero_point);
+        take_constant(path, TRP_OP_MUL, &out->next.factor);
         take_store(path, &out->reals);
     } else if (path->stores_missed > 0) {
         return false;
     }
     const float least = out->low < 0 ? INT8_MIN : 0, most = least + UINT8_MAX;
-    return is_whole_within(out->zero_point, least, most) &&
-           is_whole_within(out->next_zero_point, least, most) &&
-           is_whole_within(out->low, least, most) && is_whole_within(out->high, out->low, most);
+    if (!is_whole_within(out->zero_point, least, most) ||
+        !is_whole_within(out->next.zero_point, least, most) ||
+        !is_whole_within(out->low, least, most) || !is_whole_within(out->high, out->low, most))
+        return false;
+    /* Rounding keeps the order, so an activation's clamp can come after it. */
+    out->high = byte_of(out, ceiling);
+    out->low = byte_of(out, floor);
+    return true;
 }
 
-static void match_requantizer(walk path, trp_requantizer *out)
+static bool is_all_bytes(const trp_requantizer *how)
 {
+    const trp_rounding *first = how->roundings, *last = first + how->count - 1;
+    return !last->reals.operand && (!last->residual.operand || last->residual_dtype != TRP_F32) &&
+           (first == last ||
+            !(first->residual.operand || first->bytes.operand || first->reals.operand ||
+              first->divisor != 1 || first->next.zero_point != first->zero_point));
+}
+
+static void match_integer_sums(walk path, trp_output *output)
+{
+    trp_requantizer *out = &output->requantizer;
     out->scale = 1;
     take_operand(&path, TRP_OP_ADD, TRP_I32, true, &out->offsets);
     if (!take(&path, TRP_OP_CAST, TRP_F32))
         return;
     if (!take_operand(&path, TRP_OP_MUL, TRP_F32, true, &out->scales))
         take_constant(&path, TRP_OP_MUL, &out->scale);
+    output->scales_sums = match_finish(path, output);
+    if (output->scales_sums)
+        return;
     take_operand(&path, TRP_OP_ADD, TRP_F32, true, &out->biases);
     int count = 0;
     while (path.stores_missed > 0)
         if (count == TRP_MOST_ROUNDINGS || !take_rounding(&path, &out->roundings[count++]))
             return;
     out->count = count;
+    out->is_all_bytes = count > 0 && is_all_bytes(out);
 }
 
 void trp_match_output(const trp_launch *launch, int column_axis, trp_output *out)
@@ -226,7 +286,7 @@ void trp_match_output(const trp_launch *launch, int column_axis, trp_output *out
     if (launch->area.code[path.at].dtype == TRP_F32)
         out->in_registers = match_finish(path, out);
     else if (launch->area.code[path.at].dtype == TRP_I32)
-        match_requantizer(path, &out->requantizer);
+        match_integer_sums(path, out);
 }
 
 /* ---- Softmax ---- */

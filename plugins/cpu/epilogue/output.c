@@ -24,19 +24,3 @@ void trp_output_find_rows(const trp_output *output, trp_range rows, int64_t *tar
     if (output->residual != TRP_NO_OPERAND)
         trp_axes_offsets(&output->residual_rows, rows.first, rows.count, residual_rows);
 }
-
-trp_byte_finish trp_output_byte_finish(const trp_output *output, const trp_buffer *buffers,
-                                       int64_t first_row)
-{
-    const trp_requantizer *how = &output->requantizer;
-    const trp_row_operand bytes = how->roundings[0].bytes;
-    return (trp_byte_finish){
-        .offsets = how->offsets.operand ? trp_cpu_address(buffers[how->offsets.operand]) : NULL,
-        .scales = how->scales.operand ? trp_cpu_address(buffers[how->scales.operand]) : NULL,
-        .biases = how->biases.operand ? trp_cpu_address(buffers[how->biases.operand]) : NULL,
-        .scale = how->scale,
-        .rounding = &how->roundings[0],
-        .bytes =
-            trp_offset_by(trp_cpu_address(buffers[bytes.operand]), first_row * bytes.row_stride),
-        .row_stride = bytes.row_stride};
-}

@@ -10,6 +10,7 @@
 typedef struct trp_output {
     trp_requantizer requantizer;
     bool in_registers; /* If not, the rest is unused. */
+    bool scales_sums;  /* Integer sums could be, once scaled as `requantizer` says. */
     int32_t bias, residual, target;
     trp_axes residual_rows, target_rows;
     trp_finish finish;         /* Less its pointers. */
@@ -21,6 +22,3 @@ trp_finish trp_output_finish(const trp_output *output, const trp_buffer *buffers
                              int64_t *target_rows, int64_t *residual_rows);
 void trp_output_find_rows(const trp_output *output, trp_range rows, int64_t *target_rows,
                           int64_t *residual_rows);
-/* For a bare requantiser. */
-trp_byte_finish trp_output_byte_finish(const trp_output *output, const trp_buffer *buffers,
-                                       int64_t first_row);

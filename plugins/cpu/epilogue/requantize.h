@@ -3,6 +3,7 @@
 #pragma once
 
 #include "area/epilogue.h"
+#include "axes.h"
 
 /* A residual layer quantises twice: its own result, then the sum. */
 #define TRP_MOST_ROUNDINGS 2
@@ -14,44 +15,44 @@ typedef struct trp_row_operand {
     int64_t row_stride;
 } trp_row_operand;
 
-/* Adds the residual, divides, rounds, adds a zero point and clamps, which gives bytes. Takes
- * another zero point from those and multiplies, which gives reals again. */
+/* Turns bytes into reals: takes a zero point from them, and multiplies. */
+typedef struct trp_dequantizer {
+    float zero_point, factor;
+} trp_dequantizer;
+
+/* Adds the residual, divides, rounds, adds a zero point and clamps, which gives bytes. `next` turns
+ * those into reals again. */
 typedef struct trp_rounding {
     trp_row_operand residual, bytes, reals;
-    float floor, ceiling; /* Of an activation, before the division. */
+    trp_dtype residual_dtype;
+    trp_dequantizer of_residual, next; /* The first, if it is u8 or i8. */
     float divisor, zero_point, low, high;
-    float next_zero_point, factor;
 } trp_rounding;
 
 typedef struct trp_requantizer {
-    int count; /* Of roundings; 0 if the epilogue is not of this form. */
+    int count;         /* Of roundings; 0 if the epilogue is not of this form. */
+    bool is_all_bytes; /* Only the last rounding has operands, and they are not reals. */
     trp_row_operand offsets, scales, biases; /* The same in each row. The first are i32. */
     float scale;                             /* If there are no `scales`. */
     trp_rounding roundings[TRP_MOST_ROUNDINGS];
 } trp_requantizer;
 
-static inline bool trp_rounding_divides(const trp_rounding *how)
-{
-    return how->divisor != 1 || __builtin_isfinite(how->floor) || __builtin_isfinite(how->ceiling);
-}
-
-/* Whether it only scales, rounds and stores bytes. */
-static inline bool trp_requantizer_is_bare(const trp_requantizer *how)
-{
-    const trp_rounding *first = &how->roundings[0];
-    return how->count == 1 && !first->residual.operand && !first->reals.operand &&
-           !trp_rounding_divides(first);
-}
-
-/* A bare requantiser, for a microkernel to do in registers. */
+/* A requantiser, or just its scaling, for a microkernel to do. */
 typedef struct trp_byte_finish {
-    const int32_t *offsets; /* Any of these three may be NULL. */
-    const float *scales, *biases;
-    float scale;
-    const trp_rounding *rounding;
-    uint8_t *bytes; /* Of the first row. */
-    int64_t row_stride;
+    const trp_requantizer *how;
+    const trp_buffer *buffers;
+    int64_t first_row;
+    int64_t depth; /* How many products a sum has, at most. */
 } trp_byte_finish;
+
+/* The address of an operand's element; NULL if there is no operand. */
+static inline void *trp_element_of(trp_row_operand matrix, const trp_buffer *buffers, int64_t row,
+                                   int64_t column, int64_t size)
+{
+    return matrix.operand ? trp_offset_by(trp_cpu_address(buffers[matrix.operand]),
+                                          (row * matrix.row_stride + column) * size)
+                          : NULL;
+}
 
 /* The tile is from one vector to TRP_WIDEST_REQUANTIZED columns wide. */
 void TRP_ISA(requantize)(const trp_requantizer *how, const trp_buffer *buffers,

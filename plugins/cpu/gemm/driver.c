@@ -223,10 +223,32 @@ static void multiply_in_blocks(const trp_dense_run *run, const block *b, int64_t
     strip->segments = NULL;
 }
 
+/* The tiles share out the next panel of weights, a step for each unit of k that they pass. If all
+ * of those stay in cache, the first panel's tiles fetch rows of A instead. */
+static void choose_byte_prefetch(const trp_dense_run *run, const block *b, int64_t column,
+                                 trp_strip *strip)
+{
+    const trp_packing *packing = &run->binding->packing;
+    const trp_gemm *product = &run->binding->product;
+    const int64_t unit_bytes = packing->panel_columns * packing->microkernel->unit_bytes;
+    strip->upcoming = strip->b;
+    strip->upcoming_step = 0;
+    if (!product->weights_stay_cached) {
+        strip->upcoming = trp_offset_by(strip->b, packing->panel_columns * packing->column_bytes);
+        strip->upcoming_step =
+            trp_cpu_ceil_div(unit_bytes, TRP_MAX(trp_cpu_ceil_div(strip->rows, TRP_TILE_ROWS), 2));
+    } else if (column == b->columns.first && rows_are_dense(&product->a_rows, packing->channels)) {
+        strip->upcoming =
+            trp_offset_by(strip->a, (b->rows.first + 2 * TRP_TILE_ROWS) * packing->channels);
+        strip->upcoming_step = TRP_TILE_ROWS * packing->microkernel->unit_depth;
+    }
+}
+
 static void multiply_panels(const trp_dense_run *run, const block *b, trp_strip *strip,
                             const trp_finish *finish, char *scratch)
 {
     const trp_packing *packing = &run->binding->packing;
+    const bool keeps_sums = !finish && !strip->byte_finish;
     const bool flushes = packing->microkernel->sums != TRP_I32;
     const uint64_t flags = flushes ? trp_denormals_flush() : 0;
     for (int64_t done = 0; done < b->columns.count; done += packing->panel_columns) {
@@ -234,12 +256,14 @@ static void multiply_panels(const trp_dense_run *run, const block *b, trp_strip 
         strip->columns = TRP_MIN(b->columns.count - done, packing->panel_columns);
         strip->first_column = b->group * packing->columns + column;
         strip->sums = scratch + TRP_CACHE_LINE +
-                      (finish ? 0 : done * trp_cpu_dtype_size(packing->microkernel->sums));
+                      (keeps_sums ? done * trp_cpu_dtype_size(packing->microkernel->sums) : 0);
         if (strip->packed_a) {
             if (trp_dense_must_stop(run, strip->rows * packing->column_bytes))
                 break;
             strip->b = trp_offset_by(run->weights, trp_panel_offset(packing, b->group, column));
             strip->finish = finish;
+            if (packing->microkernel->scales_sums)
+                choose_byte_prefetch(run, b, column, strip);
             packing->microkernel->multiply(strip);
         } else {
             multiply_in_blocks(run, b, column, strip, finish, scratch);
@@ -364,7 +388,10 @@ static void multiply_block(const trp_dense_run *run, const block *b, char *scrat
         fetch_first_weights(run, b, scratch);
     }
 
+    const trp_byte_finish byte_finish = {&binding->output.requantizer, run->buffers, b->rows.first,
+                                         product->segment_length};
     if (binding->output.in_registers) {
+        strip.byte_finish = &byte_finish;
         int64_t target_rows[TRP_MAX_BLOCK_ROWS], residual_rows[TRP_MAX_BLOCK_ROWS];
         const trp_finish finish =
             trp_output_finish(&binding->output, run->buffers, target_rows, residual_rows);
@@ -373,9 +400,7 @@ static void multiply_block(const trp_dense_run *run, const block *b, char *scrat
         return;
     }
     if (product->stores_bytes) {
-        const trp_byte_finish finish =
-            trp_output_byte_finish(&binding->output, run->buffers, b->rows.first);
-        strip.byte_finish = &finish;
+        strip.byte_finish = &byte_finish;
         multiply_panels(run, b, &strip, NULL, scratch);
         return;
     }

@@ -67,7 +67,8 @@ typedef struct trp_microkernel {
     bool blocks_depth;    /* It takes k a block at a time, so the rows need not all be near. */
     bool gathers_windows; /* It pads a conv's input itself. */
 
-    bool stores_bytes; /* It can do a trp_byte_finish. */
+    bool stores_bytes; /* It can do a requantiser that is all bytes. */
+    bool scales_sums;  /* It can turn its integer sums into reals, and give those a trp_finish. */
     trp_multiply_fn *multiply;
     /* Optional loops for products too thin for a tile. `multiply_dots` has k along the lanes: each
      * column of B is then contiguous, and `b_stride` from the next. `multiply_sweeping` is for a

@@ -72,23 +72,38 @@ static bool takes_dots(const trp_gemm *product, const trp_packing *packing)
            vectors * depth * (TRP_FMA_CYCLES * rows + TRP_TRANSPOSE_CYCLES);
 }
 
+/* Bytes that are finished a tile at a time leave no sums in the cache. Their blocks are as high as
+ * they may be, since each must start on every panel, and read all of the weights. */
+static int64_t packed_row_blocks(const trp_dense_binding *binding)
+{
+    const trp_gemm *product = &binding->product;
+    const trp_packing *packing = &binding->packing;
+    const int64_t near_rows = TRP_PACKED_ROWS_BYTES / product->row_bytes;
+    const int64_t sums_bytes =
+        4 *
+        trp_cpu_round_up(TRP_MIN(packing->columns, TRP_PACKED_EPILOGUE_COLUMNS), packing->lanes);
+    int64_t fitting = TRP_MIN(TRP_PACKED_SUMS_BYTES / sums_bytes, near_rows),
+            most = TRP_MAX_BLOCK_ROWS;
+    if (product->stores_bytes)
+        most =
+            TRP_MAX(most, TRP_MIN(TRP_PACKED_ROWS_BYTES / (product->row_bytes + packing->columns),
+                                  TRP_MAX_BYTE_BLOCK_ROWS));
+    if (product->stores_bytes || (binding->output.in_registers && binding->output.scales_sums))
+        fitting = packing->device->block_bytes / product->row_bytes;
+    if (packing->microkernel->blocks_depth)
+        fitting = TRP_MIN(TRP_PAIRED_BLOCK_ROWS,
+                          TRP_INPUT_BLOCKS * packing->device->block_bytes / product->row_bytes);
+    return TRP_MAX(product->rows / TRP_MAX(fitting, TRP_MIN_PACKED_ROWS),
+                   trp_cpu_ceil_div(product->rows, most));
+}
+
 static void cut_for_caches(trp_dense_binding *binding, int64_t row_parts)
 {
     const trp_gemm *product = &binding->product;
     const trp_packing *packing = &binding->packing;
     if (packing->microkernel->pack_rows) {
         /* A block takes all of the columns, so that its rows are packed once. */
-        const int64_t sums_bytes =
-            4 * trp_cpu_round_up(TRP_MIN(packing->columns, TRP_PACKED_EPILOGUE_COLUMNS),
-                                 packing->lanes);
-        int64_t fitting =
-            TRP_MIN(product->stores_bytes ? TRP_MAX_BLOCK_ROWS : TRP_PACKED_SUMS_BYTES / sums_bytes,
-                    TRP_PACKED_ROWS_BYTES / product->row_bytes);
-        if (packing->microkernel->blocks_depth)
-            fitting = TRP_MIN(TRP_PAIRED_BLOCK_ROWS,
-                              TRP_INPUT_BLOCKS * packing->device->block_bytes / product->row_bytes);
-        const int64_t blocks = TRP_MAX(product->rows / TRP_MAX(fitting, TRP_MIN_PACKED_ROWS),
-                                       trp_cpu_ceil_div(product->rows, TRP_MAX_BLOCK_ROWS));
+        const int64_t blocks = packed_row_blocks(binding);
         binding->tasks = cut(binding, trp_cpu_round_up(blocks, row_parts), 1);
         return;
     }
@@ -119,7 +134,7 @@ static void size_scratch(trp_dense_binding *binding)
         columns = TRP_MIN(columns, TRP_PACKED_EPILOGUE_COLUMNS / width * width);
     }
     product->sums_columns = binding->output.in_registers ? width : columns;
-    const int64_t sums = rows * product->sums_columns;
+    const int64_t sums = (product->stores_bytes ? TRP_TILE_ROWS : rows) * product->sums_columns;
     /* One more line, as the last sums are read in whole vectors. */
     product->sums_bytes = 2 * TRP_CACHE_LINE + trp_cpu_round_up(sums * size, TRP_CACHE_LINE);
     if (microkernel->pack_rows) {
@@ -173,8 +188,11 @@ void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
     const int64_t depth = trp_gemm_depth(product),
                   units = trp_cpu_ceil_div(depth, microkernel->unit_depth);
     product->row_bytes = packed_row_bytes(packing, units);
+    const trp_requantizer *how = &binding->output.requantizer;
     product->stores_bytes =
-        microkernel->stores_bytes && trp_requantizer_is_bare(&binding->output.requantizer);
+        microkernel->stores_bytes && how->is_all_bytes &&
+        (!microkernel->is_depthwise || (how->count == 1 && !how->roundings[0].residual.operand));
+    binding->output.in_registers |= microkernel->scales_sums && binding->output.scales_sums;
     product->takes_dots = takes_dots(product, packing);
     product->sweeps = product->b_is_raw && product->rows <= TRP_SWEEP_ROWS && depth > 0 &&
                       packing->dtype == TRP_F32 && packing->column_stride == 1 &&

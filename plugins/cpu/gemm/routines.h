@@ -68,7 +68,7 @@ typedef struct trp_strip {
     int64_t sums_stride;
     bool resumes;                       /* Its total is added to `sums`. */
     const trp_finish *finish;           /* If NULL, the result goes to `sums`. */
-    const trp_byte_finish *byte_finish; /* In its place, for integer sums. */
+    const trp_byte_finish *byte_finish; /* For integer sums, before it or in its place. */
     int64_t first_column;               /* In the finish's operands. */
 
     /* Fetched into cache meanwhile: for each row of B that a tile passes, the line here and the one

@@ -1,4 +1,4 @@
-/* Packed rows of bytes times a panel, which is its columns' totals, then [quad][column][4]. */
+/* Rows of bytes times a panel, which is its columns' totals, then [quad][column][4]. */
 #include "epilogue/kernels/bytes.h"
 #include "gemm/kernels/integer.h"
 
@@ -41,7 +41,7 @@ static int64_t vectors_of(const trp_row_block *block)
  * would saturate. So the odd ones move to a second copy of the rows. */
 void TRP_ISA(int8_widen_rows)(const trp_row_block *block)
 {
-    TRP_ISA(int8_pack_rows)(block);
+    TRP_ISA(int8_copy_rows)(block);
     const int64_t vectors = vectors_of(block);
     vu *evens = block->packed, *odds = evens + vectors;
     for (int64_t i = 0; i < vectors; i++) {
@@ -50,117 +50,197 @@ void TRP_ISA(int8_widen_rows)(const trp_row_block *block)
     }
 }
 
-typedef struct tile {
-    const int32_t *a; /* Quads, or their even bytes. */
-    const vi *panel;
-    int32_t *sums;
-    int64_t quads, to_odds, sums_stride;
-    const vu *starts;
-    /* If the bytes are stored here: */
-    uint8_t *bytes;
-    int64_t bytes_stride, columns;
-    const column_terms *terms;
-#ifdef TRP_X86
-    const byte_limits *limits;
-#endif
-} tile;
+/* Stops the compiler from holding what this points to in registers that the sums need. */
+#define READ_AFRESH(pointer) __asm__ volatile("" : "+r"(pointer))
 
-TRP_INLINE void multiply_tile(tile at, int64_t left, int rows, int vectors, bool has_vnni)
+typedef int32_t quad __attribute__((aligned(1), may_alias));
+
+typedef struct panel_pass {
+    vu starts[PANEL_VECTORS];
+    column_finish how; /* Its offsets have moved to `starts`. */
+    const trp_strip *strip;
+    const char *rows; /* Quads, or their even bytes. */
+    int64_t row_bytes, quads, to_odds;
+    int64_t readable_rows;
+    bool stores_bytes;
+} panel_pass;
+
+/* The rows' sums are at the start of the strip's. */
+__attribute__((noinline)) static void finish_rows(const panel_pass *pass, trp_range rows)
 {
-    vu sums[TRP_TILE_ROWS][PANEL_VECTORS];
-    UNROLLED(i, rows * vectors)
-        sums[i / vectors][i % vectors] = at.starts[i % vectors];
-    for (int64_t quad = 0; quad < at.quads; quad++) {
-        at.panel += vectors;
-        UNROLLED(half, 2 - has_vnni) {
-            vi b[PANEL_VECTORS];
-            UNROLLED(v, vectors)
-                b[v] = has_vnni ? at.panel[v] : trp_widen_signed(at.panel[v], half);
-            UNROLLED(row, rows) {
-                vi a = (vi){0} + at.a[half * at.to_odds + row * at.quads + quad];
-                UNROLLED(v, vectors) {
-                    if (has_vnni)
-                        sums[row][v] = trp_add_dot_product(sums[row][v], a, b[v]);
-                    else
-                        sums[row][v] += trp_multiply_halves(a, b[v]);
-                }
+    const trp_strip *strip = pass->strip;
+#ifdef TRP_X86
+    if (pass->stores_bytes) {
+        TRP_ISA(store_rows_of_bytes)(&pass->how, strip->sums, strip->sums_stride, rows);
+        return;
+    }
+#endif
+    for (int64_t column = 0; column < strip->columns; column += TRP_LANES) {
+        const int32_t *sums = (const int32_t *)strip->sums + column;
+        vf reals[TRP_TILE_ROWS];
+        UNROLLED(row, TRP_TILE_ROWS)
+            reals[row] = __builtin_convertvector((vi)vf_load(sums + row * strip->sums_stride), vf) *
+                         pass->how.scales[column / TRP_LANES];
+        tile_finish(TRP_TILE_ROWS, 1, reals, strip->finish,
+                    (tile_place){rows.first, rows.count, strip->first_column + column,
+                                 TRP_MIN(strip->columns - column, TRP_LANES)});
+    }
+}
+
+TRP_INLINE void add_quad(vu *sums, const quad *const *a, int64_t k, int64_t to_odds,
+                         const vi *panel, int rows, int vectors, bool has_vnni)
+{
+    UNROLLED(half, 2 - has_vnni) {
+        vi b[PANEL_VECTORS];
+        UNROLLED(v, vectors) {
+            b[v] = has_vnni ? panel[v] : trp_widen_signed(panel[v], half);
+            LOAD_ONCE(b[v]);
+        }
+        UNROLLED(row, rows) {
+            const vi inputs = (vi){0} + a[row][half * to_odds + k];
+            UNROLLED(v, vectors) {
+                vu sum = sums[row * vectors + v];
+                sum = has_vnni ? trp_add_dot_product(sum, inputs, b[v])
+                               : sum + trp_multiply_halves(inputs, b[v]);
+                SETTLE(sum);
+                sums[row * vectors + v] = sum;
             }
         }
     }
+}
+
+/* Returns the tile's first row. The last tile may overlap the one before. */
+TRP_INLINE int64_t begin_tile(const panel_pass *pass, int64_t first, int rows, int vectors,
+                              const quad **a, vu *sums)
+{
+    first = TRP_MIN(first, pass->readable_rows - rows);
+    UNROLLED(row, rows) {
+        a[row] = (const quad *)(pass->rows + (first + row) * pass->row_bytes);
+        KEEP_IN_REGISTER(a[row]);
+    }
+    UNROLLED(i, rows * vectors)
+        sums[i] = pass->starts[i % vectors];
+    return first;
+}
+
+TRP_INLINE void end_tile(const panel_pass *pass, int64_t first, int rows, int vectors,
+                         const vu *sums)
+{
+    const trp_strip *strip = pass->strip;
+    const int64_t stride = strip->sums_stride, count = TRP_MIN(strip->rows - first, rows);
 #ifdef TRP_X86
-    if (at.bytes) {
-        const byte_limits limits = *at.limits;
-        UNROLLED(row, rows)
-            if (row < rows - 1 || row < left)
-                store_bytes(at.bytes + row * at.bytes_stride,
-                            in_column_order(to_bytes(vectors, sums[row], at.terms, &limits)),
-                            at.columns, (size_t)vectors * TRP_LANES);
+    if (pass->stores_bytes && rows > 2 && count == rows) {
+        store_tile_of_bytes(rows, vectors, sums, &pass->how, first);
         return;
     }
-#else
-    (void)left;
 #endif
-    UNROLLED(i, rows * vectors)
-        ((vu *)(at.sums + i / vectors * at.sums_stride))[i % vectors] =
-            sums[i / vectors][i % vectors];
+    int32_t *to = (int32_t *)strip->sums + (strip->byte_finish ? 0 : first * stride);
+    UNROLLED(row, rows) {
+        UNROLLED(v, vectors)
+            vf_store(to + v * TRP_LANES, (vf)sums[row * vectors + v]);
+        to += stride;
+        KEEP_IN_REGISTER(to);
+    }
+    if (strip->byte_finish)
+        finish_rows(pass, (trp_range){first, count});
 }
 
-TRP_INLINE void multiply_panel(tile at, int64_t rows, int vectors, bool has_vnni)
+/* Returns what is to be fetched next. */
+TRP_INLINE const char *multiply_tile(const panel_pass *pass, int64_t first, const char *upcoming,
+                                     int rows, int vectors, bool has_vnni)
+{
+    READ_AFRESH(pass);
+    const quad *a[TRP_TILE_ROWS];
+    vu sums[TRP_TILE_ROWS * PANEL_VECTORS];
+    first = begin_tile(pass, first, rows, vectors, a, sums);
+#ifdef TRP_X86
+    if (pass->stores_bytes)
+        fetch_rows_of_bytes(rows, &pass->how, first + rows);
+#endif
+    const vi *panel = pass->strip->b;
+    const int64_t step = pass->strip->upcoming_step, quads = pass->quads, to_odds = pass->to_odds;
+    int64_t k = 0;
+    do {
+        add_quad(sums, a, k, to_odds, panel += vectors, rows, vectors, has_vnni);
+        UNROLLED(line, (vectors * TRP_VECTOR_BYTES + 127) / 128)
+            prefetch(trp_offset_by(upcoming, line * TRP_CACHE_LINE));
+        upcoming = trp_offset_by(upcoming, step);
+    } while (++k < quads);
+    /* Without this, GCC keeps a second copy of each sum in the loop. */
+    UNROLLED(i, rows * vectors) {
+        vu sum = sums[i];
+        SETTLE(sum);
+        sums[i] = sum;
+    }
+    READ_AFRESH(pass);
+    end_tile(pass, first, rows, vectors, sums);
+    return upcoming;
+}
+
+TRP_INLINE void multiply_panel(const panel_pass *pass, int vectors, bool has_vnni)
 {
     const int most = has_vnni ? TRP_TILE_ROWS : 4;
-    while (rows > 0) {
-        const int taken = rows >= most - 1 ? most : 2;
-        if (taken == most)
-            multiply_tile(at, rows, most, vectors, has_vnni);
-        else
-            multiply_tile(at, rows, 2, vectors, has_vnni);
-        rows -= taken;
-        at.a += taken * at.quads;
-        at.sums = trp_offset_by(at.sums, 4 * taken * at.sums_stride);
-        at.bytes = trp_offset_by(at.bytes, taken * at.bytes_stride);
+    const char *upcoming = pass->strip->upcoming;
+    const int64_t count = pass->strip->rows;
+    int64_t first = 0;
+    for (; count - first >= most - 1; first += most)
+        upcoming = multiply_tile(pass, first, upcoming, most, vectors, has_vnni);
+    for (; first < count; first += 2)
+        upcoming = multiply_tile(pass, first, upcoming, 2, vectors, has_vnni);
+}
+
+/* Apart, so that each has all of the registers. */
+#define DEFINE_PANEL(has_vnni, vectors)                              \
+    static void panel_##has_vnni##_##vectors(const panel_pass *pass) \
+    {                                                                \
+        multiply_panel(pass, vectors, has_vnni);                     \
+    }
+#define LIST_PANEL(has_vnni, vectors) panel_##has_vnni##_##vectors,
+typedef void (*const panel_table[PANEL_VECTORS])(const panel_pass *pass);
+
+static void begin_pass(const trp_strip *strip, bool may_read_in_place, panel_pass *pass)
+{
+    const trp_row_block *block = strip->packed_a;
+    TRP_ISA(begin_columns)
+    (strip->byte_finish, (trp_range){strip->first_column, strip->columns}, &pass->how);
+    for (int64_t v = 0; v * TRP_LANES < strip->columns; v++) {
+        pass->starts[v] =
+            ((const vu *)strip->b)[v] * trp_minus_zero_point(block) + (vu)pass->how.offsets[v];
+        pass->how.offsets[v] = (vf){0};
+    }
+    pass->strip = strip;
+    pass->stores_bytes = strip->byte_finish && !strip->finish;
+    pass->quads = quads_of(block);
+    pass->to_odds = vectors_of(block) * TRP_LANES;
+    if (may_read_in_place && trp_rows_stay_in_place(block)) {
+        pass->row_bytes = block->binding->product.a_rows.strides[0];
+        pass->rows = trp_offset_by(block->input, block->range.first * pass->row_bytes);
+        pass->readable_rows = strip->rows;
+    } else {
+        pass->row_bytes = pass->quads * TRP_QUAD;
+        pass->rows = block->packed;
+        pass->readable_rows = strip->rows < TRP_TILE_ROWS ? strip->rows + 1 : strip->rows;
     }
 }
 
-TRP_INLINE void multiply(const trp_strip *strip, bool has_vnni)
-{
-    const trp_row_block *block = strip->packed_a;
-    const trp_byte_finish *finish = strip->byte_finish;
-    column_terms terms;
-    load_terms(finish, (trp_range){strip->first_column, strip->columns}, &terms);
-    vu starts[PANEL_VECTORS];
-    for (int64_t v = 0; v * TRP_LANES < strip->columns; v++)
-        starts[v] = ((const vu *)strip->b)[v] * trp_minus_zero_point(block) + (vu)terms.offsets[v];
-    tile at = {.a = block->packed,
-               .panel = strip->b,
-               .sums = strip->sums,
-               .quads = quads_of(block),
-               .to_odds = vectors_of(block) * TRP_LANES,
-               .sums_stride = strip->sums_stride,
-               .starts = starts,
-               .columns = strip->columns,
-               .terms = &terms};
-#ifdef TRP_X86
-    byte_limits limits;
-    if (finish) {
-        limits = limits_of(finish);
-        at.limits = &limits;
-        at.bytes = finish->bytes + strip->first_column;
-        at.bytes_stride = finish->row_stride;
-    }
-#endif
-    UNROLLED(v, PANEL_VECTORS)
-        if (v == (strip->columns - 1) / TRP_LANES)
-            multiply_panel(at, strip->rows, (int)v + 1, has_vnni);
-}
+EACH_TILE_WIDTH(DEFINE_PANEL, 0)
 
 void TRP_ISA(int8_multiply)(const trp_strip *strip)
 {
-    multiply(strip, false);
+    static panel_table of_width = {EACH_TILE_WIDTH(LIST_PANEL, 0)};
+    panel_pass pass;
+    begin_pass(strip, false, &pass);
+    of_width[(strip->columns - 1) / TRP_LANES](&pass);
 }
 
 #ifdef TRP_VNNI
+EACH_TILE_WIDTH(DEFINE_PANEL, 1)
+
 void TRP_ISA(int8_multiply_vnni)(const trp_strip *strip)
 {
-    multiply(strip, true);
+    static panel_table of_width = {EACH_TILE_WIDTH(LIST_PANEL, 1)};
+    panel_pass pass;
+    begin_pass(strip, true, &pass);
+    of_width[(strip->columns - 1) / TRP_LANES](&pass);
 }
 #endif

@@ -90,46 +90,6 @@ void TRP_ISA(int8_list_taps)(const trp_row_block *block)
     }
 }
 
-/* Alternates the elements of a and b, of one or two bytes, from one half of each 16 bytes. */
-TRP_INLINE vi interleave(vi a, vi b, int size, bool is_high)
-{
-#ifdef TRP_X86
-    const native_bytes x = (native_bytes)a, y = (native_bytes)b;
-    if (size == 1)
-        return (vi)(is_high ? TRP_X86(unpackhi_epi8)(x, y) : TRP_X86(unpacklo_epi8)(x, y));
-    return (vi)(is_high ? TRP_X86(unpackhi_epi16)(x, y) : TRP_X86(unpacklo_epi16)(x, y));
-#elif defined __aarch64__ && TRP_LANES == 4
-    if (size == 1)
-        return (vi)(is_high ? vzip2q_u8((uint8x16_t)a, (uint8x16_t)b)
-                            : vzip1q_u8((uint8x16_t)a, (uint8x16_t)b));
-    return (vi)(is_high ? vzip2q_u16((uint16x8_t)a, (uint16x8_t)b)
-                        : vzip1q_u16((uint16x8_t)a, (uint16x8_t)b));
-#else
-    vi mixed;
-    for (int i = 0; i < CHANNELS; i += size)
-        memcpy((char *)&mixed + i,
-               (char *)(i / size % 2 ? &b : &a) + i / 16 * 16 + is_high * 8 +
-                   i % 16 / (2 * size) * size,
-               (size_t)size);
-    return mixed;
-#endif
-}
-
-TRP_INLINE vi load_bytes(const uint8_t *from, int64_t count)
-{
-    if (__builtin_constant_p(count) && count == CHANNELS)
-        return (vi)vf_load(from);
-#ifdef __AVX512BW__
-    return (vi)_mm512_maskz_loadu_epi8(UINT64_MAX >> (64 - count), from);
-#else
-    if (count % 4 == 0)
-        return (vi)vf_load_part(from, (int)count / 4);
-    vi bytes = {0};
-    memcpy(&bytes, from, (size_t)count);
-    return bytes;
-#endif
-}
-
 /* What an instance is compiled for. */
 typedef struct form {
     bool is_signed, has_vnni;
@@ -142,13 +102,10 @@ typedef struct pass {
     trp_range channels;
     const vi *weights;
     const vu *starts;
-    const column_terms *terms;
+    const column_finish *how;
     void *target; /* Of the first row's bytes or sums. */
     int64_t row_bytes;
     bool stores_bytes;
-#ifdef TRP_X86
-    byte_limits limits;
-#endif
 } pass;
 
 /* Takes up to four taps of a row, `step` apart. The others have weights of zero. */
@@ -184,8 +141,14 @@ TRP_INLINE void store_row(const pass *p, int64_t row, const vu *sums)
     void *to = trp_offset_by(p->target, row * p->row_bytes);
 #ifdef TRP_X86
     if (p->stores_bytes) {
-        store_bytes(to, to_bytes(SUMS_A_VECTOR, sums, p->terms, &p->limits), p->channels.count,
-                    CHANNELS);
+        vf values[SUMS_A_VECTOR];
+        scale_sums(1, SUMS_A_VECTOR, sums, p->how, values);
+        if (p->how->divides)
+            UNROLLED(v, SUMS_A_VECTOR)
+                values[v] /= p->how->divisor;
+        vi bytes;
+        to_bytes(1, SUMS_A_VECTOR, values, p->how, &bytes);
+        store_bytes(to, bytes, p->channels.count, CHANNELS);
         return;
     }
 #endif
@@ -248,7 +211,7 @@ TRP_INLINE void multiply_channels(form f, const trp_strip *strip, int64_t column
     const trp_packing *packing = &block->binding->packing;
     const vi *panel = trp_offset_by(strip->b, column * packing->column_bytes);
     const trp_byte_finish *finish = strip->byte_finish;
-    column_terms terms;
+    column_finish terms;
     vu starts[SUMS_A_VECTOR];
     pass p = {block->packed,
               listed_rows(block),
@@ -259,7 +222,7 @@ TRP_INLINE void multiply_channels(form f, const trp_strip *strip, int64_t column
               (int32_t *)strip->sums + column,
               4 * strip->sums_stride,
               finish};
-    load_terms(finish, p.channels, &terms);
+    TRP_ISA(begin_columns)(finish, p.channels, &terms);
     interleave_terms(terms.offsets);
     interleave_terms(terms.scales);
     interleave_terms(terms.biases);
@@ -267,9 +230,8 @@ TRP_INLINE void multiply_channels(form f, const trp_strip *strip, int64_t column
         starts[v] = (vu)panel[v] * trp_minus_zero_point(block) + (vu)terms.offsets[v];
 #ifdef TRP_X86
     if (finish) {
-        p.limits = limits_of(finish);
-        p.target = finish->bytes + p.channels.first;
-        p.row_bytes = finish->row_stride;
+        p.target = terms.bytes;
+        p.row_bytes = terms.bytes_stride;
     }
 #endif
     if (packing->taps != 9) {

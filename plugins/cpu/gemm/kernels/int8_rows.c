@@ -1,6 +1,9 @@
 /* A block's rows of the input, or a conv's patches, as unsigned bytes side by side. */
 #include "gemm/kernels/integer.h"
 
+/* Enough for a line of the window of a network's first conv. */
+typedef uint32_t small_run __attribute__((vector_size(32)));
+
 /* The last piece may overlap the one before, so that nothing outside the run is touched. */
 #define COPY_IN_PIECES(type, mask)                                 \
     for (int64_t done = 0; done < count; done += sizeof(type)) {   \
@@ -66,9 +69,12 @@ static void copy_rows(const trp_row_block *block, uint32_t flip)
         return;
     }
     int64_t offsets[TRP_MAX_BLOCK_ROWS];
-    trp_axes_offsets(rows, range.first, range.count, offsets);
-    for (int64_t i = 0; i < range.count; i++, to += stride)
-        copy_run(to, input + offsets[i], depth, flip);
+    for (int64_t done = 0; done < range.count; done += TRP_MAX_BLOCK_ROWS) {
+        const int64_t count = TRP_MIN(range.count - done, TRP_MAX_BLOCK_ROWS);
+        trp_axes_offsets(rows, range.first + done, count, offsets);
+        for (int64_t i = 0; i < count; i++, to += stride)
+            copy_run(to, input + offsets[i], depth, flip);
+    }
 }
 
 /* What each position on `line` reads from one line of the input, or from padding if NULL. */
@@ -102,23 +108,85 @@ static void copy_taps(const trp_row_block *block, const trp_output_line *line,
     }
 }
 
-static void copy_patches(const trp_row_block *block, uint32_t flip)
+/* Copies the windows of `count` positions, whose lines are short runs that are all in the input.
+ * Whole vectors are stored, in order, so each overwrites what the last had too much. */
+TRP_INLINE void copy_small_windows(const trp_row_block *block, const uint8_t *from, uint8_t *to,
+                                   int64_t count, uint32_t flip)
+{
+    const trp_window_axis *height = &block->binding->geometry.axes[TRP_HEIGHT], *width = height + 1;
+    const int64_t run = width->taps * width->step, lines = height->taps, stride = row_stride(block);
+    const int64_t down = height->dilation * height->step, across = width->stride * width->step;
+    for (int64_t i = 0; i < count; i++, from += across, to += stride) {
+        for (int64_t h = 0; h < lines; h++) {
+            small_run bytes;
+            memcpy(&bytes, from + h * down, sizeof bytes);
+            bytes ^= flip;
+            memcpy(to + h * run, &bytes, sizeof bytes);
+        }
+    }
+}
+
+/* Those of a line's positions that copy_small_windows can take. It must read only that line. */
+static trp_range small_windows(const trp_row_block *block, const trp_output_line *line)
+{
+    const trp_cpu_geometry *geometry = &block->binding->geometry;
+    const trp_window_axis *height = &geometry->axes[TRP_HEIGHT], *width = height + 1;
+    const int64_t channels = block->binding->packing.channels, size = sizeof(small_run);
+    if (geometry->axes[TRP_DEPTH].taps > 1 || width->dilation > 1 || width->step != channels ||
+        width->taps * channels > size || !trp_output_line_source(geometry, line, 0, 0) ||
+        !trp_output_line_source(geometry, line, 0, height->taps - 1))
+        return (trp_range){0};
+    const int64_t start = trp_input_position(width, line->at[TRP_WIDTH], 0);
+    const int64_t room = width->inputs - trp_cpu_ceil_div(size, channels) - start;
+    const int64_t first = trp_cpu_ceil_div(TRP_MAX(-start, 0), width->stride);
+    const int64_t end = room < 0 ? 0 : TRP_MIN(room / width->stride + 1, line->count);
+    return first < end ? (trp_range){first, end - first} : (trp_range){0};
+}
+
+/* Copies the windows of some of a line's positions. `to` is for the line's first. */
+static void copy_windows(const trp_row_block *block, trp_output_line line, trp_range part,
+                         uint8_t *to, uint32_t flip)
 {
     const trp_cpu_geometry *geometry = &block->binding->geometry;
     const int64_t run = geometry->axes[TRP_WIDTH].taps * block->binding->packing.channels;
+    line.at[TRP_WIDTH] += part.first;
+    line.count = part.count;
+    to += part.first * row_stride(block);
+    for (int64_t d = 0; part.count > 0 && d < geometry->axes[TRP_DEPTH].taps; d++)
+        for (int64_t h = 0; h < geometry->axes[TRP_HEIGHT].taps; h++, to += run)
+            copy_taps(block, &line, trp_output_line_source(geometry, &line, d, h), to, flip);
+}
+
+static void copy_patches(const trp_row_block *block, uint32_t flip)
+{
+    const trp_cpu_geometry *geometry = &block->binding->geometry;
+    const trp_window_axis *width = &geometry->axes[TRP_WIDTH];
     for (int64_t row = 0; row < block->range.count;) {
         const trp_output_line line = trp_output_line_at(block, row);
         uint8_t *to = (uint8_t *)block->packed + row * row_stride(block);
-        for (int64_t d = 0; d < geometry->axes[TRP_DEPTH].taps; d++)
-            for (int64_t h = 0; h < geometry->axes[TRP_HEIGHT].taps; h++, to += run)
-                copy_taps(block, &line, trp_output_line_source(geometry, &line, d, h), to, flip);
+        const trp_range small = small_windows(block, &line);
+        const int64_t rest = small.first + small.count;
+        copy_windows(block, line, (trp_range){0, small.first}, to, flip);
+        if (small.count > 0)
+            copy_small_windows(block,
+                               trp_output_line_source(geometry, &line, 0, 0) +
+                                   trp_input_position(width, line.at[TRP_WIDTH] + small.first, 0) *
+                                       width->step,
+                               to + small.first * row_stride(block), small.count, flip);
+        copy_windows(block, line, (trp_range){rest, line.count - rest}, to, flip);
         row += line.count;
     }
 }
 
 /* What lies past a row's end meets only the weights' zeros. */
-void TRP_ISA(int8_pack_rows)(const trp_row_block *block)
+void TRP_ISA(int8_copy_rows)(const trp_row_block *block)
 {
     const uint32_t flip = trp_has_signed_inputs(block) ? 0x80808080 : 0;
     (block->binding->product.gathers_windows ? copy_patches : copy_rows)(block, flip);
+}
+
+void TRP_ISA(int8_pack_rows)(const trp_row_block *block)
+{
+    if (!trp_rows_stay_in_place(block))
+        TRP_ISA(int8_copy_rows)(block);
 }

@@ -12,7 +12,8 @@ void TRP_ISA(int8_pack_panel)(const trp_packing *packing, const void *source, in
                               void *panel);
 void TRP_ISA(int8_depthwise_pack_panel)(const trp_packing *packing, const void *source,
                                         int64_t columns, void *panel);
-/* Copies the rows end to end, as u8 in whole quads. */
+/* These copy the rows end to end, as u8 in whole quads; the second, unless they stay in place. */
+void TRP_ISA(int8_copy_rows)(const trp_row_block *block);
 void TRP_ISA(int8_pack_rows)(const trp_row_block *block);
 void TRP_ISA(int8_widen_rows)(const trp_row_block *block);
 void TRP_ISA(int8_list_taps)(const trp_row_block *block);
@@ -155,6 +156,14 @@ static inline const uint8_t *trp_output_line_source(const trp_cpu_geometry *geom
 static inline bool trp_has_signed_inputs(const trp_row_block *block)
 {
     return block->binding->product.a_dtype == TRP_I8;
+}
+
+/* Whether VNNI can take the input's rows as they are. */
+static inline bool trp_rows_stay_in_place(const trp_row_block *block)
+{
+    const trp_gemm *product = &block->binding->product;
+    return !product->gathers_windows && product->a_rows.rank == 1 && product->a_dtype == TRP_U8 &&
+           product->segment_length % TRP_QUAD == 0 && block->range.count >= TRP_TILE_ROWS;
 }
 
 /* Signed inputs are multiplied with 128 added. */

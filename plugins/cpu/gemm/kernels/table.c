@@ -22,7 +22,7 @@
 #define INT8                                                                                     \
     ANY_INT8, .method = "int8", .lanes = TRP_LANES, .panel_vectors = PANEL_VECTORS, .format = 1, \
               .unit_depth = TRP_QUAD, .unit_bytes = 4, .header_bytes = 4,                        \
-              .pack_panel = TRP_ISA(int8_pack_panel), .row_multiple = 2
+              .pack_panel = TRP_ISA(int8_pack_panel), .row_multiple = 2, .scales_sums = true
 
 /* Its header has room for the taps that fill the last quad. */
 #define INT8_DEPTHWISE                                                                      \
