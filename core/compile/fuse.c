@@ -106,34 +106,6 @@ static bool belongs_with_reduction(const trp_node *consumer, const trp_storage *
     return true;
 }
 
-static trp_node *try_merge(const fusion *pass, trp_node *producer, trp_node *consumer,
-                           const trp_use *load)
-{
-    if (trp_is_product(producer) &&
-        (trp_is_product(consumer) || belongs_with_reduction(consumer, load->storage)))
-        return NULL;
-    bool sinks = can_sink(producer, consumer);
-    trp_alignment *alignment = &pass->draft->alignment;
-    if ((!sinks && !can_hoist(pass->block, consumer, producer)) ||
-        !trp_align(producer, store_to(producer, load->storage), consumer, load, alignment) ||
-        alignment->repeats || !trp_draft_merge(pass->draft, producer, consumer, is_read_elsewhere))
-        return NULL;
-
-    /* A launch is named after its first origin, which for a matmul or conv is that node. */
-    trp_node *group = trp_is_product(consumer) ? consumer : producer;
-    trp_node *absorbed = group == consumer ? producer : consumer;
-    const trp_node *stays = sinks ? consumer : producer;
-    trp_node **nodes = pass->block->nodes.items;
-    nodes[producer->position] = nodes[consumer->position] = NULL;
-    group->epoch = stays->epoch;
-    group->position = stays->position;
-    nodes[group->position] = group;
-    absorbed->merged_into = group;
-    add_origins(pass->region, group, absorbed);
-    trp_adopt_draft(pass->region, group, pass->draft);
-    return group;
-}
-
 static bool is_cheap(trp_scalar_op op)
 {
     static const bool cheap[TRP_OP_COUNT] = {
@@ -155,6 +127,51 @@ static bool only_areas_read(const trp_storage *storage)
         if ((*reader)->kind != TRP_NODE_LAUNCH || group_of(*reader)->primitive != TRP_PRIM_AREA)
             return false;
     return true;
+}
+
+/* An epilogue that dequantised would store four times the bytes, for areas that can do it. */
+static bool only_dequantizes(const trp_node *consumer, const trp_storage *input)
+{
+    TRP_EACH (use, consumer->uses) {
+        const trp_storage *storage = use->storage;
+        if (trp_use_writes(use) ? storage->dtype != TRP_F32 || !only_areas_read(storage) ||
+                                      trp_is_written_for_caller(storage)
+                                : storage != input && !trp_sym_is(storage->count, 1))
+            return false;
+    }
+    TRP_EACH (instruction, consumer->code)
+        if (!is_cheap(instruction->op))
+            return false;
+    return input->dtype == TRP_U8 || input->dtype == TRP_I8;
+}
+
+static trp_node *try_merge(const fusion *pass, trp_node *producer, trp_node *consumer,
+                           const trp_use *load)
+{
+    if (trp_is_product(producer) &&
+        (trp_is_product(consumer) || belongs_with_reduction(consumer, load->storage) ||
+         only_dequantizes(consumer, load->storage)))
+        return NULL;
+    bool sinks = can_sink(producer, consumer);
+    trp_alignment *alignment = &pass->draft->alignment;
+    if ((!sinks && !can_hoist(pass->block, consumer, producer)) ||
+        !trp_align(producer, store_to(producer, load->storage), consumer, load, alignment) ||
+        alignment->repeats || !trp_draft_merge(pass->draft, producer, consumer, is_read_elsewhere))
+        return NULL;
+
+    /* A launch is named after its first origin, which for a matmul or conv is that node. */
+    trp_node *group = trp_is_product(consumer) ? consumer : producer;
+    trp_node *absorbed = group == consumer ? producer : consumer;
+    const trp_node *stays = sinks ? consumer : producer;
+    trp_node **nodes = pass->block->nodes.items;
+    nodes[producer->position] = nodes[consumer->position] = NULL;
+    group->epoch = stays->epoch;
+    group->position = stays->position;
+    nodes[group->position] = group;
+    absorbed->merged_into = group;
+    add_origins(pass->region, group, absorbed);
+    trp_adopt_draft(pass->region, group, pass->draft);
+    return group;
 }
 
 /* Whether computing the producer again in each reader costs less than a launch and a pass. */
