@@ -77,16 +77,41 @@ static trp_value over(trp_value x, trp_value unit)
     return unit ? divide(x, unit) : x;
 }
 
+/* Quantisers write a bias as i32, with the scale of the sums. Returns those integers, unless the
+ * bias is of another kind or could make a sum overflow. */
+static trp_value integer_bias(const trp_node_args *args, operands given)
+{
+    const trp_node_args *source = trp_producer(args, 2);
+    if (!source || strcmp(source->def->name, "DequantizeLinear") != 0 ||
+        trp_in(source, BYTES)->dtype != TRP_I32 || !trp_is_constant(trp_in(args, 2)) ||
+        !trp_is_constant(given.scale))
+        return NULL;
+    trp_value bias = trp_in(source, BYTES);
+    trp_value is_other = trp_unary(
+        TRP_OP_NOT, equal(trp_in(args, 2), multiply(trp_cast(bias, TRP_F32), given.scale)));
+    trp_value w = given.weights.bytes;
+    const int64_t terms = trp_pin(args->graph, trp_extent(w, axis_span(1, w->rank)));
+    trp_value room =
+        trp_integer(args->graph, TRP_I64, (MOST_TERMS - terms) * UINT8_MAX * UINT8_MAX);
+    trp_value is_large =
+        trp_binary(TRP_OP_LESS, room, trp_unary(TRP_OP_ABS, trp_cast(bias, TRP_I64)));
+    trp_value any = trp_any(trp_binary(TRP_OP_OR, is_other, is_large), axis_bit(0));
+    return trp_is_constant(any) && trp_sym_is(trp_only_sym(any), 0) ? bias : NULL;
+}
+
 /* These give the result in multiples of `unit`, unless that is NULL. */
 
 static trp_value conv(const trp_node_args *args, trp_value unit)
 {
     operands given = operands_of(args);
-    trp_value y = trp_cast(trp_integer_conv(args, given.x, given.weights), TRP_F32);
-    y = multiply(y, trp_append_axes(over(given.scale, unit), y->rank - 2));
-    if (!trp_in(args, 2))
-        return y;
-    return add(y, trp_append_axes(over(TRP_EXPECT_DIMS(args, 2, y->dims[1]), unit), y->rank - 2));
+    trp_value y = trp_integer_conv(args, given.x, given.weights);
+    const int after = y->rank - 2;
+    trp_value bias = trp_in(args, 2) ? TRP_EXPECT_DIMS(args, 2, y->dims[1]) : NULL;
+    trp_value whole = bias ? integer_bias(args, given) : NULL;
+    if (whole)
+        y = add(y, trp_append_axes(whole, after));
+    y = multiply(trp_cast(y, TRP_F32), trp_append_axes(over(given.scale, unit), after));
+    return bias && !whole ? add(y, trp_append_axes(over(bias, unit), after)) : y;
 }
 
 static trp_value scaled_product(const trp_node_args *args, operands given, trp_value unit)

@@ -217,6 +217,50 @@ def test_fusing_changes_no_byte(each_isa):
             np.testing.assert_array_equal(fused.run(feeds), plain.run(feeds), f"seed {seed}")
 
 
+@pytest.mark.parametrize(
+    ("bias", "bias_scale", "result"),
+    [(5, 0.5, 66), (6, 0.25, 65), (2**31 - 2, 0.5, 255), (-(2**31), 0.5, 0)],
+)
+def test_an_integer_bias_joins_the_sum_unless_it_differs(each_isa, bias, bias_scale, result):
+    """Each sum is 127, in halves. A bias may have another scale, or make it overflow."""
+    constants = {"one": f32(1), "half": f32(0.5), "zero": np.uint8(0)}
+    constants |= {"w": np.ones((20, 1, 1), "i1"), "b": np.full(20, bias, "i4")}
+    nodes = [
+        helper.make_node("DequantizeLinear", ["x", "one"], ["a"]),
+        helper.make_node("DequantizeLinear", ["w", "half"], ["weights"]),
+        helper.make_node("DequantizeLinear", ["b", "b_scale"], ["bias"]),
+        helper.make_node("Conv", ["a", "weights", "bias"], ["sums"]),
+        helper.make_node("QuantizeLinear", ["sums", "one", "zero"], ["bytes"]),
+        helper.make_node("Transpose", ["bytes"], ["y"], perm=[0, 2, 1]),
+    ]
+    x = np.full((1, 1, 13), 127, np.uint8)
+    model = model_of(nodes, x, ["y"], {**constants, "b_scale": f32(bias_scale)})
+    with each_isa.load(model.SerializeToString()) as loaded:
+        assert (loaded.run({"x": x})[0] == result).all()
+
+
+def test_results_too_large_for_an_integer_saturate(each_isa):
+    d = Dice(4)
+    x, w = random_bytes(d, "u1", 13, 8), random_bytes(d, "i1", 8, 70)
+    constants = {"scale": f32(1), "y_scale": f32(1e-9), "w": w}
+    constants |= {"zero": np.uint8(0), "w_zero": np.int8(0)}
+    model = model_of([requantized("QLinearMatMul", "x", "w", "y")], x, ["y"], constants)
+    with each_isa.load(model.SerializeToString()) as loaded:
+        np.testing.assert_array_equal(loaded.run({"x": x})[0], 255 * (x.astype(int) @ w > 0))
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 2100), (7, 1300), (50, 2100), (1300, 9)])
+def test_wide_and_tall_products_are_requantised_exactly(each_isa, rows, columns):
+    d = Dice(rows)
+    x, w = random_bytes(d, "i1", rows, 22), random_bytes(d, "i1", 22, columns)
+    constants = {"scale": f32(1), "y_scale": f32(512), "w": w}
+    constants |= {"zero": np.int8(0), "w_zero": np.int8(0)}
+    model = model_of([requantized("QLinearMatMul", "x", "w", "y")], x, ["y"], constants)
+    with each_isa.load(model.SerializeToString()) as loaded:
+        expected = np.rint(x.astype(int) @ w / 512).clip(-128, 127)
+        np.testing.assert_array_equal(loaded.run({"x": x})[0], expected)
+
+
 def test_a_max_pool_between_quantisers(each_isa):
     for seed in range(40):
         d = Dice(seed)
