@@ -49,6 +49,8 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 
 /* Six rows of sums leave just enough registers for a row of B and an element of A. */
 #define TRP_TILE_ROWS 6
+/* With one vector of columns, six sums would each wait for their last multiply-add. */
+#define TRP_NARROW_TILE_ROWS 8
 /* Enough rows to repay fetching a block of weights; few enough for their offsets to be local. */
 #define TRP_MIN_BLOCK_ROWS (9 * TRP_TILE_ROWS)
 #define TRP_MAX_BLOCK_ROWS (24 * TRP_TILE_ROWS)

@@ -126,12 +126,30 @@ static bool lie_end_to_end(const int64_t *rows, int64_t count, int64_t columns)
     return true;
 }
 
+/* Rows often lie end to end in fours, as the lines of Winograd's tiles do. Each four is then one
+ * row. Returns false, with nothing done, if they do not. */
+static bool activate_fours(const trp_activation *gate, float *results, const int64_t *rows,
+                           int64_t count, int64_t columns)
+{
+    int64_t starts[32];
+    if (count % 4 != 0 || count / 4 > (int64_t)TRP_COUNTOF(starts))
+        return false;
+    for (int64_t i = 0; i < count / 4; i++) {
+        if (!lie_end_to_end(rows + 4 * i, 4, columns))
+            return false;
+        starts[i] = rows[4 * i];
+    }
+    activate_rows(gate, results, starts, count / 4, 4 * columns);
+    return true;
+}
+
 void TRP_ISA(activate)(const trp_activation *gate, float *results, const int64_t *rows,
                        int64_t count, int64_t columns)
 {
     if (count == 0 || (columns % TRP_LANES == 0 && count >= AT_ONCE) ||
         !lie_end_to_end(rows, count, columns)) {
-        activate_rows(gate, results, rows, count, columns);
+        if (columns % TRP_LANES == 0 || !activate_fours(gate, results, rows, count, columns))
+            activate_rows(gate, results, rows, count, columns);
         return;
     }
     /* They would leave lanes idle, so they are cut anew: into long parts, vectors, and the rest. */

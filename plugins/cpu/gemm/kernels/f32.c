@@ -6,7 +6,7 @@ TRP_INLINE const char *add_segments(int rows, int vectors, trp_dtype dtype, vf *
                                     const trp_strip *strip, const int64_t *a_rows,
                                     const char *upcoming)
 {
-    const float *a[TRP_TILE_ROWS];
+    const float *a[TRP_NARROW_TILE_ROWS];
     UNROLLED(r, rows) {
         a[r] = trp_offset_by(strip->a, a_rows[r] * 4);
         KEEP_IN_REGISTER(a[r]);
@@ -72,6 +72,12 @@ EACH_TILE_SHAPE(DEFINE_TILE)
 #define LIST_TILE(rows, vectors) [(vectors)-1][(rows)-1] = multiply_##rows##x##vectors,
 static tiles_fn *const tiles[PANEL_VECTORS][TRP_TILE_ROWS] = {EACH_TILE_SHAPE(LIST_TILE)};
 
+static __attribute__((noinline)) const char *multiply_narrow(const trp_strip *strip, int64_t end,
+                                                             const char *upcoming)
+{
+    return multiply_tiles(TRP_NARROW_TILE_ROWS, 1, strip, 0, end, upcoming);
+}
+
 void TRP_ISA(multiply)(const trp_strip *strip)
 {
     tiles_fn *const *of_height = tiles[(strip->columns - 1) / TRP_LANES];
@@ -80,7 +86,12 @@ void TRP_ISA(multiply)(const trp_strip *strip)
         of_height[strip->rows - 1](strip, 0, strip->rows, upcoming);
         return;
     }
-    for (int64_t row = 0, end; row < strip->rows; row = end) {
+    int64_t row = 0;
+    if (strip->columns <= TRP_LANES && strip->rows >= TRP_NARROW_TILE_ROWS) {
+        row = strip->rows / TRP_NARROW_TILE_ROWS * TRP_NARROW_TILE_ROWS;
+        upcoming = multiply_narrow(strip, row, upcoming);
+    }
+    for (int64_t end; row < strip->rows; row = end) {
         int64_t left = strip->rows - row, rows = next_tile_rows(left);
         end = row + rows * TRP_MAX(left / TRP_TILE_ROWS - (left % TRP_TILE_ROWS != 0), 1);
         upcoming = of_height[rows - 1](strip, row, end, upcoming);
