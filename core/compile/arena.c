@@ -6,6 +6,14 @@
 /* Sums of sizes stop here, far above what can be allocated and far below overflow. */
 #define HOPELESS ((size_t)1 << 62)
 
+/* How many of the items placed last are tried as a centre. */
+#define CENTRES_TRIED 64
+/* In a smaller arena no tensor is shared among workers, and a larger one is not in their caches. */
+#define LEAST_CENTRED_BYTES ((size_t)64 << 10)
+#define MOST_CENTRED_BYTES ((size_t)32 << 20)
+/* Centring may enlarge an arena by one part in so many. */
+#define CENTRING_PARTS 8
+
 static bool goes_before(const trp_arena_spot *spots, int32_t a, int32_t b)
 {
     return spots[a].size != spots[b].size ? spots[a].size > spots[b].size : a < b;
@@ -54,6 +62,46 @@ static size_t size_of(const trp_arena_item *item, const int64_t *slots, bool has
     return has_spare && size ? trp_align_up(size, (size_t)1 << (60 - __builtin_clzll(size))) : size;
 }
 
+/* An offset for the item at `rank` in the order, with its middle at that of a larger one; or
+ * UNPLACED.
+ *
+ * Workers each take the same part of every tensor. So where tensors share a centre, memory mostly
+ * stays with the worker that has it in cache, and with two workers all of it does. */
+static size_t shared_centre(const trp_arena_plan *plan, const trp_arena_spot *spots, size_t rank)
+{
+    const trp_arena_item *item = &plan->items[spots[rank].order];
+    const size_t size = spots[spots[rank].order].size;
+    for (size_t back = 1; back <= TRP_MIN(rank, CENTRES_TRIED); back++) {
+        const int32_t other = spots[rank - back].order;
+        const size_t offset = spots[other].offset +
+                              (spots[other].size - size) / (2 * TRP_CACHE_LINE) * TRP_CACHE_LINE;
+        if (!plan->items[other].alone && lowest_gap(item, spots, size, offset) == offset)
+            return offset;
+    }
+    return UNPLACED;
+}
+
+/* Places the items that are not alone, largest first, from `floor` up. Returns where they end.
+ * Given `room`, an item shares a centre, or else takes fresh memory below that, if it can. */
+static size_t place(const trp_arena_plan *plan, trp_arena_spot *spots, size_t floor, size_t room)
+{
+    for (size_t i = 0; i < plan->count; i++)
+        if (!plan->items[i].alone)
+            spots[i].offset = UNPLACED;
+    size_t end = floor;
+    for (size_t i = 0; i < plan->count; i++) {
+        const trp_arena_item *item = &plan->items[spots[i].order];
+        trp_arena_spot *spot = &spots[spots[i].order];
+        if (room && spot->offset == UNPLACED)
+            spot->offset = shared_centre(plan, spots, i);
+        if (spot->offset == UNPLACED)
+            spot->offset =
+                end + spot->size < room ? end : lowest_gap(item, spots, spot->size, floor);
+        end = TRP_MAX(end, spot->offset + spot->size);
+    }
+    return end;
+}
+
 static size_t solve(const trp_arena_plan *plan, const int64_t *slots, bool has_spare,
                     trp_arena_spot *spots)
 {
@@ -61,21 +109,18 @@ static size_t solve(const trp_arena_plan *plan, const int64_t *slots, bool has_s
     for (size_t i = 0; i < plan->count; i++) {
         const trp_arena_item *item = &plan->items[i];
         size_t size = size_of(item, slots, has_spare);
-        spots[i] = (trp_arena_spot){item->alone ? shared_from : UNPLACED, size, (int32_t)i};
+        spots[i] = (trp_arena_spot){shared_from, size, (int32_t)i};
         if (item->alone)
             shared_from = TRP_MIN(shared_from + size, HOPELESS);
     }
     sort_by_size(spots, plan->count);
 
-    size_t total = shared_from;
-    for (size_t i = 0; i < plan->count; i++) {
-        const trp_arena_item *item = &plan->items[spots[i].order];
-        trp_arena_spot *spot = &spots[spots[i].order];
-        if (!item->alone)
-            spot->offset = lowest_gap(item, spots, spot->size, shared_from);
-        total = TRP_MAX(total, spot->offset + spot->size);
-    }
-    return total;
+    const size_t packed = place(plan, spots, shared_from, 0);
+    if (has_spare || packed < LEAST_CENTRED_BYTES || packed > MOST_CENTRED_BYTES)
+        return packed;
+    const size_t room = packed + packed / CENTRING_PARTS;
+    const size_t centred = place(plan, spots, shared_from, room);
+    return centred <= room ? centred : place(plan, spots, shared_from, 0);
 }
 
 size_t trp_arena_solve(const trp_arena_plan *plan, const int64_t *slots, trp_arena_spot *spots)
