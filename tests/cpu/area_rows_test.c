@@ -55,13 +55,17 @@ Test(cpu_rows, long_sums_keep_their_precision)
 
 Test(cpu_rows, bits_do_not_depend_on_the_workers)
 {
-    static const int64_t shapes[][2] = {
-        {1, 100003}, {3, 40000}, {500, 197}, {20000, 5}, {70, 3000}};
-    for (size_t variant = 0; variant < 2 * TRP_COUNTOF(shapes); variant++) {
-        const int64_t *dims = shapes[variant / 2], turned[] = {1, dims[0]};
+    static const int64_t shapes[][2] = {{1, 100003}, {3, 40000}, {500, 197},
+                                        {20000, 5},  {70, 3000}, {1152, 49}};
+    for (size_t variant = 0; variant < 3 * TRP_COUNTOF(shapes); variant++) {
+        const int64_t *dims = shapes[variant / 3], turned[] = {1, dims[0]};
         area_case c = {.rank = 2, .row_rank = 1, .dims = {dims[0], dims[1]}};
-        int result = softmax(&c, load_random(&c, variant % 2 ? turned : NULL, -5, 5));
-        case_store(&c, case_operand(&c, TRP_F32, c.strides[0], 0), result);
+        const int x = load_random(&c, variant % 3 ? turned : NULL, -5, 5);
+        if (variant % 3 == 2)
+            case_store(&c, case_operand(&c, TRP_F32, NULL, TRP_OPERAND_PER_ROW),
+                       op(&c, TRP_OP_REDUCE_SUM, x, 0));
+        else
+            case_store(&c, case_operand(&c, TRP_F32, c.strides[0], 0), softmax(&c, x));
         void *alone = malloc(c.sizes[1]);
         for (int isa = 0; isa < TEST_ISA_COUNT; isa++) {
             run_on(&c, isa, 1);

@@ -7,6 +7,8 @@
 
 /* The fewest additions in a row into one lane before a sum starts a new chunk. */
 #define CHUNK_ADDITIONS 64
+/* A sum down so many rows has an even number of even chunks, for workers to share. */
+#define LEAST_HALVED_ROW 32
 
 typedef struct binder {
     const trp_area_program *program;
@@ -298,6 +300,10 @@ static void plan_chunks(binder *b, int64_t unit)
     int64_t additions = (int64_t)sqrt((double)plan->row_length / (double)unit);
     plan->chunk_length = unit * trp_cpu_round_up(TRP_MAX(additions, 1), CHUNK_ADDITIONS);
     plan->chunks = TRP_MAX(trp_cpu_ceil_div(plan->row_length, plan->chunk_length), 1);
+    if (b->out->walk == TRP_WALK_REDUCE_DOWN && plan->row_length >= LEAST_HALVED_ROW) {
+        plan->chunk_length = trp_cpu_ceil_div(plan->row_length, trp_cpu_round_up(plan->chunks, 2));
+        plan->chunks = trp_cpu_ceil_div(plan->row_length, plan->chunk_length);
+    }
 }
 
 static void plan_groups(binder *b, int64_t row_planes, int64_t kept_planes, int64_t tasks)
@@ -361,7 +367,9 @@ static void choose_group(binder *b, int64_t shares)
                           ? round_down(TRP_AREA_TILE_ELEMENTS / length, b->block)
                           : TRP_AREA_TILE_ELEMENTS / 2;
     const int64_t narrowest = b->out->streaming ? TRP_AREA_TILE_ELEMENTS / 4 : b->block;
-    const int64_t share = trp_cpu_ceil_div(width, TRP_MIN(shares, b->workers));
+    /* It also leaves the workers to share the rows, as they do in the launches around it. */
+    const bool shares_rows = !revisits && b->out->reduce.chunks >= b->workers;
+    const int64_t share = trp_cpu_ceil_div(width, shares_rows ? 1 : TRP_MIN(shares, b->workers));
     columns = TRP_MIN(columns, trp_cpu_round_up(share, narrowest));
     const int64_t pitch = trp_cpu_round_up(TRP_MIN(columns, width), b->lanes);
     const int64_t rows = TRP_AREA_TILE_ELEMENTS / pitch;
@@ -427,14 +435,15 @@ static void bind_rows(binder *b)
 
     out->walk = across ? TRP_WALK_REDUCE_ACROSS : TRP_WALK_REDUCE_DOWN;
     const int64_t elements = kept_planes * kept.axes[0]->size * TRP_MAX(out->reduce.row_length, 1);
-    const int64_t tasks = count_tasks(b, elements);
+    /* One worker that summed down a tensor alone would take the others' rows from their caches. */
+    const int64_t tasks = count_tasks(b, across ? elements : 2 * elements);
     choose_streaming(b, elements);
+    plan_chunks(b, across ? b->block : 1);
     choose_group(b, trp_cpu_ceil_div(tasks, kept_planes));
     reserve_staging(b);
     reserve_for_rows(b);
     if (across && out->tile[TRP_ACROSS] == out->reduce.row_length)
         spread_prefetches(b);
-    plan_chunks(b, across ? b->block : 1);
     plan_groups(b, row_planes, kept_planes, tasks);
     if (across && out->reduce.row_length > 0 && out->reduce.row_length <= b->lanes &&
         trp_is_tiny(b->program, out, b->down->size, b->across->size, b->lanes, 1))
