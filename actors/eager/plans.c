@@ -186,10 +186,9 @@ static trp_status take_fitting_frame(const trp_sized_plan *plan, trp_frame **out
     else if ((status = trp_frame_create(cache->engine, compiled->plan, cache->group, out, error)) !=
              TRP_OK)
         return status;
-    bool fits;
     trp_tensor sizes = sizes_tensor(plan->sizes, plan->size_count);
-    status = trp_frame_fit(*out, (const trp_tensor *[]){&sizes}, &fits, error);
-    if (!fits) {
+    status = trp_frame_fit(*out, (const trp_tensor *[]){&sizes}, error);
+    if (!(*out)->sizing) {
         trp_put_op_frame(plan, *out);
         *out = NULL;
     }

@@ -92,11 +92,11 @@ trp_status trp_model_run_with(trp_model *model, const trp_run_options *given,
         return status;
     trp_model_shard *shard = trp_own_shard(model);
     shard->references++;
-    trp_frame_lease lease;
-    if ((status = trp_lease_frame(model, ordered, trp_pairing_of(&run), true, &lease, error)) ==
-        TRP_OK) {
-        status = trp_run_blocking(lease.frame, &run);
-        trp_return_frame(model, lease);
+    trp_frame *frame;
+    status = trp_lease_frame(model, ordered, trp_pairing_of(&run), true, &frame, error);
+    if (status == TRP_OK) {
+        status = trp_run_blocking(frame, &run);
+        trp_return_frame(model, frame);
     }
     status = trp_conclude_run(model, &run, false, status);
     trp_release_shard(model, shard);

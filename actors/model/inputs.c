@@ -141,10 +141,3 @@ trp_status trp_check_none_missing(const trp_model *model, const trp_tensor *cons
                             model->inputs[i].name, declared_type(&model->inputs[i]).text);
     return TRP_OK;
 }
-
-trp_status trp_order_inputs(const trp_model *model, const trp_input *given, size_t count,
-                            const trp_tensor **ordered, trp_error *error)
-{
-    trp_status status = trp_place_inputs(model, given, count, ordered, error);
-    return status == TRP_OK ? trp_check_none_missing(model, ordered, error) : status;
-}

@@ -79,12 +79,6 @@ struct trp_model {
     trp_model_shard shards[];
 };
 
-/* A leased frame, fitted to some inputs. */
-typedef struct trp_frame_lease {
-    trp_variant *variant;
-    trp_frame *frame;
-} trp_frame_lease;
-
 static inline trp_model_shard *trp_own_shard(trp_model *model)
 {
     return &model->shards[trp_home_worker(model->engine->runtime)];
@@ -106,23 +100,20 @@ void trp_end_compiling(trp_model *model);
 TRP_MUST_USE trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs,
                                         const trp_pairing *pairing, trp_variant **out,
                                         trp_compile_outcome *out_outcome, trp_error *error);
-/* `inputs` is in the model's order. Compiles a variant if none fits. If another run is compiling
- * one and `waits` is false, it returns TRP_ERR_FULL. */
+/* A frame that is fitted to `inputs`, which is in the model's order. Compiles a variant if none
+ * fits. If another run is compiling one and `waits` is false, it returns TRP_ERR_FULL. */
 TRP_MUST_USE trp_status trp_lease_frame(trp_model *model, const trp_tensor *const *inputs,
-                                        const trp_pairing *pairing, bool waits,
-                                        trp_frame_lease *out, trp_error *error);
-/* The lease may be of a variant alone. */
-void trp_return_frame(trp_model *model, trp_frame_lease lease);
+                                        const trp_pairing *pairing, bool waits, trp_frame **out,
+                                        trp_error *error);
+/* One more frame, not yet fitted. It takes over the caller's reference to the variant. */
+TRP_MUST_USE trp_status trp_lease_new_frame(trp_model *model, trp_variant *variant, trp_frame **out,
+                                            trp_error *error);
+void trp_return_frame(trp_model *model, trp_frame *frame);
 void trp_destroy_variants(trp_model *model);
 
 /* ---- inputs.c ---- */
 
-/* Checks a caller's inputs, and puts them in the model's order, with NULL for a default. */
-TRP_MUST_USE trp_status trp_order_inputs(const trp_model *model, const trp_input *given,
-                                         size_t count, const trp_tensor **ordered,
-                                         trp_error *error);
-
-/* Its parts, for a run whose state supplies inputs in between. */
+/* Checks a caller's inputs, and puts them in the model's order, with NULL for those not given. */
 TRP_MUST_USE trp_status trp_place_inputs(const trp_model *model, const trp_input *given,
                                          size_t count, const trp_tensor **ordered,
                                          trp_error *error);

@@ -1,10 +1,10 @@
 /* Describing and profiling a model's plan, for the tools. */
-#include "actors/model/model.h"
+#include "actors/model/state.h"
 #include "actors/run/tracing.h"
 
 typedef struct reporting {
     trp_model *model;
-    trp_frame_lease lease;
+    trp_frame *frame;
     trp_region *region;
     trp_model_report *report;
 } reporting;
@@ -40,7 +40,7 @@ static void list_launches(trp_region *region, const trp_plan *plan, trp_model_re
 static void fill_report(void *context)
 {
     const reporting *job = context;
-    const trp_plan *plan = job->lease.variant->plan;
+    const trp_plan *plan = job->frame->plan;
     trp_region *region = job->region;
     trp_model_report *report = job->report;
     list_launches(region, plan, report);
@@ -62,35 +62,30 @@ static void fill_report(void *context)
         report->loop_actors += actor->kind == TRP_ACTOR_LOOP;
     }
     report->weight_bytes += plan->weights.held_bytes;
-    report->sized = job->lease.frame != NULL;
-    if (report->sized) {
-        const trp_sizing *sizing = job->lease.frame->sizing;
+    const trp_sizing *sizing = job->frame->sizing;
+    if ((report->sized = sizing)) {
         report->arena_bytes = sizing->arena_bytes;
         report->live_bytes = trp_arena_floor(region, &plan->arena, sizing->spots);
         for (size_t i = 0; i < plan->actors.count; i++)
-            report->workspace_bytes += trp_planned_workspace(&job->lease.frame->actors[i]);
+            report->workspace_bytes += trp_planned_workspace(&job->frame->actors[i]);
     }
 }
 
-/* The plan made at load. It has a frame too if no size is left open. */
-static trp_status borrow_first(trp_model *model, trp_frame_lease *lease, trp_error *error)
+/* A frame of the plan made at load. It is fitted if no size is left open. */
+static trp_status lease_first(trp_model *model, trp_frame **out, trp_error *error)
 {
     pthread_mutex_lock(&model->lock);
-    *lease = (trp_frame_lease){model->variants[0]};
-    lease->variant->references++;
+    trp_variant *first = model->variants[0];
+    first->references++;
     pthread_mutex_unlock(&model->lock);
-    if (lease->variant->plan->variables.count > 0)
-        return TRP_OK;
-    bool fits;
-    trp_status status =
-        trp_frame_create(model->engine, lease->variant->plan, trp_new_group(model->engine->runtime),
-                         &lease->frame, error);
-    return status == TRP_OK ? trp_frame_fit(lease->frame, NULL, &fits, error) : status;
+    trp_status status = trp_lease_new_frame(model, first, out, error);
+    return status == TRP_OK && first->plan->variables.count == 0 ? trp_frame_fit(*out, NULL, error)
+                                                                 : status;
 }
 
-trp_status trp_model_profile(trp_model *model, const trp_input *inputs, size_t input_count,
-                             size_t runs, trp_region *region, trp_model_report *out,
-                             trp_error *error)
+trp_status trp_model_describe(trp_model *model, const trp_input *inputs, size_t input_count,
+                              size_t runs, trp_region *region, trp_model_report *out,
+                              trp_error *error)
 {
     bool has_inputs = input_count > 0 || runs > 0;
     *out = (trp_model_report){.deferred = has_inputs ? NULL : model->deferred};
@@ -99,10 +94,11 @@ trp_status trp_model_profile(trp_model *model, const trp_input *inputs, size_t i
 
     const trp_tensor *ordered[trp_model_input_count(model) + 1];
     reporting job = {model, .region = region, .report = out};
-    trp_status status = has_inputs ? trp_order_inputs(model, inputs, input_count, ordered, error)
-                                   : borrow_first(model, &job.lease, error);
+    trp_status status =
+        has_inputs ? trp_gather_inputs(model, &(trp_run){ordered}, inputs, input_count, error)
+                   : lease_first(model, &job.frame, error);
     if (status == TRP_OK && has_inputs)
-        status = trp_lease_frame(model, ordered, NULL, true, &job.lease, error);
+        status = trp_lease_frame(model, ordered, NULL, true, &job.frame, error);
     if (status == TRP_OK) {
         pthread_mutex_lock(&model->compile_lock);
         out->weight_bytes = model->weights.held_bytes;
@@ -110,15 +106,9 @@ trp_status trp_model_profile(trp_model *model, const trp_input *inputs, size_t i
         status = trp_region_try(region, fill_report, &job, error);
     }
     for (size_t i = 0; status == TRP_OK && i < runs; i++)
-        status = trp_run_blocking(job.lease.frame,
+        status = trp_run_blocking(job.frame,
                                   &(trp_run){ordered, .profile = out->launches, .error = error});
-    if (job.lease.variant)
-        trp_return_frame(model, job.lease);
+    if (job.frame)
+        trp_return_frame(model, job.frame);
     return status;
-}
-
-trp_status trp_model_describe(trp_model *model, const trp_input *inputs, size_t input_count,
-                              trp_region *region, trp_model_report *out, trp_error *error)
-{
-    return trp_model_profile(model, inputs, input_count, 0, region, out, error);
 }

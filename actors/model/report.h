@@ -21,12 +21,8 @@ typedef struct trp_model_report {
     size_t arena_bytes, live_bytes, workspace_bytes;
 } trp_model_report;
 
-/* Describes the plan for these inputs; with none, the plan made at load. The report lives in
- * `region`, and is valid while the model is. */
+/* Describes the plan for these inputs; with none, the plan made at load. It times each launch over
+ * `runs` runs. The report lives in `region`, and is valid while the model is. */
 TRP_MUST_USE trp_status trp_model_describe(trp_model *model, const trp_input *inputs,
-                                           size_t input_count, trp_region *region,
+                                           size_t input_count, size_t runs, trp_region *region,
                                            trp_model_report *out, trp_error *error);
-/* As trp_model_describe, and times each launch over `runs` runs. */
-TRP_MUST_USE trp_status trp_model_profile(trp_model *model, const trp_input *inputs,
-                                          size_t input_count, size_t runs, trp_region *region,
-                                          trp_model_report *out, trp_error *error);

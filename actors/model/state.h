@@ -36,8 +36,8 @@ void trp_end_state_use(trp_state *state);
 
 /* ---- state_runs.c ---- */
 
-/* As trp_order_inputs, into `run->inputs`. A run with a state takes it, and gets its values for the
- * inputs that were not given. */
+/* As trp_place_inputs, into `run->inputs`. A run with a state takes it, and gets its values for the
+ * inputs that were not given. Only those with a default may then be missing. */
 TRP_MUST_USE trp_status trp_gather_inputs(trp_model *model, trp_run *run, const trp_input *given,
                                           size_t count, trp_error *error);
 /* Lets go of the run's state, if it has one. */

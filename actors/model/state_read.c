@@ -27,7 +27,7 @@ static trp_status run_once(trp_engine *engine, const trp_plan *plan, const trp_t
         trp_frame_create(engine, plan, trp_new_group(engine->runtime), &frame, error);
     if (status != TRP_OK)
         return status;
-    if ((status = trp_frame_fit(frame, &input, &(bool){false}, error)) == TRP_OK)
+    if ((status = trp_frame_fit(frame, &input, error)) == TRP_OK)
         status = trp_run_blocking(frame, &(trp_run){&input, out, 1, .error = error});
     trp_frame_destroy(frame);
     return status;

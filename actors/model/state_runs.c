@@ -50,15 +50,13 @@ trp_status trp_gather_inputs(trp_model *model, trp_run *run, const trp_input *gi
                              trp_error *error)
 {
     const trp_tensor **inputs = (const trp_tensor **)run->inputs;
-    if (!run->state)
-        return trp_order_inputs(model, given, count, inputs, error);
-    trp_state *state = TRP_CONTAINER_OF(run->state, trp_state, values);
-    if (state->model != model)
+    trp_state *state = run->state ? TRP_CONTAINER_OF(run->state, trp_state, values) : NULL;
+    if (state && state->model != model)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the state was made for another model");
     trp_status status = trp_place_inputs(model, given, count, inputs, error);
-    if (status != TRP_OK || (status = trp_begin_state_use(state, error)) != TRP_OK)
+    if (status != TRP_OK || (state && (status = trp_begin_state_use(state, error)) != TRP_OK))
         return status;
-    if ((status = supply_inputs(state, run, inputs, error)) != TRP_OK ||
+    if ((state && (status = supply_inputs(state, run, inputs, error)) != TRP_OK) ||
         (status = trp_check_none_missing(model, inputs, error)) != TRP_OK)
         trp_end_state_run(run, false);
     return status;

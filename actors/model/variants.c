@@ -5,55 +5,49 @@
 
 #define MAX_IDLE_FRAMES 256
 
-static void destroy_variant(trp_model *model, trp_variant *variant)
+/* Drops a reference to the variant. If a frame held it, that becomes idle. */
+static void release(trp_model *model, trp_variant *variant, trp_frame *frame)
 {
-    for (trp_frame *frame = variant->idle, *next; frame; frame = next) {
-        next = frame->next;
+    pthread_mutex_lock(&model->lock);
+    if (frame && variant->idle_count == MAX_IDLE_FRAMES) {
+        trp_frame_destroy(frame);
+    } else if (frame) {
+        frame->next = variant->idle;
+        variant->idle = frame;
+        variant->idle_count++;
+    }
+    bool is_last = --variant->references == 0;
+    pthread_mutex_unlock(&model->lock);
+    if (!is_last)
+        return;
+    while ((frame = variant->idle)) {
+        variant->idle = frame->next;
         trp_frame_destroy(frame);
     }
     trp_plan_destroy(variant->plan);
     trp_free(model->engine->heap, variant);
 }
 
-static void return_to_pool(trp_model *model, trp_frame_lease lease)
+/* The frame may be NULL, as it is afterwards. */
+static void return_to_pool(trp_model *model, trp_frame **frame)
 {
-    trp_variant *variant = lease.variant;
-    pthread_mutex_lock(&model->lock);
-    if (lease.frame && variant->idle_count == MAX_IDLE_FRAMES) {
-        trp_frame_destroy(lease.frame);
-    } else if (lease.frame) {
-        lease.frame->next = variant->idle;
-        variant->idle = lease.frame;
-        variant->idle_count++;
-    }
-    bool is_last = --variant->references == 0;
-    pthread_mutex_unlock(&model->lock);
-    if (is_last)
-        destroy_variant(model, variant);
+    if (*frame)
+        release(model, (*frame)->variant, *frame);
+    *frame = NULL;
 }
 
-static trp_frame_lease lease_of(trp_frame *frame)
+void trp_return_frame(trp_model *model, trp_frame *frame)
 {
-    return (trp_frame_lease){frame ? frame->variant : NULL, frame};
-}
-
-void trp_return_frame(trp_model *model, trp_frame_lease lease)
-{
-    if (lease.frame) {
-        lease.frame->variant = lease.variant;
-        lease = lease_of(atomic_exchange(&trp_own_shard(model)->frame, lease.frame));
-    }
-    if (lease.variant)
-        return_to_pool(model, lease);
+    frame = atomic_exchange(&trp_own_shard(model)->frame, frame);
+    return_to_pool(model, &frame);
 }
 
 void trp_destroy_variants(trp_model *model)
 {
     for (size_t i = 0; i < model->engine->pool.workers; i++)
-        if (model->shards[i].frame)
-            return_to_pool(model, lease_of(model->shards[i].frame));
+        return_to_pool(model, &(trp_frame *){model->shards[i].frame});
     for (size_t i = 0; i < TRP_MAX_VARIANTS && model->variants[i]; i++)
-        return_to_pool(model, (trp_frame_lease){model->variants[i]});
+        release(model, model->variants[i], NULL);
     for (size_t i = 0; i < TRP_MAX_VARIANTS; i++)
         trp_free(model->engine->heap, model->failures[i]);
 }
@@ -89,7 +83,7 @@ trp_status trp_add_variant(trp_model *model, const trp_tensor *const *inputs,
     *oldest = variant;
     pthread_mutex_unlock(&model->lock);
     if (evicted)
-        return_to_pool(model, (trp_frame_lease){evicted});
+        release(model, evicted, NULL);
     if (out)
         *out = variant;
     return TRP_OK;
@@ -119,40 +113,45 @@ static bool has_signature(const trp_model *model, const trp_plan *plan,
     return true;
 }
 
-/* Gives the lease back, and empties it, unless its frame fits the inputs. */
-static trp_status try_lease(trp_model *model, const trp_tensor *const *inputs,
-                            trp_frame_lease *lease, trp_error *error)
+trp_status trp_lease_new_frame(trp_model *model, trp_variant *variant, trp_frame **out,
+                               trp_error *error)
 {
-    bool fits = false;
-    trp_status status = lease->frame ? TRP_OK
-                                     : trp_frame_create(model->engine, lease->variant->plan,
-                                                        trp_new_group(model->engine->runtime),
-                                                        &lease->frame, error);
-    if (status == TRP_OK) {
-        lease->frame->model_name = model->name;
-        status = trp_frame_fit(lease->frame, inputs, &fits, error);
+    trp_status status = trp_frame_create(model->engine, variant->plan,
+                                         trp_new_group(model->engine->runtime), out, error);
+    if (status != TRP_OK) {
+        release(model, variant, NULL);
+        return status;
     }
-    if (!fits) {
-        return_to_pool(model, *lease);
-        *lease = (trp_frame_lease){0};
-    } else if (lease->variant->last_used != model->clock) {
-        /* Runs that keep to one variant write nothing. */
-        lease->variant->last_used = ++model->clock;
-    }
+    (*out)->variant = variant;
+    (*out)->model_name = model->name;
+    return TRP_OK;
+}
+
+/* Makes a frame of the variant if there is none, and gives it back unless it fits the inputs. */
+static trp_status try_frame(trp_model *model, trp_variant *variant, const trp_tensor *const *inputs,
+                            trp_frame **frame, trp_error *error)
+{
+    trp_status status = *frame ? TRP_OK : trp_lease_new_frame(model, variant, frame, error);
+    if (status != TRP_OK || (status = trp_frame_fit(*frame, inputs, error)) != TRP_OK ||
+        !(*frame)->sizing)
+        return_to_pool(model, frame);
+    /* Runs that keep to one variant write nothing. */
+    else if (variant->last_used != model->clock)
+        variant->last_used = ++model->clock;
     return status;
 }
 
 static trp_status search(trp_model *model, const trp_tensor *const *inputs,
-                         const trp_pairing *pairing, trp_frame_lease *out, trp_error *error)
+                         const trp_pairing *pairing, trp_frame **out, trp_error *error)
 {
     trp_status status = TRP_OK;
-    for (size_t i = 0; i < TRP_MAX_VARIANTS && status == TRP_OK && !out->frame; i++) {
+    for (size_t i = 0; i < TRP_MAX_VARIANTS && status == TRP_OK && !*out; i++) {
         pthread_mutex_lock(&model->lock);
         trp_variant *variant = model->variants[i];
-        if (variant && has_signature(model, variant->plan, inputs, pairing)) {
-            *out = (trp_frame_lease){variant, variant->idle};
+        const bool may_fit = variant && has_signature(model, variant->plan, inputs, pairing);
+        if (may_fit) {
             variant->references++;
-            if (variant->idle) {
+            if ((*out = variant->idle)) {
                 variant->idle = variant->idle->next;
                 variant->idle_count--;
             }
@@ -160,8 +159,8 @@ static trp_status search(trp_model *model, const trp_tensor *const *inputs,
         pthread_mutex_unlock(&model->lock);
         if (!variant)
             break;
-        if (out->variant)
-            status = try_lease(model, inputs, out, error);
+        if (may_fit)
+            status = try_frame(model, variant, inputs, out, error);
     }
     return status;
 }
@@ -182,7 +181,7 @@ static bool is_worth_trying(const trp_model *model, const trp_frame *frame,
                             const trp_tensor *const *inputs, const trp_pairing *pairing)
 {
     return has_signature(model, frame->plan, inputs, pairing) &&
-           (trp_plan_grows(frame->plan) || trp_has_sizing(&frame->sizings, frame->plan, inputs));
+           (trp_plan_grows(frame->plan) || trp_has_sizing(frame, inputs));
 }
 
 static uint64_t hash_type(uint64_t hash, const trp_tensor *input)
@@ -224,7 +223,7 @@ static void remember_failure(trp_model *model, const trp_input_reads *reads,
 
 /* With the compile lock held. */
 static trp_status compile_for(trp_model *model, const trp_tensor *const *inputs,
-                              const trp_pairing *pairing, trp_frame_lease *out, trp_error *error)
+                              const trp_pairing *pairing, trp_frame **out, trp_error *error)
 {
     for (size_t i = 0; i < TRP_MAX_VARIANTS && model->failures[i]; i++) {
         const trp_compile_failure *failure = model->failures[i];
@@ -233,8 +232,9 @@ static trp_status compile_for(trp_model *model, const trp_tensor *const *inputs,
     }
     trp_compile_outcome outcome;
     trp_error reason;
-    if (trp_add_variant(model, inputs, pairing, &out->variant, &outcome, &reason) == TRP_OK)
-        return try_lease(model, inputs, out, error);
+    trp_variant *variant;
+    if (trp_add_variant(model, inputs, pairing, &variant, &outcome, &reason) == TRP_OK)
+        return try_frame(model, variant, inputs, out, error);
     /* A plugin's TRP_ERR_FULL would be taken for another run's compiling. */
     reason.status = reason.status == TRP_ERR_FULL ? TRP_ERR_DEVICE : reason.status;
     remember_failure(model, &outcome.reads, inputs, pairing, &reason);
@@ -261,30 +261,26 @@ void trp_end_compiling(trp_model *model)
 }
 
 trp_status trp_lease_frame(trp_model *model, const trp_tensor *const *inputs,
-                           const trp_pairing *pairing, bool waits, trp_frame_lease *out,
+                           const trp_pairing *pairing, bool waits, trp_frame **out,
                            trp_error *error)
 {
-    trp_status status = TRP_OK;
-    *out = lease_of(take_from_shards(model));
-    if (out->frame && !is_worth_trying(model, out->frame, inputs, pairing)) {
-        return_to_pool(model, *out);
-        *out = (trp_frame_lease){0};
-    }
-    if (out->frame)
-        status = try_lease(model, inputs, out, error);
-    if (status == TRP_OK && !out->frame)
+    *out = take_from_shards(model);
+    if (*out && !is_worth_trying(model, *out, inputs, pairing))
+        return_to_pool(model, out);
+    trp_status status = *out ? try_frame(model, (*out)->variant, inputs, out, error) : TRP_OK;
+    if (status == TRP_OK && !*out)
         status = search(model, inputs, pairing, out, error);
-    if (status != TRP_OK || out->frame)
+    if (status != TRP_OK || *out)
         return status;
 
     if (!trp_begin_compiling(model, waits))
         return TRP_ERR_FULL;
     /* Another run may have compiled it meanwhile. */
     status = search(model, inputs, pairing, out, error);
-    if (status == TRP_OK && !out->frame)
+    if (status == TRP_OK && !*out)
         status = compile_for(model, inputs, pairing, out, error);
     trp_end_compiling(model);
-    if (status == TRP_OK && !out->frame)
+    if (status == TRP_OK && !*out)
         return trp_fail(error, TRP_ERR_SHAPE, "the inputs' sizes contradict each other");
     return status;
 }

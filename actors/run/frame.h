@@ -67,14 +67,15 @@ typedef struct trp_frame_actor {
 struct trp_frame {
     trp_engine *engine;
     const trp_plan *plan;
-    struct trp_variant *variant; /* While it lies in a model's shard. */
+    struct trp_variant *variant; /* Of a model's frame. */
     const char *model_name;      /* NULL for an eager operator. */
     trp_frame *next;             /* In its pool, or in line for a lockstep. */
     trp_group group;
     trp_task_class class; /* That of its actors. */
     trp_frame_actor *actors;
     trp_message *arrows;
-    trp_sizing_cache sizings;
+    trp_sizing *sizings[TRP_SIZINGS];
+    uint64_t sizing_clock;
 
     trp_run *run;
     _Atomic trp_status status;
@@ -100,9 +101,14 @@ TRP_MUST_USE trp_status trp_frame_create(trp_engine *engine, const trp_plan *pla
                                          trp_frame **out, trp_error *error);
 void trp_frame_destroy(trp_frame *frame);
 
-/* Gets ready for these inputs, unless they miss one of the plan's assumptions. */
+/* ---- sizing.c ---- */
+
+/* Sets `sizing` for these inputs; to NULL if they miss one of the plan's assumptions. */
 TRP_MUST_USE trp_status trp_frame_fit(trp_frame *frame, const trp_tensor *const *inputs,
-                                      bool *out_fits, trp_error *error);
+                                      trp_error *error);
+/* Whether that would find the sizing at hand. */
+bool trp_has_sizing(const trp_frame *frame, const trp_tensor *const *inputs);
+void trp_release_sizings(trp_frame *frame);
 
 /* ---- frame.c ---- */
 

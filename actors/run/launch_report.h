@@ -15,7 +15,7 @@ typedef struct trp_launch_report {
     size_t actor;
     const char *op; /* Of its first node, or NULL. */
     const struct trp_dataflow *flow;
-    /* From trp_model_profile only. */
+    /* Only if runs were timed. */
     uint64_t calls, nanoseconds;
     double flops, bytes, constant_bytes; /* For one call. */
 } trp_launch_report;

@@ -74,21 +74,6 @@ void trp_frame_destroy(trp_frame *frame)
     for (size_t i = 0; i < frame->plan->actors.count && frame->actors[i].name; i++)
         trp_stop(frame->engine->runtime, frame->actors[i].name, 0);
     trp_memory_withdraw(frame->engine->memory, &frame->block_set);
-    trp_release_sizings(&frame->sizings, frame->plan);
+    trp_release_sizings(frame);
     trp_free(frame->engine->heap, frame);
-}
-
-trp_status trp_frame_fit(trp_frame *frame, const trp_tensor *const *inputs, bool *out_fits,
-                         trp_error *error)
-{
-    trp_sizing *sizing;
-    bool is_new;
-    trp_status status =
-        trp_find_sizing(&frame->sizings, frame->plan, inputs, &sizing, &is_new, error);
-    *out_fits = sizing != NULL;
-    if (sizing != frame->sizing || is_new)
-        frame->arena_seen = NULL;
-    frame->sizing = sizing;
-    frame->slots = sizing ? sizing->slots : NULL;
-    return status;
 }

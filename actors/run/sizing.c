@@ -1,6 +1,4 @@
-#include "actors/run/sizing.h"
-
-#include "actors/memory/memory.h"
+#include "actors/run/frame.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -44,12 +42,6 @@ void trp_unbind(trp_sizing *sizing, const trp_kernel *kernel)
     state->needs_unbind = false;
 }
 
-static void unbind_all(trp_sizing *sizing, const trp_plan *plan)
-{
-    TRP_EACH (kernel, plan->kernels)
-        trp_unbind(sizing, *kernel);
-}
-
 /* Returns how many kernels those are. */
 static size_t unbind_changed(trp_sizing *sizing, const trp_plan *plan)
 {
@@ -67,12 +59,13 @@ static size_t unbind_changed(trp_sizing *sizing, const trp_plan *plan)
     return count;
 }
 
-void trp_release_sizings(trp_sizing_cache *cache, const trp_plan *plan)
+void trp_release_sizings(trp_frame *frame)
 {
-    for (size_t i = 0; i < TRP_SIZINGS && cache->entries[i]; i++) {
-        unbind_all(cache->entries[i], plan);
-        trp_free(heap_of(plan), cache->entries[i]->memo);
-        trp_free(heap_of(plan), cache->entries[i]);
+    for (size_t i = 0; i < TRP_SIZINGS && frame->sizings[i]; i++) {
+        TRP_EACH (kernel, frame->plan->kernels)
+            trp_unbind(frame->sizings[i], *kernel);
+        trp_free(heap_of(frame->plan), frame->sizings[i]->memo);
+        trp_free(heap_of(frame->plan), frame->sizings[i]);
     }
 }
 
@@ -132,34 +125,38 @@ static bool stands_for(const trp_sizing *sizing, const trp_plan *plan,
     return sizing->last_used != 0;
 }
 
-bool trp_has_sizing(const trp_sizing_cache *cache, const trp_plan *plan,
-                    const trp_tensor *const *inputs)
+bool trp_has_sizing(const trp_frame *frame, const trp_tensor *const *inputs)
 {
-    for (size_t i = 0; i < TRP_SIZINGS && cache->entries[i]; i++)
-        if (stands_for(cache->entries[i], plan, inputs))
+    for (size_t i = 0; i < TRP_SIZINGS && frame->sizings[i]; i++)
+        if (stands_for(frame->sizings[i], frame->plan, inputs))
             return true;
     return false;
 }
 
-trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
-                           const trp_tensor *const *inputs, trp_sizing **out, bool *out_is_new,
-                           trp_error *error)
+static trp_status adopt(trp_frame *frame, trp_sizing *sizing)
 {
-    *out = NULL;
-    *out_is_new = false;
-    trp_sizing **oldest = cache->entries;
-    for (trp_sizing **entry = oldest; entry < cache->entries + TRP_SIZINGS; entry++) {
-        if (*entry && stands_for(*entry, plan, inputs)) {
-            (*entry)->last_used = ++cache->clock;
-            *out = *entry;
-            return TRP_OK;
-        }
+    if (sizing != frame->sizing)
+        frame->arena_seen = NULL;
+    frame->sizing = sizing;
+    frame->slots = sizing->slots;
+    sizing->last_used = ++frame->sizing_clock;
+    return TRP_OK;
+}
+
+trp_status trp_frame_fit(trp_frame *frame, const trp_tensor *const *inputs, trp_error *error)
+{
+    const trp_plan *plan = frame->plan;
+    trp_sizing **oldest = frame->sizings;
+    for (trp_sizing **entry = oldest; entry < frame->sizings + TRP_SIZINGS; entry++) {
+        if (*entry && stands_for(*entry, plan, inputs))
+            return adopt(frame, *entry);
         if (*oldest && (*entry ? (*entry)->last_used : 1) <= (*oldest)->last_used)
             oldest = entry;
     }
+    frame->sizing = NULL;
     /* A state that grows will not have its last sizes again, and most kernels stay bound. */
     if (trp_plan_grows(plan))
-        oldest = cache->entries;
+        oldest = frame->sizings;
     if (!*oldest && !(*oldest = new_sizing(plan)))
         return trp_fail_nomem(error);
 
@@ -192,8 +189,5 @@ trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
             solve(&plan->device_arena, sizing->slots, sizing->device_spots);
         sizing->run_bytes += trp_memory_capacity(sizing->device_arena_bytes);
     }
-    sizing->last_used = ++cache->clock;
-    *out = sizing;
-    *out_is_new = true;
-    return TRP_OK;
+    return adopt(frame, sizing);
 }

@@ -35,19 +35,6 @@ typedef struct trp_sizing {
     size_t memo_capacity;
 } trp_sizing;
 
-typedef struct trp_sizing_cache {
-    trp_sizing *entries[TRP_SIZINGS];
-    uint64_t clock;
-} trp_sizing_cache;
-
-/* Sets `*out` to NULL if the inputs miss one of the plan's assumptions. `*out_is_new` says that it
- * was worked out just now. */
-TRP_MUST_USE trp_status trp_find_sizing(trp_sizing_cache *cache, const trp_plan *plan,
-                                        const trp_tensor *const *inputs, trp_sizing **out,
-                                        bool *out_is_new, trp_error *error);
-bool trp_has_sizing(const trp_sizing_cache *cache, const trp_plan *plan,
-                    const trp_tensor *const *inputs);
-void trp_release_sizings(trp_sizing_cache *cache, const trp_plan *plan);
 /* Tells the kernel's device, if it asks to be told, that its binding is dropped. */
 void trp_unbind(trp_sizing *sizing, const trp_kernel *kernel);
 

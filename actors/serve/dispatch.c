@@ -252,8 +252,8 @@ static void finished(trp_run *run, trp_status status)
     trp_pending *pending = TRP_CONTAINER_OF(run, trp_pending, run);
     trp_dispatcher *dispatcher = pending->dispatcher;
     trp_runner *runner = pending->runner;
-    if (pending->lease.frame)
-        trp_return_frame(pending->model, pending->lease);
+    if (pending->frame)
+        trp_return_frame(pending->model, pending->frame);
     pthread_mutex_lock(&dispatcher->lock);
     trp_list_remove(&dispatcher->running, pending);
     pending->next = NULL;
@@ -294,7 +294,7 @@ static trp_pending *form_batch(trp_pending *chain)
 static bool pass_on(trp_pending *pending)
 {
     trp_dispatcher *dispatcher = pending->dispatcher;
-    trp_frame *frame = pending->lease.frame;
+    trp_frame *frame = pending->frame;
     pthread_mutex_lock(&dispatcher->lock);
     lockstep_slot *slot = trp_suits_lockstep(frame) ? choose_slot(dispatcher, frame->plan) : NULL;
     if (slot) {
@@ -313,8 +313,8 @@ static bool pass_on(trp_pending *pending)
         trp_frame_start(frame, &pending->run);
         return !runner_waits;
     }
-    trp_return_frame(pending->model, pending->lease);
-    pending->lease = (trp_frame_lease){0};
+    trp_return_frame(pending->model, pending->frame);
+    pending->frame = NULL;
     pending->next = NULL;
     requeue_alone(dispatcher, pending);
     return true;
@@ -329,17 +329,17 @@ static bool begin(trp_pending *chain, trp_runner *runner)
     trp_status status = interruption_of(pending);
     if (status == TRP_OK)
         status = trp_lease_frame(pending->model, pending->run.inputs, trp_pairing_of(&pending->run),
-                                 false, &pending->lease, &pending->error);
+                                 false, &pending->frame, &pending->error);
     /* A runtime that is being destroyed refuses a new frame's actors. */
     if (status == TRP_ERR_GONE)
         status = trp_fail(&pending->error, TRP_ERR_CANCELLED, "the run was cancelled");
     /* Each run's sizes would depend on its company. They go alone, as after any failure. */
-    if (status == TRP_OK && pending->members && pending->lease.variant->plan->has_late_outputs)
+    if (status == TRP_OK && pending->members && pending->frame->plan->has_late_outputs)
         status = TRP_ERR_UNSUPPORTED;
     if (status == TRP_OK && runner->queue == FOR_LOCKSTEPS)
         return pass_on(pending);
     if (status == TRP_OK)
-        trp_frame_start(pending->lease.frame, &pending->run);
+        trp_frame_start(pending->frame, &pending->run);
     else
         finished(&pending->run, status);
     return false;

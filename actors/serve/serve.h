@@ -27,7 +27,7 @@ struct trp_pending {
     atomic_bool has_ended;
     bool ends_in_cancel; /* On the thread of the user's call. */
 
-    trp_frame_lease lease;
+    trp_frame *frame;          /* Leased from the model, or NULL. */
     struct trp_runner *runner; /* It goes on once the run has ended. NULL if it has gone on. */
 
     trp_pending *members; /* If it is a batch: the runs that it stands for, linked by `next`. */

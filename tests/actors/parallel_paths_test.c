@@ -42,7 +42,7 @@ static size_t kernel_actors(trp_model *model)
 {
     trp_region region = {.heap = &heap.allocator};
     trp_model_report report;
-    assert_ok(trp_model_describe(model, NULL, 0, &region, &report, &error));
+    assert_ok(trp_model_describe(model, NULL, 0, 0, &region, &report, &error));
     trp_region_release(&region);
     return report.kernel_actors;
 }
@@ -106,7 +106,7 @@ Test(paths, no_two_write_one_output)
     trp_builder_outputs(b, "both");
     trp_region region = {.heap = &heap.allocator};
     trp_model_report report;
-    assert_ok(trp_model_describe(build(b), NULL, 0, &region, &report, &error));
+    assert_ok(trp_model_describe(build(b), NULL, 0, 0, &region, &report, &error));
     size_t actors[2], count = 0;
     for (size_t i = 0; i < report.launch_count; i++)
         for (size_t j = 0; j < report.launches[i].node_count; j++)

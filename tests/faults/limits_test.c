@@ -60,7 +60,7 @@ Test(limits, inputs_that_ask_for_ever_new_variants_take_bounded_memory)
         assert_gives(RUN(model, x, scales), "[1, 1] 255");
         trp_region region = {&trp_system_allocator};
         trp_model_report report;
-        assert_ok(trp_model_describe(model, (trp_input[]){{NULL, x}, {NULL, scales}}, 2, &region,
+        assert_ok(trp_model_describe(model, (trp_input[]){{NULL, x}, {NULL, scales}}, 2, 0, &region,
                                      &report, &error));
         weight_bytes[round] = report.weight_bytes;
         trp_region_release(&region);

@@ -268,8 +268,8 @@ void command_bench(cli_session *session)
     trp_model_report report;
     size_t profiled_runs = TRP_MIN(result.runs / options->clients / 2 + 1, MOST_PROFILED_RUNS);
     if (options->profile)
-        must(session, trp_model_profile(work.model, work.inputs.items, work.inputs.count,
-                                        profiled_runs, region, &report, &session->error));
+        must(session, trp_model_describe(work.model, work.inputs.items, work.inputs.count,
+                                         profiled_runs, region, &report, &session->error));
     if (options->json) {
         cJSON *root = describe_figures(session, &work, &result);
         if (options->profile)

@@ -72,7 +72,7 @@ static void load_and_describe(void *context)
     input_list inputs = read_inputs(session, subject->model);
     if (options->inputs.count || options->dims.count)
         invent_inputs(session, subject->model, &inputs);
-    must(session, trp_model_describe(subject->model, inputs.items, inputs.count, session->region,
+    must(session, trp_model_describe(subject->model, inputs.items, inputs.count, 0, session->region,
                                      &subject->report, &session->error));
 }
 
