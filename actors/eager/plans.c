@@ -239,8 +239,8 @@ static bool meets_assumptions(const trp_sized_plan *plan)
         return true;
     trp_frame *frame;
     trp_error error;
-    if (take_fitting_frame(plan, &frame, &error) != TRP_OK)
-        trp_raise(&plan->compiled->cache->region, error.status, "%s", error.message);
+    trp_raise_on_error(&plan->compiled->cache->region, take_fitting_frame(plan, &frame, &error),
+                       &error);
     if (frame)
         trp_put_op_frame(plan, frame);
     return frame != NULL;
@@ -281,8 +281,7 @@ static trp_compiled_op *compile_expression(op_compilation *job)
         job->pattern.is_exact = true;
         status = compile_pattern(job, &error);
     }
-    if (status != TRP_OK)
-        trp_raise(region, status, "%s", error.message);
+    trp_raise_on_error(region, status, &error);
     compiled->is_elementwise = compiled->results && trp_is_elementwise_node(job->nodes[0]);
     compiled->cache = cache;
     compiled->next = cache->newest;

@@ -29,20 +29,8 @@ static trp_port *list_ports(trp_region *region, const trp_declaration *declarati
     return ports;
 }
 
-typedef struct output_choice {
-    trp_source *source;
-    const trp_model_options *options;
-} output_choice;
-
-static void choose_outputs(void *context)
+static void describe_ports(trp_model *model)
 {
-    const output_choice *choice = context;
-    trp_keep_outputs(choice->source, choice->options->outputs, choice->options->output_count);
-}
-
-static void describe_ports(void *context)
-{
-    trp_model *model = context;
     trp_region *region = &model->source.region;
     const trp_op_graph *graph = &model->source.graph;
     if (graph->inputs.count > TRP_MAX_INPUTS)
@@ -62,9 +50,8 @@ static void describe_ports(void *context)
     }
 }
 
-static void compile_first(void *context)
+static void compile_first(trp_model *model)
 {
-    trp_model *model = context;
     trp_region *region = &model->source.region;
     size_t weight_bytes = 0;
     TRP_EACH (literal, model->source.literals)
@@ -109,18 +96,46 @@ static trp_status open_devices(trp_model *model, const trp_model_options *option
     return status;
 }
 
-/* Loads a model from a source that `fill` writes. */
-static trp_status load(trp_runtime *runtime, trp_status (*fill)(void *, trp_source *, trp_error *),
-                       void *context, const char *default_name, const trp_model_options *given,
+/* The model comes from the path or the builder, if one is set, and else from the bytes. */
+typedef struct loading {
+    const char *path;
+    trp_builder *builder;
+    const void *bytes;
+    size_t size;
+    trp_model_options options;
+    trp_model *model;
+} loading;
+
+static trp_status read_source(const loading *job, trp_source *source, trp_error *error)
+{
+    if (job->path)
+        return trp_import_file(source, job->path, error);
+    if (!job->builder)
+        return trp_import_memory(source, job->bytes, job->size, job->options.data_dir, error);
+    trp_take_built_source(job->builder, source);
+    return TRP_OK;
+}
+
+static void prepare(void *context)
+{
+    const loading *job = context;
+    trp_model *model = job->model;
+    if (job->options.output_count > 0)
+        trp_keep_outputs(&model->source, job->options.outputs, job->options.output_count);
+    trp_error error;
+    trp_raise_on_error(&model->source.region, open_devices(model, &job->options, &error), &error);
+    describe_ports(model);
+    compile_first(model);
+}
+
+static trp_status load(trp_runtime *runtime, loading job, const trp_model_options *given,
                        trp_model **out, trp_error *error)
 {
-    *out = NULL;
-    trp_model_options options;
     trp_engine *engine;
-    trp_status status = trp_copy_options(&options, sizeof options, given, error);
+    trp_status status = trp_copy_options(&job.options, sizeof job.options, given, error);
     if (status != TRP_OK || (status = trp_engine_of(runtime, &engine, error)) != TRP_OK)
         return status;
-    trp_model *model =
+    trp_model *model = job.model =
         trp_calloc(engine->heap, 1, sizeof *model + engine->pool.workers * sizeof(trp_model_shard));
     if (!model)
         return trp_fail_nomem(error);
@@ -129,7 +144,9 @@ static trp_status load(trp_runtime *runtime, trp_status (*fill)(void *, trp_sour
     model->shards_in_use = engine->pool.workers;
     for (size_t i = 0; i < engine->pool.workers; i++)
         model->shards[i].references = 1;
-    trp_copy_text(model->name, sizeof model->name, options.name ? options.name : default_name);
+    const char *default_name = job.path ? basename(job.path) : "model";
+    trp_copy_text(model->name, sizeof model->name,
+                  job.options.name ? job.options.name : default_name);
     model->source.region.heap = model->source.files.heap = model->weights.region.heap =
         engine->heap;
     model->weights.pool = &engine->pool;
@@ -141,16 +158,9 @@ static trp_status load(trp_runtime *runtime, trp_status (*fill)(void *, trp_sour
                    sizeof *model->counters + engine->pool.workers * sizeof(trp_counter_shard));
     if (model->counters)
         model->counters->references = 1;
-    status = model->counters ? fill(context, &model->source, error) : trp_fail_nomem(error);
-    if (status == TRP_OK && options.output_count > 0)
-        status = trp_region_try(&model->source.region, choose_outputs,
-                                &(output_choice){&model->source, &options}, error);
+    status = model->counters ? read_source(&job, &model->source, error) : trp_fail_nomem(error);
     if (status == TRP_OK)
-        status = open_devices(model, &options, error);
-    if (status == TRP_OK)
-        status = trp_region_try(&model->source.region, describe_ports, model, error);
-    if (status == TRP_OK)
-        status = trp_region_try(&model->source.region, compile_first, model, error);
+        status = trp_region_try(&model->source.region, prepare, &job, error);
     trp_region_release(&model->source.files);
     if (status == TRP_OK)
         *out = model;
@@ -159,52 +169,24 @@ static trp_status load(trp_runtime *runtime, trp_status (*fill)(void *, trp_sour
     return status;
 }
 
-static trp_status read_file(void *path, trp_source *source, trp_error *error)
-{
-    return trp_import_file(source, path, error);
-}
-
 trp_status trp_model_load(trp_runtime *runtime, const char *path, const trp_model_options *options,
                           trp_model **out, trp_error *error)
 {
     *out = NULL;
     if (!path)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the model's path is NULL");
-    trp_status status = load(runtime, read_file, (void *)path, basename(path), options, out, error);
+    trp_status status = load(runtime, (loading){path}, options, out, error);
     return status == TRP_OK ? TRP_OK : trp_add_context(error, status, "%s", path);
 }
 
-typedef struct memory_file {
-    const void *bytes;
-    size_t size;
-    const char *data_dir;
-} memory_file;
-
-static trp_status read_memory(void *context, trp_source *source, trp_error *error)
-{
-    const memory_file *file = context;
-    return trp_import_memory(source, file->bytes, file->size, file->data_dir, error);
-}
-
 trp_status trp_model_load_memory(trp_runtime *runtime, const void *bytes, size_t size,
-                                 const trp_model_options *given, trp_model **out, trp_error *error)
+                                 const trp_model_options *options, trp_model **out,
+                                 trp_error *error)
 {
     *out = NULL;
-    trp_model_options options;
-    trp_status status = trp_copy_options(&options, sizeof options, given, error);
-    if (status != TRP_OK)
-        return status;
     if (!bytes && size > 0)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the model's bytes are NULL");
-    memory_file file = {bytes, size, options.data_dir};
-    return load(runtime, read_memory, &file, "model", given, out, error);
-}
-
-static trp_status read_builder(void *builder, trp_source *source, trp_error *error)
-{
-    (void)error;
-    trp_take_built_source(builder, source);
-    return TRP_OK;
+    return load(runtime, (loading){.bytes = bytes, .size = size}, options, out, error);
 }
 
 trp_status trp_builder_finish(trp_builder *builder, const trp_model_options *options,
@@ -214,7 +196,7 @@ trp_status trp_builder_finish(trp_builder *builder, const trp_model_options *opt
     trp_runtime *runtime;
     trp_status status = trp_close_builder(builder, &runtime, error);
     if (status == TRP_OK)
-        status = load(runtime, read_builder, builder, "model", options, out, error);
+        status = load(runtime, (loading){.builder = builder}, options, out, error);
     trp_builder_discard(builder);
     return status;
 }

@@ -92,9 +92,10 @@ static void spell_out(void *context)
     for (size_t i = 0; i < job->count; i++)
         texts[i] = trp_string_of(&host->strings, job->numbers[i]);
     trp_error error;
-    if (trp_frame_reserve(job->frame, &job->block, trp_packed_strings_size(texts, job->count), 0,
-                          &error) != TRP_OK)
-        trp_raise(&host->region, error.status, "%s", error.message);
+    trp_raise_on_error(&host->region,
+                       trp_frame_reserve(job->frame, &job->block,
+                                         trp_packed_strings_size(texts, job->count), 0, &error),
+                       &error);
     trp_pack_strings(job->block->data, texts, job->count);
 }
 

@@ -30,8 +30,7 @@ void trp_note_work(trp_host_call *call, size_t amount)
         return;
     call->unchecked_work = 0;
     trp_error error;
-    if (call->run->interruption(call->run, &error) != TRP_OK)
-        trp_raise(call->scratch, error.status, "%s", error.message);
+    trp_raise_on_error(call->scratch, call->run->interruption(call->run, &error), &error);
 }
 
 trp_string trp_host_string(trp_host_call *call, int input, int64_t index)

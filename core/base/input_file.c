@@ -73,6 +73,5 @@ void trp_read_file_part(trp_region *region, const trp_input_file *file, size_t o
                         void *out)
 {
     trp_error error;
-    if (trp_read_input_file(file, offset, size, out, &error) != TRP_OK)
-        trp_raise(region, error.status, "%s", error.message);
+    trp_raise_on_error(region, trp_read_input_file(file, offset, size, out, &error), &error);
 }

@@ -73,6 +73,12 @@ void trp_raise(trp_region *region, trp_status status, const char *format, ...)
     longjmp(region->trap->landing, 1);
 }
 
+void trp_raise_on_error(trp_region *region, trp_status status, const trp_error *error)
+{
+    if (status != TRP_OK)
+        trp_raise(region, status, "%s", error->message);
+}
+
 static struct trp_chunk *add_chunk(trp_region *region, size_t size)
 {
     struct trp_chunk *chunk =

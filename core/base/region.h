@@ -27,6 +27,8 @@ TRP_MUST_USE trp_status trp_region_try(trp_region *region, void (*body)(void *),
                                        trp_error *error);
 _Noreturn void trp_raise(trp_region *region, trp_status status, const char *format, ...)
     TRP_PRINTF(3, 4);
+/* Unless it is TRP_OK, raises the status with the error's message. */
+void trp_raise_on_error(trp_region *region, trp_status status, const trp_error *error);
 
 /* The rest raise when memory runs out. */
 

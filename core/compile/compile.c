@@ -165,10 +165,10 @@ static void finish_preparing(trp_graph *graph)
     for (const trp_device *device = graph->device; device; device = device->next) {
         trp_error error = {.message = "the device gave no reason"};
         const trp_extra_funcs *extra = &device->table.extra;
-        trp_status status =
-            extra->finish_preparing ? extra->finish_preparing(device->state, &error) : TRP_OK;
-        if (status != TRP_OK)
-            trp_raise(graph->region, status, "%s", error.message);
+        trp_raise_on_error(graph->region,
+                           extra->finish_preparing ? extra->finish_preparing(device->state, &error)
+                                                   : TRP_OK,
+                           &error);
     }
 }
 

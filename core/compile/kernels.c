@@ -78,8 +78,7 @@ static trp_kernel *prepare(trp_scheduler *scheduler, const trp_node *first,
     trp_status status = device->table.prepare(device->state, offer, offered, &prepared, &error);
     scheduler->graph->model_weights->packer = scheduler->graph->plan_weights->packer = NULL;
     scheduler->graph->origin = kernel->origin;
-    if (status != TRP_OK)
-        trp_raise(scheduler->scratch, status, "%s", error.message);
+    trp_raise_on_error(scheduler->scratch, status, &error);
     kernel->state = prepared.kernel;
     kernel->launch_count = TRP_MAX(prepared.launch_count, 1);
     if (prepared.launch_count < 1 || (size_t)prepared.launch_count > offered)

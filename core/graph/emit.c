@@ -298,8 +298,7 @@ static void compute(void *context)
         TRP_EACH (use, job->nodes[i]->uses)
             use->storage->weight->pins++;
         trp_error error;
-        if (evaluate(graph, job->nodes[i], &error) != TRP_OK)
-            trp_raise(graph->region, error.status, "%s", error.message);
+        trp_raise_on_error(graph->region, evaluate(graph, job->nodes[i], &error), &error);
         TRP_EACH (use, job->nodes[i]->uses) {
             use->storage->weight->pins--;
             if (!trp_use_writes(use))

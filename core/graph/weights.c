@@ -158,8 +158,8 @@ const void *trp_weight_read(trp_weight *weight, size_t start, size_t size, void 
     if (weight->copy || !literal || literal->home == TRP_LITERAL_DROPPED || is_in_place(literal))
         return (const char *)trp_weight_borrow(weight) + start;
     trp_error error;
-    if (trp_read_literal(literal, start, size, room, &error) != TRP_OK)
-        trp_raise(&weight->store->region, error.status, "%s", error.message);
+    trp_raise_on_error(&weight->store->region, trp_read_literal(literal, start, size, room, &error),
+                       &error);
     return room;
 }
 
@@ -327,8 +327,7 @@ static void *upload(trp_weights *store, uploaded *copy, const void *bytes, size_
     trp_status status =
         copy->device->table.memory.allocate(copy->device->state, size, bytes, &address, &error);
     trp_free(store->region.heap, spent);
-    if (status != TRP_OK)
-        trp_raise(&store->region, status, "%s", error.message);
+    trp_raise_on_error(&store->region, status, &error);
     store->held_bytes += size;
     return copy->address = address;
 }

@@ -103,8 +103,8 @@ void trp_own_elements(trp_region *region, trp_literal *literal)
         const trp_literal in_file = *literal;
         uint8_t *bytes = trp_allocate_elements(region, literal);
         trp_error error;
-        if (trp_read_literal(&in_file, 0, literal->size, bytes, &error) != TRP_OK)
-            trp_raise(region, error.status, "%s", error.message);
+        trp_raise_on_error(region, trp_read_literal(&in_file, 0, literal->size, bytes, &error),
+                           &error);
         for (size_t i = 0; literal->dtype == TRP_BOOL && i < literal->size; i++)
             bytes[i] = bytes[i] != 0;
     }

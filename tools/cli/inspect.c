@@ -254,8 +254,7 @@ void command_inspect(cli_session *session)
             return;
         }
     }
-    if (status != TRP_OK)
-        trp_raise(session->region, status, "%s", error.message);
+    trp_raise_on_error(session->region, status, &error);
     if (session->options->output_path)
         write_model_page(session->region, &subject.report, session->options->operands.items[0],
                          session->options->output_path);

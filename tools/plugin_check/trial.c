@@ -82,9 +82,8 @@ static void pack(void *context)
     trial *test = job->source->test;
     job->packed = trp_region_alloc_bulk(test->region, job->size);
     trp_error error = {.message = "no reason given"};
-    trp_status status = job->fill(job->context, job->source->first, job->packed, &error);
-    if (status != TRP_OK)
-        trp_raise(test->region, status, "%s", error.message);
+    trp_raise_on_error(test->region,
+                       job->fill(job->context, job->source->first, job->packed, &error), &error);
     if (trp_has_own_memory(test->device))
         job->packed = allocate_on_device(test, TRP_MAX(job->size, 1), job->packed);
 }
@@ -350,10 +349,10 @@ void run_on_device(const trp_device *device, const trp_launch *launch, trp_regio
     note_constants(&test, operands, memory, own.operand_count);
     own.operands = operands;
     trp_prepared prepared = prepare(&test, &own);
-    trp_status status =
-        bind_and_launch(&test, &prepared, (const trp_launch *[]){&own}, memory, own.operand_count);
-    if (status != TRP_OK)
-        trp_raise(region, status, "%s", test.error.message);
+    trp_raise_on_error(
+        region,
+        bind_and_launch(&test, &prepared, (const trp_launch *[]){&own}, memory, own.operand_count),
+        &test.error);
 }
 
 bool try_sample(const trp_device *device, sample *made)
