@@ -57,6 +57,20 @@ void **trp_map_slot(trp_region *region, trp_map *map, const void *key, size_t si
     return &entry->value;
 }
 
+void *trp_map_value(trp_region *region, trp_map *map, const void *key, size_t size,
+                    size_t value_size)
+{
+    void **slot = trp_map_slot(region, map, key, size);
+    return *slot ? *slot : (*slot = trp_region_alloc(region, 1, value_size));
+}
+
+size_t trp_map_number(trp_region *region, trp_map *map, const void *key, size_t size)
+{
+    const size_t known = map->count;
+    size_t *number = trp_map_value(region, map, key, size, sizeof *number);
+    return map->count > known ? *number = known : *number;
+}
+
 void trp_key_add(trp_region *region, trp_key *key, const void *bytes, size_t size)
 {
     while (key->capacity - key->size < sizeof size + size)

@@ -14,6 +14,11 @@ uint64_t trp_hash(uint64_t seed, const void *bytes, size_t size);
 void *trp_map_get(const trp_map *map, const void *key, size_t size);
 /* The key's value, added as NULL (and the key copied) if absent. Valid until the next addition. */
 void **trp_map_slot(trp_region *region, trp_map *map, const void *key, size_t size);
+/* The key's value, which is `value_size` new bytes of zeros if it was absent. */
+void *trp_map_value(trp_region *region, trp_map *map, const void *key, size_t size,
+                    size_t value_size);
+/* For a map that only numbers its keys: how many were added before this one. */
+size_t trp_map_number(trp_region *region, trp_map *map, const void *key, size_t size);
 
 /* A key that is put together from parts. Set `size` to 0 to use its memory for another. */
 typedef struct trp_key {

@@ -274,10 +274,8 @@ static attempt build_loop(const loop_job *job)
 static uint32_t *changing_axes_of(trp_graph *graph, size_t carried_count)
 {
     uintptr_t key[] = {(uintptr_t)graph->origin, carried_count};
-    void **known = trp_map_slot(graph->region, &graph->changing_axes, key, sizeof key);
-    if (!*known)
-        *known = TRP_NEW_ARRAY(graph->region, uint32_t, carried_count);
-    return *known;
+    return trp_map_value(graph->region, &graph->changing_axes, key, sizeof key,
+                         carried_count * sizeof(uint32_t));
 }
 
 static loop_job job_for(trp_graph *graph, const trp_loop_spec *spec)

@@ -4,10 +4,7 @@
 
 static trp_name_use *entry_for(trp_region *region, trp_name_uses *uses, const char *name)
 {
-    void **slot = trp_map_slot(region, &uses->names, name, strlen(name));
-    if (!*slot)
-        *slot = TRP_NEW(region, trp_name_use);
-    return *slot;
+    return trp_map_value(region, &uses->names, name, strlen(name), sizeof(trp_name_use));
 }
 
 /* Codes in blocks do not count: they are kept at their own width. */

@@ -29,11 +29,9 @@ bool trp_is_listed(const char *list, const char *name)
 void trp_index_function(trp_source *source, trp_op_function *function)
 {
     trp_region *region = &source->region;
-    void **names =
-        trp_map_slot(region, &source->domains, function->domain, strlen(function->domain));
-    if (!*names)
-        *names = TRP_NEW(region, trp_map);
-    *trp_map_slot(region, *names, function->type, strlen(function->type)) = function;
+    trp_map *names = trp_map_value(region, &source->domains, function->domain,
+                                   strlen(function->domain), sizeof *names);
+    *trp_map_slot(region, names, function->type, strlen(function->type)) = function;
 }
 
 const trp_op_function *trp_find_function(const trp_source *source, const trp_operator *op)

@@ -24,12 +24,10 @@ static void reach(survey *state, const trp_op_graph *graph)
 static void record(survey *state, const trp_op_node *node)
 {
     const char *key = trp_region_printf(state->region, "%s:%s", node->op.domain, node->op.type);
-    void **position = trp_map_slot(state->region, &state->missing, key, strlen(key));
-    if (!*position) {
-        *position = TRP_COPY(state->region, &state->found.count, 1);
+    const size_t position = trp_map_number(state->region, &state->missing, key, strlen(key));
+    if (position == state->found.count)
         TRP_PUSH(state->region, state->found, (trp_unsupported){node});
-    }
-    state->found.items[*(size_t *)*position].uses++;
+    state->found.items[position].uses++;
 }
 
 static void visit(survey *state, const trp_op_node *node)

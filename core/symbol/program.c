@@ -81,11 +81,9 @@ static int32_t find_slot(const trp_assembler *assembler, trp_sym a)
     return found->slot;
 }
 
-static place *new_place(trp_assembler *assembler, trp_map *map, const void *key, size_t size)
+static place *place_for(trp_assembler *assembler, trp_map *map, const void *key, size_t size)
 {
-    place *made = TRP_NEW(assembler->scratch, place);
-    *trp_map_slot(assembler->scratch, map, key, size) = made;
-    return made;
+    return trp_map_value(assembler->scratch, map, key, size, sizeof(place));
 }
 
 static int32_t new_slots(trp_assembler *assembler, size_t count)
@@ -102,7 +100,7 @@ static int32_t emit(trp_assembler *assembler, trp_sym a, instruction step)
     trp_shape_program *program = program_for(assembler, a);
     place_key key = {a, program};
     step.result = new_slots(assembler, 1);
-    *new_place(assembler, &assembler->places, &key, sizeof key) =
+    *place_for(assembler, &assembler->places, &key, sizeof key) =
         (place){step.result, program ? program->count : 0};
     if (program)
         TRP_PUSH(assembler->output, *program, step);
@@ -202,7 +200,7 @@ int32_t trp_assemble_list(trp_assembler *assembler, const trp_sym *items, size_t
                  (instruction){TRP_SYM_COPY, first + (int32_t)i, .args = {slot, slot, slot}});
     }
     if (!any_late)
-        new_place(assembler, &assembler->lists, items, count * sizeof *items)->slot = first;
+        place_for(assembler, &assembler->lists, items, count * sizeof *items)->slot = first;
     return first;
 }
 

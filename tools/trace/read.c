@@ -81,36 +81,23 @@ static const char *keep(reader *in, const char *text)
     return *slot;
 }
 
-/* Starts as NONE. */
-static int32_t *index_for(reader *in, trp_map *map, const void *key, size_t size)
-{
-    void **slot = trp_map_slot(in->region, map, key, size);
-    if (!*slot)
-        *slot = TRP_COPY(in->region, &(int32_t){NONE}, 1);
-    return *slot;
-}
-
 static int32_t thread_for(reader *in, const cJSON *object, const char *key)
 {
     double tid = number_of(object, key);
-    int32_t *index = index_for(in, &in->threads, &tid, sizeof tid);
-    if (*index == NONE) {
-        *index = (int32_t)in->trace->threads.count;
+    size_t index = trp_map_number(in->region, &in->threads, &tid, sizeof tid);
+    if (index == in->trace->threads.count)
         TRP_PUSH(in->region, in->trace->threads,
                  {trp_region_printf(in->region, "thread %.0f", tid), tid < FIRST_OTHER_TID});
-    }
-    return *index;
+    return (int32_t)index;
 }
 
 static int32_t actor_for(reader *in)
 {
     const char *name = text_of(in->event, "name");
-    int32_t *index = index_for(in, &in->actors, name, strlen(name));
-    if (*index == NONE) {
-        *index = (int32_t)in->trace->actors.count;
+    size_t index = trp_map_number(in->region, &in->actors, name, strlen(name));
+    if (index == in->trace->actors.count)
         TRP_PUSH(in->region, in->trace->actors, {keep(in, name), ""});
-    }
-    return *index;
+    return (int32_t)index;
 }
 
 static size_t read_tensors(const cJSON *array, int32_t out[static TRP_MAX_FLOW])
@@ -179,9 +166,9 @@ static int32_t label_for(reader *in, label_kind kind)
         for (size_t i = 0; i < TRP_COUNTOF(texts); i++)
             trp_key_add(in->region, &in->key, texts[i], strlen(texts[i]));
     }
-    int32_t *index = index_for(in, &in->labels, in->key.bytes, in->key.size);
-    if (*index != NONE)
-        return *index;
+    size_t index = trp_map_number(in->region, &in->labels, in->key.bytes, in->key.size);
+    if (index < trace->labels.count)
+        return (int32_t)index;
 
     slice_label label = {kind, keep(in, name), .actor = NONE};
     if (kind == LABEL_HANDLER) {
@@ -191,18 +178,17 @@ static int32_t label_for(reader *in, label_kind kind)
         label.launch = read_launch(in, label.name);
     }
     TRP_PUSH(in->region, trace->labels, label);
-    return *index = (int32_t)trace->labels.count - 1;
+    return (int32_t)index;
 }
 
 static void read_counter(reader *in, const char *name)
 {
-    int32_t *index = index_for(in, &in->counters, name, strlen(name));
-    if (*index == NONE) {
-        *index = (int32_t)in->trace->counters.count;
+    size_t index = trp_map_number(in->region, &in->counters, name, strlen(name));
+    if (index == in->trace->counters.count)
         TRP_PUSH(in->region, in->trace->counters, keep(in, name));
-    }
     double value = cJSON_GetNumberValue(member(in->args, "value"));
-    TRP_PUSH(in->region, in->trace->samples, {in->time, isfinite(value) ? value : 0, *index});
+    TRP_PUSH(in->region, in->trace->samples,
+             {in->time, isfinite(value) ? value : 0, (int32_t)index});
 }
 
 static void read_slice(reader *in, label_kind kind)

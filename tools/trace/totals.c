@@ -6,12 +6,10 @@
 
 tally *tally_for(trp_region *region, tally_list *list, trp_map *index, const char *name)
 {
-    void **slot = trp_map_slot(region, index, name, strlen(name));
-    if (!*slot) {
-        *slot = TRP_COPY(region, &list->count, 1);
+    const size_t position = trp_map_number(region, index, name, strlen(name));
+    if (position == list->count)
         TRP_PUSH(region, *list, {name});
-    }
-    return &list->items[*(size_t *)*slot];
+    return &list->items[position];
 }
 
 static int largest_first(const void *left, const void *right)
