@@ -2,22 +2,20 @@
 
 #include <string.h>
 
-#define EMBED(symbol, path)                                                                   \
-    __asm__(".pushsection .rodata\n" #symbol ": .incbin \"" path "\"\n.byte 0\n.popsection"); \
+/* A string of one file, or of several one after another. */
+#define EMBED(symbol, files)                                                      \
+    __asm__(".pushsection .rodata\n" #symbol ":\n" files ".byte 0\n.popsection"); \
     extern const char symbol[] /* NOLINT(bugprone-macro-parentheses): a declaration */
+#define ANY_FILE(path) ".incbin \"" path "\"\n"
+#define VIEWER(name) ANY_FILE(VIEWER_DIR "/" name)
 
-EMBED(viewer_page, VIEWER_DIR "/page.html");
-EMBED(viewer_style, VIEWER_DIR "/style.css");
-EMBED(viewer_trace, VIEWER_DIR "/trace.js");
-EMBED(viewer_lanes, VIEWER_DIR "/lanes.js");
-EMBED(viewer_timeline, VIEWER_DIR "/timeline.js");
-EMBED(viewer_graph, VIEWER_DIR "/graph.js");
-EMBED(viewer_model, VIEWER_DIR "/model.js");
-EMBED(viewer_charts, VIEWER_DIR "/charts.js");
-EMBED(viewer_panels, VIEWER_DIR "/panels.js");
-EMBED(viewer_main, VIEWER_DIR "/main.js");
+EMBED(viewer_page, VIEWER("page.html"));
+EMBED(viewer_style, VIEWER("style.css"));
+EMBED(viewer_scripts,
+      VIEWER("trace.js") VIEWER("lanes.js") VIEWER("timeline.js") VIEWER("graph.js")
+          VIEWER("model.js") VIEWER("charts.js") VIEWER("panels.js") VIEWER("main.js"));
 #ifdef DAGRE_JS
-EMBED(viewer_dagre, DAGRE_JS);
+EMBED(viewer_dagre, ANY_FILE(DAGRE_JS));
 #else
 static const char viewer_dagre[] = "";
 #endif
@@ -60,48 +58,28 @@ cJSON *add_page_label(trp_region *region, cJSON *labels, const char *kind, const
     return item;
 }
 
-static void append(trp_region *region, page_parts *parts, const char *text, size_t size)
+/* Adds the text up to the next `mark`, and then `filling`. Returns what follows the mark. */
+static const char *fill(trp_region *region, page_parts *parts, const char *text, const char *mark,
+                        const char *filling)
 {
-    TRP_PUSH(region, *parts, {(const uint8_t *)text, size});
+    const char *end = strstr(text, mark);
+    TRP_PUSH(region, *parts, {(const uint8_t *)text, (size_t)(end - text)});
+    TRP_PUSH(region, *parts, {(const uint8_t *)filling, strlen(filling)});
+    return end + strlen(mark);
 }
-
-#define APPEND(text) append(region, &parts, text, strlen(text))
 
 page_parts assemble_page(trp_region *region, const cJSON *data)
 {
-    /* In the order of page.html. */
-    const struct {
-        const char *tag, *opening, *contents, *closing;
-    } inlined[] = {
-        {"<link rel=\"stylesheet\" href=\"style.css\">", "<style>\n", viewer_style, "</style>"},
-        {"<script id=\"trace\" type=\"application/json\">", NULL, json_to_text(region, data), ""},
-        {"<script src=\"dagre.min.js\">", "<script>\n", viewer_dagre, ""},
-        {"<script src=\"trace.js\">", "<script>\n", viewer_trace, ""},
-        {"<script src=\"lanes.js\">", "<script>\n", viewer_lanes, ""},
-        {"<script src=\"timeline.js\">", "<script>\n", viewer_timeline, ""},
-        {"<script src=\"graph.js\">", "<script>\n", viewer_graph, ""},
-        {"<script src=\"model.js\">", "<script>\n", viewer_model, ""},
-        {"<script src=\"charts.js\">", "<script>\n", viewer_charts, ""},
-        {"<script src=\"panels.js\">", "<script>\n", viewer_panels, ""},
-        {"<script src=\"main.js\">", "<script>\n", viewer_main, ""},
-    };
     page_parts parts = {0};
-    const char *rest = viewer_page;
-    for (size_t i = 0; i < TRP_COUNTOF(inlined); i++) {
-        const char *tag = strstr(rest, inlined[i].tag);
-        append(region, &parts, rest, (size_t)(tag - rest));
-        rest = tag + strlen(inlined[i].tag);
-        APPEND(inlined[i].opening ? inlined[i].opening : inlined[i].tag);
-        const char *contents = inlined[i].contents;
-        /* With no '<' in the data, no name can end its element. */
-        for (const char *angle; !inlined[i].opening && (angle = strchr(contents, '<'));
-             contents = angle + 1) {
-            append(region, &parts, contents, (size_t)(angle - contents));
-            APPEND("\\u003c");
-        }
-        APPEND(contents);
-        APPEND(inlined[i].closing);
-    }
-    APPEND(rest);
+    const char *rest = fill(region, &parts, viewer_page, "{{style}}", viewer_style);
+    rest = fill(region, &parts, rest, "{{data}}", "");
+    /* With no '<' in the data, no name can end its element. */
+    const char *json = json_to_text(region, data);
+    while (strchr(json, '<'))
+        json = fill(region, &parts, json, "<", "\\u003c");
+    TRP_PUSH(region, parts, {(const uint8_t *)json, strlen(json)});
+    rest = fill(region, &parts, rest, "{{dagre}}", viewer_dagre);
+    rest = fill(region, &parts, rest, "{{scripts}}", viewer_scripts);
+    TRP_PUSH(region, parts, {(const uint8_t *)rest, strlen(rest)});
     return parts;
 }

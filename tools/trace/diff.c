@@ -199,33 +199,29 @@ static table request_table(const trace_data *before, const trace_data *after)
     list_times(before, a);
     list_times(after, b);
     table shown = {"Requests"};
-    TRP_PUSH(region, shown.rows, {{"", "before", "after", "ratio"}});
-    TRP_PUSH(region, shown.rows,
-             {{"requests a second", format_count(region, request_rate(before)),
-               format_count(region, request_rate(after)),
-               format_ratio(region, request_rate(before), request_rate(after))}});
+    ADD_ROW(shown, "", "before", "after", "ratio");
+    ADD_ROW(shown, "requests a second", format_count(region, request_rate(before)),
+            format_count(region, request_rate(after)),
+            format_ratio(region, request_rate(before), request_rate(after)));
     for (int i = 0; i < FIGURE_COUNT; i++)
-        TRP_PUSH(region, shown.rows,
-                 {{a[i].name, format_time(region, a[i].value), format_time(region, b[i].value),
-                   format_ratio(region, a[i].value, b[i].value)}});
+        ADD_ROW(shown, a[i].name, format_time(region, a[i].value), format_time(region, b[i].value),
+                format_ratio(region, a[i].value, b[i].value));
     return shown;
 }
 
 static table change_table(trp_region *region, change_list changes)
 {
     table shown = {"What takes more time"};
-    TRP_PUSH(
-        region, shown.rows,
-        {{"node or actor", "calls before", "after", "mean before", "after", "extra", "reason"}});
+    ADD_ROW(shown, "node or actor", "calls before", "after", "mean before", "after", "extra",
+            "reason");
     TRP_EACH (row, changes) {
         change_reason reason = main_reason(row->extra, row->after.time);
         if (reason != REASON_COUNT && shown.rows.count <= MOST_ROWS)
-            TRP_PUSH(region, shown.rows,
-                     {{row->after.name, format_count(region, row->before.count),
-                       format_count(region, row->after.count),
-                       format_time(region, share_of(row->before.time, row->before.count)),
-                       format_time(region, row->after.time / row->after.count),
-                       format_time(region, row->extra[reason]), reason_names[reason]}});
+            ADD_ROW(shown, row->after.name, format_count(region, row->before.count),
+                    format_count(region, row->after.count),
+                    format_time(region, share_of(row->before.time, row->before.count)),
+                    format_time(region, row->after.time / row->after.count),
+                    format_time(region, row->extra[reason]), reason_names[reason]);
     }
     return shown;
 }

@@ -32,6 +32,8 @@ typedef struct table {
     TRP_LIST(table_row) rows;
 } table;
 
+#define ADD_ROW(shown, ...) TRP_PUSH(region, (shown).rows, {{__VA_ARGS__}})
+
 typedef TRP_LIST(table) table_list;
 
 /* Each has at most `most_rows` below its headings, and none is empty. */

@@ -52,8 +52,6 @@ void json_add_time(trp_region *region, cJSON *object, const char *key, double na
                             round(nanoseconds) / 1e3);
 }
 
-#define ADD_ROW(shown, ...) TRP_PUSH(region, (shown).rows, {{__VA_ARGS__}})
-
 static table latency_table(const trace_data *trace)
 {
     trp_region *region = trace->region;
