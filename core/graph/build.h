@@ -67,6 +67,8 @@ void trp_require(trp_graph *graph, trp_sym condition, const char *message,
  * run is at hand), and a run that differs gets a variant. For a condition that depends on computed
  * data, `likely` becomes a requirement. */
 bool trp_decide(trp_graph *graph, trp_sym condition, bool likely);
+/* As trp_decide with a likely yes, but false for a condition that depends on computed data. */
+bool trp_assume(trp_graph *graph, trp_sym condition);
 /* Whether every element of an integer tensor is `value`, which the plan then assumes. False if
  * that cannot be told from the inputs before a run. */
 bool trp_assume_all_are(trp_value x, trp_sym value);

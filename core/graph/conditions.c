@@ -88,7 +88,7 @@ void trp_require(trp_graph *graph, trp_sym condition, const char *message,
     trp_sym_learn(condition);
 }
 
-static void assume(trp_graph *graph, trp_sym condition)
+static void add_assumption(trp_graph *graph, trp_sym condition)
 {
     const char *text = trp_sym_text(graph->region, condition);
     TRP_PUSH(graph->region, graph->guards, (trp_condition){condition, TRP_OK, graph->origin, text});
@@ -113,8 +113,13 @@ bool trp_decide(trp_graph *graph, trp_sym condition, bool likely)
         answer = likely;
         graph->guessed = true;
     }
-    assume(graph, answer ? condition : trp_sym_not(condition));
+    add_assumption(graph, answer ? condition : trp_sym_not(condition));
     return answer;
+}
+
+bool trp_assume(trp_graph *graph, trp_sym condition)
+{
+    return !trp_sym_is_late(condition) && trp_decide(graph, condition, true);
 }
 
 void trp_wait_for_example(trp_graph *graph, const char *why)
@@ -135,6 +140,6 @@ int64_t trp_pin(trp_graph *graph, trp_sym a)
     if (!trp_sym_hint(a, &value))
         trp_wait_for_example(graph, trp_region_printf(graph->region, "needs the value of %s",
                                                       trp_sym_text(graph->region, a)));
-    assume(graph, trp_sym_equal(a, TRP_SYM(value)));
+    add_assumption(graph, trp_sym_equal(a, TRP_SYM(value)));
     return value;
 }

@@ -16,9 +16,7 @@ static trp_value new_constant(trp_graph *graph, trp_dtype dtype, int rank, const
     trp_sym sizes[TRP_MAX_RANK];
     for (int axis = 0; axis < rank; axis++)
         sizes[axis] = TRP_SYM(dims[axis]);
-    trp_value x = trp_new_tensor(graph, TRP_STORAGE_CONSTANT, dtype, rank, sizes, NULL);
-    x->storage->block = graph->root;
-    return x;
+    return trp_new_tensor(graph, TRP_STORAGE_CONSTANT, dtype, rank, sizes, NULL);
 }
 
 static size_t size_of(const trp_storage *constant)
@@ -272,8 +270,7 @@ const trp_sym *trp_to_syms(trp_value x, size_t *out_count)
         return items;
     }
     trp_elements known;
-    if (trp_known_elements(x, &known) && !trp_sym_is_late(known.exact) &&
-        trp_decide(graph, known.exact, true))
+    if (trp_known_elements(x, &known) && trp_assume(graph, known.exact))
         return TRP_COPY(graph->region, known.items, known.count);
     const trp_sym *items = read_early(x, *out_count, TRP_BIND_INTEGER);
     return items ? items : read_late(x, *out_count);

@@ -263,7 +263,6 @@ static trp_value constant_of(trp_graph *graph, trp_weight *weight, const trp_enc
 {
     const trp_sym dims[] = {TRP_SYM(form->length), TRP_SYM(form->lines)};
     trp_value x = trp_new_tensor(graph, TRP_STORAGE_CONSTANT, TRP_F32, 2, dims, (int[]){1, 0});
-    x->storage->block = graph->root;
     x->storage->weight = weight;
     return x;
 }

@@ -140,7 +140,7 @@ trp_storage *trp_new_storage(trp_graph *graph, trp_storage_kind kind, trp_dtype 
         .dtype = trp_stored_dtype(dtype),
         .id = (uint32_t)graph->storages.count,
         .count = count,
-        .block = graph->block,
+        .block = kind == TRP_STORAGE_CONSTANT ? graph->root : graph->block,
         .exact = TRP_SYM(1),
         .place = -1,
     };

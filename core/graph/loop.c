@@ -278,9 +278,9 @@ static uint32_t *changing_axes_of(trp_graph *graph, size_t carried_count)
                          carried_count * sizeof(uint32_t));
 }
 
-static loop_job job_for(trp_graph *graph, const trp_loop_spec *spec)
+static loop_job job_for(trp_graph *graph, const trp_loop_spec *spec, trp_value *results)
 {
-    loop_job job = {graph, spec, TRP_SYM(MAX_TRIPS), TRP_SYM(1)};
+    loop_job job = {graph, spec, TRP_SYM(MAX_TRIPS), TRP_SYM(1), .results = results};
     if (spec->trip_count)
         job.limit = trp_sym_max(trp_single_number(spec->trip_count, "trip count"), TRP_SYM(0));
     if (spec->condition)
@@ -290,17 +290,15 @@ static loop_job job_for(trp_graph *graph, const trp_loop_spec *spec)
 
 bool trp_try_unroll(trp_graph *graph, const trp_loop_spec *spec, trp_value *results)
 {
-    loop_job job = job_for(graph, spec);
-    job.results = results;
+    loop_job job = job_for(graph, spec, results);
     return unroll(&job);
 }
 
 void trp_loop(trp_graph *graph, const trp_loop_spec *spec, trp_value *results)
 {
-    loop_job job = job_for(graph, spec);
     size_t result_count = spec->carried_count + spec->scan_count;
+    loop_job job = job_for(graph, spec, TRP_NEW_ARRAY(graph->region, trp_value, result_count));
     job.changing_axes = changing_axes_of(graph, spec->carried_count);
-    job.results = TRP_NEW_ARRAY(graph->region, trp_value, result_count);
 
     /* No loop is needed for one trip or none. */
     bool is_plain = !(trp_sym_is(job.limit, 1) && trp_sym_is(job.enters, 1)) &&

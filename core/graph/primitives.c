@@ -189,12 +189,13 @@ trp_value trp_byte_conv(trp_value x, trp_value weights, trp_value zero_point,
     return convolve(trp_innermost(x, 1), weights, zero_point, window);
 }
 
-static trp_value emit_unary(trp_node *node, trp_value x, trp_value result)
+/* The operands are one input, the results, and any other inputs. Returns the first result. */
+static trp_value emit(trp_node *node, trp_value *operands, size_t count, size_t result_count)
 {
-    add_operand(node, x, 0);
-    add_operand(node, result, TRP_OPERAND_WRITTEN);
-    trp_emit(&node, 1, &result, 1);
-    return result;
+    for (size_t i = 0; i < count; i++)
+        add_operand(node, operands[i], i > 0 && i <= result_count ? TRP_OPERAND_WRITTEN : 0);
+    trp_emit(&node, 1, operands + 1, result_count);
+    return operands[1];
 }
 
 trp_value trp_pool(trp_scalar_op combine, trp_value x, const trp_sym_window *window)
@@ -205,7 +206,7 @@ trp_value trp_pool(trp_scalar_op combine, trp_value x, const trp_sym_window *win
     trp_node *node = new_launch(x->graph, TRP_PRIM_POOL, combine);
     trp_sym dims[2 + TRP_MAX_WINDOW_RANK];
     set_window(node, x, x->dims[1], window, dims);
-    return emit_unary(node, x, new_result(x, x->rank, dims, order));
+    return emit(node, (trp_value[]){x, new_result(x, x->rank, dims, order)}, 2, 1);
 }
 
 trp_value trp_scan(trp_scalar_op combine, trp_value x)
@@ -213,8 +214,8 @@ trp_value trp_scan(trp_scalar_op combine, trp_value x)
     x = trp_widened(x);
     int order[TRP_MAX_RANK];
     trp_axis_order(x, order);
-    return emit_unary(new_launch(x->graph, TRP_PRIM_SCAN, combine), x,
-                      new_result(x, x->rank, x->dims, order));
+    trp_value operands[] = {x, new_result(x, x->rank, x->dims, order)};
+    return emit(new_launch(x->graph, TRP_PRIM_SCAN, combine), operands, 2, 1);
 }
 
 void trp_sort(trp_scalar_op order, trp_value x, trp_sym k, trp_value *out_values,
@@ -227,17 +228,13 @@ void trp_sort(trp_scalar_op order, trp_value x, trp_sym k, trp_value *out_values
     TRP_REQUIRE(x->graph,
                 trp_sym_and(trp_sym_less_equal(TRP_SYM(0), k), trp_sym_less_equal(k, length)),
                 "cannot take the top {} of {} elements", TRP_NUMBER(k), TRP_NUMBER(length));
-    trp_value results[] = {
+    trp_value operands[] = {
+        x,
         new_result(x, x->rank, dims, NULL),
         trp_new_tensor(x->graph, TRP_STORAGE_COMPUTED, TRP_I64, x->rank, dims, NULL),
     };
-    trp_node *node = new_launch(x->graph, TRP_PRIM_SORT, order);
-    add_operand(node, x, 0);
-    add_operand(node, results[0], TRP_OPERAND_WRITTEN);
-    add_operand(node, results[1], TRP_OPERAND_WRITTEN);
-    trp_emit(&node, 1, results, 2);
-    *out_values = results[0];
-    *out_positions = results[1];
+    *out_values = emit(new_launch(x->graph, TRP_PRIM_SORT, order), operands, 3, 2);
+    *out_positions = operands[2];
 }
 
 trp_value trp_suppress(trp_value boxes, trp_value scores, const trp_value limits[2], trp_sym k)
@@ -250,14 +247,9 @@ trp_value trp_suppress(trp_value boxes, trp_value scores, const trp_value limits
     dims[scores->rank - 1] = k;
     trp_value chosen =
         trp_new_tensor(scores->graph, TRP_STORAGE_COMPUTED, TRP_I64, scores->rank, dims, NULL);
-    trp_node *node = new_launch(scores->graph, TRP_PRIM_SUPPRESS, 0);
-    add_operand(node, scores, 0);
-    add_operand(node, chosen, TRP_OPERAND_WRITTEN);
-    add_operand(node, boxes, 0);
-    for (int i = 0; i < 2; i++)
-        add_operand(node, trp_expand(limits[i], scores->rank - 1, dims), 0);
-    trp_emit(&node, 1, &chosen, 1);
-    return chosen;
+    trp_value operands[] = {scores, chosen, boxes, trp_expand(limits[0], scores->rank - 1, dims),
+                            trp_expand(limits[1], scores->rank - 1, dims)};
+    return emit(new_launch(scores->graph, TRP_PRIM_SUPPRESS, 0), operands, 5, 1);
 }
 
 trp_value trp_trees(trp_scalar_op combine, trp_value x, trp_value records, trp_value values,
@@ -265,13 +257,8 @@ trp_value trp_trees(trp_scalar_op combine, trp_value x, trp_value records, trp_v
 {
     const trp_sym dims[] = {x->dims[0], TRP_SYM(targets)};
     trp_value y = trp_new_tensor(x->graph, TRP_STORAGE_COMPUTED, TRP_F64, 2, dims, NULL);
-    trp_node *node = new_launch(x->graph, TRP_PRIM_TREES, combine);
-    add_operand(node, trp_stored_as(x, TRP_F32), 0);
-    add_operand(node, y, TRP_OPERAND_WRITTEN);
-    add_operand(node, records, 0);
-    add_operand(node, values, 0);
-    trp_emit(&node, 1, &y, 1);
-    return y;
+    trp_value operands[] = {trp_stored_as(x, TRP_F32), y, records, values};
+    return emit(new_launch(x->graph, TRP_PRIM_TREES, combine), operands, 4, 1);
 }
 
 /* ---- Gather and scatter ---- */

@@ -77,11 +77,6 @@ static bool follow(trp_graph *graph, const trp_storage *storage, int depth, trp_
            evaluate(graph, node, (int)node->code.count - 1, depth, out);
 }
 
-static bool is_assumed(trp_graph *graph, trp_sym condition)
-{
-    return !trp_sym_is_late(condition) && trp_decide(graph, condition, true);
-}
-
 bool trp_assume_all_are(trp_value x, trp_sym value)
 {
     trp_elements known;
@@ -90,9 +85,9 @@ bool trp_assume_all_are(trp_value x, trp_sym value)
         holds = known.exact;
         for (size_t i = 0; i < known.count; i++)
             holds = trp_sym_and(holds, trp_sym_equal(known.items[i], value));
-        return is_assumed(x->graph, holds);
+        return trp_assume(x->graph, holds);
     }
     trp_sym common;
     return follow(x->graph, x->storage, 0, &common) &&
-           is_assumed(x->graph, trp_sym_equal(common, value));
+           trp_assume(x->graph, trp_sym_equal(common, value));
 }

@@ -157,14 +157,6 @@ trp_value trp_windows(trp_value x, int axis, trp_sym count, trp_sym step, trp_sy
     return view_of(x, &layout, TRP_SYM(0));
 }
 
-/* Whether two sizes are equal; a run in which they are not gets a variant. Sizes computed from data
- * cannot be assumed, so those are left for the run to compare. */
-static bool taken_as_equal(trp_graph *graph, trp_sym a, trp_sym b)
-{
-    trp_sym equal = trp_sym_equal(a, b);
-    return !trp_sym_is_late(equal) && trp_decide(graph, equal, true);
-}
-
 static trp_sym is_one(trp_sym size)
 {
     return trp_sym_equal(size, TRP_SYM(1));
@@ -181,7 +173,7 @@ trp_value trp_expand(trp_value x, int rank, const trp_sym *dims)
         trp_sym size = old < 0 ? TRP_SYM(1) : x->dims[old];
         trp_sym stride = old < 0 ? TRP_SYM(0) : x->strides[old];
         if (trp_sym_is(size, 1) ? !trp_sym_is(dims[axis], 1)
-                                : !taken_as_equal(x->graph, size, dims[axis])) {
+                                : !trp_assume(x->graph, trp_sym_equal(size, dims[axis]))) {
             trp_sym repeats = trp_sym_and(is_one(size), trp_sym_less_equal(TRP_SYM(0), dims[axis]));
             TRP_REQUIRE(x->graph, trp_sym_or(repeats, trp_sym_equal(size, dims[axis])), message,
                         TRP_SHAPE_OF(x), {dims, rank});
@@ -210,8 +202,7 @@ static trp_sym shorten(trp_graph *graph, trp_sym size)
     trp_sym_range(size, &least, &most);
     trp_binder *name = trp_late_variable(graph, "size", least, most);
     trp_node *assignment = trp_new_node(graph, TRP_NODE_ASSIGN);
-    TRP_PUSH(graph->region, assignment->targets, name);
-    TRP_PUSH(graph->region, assignment->sources, size);
+    trp_add_assignment(graph, assignment, name, size);
     trp_append(graph, assignment);
     return name->variable;
 }
@@ -227,7 +218,7 @@ int trp_broadcast_dims(trp_graph *graph, int a_rank, const trp_sym *a, int b_ran
         trp_sym q = axis < rank - b_rank ? TRP_SYM(1) : b[axis - (rank - b_rank)];
         if (trp_sym_is(p, 1)) {
             dims[axis] = q;
-        } else if (trp_sym_is(q, 1) || taken_as_equal(graph, p, q)) {
+        } else if (trp_sym_is(q, 1) || trp_assume(graph, trp_sym_equal(p, q))) {
             dims[axis] = p;
         } else {
             TRP_REQUIRE(graph, trp_sym_or(trp_sym_equal(p, q), trp_sym_or(is_one(p), is_one(q))),

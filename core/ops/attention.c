@@ -32,9 +32,8 @@ static trp_value headed_input(const trp_node_args *args, size_t index, const cha
 static trp_sym group_size(trp_value a, trp_value b)
 {
     const trp_sym same = trp_sym_equal(a->dims[1], b->dims[1]);
-    return !trp_sym_is_late(same) && trp_decide(a->graph, same, true)
-               ? TRP_SYM(1)
-               : trp_exact_quotient(a->graph, a->dims[1], b->dims[1]);
+    return trp_assume(a->graph, same) ? TRP_SYM(1)
+                                      : trp_exact_quotient(a->graph, a->dims[1], b->dims[1]);
 }
 
 /* A product by heads, where each of b's serves a run of a's. */

@@ -40,7 +40,7 @@ static trp_value nearest_index(trp_value at, trp_sym last)
 {
     /* Up to here an f32 holds every position, and narrow integers are faster. */
     trp_sym is_short = trp_sym_less(last, TRP_SYM(1 << 24));
-    bool fits = !trp_sym_is_late(is_short) && trp_decide(at->graph, is_short, true);
+    bool fits = trp_assume(at->graph, is_short);
     at = fits ? at : trp_cast(at, TRP_F64);
     at = zero_unless(less(number(at, 0), at), minimum(at, sym_number(at, last)));
     return trp_cast(at, fits ? TRP_I32 : TRP_I64);

@@ -152,7 +152,7 @@ static bool suits_slices(trp_value x, const padding *how, int axis)
     trp_sym fits = trp_sym_and(sym_between(how->before[axis], TRP_SYM(0), last),
                                sym_between(how->after[axis], TRP_SYM(0), last));
     return how->mode != CONSTANT && trp_sym_estimate(size_of(x), 16) >= LARGE_PAD &&
-           !trp_sym_is_late(fits) && trp_decide(x->graph, fits, true);
+           trp_assume(x->graph, fits);
 }
 
 static trp_value pad_from_itself(trp_value x, int axis, trp_sym before, trp_sym after,
@@ -184,7 +184,7 @@ static trp_value pad_axis(trp_value x, int axis, trp_sym before, trp_sym after, 
     trp_sym kept = trp_sym_add(trp_sym_sub(x->dims[axis], start), trp_sym_min(after, zero));
     trp_sym fits = trp_sym_less_equal(zero, kept);
     /* One end may crop into what the other adds. */
-    if (mode == CONSTANT && (trp_sym_is_late(fits) || !trp_decide(x->graph, fits, true))) {
+    if (mode == CONSTANT && !trp_assume(x->graph, fits)) {
         const trp_sym length = trp_sym_add(x->dims[axis], trp_sym_add(before, after));
         TRP_REQUIRE(x->graph, trp_sym_less_equal(zero, length), overcropped, TRP_NUMBER(before),
                     TRP_NUMBER(after), TRP_NUMBER(x->dims[axis]));
