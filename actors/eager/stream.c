@@ -224,7 +224,7 @@ static trp_status set_up_task(trp_eager *eager, trp_stream_task *task)
 
 static void run_first_task(trp_runtime *runtime, trp_actor self, void *state, trp_message *message)
 {
-    (void)self, (void)message;
+    (void)runtime, (void)self, (void)message;
     trp_stream *stream = state;
     trp_eager *eager = stream->eager;
     trp_stream_task *task;
@@ -248,7 +248,7 @@ static void run_first_task(trp_runtime *runtime, trp_actor self, void *state, tr
     if (task)
         trp_frame_start(task->frame, &task->run);
     else if (fence)
-        trp_latch_open(runtime, fence);
+        trp_latch_open(fence);
 }
 
 const trp_behavior trp_stream_actor = {run_first_task, .kind = "stream"};
@@ -268,7 +268,7 @@ static void add_fence(void *context)
     wake_stream(stream);
     trp_unlock_eager_in_handler(stream->eager);
     if (is_reached)
-        trp_latch_open(stream->eager->engine->runtime, task->fence);
+        trp_latch_open(task->fence);
 }
 
 /* Another store may wrap the same memory, and its tickets are its own. */

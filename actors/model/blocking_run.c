@@ -23,7 +23,7 @@ static void wake_caller(trp_run *run, trp_status status)
 {
     blocking_run *waiter = TRP_CONTAINER_OF(run, blocking_run, run);
     waiter->status = status;
-    trp_latch_open(waiter->frame->engine->runtime, &waiter->done);
+    trp_latch_open(&waiter->done);
 }
 
 trp_status trp_run_blocking(trp_frame *frame, trp_run *run)

@@ -4,42 +4,32 @@
 #include "tensor/tensor.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 typedef struct phrase {
     char text[400];
 } phrase;
 
-TRP_PRINTF(2, 3) static void add(phrase *to, const char *format, ...)
-{
-    size_t length = strlen(to->text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(to->text + length, sizeof to->text - length, format, arguments);
-    va_end(arguments);
-}
-
 /* Such as "int64 [batch, 128]". */
 static phrase declared_type(const trp_port *port)
 {
     phrase type = {""};
     if (port->kind == TRP_PORT_MAP)
-        add(&type, "a map from %s to ", trp_dtype_name(port->key_dtype));
+        TRP_APPEND(type.text, "a map from %s to ", trp_dtype_name(port->key_dtype));
     else if (port->kind == TRP_PORT_SEQUENCE)
-        add(&type, "a sequence of ");
-    add(&type, "%s", port->dtype ? trp_dtype_name(port->dtype) : "a tensor");
+        TRP_APPEND(type.text, "a sequence of ");
+    TRP_APPEND(type.text, "%s", port->dtype ? trp_dtype_name(port->dtype) : "a tensor");
     if (port->rank < 0 || port->kind != TRP_PORT_TENSOR)
         return type;
-    add(&type, " [");
+    TRP_APPEND(type.text, " [");
     for (int axis = 0; axis < port->rank; axis++) {
-        add(&type, "%s", axis ? ", " : "");
+        TRP_APPEND(type.text, "%s", axis ? ", " : "");
         if (port->dims[axis] >= 0)
-            add(&type, "%" PRId64, port->dims[axis]);
+            TRP_APPEND(type.text, "%" PRId64, port->dims[axis]);
         else
-            add(&type, "%s", port->dim_names[axis] ? port->dim_names[axis] : "?");
+            TRP_APPEND(type.text, "%s", port->dim_names[axis] ? port->dim_names[axis] : "?");
     }
-    add(&type, "]");
+    TRP_APPEND(type.text, "]");
     return type;
 }
 
@@ -47,7 +37,7 @@ static phrase input_names(const trp_model *model)
 {
     phrase names = {""};
     for (size_t i = 0; i < trp_model_input_count(model); i++)
-        add(&names, "%s'%s'", i ? ", " : "", model->inputs[i].name);
+        TRP_APPEND(names.text, "%s'%s'", i ? ", " : "", model->inputs[i].name);
     return names.text[0] ? names : (phrase){"none"};
 }
 

@@ -1,8 +1,6 @@
 /* What a kernel reads and writes, from which the viewer draws the model's graph. */
 #include "actors/run/tracing.h"
 
-#include <stdio.h>
-
 /* False if it is there already, or there is no room. */
 static bool add_place(int32_t places[static TRP_MAX_FLOW], size_t *count, int32_t place)
 {
@@ -45,10 +43,9 @@ void trp_find_dataflow(const trp_plan *plan, const trp_kernel *kernel, trp_dataf
             else if (access->place >= 0)
                 add_place(flow->writes, &flow->write_count, access->place);
             uint64_t type = UINT64_C(1) << operand->dtype % 64;
-            size_t used = strlen(flow->precision);
             if (!(types_seen & type))
-                snprintf(flow->precision + used, sizeof flow->precision - used, "%s%s",
-                         used ? ", " : "", trp_dtype_name(operand->dtype));
+                TRP_APPEND(flow->precision, "%s%s", types_seen ? ", " : "",
+                           trp_dtype_name(operand->dtype));
             types_seen |= type;
         }
     }

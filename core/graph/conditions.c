@@ -1,7 +1,6 @@
 /* Requirements and assumptions about symbols. */
 #include "graph/graph.h"
 
-#include <stdio.h>
 #include <string.h>
 
 trp_status trp_blame(trp_error *error, trp_status status, const trp_op_node *origin)
@@ -14,15 +13,13 @@ trp_status trp_blame(trp_error *error, trp_status status, const trp_op_node *ori
 trp_status trp_fail_check(trp_error *error, trp_status status, const trp_op_node *origin,
                           const char *message, const char *const *texts, size_t text_count)
 {
-    char filled[sizeof error->message];
-    size_t length = 0;
-    for (size_t i = 0; i < text_count && length < sizeof filled; i++) {
+    char filled[sizeof error->message] = "";
+    for (size_t i = 0; i < text_count; i++) {
         const char *hole = strstr(message, "{}");
-        length += (size_t)snprintf(filled + length, sizeof filled - length, "%.*s%s",
-                                   (int)(hole - message), message, texts[i]);
+        TRP_APPEND(filled, "%.*s%s", (int)(hole - message), message, texts[i]);
         message = hole + 2;
     }
-    trp_fail(error, status, "%.*s%s", (int)TRP_MIN(length, sizeof filled - 1), filled, message);
+    trp_fail(error, status, "%s%s", filled, message);
     return trp_blame(error, status, origin);
 }
 

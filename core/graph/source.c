@@ -16,16 +16,6 @@ const trp_attribute *trp_find_attribute(const trp_attribute *attributes, size_t 
     return NULL;
 }
 
-bool trp_is_listed(const char *list, const char *name)
-{
-    for (size_t size; list && *list; list += size + strspn(list + size, ", ")) {
-        size = strcspn(list, ", ");
-        if (strncmp(list, name, size) == 0 && !name[size])
-            return true;
-    }
-    return false;
-}
-
 void trp_index_function(trp_source *source, trp_op_function *function)
 {
     trp_region *region = &source->region;

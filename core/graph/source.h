@@ -4,6 +4,7 @@
 
 #include "base/input_file.h"
 #include "base/map.h"
+#include "base/text.h"
 
 #include <troupe/model.h>
 #include <troupe/plugin.h>
@@ -91,8 +92,6 @@ bool trp_is_op(const trp_operator *op, const char *domain, const char *type);
 /* Of any kind; NULL if absent. */
 const trp_attribute *trp_find_attribute(const trp_attribute *attributes, size_t count,
                                         const char *name);
-/* The names in the list, which may be NULL, have spaces or commas between them. */
-bool trp_is_listed(const char *list, const char *name);
 /* Lets trp_find_function see one of `functions`, which must grow no more. */
 void trp_index_function(trp_source *source, trp_op_function *function);
 /* NULL if the model has none by that operator's name. */

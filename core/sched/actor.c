@@ -421,7 +421,7 @@ trp_actor trp_urgent(trp_actor actor)
     return actor ? actor | TRP_URGENT : 0;
 }
 
-static void pause_as(trp_runtime *runtime, trp_actor self, uint8_t kind)
+void trp_pause_as(trp_runtime *runtime, trp_actor self, uint8_t kind)
 {
     trp_slot *slot = trp_live_slot(&runtime->slots, self);
     if (slot) {
@@ -432,12 +432,7 @@ static void pause_as(trp_runtime *runtime, trp_actor self, uint8_t kind)
 
 void trp_pause(trp_runtime *runtime, trp_actor self)
 {
-    pause_as(runtime, self, TRP_PAUSED);
-}
-
-void trp_pause_until_restart(trp_runtime *runtime, trp_actor self)
-{
-    pause_as(runtime, self, TRP_PAUSED_UNTIL_RESTART);
+    trp_pause_as(runtime, self, TRP_PAUSED);
 }
 
 bool trp_awaits_restart(trp_runtime *runtime, trp_actor actor)

@@ -15,6 +15,14 @@ static bool change_state(trp_worker *worker, uint32_t from, uint32_t to)
            atomic_compare_exchange_strong(&worker->state, &from, to);
 }
 
+trp_worker *trp_change_any_worker(trp_runtime *runtime, uint32_t from, uint32_t to)
+{
+    for (uint32_t i = 0; i < runtime->worker_count; i++)
+        if (change_state(&runtime->workers[i], from, to))
+            return &runtime->workers[i];
+    return NULL;
+}
+
 void trp_enter_worker(trp_worker *worker)
 {
     worker->outer = trp_thread_worker;
@@ -88,17 +96,6 @@ void trp_release_worker(trp_worker *worker)
     trp_request_queue_checks(runtime);
 }
 
-static bool call_free_worker(trp_runtime *runtime)
-{
-    for (uint32_t i = 0; i < runtime->worker_count; i++) {
-        if (change_state(&runtime->workers[i], TRP_WORKER_FREE, TRP_WORKER_CALLED)) {
-            trp_wake_sleeper(runtime);
-            return true;
-        }
-    }
-    return false;
-}
-
 bool trp_call_workers(trp_runtime *runtime, uint32_t wanted, uint32_t helping)
 {
     uint32_t coming = 0;
@@ -107,8 +104,11 @@ bool trp_call_workers(trp_runtime *runtime, uint32_t wanted, uint32_t helping)
         coming += state == TRP_WORKER_CALLED || state == TRP_WORKER_SEARCHING || state == helping;
     }
     /* Each worker that is called calls two more, so that nobody pays for many system calls. */
-    for (int calls = 0; coming < wanted && calls < 2 && call_free_worker(runtime); calls++)
-        coming++;
+    for (int calls = 0; coming < wanted && calls < 2; calls++, coming++) {
+        if (!trp_change_any_worker(runtime, TRP_WORKER_FREE, TRP_WORKER_CALLED))
+            break;
+        trp_wake_sleeper(runtime);
+    }
     return coming > 0;
 }
 

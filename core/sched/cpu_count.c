@@ -1,6 +1,6 @@
 #include "sched/cpu_count.h"
 
-#include "base/common.h"
+#include "base/text.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -55,17 +55,6 @@ static size_t hierarchy_limit(const char *root, const char *controllers, const c
     return limit;
 }
 
-static bool lists_cpu(const char *controllers)
-{
-    for (const char *name = controllers; *name; name += strspn(name, ",")) {
-        size_t length = strcspn(name, ",");
-        if (length == 3 && memcmp(name, "cpu", 3) == 0)
-            return true;
-        name += length;
-    }
-    return false;
-}
-
 size_t trp_cgroup_cpu_limit(const char *root)
 {
     char text[4096];
@@ -75,7 +64,7 @@ size_t trp_cgroup_cpu_limit(const char *root)
     for (char *lines = text, *group; (group = strsep(&lines, "\n"));) {
         strsep(&group, ":");
         const char *controllers = strsep(&group, ":");
-        if (!group || (*controllers && !lists_cpu(controllers)))
+        if (!group || (*controllers && !trp_is_listed(controllers, "cpu")))
             continue;
         /* The mount point of cgroup v1 may list them in another order, or just the one. */
         const char *const mounts[] = {controllers, "cpu,cpuacct", "cpu"};

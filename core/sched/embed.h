@@ -84,7 +84,7 @@ typedef struct trp_latch {
 } trp_latch;
 
 /* The waiter may free the latch as soon as it is open, even before this returns. */
-void trp_latch_open(trp_runtime *runtime, trp_latch *latch);
+void trp_latch_open(trp_latch *latch);
 
 typedef struct trp_job_wait {
     /* Must be short, and only it or what it sets off may open the latch. Work still queued when the

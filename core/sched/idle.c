@@ -99,18 +99,6 @@ static uint64_t take_alarm(trp_runtime *runtime)
     return TRP_FOREVER;
 }
 
-static trp_worker *answer_call(trp_runtime *runtime)
-{
-    for (uint32_t i = 0; i < runtime->worker_count; i++) {
-        _Atomic uint32_t *state = &runtime->workers[i].state;
-        uint32_t called = TRP_WORKER_CALLED;
-        if (atomic_load(state) == called &&
-            atomic_compare_exchange_strong(state, &called, TRP_WORKER_SEARCHING))
-            return &runtime->workers[i];
-    }
-    return NULL;
-}
-
 /* Returns a searching worker, or NULL when the runtime ends. */
 static trp_worker *sleep_until_called(trp_runtime *runtime)
 {
@@ -120,7 +108,7 @@ static trp_worker *sleep_until_called(trp_runtime *runtime)
     for (;;) {
         /* Read first: a wake-up after this cuts the sleep short. */
         uint32_t wake_count = atomic_load(&runtime->wake_count);
-        worker = answer_call(runtime);
+        worker = trp_change_any_worker(runtime, TRP_WORKER_CALLED, TRP_WORKER_SEARCHING);
         if (worker || atomic_load(&runtime->exiting))
             break;
         checks_queues = settle_queue_checks(runtime, checks_queues);

@@ -34,11 +34,6 @@ struct trp_message_pool {
     char *next;
 };
 
-static size_t aligned(size_t size)
-{
-    return (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-}
-
 trp_status trp_message_pool_create(trp_runtime *runtime, size_t size, trp_message_pool **out)
 {
     *out = NULL;
@@ -51,7 +46,7 @@ trp_status trp_message_pool_create(trp_runtime *runtime, size_t size, trp_messag
     if (!(*out = trp_calloc(allocator, 1, sizeof **out)))
         return TRP_ERR_NOMEM;
     (*out)->allocator = *allocator;
-    (*out)->stride = aligned(size + sizeof(prefix));
+    (*out)->stride = trp_align_up(size + sizeof(prefix), ALIGNMENT);
     (*out)->references = 1;
     (*out)->block_bytes = MIN_BLOCK_BYTES;
     return TRP_OK;
@@ -138,7 +133,7 @@ __attribute__((noinline)) static bool replace_block(trp_message_pool *pool)
 {
     if (pool->current)
         retire_block(pool);
-    size_t offset = aligned(sizeof(block) + sizeof(prefix));
+    size_t offset = trp_align_up(sizeof(block) + sizeof(prefix), ALIGNMENT);
     size_t bytes = TRP_MAX(pool->block_bytes, offset + pool->stride);
     if (bytes < MAX_BLOCK_BYTES)
         free_spares(pool);

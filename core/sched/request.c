@@ -34,7 +34,7 @@ static void drop(relay *self)
     trp_runtime *runtime = self->runtime;
     trp_notice *outcome = self->outcome;
     if (!outcome) {
-        trp_latch_open(runtime, &self->latch);
+        trp_latch_open(&self->latch);
         return;
     }
     if (!self->request) {
@@ -146,32 +146,24 @@ void trp_refuse(trp_runtime *runtime, trp_actor reply_to, int32_t reason)
     trp_deliver(runtime, &answer->message);
 }
 
-/* Spawns the relay and sends its request. The caller is left with one hold to drop, or to pass on
- * by delivering `begin`. */
-static trp_status open_relay(relay *self)
+/* Spawns the relay and sends its request. The hold on `begin` passes on with that, or is dropped.
+ */
+static trp_status launch(relay *self)
 {
     self->status = TRP_ERR_GONE;
     atomic_init(&self->holders, 1);
     trp_message *begin_message = &lend(self, &self->begin)->message;
     trp_status status = trp_spawn(self->runtime, &relaying, self, &self->self);
+    begin_message->internal.to = self->self;
     if (status != TRP_OK) {
         atomic_store(&self->holders, 1);
-        return status;
-    }
-    begin_message->internal.to = self->self;
-    if (self->request) {
+    } else if (self->request) {
         self->request->reply_to = self->self;
         status = trp_send(self->runtime, self->target, self->request);
     }
-    return status;
-}
-
-static trp_status launch(relay *self)
-{
-    trp_status status = open_relay(self);
     if (status == TRP_OK) {
         self->request = NULL;
-        trp_deliver(self->runtime, &self->begin.notice.message);
+        trp_deliver(self->runtime, begin_message);
     } else {
         self->status = status;
         trp_stop(self->runtime, self->self, 0);

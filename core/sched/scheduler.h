@@ -244,6 +244,8 @@ static inline trp_worker *trp_current_worker(const trp_runtime *runtime)
     return worker;
 }
 
+/* The first primary worker that it could move between these states, or NULL. */
+trp_worker *trp_change_any_worker(trp_runtime *runtime, uint32_t from, uint32_t to);
 /* For a thread that has just made the worker busy. */
 void trp_enter_worker(trp_worker *worker);
 /* Shares what is left in the deque, and sets the worker to `state`. */
@@ -418,7 +420,7 @@ void trp_discard(trp_message *message);
 void trp_discard_and_refuse(trp_runtime *runtime, trp_message *message, int32_t reason);
 /* Any thread may ask. False once the actor has stopped. */
 bool trp_has_behavior(trp_runtime *runtime, trp_actor actor, const trp_behavior *behavior);
-void trp_pause_until_restart(trp_runtime *runtime, trp_actor self);
+void trp_pause_as(trp_runtime *runtime, trp_actor self, uint8_t kind);
 bool trp_awaits_restart(trp_runtime *runtime, trp_actor actor);
 /* As trp_deliver, for a thread that may call none of the user's code: a worker does the release. */
 void trp_deliver_or_defer(trp_runtime *runtime, trp_message *message);

@@ -5,9 +5,9 @@
  * children and whose `start` starts them, so escalation needs no code of its own. An actor that has
  * no memory for a signal ends. */
 #include "base/heap.h"
+#include "base/options.h"
 #include "sched/scheduler.h"
 
-#include <string.h>
 #include <troupe/service.h>
 
 #define DEFAULT_RESTARTS 5
@@ -151,7 +151,7 @@ static void stop_running(trp_runtime *runtime, child *self, int32_t reason)
 
 static void go_down(trp_runtime *runtime, trp_actor actor, child *self, int32_t reason)
 {
-    trp_pause_until_restart(runtime, actor);
+    trp_pause_as(runtime, actor, TRP_PAUSED_UNTIL_RESTART);
     count_as_down(runtime, self, true);
     stop_running(runtime, self, reason);
 }
@@ -465,14 +465,11 @@ trp_status trp_spawn_supervisor(trp_runtime *runtime, const trp_supervisor_optio
                                 trp_actor *out_supervisor)
 {
     *out_supervisor = 0;
+    trp_supervisor_options chosen;
     trp_status status = trp_check_usable(runtime, NULL);
-    if (status != TRP_OK)
+    if (status != TRP_OK ||
+        (status = trp_copy_options(&chosen, sizeof chosen, options, NULL)) != TRP_OK)
         return status;
-    trp_supervisor_options chosen = {0};
-    if (options && options->size < sizeof options->size)
-        return TRP_ERR_ARGUMENT;
-    if (options)
-        memcpy(&chosen, options, TRP_MIN(options->size, sizeof chosen));
     chosen.most_restarts = chosen.most_restarts ? chosen.most_restarts : DEFAULT_RESTARTS;
     chosen.window_ns = chosen.window_ns ? chosen.window_ns : DEFAULT_WINDOW;
     supervisor *self = trp_calloc(trp_runtime_heap(runtime), 1,

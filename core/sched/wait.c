@@ -43,9 +43,8 @@ bool trp_futex_wake(_Atomic uint32_t *word, int threads)
     return syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, threads) > 0;
 }
 
-void trp_latch_open(trp_runtime *runtime, trp_latch *latch)
+void trp_latch_open(trp_latch *latch)
 {
-    (void)runtime;
     /* The latch may be freed before the wake, which only uses its address as a key. */
     if (atomic_exchange(&latch->state, TRP_LATCH_OPEN) == TRP_LATCH_SLEPT_ON)
         trp_futex_wake(&latch->state, 1);

@@ -1,13 +1,14 @@
 /* Expressions as people write them. */
+#include "base/text.h"
 #include "symbol/node.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 /* Shared operands make a small expression's text endless, so it is cut short. */
+#define MOST_CHARACTERS 199
+
 typedef struct writer {
-    char text[200];
-    size_t length;
+    char text[MOST_CHARACTERS + 2];
 } writer;
 
 /* How tightly the surroundings bind. */
@@ -20,18 +21,7 @@ typedef enum level {
 
 static bool is_full(const writer *out)
 {
-    return out->length >= sizeof out->text;
-}
-
-TRP_PRINTF(2, 3) static void put(writer *out, const char *format, ...)
-{
-    if (is_full(out))
-        return;
-    va_list arguments;
-    va_start(arguments, format);
-    out->length += (size_t)vsnprintf(out->text + out->length, sizeof out->text - out->length,
-                                     format, arguments);
-    va_end(arguments);
+    return out->text[MOST_CHARACTERS] != '\0';
 }
 
 static void put_sym(writer *out, trp_sym a, level around);
@@ -39,28 +29,28 @@ static void put_sym(writer *out, trp_sym a, level around);
 static void put_infix(writer *out, const trp_sym_node *node, const char *sign, level inside,
                       bool enclosed)
 {
-    put(out, "%s", enclosed ? "(" : "");
+    TRP_APPEND(out->text, "%s", enclosed ? "(" : "");
     put_sym(out, node->args[0], inside);
-    put(out, " %s ", sign);
+    TRP_APPEND(out->text, " %s ", sign);
     put_sym(out, node->args[1], inside);
-    put(out, "%s", enclosed ? ")" : "");
+    TRP_APPEND(out->text, "%s", enclosed ? ")" : "");
 }
 
 static void put_call(writer *out, const trp_sym_node *node, const char *name, int count)
 {
-    put(out, "%s(", name);
+    TRP_APPEND(out->text, "%s(", name);
     for (int i = 0; i < count; i++) {
-        put(out, "%s", i ? ", " : "");
+        TRP_APPEND(out->text, "%s", i ? ", " : "");
         put_sym(out, node->args[i], TOP);
     }
-    put(out, ")");
+    TRP_APPEND(out->text, ")");
 }
 
 static void put_atom(writer *out, const trp_sym_node *node, level around)
 {
     switch (node->kind) {
     case TRP_SYM_VARIABLE:
-        put(out, "%s", node->variable->name);
+        TRP_APPEND(out->text, "%s", node->variable->name);
         break;
     case TRP_SYM_FLOOR_DIV:
     case TRP_SYM_MOD:
@@ -80,25 +70,26 @@ static void put_atom(writer *out, const trp_sym_node *node, level around)
         put_call(out, node, node->kind == TRP_SYM_SELECT ? "select" : "mul_add", 3);
         break;
     case TRP_SYM_SCALE:
-        put(out, "floor(");
+        TRP_APPEND(out->text, "floor(");
         put_sym(out, node->args[0], MULTIPLIED);
-        put(out, " * %g)", (trp_scale_bits){.bits = (uint32_t)node->args[1].value}.factor);
+        TRP_APPEND(out->text, " * %g)",
+                   (trp_scale_bits){.bits = (uint32_t)node->args[1].value}.factor);
         break;
     default:
-        put(out, "...");
+        TRP_APPEND(out->text, "...");
     }
 }
 
 static void put_term(writer *out, trp_sym term, bool first)
 {
     uint64_t size = term.value < 0 ? -(uint64_t)term.value : (uint64_t)term.value;
-    put(out, "%s", term.value < 0 ? (first ? "-" : " - ") : (first ? "" : " + "));
+    TRP_APPEND(out->text, "%s", term.value < 0 ? (first ? "-" : " - ") : (first ? "" : " + "));
     int degree = trp_factor_count(term.node);
     if (size != 1 || degree == 0)
-        put(out, "%" PRIu64 "%s", size, degree ? " * " : "");
+        TRP_APPEND(out->text, "%" PRIu64 "%s", size, degree ? " * " : "");
     bool alone = degree == 1 && size == 1 && !(first && term.value < 0);
     for (int i = 0; i < degree; i++) {
-        put(out, "%s", i ? " * " : "");
+        TRP_APPEND(out->text, "%s", i ? " * " : "");
         put_atom(out, trp_factor(term.node, i), alone ? SUMMED : MULTIPLIED);
     }
 }
@@ -122,13 +113,13 @@ static void put_sym(writer *out, trp_sym a, level around)
     if (is_full(out))
         return;
     if (!a.node) {
-        put(out, "%" PRId64, a.value);
+        TRP_APPEND(out->text, "%" PRId64, a.value);
     } else if (a.value == 0 && a.node->kind != TRP_SYM_SUM && a.node->kind != TRP_SYM_PRODUCT) {
         put_atom(out, a.node, around);
     } else {
-        put(out, "%s", around == MULTIPLIED ? "(" : "");
+        TRP_APPEND(out->text, "%s", around == MULTIPLIED ? "(" : "");
         put_terms(out, a);
-        put(out, "%s", around == MULTIPLIED ? ")" : "");
+        TRP_APPEND(out->text, "%s", around == MULTIPLIED ? ")" : "");
     }
 }
 
@@ -136,7 +127,8 @@ const char *trp_sym_text(trp_region *region, trp_sym a)
 {
     writer out = {0};
     put_sym(&out, a, TOP);
-    return trp_region_printf(region, "%s%s", out.text, is_full(&out) ? "..." : "");
+    return trp_region_printf(region, "%.*s%s", MOST_CHARACTERS, out.text,
+                             is_full(&out) ? "..." : "");
 }
 
 const char *trp_sym_list_text(trp_region *region, const trp_sym *items, size_t count)

@@ -1,8 +1,9 @@
 #include "tensor/dtype.h"
 
+#include "base/text.h"
+
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 typedef enum family {
@@ -243,10 +244,8 @@ bool trp_contiguous_bytes(trp_dtype dtype, size_t rank, const int64_t *dims, siz
 trp_dims_text trp_format_dims(size_t rank, const int64_t *dims)
 {
     trp_dims_text out = {"["};
-    size_t length = 1;
     for (size_t axis = 0; axis < TRP_MIN(rank, TRP_MAX_RANK); axis++)
-        length += (size_t)snprintf(out.text + length, sizeof out.text - length, "%s%" PRId64,
-                                   axis ? ", " : "", dims[axis]);
-    out.text[length] = ']';
+        TRP_APPEND(out.text, "%s%" PRId64, axis ? ", " : "", dims[axis]);
+    TRP_APPEND(out.text, "]");
     return out;
 }

@@ -193,7 +193,7 @@ static void serve(trp_runtime *runtime, trp_actor actor, void *state, trp_messag
         pay_visit(self->office, self->depth - 1, self->delayed);
     self->served_on = pthread_self();
     trp_stop(runtime, actor, 0);
-    trp_latch_open(runtime, &self->done);
+    trp_latch_open(&self->done);
 }
 
 Test(caller, a_lone_caller_works_on_its_own_thread_and_wakes_nobody)

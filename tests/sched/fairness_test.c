@@ -73,7 +73,7 @@ static void send_and_hog(trp_runtime *runtime, trp_actor self, void *state, trp_
         REQUIRE(trp_now() - since < PATIENCE);
         trp_parallel_for(runtime, job->splits ? 2 : 1, short_tile, NULL);
     }
-    trp_latch_open(runtime, &job->done);
+    trp_latch_open(&job->done);
 }
 
 static void start_errand(void *context)

@@ -198,7 +198,7 @@ static void *open_when_fired(void *context)
     trp_job_wait *wait = context;
     trp_runtime *runtime = wait->context;
     AWAIT(runtime->next_timer == TRP_FOREVER);
-    trp_latch_open(runtime, wait->latch);
+    trp_latch_open(wait->latch);
     return NULL;
 }
 
