@@ -4,7 +4,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#define STAGES 3
+#define STAGES 4
 
 typedef struct layer {
     trp_primitive primitive;
@@ -147,6 +147,16 @@ Test(chain, two_windows_about_a_pointwise)
                     {TRP_PRIM_CONV, 40, 1, 1, 1, TRP_OP_ABS},
                     {TRP_PRIM_CONV, 40, 40, 2, 3, TRP_OP_ABS}},
           3);
+}
+
+Test(chain, two_separable_convs)
+{
+    check(6, 16,
+          (layer[]){{TRP_PRIM_CONV, 16, 16, 3, 1, TRP_OP_ABS},
+                    {TRP_PRIM_CONV, 40, 1, 1, 1, TRP_OP_STORE},
+                    {TRP_PRIM_CONV, 40, 40, 3, 2, TRP_OP_STORE},
+                    {TRP_PRIM_CONV, 24, 1, 1, 1, TRP_OP_ABS}},
+          4);
 }
 
 Test(chain, padded_conv_then_pool)

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#define MAX_STAGES 3
+#define MAX_STAGES TRP_MAX_MEMBERS
 
 /* The stages' own bindings follow. */
 typedef struct chain_binding {
