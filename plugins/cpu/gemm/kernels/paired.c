@@ -20,9 +20,29 @@ TRP_INLINE vf add_units(arithmetic kind, vf a, vf b)
     return kind == IN_F32 ? a + b : (vf)((halves)a + (halves)b);
 }
 
-/* As add_unit, for two units. It adds the products that the corrections take away. */
+/* A step is three units. */
+#define STEP_VECTORS (3 * TRP_PAIRED_VECTORS)
+
+/* f16 has too small a range to be stored scaled. */
+typedef struct narrow_weights {
+    vf factors[TRP_PAIRED_VECTORS];
+    const void *weights;
+    trp_dtype dtype;
+} narrow_weights;
+
+TRP_INLINE vf widen(const narrow_weights *narrow, int64_t index, int64_t vector)
+{
+    const void *from = trp_offset_by(narrow->weights, index * TRP_VECTOR_BYTES / 2);
+    return (narrow->dtype == TRP_F16 ? load_widened(from, TRP_F16) : load_widened(from, TRP_BF16)) *
+           narrow->factors[vector];
+}
+
+/* As add_unit, for two units. It adds the products that the corrections take away. Between its rows
+ * it widens the next step's weights, if they are given: all at once, they would take twice as long.
+ */
 TRP_INLINE void add_paired_units(int rows, int vectors, arithmetic kind, vf *sums,
-                                 const char *const *a, int64_t offset, const vf *b)
+                                 const char *const *a, int64_t offset, const vf *b,
+                                 const narrow_weights *next)
 {
     vf weights[2 * TRP_PAIRED_VECTORS];
     load_units(2 * vectors, b, weights);
@@ -30,6 +50,13 @@ TRP_INLINE void add_paired_units(int rows, int vectors, arithmetic kind, vf *sum
         vf first = splat_unit(a[r], offset), second = splat_unit(a[r], offset + 4);
         SETTLE(first);
         SETTLE(second);
+        UNROLLED(i, STEP_VECTORS) {
+            if (next && i * rows / STEP_VECTORS == r) {
+                vf wide = widen(next, i, i % vectors);
+                SETTLE(wide);
+                ((vf *)b)[STEP_VECTORS + i] = wide;
+            }
+        }
         UNROLLED(v, vectors)
             sums[r * vectors + v] = add_product(kind, sums[r * vectors + v],
                                                 add_units(kind, first, weights[vectors + v]),
@@ -62,7 +89,28 @@ typedef struct block_job {
     bool is_last;
     const char *upcoming; /* Each tile fetches the next part. */
     int64_t upcoming_step;
+    narrow_weights narrow; /* If it has weights, the next tile is to widen them into `b`. */
 } block_job;
+
+TRP_INLINE void add_step(int rows, int vectors, arithmetic kind, vf *sums, tile_cursor *at,
+                         const narrow_weights *next)
+{
+    add_paired_units(rows, vectors, kind, sums, at->a, at->offset, at->b, next);
+    add_unit(rows, vectors, kind, sums, at->a, at->offset + 8, at->b + 2 * vectors);
+    pass_units(3, vectors, 1, at);
+}
+
+/* All but the last. Only whole panels of f16 have this loop, for the sake of the code's size. */
+TRP_INLINE void add_widening_steps(int rows, vf *sums, tile_cursor *at, block_job *job)
+{
+    narrow_weights next = job->narrow;
+    next.dtype = TRP_F16;
+    job->narrow.weights = NULL;
+    for (const int64_t last = job->pairs_end - 12; at->offset < last;) {
+        next.weights = trp_offset_by(next.weights, STEP_VECTORS * TRP_VECTOR_BYTES / 2);
+        add_step(rows, TRP_PAIRED_VECTORS, IN_F32, sums, at, &next);
+    }
+}
 
 TRP_INLINE void multiply_tiles(int rows, int vectors, arithmetic kind, block_job *job, int64_t row,
                                int64_t end)
@@ -80,11 +128,10 @@ TRP_INLINE void multiply_tiles(int rows, int vectors, arithmetic kind, block_job
         at.b = job->b;
         vf sums[TRP_TILE_ROWS * TRP_PAIRED_VECTORS];
         tile_clear(rows, vectors, sums);
-        for (const int64_t pairs_end = job->pairs_end; at.offset < pairs_end;) {
-            add_paired_units(rows, vectors, kind, sums, at.a, at.offset, at.b);
-            add_unit(rows, vectors, kind, sums, at.a, at.offset + 8, at.b + 2 * vectors);
-            pass_units(3, vectors, 1, &at);
-        }
+        if (kind == IN_F32 && vectors == TRP_PAIRED_VECTORS && job->narrow.weights)
+            add_widening_steps(rows, sums, &at, job);
+        for (const int64_t pairs_end = job->pairs_end; at.offset < pairs_end;)
+            add_step(rows, vectors, kind, sums, &at, NULL);
         add_units_until(rows, vectors, kind, 1, sums, &at, job->end);
         float *totals = (float *)strip->sums + row * strip->sums_stride;
         const int64_t stride = strip->sums_stride;
@@ -133,15 +180,16 @@ typedef void tiles_fn(block_job *job, int64_t row, int64_t end);
 EACH_TILE(DEFINE_TILE)
 static tiles_fn *const tiles[][TRP_PAIRED_VECTORS][TRP_TILE_ROWS] = {EACH_TILE(LIST_TILE)};
 
-/* f16 has too small a range to be stored scaled. */
-TRP_INLINE void widen_weights(const void *from, trp_dtype dtype, int64_t units, int64_t vectors,
-                              const vf *scales, vf *to)
+/* Widens the units of a block that its first tile will not. */
+static void begin_widening(const block_job *job, int64_t vectors, vf *to)
 {
-    const vf factors[] = {factors_of(scales[0]), factors_of(scales[vectors - 1])};
-    for (int64_t i = 0; i < units * vectors; i += 2)
+    const int64_t count = (job->end - job->first) / 4 * vectors;
+    const int64_t paired = job->narrow.weights ? (job->pairs_end - job->first) / 4 * vectors : 0;
+    narrow_weights narrow = job->narrow;
+    narrow.weights = job->b;
+    for (int64_t i = 0; i < count; i = i + 2 == STEP_VECTORS ? TRP_MAX(paired, i + 2) : i + 2)
         UNROLLED(v, 2)
-            to[i + v] = load_widened(trp_offset_by(from, (i + v) * TRP_VECTOR_BYTES / 2), dtype) *
-                        factors[v];
+            to[i + v] = widen(&narrow, i + v, v);
 }
 
 static void multiply_rows(const trp_strip *strip, arithmetic kind, trp_range rows, bool may_pair)
@@ -165,6 +213,9 @@ static void multiply_rows(const trp_strip *strip, arithmetic kind, trp_range row
                      .upcoming_step =
                          TRP_MIN(trp_cpu_ceil_div(4 * spread, tile_count), TRP_CACHE_LINE)};
     vf widened[BLOCK * TRP_PAIRED_VECTORS];
+    job.narrow.dtype = packing->dtype;
+    for (int64_t v = 0; packing->stays_narrow && v < TRP_PAIRED_VECTORS; v++)
+        job.narrow.factors[v] = factors_of(((const vf *)strip->b)[v % vectors]);
     for (; !job.is_last; job.first = job.end) {
         job.end = TRP_MIN(job.first + block_bytes, length);
         job.is_last = job.end == length;
@@ -172,11 +223,9 @@ static void multiply_rows(const trp_strip *strip, arithmetic kind, trp_range row
         job.b = trp_offset_by(weights, job.first * spread);
         job.upcoming = trp_offset_by(job.b, TRP_PAIRED_AHEAD_BYTES);
         if (packing->stays_narrow) {
-            const int64_t units = (job.end - job.first) / 4;
-            if (packing->dtype == TRP_F16)
-                widen_weights(job.b, TRP_F16, units, vectors, strip->b, widened);
-            else
-                widen_weights(job.b, TRP_BF16, units, vectors, strip->b, widened);
+            job.narrow.weights =
+                pairs && vectors == TRP_PAIRED_VECTORS && packing->dtype == TRP_F16 ? job.b : NULL;
+            begin_widening(&job, vectors, widened);
             job.b = widened;
         }
         if (split > rows.first)
