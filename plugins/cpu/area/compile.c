@@ -19,7 +19,7 @@ static uintptr_t carve_tables(compiler *c, uintptr_t cursor, int instructions)
 {
     size_t nodes = (size_t)instructions * TRP_MAX_NODES_PER_INSTRUCTION;
     size_t passes = 2 * (size_t)instructions + TRP_MAP_PASS + 1, places = nodes + 1;
-    c->lowered.nodes = carve(&cursor, nodes * sizeof(trp_area_node));
+    c->lowered.nodes = c->lowered.end = carve(&cursor, nodes * sizeof(trp_area_node));
     c->passes = carve(&cursor, passes * sizeof *c->passes);
     c->steps = carve(&cursor, (2 * nodes + passes) * sizeof *c->steps);
     c->uses = carve(&cursor, 4 * nodes * sizeof *c->uses);
@@ -31,8 +31,7 @@ static uintptr_t carve_tables(compiler *c, uintptr_t cursor, int instructions)
 static void write_constants(const compiler *c, char *constants)
 {
     const trp_lowered *lowered = &c->lowered;
-    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count;
-         node++) {
+    for (trp_area_node *node = lowered->nodes; node < lowered->end; node++) {
         const trp_area_slot *slot = &c->slots[node->place];
         for (int lane = 0; slot->storage == TRP_STORAGE_CONSTANT && lane < c->machine->lanes;
              lane++)
@@ -126,7 +125,7 @@ static void list_streams(compiler *c)
 static int tiny_vectors(const compiler *c)
 {
     const trp_lowered *lowered = &c->lowered;
-    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
+    for (trp_area_node *node = lowered->nodes; node < lowered->end; node++)
         if (node->role == TRP_NODE_REDUCE
                 ? node->kind != TRP_KIND_F32
                 : node->role == TRP_NODE_STREAM && lowered->streams[node->stream].written)

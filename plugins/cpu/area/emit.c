@@ -40,8 +40,7 @@ static int take_temporary(compiler *c, trp_kind kind)
 static void keep_in_outputs(compiler *c)
 {
     const trp_lowered *lowered = &c->lowered;
-    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count;
-         node++) {
+    for (trp_area_node *node = lowered->nodes; node < lowered->end; node++) {
         trp_area_node *value = node->args[0];
         if (node->role != TRP_NODE_STORE || value->role != TRP_NODE_COMPUTE ||
             value->pass != node->pass)
@@ -57,7 +56,7 @@ static void keep_in_outputs(compiler *c)
 static void place_across_passes(compiler *c, trp_level level, trp_area_storage storage)
 {
     const trp_lowered *lowered = &c->lowered;
-    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
+    for (trp_area_node *node = lowered->nodes; node < lowered->end; node++)
         if (node->crosses_passes && node->level == level && !node->place &&
             node->role != TRP_NODE_CONSTANT)
             node->place = add_place(c, storage, trp_kind_width(node->kind));
@@ -66,11 +65,10 @@ static void place_across_passes(compiler *c, trp_level level, trp_area_storage s
 void trp_area_place_lasting_values(compiler *c)
 {
     const trp_lowered *lowered = &c->lowered;
-    trp_area_node *const end = lowered->nodes + lowered->node_count;
     c->program.place_count = 1;
     for (int i = 0; i < lowered->stream_count; i++)
         c->slots[c->program.place_count++].width = lowered->streams[i].width;
-    for (trp_area_node *node = lowered->nodes; node < end; node++) {
+    for (trp_area_node *node = lowered->nodes; node < lowered->end; node++) {
         node->ready = node->role == TRP_NODE_STREAM || node->role == TRP_NODE_CONSTANT;
         if (node->role == TRP_NODE_STREAM || node->role == TRP_NODE_STORE)
             node->place = node->stream + 1;
@@ -78,13 +76,13 @@ void trp_area_place_lasting_values(compiler *c)
     keep_in_outputs(c);
     place_across_passes(c, TRP_LEVEL_ROW, TRP_STORAGE_ROW);
     place_across_passes(c, TRP_LEVEL_ELEMENT, TRP_STORAGE_CACHE);
-    for (trp_area_node *node = lowered->nodes; node < end; node++)
+    for (trp_area_node *node = lowered->nodes; node < lowered->end; node++)
         if (node->swept && node->level == TRP_LEVEL_ELEMENT && !node->place)
             node->place = add_place(c, TRP_STORAGE_TILE, trp_kind_width(node->kind));
     c->program.first_fixed_place = c->program.place_count;
     place_across_passes(c, TRP_LEVEL_UNIFORM, TRP_STORAGE_UNIFORM);
     c->program.first_constant_place = c->program.place_count;
-    for (trp_area_node *node = lowered->nodes; node < end; node++)
+    for (trp_area_node *node = lowered->nodes; node < lowered->end; node++)
         if (node->live && node->role == TRP_NODE_CONSTANT)
             node->place = add_place(c, TRP_STORAGE_CONSTANT, trp_kind_width(node->kind));
     c->program.end_constant_place = c->program.place_count;
@@ -370,8 +368,7 @@ void trp_area_emit_pass(compiler *c, int index)
     c->pass->uses = c->uses + c->use_count;
     c->held = NULL;
     c->chain = 0;
-    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count;
-         node++) {
+    for (trp_area_node *node = lowered->nodes; node < lowered->end; node++) {
         if (!node->live || node->pass != index)
             continue;
         if (node->role == TRP_NODE_STREAM && node->level == TRP_LEVEL_UNIFORM)
@@ -388,7 +385,7 @@ void trp_area_emit_pass(compiler *c, int index)
             choose_handlers(c, &c->steps[i]);
     }
     c->pass->reductions = c->steps + c->step_count;
-    for (trp_area_node *node = lowered->nodes; node < lowered->nodes + lowered->node_count; node++)
+    for (trp_area_node *node = lowered->nodes; node < lowered->end; node++)
         if (node->live && node->pass == index && node->role == TRP_NODE_REDUCE)
             append_reduction(c, node);
     c->program.cost += c->pass->cost;

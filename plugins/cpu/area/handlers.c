@@ -1,7 +1,7 @@
 /* The machine's steps. The accumulator stays in registers, as the arguments of calls in tail
  * position. */
 #include "area/frame.h"
-#include "area/steps.h"
+#include "area/math.h"
 
 #define PARAMETERS                                                                               \
     const trp_area_step *step, trp_area_place *places, ptrdiff_t x, ptrdiff_t way, vf v0, vf v1, \

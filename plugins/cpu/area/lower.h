@@ -51,8 +51,8 @@ typedef struct trp_area_node {
 } trp_area_node;
 
 typedef struct trp_lowered {
-    trp_area_node *nodes; /* The caller provides the room, zeroed. */
-    int node_count, stream_count, pass_count;
+    trp_area_node *nodes, *end; /* The caller provides the room, zeroed. */
+    int stream_count, pass_count;
     bool by_rows;
     trp_area_node *ordinals; /* Along at most one axis. */
     trp_area_stream streams[TRP_MAX_STREAMS];

@@ -7,6 +7,7 @@
  * Reductions sweep over the panel once the steps have covered it. */
 #pragma once
 
+#include "area/steps.h"
 #include "cpu.h"
 
 #define TRP_BLOCK_VECTORS 8
@@ -26,80 +27,21 @@ static inline int trp_kind_width(trp_kind kind)
     return kind >= TRP_KIND_F64 ? 8 : 4;
 }
 
-/* What a step makes of the accumulator v and its operands a and b. All are f32 unless stated. */
+#define TRP_OPCODE(name, ...) TRP_STEP_##name,
+
+/* Most are listed in steps.h, with what they compute: its ADD is TRP_STEP_ADD. */
 typedef enum trp_opcode {
-    TRP_STEP_KEEP,
-    TRP_STEP_FROM_I32,
-    TRP_STEP_TO_I32,
-    TRP_STEP_SQUARE,
-    TRP_STEP_FLOOR,
-    TRP_STEP_CEIL,
-    TRP_STEP_ROUND,
-    TRP_STEP_SQRT,
-    TRP_STEP_EXP,
-    TRP_STEP_LOG,
-    TRP_STEP_LOG1P,
-    TRP_STEP_SIGMOID,
-    TRP_STEP_TANH,
-    TRP_STEP_ERF,
-
-    TRP_STEP_ADD,
-    TRP_STEP_MUL,
-    TRP_STEP_MAX,
-    TRP_STEP_MIN,
-    TRP_STEP_AT_LEAST, /* MAX where a is not NaN; likewise AT_MOST. */
-    TRP_STEP_AT_MOST,
-    TRP_STEP_EQUAL,
-    TRP_STEP_SAME_BITS,
-    TRP_STEP_AND,
-    TRP_STEP_OR,
-    TRP_STEP_XOR,
-    TRP_STEP_SUB,
-    TRP_STEP_SUB_FROM, /* a - v */
-    TRP_STEP_DIV,
-    TRP_STEP_DIV_INTO, /* a / v */
-    TRP_STEP_LESS,
-    TRP_STEP_GREATER,
-    TRP_STEP_LESS_EQUAL,
-    TRP_STEP_GREATER_EQUAL,
-    TRP_STEP_I32_ADD,
-    TRP_STEP_I32_MUL,
-    TRP_STEP_I32_MAX,
-    TRP_STEP_I32_MIN,
-    TRP_STEP_I32_SUB,
-    TRP_STEP_I32_SUB_FROM,
-    TRP_STEP_I32_LESS,
-    TRP_STEP_I32_GREATER,
-
-    TRP_STEP_MUL_ADD,          /* v * a + b */
-    TRP_STEP_ADD_PRODUCT,      /* v + a * b */
-    TRP_STEP_MUL_SUB,          /* v * a - b */
-    TRP_STEP_SUB_FROM_PRODUCT, /* a * b - v */
-    TRP_STEP_MUL_SUB_FROM,     /* b - v * a */
-    TRP_STEP_SUB_PRODUCT,      /* v - a * b */
-    TRP_STEP_SELECT,           /* v ? a : b */
-    TRP_STEP_KEEP_IF,          /* a ? v : b */
-    TRP_STEP_REPLACE_IF,       /* a ? b : v */
-    /* Several steps in one, each rounded: the first with a, and the last with b. */
-    TRP_STEP_MUL_THEN_MUL,
-    TRP_STEP_SUB_THEN_MUL,
-    TRP_STEP_DIV_ROUND_ADD,
-    TRP_STEP_CLAMP,
-    TRP_STEP_CLAMP_TO_NARROW, /* Gives the low 16 bits of TO_I32, where b is below 2^31. */
+    /* clang-format off */
+    UNARY_STEPS(TRP_OPCODE)
+    BINARY_STEPS(TRP_OPCODE)
+    TERNARY_STEPS(TRP_OPCODE)
 
     TRP_STEP_LANEWISE, /* out = function(in, a, b), which loses v. */
     TRP_STEP_PAUSE,    /* Unwinds the stack, in case calls in tail position are not jumps. */
     TRP_STEP_END,
 
-    /* Sweeps, which take `in` and a into the totals `out`. The first four are for every kind, in
-     * the order of the TRP_OP_REDUCE ops. */
-    TRP_STEP_REDUCE_SUM,
-    TRP_STEP_REDUCE_PRODUCT,
-    TRP_STEP_REDUCE_MAX,
-    TRP_STEP_REDUCE_MIN,
-    TRP_STEP_SUM_SQUARES,
-    TRP_STEP_SUM_PRODUCTS,   /* Of v * a. */
-    TRP_STEP_SUM_DEVIATIONS, /* Of the square of v - a. */
+    REDUCE_STEPS(TRP_OPCODE)
+    /* clang-format on */
     /* These give a u64. Its low half is the ordinal a of the extreme v, inverted for the first. */
     TRP_STEP_FIRST_GREATEST,
     TRP_STEP_LAST_GREATEST,

@@ -4,6 +4,8 @@
 
 #include "vector.h"
 
+#include <math.h>
+
 #define VF_POLYNOMIAL(x, ...) \
     vf_polynomial(x, (const float[]){__VA_ARGS__}, TRP_COUNTOF(((const float[]){__VA_ARGS__})))
 
@@ -12,6 +14,11 @@
 /* ln 2 in two parts; a small integer times the first is exact. */
 #define LN2_HIGH 0.693359375F
 #define LN2_LOW (-2.12194440e-4F)
+
+TRP_INLINE vf truth(vi mask)
+{
+    return (vf)(mask & 1);
+}
 
 TRP_INLINE vf vf_polynomial(vf x, const float *coefficients, int count)
 {

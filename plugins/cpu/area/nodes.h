@@ -20,9 +20,8 @@ static inline trp_area_node *add_node(lowering *l, trp_area_node node)
         node.stage = TRP_MAX(node.stage, arg->stage);
         node.depth = TRP_MAX(node.depth, arg->depth + 1);
     }
-    trp_area_node *added = &l->out->nodes[l->out->node_count++];
-    *added = node;
-    return added;
+    *l->out->end = node;
+    return l->out->end++;
 }
 
 static inline trp_area_node *bits(lowering *l, trp_kind kind, uint64_t value)

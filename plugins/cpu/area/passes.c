@@ -4,7 +4,7 @@
 void trp_area_assign_passes(trp_lowered *out)
 {
     out->pass_count = TRP_MAP_PASS + 1;
-    for (trp_area_node *node = out->nodes + out->node_count; node-- > out->nodes;) {
+    for (trp_area_node *node = out->end; node-- > out->nodes;) {
         if (node->role == TRP_NODE_STORE) {
             node->live = true;
             node->outlasts_rows = node->level == TRP_LEVEL_ROW;
@@ -27,7 +27,7 @@ void trp_area_assign_passes(trp_lowered *out)
             arg->outlasts_rows |= node->outlasts_rows && node->role != TRP_NODE_REDUCE;
         }
     }
-    for (trp_area_node *node = out->nodes; node < out->nodes + out->node_count; node++) {
+    for (trp_area_node *node = out->nodes; node < out->end; node++) {
         for (int i = 0; node->live && i < node->arity; i++) {
             node->args[i]->swept |= node->role == TRP_NODE_REDUCE;
             node->args[i]->users += node->args[i]->pass == node->pass;
@@ -44,7 +44,7 @@ static bool is_lone_product(const trp_area_node *node)
 
 void trp_area_fuse_products(trp_lowered *out)
 {
-    for (trp_area_node *node = out->nodes; node < out->nodes + out->node_count; node++) {
+    for (trp_area_node *node = out->nodes; node < out->end; node++) {
         if (!node->live || (node->opcode != TRP_STEP_ADD && node->opcode != TRP_STEP_SUB))
             continue;
         trp_area_node *a = node->args[0], *b = node->args[1];

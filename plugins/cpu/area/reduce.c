@@ -1,7 +1,7 @@
 /* Reductions. Each sweeps over a tile with its totals in registers. All kinds travel as the bits of
  * a vf, in which a 64-bit value takes two words. */
 #include "area/frame.h"
-#include "area/steps.h"
+#include "area/math.h"
 #include "area/wide.h"
 
 /* Independent totals, enough to hide the latency of one operation. */

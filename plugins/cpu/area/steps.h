@@ -1,14 +1,6 @@
-/* What each step computes from the vectors v, a and b. */
+/* What each step makes of the accumulator v and its operands a and b, in the terms of math.h. All
+ * are vectors of f32 unless stated. */
 #pragma once
-
-#include "area/math.h"
-
-#include <math.h>
-
-TRP_INLINE vf truth(vi mask)
-{
-    return (vf)(mask & 1);
-}
 
 #define UNARY_STEPS(X)                              \
     X(KEEP, v)                                      \
@@ -26,6 +18,7 @@ TRP_INLINE vf truth(vi mask)
     X(TANH, vf_tanh(v))                             \
     X(ERF, vf_erf(v))
 
+/* AT_LEAST and AT_MOST are MAX and MIN where a is not NaN. */
 #define BINARY_STEPS(X)                        \
     X(ADD, v + a)                              \
     X(MUL, (v * a))                            \
@@ -55,6 +48,8 @@ TRP_INLINE vf truth(vi mask)
     X(I32_LESS, truth((vi)v < (vi)a))          \
     X(I32_GREATER, truth((vi)v > (vi)a))
 
+/* From MUL_THEN_MUL on, each is several steps in one, each rounded. CLAMP_TO_NARROW gives the low
+ * 16 bits of TO_I32, where b is below 2^31. */
 #define TERNARY_STEPS(X)                                              \
     X(MUL_ADD, vf_fma(v, a, b))                                       \
     X(ADD_PRODUCT, vf_fma(a, b, v))                                   \
@@ -80,7 +75,9 @@ TRP_INLINE vf truth(vi mask)
 #define COMBINE_MAX vf_max
 #define COMBINE_MIN vf_min
 
-/* These give the number of operands, how totals combine, and the next `total`. */
+/* Sweeps, which take `in` and a into the totals `out`. These give the number of operands, how
+ * totals combine, and the next `total`. The first four are for every kind, in the order of the
+ * TRP_OP_REDUCE ops. */
 #define REDUCE_STEPS(X)                          \
     X(REDUCE_SUM, 1, SUM, total + v)             \
     X(REDUCE_PRODUCT, 1, PRODUCT, (total * v))   \

@@ -1,7 +1,7 @@
 /* Runs a tiny area one vector at a time, through all of its passes at once. Each place is a
  * variable here, so there is next to nothing to set up. A few row values are run likewise. */
 #include "area/frame.h"
-#include "area/steps.h"
+#include "area/math.h"
 #include "denormals.h"
 
 typedef struct variable {
