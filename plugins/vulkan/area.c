@@ -222,9 +222,4 @@ static trp_vk_plan plan(const trp_launch *launch, int64_t variant, const trp_vk_
     };
 }
 
-static bool supports(const trp_launch *launch)
-{
-    return launch->area.length <= TRP_MAX_INSTRUCTIONS;
-}
-
-const trp_vk_family trp_vk_areas = {supports, write_area, plan};
+const trp_vk_family trp_vk_areas = {NULL, write_area, plan};

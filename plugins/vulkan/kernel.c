@@ -76,8 +76,9 @@ bool trp_vk_supports(void *opaque, const trp_launch *launch)
 {
     const trp_vk_device *device = opaque;
     const trp_vk_family *family = family_of(launch->primitive);
-    bool supported =
-        family && launch->operand_count <= TRP_MAX_OPERANDS && family->supports(launch);
+    bool supported = family && launch->operand_count <= TRP_MAX_OPERANDS &&
+                     launch->area.length <= TRP_MAX_INSTRUCTIONS &&
+                     (!family->supports || family->supports(launch));
     for (int i = 0; supported && i < launch->operand_count; i++) {
         const trp_vk_type *type = trp_vk_type_of(launch->operands[i].dtype);
         supported = type->computed && (type->size != 2 || device->has_16_bit) &&
@@ -88,16 +89,13 @@ bool trp_vk_supports(void *opaque, const trp_launch *launch)
     return supported && has_countable_sizes(launch);
 }
 
-static trp_status add_pipeline(trp_vk_device *device, trp_vk_shader *shader,
-                               trp_vk_pipeline **pipelines, trp_error *error)
+/* NULL if there is no memory. */
+static trp_vk_pipeline *write_pipeline(trp_vk_device *device, trp_vk_shader *shader)
 {
     shader->text.count = 0;
     trp_vk_write_preamble(shader);
     family_of(shader->launch->primitive)->write(shader);
-    if (shader->lacks_memory)
-        return trp_vk_fail_nomem(error);
-    return trp_vk_acquire_pipeline(device, shader->text.items, &pipelines[shader->is_second],
-                                   error);
+    return shader->lacks_memory ? NULL : trp_vk_acquire_pipeline(device, shader->text.items);
 }
 
 static trp_status make_kernel(trp_vk_device *device, trp_vk_shader *shader,
@@ -106,11 +104,11 @@ static trp_status make_kernel(trp_vk_device *device, trp_vk_shader *shader,
 {
     const trp_launch *launch = shader->launch;
     const trp_vk_family *family = family_of(launch->primitive);
-    if (family)
-        TRY(add_pipeline(device, shader, pipelines, error));
-    shader->is_second = true;
-    if (shader->wants_second)
-        TRY(add_pipeline(device, shader, pipelines, error));
+    for (int i = 0; family && i <= shader->wants_second; i++) {
+        shader->is_second = i;
+        if (!(pipelines[i] = write_pipeline(device, shader)))
+            return trp_vk_fail_nomem(error);
+    }
 
     size_t numbers_size = shader->number_count * sizeof *shader->numbers;
     trp_vk_kernel *kernel = trp_vk_new(device->heap, sizeof *kernel + numbers_size);

@@ -17,7 +17,7 @@ typedef struct trp_vk_plan {
 } trp_vk_plan;
 
 typedef struct trp_vk_family {
-    bool (*supports)(const trp_launch *launch);
+    bool (*supports)(const trp_launch *launch); /* NULL if it has no limits of its own. */
     /* May set shader->method and shader->variant. */
     void (*write)(trp_vk_shader *shader);
     /* Every size is known, and the workspace is counted in bytes. */

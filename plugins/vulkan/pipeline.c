@@ -155,32 +155,22 @@ trp_status trp_vk_compile_pipelines(void *opaque, trp_error *error)
     return status;
 }
 
-static trp_status find_or_add(trp_vk_device *device, const char *source, trp_vk_pipeline **out,
-                              trp_error *error)
+trp_vk_pipeline *trp_vk_acquire_pipeline(trp_vk_device *device, const char *source)
 {
     size_t length = strlen(source);
+    pthread_mutex_lock(&device->pipeline_lock);
     trp_vk_pipeline *pipeline = device->pipelines;
     while (pipeline && (pipeline->length != length || strcmp(pipeline->source, source) != 0))
         pipeline = pipeline->next;
-    if (!pipeline) {
-        if (!(pipeline = trp_vk_new(device->heap, sizeof *pipeline + length + 1)))
-            return trp_vk_fail_nomem(error);
-        *pipeline = (trp_vk_pipeline){device->pipelines, .length = length};
+    if (pipeline) {
+        pipeline->references++;
+    } else if ((pipeline = trp_vk_new(device->heap, sizeof *pipeline + length + 1))) {
+        *pipeline = (trp_vk_pipeline){device->pipelines, .references = 1, .length = length};
         memcpy(pipeline->source, source, length + 1);
         device->pipelines = pipeline;
     }
-    pipeline->references++;
-    *out = pipeline;
-    return TRP_OK;
-}
-
-trp_status trp_vk_acquire_pipeline(trp_vk_device *device, const char *source, trp_vk_pipeline **out,
-                                   trp_error *error)
-{
-    pthread_mutex_lock(&device->pipeline_lock);
-    trp_status status = find_or_add(device, source, out, error);
     pthread_mutex_unlock(&device->pipeline_lock);
-    return status;
+    return pipeline;
 }
 
 void trp_vk_release_pipeline(trp_vk_device *device, trp_vk_pipeline *pipeline)

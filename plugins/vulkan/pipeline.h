@@ -10,8 +10,8 @@ typedef struct trp_vk_pipeline {
     char source[];
 } trp_vk_pipeline;
 
-trp_status trp_vk_acquire_pipeline(trp_vk_device *device, const char *source, trp_vk_pipeline **out,
-                                   trp_error *error);
+/* NULL if there is no memory. */
+trp_vk_pipeline *trp_vk_acquire_pipeline(trp_vk_device *device, const char *source);
 /* Compiles all that were acquired and are not yet compiled, on the runtime's workers. */
 trp_status trp_vk_compile_pipelines(void *opaque, trp_error *error);
 /* Accepts NULL. */

@@ -411,7 +411,7 @@ static bool supports(const trp_launch *launch)
 {
     bool has_floats = trp_vk_type_of(launch->operands[0].dtype)->is_float &&
                       trp_vk_type_of(launch->operands[1].dtype)->is_float;
-    return (has_floats || has_bytes(launch)) && launch->area.length <= TRP_MAX_INSTRUCTIONS;
+    return has_floats || has_bytes(launch);
 }
 
 const trp_vk_family trp_vk_products = {supports, write_product, plan};

@@ -277,8 +277,12 @@ void trp_vk_forget_recordings(trp_vk_device *device, VkPipeline pipeline)
 
 /* ---- Running ---- */
 
-static trp_status submit_and_wait(trp_vk_device *device, const recording *ready, trp_error *error)
+static trp_status run(trp_vk_device *device, const recording *ready,
+                      const trp_vk_command_list *list, uint32_t *out_failed, trp_error *error)
 {
+    char *mapped = memset(ready->mapped_table.mapped, 0, sizeof *out_failed);
+    if (list->table.count)
+        memcpy(mapped + TABLE_START, list->table.items, list->table.count);
     trp_status status = CALL(error, vkResetFences, device->logical, 1, &ready->fence);
     pthread_mutex_lock(&device->queue_lock);
     for (size_t first = 0, i = 0; status == TRP_OK && i < ready->pieces.count; i++) {
@@ -297,7 +301,9 @@ static trp_status submit_and_wait(trp_vk_device *device, const recording *ready,
         vkQueueWaitIdle(device->queue);
     pthread_mutex_unlock(&device->queue_lock);
     TRY(status);
-    return CALL(error, vkWaitForFences, device->logical, 1, &ready->fence, VK_TRUE, UINT64_MAX);
+    TRY(CALL(error, vkWaitForFences, device->logical, 1, &ready->fence, VK_TRUE, UINT64_MAX));
+    memcpy(out_failed, mapped, sizeof *out_failed);
+    return TRP_OK;
 }
 
 static trp_status report_times(const trp_vk_device *device, const recording *done,
@@ -317,17 +323,6 @@ static trp_status report_times(const trp_vk_device *device, const recording *don
             report(context, begin, end);
         begin = end;
     }
-    return TRP_OK;
-}
-
-static trp_status run(trp_vk_device *device, const recording *ready,
-                      const trp_vk_command_list *list, uint32_t *out_failed, trp_error *error)
-{
-    char *mapped = memset(ready->mapped_table.mapped, 0, sizeof *out_failed);
-    if (list->table.count)
-        memcpy(mapped + TABLE_START, list->table.items, list->table.count);
-    TRY(submit_and_wait(device, ready, error));
-    memcpy(out_failed, mapped, sizeof *out_failed);
     return TRP_OK;
 }
 
