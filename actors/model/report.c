@@ -65,7 +65,7 @@ static void fill_report(void *context)
     const trp_sizing *sizing = job->frame->sizing;
     if ((report->sized = sizing)) {
         report->arena_bytes = sizing->arena_bytes;
-        report->live_bytes = trp_arena_floor(region, &plan->arena, sizing->spots);
+        report->live_bytes = trp_arena_floor(region, &plan->arena, sizing->extents);
         for (size_t i = 0; i < plan->actors.count; i++)
             report->workspace_bytes += trp_planned_workspace(&job->frame->actors[i]);
     }

@@ -38,7 +38,7 @@ static void set_addresses(trp_frame *frame, char *arena)
     for (size_t i = 0; i < plan->places.count; i++) {
         const trp_place *place = &plan->places.items[i];
         if (place->kind == TRP_PLACE_ARENA) {
-            frame->addresses[i] = arena + frame->sizing->spots[place->index].offset;
+            frame->addresses[i] = arena + frame->sizing->extents[place->index].offset;
         } else if (place->kind == TRP_PLACE_SLOTS) {
             frame->addresses[i] = (char *)&frame->slots[place->index];
         } else if (place->kind == TRP_PLACE_MEMO && memo) {

@@ -91,7 +91,7 @@ static trp_status locate_in_device_arena(trp_frame_actor *actor, const trp_kerne
         int32_t number = kernel->accesses[i].place;
         const trp_place *place = number < 0 ? NULL : &frame->plan->places.items[number];
         if (place && place->kind == TRP_PLACE_DEVICE_ARENA)
-            frame->addresses[number] = arena + frame->sizing->device_spots[place->index].offset;
+            frame->addresses[number] = arena + frame->sizing->device_extents[place->index].offset;
     }
     return status;
 }

@@ -46,8 +46,8 @@ static int32_t iterate(trp_frame_actor *actor, uint32_t port, size_t *steps)
 {
     trp_frame *frame = actor->frame;
     ++*steps;
-    bool repeats = port != TRP_PORT_LAST_TRIP_ENDED &&
-                   (port == TRP_PORT_TRIP_ENDED ? trp_end_trip : begin_loop)(frame, actor->plan);
+    bool repeats = port != TRP_LAST_TRIP_ENDED &&
+                   (port == TRP_TRIP_ENDED ? trp_end_trip : begin_loop)(frame, actor->plan);
     return repeats && !trp_frame_has_failed(frame) ? 0 : 1;
 }
 

@@ -15,9 +15,9 @@ static const trp_allocator *heap_of(const trp_plan *plan)
 static trp_sizing *new_sizing(const trp_plan *plan)
 {
     size_t slots = trp_align_up(sizeof(trp_sizing), TRP_CACHE_LINE);
-    size_t spots = slots + plan->slot_count * sizeof(int64_t);
+    size_t extents = slots + plan->slot_count * sizeof(int64_t);
     size_t kernels =
-        spots + (plan->arena.count + plan->device_arena.count) * sizeof(trp_arena_spot);
+        extents + (plan->arena.count + plan->device_arena.count) * sizeof(trp_arena_extent);
     size_t work_profiles = kernels + plan->kernels.count * sizeof(trp_kernel_state);
     size_t bindings =
         trp_align_up(work_profiles + plan->actors.count * sizeof(trp_work_profile), TRP_CACHE_LINE);
@@ -26,8 +26,8 @@ static trp_sizing *new_sizing(const trp_plan *plan)
         return NULL;
     trp_sizing *sizing = memset(memory, 0, bindings);
     sizing->slots = (int64_t *)(memory + slots);
-    sizing->spots = (trp_arena_spot *)(memory + spots);
-    sizing->device_spots = sizing->spots + plan->arena.count;
+    sizing->extents = (trp_arena_extent *)(memory + extents);
+    sizing->device_extents = sizing->extents + plan->arena.count;
     sizing->kernels = (trp_kernel_state *)(memory + kernels);
     sizing->work_profiles = (trp_work_profile *)(memory + work_profiles);
     sizing->bindings = memory + bindings;
@@ -172,9 +172,9 @@ trp_status trp_frame_fit(trp_frame *frame, const trp_tensor *const *inputs, trp_
         if (!sizing->slots[guard->holds])
             return guard->failure == TRP_OK ? TRP_OK
                                             : trp_report_check(guard, sizing->slots, error);
-    size_t (*solve)(const trp_arena_plan *, const int64_t *, trp_arena_spot *) =
+    size_t (*solve)(const trp_arena_plan *, const int64_t *, trp_arena_extent *) =
         trp_plan_grows(plan) ? trp_arena_refit : trp_arena_solve;
-    sizing->arena_bytes = solve(&plan->arena, sizing->slots, sizing->spots);
+    sizing->arena_bytes = solve(&plan->arena, sizing->slots, sizing->extents);
     if (!make_memo_room(sizing, plan))
         return trp_fail_nomem(error);
 
@@ -186,7 +186,7 @@ trp_status trp_frame_fit(trp_frame *frame, const trp_tensor *const *inputs, trp_
     sizing->run_bytes = trp_memory_capacity(sizing->arena_bytes);
     if (plan->device) {
         sizing->device_arena_bytes =
-            solve(&plan->device_arena, sizing->slots, sizing->device_spots);
+            solve(&plan->device_arena, sizing->slots, sizing->device_extents);
         sizing->run_bytes += trp_memory_capacity(sizing->device_arena_bytes);
     }
     return adopt(frame, sizing);

@@ -20,7 +20,7 @@ typedef struct trp_sizing {
     uint64_t last_used; /* 0 while it stands for no sizes. */
     int64_t *slots;
     uint64_t changed; /* The bits of the variables that differ from those of the bindings. */
-    trp_arena_spot *spots, *device_spots;
+    trp_arena_extent *extents, *device_extents;
     trp_kernel_state *kernels;
     trp_work_profile *work_profiles; /* For each actor. */
     char *bindings;

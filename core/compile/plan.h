@@ -108,8 +108,8 @@ typedef struct trp_arrow {
 } trp_arrow;
 
 enum {
-    TRP_PORT_TRIP_ENDED = 1,
-    TRP_PORT_LAST_TRIP_ENDED, /* From a body that goes round by itself. */
+    TRP_TRIP_ENDED = 1,
+    TRP_LAST_TRIP_ENDED, /* From a body that goes round by itself. */
 };
 
 typedef enum trp_actor_kind {

@@ -170,7 +170,7 @@ static frontier link_loop(trp_scheduler *scheduler, const trp_node *node, fronti
     int32_t first = give_arrows(scheduler, loop, 2);
     int32_t back = link_inner(scheduler, node->blocks.items[0], first);
     bool is_one_segment = scheduler->plan->actors.count == (size_t)loop + 2;
-    point(scheduler, back, loop, is_one_segment ? TRP_PORT_LAST_TRIP_ENDED : TRP_PORT_TRIP_ENDED);
+    point(scheduler, back, loop, is_one_segment ? TRP_LAST_TRIP_ENDED : TRP_TRIP_ENDED);
     if (is_one_segment)
         TRP_PUSH(scheduler->kept, actor_at(scheduler, loop + 1)->steps[0],
                  (trp_step){TRP_NODE_LOOP, .to = loop});

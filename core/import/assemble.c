@@ -10,29 +10,29 @@ const char *trp_canonical_domain(const char *domain)
     return strcmp(domain, "ai.onnx") == 0 ? "" : domain;
 }
 
-const char *trp_node_draft_name(const trp_node_draft *draft)
+const char *trp_name_of_node(const trp_unfinished_node *node)
 {
-    if (draft->name && *draft->name)
-        return draft->name;
-    for (size_t i = 0; i < draft->outputs.count; i++)
-        if (*draft->outputs.items[i])
-            return draft->outputs.items[i];
-    return draft->type && *draft->type ? draft->type : "unnamed";
+    if (node->name && *node->name)
+        return node->name;
+    for (size_t i = 0; i < node->outputs.count; i++)
+        if (*node->outputs.items[i])
+            return node->outputs.items[i];
+    return node->type && *node->type ? node->type : "unnamed";
 }
 
-trp_op_node trp_finish_node(const trp_node_draft *draft)
+trp_op_node trp_finish_node(const trp_unfinished_node *node)
 {
     return (trp_op_node){
-        .op = {.domain = draft->domain,
-               .type = draft->type,
-               .opset = draft->opset,
-               .attributes = draft->attributes.items,
-               .attribute_count = draft->attributes.count,
-               .input_count = draft->inputs.count,
-               .output_count = draft->outputs.count},
-        .name = trp_node_draft_name(draft),
-        .inputs = draft->inputs.items,
-        .outputs = draft->outputs.items,
+        .op = {.domain = node->domain,
+               .type = node->type,
+               .opset = node->opset,
+               .attributes = node->attributes.items,
+               .attribute_count = node->attributes.count,
+               .input_count = node->inputs.count,
+               .output_count = node->outputs.count},
+        .name = trp_name_of_node(node),
+        .inputs = node->inputs.items,
+        .outputs = node->outputs.items,
     };
 }
 

@@ -13,16 +13,16 @@ typedef TRP_LIST(trp_attribute) trp_attribute_list;
 const char *trp_canonical_domain(const char *domain);
 
 /* A node whose lists may still grow. */
-typedef struct trp_node_draft {
+typedef struct trp_unfinished_node {
     const char *name, *domain, *type;
     int64_t opset;
     trp_name_list inputs, outputs;
     trp_attribute_list attributes;
-} trp_node_draft;
+} trp_unfinished_node;
 
 /* The node's own name, else its first output's, else its operator's. */
-const char *trp_node_draft_name(const trp_node_draft *draft);
-trp_op_node trp_finish_node(const trp_node_draft *draft);
+const char *trp_name_of_node(const trp_unfinished_node *node);
+trp_op_node trp_finish_node(const trp_unfinished_node *node);
 
 /* Checks a tensor's shape against the limits, and returns it with no data yet. */
 trp_literal trp_shape_literal(trp_region *region, const char *name, trp_dtype dtype, size_t rank,

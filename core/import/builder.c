@@ -12,7 +12,7 @@
 /* A graph that is being built, and its last node, which can still take attributes. */
 typedef struct open_graph {
     trp_op_graph *graph;
-    trp_node_draft node; /* Its `type` is NULL if there is none. */
+    trp_unfinished_node node; /* Its `type` is NULL if there is none. */
 } open_graph;
 
 struct trp_builder {
@@ -178,7 +178,7 @@ static void add_node(void *context)
     const call *arguments = context;
     trp_region *region = region_of(arguments);
     close_node(region, current(arguments));
-    current(arguments)->node = (trp_node_draft){
+    current(arguments)->node = (trp_unfinished_node){
         .domain = "",
         .type = keep(region, arguments->name),
         .opset = arguments->builder->opset,
@@ -187,7 +187,7 @@ static void add_node(void *context)
     };
 }
 
-static trp_node_draft *last_node(const call *arguments)
+static trp_unfinished_node *last_node(const call *arguments)
 {
     if (!current(arguments)->node.type)
         trp_raise(region_of(arguments), TRP_ERR_ARGUMENT, "this graph has no node yet");
@@ -197,7 +197,7 @@ static trp_node_draft *last_node(const call *arguments)
 static void set_domain(void *context)
 {
     const call *arguments = context;
-    trp_node_draft *node = last_node(arguments);
+    trp_unfinished_node *node = last_node(arguments);
     node->domain = trp_canonical_domain(keep(region_of(arguments), arguments->name));
     node->opset = arguments->opset;
 }
@@ -220,7 +220,7 @@ static void add_attribute(void *context)
     const call *arguments = context;
     trp_builder *builder = arguments->builder;
     trp_region *region = region_of(arguments);
-    trp_node_draft *node = last_node(arguments);
+    trp_unfinished_node *node = last_node(arguments);
     trp_attribute attribute = {keep(region, arguments->name), arguments->kind, arguments->count};
     if (attribute.kind == TRP_ATTRIBUTE_TENSOR) {
         attribute.tensor = make_literal(arguments);

@@ -260,7 +260,7 @@ static trp_op_node read_node(json_reader *reader, const cJSON *object)
 {
     trp_json_check_keys(reader->json, object, "a node",
                         "op, inputs, outputs, attributes, name, domain, opset");
-    trp_node_draft node = {.domain = "", .type = read_string(reader, object, "op")};
+    trp_unfinished_node node = {.domain = "", .type = read_string(reader, object, "op")};
     if (optional(reader, object, "name", cJSON_String))
         node.name = read_string(reader, object, "name");
     if (optional(reader, object, "domain", cJSON_String))

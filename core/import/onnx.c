@@ -239,7 +239,7 @@ static trp_map read_opsets(trp_region *region, trp_bytes message, uint32_t tag)
     return opsets;
 }
 
-static int64_t opset_of(const onnx_reader *reader, const trp_node_draft *node)
+static int64_t opset_of(const onnx_reader *reader, const trp_unfinished_node *node)
 {
     size_t length = strlen(node->domain);
     const int64_t *version = trp_map_get(&reader->function_opsets, node->domain, length);
@@ -251,7 +251,7 @@ static int64_t opset_of(const onnx_reader *reader, const trp_node_draft *node)
         return 1;
     trp_raise(reader->region, TRP_ERR_FORMAT,
               "node '%s' (%s) is in the domain '%s', for which the model imports no opset%s",
-              trp_node_draft_name(node), node->type, length ? node->domain : "ai.onnx",
+              trp_name_of_node(node), node->type, length ? node->domain : "ai.onnx",
               reader->model_opsets.count ? "" : "; is the file truncated?");
 }
 
@@ -265,7 +265,7 @@ static trp_op_node read_node(onnx_reader *reader, trp_bytes message)
 {
     trp_region *region = reader->region;
     trp_check_node_count(region, ++reader->node_count);
-    trp_node_draft node = {
+    trp_unfinished_node node = {
         .name = trp_find_string(region, message, NODE_NAME),
         .domain = trp_canonical_domain(trp_find_string(region, message, NODE_DOMAIN)),
         .type = with_overload(region, trp_find_string(region, message, NODE_OP_TYPE),
@@ -278,7 +278,7 @@ static trp_op_node read_node(onnx_reader *reader, trp_bytes message)
             TRP_PUSH(region, node.outputs, trp_field_string(&field));
         else if (field.tag == NODE_ATTRIBUTE)
             TRP_PUSH(region, node.attributes,
-                     read_attribute(reader, trp_field_bytes(&field), trp_node_draft_name(&node)));
+                     read_attribute(reader, trp_field_bytes(&field), trp_name_of_node(&node)));
     }
     node.opset = opset_of(reader, &node);
     return trp_finish_node(&node);

@@ -80,18 +80,18 @@ static void charge(profile *group, cause why, const char *subject, double time)
 }
 
 /* What the threads did during a wait. */
-typedef struct rivals {
+typedef struct other_work {
     int32_t busiest; /* A label. */
     double busy;
     size_t ahead, requests_ahead; /* In the mailbox of the awaited label. */
-} rivals;
+} other_work;
 
-static rivals find_rivals(profile *group, const path_step *wait, int32_t awaited)
+static other_work find_other_work(profile *group, const path_step *wait, int32_t awaited)
 {
     const trace_data *trace = group->trace;
     memset(group->busy, 0, trace->labels.count * sizeof *group->busy);
     memset(group->blocked, 0, trace->labels.count * sizeof *group->blocked);
-    rivals found = {0};
+    other_work found = {0};
     TRP_EACH (thread, trace->threads) {
         for (size_t i = started_by(trace, thread, wait->end); i-- > 0;) {
             const trace_slice *slice = &trace->slices.items[thread->slices.items[i]];
@@ -122,7 +122,7 @@ static void charge_wait(profile *group, const trace_request *request, const path
     const trace_slice *slice = &trace->slices.items[wait->slice];
     bool is_answer = slice->start < wait->start;
     int32_t awaited = is_answer || slice->mailbox == NONE ? NONE : slice->label;
-    rivals found = find_rivals(group, wait, awaited);
+    other_work found = find_other_work(group, wait, awaited);
     double length = wait->end - wait->start;
     if (found.busy * 2 < length) {
         charge(group, LATE_WORKER, NULL, length);
