@@ -66,9 +66,9 @@ int main(void)
                    1 + (size_t)rand_r(&seed) % 8);
         missed += memcmp(damaged, sound, size) != 0 && is_trusted(&cache, path, damaged, size);
     }
-    for (size_t at = 0; at < sizeof cache.maker; at++) {
+    for (size_t at = 0; at < sizeof cache.driver; at++) {
         trp_vk_cache other = cache;
-        ((unsigned char *)&other.maker)[at]++;
+        ((unsigned char *)&other.driver)[at]++;
         missed += is_trusted(&other, path, sound, size);
     }
     globfree(&found);
