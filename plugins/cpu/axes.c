@@ -71,3 +71,14 @@ void trp_axes_offsets(const trp_axes *axes, int64_t first, int64_t count, int64_
         done = end;
     }
 }
+
+int64_t trp_axes_most_reach(const trp_axes *axes, int64_t count)
+{
+    int64_t reach = 1, steps = count - 1, inner_length = 0;
+    for (int i = axes->rank - 1; i >= 0; i--) {
+        reach += steps * TRP_MAX(axes->strides[i] - inner_length, 0);
+        inner_length = axes->dims[i] * axes->strides[i];
+        steps = trp_cpu_ceil_div(steps, axes->dims[i]);
+    }
+    return reach;
+}

@@ -18,6 +18,8 @@ int64_t trp_axes_count(const trp_axes *axes);
 bool trp_axes_are_broadcast(const trp_axes *axes);
 int64_t trp_axes_offset(const trp_axes *axes, int64_t position);
 void trp_axes_offsets(const trp_axes *axes, int64_t first, int64_t count, int64_t *offsets);
+/* No `count` neighbouring positions reach further than this, if no stride is negative. */
+int64_t trp_axes_most_reach(const trp_axes *axes, int64_t count);
 
 /* Offsets may lead outside the buffer, to padding that is never read. */
 static inline void *trp_offset_by(const void *base, int64_t bytes)

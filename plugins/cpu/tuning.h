@@ -99,6 +99,11 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 #define TRP_WORTH_ROUNDING 24, 24, 2048
 #define TRP_WORTH_PAIRING_INT16 64, 96, 0
 #define TRP_WORTH_PAIRING 128, 128, 0
+/* Rounding each pixel once, and not once for each window, costs a scaling of the sums at each tap.
+ * That pays with this many channels, if a block of this many windows uses a pixel this often. */
+#define TRP_CHANNELS_WORTH_A_SCALE 16
+#define TRP_PIXEL_BLOCK_ROWS (16 * TRP_TILE_ROWS)
+#define TRP_USES_WORTH_A_SCALE 2
 /* Paired products take a block of weights for many rows, and fetch the next block meanwhile. */
 #define TRP_PAIRED_BLOCK_ROWS (16 * TRP_TILE_ROWS)
 #define TRP_PAIRED_AHEAD_BYTES (24 << 10)

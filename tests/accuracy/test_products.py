@@ -76,8 +76,8 @@ class Product:
             model.graph.output[0].name = "y"
         return model.SerializeToString()
 
-    def run(self, runtime, x, w):
-        with runtime.load(self.model(x, w)) as model:
+    def run(self, runtime, x, w, **options):
+        with runtime.load(self.model(x, w), **options) as model:
             (y,) = model.run(self.node(x, w).feeds(1 if self.constant else 2))
         y = y[0] if self.window else y.T
         return y.T if self.dilation > 1 else y
@@ -339,9 +339,28 @@ def test_pairs_widen_narrow_weights(pairing, product, precision):
     x, w = product.draw(np.random.default_rng(0))
     x, w = np.float32(x), np.float32(np.float16(w / 100))
     w = (w.view(np.uint32) & 0xFFFF0000).view(np.float32)
-    with pairing.load(product.model(x, w), precision=precision) as model:
-        (y,) = model.run(product.node(x, w).feeds(1))
-    np.testing.assert_array_equal(y.T, product.run(pairing, x, w))
+    y = product.run(pairing, x, w, precision=precision)
+    np.testing.assert_array_equal(y, product.run(pairing, x, w))
+
+
+OVERLAPPING = [
+    Product("int16", 72, 72, (20, 23), (3, 3), groups=3),
+    Product("int16", 16, 40, (5, 6, 7), (3, 3, 3)),
+    Product("int16", 18, 33, (30, 11), (5, 5), stride=2),
+    Product("int16", 32, 24, (2000,), (7,), dilation=9),
+]
+
+
+@pytest.mark.parametrize("product", OVERLAPPING, ids=str)
+def test_rounded_pixels_of_any_size_share_a_window(cpu, product):
+    random = np.random.default_rng(0)
+    x, w = product.draw(random)
+    x, w = np.float32(x * 10.0 ** random.integers(-4, 5, product.size)), np.float32(w)
+    lengths = np.sqrt(product.exact(np.float64(x) ** 2, w != 0)).T * np.linalg.norm(
+        w.reshape(len(w), -1), axis=1
+    )
+    error = np.abs(product.run(cpu, x, w, precision="fast") - product.exact(x, w))
+    assert (error.T <= 1e-4 * lengths).all()
 
 
 @pytest.mark.parametrize("zeros", [0, 0.005])

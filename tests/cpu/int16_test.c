@@ -161,6 +161,22 @@ Test(int16, rows_keep_the_range_of_f32_and_what_is_not_finite)
     }
 }
 
+Test(int16, overlapping_windows_share_their_rounded_pixels)
+{
+    uint64_t seed = 7;
+    for (int number = 0; number < 6; number++) {
+        const int64_t n = 200 + test_below(&seed, 300), taps = 6 + test_below(&seed, 6);
+        const int64_t c = 16 + 2 * test_below(&seed, 20), m = 24 + test_below(&seed, 60);
+        const product p = with_random_operands(&seed, (product){n, taps, c, m, number % 2});
+        const float factors[] = {0, 1e-30F, 1e-6F, 1e6F, 1e25F};
+        for (int64_t i = 0; i < 5 * c; i++)
+            p.x[(i / c + 1) * 30 * c + i % c] *= factors[i / c];
+        p.x[10 * c + 3] = INFINITY;
+        p.x[n * c - 1] = NAN;
+        check(p);
+    }
+}
+
 Test(int16, the_largest_sums_do_not_wrap)
 {
     uint64_t seed = 3;

@@ -55,6 +55,10 @@ typedef struct trp_gemm {
     /* A dot product is made of segments of one length. These give their starts in A and B. */
     trp_axes a_segments, b_segments;
     int64_t segment_length, first_b_row;
+    /* For windows that overlap: each pixel under a block is then packed once, as if it were a row.
+     * The step is 0 otherwise. The axes count in pixels. */
+    int64_t pixel_step;
+    trp_axes window_starts, window_taps;
     /* B is read as the launch gives it. If not, it is packed, and the same in each batch. */
     bool b_is_raw;
     trp_axes b_batches;

@@ -18,3 +18,9 @@ static inline int64_t trp_gemm_depth(const trp_gemm *product)
 {
     return trp_axes_count(&product->a_segments) * product->segment_length;
 }
+
+/* From a window's first pixel to its last. */
+static inline int64_t trp_gemm_window_reach(const trp_gemm *product)
+{
+    return trp_axes_offset(&product->window_taps, trp_axes_count(&product->window_taps) - 1);
+}

@@ -66,6 +66,7 @@ typedef struct trp_microkernel {
     int row_multiple;     /* Blocks of a multiple of this many rows waste nothing. */
     bool blocks_depth;    /* It takes k a block at a time, so the rows need not all be near. */
     bool gathers_windows; /* It pads a conv's input itself. */
+    bool packs_pixels;    /* It can do as trp_gemm's `pixel_step` says. */
 
     bool stores_bytes; /* It can do a requantiser that is all bytes. */
     bool scales_sums;  /* It can turn its integer sums into reals, and give those a trp_finish. */

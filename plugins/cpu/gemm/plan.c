@@ -90,6 +90,8 @@ static int64_t packed_row_blocks(const trp_dense_binding *binding)
                                   TRP_MAX_BYTE_BLOCK_ROWS));
     if (product->stores_bytes || (binding->output.in_registers && binding->output.scales_sums))
         fitting = packing->device->block_bytes / product->row_bytes;
+    if (product->pixel_step)
+        fitting = TRP_PIXEL_BLOCK_ROWS;
     if (packing->microkernel->blocks_depth)
         fitting = TRP_MIN(TRP_PAIRED_BLOCK_ROWS,
                           TRP_INPUT_BLOCKS * packing->device->block_bytes / product->row_bytes);
@@ -122,6 +124,37 @@ static void cut_for_caches(trp_dense_binding *binding, int64_t row_parts)
     binding->tasks = cut(binding, row_blocks, trp_cpu_ceil_div(packing->columns, columns));
 }
 
+static int64_t most_pixels_under(const trp_gemm *product, int64_t rows)
+{
+    return trp_axes_most_reach(&product->window_starts, rows) + trp_gemm_window_reach(product);
+}
+
+/* Sets `pixel_step` if that pays. It changes the bits, so it must not depend on the cut. */
+static void describe_pixels(trp_dense_binding *binding)
+{
+    trp_gemm *product = &binding->product;
+    const trp_cpu_geometry *geometry = &binding->geometry;
+    const trp_packing *packing = &binding->packing;
+    if (!packing->microkernel->packs_pixels || packing->taps < 2 ||
+        packing->taps > TRP_MAX_SEGMENTS || packing->channels < TRP_CHANNELS_WORTH_A_SCALE ||
+        packing->channels % packing->microkernel->unit_depth != 0)
+        return;
+    trp_axes pixels = geometry->images;
+    for (const trp_window_axis *axis = geometry->axes; axis <= &geometry->axes[TRP_WIDTH]; axis++)
+        trp_axes_append(&pixels, axis->inputs, axis->step);
+    const int64_t step = pixels.strides[0];
+    if (pixels.rank != 1 || step <= 0)
+        return;
+    product->window_starts = product->a_rows;
+    for (int i = 0; i < product->a_rows.rank; i++)
+        product->window_starts.strides[i] /= step;
+    for (const trp_window_axis *axis = geometry->axes; axis <= &geometry->axes[TRP_WIDTH]; axis++)
+        trp_axes_append(&product->window_taps, axis->taps, axis->dilation * axis->step / step);
+    const int64_t rows = TRP_MIN(product->rows, TRP_PIXEL_BLOCK_ROWS);
+    if (most_pixels_under(product, rows) * TRP_USES_WORTH_A_SCALE <= rows * packing->taps)
+        product->pixel_step = step;
+}
+
 static void size_scratch(trp_dense_binding *binding)
 {
     trp_gemm *product = &binding->product;
@@ -138,6 +171,8 @@ static void size_scratch(trp_dense_binding *binding)
     /* One more line, as the last sums are read in whole vectors. */
     product->sums_bytes = 2 * TRP_CACHE_LINE + trp_cpu_round_up(sums * size, TRP_CACHE_LINE);
     if (microkernel->pack_rows) {
+        if (product->pixel_step)
+            rows = most_pixels_under(product, rows);
         /* Spare rows for whole vectors to spill into, and a depthwise conv's pixel of padding. */
         binding->task_bytes = product->sums_bytes + (rows + TRP_ROW_PADDING) * product->row_bytes +
                               2 * TRP_CACHE_LINE +
@@ -187,7 +222,9 @@ void trp_gemm_plan(const trp_dense_kernel *kernel, trp_dense_binding *binding)
     const trp_microkernel *microkernel = packing->microkernel;
     const int64_t depth = trp_gemm_depth(product),
                   units = trp_cpu_ceil_div(depth, microkernel->unit_depth);
-    product->row_bytes = packed_row_bytes(packing, units);
+    describe_pixels(binding);
+    product->row_bytes =
+        packed_row_bytes(packing, product->pixel_step ? units / packing->taps : units);
     const trp_requantizer *how = &binding->output.requantizer;
     product->stores_bytes =
         microkernel->stores_bytes && how->is_all_bytes &&

@@ -1,5 +1,8 @@
 /* Matmul and direct conv in 16-bit integers, unpaired. */
+#include "gemm/driver.h"
 #include "gemm/kernels/scaled.h"
+
+#include <string.h>
 
 static void multiply_row_in_f32(const trp_strip *strip, int64_t row)
 {
@@ -32,49 +35,100 @@ void TRP_ISA(int16_multiply_plainly)(const trp_strip *strip, trp_range rows)
         multiply_row_in_f32(strip, rows.first + i);
 }
 
-/* Meanwhile fetches its share of the next panel. Returns how far that has got. */
-TRP_INLINE const char *multiply_tile(int rows, int vectors, arithmetic kind, const trp_strip *strip,
-                                     int64_t row, const char *upcoming, int64_t upcoming_step)
+/* A row is one packed row, or a packed pixel for each tap. Offsets count packed rows. */
+typedef struct strip_job {
+    const trp_strip *strip;
+    const char *packed;
+    int64_t row_bytes, tap_count;
+    const char *upcoming; /* Each tile fetches its share of the next panel. */
+    int64_t upcoming_step;
+    int64_t starts[TRP_MAX_BLOCK_ROWS], taps[TRP_MAX_SEGMENTS];
+} strip_job;
+
+/* Returns false, with nothing stored, if one of the rows must go plainly. */
+TRP_INLINE bool multiply_tile(int rows, int vectors, arithmetic kind, strip_job *job, int64_t row)
 {
-    const trp_row_block *block = strip->packed_a;
-    const int64_t row_bytes = block->binding->product.row_bytes;
-    tile_cursor at = {
-        .b = (const vf *)strip->b + vectors, .upcoming = upcoming, .upcoming_step = upcoming_step};
-    start_rows(rows, &at, trp_offset_by(block->packed, row * row_bytes), row_bytes);
-    vf sums[TRP_TILE_ROWS * PANEL_VECTORS];
-    tile_clear(rows, vectors, sums);
-    add_units_until(rows, vectors, kind, 1, sums, &at, TRP_MAX(row_bytes - TRP_SCALED_ROW_TAIL, 1));
-    unscale_integers(rows, vectors, sums, &tail_of(block, row)->scale, row_bytes, strip->b);
+    const trp_strip *strip = job->strip;
+    const int64_t row_bytes = job->row_bytes;
+    tile_cursor at = {.b = (const vf *)strip->b + vectors,
+                      .upcoming = job->upcoming,
+                      .upcoming_step = job->upcoming_step};
+    UNROLLED(r, rows) {
+        at.a[r] = trp_offset_by(job->packed, job->starts[row + r] * row_bytes);
+        KEEP_IN_REGISTER(at.a[r]);
+    }
+    vf sums[TRP_TILE_ROWS * PANEL_VECTORS], totals[TRP_TILE_ROWS * PANEL_VECTORS];
+    int32_t signs = 0;
+    for (int64_t tap = 0;;) {
+        at.offset = job->taps[tap] * row_bytes;
+        tile_clear(rows, vectors, sums);
+        add_units_until(rows, vectors, kind, 1, sums, &at,
+                        at.offset + TRP_MAX(row_bytes - TRP_SCALED_ROW_TAIL, 1));
+        UNROLLED(r, rows) {
+            const row_tail *tail =
+                (const row_tail *)(at.a[r] + at.offset + TRP_SCALED_ROW_TAIL) - 1;
+            int32_t bits;
+            memcpy(&bits, &tail->scale, sizeof bits);
+            signs |= bits;
+            const vf scale = splat_unit(&tail->scale, 0);
+            UNROLLED(v, vectors)
+                sums[r * vectors + v] =
+                    __builtin_convertvector((vi)sums[r * vectors + v], vf) * scale;
+        }
+        if (tap > 0)
+            tile_add(rows, vectors, sums, (float *)totals, vectors * TRP_LANES);
+        if (++tap == job->tap_count)
+            break;
+        tile_store(rows, vectors, sums, (float *)totals, vectors * TRP_LANES);
+    }
+    job->upcoming = at.upcoming;
+    if (signs < 0)
+        return false;
+    unscale_columns(rows, vectors, sums, strip->b);
     store_tile(rows, vectors, sums, strip, row, 0);
-    return at.upcoming;
+    return true;
 }
 
-typedef const char *tile_fn(const trp_strip *strip, int64_t row, const char *upcoming,
-                            int64_t step);
+typedef bool tile_fn(strip_job *job, int64_t row);
 typedef tile_fn *const tile_table[PANEL_VECTORS][TRP_TILE_ROWS];
 
 static void multiply(const trp_strip *strip, tile_table tiles)
 {
     const trp_row_block *block = strip->packed_a;
+    const trp_gemm *product = &block->binding->product;
     const int64_t vectors = trp_cpu_ceil_div(strip->columns, TRP_LANES);
-    const int64_t step = TRP_MIN(
-        trp_cpu_ceil_div(vectors * TRP_VECTOR_BYTES * TRP_TILE_ROWS, strip->rows), TRP_CACHE_LINE);
-    const char *upcoming =
+    strip_job job;
+    job.strip = strip;
+    job.row_bytes = product->row_bytes;
+    job.upcoming =
         trp_offset_by(strip->b, vectors * TRP_LANES * block->binding->packing.column_bytes);
+    job.upcoming_step = TRP_MIN(
+        trp_cpu_ceil_div(vectors * TRP_VECTOR_BYTES * TRP_TILE_ROWS, strip->rows), TRP_CACHE_LINE);
+    if (product->pixel_step) {
+        job.tap_count = block->binding->packing.taps;
+        trp_axes_offsets(&product->window_taps, 0, job.tap_count, job.taps);
+        trp_axes_offsets(&product->window_starts, block->range.first, strip->rows, job.starts);
+    } else {
+        job.tap_count = 1;
+        job.taps[0] = 0;
+        for (int64_t row = 0; row < strip->rows; row++)
+            job.starts[row] = row;
+    }
+    job.packed = trp_offset_by(block->packed, -job.starts[0] * job.row_bytes);
+    tile_fn *const *of_height = tiles[vectors - 1];
     for (int64_t row = 0, rows; row < strip->rows; row += rows) {
-        rows = like_rows(block, row, next_tile_rows(strip->rows - row));
-        if (goes_plainly(block, row))
-            TRP_ISA(int16_multiply_plainly)(strip, (trp_range){row, rows});
-        else
-            upcoming = tiles[vectors - 1][rows - 1](strip, row, upcoming, step);
+        rows = next_tile_rows(strip->rows - row);
+        if (!of_height[rows - 1](&job, row))
+            for (int64_t i = row; i < row + rows; i++)
+                if (!of_height[0](&job, i))
+                    multiply_row_in_f32(strip, i);
     }
 }
 
-#define DEFINE_TILE(name, kind, rows, vectors)                                        \
-    static const char *name##_##rows##x##vectors(const trp_strip *strip, int64_t row, \
-                                                 const char *upcoming, int64_t step)  \
-    {                                                                                 \
-        return multiply_tile(rows, vectors, kind, strip, row, upcoming, step);        \
+#define DEFINE_TILE(name, kind, rows, vectors)                         \
+    static bool name##_##rows##x##vectors(strip_job *job, int64_t row) \
+    {                                                                  \
+        return multiply_tile(rows, vectors, kind, job, row);           \
     }
 
 #define DEFINE_PLAIN(rows, vectors) DEFINE_TILE(plain, IN_INT16, rows, vectors)

@@ -234,11 +234,19 @@ static void multiply_rows(const trp_strip *strip, arithmetic kind, trp_range row
     }
 }
 
+static bool goes_plainly(const trp_strip *strip, int64_t row)
+{
+    return tail_of(strip->packed_a, row)->scale < 0;
+}
+
 static void multiply(const trp_strip *strip, arithmetic kind)
 {
     for (trp_range rows = {0}; rows.first < strip->rows; rows.first += rows.count) {
-        rows.count = like_rows(strip->packed_a, rows.first, strip->rows - rows.first);
-        const bool is_plain = goes_plainly(strip->packed_a, rows.first);
+        const bool is_plain = goes_plainly(strip, rows.first);
+        rows.count = 1;
+        while (rows.first + rows.count < strip->rows &&
+               goes_plainly(strip, rows.first + rows.count) == is_plain)
+            rows.count++;
         if (is_plain && kind != IN_F32)
             TRP_ISA(int16_multiply_plainly)(strip, rows);
         else

@@ -89,20 +89,6 @@ TRP_INLINE row_tail *tail_of(const trp_row_block *block, int64_t row)
     return (row_tail *)trp_offset_by(block->packed, (row + 1) * row_bytes) - 1;
 }
 
-TRP_INLINE bool goes_plainly(const trp_row_block *block, int64_t row)
-{
-    return tail_of(block, row)->scale < 0;
-}
-
-/* How many rows from this one on go the same way, up to `most`. */
-TRP_INLINE int64_t like_rows(const trp_row_block *block, int64_t row, int64_t most)
-{
-    int64_t rows = 1;
-    while (rows < most && goes_plainly(block, row + rows) == goes_plainly(block, row))
-        rows++;
-    return rows;
-}
-
 TRP_INLINE vf add_integers(vf a, vf b)
 {
     return (vf)((vu)a + (vu)b);
@@ -115,16 +101,18 @@ TRP_INLINE vf add_sums(arithmetic kind, vf a, vf b)
 
 TRP_INLINE vf add_product(arithmetic kind, vf sum, vf a, vf b)
 {
-#ifdef TRP_PAIRS
+#ifdef TRP_VNNI
     /* The compiler would overwrite a factor instead, and then copy the sum back. */
     if (kind == IN_F32)
-        TRP_DOT_PRODUCT("vfmadd231ps", sum, a, b);
-#else
-    if (kind == IN_F32)
-        sum = vf_fma(a, b, sum);
-#endif
+        __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    else if (kind == IN_INT16)
+        __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(trp_multiply_halves((vi)a, (vi)b)));
     else
-        sum = (vf)trp_add_products_of_halves((vu)sum, (vi)a, (vi)b, kind == IN_VNNI);
+        TRP_DOT_PRODUCT("vpdpwssd", sum, a, b);
+#else
+    sum = kind == IN_F32 ? vf_fma(a, b, sum)
+                         : add_integers(sum, (vf)trp_multiply_halves((vi)a, (vi)b));
+#endif
     SETTLE(sum);
     return sum;
 }
@@ -195,20 +183,26 @@ TRP_INLINE void add_units_until(int rows, int vectors, arithmetic kind, int fetc
     }
 }
 
-/* Turns integer sums into results. The rows' scales are `scale_bytes` apart. */
-TRP_INLINE void unscale_integers(int rows, int vectors, vf *sums, const float *row_scales,
-                                 int64_t scale_bytes, const vf *column_scales)
+TRP_INLINE void unscale_columns(int rows, int vectors, vf *sums, const vf *column_scales)
 {
     EACH_SUM(r, rows, v, vectors)
-        sums[r * vectors + v] = __builtin_convertvector((vi)sums[r * vectors + v], vf) *
-                                *(const float *)trp_offset_by(row_scales, r * scale_bytes) *
-                                column_scales[v];
+        sums[r * vectors + v] *= column_scales[v];
     vi signs = {0};
     UNROLLED(v, vectors)
         signs |= (vi)column_scales[v];
     if (__builtin_expect(vi_any(signs < 0), false))
         EACH_SUM(r, rows, v, vectors)
             sums[r * vectors + v] *= lowering_of(column_scales[v]);
+}
+
+/* Turns integer sums into results. The rows' scales are `scale_bytes` apart. */
+TRP_INLINE void unscale_integers(int rows, int vectors, vf *sums, const float *row_scales,
+                                 int64_t scale_bytes, const vf *column_scales)
+{
+    EACH_SUM(r, rows, v, vectors)
+        sums[r * vectors + v] = __builtin_convertvector((vi)sums[r * vectors + v], vf) *
+                                *(const float *)trp_offset_by(row_scales, r * scale_bytes);
+    unscale_columns(rows, vectors, sums, column_scales);
 }
 
 TRP_INLINE void store_tile(int rows, int vectors, vf *sums, const trp_strip *strip, int64_t row,

@@ -1,5 +1,6 @@
 /* Packs the rows that scaled.h describes. Each ends with a row_tail. */
 #include "denormals.h"
+#include "gemm/driver.h"
 #include "gemm/kernels/scaled.h"
 
 /* Outside these, a row's squares may have left the range of f32. It then goes plainly. */
@@ -19,6 +20,13 @@ typedef enum pass {
     ROUND,
     SCALE
 } pass;
+
+/* The floats that a block packs. */
+typedef struct row_source {
+    const float *input;
+    const trp_axes *starts, *segments;
+    int64_t first, length; /* Of the starts, and of a segment. */
+} row_source;
 
 /* A few rows that are measured or written together, to share the cost of the loops. */
 typedef struct row_group {
@@ -48,16 +56,17 @@ TRP_INLINE void take_vector(row_group *group, pass what, int64_t k, int64_t lane
         group->packed += lanes * (what == ROUND ? 2 : 4);
 }
 
-TRP_INLINE void take_rows(row_group *group, pass what, const trp_row_block *block,
+TRP_INLINE void take_rows(row_group *group, pass what, const row_source *source,
                           const int64_t *starts)
 {
-    const trp_axes *segments = &block->binding->product.a_segments;
-    const int64_t length = block->binding->product.segment_length, tail = length % TRP_LANES;
+    const trp_axes *segments = source->segments;
+    const int64_t length = source->length, tail = length % TRP_LANES;
     const int inner = TRP_MAX(segments->rank - 1, 0);
-    const int64_t count = trp_axes_count(segments), step = segments->strides[inner] - length + tail;
+    const int64_t count = segments->rank ? trp_axes_count(segments) : 1,
+                  step = segments->strides[inner] - length + tail;
     const int64_t line = segments->rank > 1 ? segments->dims[inner] : count;
     UNROLLED(i, ROWS_AT_ONCE)
-        group->starts[i] = (const float *)block->input + starts[i];
+        group->starts[i] = source->input + starts[i];
     for (int64_t first = 0; first < count; first += line) {
         int64_t k = first ? trp_axes_offset(segments, first) : 0;
         for (int64_t s = 0; s < line; s++, k += step) {
@@ -69,15 +78,13 @@ TRP_INLINE void take_rows(row_group *group, pass what, const trp_row_block *bloc
     }
 }
 
-static bool is_blank(const trp_row_block *block, int64_t start)
+static bool is_blank(const row_source *source, int64_t start)
 {
-    const trp_gemm *product = &block->binding->product;
     vi is_live = {0};
-    for (int64_t s = 0; s < trp_axes_count(&product->a_segments); s++) {
-        const float *from =
-            (const float *)block->input + start + trp_axes_offset(&product->a_segments, s);
-        for (int64_t k = 0; k < product->segment_length; k += TRP_LANES)
-            is_live |= load_lanes(from + k, TRP_MIN(product->segment_length - k, TRP_LANES)) != 0;
+    for (int64_t s = 0; s < trp_axes_count(source->segments); s++) {
+        const float *from = source->input + start + trp_axes_offset(source->segments, s);
+        for (int64_t k = 0; k < source->length; k += TRP_LANES)
+            is_live |= load_lanes(from + k, TRP_MIN(source->length - k, TRP_LANES)) != 0;
     }
     return !vi_any(is_live);
 }
@@ -111,12 +118,12 @@ TRP_INLINE vf larger_of(vf a, vf b)
 /* Takes a row for each lane, so that their scales are found together. The last row stands in for
  * the block's padding. */
 TRP_INLINE void pack_some_rows(arithmetic kind, bool pairs, const trp_row_block *block,
-                               int64_t first, int64_t count)
+                               const row_source *source, int64_t first, int64_t count)
 {
     const trp_gemm *product = &block->binding->product;
     const bool is_capped = pairs && kind != IN_F32;
     int64_t starts[TRP_LANES];
-    trp_axes_offsets(&product->a_rows, block->range.first + first, count, starts);
+    trp_axes_offsets(source->starts, source->first + first, count, starts);
     for (int64_t i = count; i % ROWS_AT_ONCE != 0; i++)
         starts[i] = starts[i - 1];
     vf sums[TRP_LANES], largest[TRP_LANES];
@@ -125,7 +132,7 @@ TRP_INLINE void pack_some_rows(arithmetic kind, bool pairs, const trp_row_block 
         tile_clear(ROWS_AT_ONCE, 1, group.squares);
         tile_clear(ROWS_AT_ONCE, 1, group.largest);
         if (row < count)
-            take_rows(&group, is_capped ? MEASURE_LARGEST : MEASURE, block, starts + row);
+            take_rows(&group, is_capped ? MEASURE_LARGEST : MEASURE, source, starts + row);
         UNROLLED(i, ROWS_AT_ONCE) {
             sums[row + i] = group.squares[i];
             largest[row + i] = group.largest[i];
@@ -150,7 +157,7 @@ TRP_INLINE void pack_some_rows(arithmetic kind, bool pairs, const trp_row_block 
         UNROLLED(i, ROWS_AT_ONCE)
             group.factors[i] = factors[row + i];
         if (row < count)
-            take_rows(&group, kind == IN_F32 ? SCALE : ROUND, block, starts + row);
+            take_rows(&group, kind == IN_F32 ? SCALE : ROUND, source, starts + row);
     }
     for (int64_t row = 0; pairs && row < TRP_LANES; row += ROWS_AT_ONCE) {
         vf partial[ROWS_AT_ONCE] = {0};
@@ -164,15 +171,30 @@ TRP_INLINE void pack_some_rows(arithmetic kind, bool pairs, const trp_row_block 
                            : kind == IN_F32 ? -fold_lanes(sums, vf_add)
                                             : (vf) - (vu)fold_lanes(sums, add_integers);
     for (int64_t i = 0; i < count; i++)
-        *tail_of(block, first + i) =
-            (row_tail){corrections[i], scales[i] < 0 && is_blank(block, starts[i]) ? 0 : scales[i]};
+        *tail_of(block, first + i) = (row_tail){
+            corrections[i], scales[i] < 0 && is_blank(source, starts[i]) ? 0 : scales[i]};
 }
 
 TRP_INLINE void pack_rows(arithmetic kind, bool pairs, const trp_row_block *block)
 {
+    const trp_gemm *product = &block->binding->product;
+    row_source source = {block->input, &product->a_rows, &product->a_segments, block->range.first,
+                         product->segment_length};
+    int64_t count = block->range.count;
+    trp_axes pixels;
+    if (!pairs && product->pixel_step) {
+        static const trp_axes one_segment;
+        const int64_t first = trp_axes_offset(&product->window_starts, source.first);
+        const int64_t end = trp_axes_offset(&product->window_starts, source.first + count - 1) +
+                            trp_gemm_window_reach(product) + 1;
+        pixels = (trp_axes){1, {end}, {product->pixel_step}};
+        source = (row_source){block->input, &pixels, &one_segment, first,
+                              block->binding->packing.channels};
+        count = end - first;
+    }
     const uint64_t flags = trp_denormals_flush();
-    for (int64_t row = 0; row < block->range.count; row += TRP_LANES)
-        pack_some_rows(kind, pairs, block, row, TRP_MIN(block->range.count - row, TRP_LANES));
+    for (int64_t row = 0; row < count; row += TRP_LANES)
+        pack_some_rows(kind, pairs, block, &source, row, TRP_MIN(count - row, TRP_LANES));
     trp_denormals_restore(flags);
 }
 

@@ -41,7 +41,7 @@
     SCALED, .method = "int16", .panel_vectors = PANEL_VECTORS, .precision = TRP_PRECISION_FAST,  \
             .format = 3, .unit_depth = 2, .scaling = {TRP_WORTH_ROUNDING, TRP_INT16_MOST_DEPTH}, \
             .header_bytes = 4, .pack_panel = TRP_ISA(int16_pack_panel),                          \
-            .pack_rows = TRP_ISA(int16_pack_rows)
+            .pack_rows = TRP_ISA(int16_pack_rows), .packs_pixels = true
 
 #define ENCODED                                                                               \
     .inputs = FLOATS, .weights = FLOATS, .sums = TRP_F32, .lanes = TRP_LANES,                 \
