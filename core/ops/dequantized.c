@@ -198,7 +198,7 @@ static double only_real(trp_value x)
                                                              : NAN;
 }
 
-trp_value trp_pool_of_bytes(const trp_node_args *args, trp_dtype dtype)
+trp_value trp_pool_of_bytes(const trp_node_args *args, trp_value zero_point, trp_dtype dtype)
 {
     const trp_node_args *pool = trp_private_producer(args, 0);
     if (!pool || strcmp(pool->def->name, "MaxPool") != 0)
@@ -210,7 +210,7 @@ trp_value trp_pool_of_bytes(const trp_node_args *args, trp_dtype dtype)
     /* With such a scale, dequantising keeps the order and quantising undoes it. */
     double scale = only_real(trp_in(args, SCALE));
     if (!(scale > 1e-30 && scale < 1e30) || scale != only_real(trp_in(source, SCALE)) ||
-        only_real(trp_in(args, ZERO_POINT)) != only_real(trp_in(source, ZERO_POINT)))
+        only_real(zero_point) != only_real(trp_in(source, ZERO_POINT)))
         return NULL;
     trp_graph_set_origin(args->graph, pool->node);
     trp_value y = *TRP_STANDARD(pool, "MaxPool", trp_ins(source, BYTES, 1), 1);

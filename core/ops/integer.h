@@ -31,4 +31,4 @@ const trp_op_def *trp_coded_form(const trp_node_args *args);
 trp_value trp_product_in_steps(const trp_node_args *args, trp_value scale);
 /* A QuantizeLinear's result, if it only undoes a DequantizeLinear from before a MaxPool; else NULL.
  */
-trp_value trp_pool_of_bytes(const trp_node_args *args, trp_dtype dtype);
+trp_value trp_pool_of_bytes(const trp_node_args *args, trp_value zero_point, trp_dtype dtype);

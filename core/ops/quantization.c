@@ -1,6 +1,7 @@
 /* Operators on quantised tensors: ONNX's, and those that ONNX Runtime's quantiser writes. */
 #include "ops/compose.h"
 #include "ops/integer.h"
+#include "ops/scope.h"
 
 #include <string.h>
 
@@ -17,6 +18,31 @@ static void decode_parameters(const trp_node_args *args)
             args->inputs[i] = computable(trp_in(args, i));
 }
 
+/* From i8 to u8, 128 higher. */
+static trp_value shifted(trp_value x)
+{
+    return trp_binary(TRP_OP_XOR, trp_cast(x, TRP_U8), trp_integer(x->graph, TRP_U8, 128));
+}
+
+/* The result of a QuantizeLinear, with this zero point in place of its own. */
+static trp_value quantized(const trp_node_args *args, trp_value zero_point, trp_dtype dtype)
+{
+    trp_value pooled = trp_pool_of_bytes(args, zero_point, dtype);
+    if (pooled)
+        return pooled;
+    trp_value scale = as_real(axis_parameter(args, 1));
+    trp_dtype precision = trp_attr_dtype(args, "precision", scale->dtype);
+    scale = trp_cast(scale, precision);
+    trp_value steps = trp_product_in_steps(args, scale);
+    if (!steps)
+        steps = divide(trp_cast(trp_in(args, 0), precision), scale);
+    steps = widen(steps);
+    if (trp_dtype_is_integer(dtype))
+        return trp_quantize(steps, zero_point, dtype);
+    steps = zero_point ? add(steps, trp_cast(zero_point, steps->dtype)) : steps;
+    return trp_to_narrow(steps, dtype, (trp_narrowing){trp_attr_flag(args, "saturate", true)});
+}
+
 static void quantize_linear(const trp_node_args *args)
 {
     trp_dtype dtype =
@@ -26,30 +52,34 @@ static void quantize_linear(const trp_node_args *args)
     if (!((TRP_INTEGERS | TRP_NARROW) >> dtype & 1))
         TRP_REFUSE(args, "cannot quantize to %s", trp_dtype_name(dtype));
     decode_parameters(args);
-    trp_value x = trp_in(args, 0);
-    args->out[0] = trp_pool_of_bytes(args, dtype);
-    if (args->out[0])
+    args->out[0] = quantized(args, axis_parameter(args, 2), dtype);
+}
+
+static bool has_signed_zero_point(const trp_node_args *args)
+{
+    return trp_in(args, 2) && trp_in(args, 2)->dtype == TRP_I8 && trp_is_constant(trp_in(args, 2));
+}
+
+/* Products read u8 where it lies, but must convert i8. So that is what passes between a
+ * QuantizeLinear and its DequantizeLinear, if nothing else sees it. */
+static void make_input_unsigned(const trp_node_args *args)
+{
+    if (!has_signed_zero_point(args) || trp_is_constant(trp_in(args, 0)))
         return;
-    trp_value scale = as_real(axis_parameter(args, 1));
-    trp_dtype precision = trp_attr_dtype(args, "precision", scale->dtype);
-    scale = trp_cast(scale, precision);
-    trp_value steps = trp_product_in_steps(args, scale);
-    if (!steps)
-        steps = divide(trp_cast(x, precision), scale);
-    steps = widen(steps);
-    trp_value zero_point = axis_parameter(args, 2);
-    if (trp_dtype_is_integer(dtype)) {
-        args->out[0] = trp_quantize(steps, zero_point, dtype);
+    const trp_node_args *source = trp_private_producer(args, 0);
+    if (!source || source->def->lower != quantize_linear || source->out[0] != trp_in(args, 0) ||
+        !has_signed_zero_point(source))
         return;
-    }
-    steps = zero_point ? add(steps, trp_cast(zero_point, steps->dtype)) : steps;
-    args->out[0] =
-        trp_to_narrow(steps, dtype, (trp_narrowing){trp_attr_flag(args, "saturate", true)});
+    trp_graph_set_origin(args->graph, source->node);
+    args->inputs[0] = quantized(source, shifted(axis_parameter(source, 2)), TRP_U8);
+    trp_graph_set_origin(args->graph, args->node);
+    args->inputs[2] = shifted(args->inputs[2]);
 }
 
 static void dequantize_linear(const trp_node_args *args)
 {
     decode_parameters(args);
+    make_input_unsigned(args);
     trp_expect_type(args, 1, TRP_FLOATS);
     trp_value scale = widen(axis_parameter(args, 1));
     trp_value y = multiply(

@@ -286,6 +286,29 @@ def test_a_max_pool_between_quantisers(each_isa):
             assert_agree(loaded.run({"x": x}), reference_session(model).run(None, {"x": x}))
 
 
+def test_signed_bytes_between_quantisers_give_what_they_would_as_outputs(each_isa):
+    """They are held as u8 unless something else reads them."""
+    for seed in range(20):
+        d = Dice(seed)
+        x, each = 9 * d.floats(2, 70, 6, 7), d.one_of((), (), 70)
+        zero = random_bytes(d, "i1", *np.ones(each).shape)
+        constants = {"scale": f32(np.full(each, 0.05)), "zero": zero}
+        constants["next_zero"] = d.one_of(zero, ~zero)
+        nodes = [
+            helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["a"]),
+            helper.make_node("DequantizeLinear", ["a", "scale", "zero"], ["b"]),
+            helper.make_node("MaxPool", ["b"], ["c"], **window(d, 2)),
+            helper.make_node("QuantizeLinear", ["c", "scale", "next_zero"], ["d"]),
+            helper.make_node("DequantizeLinear", ["d", "scale", "zero"], ["y"]),
+        ]
+        results = []
+        for outputs in (["y", "a", "d"], ["y", "a"], ["y", "d"], ["y"]):
+            model = model_of(nodes, x, outputs, constants).SerializeToString()
+            with each_isa.load(model) as loaded:
+                results.append(loaded.run({"x": x})[0])
+            np.testing.assert_array_equal(results[-1], results[0], f"seed {seed}")
+
+
 def requantized(op, x, w, y, **attributes):
     scaling = ["scale", "zero", w, "scale", "w_zero", "y_scale", "zero"]
     return helper.make_node(op, [x, *scaling], [y], **attributes)
