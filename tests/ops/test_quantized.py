@@ -17,7 +17,7 @@ def random_bytes(d, dtype, *shape):
     return d.indices(0, 255, *shape, dtype=np.uint8).view(dtype)
 
 
-@pytest.fixture(params=["baseline", "avx2", "avx2-vnni", "avx512", "avx512-vnni"])
+@pytest.fixture(params=["baseline", "avx2", "avx2-vnni", "avx512", "avx512-vnni", "avx512-paired"])
 def each_isa(request, monkeypatch):
     """Each is an upper limit, so a processor that lacks one runs the one below again."""
     if request.param != "baseline" and platform.machine() != "x86_64":
@@ -406,6 +406,26 @@ def test_winograd_is_exact_on_bytes(
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
     with each_isa.load(path) as loaded:
         wanted = np.einsum("ncyxij,mcij->nmyx", windows, np.float64(w), optimize=True)
+        np.testing.assert_array_equal(loaded.run({"x": x})[0], wanted)
+
+
+@pytest.mark.parametrize("zero", [0, 255])
+def test_winograd_is_exact_where_its_transforms_are_largest(each_isa, zero):
+    """Each tile has the signs of one point's coefficients, and each filter those of its weights'."""
+    inputs = np.array(
+        [[1, 0, -1, 0, 1, 0], [0, -1, -1, 1, 1, 0], [0, 1, -1, -1, 1, 0], [0, 1, 0, -1, 0, 1]]
+    )
+    tiles = [sign * np.outer(a, b) > 0 for a in inputs for b in inputs for sign in (1, -1)]
+    x = np.repeat(255 * np.uint8(tiles)[:, None], 50, axis=1)
+    x = np.pad(x, [(0, 0), (0, 0), (0, 20), (0, 20)])
+    taps = np.array([[1, 1, 1], [1, -1, 1]])
+    filters = [sign * np.outer(a, b) > 0 for a in taps for b in taps for sign in (1, -1)]
+    w = np.tile(np.where(filters, 127, -128).astype("i1")[:, None], (8, 50, 1, 1))
+    node = helper.make_node("ConvInteger", ["x", "w", "zero"], ["y"])
+    model = model_of([node], x, ["y"], {"w": w, "zero": np.uint8(zero)})
+    windows = np.lib.stride_tricks.sliding_window_view(np.int32(x[:, 0]) - zero, (3, 3), (1, 2))
+    with each_isa.load(model.SerializeToString()) as loaded:
+        wanted = 50 * np.einsum("nyxij,mij->nmyx", windows, w[:, 0])
         np.testing.assert_array_equal(loaded.run({"x": x})[0], wanted)
 
 

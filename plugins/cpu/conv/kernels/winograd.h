@@ -119,3 +119,5 @@ bool TRP_ISA(guard_square)(const void *const pixels[SIDE * SIDE], int64_t channe
                            int64_t lines, int64_t columns, float error);
 bool TRP_ISA(guard_line)(const trp_line_tile *tile);
 void TRP_ISA(winograd_round_tile)(const trp_winograd_block *block, int64_t tile);
+/* Returns false, having done nothing, unless the block is of bytes and suits pairing. */
+bool TRP_ISA(winograd_multiply_paired)(const trp_winograd_block *block);

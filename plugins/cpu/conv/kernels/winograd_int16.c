@@ -137,6 +137,10 @@ static tile_table vnni_tiles = {EACH_TILE_SHAPE(LIST_VNNI)};
 /* While the tiles pass over one point's weights, they fetch the next point's between them. */
 void TRP_ISA(winograd_multiply_rounded)(const trp_winograd_block *block)
 {
+#ifdef TRP_PAIRS
+    if (TRP_ISA(winograd_multiply_paired)(block))
+        return;
+#endif
     const int64_t channels = block->geometry->channels, tiles = block->tiles;
     const int64_t vectors = trp_cpu_ceil_div(block->columns, TRP_LANES);
     tile_fn *const *of_height = plain_tiles[vectors - 1];

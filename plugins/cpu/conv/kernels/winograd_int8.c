@@ -1,12 +1,19 @@
 /* Winograd's method for bytes, exactly. At the points 0, +-1, +-2 and infinity, both transforms are
  * whole numbers that fit in 16 bits, in the layouts of winograd_int16.c. The outputs come out 576
- * times too large, modulo 2^32, which loses nothing if they are below TRP_WINOGRAD_EXACT_SUMS. */
+ * times too large, modulo 2^32, which loses nothing if they are below TRP_WINOGRAD_EXACT_SUMS.
+ *
+ * Products may be paired, as gemm/kernels/scaled.h says, and the corrections then take the place of
+ * the scales. That is exact too: an input is at most 50 * 255 and a weight 144 * 128, so their sum
+ * fits in 16 bits. Only the inputs of LARGE_POINT are larger, up to 68 * 255, so its weights are
+ * stored as a quarter of their values. */
 #include "conv/kernels/winograd.h"
-#include "gemm/pack.h"
+#include "gemm/kernels/scaled.h"
 
 #define CHANNELS (2 * TRP_LANES)
 /* 576 is 9 * 2^6, and this times 9 is 1 modulo 2^32. */
 #define ONE_NINTH 0x38e38e39U
+#define POINTS TRP_WINOGRAD_POINTS
+#define LARGE_POINT (SIDE + 1)
 
 typedef int16_t halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
 
@@ -21,12 +28,18 @@ static void transform_weights(const int g[3], int points[SIDE])
     points[5] = 6 * g[2];
 }
 
+/* Whole threes of them, with no padding. */
+static int64_t paired_units(int64_t channels)
+{
+    return channels / 6 * 3;
+}
+
 /* `to` is the vector's place in a panel that is `vectors` wide. */
 void TRP_ISA(winograd_widen_filters)(const trp_packing *packing, const int8_t *filters,
                                      int64_t columns, int64_t vectors, void *to)
 {
     const int64_t point_stride = vectors * (1 + trp_cpu_ceil_div(packing->channels, 2));
-    for (int64_t i = 0; i < TRP_WINOGRAD_POINTS * point_stride; i += vectors)
+    for (int64_t i = 0; i < POINTS * point_stride; i += vectors)
         ((vi *)to)[i] = (vi){0};
     for (int64_t c = 0; c < packing->channels; c++) {
         int64_t offsets[9];
@@ -42,10 +55,14 @@ void TRP_ISA(winograd_widen_filters)(const trp_packing *packing, const int8_t *f
             UNROLLED(x, SIDE) {
                 transform_weights((const int[]){across[0][x], across[1][x], across[2][x]}, down);
                 UNROLLED(y, SIDE)
-                    pairs[(y * SIDE + x) * point_stride * CHANNELS + 2 * column] = (int16_t)down[y];
+                    pairs[(y * SIDE + x) * point_stride * CHANNELS + 2 * column] =
+                        (int16_t)(y * SIDE + x == LARGE_POINT ? down[y] / 4 : down[y]);
             }
         }
     }
+    for (vi *point = to; point < (vi *)to + POINTS * point_stride; point += point_stride)
+        for (int64_t k = 1; k < paired_units(packing->channels); k += 3)
+            *(vu *)point -= trp_multiply_halves(point[k * vectors], point[(k + 1) * vectors]);
 }
 
 /* At most ten times as large. */
@@ -105,6 +122,103 @@ TRP_INLINE void transform_bytes(const trp_winograd_block *block, const void *con
     }
 }
 
+#ifdef TRP_PAIRS
+/* A paired tile has this many rows or one fewer, which make up any number from PAIRED_TILES on. */
+#define PAIRED_ROWS 5
+#define PAIRED_TILES ((PAIRED_ROWS - 1) * (PAIRED_ROWS - 2))
+
+static bool may_pair(const trp_winograd_block *block)
+{
+    return block->dtype != TRP_F32 && !(~block->features & (TRP_PAIRS | TRP_VNNI)) &&
+           block->tiles >= PAIRED_TILES;
+}
+
+static void find_corrections(int64_t channels, float *corrections)
+{
+    const int64_t point_units = trp_cpu_round_up(channels, TRP_LANES) / 2;
+    const int64_t paired = paired_units(channels), step = TRP_LANES / 3 * 3;
+    const float *units = corrections + TRP_WINOGRAD_SCALES;
+    for (int64_t point = 0; point < POINTS; point += POINTS / 3) {
+        vf sums[TRP_LANES];
+        tile_clear(TRP_LANES, 1, sums);
+        for (int64_t k = 0; k < paired; k += step) {
+            const int64_t lanes = TRP_MIN(paired - k, step);
+            /* The other lanes take the last, which is zero. */
+            const vi seconds = (vi_iota() + 1) | (vi_iota() % 3 != 0) | (vi_iota() >= (int)step);
+            const float *from = units + point * point_units + k;
+            UNROLLED(i, POINTS / 3) {
+                const vf some = load_lanes(from, lanes);
+                sums[i] = add_product(IN_VNNI, sums[i], some,
+                                      vf_permute(some, seconds & (TRP_LANES - 1)));
+                from += point_units;
+                HOLD_IN_PLACE(from);
+            }
+        }
+        vf_store(corrections + point, (vf) - (vu)fold_lanes(sums, add_integers));
+    }
+}
+
+/* One point of a few tiles. `at` has got to its weights. */
+TRP_INLINE void multiply_paired(int rows, const trp_winograd_block *block, int64_t tile,
+                                int64_t point, tile_cursor *given)
+{
+    const int vectors = PANEL_VECTORS;
+    const int64_t channels = block->geometry->channels;
+    const int64_t row_bytes = trp_winograd_rounded_bytes(channels, TRP_LANES);
+    const float *corrections = scales_of(block, tile);
+    tile_cursor at = {.b = given->b + vectors,
+                      .upcoming = given->upcoming,
+                      .upcoming_step = given->upcoming_step};
+    vf sums[PAIRED_ROWS * PANEL_VECTORS];
+    EACH_SUM(r, rows, v, vectors)
+        sums[r * vectors + v] =
+            add_integers(splat_unit(corrections + point, r * row_bytes), given->b[v]);
+    start_rows(rows, &at,
+               corrections + TRP_WINOGRAD_SCALES +
+                   point * trp_cpu_round_up(channels, TRP_LANES) / 2,
+               row_bytes);
+    for (const int64_t end = 4 * paired_units(channels); at.offset < end;) {
+        vf weights[2 * PANEL_VECTORS];
+        load_units(2 * vectors, at.b, weights);
+        UNROLLED(r, rows) {
+            vf first = splat_unit(at.a[r], at.offset), second = splat_unit(at.a[r], at.offset + 4);
+            SETTLE(first);
+            SETTLE(second);
+            add_pair(vectors, IN_VNNI, sums + r * vectors, first, second, weights);
+        }
+        add_unit(rows, vectors, IN_VNNI, sums, at.a, at.offset + 8, at.b + 2 * vectors);
+        pass_units(3, vectors, 1, &at);
+    }
+    add_units_until(rows, vectors, IN_VNNI, 1, sums, &at, 4 * trp_cpu_ceil_div(channels, 2));
+    tile_store(rows, vectors, sums, block->sums + (tile * POINTS + point) * vectors * TRP_LANES,
+               POINTS * vectors * TRP_LANES);
+    given->upcoming = at.upcoming;
+}
+
+/* While the tiles pass over one point's weights, they fetch the next point's between them. */
+bool TRP_ISA(winograd_multiply_paired)(const trp_winograd_block *block)
+{
+    if (!may_pair(block) || trp_cpu_ceil_div(block->columns, TRP_LANES) < PANEL_VECTORS)
+        return false;
+    const int64_t point_vectors =
+        PANEL_VECTORS * (1 + trp_cpu_ceil_div(block->geometry->channels, 2));
+    const int64_t groups = trp_cpu_ceil_div(block->tiles, PAIRED_ROWS);
+    const int64_t split = (groups * PAIRED_ROWS - block->tiles) * (PAIRED_ROWS - 1);
+    tile_cursor at = {
+        .b = block->rounded_panel,
+        .upcoming_step =
+            TRP_MIN(trp_cpu_ceil_div(PANEL_VECTORS * TRP_VECTOR_BYTES, groups), TRP_CACHE_LINE)};
+    for (int64_t point = 0; point < POINTS; point++, at.b += point_vectors) {
+        at.upcoming = (const char *)(at.b + point_vectors);
+        for (int64_t tile = split; tile < block->tiles; tile += PAIRED_ROWS)
+            multiply_paired(PAIRED_ROWS, block, tile, point, &at);
+        for (int64_t tile = 0; tile < split; tile += PAIRED_ROWS - 1)
+            multiply_paired(PAIRED_ROWS - 1, block, tile, point, &at);
+    }
+    return true;
+}
+#endif
+
 void TRP_ISA(winograd_input_bytes)(const trp_winograd_block *block, const trp_winograd_tile *tile)
 {
     const void *pixels[SIDE * SIDE];
@@ -115,6 +229,10 @@ void TRP_ISA(winograd_input_bytes)(const trp_winograd_block *block, const trp_wi
         transform_bytes(block, pixels, to, true);
     else
         transform_bytes(block, pixels, to, false);
+#ifdef TRP_PAIRS
+    if (may_pair(block))
+        find_corrections(block->geometry->channels, scales_of(block, tile->index));
+#endif
 }
 
 TRP_INLINE void transform_sums(const vu m[SIDE], vu out[OUTPUTS])
@@ -132,13 +250,14 @@ void TRP_ISA(winograd_output_sums)(const trp_winograd_block *block, const trp_wi
                                    const trp_finish *finish)
 {
     const int64_t vectors = trp_cpu_ceil_div(block->columns, TRP_LANES);
-    const vu *from = (const vu *)block->sums + tile->index * TRP_WINOGRAD_POINTS * vectors;
+    const vu *from = (const vu *)block->sums + tile->index * POINTS * vectors;
     const trp_finish plain = {.target = finish->target, .target_rows = finish->target_rows};
     for (int64_t v = 0; v < vectors; v++) {
         vu line[SIDE], down[SIDE][OUTPUTS], across[OUTPUTS];
         UNROLLED(x, SIDE) {
             UNROLLED(y, SIDE)
-                line[y] = from[(y * SIDE + x) * vectors + v];
+                line[y] =
+                    from[(y * SIDE + x) * vectors + v] * (y * SIDE + x == LARGE_POINT ? 4 : 1);
             transform_sums(line, down[x]);
         }
         vf outputs[OUTPUTS * OUTPUTS];

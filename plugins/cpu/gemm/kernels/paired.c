@@ -14,12 +14,6 @@
 #define DEEP_BLOCK 144
 #define MOST_BLOCKS 16
 
-TRP_INLINE vf add_units(arithmetic kind, vf a, vf b)
-{
-    typedef uint16_t halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
-    return kind == IN_F32 ? a + b : (vf)((halves)a + (halves)b);
-}
-
 /* A step is three units. */
 #define STEP_VECTORS (3 * TRP_PAIRED_VECTORS)
 
@@ -37,7 +31,7 @@ TRP_INLINE vf widen(const narrow_weights *narrow, int64_t index, int64_t vector)
            narrow->factors[vector];
 }
 
-/* As add_unit, for two units. It adds the products that the corrections take away. Between its rows
+/* As add_unit, for two units. Between its rows
  * it widens the next step's weights, if they are given: all at once, they would take twice as long.
  */
 TRP_INLINE void add_paired_units(int rows, int vectors, arithmetic kind, vf *sums,
@@ -57,10 +51,7 @@ TRP_INLINE void add_paired_units(int rows, int vectors, arithmetic kind, vf *sum
                 ((vf *)b)[STEP_VECTORS + i] = wide;
             }
         }
-        UNROLLED(v, vectors)
-            sums[r * vectors + v] = add_product(kind, sums[r * vectors + v],
-                                                add_units(kind, first, weights[vectors + v]),
-                                                add_units(kind, second, weights[v]));
+        add_pair(vectors, kind, sums + r * vectors, first, second, weights);
     }
 }
 

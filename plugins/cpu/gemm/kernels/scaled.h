@@ -144,6 +144,21 @@ TRP_INLINE void add_unit(int rows, int vectors, arithmetic kind, vf *sums, const
     }
 }
 
+TRP_INLINE vf add_units(arithmetic kind, vf a, vf b)
+{
+    typedef uint16_t halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
+    return kind == IN_F32 ? a + b : (vf)((halves)a + (halves)b);
+}
+
+/* Adds to a row's sums the products of two units, and those that the corrections take away. */
+TRP_INLINE void add_pair(int vectors, arithmetic kind, vf *sums, vf first, vf second,
+                         const vf *weights)
+{
+    UNROLLED(v, vectors)
+        sums[v] = add_product(kind, sums[v], add_units(kind, first, weights[vectors + v]),
+                              add_units(kind, second, weights[v]));
+}
+
 /* Where a tile has got to. */
 typedef struct tile_cursor {
     const char *a[TRP_TILE_ROWS];
