@@ -197,22 +197,27 @@ static void multiply_rows(const trp_strip *strip, arithmetic kind, trp_range row
     const bool pairs = may_pair && (kind != IN_F32 || !isnan(corrections[0]));
     const int64_t tile_count = trp_cpu_ceil_div(rows.count, TRP_TILE_ROWS);
     /* The tiles are as even as can be, since low ones are slow. */
-    const int64_t height = rows.count / tile_count;
-    const int64_t split = rows.first + rows.count % tile_count * (height + 1);
+    const bool is_alone = tile_count == 1;
+    const int64_t height = is_alone ? rows.count : rows.count / tile_count;
+    const int64_t split = rows.first + (rows.count - height * tile_count) * (height + 1);
     tiles_fn *const *of_height = tiles[kind][vectors - 1];
-    block_job job = {strip, .corrections = pairs ? corrections : NULL,
-                     .upcoming_step =
-                         TRP_MIN(trp_cpu_ceil_div(4 * spread, tile_count), TRP_CACHE_LINE)};
+    block_job job;
+    job.strip = strip;
+    job.corrections = pairs ? corrections : NULL;
+    job.narrow.weights = NULL;
+    /* A lone tile reads a plain stream, which the processor follows best by itself. */
+    job.upcoming_step =
+        is_alone ? 0 : TRP_MIN(trp_cpu_ceil_div(4 * spread, tile_count), TRP_CACHE_LINE);
     vf widened[BLOCK * TRP_PAIRED_VECTORS];
     job.narrow.dtype = packing->dtype;
     for (int64_t v = 0; packing->stays_narrow && v < TRP_PAIRED_VECTORS; v++)
         job.narrow.factors[v] = factors_of(((const vf *)strip->b)[v % vectors]);
-    for (; !job.is_last; job.first = job.end) {
+    for (job.first = 0; job.first < length; job.first = job.end) {
         job.end = TRP_MIN(job.first + block_bytes, length);
         job.is_last = job.end == length;
         job.pairs_end = pairs ? job.end / 12 * 12 : 0;
         job.b = trp_offset_by(weights, job.first * spread);
-        job.upcoming = trp_offset_by(job.b, TRP_PAIRED_AHEAD_BYTES);
+        job.upcoming = trp_offset_by(job.b, is_alone ? 0 : TRP_PAIRED_AHEAD_BYTES);
         if (packing->stays_narrow) {
             job.narrow.weights =
                 pairs && vectors == TRP_PAIRED_VECTORS && packing->dtype == TRP_F16 ? job.b : NULL;
