@@ -84,15 +84,22 @@ TRP_INLINE void gate_rows(form f, trp_activation gate, float *results, const int
         for (int64_t column = 0; column < columns; column += TRP_LANES) {
             const int64_t lanes = TRP_MIN(columns - column, TRP_LANES);
             vf values[AT_ONCE];
+            /* In this loop even the masks of AVX-512 cost more than a branch. */
+            const bool is_whole = __builtin_expect(lanes == TRP_LANES, true);
             UNROLLED(i, AT_ONCE)
-                values[i] = load_lanes(at[i] + column, lanes);
+                values[i] =
+                    is_whole ? vf_load(at[i] + column) : vf_load_part(at[i] + column, (int)lanes);
             UNROLLED(i, AT_ONCE)
                 values[i] = gated(f, &gate, values[i]);
             if (clamps)
                 UNROLLED(i, AT_ONCE)
                     values[i] = vf_clamp(values[i], gate.floor, gate.ceiling);
-            UNROLLED(i, AT_ONCE)
-                store_lanes(at[i] + column, values[i], lanes);
+            UNROLLED(i, AT_ONCE) {
+                if (is_whole)
+                    vf_store(at[i] + column, values[i]);
+                else
+                    vf_store_part(at[i] + column, values[i], (int)lanes);
+            }
         }
     }
 }
