@@ -195,9 +195,14 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 #define TRP_SLIDING_PHASE_PIXELS 5
 /* An input of fewer blocks is mostly still in the core's own cache. */
 #define TRP_SLIDING_BLOCKS_WORTH_FETCHING 4
-/* A strip, or a part of a separable pool's line, is so many windows long, as they overlap by one.
- */
+/* A pool reads long runs, which the processor fetches by itself unless they come from memory. */
+#define TRP_POOL_BLOCKS_WORTH_FETCHING 32
+/* A strip is so many windows long, as they overlap by one. */
 #define TRP_SLIDING_OVERLAPS 4
+/* Likewise for a part of a separable pool's line. It must stay in the nearest cache while several
+ * lines of input and one of output pass through. */
+#define TRP_POOLED_LINE_OVERLAPS 2
+#define TRP_POOLED_LINE_BYTES (8 << 10)
 /* What a chain saves on a vector that stays in cache, against which go the lines that two workers
  * both compute. */
 #define TRP_CHAIN_SAVED_CYCLES 8

@@ -246,10 +246,10 @@ static void plan_pieces(const trp_cpu_device *device, trp_dense_binding *binding
                              : TRP_MIN(width->outputs, most);
 
     const int64_t read = trp_capped_product(trp_geometry_pixels(geometry), 4 * geometry->channels);
+    const int64_t blocks =
+        has_weights ? TRP_SLIDING_BLOCKS_WORTH_FETCHING : TRP_POOL_BLOCKS_WORTH_FETCHING;
     if ((width->step == plan->columns || plan->op == TRP_WINDOW_WEIGH_ALL) && height->stride <= 3 &&
-        width->stride <= 3 &&
-        read * height->stride * width->stride >=
-            TRP_SLIDING_BLOCKS_WORTH_FETCHING * device->block_bytes)
+        width->stride <= 3 && read * height->stride * width->stride >= blocks * device->block_bytes)
         plan->upcoming_lines = height->stride;
 }
 

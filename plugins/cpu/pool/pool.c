@@ -276,10 +276,10 @@ static void plan_separable(trp_dense_binding *binding, int64_t lanes)
 {
     const trp_window_axis *width = &binding->geometry.axes[TRP_WIDTH];
     trp_sliding *plan = &binding->sliding;
-    const int64_t fitting = TRP_NEAR_BYTES / 4 / width->step / width->stride;
+    const int64_t fitting = TRP_POOLED_LINE_BYTES / 4 / width->step / width->stride;
     plan->separable_outputs = trp_even_part(
         plan->piece_pixels,
-        TRP_MAX(fitting, TRP_SLIDING_OVERLAPS * trp_cpu_ceil_div(width->taps, width->stride)));
+        TRP_MAX(fitting, TRP_POOLED_LINE_OVERLAPS * trp_cpu_ceil_div(width->taps, width->stride)));
     plan->line_offset = trp_cpu_round_up(binding->task_bytes, TRP_CACHE_LINE);
     const int64_t pixels = (plan->separable_outputs + TRP_POOL_BLOCK) * width->stride + width->taps;
     binding->task_bytes =
