@@ -153,6 +153,8 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 #define TRP_LINE_MARGIN 0.92
 /* One tile costs about as much as this many pixels do directly. */
 #define TRP_WINOGRAD_TILE_PIXELS 8
+/* Up to this many, Winograd's method stays in f32, and waits for weights twice as large. */
+#define TRP_PAIRED_INT16_PIXELS 64
 /* Rounded weights are twice the size of plain ones. With fewer tiles in an image, reading them
  * takes longer than the products in f32 do. */
 #define TRP_WINOGRAD_TILES_WORTH_ROUNDING 8

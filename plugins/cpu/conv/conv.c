@@ -153,11 +153,15 @@ static trp_packing packing_of(const trp_cpu_device *device, const trp_microkerne
     return packing;
 }
 
-static bool has_few_pixels(const trp_launch *launch)
+static bool has_few_pixels(const trp_cpu_device *device, const trp_launch *launch)
 {
+    const trp_microkernel *direct = trp_microkernel_for(device, launch, true);
+    const int64_t most = direct->blocks_depth && direct->precision == TRP_PRECISION_FAST
+                             ? TRP_PAIRED_INT16_PIXELS
+                             : TRP_WINOGRAD_TILE_PIXELS;
     const int64_t *dims = launch->area.dims + 2;
     return dims[0] != TRP_UNKNOWN && dims[1] != TRP_UNKNOWN &&
-           trp_capped_product(dims[0], dims[1]) <= TRP_WINOGRAD_TILE_PIXELS;
+           trp_capped_product(dims[0], dims[1]) <= most;
 }
 
 /* Whether binding will choose Winograd's method along the width. If a size is unknown: whether it
@@ -233,7 +237,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     if (!trp_operand_is_known(&launch->operands[1], 0))
         return trp_dense_prepare(device, launch, 1, NULL, out, error);
     const trp_conv_method chosen = trp_conv_method_of(device, launch);
-    if (chosen == TRP_CONV_WINOGRAD && has_few_pixels(launch)) {
+    if (chosen == TRP_CONV_WINOGRAD && has_few_pixels(device, launch)) {
         /* If the sizes were unknown at load, the host may have kept only Winograd's form. */
         trp_status status = prepare_method(device, launch, TRP_CONV_DIRECT, out, error);
         if (status != TRP_ERR_UNSUPPORTED)
@@ -347,7 +351,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     trp_match_output(launch, 1, &binding->output);
     binding->geometry = trp_geometry_of(x, &launch->window, launch->area.dims);
     trp_conv_method chosen = kernel->packed ? kernel->method : trp_conv_method_of(device, launch);
-    if (!kernel->packed && chosen == TRP_CONV_WINOGRAD && has_few_pixels(launch))
+    if (!kernel->packed && chosen == TRP_CONV_WINOGRAD && has_few_pixels(device, launch))
         chosen = TRP_CONV_DIRECT;
     binding->packing =
         packing_of(device, trp_dense_microkernel(kernel, launch), launch, chosen, kernel->packed,
