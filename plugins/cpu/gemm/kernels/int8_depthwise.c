@@ -92,7 +92,7 @@ void TRP_ISA(int8_list_taps)(const trp_row_block *block)
 
 /* What an instance is compiled for. */
 typedef struct form {
-    bool is_signed, has_vnni;
+    bool may_be_signed, has_vnni;
 } form;
 
 /* All of a strip's rows, in one vector of channels. */
@@ -106,6 +106,7 @@ typedef struct pass {
     void *target; /* Of the first row's bytes or sums. */
     int64_t row_bytes;
     bool stores_bytes;
+    int32_t flip; /* Makes the inputs unsigned. */
 } pass;
 
 /* Takes up to four taps of a row, `step` apart. The others have weights of zero. */
@@ -119,7 +120,7 @@ TRP_INLINE void load_quads(form f, const pass *p, int64_t row, trp_range taps, i
             x[i] = load_bytes(p->list[(taps.first + i * step) * p->listed_rows + row] +
                                   p->channels.first,
                               p->channels.count) ^
-                   (f.is_signed ? (int32_t)0x80808080 : 0);
+                   (f.may_be_signed ? p->flip : 0);
     }
     UNROLLED(v, SUMS_A_VECTOR)
         quads[v] = interleave(interleave(x[0], x[1], 1, v / 2), interleave(x[2], x[3], 1, v / 2), 2,
@@ -174,27 +175,40 @@ TRP_INLINE void multiply_any(form f, const pass *p, int64_t rows, int64_t taps)
     }
 }
 
-/* Each of the rows is a window that is one column on from the last. */
+/* Of a 3x3 window. */
+TRP_INLINE void load_column(form f, const pass *p, int64_t row, int64_t column, vi *quads)
+{
+    load_quads(f, p, row, (trp_range){column, 3}, 3, quads);
+}
+
+/* Each of the rows is a window that is one column on from the last, or else two. */
 TRP_INLINE void multiply_nine(form f, const pass *p, const vi (*weights)[SUMS_A_VECTOR],
-                              trp_range rows)
+                              trp_range rows, bool skips)
 {
     vi quads[SUMS_A_VECTOR];
     vu one[SUMS_A_VECTOR], two[SUMS_A_VECTOR], three[SUMS_A_VECTOR]; /* Columns summed so far. */
-    load_quads(f, p, rows.first, (trp_range){0, 3}, 3, quads);
-    add_quads(f, p->starts, quads, weights[0], one);
-    load_quads(f, p, rows.first, (trp_range){1, 3}, 3, quads);
-    add_quads(f, one, quads, weights[1], two);
-    for (int64_t row = rows.first;; row++) {
-        const bool is_last = row == rows.first + rows.count - 1;
-        if (!is_last)
-            add_quads(f, p->starts, quads, weights[0], one);
-        load_quads(f, p, row, (trp_range){2, 3}, 3, quads);
-        add_quads(f, two, quads, weights[2], three);
-        store_row(p, row, three);
-        if (is_last)
-            return;
+    const vu *starts = p->starts;
+    load_column(f, p, rows.first, 0, quads);
+    add_quads(f, starts, quads, weights[0], one);
+    if (!skips) {
+        load_column(f, p, rows.first, 1, quads);
         add_quads(f, one, quads, weights[1], two);
+        add_quads(f, starts, quads, weights[0], one);
     }
+    int64_t row = rows.first;
+    do {
+        if (skips) {
+            load_column(f, p, row, 1, quads);
+            add_quads(f, one, quads, weights[1], two);
+        }
+        load_column(f, p, row, 2, quads);
+        add_quads(f, two, quads, weights[2], three);
+        if (!skips)
+            add_quads(f, one, quads, weights[1], two);
+        HOLD_IN_PLACE(starts);
+        add_quads(f, starts, quads, weights[0], one);
+        store_row(p, row, three);
+    } while (++row < rows.first + rows.count);
 }
 
 TRP_INLINE void interleave_terms(vf *terms)
@@ -221,7 +235,8 @@ TRP_INLINE void multiply_channels(form f, const trp_strip *strip, int64_t column
               &terms,
               (int32_t *)strip->sums + column,
               4 * strip->sums_stride,
-              finish};
+              finish,
+              trp_has_signed_inputs(block) ? (int32_t)0x80808080 : 0};
     TRP_ISA(begin_columns)(finish, p.channels, &terms);
     interleave_terms(terms.offsets);
     interleave_terms(terms.scales);
@@ -243,14 +258,17 @@ TRP_INLINE void multiply_channels(form f, const trp_strip *strip, int64_t column
         weights[i][v] = p.weights[i * SUMS_A_VECTOR + v];
     const trp_window_axis *width = &block->binding->geometry.axes[TRP_WIDTH];
     const int64_t rows = strip->rows;
-    if (width->taps != 3 || width->stride != width->dilation) {
-        for (int64_t row = 0; row < rows; row++)
-            multiply_nine(f, &p, weights, (trp_range){row, 1});
+    if (width->taps == 3 && width->stride == width->dilation) {
+        for (int64_t row = 0, end = width->outputs - block->range.first % width->outputs;
+             row < rows; row = end, end += width->outputs)
+            multiply_nine(f, &p, weights, (trp_range){row, TRP_MIN(end, rows) - row}, false);
         return;
     }
-    for (int64_t row = 0, end = width->outputs - block->range.first % width->outputs; row < rows;
-         row = end, end += width->outputs)
-        multiply_nine(f, &p, weights, (trp_range){row, TRP_MIN(end, rows) - row});
+    const int64_t line =
+        width->taps == 3 && width->stride == 2 * width->dilation ? width->outputs : 1;
+    for (int64_t row = 0, end = line - block->range.first % line; row < rows;
+         row = end, end += line)
+        multiply_nine(f, &p, weights, (trp_range){row, TRP_MIN(end, rows) - row}, true);
 }
 
 /* With AVX-512 a masked access costs no more than a whole one. */
@@ -266,8 +284,7 @@ TRP_INLINE void multiply(const trp_strip *strip, form f)
 
 void TRP_ISA(int8_depthwise)(const trp_strip *strip)
 {
-    trp_has_signed_inputs(strip->packed_a) ? multiply(strip, (form){true, false})
-                                           : multiply(strip, (form){false, false});
+    multiply(strip, (form){true, false});
 }
 
 #ifdef TRP_VNNI
