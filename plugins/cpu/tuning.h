@@ -137,6 +137,8 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 #define TRP_WINOGRAD_MIN_BLOCK_TILES 24
 #define TRP_WINOGRAD_MAX_BLOCK_TILES 96
 #define TRP_LINE_MAX_BLOCK_TILES 72
+/* Products of bytes are so short that they wait for the second-level cache if a block fills it. */
+#define TRP_WINOGRAD_BYTE_BLOCK_TILES 28
 /* For one vector of channels. Its multiply-adds wait on memory more than the direct method's. */
 #define TRP_WINOGRAD_FMA_CYCLES 0.6
 #define TRP_WINOGRAD_INPUT_CYCLES 110

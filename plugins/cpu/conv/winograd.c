@@ -479,6 +479,8 @@ void trp_winograd_plan(const trp_dense_kernel *kernel, trp_dtype dtype, trp_dens
         kernel->rounded ? trp_winograd_rounded_bytes(channels, lanes) : POINTS * 4 * channels;
     int64_t fitting =
         (kernel->rounded ? 2 : 3) * device->block_bytes / (tile_bytes + POINTS * width * 4);
+    if (dtype != TRP_F32)
+        fitting = TRP_WINOGRAD_BYTE_BLOCK_TILES;
     int64_t blocks =
         trp_cpu_ceil_div(plan->tiles, TRP_MIN(TRP_MAX(fitting, TRP_WINOGRAD_MIN_BLOCK_TILES),
                                               TRP_WINOGRAD_MAX_BLOCK_TILES));
