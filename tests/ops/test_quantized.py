@@ -175,18 +175,27 @@ def test_the_quantisers_own_operators_are_within_one_step(runtime, seed):
         assert np.mean(actual != expected) < 0.1
 
 
+class Network:
+    def __init__(self, **constants):
+        self.constants, self.nodes = constants, []
+
+    def node(self, op, *inputs, **attributes):
+        self.nodes.append(helper.make_node(op, inputs, [f"v{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def constant(self, value):
+        self.constants[name := f"c{len(self.constants)}"] = value
+        return name
+
+    def finish(self, x, y):
+        return model_of(self.nodes, x, [y], self.constants).SerializeToString(), {"x": x}
+
+
 def residual_block(d):
     """Convs between quantisers, in the forms that the kernels finish by themselves."""
     dtype, channels = d.one_of("u1", "i1"), d.one_of(3, 16, 21, 200)
-    constants, nodes = {"six": f32(6), "none": f32(0)}, []
-
-    def node(op, *inputs, **attributes):
-        nodes.append(helper.make_node(op, inputs, [f"v{len(nodes)}"], **attributes))
-        return nodes[-1].output[0]
-
-    def constant(value):
-        constants[name := f"c{len(constants)}"] = value
-        return name
+    network = Network(six=f32(6), none=f32(0))
+    node, constant = network.node, network.constant
 
     def rounded(x):
         how = constant(f32(d.one_of(1 / 16, 0.07))), constant(random_bytes(d, dtype))
@@ -206,13 +215,45 @@ def residual_block(d):
     skip = rounded(activated(conv(rounded("x"))))
     y = conv(rounded(activated(conv(skip))))
     y = rounded(conv(rounded(activated(node("Add", d.one_of(y, rounded(y)), skip)))))
-    x = d.floats(2, channels, 5, 7)
-    return model_of(nodes, x, [y], constants).SerializeToString(), {"x": x}
+    return network.finish(d.floats(2, channels, 5, 7), y)
 
 
-def test_fusing_changes_no_byte(each_isa):
-    for seed in range(25):
-        model, feeds = residual_block(Dice(seed))
+def bottleneck(d):
+    """Convs of many shapes, as a static quantiser writes them: on large maps, or else very wide."""
+    dtype, network = d.one_of("u1", "i1"), Network()
+    node, constant, step = network.node, network.constant, f32(0.03)
+
+    def rounded(x):
+        zero = np.array(np.iinfo(dtype).min + d.one_of(0, d.int(100, 150)), dtype)
+        how = constant(step), constant(zero)
+        return node("DequantizeLinear", node("QuantizeLinear", x, *how), *how)
+
+    def coded(codes, scales):
+        return node("DequantizeLinear", constant(codes), constant(scales), axis=0)
+
+    def conv(x, inputs, filters, taps, stride=1, groups=1):
+        scales, dilation = f32(np.full(filters, 0.012 / inputs**0.5 / taps)), d.one_of(1, 1, 2)
+        w = coded(random_bytes(d, "i1", filters, inputs, taps, taps), scales)
+        bias = coded(d.indices(-999, 999, filters, dtype=np.int32), scales * step)
+        shape = {"strides": [stride] * 2, "dilations": [dilation] * 2}
+        return node("Conv", x, w, bias, group=groups, pads=[taps // 2 * dilation] * 4, **shape)
+
+    least, most, widest = d.one_of((1, 9, 1400), (10, 60, 200))
+    x = d.floats(d.int(1, 2), d.int(1, 7), *d.ints(least, most, 2))
+    outer, inner = d.one_of(d.int(1, 130), 32, 64), d.one_of(d.int(1, widest), 64)
+    skip = rounded(conv(rounded("x"), x.shape[1], outer, d.one_of(1, 3, 7), d.int(1, 2)))
+    y = rounded(conv(skip, outer, inner, d.one_of(1, 3)))
+    y = rounded(conv(y, 1, inner, d.one_of(3, 3, 5), groups=inner))
+    y = rounded(node("Add", rounded(conv(y, inner, outer, d.one_of(1, 3))), skip))
+    y = conv(rounded(conv(y, 1, outer, 3, d.int(1, 4), outer)), outer, inner, 1, d.int(1, 2))
+    y = d.one_of(y, rounded(y), node("Relu", y))
+    return network.finish(x, node("Transpose", y, perm=[0, 2, 3, 1]))
+
+
+@pytest.mark.parametrize("draw", [residual_block, bottleneck])
+def test_fusing_changes_no_byte(each_isa, draw):
+    for seed in range(40):
+        model, feeds = draw(Dice(seed))
         with each_isa.load(model) as fused, each_isa.load(model, fuse=False) as plain:
             np.testing.assert_array_equal(fused.run(feeds), plain.run(feeds), f"seed {seed}")
 
@@ -357,6 +398,7 @@ def test_bytes_are_rounded_exactly_in_registers(each_isa, dtype):
     """Scales are powers of two, so every half is a tie, and some results saturate."""
     for seed, (channels, taps, stride, dilation) in enumerate(
         [(16, 3, 1, 1), (37, 3, 2, 1), (100, 3, 1, 2), (210, 3, 1, 1), (70, 5, 1, 1), (48, 1, 1, 1)]
+        + [(64, 3, 3, 1), (20, 3, 4, 2)]
     ):
         d = Dice(seed)
         x, zero = random_bytes(d, dtype, 2, channels, 9, 23), random_bytes(d, dtype)

@@ -234,6 +234,9 @@ static void choose_byte_prefetch(const trp_dense_run *run, const block *b, int64
     strip->upcoming = strip->b;
     strip->upcoming_step = 0;
     if (!product->weights_stay_cached) {
+        if (run->binding->tasks == run->binding->shares &&
+            column + strip->columns == b->columns.first + b->columns.count)
+            return; /* The next is another worker's. */
         strip->upcoming = trp_offset_by(strip->b, packing->panel_columns * packing->column_bytes);
         strip->upcoming_step =
             trp_cpu_ceil_div(unit_bytes, TRP_MAX(trp_cpu_ceil_div(strip->rows, TRP_TILE_ROWS), 2));

@@ -68,6 +68,8 @@ static void load_terms(trp_row_operand terms, const trp_buffer *buffers, trp_ran
         const int64_t lanes = TRP_MIN(columns.count - v * TRP_LANES, TRP_LANES);
         out[v] =
             first && lanes > 0 ? load_lanes(first + v * TRP_LANES, lanes) : vf_splat(otherwise);
+        if (first) /* For the next panel. */
+            __builtin_prefetch(trp_offset_by(first, 4 * (columns.count + v * TRP_LANES)));
     }
 }
 

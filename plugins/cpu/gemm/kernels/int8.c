@@ -65,6 +65,20 @@ typedef struct panel_pass {
     bool stores_bytes;
 } panel_pass;
 
+/* The sums are of the rows `place`, and of the panel's vectors from `first` on. */
+TRP_INLINE void finish_reals(const panel_pass *pass, int rows, int vectors, const vu *sums,
+                             int64_t first, trp_range place)
+{
+    const trp_strip *strip = pass->strip;
+    vf reals[TRP_TILE_ROWS * PANEL_VECTORS];
+    UNROLLED(i, rows * vectors)
+        reals[i] = __builtin_convertvector((vi)sums[i], vf) * pass->how.scales[first + i % vectors];
+    tile_finish(
+        rows, vectors, reals, strip->finish,
+        (tile_place){place.first, place.count, strip->first_column + first * TRP_LANES,
+                     TRP_MIN(strip->columns - (first + vectors - 1) * TRP_LANES, TRP_LANES)});
+}
+
 /* The rows' sums are at the start of the strip's. */
 __attribute__((noinline)) static void finish_rows(const panel_pass *pass, trp_range rows)
 {
@@ -77,13 +91,10 @@ __attribute__((noinline)) static void finish_rows(const panel_pass *pass, trp_ra
 #endif
     for (int64_t column = 0; column < strip->columns; column += TRP_LANES) {
         const int32_t *sums = (const int32_t *)strip->sums + column;
-        vf reals[TRP_TILE_ROWS];
+        vu some[TRP_TILE_ROWS];
         UNROLLED(row, TRP_TILE_ROWS)
-            reals[row] = __builtin_convertvector((vi)vf_load(sums + row * strip->sums_stride), vf) *
-                         pass->how.scales[column / TRP_LANES];
-        tile_finish(TRP_TILE_ROWS, 1, reals, strip->finish,
-                    (tile_place){rows.first, rows.count, strip->first_column + column,
-                                 TRP_MIN(strip->columns - column, TRP_LANES)});
+            some[row] = (vu)vf_load(sums + row * strip->sums_stride);
+        finish_reals(pass, TRP_TILE_ROWS, 1, some, column / TRP_LANES, rows);
     }
 }
 
@@ -134,6 +145,10 @@ TRP_INLINE void end_tile(const panel_pass *pass, int64_t first, int rows, int ve
         return;
     }
 #endif
+    if (strip->finish && rows == TRP_TILE_ROWS && vectors == PANEL_VECTORS && count == rows) {
+        finish_reals(pass, rows, vectors, sums, 0, (trp_range){first, rows});
+        return;
+    }
     int32_t *to = (int32_t *)strip->sums + (strip->byte_finish ? 0 : first * stride);
     UNROLLED(row, rows) {
         UNROLLED(v, vectors)
