@@ -396,10 +396,9 @@ def test_merged_products_of_bytes_equal_separate_ones(each_isa, troupe, tmp_path
 @pytest.mark.parametrize("dtype", ["u1", "i1"])
 def test_bytes_are_rounded_exactly_in_registers(each_isa, dtype):
     """Scales are powers of two, so every half is a tie, and some results saturate."""
-    for seed, (channels, taps, stride, dilation) in enumerate(
-        [(16, 3, 1, 1), (37, 3, 2, 1), (100, 3, 1, 2), (210, 3, 1, 1), (70, 5, 1, 1), (48, 1, 1, 1)]
-        + [(64, 3, 3, 1), (20, 3, 4, 2)]
-    ):
+    shapes = [(16, 3, 1, 1), (37, 3, 2, 1), (100, 3, 1, 2), (210, 3, 1, 1), (70, 5, 1, 1)]
+    shapes += [(48, 1, 1, 1), (64, 3, 3, 1), (20, 3, 4, 2)]
+    for seed, (channels, taps, stride, dilation) in enumerate(shapes):
         d = Dice(seed)
         x, zero = random_bytes(d, dtype, 2, channels, 9, 23), random_bytes(d, dtype)
         for groups in (1, channels):
@@ -453,7 +452,7 @@ def test_winograd_is_exact_on_bytes(
 
 @pytest.mark.parametrize("zero", [0, 255])
 def test_winograd_is_exact_where_its_transforms_are_largest(each_isa, zero):
-    """Each tile has the signs of one point's coefficients, and each filter those of its weights'."""
+    """Each tile, and each filter, has the signs of one point's coefficients."""
     inputs = np.array(
         [[1, 0, -1, 0, 1, 0], [0, -1, -1, 1, 1, 0], [0, 1, -1, -1, 1, 0], [0, 1, 0, -1, 0, 1]]
     )
