@@ -16,6 +16,9 @@
 
 /* A step is three units. */
 #define STEP_VECTORS (3 * TRP_PAIRED_VECTORS)
+/* Weights are widened so many steps before their use, which then need not wait. */
+#define STEPS_AHEAD 4
+#define AHEAD_VECTORS (STEPS_AHEAD * STEP_VECTORS)
 
 /* f16 has too small a range to be stored scaled. */
 typedef struct narrow_weights {
@@ -32,7 +35,7 @@ TRP_INLINE vf widen(const narrow_weights *narrow, int64_t index, int64_t vector)
 }
 
 /* As add_unit, for two units. Between its rows
- * it widens the next step's weights, if they are given: all at once, they would take twice as long.
+ * it widens a later step's weights, if they are given: all at once, they would take twice as long.
  */
 TRP_INLINE void add_paired_units(int rows, int vectors, arithmetic kind, vf *sums,
                                  const char *const *a, int64_t offset, const vf *b,
@@ -46,9 +49,9 @@ TRP_INLINE void add_paired_units(int rows, int vectors, arithmetic kind, vf *sum
         SETTLE(second);
         UNROLLED(i, STEP_VECTORS) {
             if (next && i * rows / STEP_VECTORS == r) {
-                vf wide = widen(next, i, i % vectors);
+                vf wide = widen(next, AHEAD_VECTORS + i, i % vectors);
                 SETTLE(wide);
-                ((vf *)b)[STEP_VECTORS + i] = wide;
+                ((vf *)b)[AHEAD_VECTORS + i] = wide;
             }
         }
         add_pair(vectors, kind, sums + r * vectors, first, second, weights);
@@ -91,15 +94,19 @@ TRP_INLINE void add_step(int rows, int vectors, arithmetic kind, vf *sums, tile_
     pass_units(3, vectors, 1, at);
 }
 
-/* All but the last. Only whole panels of f16 have this loop, for the sake of the code's size. */
+/* All but the last few. Only whole panels of f16 have this loop, for the sake of the code's size.
+ */
 TRP_INLINE void add_widening_steps(int rows, vf *sums, tile_cursor *at, block_job *job)
 {
     narrow_weights next = job->narrow;
     next.dtype = TRP_F16;
     job->narrow.weights = NULL;
-    for (const int64_t last = job->pairs_end - 12; at->offset < last;) {
-        next.weights = trp_offset_by(next.weights, STEP_VECTORS * TRP_VECTOR_BYTES / 2);
+    for (const int64_t last = job->pairs_end - 12 * STEPS_AHEAD; at->offset < last;) {
+        UNROLLED(line, STEP_VECTORS / 2)
+            __builtin_prefetch(
+                trp_offset_by(next.weights, (3 * AHEAD_VECTORS / 2 + line) * TRP_VECTOR_BYTES));
         add_step(rows, TRP_PAIRED_VECTORS, IN_F32, sums, at, &next);
+        next.weights = trp_offset_by(next.weights, STEP_VECTORS * TRP_VECTOR_BYTES / 2);
     }
 }
 
@@ -171,16 +178,32 @@ typedef void tiles_fn(block_job *job, int64_t row, int64_t end);
 EACH_TILE(DEFINE_TILE)
 static tiles_fn *const tiles[][TRP_PAIRED_VECTORS][TRP_TILE_ROWS] = {EACH_TILE(LIST_TILE)};
 
-/* Widens the units of a block that its first tile will not. */
-static void begin_widening(const block_job *job, int64_t vectors, vf *to)
+TRP_INLINE void widen_vectors(narrow_weights narrow, trp_dtype dtype, int64_t first, int64_t end,
+                              vf *to)
 {
-    const int64_t count = (job->end - job->first) / 4 * vectors;
-    const int64_t paired = job->narrow.weights ? (job->pairs_end - job->first) / 4 * vectors : 0;
-    narrow_weights narrow = job->narrow;
-    narrow.weights = job->b;
-    for (int64_t i = 0; i < count; i = i + 2 == STEP_VECTORS ? TRP_MAX(paired, i + 2) : i + 2)
+    narrow.dtype = dtype;
+    for (int64_t i = first; i < end; i += 2)
         UNROLLED(v, 2)
             to[i + v] = widen(&narrow, i + v, v);
+}
+
+/* Widens a block's weights, except for those that it leaves to the first tile. */
+static void begin_widening(block_job *job, int64_t vectors, vf *to)
+{
+    const int64_t count = (job->end - job->first) / 4 * vectors;
+    const int64_t paired = (job->pairs_end - job->first) / 4 * vectors;
+    job->narrow.weights = job->b;
+    job->b = to;
+    if (job->narrow.dtype == TRP_BF16) {
+        widen_vectors(job->narrow, TRP_BF16, 0, count, to);
+    } else if (vectors < TRP_PAIRED_VECTORS || paired <= AHEAD_VECTORS) {
+        widen_vectors(job->narrow, TRP_F16, 0, count, to);
+    } else {
+        widen_vectors(job->narrow, TRP_F16, 0, AHEAD_VECTORS, to);
+        widen_vectors(job->narrow, TRP_F16, paired, count, to);
+        return;
+    }
+    job->narrow.weights = NULL;
 }
 
 static void multiply_rows(const trp_strip *strip, arithmetic kind, trp_range rows, bool may_pair)
@@ -218,12 +241,8 @@ static void multiply_rows(const trp_strip *strip, arithmetic kind, trp_range row
         job.pairs_end = pairs ? job.end / 12 * 12 : 0;
         job.b = trp_offset_by(weights, job.first * spread);
         job.upcoming = trp_offset_by(job.b, is_alone ? 0 : TRP_PAIRED_AHEAD_BYTES);
-        if (packing->stays_narrow) {
-            job.narrow.weights =
-                pairs && vectors == TRP_PAIRED_VECTORS && packing->dtype == TRP_F16 ? job.b : NULL;
+        if (packing->stays_narrow)
             begin_widening(&job, vectors, widened);
-            job.b = widened;
-        }
         if (split > rows.first)
             of_height[height](&job, rows.first, split);
         of_height[height - 1](&job, split, rows.first + rows.count);
