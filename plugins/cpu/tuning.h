@@ -107,6 +107,8 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 /* Paired products take a block of weights for many rows, and fetch the next block meanwhile. */
 #define TRP_PAIRED_BLOCK_ROWS (16 * TRP_TILE_ROWS)
 #define TRP_PAIRED_AHEAD_BYTES (24 << 10)
+/* Two tiles of short rows are over before the next can come from memory. */
+#define TRP_ROWS_AHEAD_BYTES (8 << 10)
 /* Codes come from memory, whose delay is about this many bytes of one core's stream. Much more
  * would be evicted from the first-level cache before its use. */
 #define TRP_CODES_AHEAD_BYTES (12 << 10)

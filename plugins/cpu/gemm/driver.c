@@ -89,9 +89,11 @@ static void choose_prefetch(const trp_dense_run *run, const block *b, int64_t co
         if (prefetch_results(run, b, column, depth, strip))
             return;
         if (column == b->columns.first) {
-            int64_t two_tiles_on = 2 * strip->a_rows[TRP_TILE_ROWS] - strip->a_rows[0];
-            strip->upcoming = trp_offset_by(strip->a, two_tiles_on * 4);
-            strip->upcoming_step = TRP_TILE_ROWS * 4;
+            const int64_t two_tiles = 2 * 4 * (strip->a_rows[TRP_TILE_ROWS] - strip->a_rows[0]);
+            strip->upcoming = trp_offset_by(strip->a, 4 * strip->a_rows[0] +
+                                                          TRP_MAX(two_tiles, TRP_ROWS_AHEAD_BYTES));
+            strip->upcoming_step =
+                4 * (strip->columns <= packing->lanes ? TRP_NARROW_TILE_ROWS : TRP_TILE_ROWS);
             return;
         }
     }
