@@ -196,6 +196,8 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 /* With more channels, or more vectors of filters, the direct method's tiles do as well. */
 #define TRP_BROADCAST_CHANNELS 4
 #define TRP_BROADCAST_VECTORS 2
+/* Its loop goes round too many lines for the processor to bring them to the nearest cache. */
+#define TRP_BROADCAST_AHEAD_BYTES (3 * TRP_CACHE_LINE)
 #define TRP_ACTIVATION_CYCLES 4 /* For one vector. */
 /* With fewer outputs in each phase of a dilated line, most of that loop's work would be wasted. */
 #define TRP_SLIDING_PHASE_PIXELS 5

@@ -215,6 +215,9 @@ TRP_INLINE void combine_lines(form f, vf *sums, const trp_slide *slide, const tr
         for (int64_t h = under->height_taps; h > 0 && !carried.must_stop; h--) {
             line member = l;
             for (int32_t i = 0; i < by->group; i++) {
+                if (broadcasts(f))
+                    __builtin_prefetch(trp_offset_by(member.input, 4 * l.start * by->width.step +
+                                                                       TRP_BROADCAST_AHEAD_BYTES));
                 if (f.taps)
                     combine_known_line(f, sums, member, by->width.step);
                 else if (f.stride)
