@@ -214,6 +214,9 @@ static inline double trp_dot_cycles(int64_t depth, int64_t lanes)
 /* What a chain saves on a vector that stays in cache, against which go the lines that two workers
  * both compute. */
 #define TRP_CHAIN_SAVED_CYCLES 8
+/* Even if a band then overflows the cache. With fewer, moving the lines that are kept, and reading
+ * each anew for every line of outputs, costs more. */
+#define TRP_CHAIN_LEAST_LINES 6
 /* A line is pooled with no checkpoint. */
 #define TRP_LONGEST_PLANAR_LINE (1 << 17)
 /* A tile's scores and queries stay in the nearest cache. This is whole tiles, and whole vectors. */

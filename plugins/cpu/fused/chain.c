@@ -168,7 +168,8 @@ static int64_t plan_bands(const trp_merged *kernel, chain_binding *binding)
     const int64_t height = last->axes[TRP_HEIGHT].outputs;
     const int64_t workers = (int64_t)kernel->base.device->pool.workers;
     int64_t lines = trp_cpu_ceil_div(height, workers);
-    while (lines > 1 && place_bands(kernel, binding, lines) > 2 * kernel->base.device->block_bytes)
+    while (lines > TRP_CHAIN_LEAST_LINES &&
+           place_bands(kernel, binding, lines) > 2 * kernel->base.device->block_bytes)
         lines -= trp_cpu_ceil_div(lines, 8);
     binding->image_bands = trp_cpu_round_up(trp_cpu_ceil_div(height, lines), workers);
     binding->tasks = trp_axes_count(&last->images) * binding->image_bands;
