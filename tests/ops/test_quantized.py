@@ -450,6 +450,22 @@ def test_winograd_is_exact_on_bytes(
         np.testing.assert_array_equal(loaded.run({"x": x})[0], wanted)
 
 
+def test_deep_convs_of_bytes_may_leave_out_lines_of_padding(each_isa):
+    for seed in range(30):
+        d = Dice(seed)
+        dtype, channels, pads = d.one_of("u1", "i1"), d.int(171, 177), d.ints(0, 4, 4)
+        x = random_bytes(d, dtype, d.int(1, 3), channels, d.int(3, 6), d.int(3, 20))
+        w = random_bytes(d, "i1", d.int(1, 70), channels, 3, d.int(1, 3))
+        zero = np.array(np.iinfo(dtype).min + d.one_of(0, 0, 1), dtype)
+        node = helper.make_node("ConvInteger", ["x", "w", "zero"], ["y"], pads=pads)
+        padded = np.pad(np.float64(x) - zero, [(0, 0), (0, 0), pads[::2], pads[1::2]])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[2:], (2, 3))
+        wanted = np.einsum("ncyxij,mcij->nmyx", windows, np.float64(w), optimize=True)
+        model = model_of([node], x, ["y"], {"w": w, "zero": zero})
+        with each_isa.load(model.SerializeToString()) as loaded:
+            np.testing.assert_array_equal(loaded.run({"x": x})[0], wanted, f"seed {seed}")
+
+
 @pytest.mark.parametrize("zero", [0, 255])
 def test_winograd_is_exact_where_its_transforms_are_largest(each_isa, zero):
     """Each tile, and each filter, has the signs of one point's coefficients."""

@@ -63,6 +63,9 @@ typedef struct panel_pass {
     int64_t row_bytes, quads, to_odds;
     int64_t readable_rows;
     bool stores_bytes;
+    /* A tile in an image's first or last line needs only these quads. The rest are padding. */
+    trp_range top_quads, bottom_quads;
+    int64_t first_pixel, line_pixels, image_pixels; /* The last is 0 if no tile may skip any. */
 } panel_pass;
 
 /* The sums are of the rows `place`, and of the panel's vectors from `first` on. */
@@ -120,6 +123,19 @@ TRP_INLINE void add_quad(vu *sums, const quad *const *a, int64_t k, int64_t to_o
     }
 }
 
+TRP_INLINE trp_range quads_needed(const panel_pass *pass, int64_t first, int rows)
+{
+    if (pass->image_pixels) {
+        const int64_t pixel = (pass->first_pixel + first) % pass->image_pixels;
+        const int64_t left = pass->image_pixels - pixel;
+        if (pixel + rows <= pass->line_pixels)
+            return pass->top_quads;
+        if (left >= rows && left <= pass->line_pixels)
+            return pass->bottom_quads;
+    }
+    return (trp_range){0, pass->quads};
+}
+
 /* Returns the tile's first row. The last tile may overlap the one before. */
 TRP_INLINE int64_t begin_tile(const panel_pass *pass, int64_t first, int rows, int vectors,
                               const quad **a, vu *sums)
@@ -172,15 +188,16 @@ TRP_INLINE const char *multiply_tile(const panel_pass *pass, int64_t first, cons
     if (pass->stores_bytes)
         fetch_rows_of_bytes(rows, &pass->how, first + rows);
 #endif
-    const vi *panel = pass->strip->b;
-    const int64_t step = pass->strip->upcoming_step, quads = pass->quads, to_odds = pass->to_odds;
-    int64_t k = 0;
+    const trp_range quads = quads_needed(pass, first, rows);
+    const vi *panel = (const vi *)pass->strip->b + quads.first * vectors;
+    const int64_t step = pass->strip->upcoming_step, to_odds = pass->to_odds;
+    int64_t k = quads.first;
     do {
         add_quad(sums, a, k, to_odds, panel += vectors, rows, vectors, has_vnni);
         UNROLLED(line, (vectors * TRP_VECTOR_BYTES + 127) / 128)
             prefetch(trp_offset_by(upcoming, line * TRP_CACHE_LINE));
         upcoming = trp_offset_by(upcoming, step);
-    } while (++k < quads);
+    } while (++k < quads.first + quads.count);
     /* Without this, GCC keeps a second copy of each sum in the loop. */
     UNROLLED(i, rows * vectors) {
         vu sum = sums[i];
@@ -213,6 +230,32 @@ TRP_INLINE void multiply_panel(const panel_pass *pass, int vectors, bool has_vnn
 #define LIST_PANEL(has_vnni, vectors) panel_##has_vnni##_##vectors,
 typedef void (*const panel_table[PANEL_VECTORS])(const panel_pass *pass);
 
+/* Those that hold the taps which are inside the input, for a line of outputs. At least one. */
+static trp_range quads_inside(const trp_row_block *block, int64_t line)
+{
+    const trp_window_axis *height = &block->binding->geometry.axes[TRP_HEIGHT];
+    const trp_range taps = trp_window_axis_taps_inside(height, line);
+    const int64_t tap_bytes = block->binding->product.segment_length / height->taps;
+    const int64_t first = taps.first * tap_bytes / TRP_QUAD;
+    const int64_t end = trp_cpu_ceil_div((taps.first + taps.count) * tap_bytes, TRP_QUAD);
+    return taps.count ? (trp_range){first, end - first} : (trp_range){0, 1};
+}
+
+/* Padding adds nothing to the sums if it reads as zero. */
+static void find_padding(const trp_row_block *block, panel_pass *pass)
+{
+    const trp_window_axis *axes = block->binding->geometry.axes;
+    pass->image_pixels = 0;
+    if (pass->quads < TRP_QUADS_WORTH_SKIPPING || !block->binding->product.gathers_windows ||
+        trp_minus_zero_point(block) != 0 || axes[TRP_DEPTH].taps > 1)
+        return;
+    pass->first_pixel = block->range.first;
+    pass->line_pixels = axes[TRP_WIDTH].outputs;
+    pass->image_pixels = axes[TRP_HEIGHT].outputs * pass->line_pixels;
+    pass->top_quads = quads_inside(block, 0);
+    pass->bottom_quads = quads_inside(block, axes[TRP_HEIGHT].outputs - 1);
+}
+
 static void begin_pass(const trp_strip *strip, bool may_read_in_place, panel_pass *pass)
 {
     const trp_row_block *block = strip->packed_a;
@@ -226,6 +269,7 @@ static void begin_pass(const trp_strip *strip, bool may_read_in_place, panel_pas
     pass->strip = strip;
     pass->stores_bytes = strip->byte_finish && !strip->finish;
     pass->quads = quads_of(block);
+    find_padding(block, pass);
     pass->to_odds = vectors_of(block) * TRP_LANES;
     if (may_read_in_place && trp_rows_stay_in_place(block)) {
         pass->row_bytes = block->binding->product.a_rows.strides[0];
