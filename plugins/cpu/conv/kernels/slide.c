@@ -78,7 +78,7 @@ TRP_INLINE vf load_input(form f, const line *l, const float *from)
 TRP_INLINE vf combine(form f, vf sum, vf input, vf weight)
 {
     if (has_weights(f))
-        return vf_fma(input, weight, sum);
+        return vf_accumulate(sum, input, weight);
     return f.op == TRP_WINDOW_MAX ? vf_max(sum, input) : sum + input;
 }
 
@@ -292,7 +292,7 @@ TRP_INLINE void slide_pixels(form f, const trp_slide *slide, const steps *by, in
     /* A branch for each input costs as much as a short window's products. Mostly, only the first
      * and the last few can be padding. */
     form usual = f;
-    if (TRP_LANES >= 8 && f.taps && f.taps * f.vectors <= 6 * f.stride && !permutes(f))
+    if (TRP_LANES >= 8 && f.taps && f.taps * f.vectors <= 10 * f.stride && !permutes(f))
         usual.inside = bits_between(f.taps / 2, (PIXELS - 1) * f.stride + f.taps - f.taps / 2);
 
     const int64_t most = f.op == TRP_WINDOW_WEIGH_FANNED ? slide->fan_columns : TRP_LANES;

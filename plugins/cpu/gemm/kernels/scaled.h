@@ -102,9 +102,9 @@ TRP_INLINE vf add_sums(arithmetic kind, vf a, vf b)
 TRP_INLINE vf add_product(arithmetic kind, vf sum, vf a, vf b)
 {
 #ifdef TRP_VNNI
-    /* The compiler would overwrite a factor instead, and then copy the sum back. */
+    /* In assembly, for the reason that vf_accumulate is. */
     if (kind == IN_F32)
-        __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+        sum = vf_accumulate(sum, a, b);
     else if (kind == IN_INT16)
         __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(trp_multiply_halves((vi)a, (vi)b)));
     else

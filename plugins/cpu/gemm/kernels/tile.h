@@ -61,6 +61,18 @@ void TRP_ISA(winograd_multiply_rounded)(const trp_winograd_block *block);
 void TRP_ISA(winograd_output)(const trp_winograd_block *block, const trp_winograd_tile *tile,
                               const trp_finish *finish);
 
+/* sum + a * b, in the sum's register. The compiler would overwrite a factor instead, and then copy
+ * or spill the sum. */
+TRP_INLINE vf vf_accumulate(vf sum, vf a, vf b)
+{
+#if defined TRP_X86 && defined __FMA__
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return vf_fma(a, b, sum);
+#endif
+}
+
 /* With AVX-512 a masked access costs no more than a whole one, and less than a branch. */
 TRP_INLINE bool takes_whole_vector(int64_t lanes)
 {
