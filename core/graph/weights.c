@@ -48,8 +48,8 @@ static void *reserve(trp_weights *store, size_t size)
     } else {
         if (!store->slab_next || size > (size_t)(store->slab_end - store->slab_next)) {
             /* Layers repeat their sizes, so a multiple of this one is likely to be filled. */
-            const size_t slab =
-                store->slab_size + (size ? size - 1 - (store->slab_size - 1) % size : 0);
+            const size_t unit = TRP_MAX(size, 1);
+            const size_t slab = (store->slab_size + unit - 1) / unit * unit;
             store->slab_next = trp_region_alloc_bulk(&store->region, slab);
             store->slab_end = store->slab_next + slab;
         }

@@ -313,15 +313,62 @@ def test_pairs_keep_the_promise(pairing, product):
     assert_all_promises(product, pairing)
 
 
-def test_even_weights_are_paired_and_others_are_not(pairing):
-    """Only a plain product gives each weight back for a row of the identity."""
-    product, identity = Product("paired", 256, 256, (256,)), np.eye(256, dtype=np.float32)
-    _, w = map(np.float32, product.draw(np.random.default_rng(0)))
+def test_even_weights_and_rows_are_paired_and_others_are_not(pairing):
+    """What goes plainly has the bits of a plain product of one block."""
+    product = Product("paired", 192, 256, (3,))
+    x, w = map(np.float32, product.draw(np.random.default_rng(0)))
     w[32, 5], w[64, 5] = 0, 2
     w[96:128, 9] /= 1000
     w[128, 1:] /= 1000
-    is_exact = (product.run(pairing, identity, w) == w).reshape(8, -1).all(1)
-    assert list(is_exact) == [False, True, True, True, True, False, False, False]
+    w[160, :9] /= 1e6
+    x[7, 1], x[:, 2] = 1000, x[:, 2] * 1e9
+    y = product.run(pairing, x, w)
+    with limited_to("avx512-vnni") as plain:
+        is_plain = y == product.run(plain, x, w)
+    assert list(is_plain[:, 0].reshape(8, -1).all(1)) == [False, *[True] * 5, False, False]
+    assert is_plain[32:192].all()
+
+
+def outlier_over_tiny_weights(random, x, w):
+    x[0], w[::2, 0] = 1e7, 1e-9
+    return x, w
+
+
+def outliers_over_tiny_weights(random, x, w):
+    x[:32], w[::2, :32] = 1e7, w[::2, :32] * 1e-9
+    return x, w
+
+
+def peaked_probabilities(random, x, w):
+    x = np.exp(20 * x)
+    return x / x.sum(0), random.dirichlet(np.full(len(w), 0.5), len(x)).T + 1e-30
+
+
+def tiny_weights_under_large_inputs(random, x, w):
+    return x * 1e13, np.sign(w) * random.uniform(1e-37, 2e-37, w.shape)
+
+
+def extremes_that_meet_zeros(random, x, w):
+    x, w = np.ones_like(x), np.ones_like(w)
+    x[0], w[:, 0], x[1], w[:, 1] = 1e9, 0, 0, np.finfo(np.float32).min
+    return x, w
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        outlier_over_tiny_weights,
+        outliers_over_tiny_weights,
+        peaked_probabilities,
+        tiny_weights_under_large_inputs,
+        extremes_that_meet_zeros,
+    ],
+)
+def test_pairs_err_little_beside_their_terms(pairing, data):
+    product, random = PAIRED[0], np.random.default_rng(0)
+    x, w = map(np.float32, data(random, *product.draw(random)))
+    error = np.abs(product.run(pairing, x, w) - product.exact(x, w))
+    assert (error <= PROMISE * product.exact(np.abs(x), np.abs(w))).all()
 
 
 def test_pairs_leave_what_is_not_finite_as_it_is(pairing):

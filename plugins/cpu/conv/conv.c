@@ -155,10 +155,8 @@ static trp_packing packing_of(const trp_cpu_device *device, const trp_microkerne
 
 static bool has_few_pixels(const trp_cpu_device *device, const trp_launch *launch)
 {
-    const trp_microkernel *direct = trp_microkernel_for(device, launch, true);
-    const int64_t most = direct->blocks_depth && direct->precision == TRP_PRECISION_FAST
-                             ? TRP_PAIRED_INT16_PIXELS
-                             : TRP_WINOGRAD_TILE_PIXELS;
+    const int64_t most = TRP_MAX(trp_microkernel_for(device, launch, true)->pixels_beating_winograd,
+                                 TRP_WINOGRAD_TILE_PIXELS);
     const int64_t *dims = launch->area.dims + 2;
     return dims[0] != TRP_UNKNOWN && dims[1] != TRP_UNKNOWN &&
            trp_capped_product(dims[0], dims[1]) <= most;

@@ -39,6 +39,7 @@ typedef struct trp_microkernel {
     uint32_t features;       /* That the processor must have. */
     trp_precision precision; /* That a launch must allow. */
     trp_scaling_range scaling;
+    int pixels_beating_winograd; /* It is faster on maps of up to this many. */
     bool is_depthwise; /* For a conv with one filter to a channel: each column has its own input. */
     int code_bits;     /* The widths of encoded weights that it takes, ORed; 0 for plain weights. */
     bool takes_levels;

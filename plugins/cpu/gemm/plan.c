@@ -145,14 +145,18 @@ static void describe_pixels(trp_dense_binding *binding)
     const int64_t step = pixels.strides[0];
     if (pixels.rank != 1 || step <= 0)
         return;
+    /* It is judged by one image, so that a batch gives the bits of its items. */
+    for (const trp_window_axis *axis = geometry->axes; axis <= &geometry->axes[TRP_WIDTH]; axis++) {
+        trp_axes_append(&product->window_starts, axis->outputs, axis->stride * axis->step / step);
+        trp_axes_append(&product->window_taps, axis->taps, axis->dilation * axis->step / step);
+    }
+    const int64_t rows = TRP_MIN(trp_axes_count(&product->window_starts), TRP_PIXEL_BLOCK_ROWS);
+    if (most_pixels_under(product, rows) * TRP_USES_WORTH_A_SCALE > rows * packing->taps)
+        return;
     product->window_starts = product->a_rows;
     for (int i = 0; i < product->a_rows.rank; i++)
         product->window_starts.strides[i] /= step;
-    for (const trp_window_axis *axis = geometry->axes; axis <= &geometry->axes[TRP_WIDTH]; axis++)
-        trp_axes_append(&product->window_taps, axis->taps, axis->dilation * axis->step / step);
-    const int64_t rows = TRP_MIN(product->rows, TRP_PIXEL_BLOCK_ROWS);
-    if (most_pixels_under(product, rows) * TRP_USES_WORTH_A_SCALE <= rows * packing->taps)
-        product->pixel_step = step;
+    product->pixel_step = step;
 }
 
 static void size_scratch(trp_dense_binding *binding)

@@ -6,16 +6,18 @@
 #include <math.h>
 
 #ifdef TRP_PAIRS
-/* In units. The terms of a row and a column add up, in magnitude, to at most 2.06 times the product
- * of their lengths, and each addition of floats can lose 2^-24 of that. A sum has two for every
- * three units of a block, and one for each block. With those of the row's correction, which is a
- * third as large, the error stays within the promise up to TRP_PAIRED_MOST_DEPTH. */
+/* How many units of k are summed from zero. That bounds the error in f32, here in roundings of
+ * 2^-24 of the row's length times the column's. The terms add up, in magnitude, to at most 2.06
+ * times that, and a sum has two additions for each step of a block, and one for each block. The
+ * row's correction adds the next figure, and the scaling and the sums within pairs add 10: 16
+ * blocks of 192:  (128 + 16) * 2.06 + 23 + 10 = 330 43 blocks of 144:  (96 + 43) * 2.06 + 33 + 10 =
+ * 329 The promise allows 335. */
 #define BLOCK 192
-#define DEEP_BLOCK 144
 #define MOST_BLOCKS 16
+#define DEEP_BLOCK 144
+_Static_assert(TRP_PAIRED_MOST_DEPTH <= 43 * DEEP_BLOCK, "the error is within the promise");
 
-/* A step is three units. */
-#define STEP_VECTORS (3 * TRP_PAIRED_VECTORS)
+#define STEP_VECTORS (STEP_UNITS * TRP_PAIRED_VECTORS)
 /* Weights are widened so many steps before their use, which then need not wait. */
 #define STEPS_AHEAD 4
 #define AHEAD_VECTORS (STEPS_AHEAD * STEP_VECTORS)
@@ -91,7 +93,7 @@ TRP_INLINE void add_step(int rows, int vectors, arithmetic kind, vf *sums, tile_
 {
     add_paired_units(rows, vectors, kind, sums, at->a, at->offset, at->b, next);
     add_unit(rows, vectors, kind, sums, at->a, at->offset + 8, at->b + 2 * vectors);
-    pass_units(3, vectors, 1, at);
+    pass_units(STEP_UNITS, vectors, 1, at);
 }
 
 /* All but the last few. Only whole panels of f16 have this loop, for the sake of the code's size.
@@ -101,7 +103,7 @@ TRP_INLINE void add_widening_steps(int rows, vf *sums, tile_cursor *at, block_jo
     narrow_weights next = job->narrow;
     next.dtype = TRP_F16;
     job->narrow.weights = NULL;
-    for (const int64_t last = job->pairs_end - 12 * STEPS_AHEAD; at->offset < last;) {
+    for (const int64_t last = job->pairs_end - STEP_BYTES * STEPS_AHEAD; at->offset < last;) {
         UNROLLED(line, STEP_VECTORS / 2)
             __builtin_prefetch(
                 trp_offset_by(next.weights, (3 * AHEAD_VECTORS / 2 + line) * TRP_VECTOR_BYTES));
@@ -151,11 +153,12 @@ TRP_INLINE void multiply_tiles(int rows, int vectors, arithmetic kind, block_job
         if (kind != IN_F32)
             unscale_integers(rows, vectors, sums, &tail->scale, row_bytes, column_scales);
         else
-            /* Adding zero makes a zero positive. */
+            /* The scales meet first, since either alone could take the sum out of range. Adding
+             * zero makes a zero positive. */
             EACH_SUM(r, rows, v, vectors)
-                sums[r * vectors + v] =
-                    vf_fma(sums[r * vectors + v] * column_scales[v],
-                           vf_abs(splat_unit(&tail->scale, r * row_bytes)), (vf){0});
+                sums[r * vectors + v] = vf_fma(
+                    sums[r * vectors + v],
+                    column_scales[v] * vf_abs(splat_unit(&tail->scale, r * row_bytes)), (vf){0});
         store_tile(rows, vectors, sums, strip, row, 0);
     }
     job->upcoming = at.upcoming;
@@ -238,7 +241,7 @@ static void multiply_rows(const trp_strip *strip, arithmetic kind, trp_range row
     for (job.first = 0; job.first < length; job.first = job.end) {
         job.end = TRP_MIN(job.first + block_bytes, length);
         job.is_last = job.end == length;
-        job.pairs_end = pairs ? job.end / 12 * 12 : 0;
+        job.pairs_end = pairs ? job.end / STEP_BYTES * STEP_BYTES : 0;
         job.b = trp_offset_by(weights, job.first * spread);
         job.upcoming = trp_offset_by(job.b, is_alone ? 0 : TRP_PAIRED_AHEAD_BYTES);
         if (packing->stays_narrow)

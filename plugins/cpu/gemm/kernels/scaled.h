@@ -11,7 +11,12 @@
  * which keeps a core with two adders and two multipliers wholly busy.
  *
  * A unit is one f32 or two 16-bit integers. A panel is its columns' scales, then [unit][column],
- * then their corrections if it is paired. */
+ * then their corrections if it is paired.
+ *
+ * Some values are marks as well:
+ *   - A negative scale: the row goes plainly. Of a column of integers: see LIFT.
+ *   - A row's scale of zero: it is all zeros, and its results then are too, exactly.
+ *   - NaN as a panel's first correction: it goes plainly. */
 #pragma once
 
 #include "gemm/kernels/integer.h"
@@ -21,6 +26,10 @@ typedef enum arithmetic {
     IN_INT16,
     IN_VNNI
 } arithmetic;
+
+/* A pair of units, and one more. */
+#define STEP_UNITS 3
+#define STEP_BYTES (4 * STEP_UNITS)
 
 /* No element is longer than its row, so a row's largest need not be looked for. */
 #define ROW_LENGTH INT16_MAX
@@ -77,10 +86,10 @@ TRP_INLINE void put_weights(vu *pairs, int64_t k, vf weights, vf scales)
     *pairs = k % 2 ? *pairs | rounded << 16 : rounded & 0xffff;
 }
 
-/* Its bits are integers unless the arithmetic is IN_F32. So are those of the vectors below. */
+/* A correction's bits are an integer's unless the arithmetic is IN_F32. So are those of the vectors
+ * below. */
 typedef struct row_tail {
-    float correction;
-    float scale; /* Negative for a row that must go plainly: unpaired, and in f32. */
+    float correction, scale;
 } row_tail;
 
 TRP_INLINE row_tail *tail_of(const trp_row_block *block, int64_t row)

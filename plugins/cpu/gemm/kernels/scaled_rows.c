@@ -9,6 +9,11 @@
 /* Such a row of f32 is multiplied by one of these, so that it can meet columns of length 1. */
 #define SHORT_ROW_FACTOR 0x1p40F
 #define LONG_ROW_FACTOR 0x1p-8F
+/* Two more kinds of f32 row go plainly, and are not scaled. One is so long that scaling would lose
+ * its small elements. In the other, a few elements make up most of the length, and may meet only
+ * tiny weights: its magnitudes add up to less than those of this many equal elements would. */
+#define MOST_PAIRED_SQUARES 0x1p54F
+#define LEAST_PAIRED_ELEMENTS 16
 
 #define ROWS_AT_ONCE 4
 /* A correction is summed in blocks, to bound its error. */
@@ -16,7 +21,8 @@
 
 typedef enum pass {
     MEASURE,
-    MEASURE_LARGEST, /* As well as the squares. */
+    MEASURE_LARGEST, /* These two find the squares as well. */
+    MEASURE_TOTAL,
     ROUND,
     SCALE
 } pass;
@@ -31,7 +37,7 @@ typedef struct row_source {
 /* A few rows that are measured or written together, to share the cost of the loops. */
 typedef struct row_group {
     const float *starts[ROWS_AT_ONCE];
-    vf squares[ROWS_AT_ONCE], largest[ROWS_AT_ONCE];
+    vf squares[ROWS_AT_ONCE], magnitudes[ROWS_AT_ONCE];
     float factors[ROWS_AT_ONCE];
     char *packed; /* Where the first row has got to. */
     int64_t row_bytes;
@@ -50,7 +56,9 @@ TRP_INLINE void take_vector(row_group *group, pass what, int64_t k, int64_t lane
         else
             group->squares[i] = vf_fma(x, x, group->squares[i]);
         if (what == MEASURE_LARGEST)
-            group->largest[i] = vf_above(vf_abs(x), group->largest[i]);
+            group->magnitudes[i] = vf_above(vf_abs(x), group->magnitudes[i]);
+        if (what == MEASURE_TOTAL)
+            group->magnitudes[i] += vf_abs(x);
     }
     if (what >= ROUND)
         group->packed += lanes * (what == ROUND ? 2 : 4);
@@ -92,13 +100,14 @@ static bool is_blank(const row_source *source, int64_t start)
 /* Of ROWS_AT_ONCE packed rows; each is still to be summed across its lanes. */
 TRP_INLINE void find_corrections(arithmetic kind, const char *rows, int64_t row_bytes, vf *totals)
 {
-    const int64_t paired = (row_bytes - TRP_SCALED_ROW_TAIL) / 12 * 3, step = TRP_LANES / 3 * 3;
+    const int64_t paired = (row_bytes - TRP_SCALED_ROW_TAIL) / STEP_BYTES * STEP_UNITS;
+    const int64_t step = TRP_LANES / STEP_UNITS * STEP_UNITS;
     tile_clear(ROWS_AT_ONCE, 1, totals);
     for (int64_t k = 0; k < paired;) {
         vf sums[ROWS_AT_ONCE] = {0};
         for (const int64_t end = TRP_MIN(k + CORRECTION_STEPS * step, paired); k < end; k += step) {
             const vi is_first =
-                (vi_iota() % 3 == 0) & (vi_iota() < (int32_t)TRP_MIN(end - k, step));
+                (vi_iota() % STEP_UNITS == 0) & (vi_iota() < (int32_t)TRP_MIN(end - k, step));
             UNROLLED(i, ROWS_AT_ONCE) {
                 const vf units = vf_load_once(rows + i * row_bytes + 4 * k);
                 const vf seconds = (vf)((vi)vf_permute(units, vi_iota() + 1) & is_first);
@@ -115,38 +124,48 @@ TRP_INLINE vf larger_of(vf a, vf b)
     return vf_above(a, b);
 }
 
+/* From each row's measures, which are still spread over its lanes. */
+TRP_INLINE vf scales_of(pass measure, vf *partial_squares, vf *magnitudes)
+{
+    const vf squares = fold_lanes(partial_squares, vf_add), length = vf_sqrt(squares);
+    vf scales = length * (1.0F / ROW_LENGTH);
+    if (measure == MEASURE_LARGEST)
+        scales = vf_above(scales, fold_lanes(magnitudes, larger_of) * (1.0F / MOST_PAIRED_INPUT));
+    if (measure == MEASURE_TOTAL) {
+        const vf total = fold_lanes(magnitudes, vf_add);
+        const vi may_pair =
+            (squares <= MOST_PAIRED_SQUARES) & (total * total >= LEAST_PAIRED_ELEMENTS * squares);
+        scales = vf_select(may_pair, nearest_power_of_two(length), vf_splat(-1));
+    }
+    const vf out_of_range =
+        vf_select(squares < 1, vf_splat(-1 / SHORT_ROW_FACTOR), vf_splat(-1 / LONG_ROW_FACTOR));
+    return vf_select((squares >= LEAST_SQUARES) & (squares <= MOST_SQUARES), scales, out_of_range);
+}
+
 /* Takes a row for each lane, so that their scales are found together. The last row stands in for
  * the block's padding. */
 TRP_INLINE void pack_some_rows(arithmetic kind, bool pairs, const trp_row_block *block,
                                const row_source *source, int64_t first, int64_t count)
 {
     const trp_gemm *product = &block->binding->product;
-    const bool is_capped = pairs && kind != IN_F32;
+    const pass measure = !pairs ? MEASURE : kind == IN_F32 ? MEASURE_TOTAL : MEASURE_LARGEST;
     int64_t starts[TRP_LANES];
     trp_axes_offsets(source->starts, source->first + first, count, starts);
     for (int64_t i = count; i % ROWS_AT_ONCE != 0; i++)
         starts[i] = starts[i - 1];
-    vf sums[TRP_LANES], largest[TRP_LANES];
+    vf sums[TRP_LANES], magnitudes[TRP_LANES];
     for (int64_t row = 0; row < TRP_LANES; row += ROWS_AT_ONCE) {
         row_group group;
         tile_clear(ROWS_AT_ONCE, 1, group.squares);
-        tile_clear(ROWS_AT_ONCE, 1, group.largest);
+        tile_clear(ROWS_AT_ONCE, 1, group.magnitudes);
         if (row < count)
-            take_rows(&group, is_capped ? MEASURE_LARGEST : MEASURE, source, starts + row);
+            take_rows(&group, measure, source, starts + row);
         UNROLLED(i, ROWS_AT_ONCE) {
             sums[row + i] = group.squares[i];
-            largest[row + i] = group.largest[i];
+            magnitudes[row + i] = group.magnitudes[i];
         }
     }
-    const vf squares = fold_lanes(sums, vf_add);
-    vf steps = kind == IN_F32 ? nearest_power_of_two(vf_sqrt(squares))
-                              : vf_sqrt(squares) * (1.0F / ROW_LENGTH);
-    if (is_capped)
-        steps = vf_above(steps, fold_lanes(largest, larger_of) * (1.0F / MOST_PAIRED_INPUT));
-    const vf plain =
-        vf_select(squares < 1, vf_splat(1 / SHORT_ROW_FACTOR), vf_splat(1 / LONG_ROW_FACTOR));
-    const vf scales =
-        vf_select((squares >= LEAST_SQUARES) & (squares <= MOST_SQUARES), steps, -plain);
+    const vf scales = scales_of(measure, sums, magnitudes);
     float factors[TRP_LANES];
     vf_store(factors, 1 / vf_abs(scales));
     for (int64_t row = 0; row < TRP_LANES; row += ROWS_AT_ONCE) {
@@ -172,7 +191,8 @@ TRP_INLINE void pack_some_rows(arithmetic kind, bool pairs, const trp_row_block 
                                             : (vf) - (vu)fold_lanes(sums, add_integers);
     for (int64_t i = 0; i < count; i++)
         *tail_of(block, first + i) = (row_tail){
-            corrections[i], scales[i] < 0 && is_blank(source, starts[i]) ? 0 : scales[i]};
+            corrections[i],
+            scales[i] == -1 / SHORT_ROW_FACTOR && is_blank(source, starts[i]) ? 0 : scales[i]};
 }
 
 TRP_INLINE void pack_rows(arithmetic kind, bool pairs, const trp_row_block *block)

@@ -68,7 +68,7 @@ void TRP_ISA(paired_int16_pack_panel)(const trp_packing *packing, const void *so
     vf *const first = (vf *)panel + vectors;
     for (vf *b = first; b < first + vectors; b++) {
         vu correction = {0};
-        for (int64_t k = 0; k + 3 <= units; k += 3)
+        for (int64_t k = 0; k + STEP_UNITS <= units; k += STEP_UNITS)
             correction -= trp_multiply_halves((vi)b[k * vectors], (vi)b[(k + 1) * vectors]);
         b[units * vectors] = (vf)correction;
     }
@@ -83,8 +83,15 @@ typedef double vd __attribute__((vector_size(2 * TRP_VECTOR_BYTES)));
  * column's mean magnitude, and the largest at each step, must be these shares of a typical one. */
 #define LEAST_COLUMN_MEAN (1.0 / 4)
 #define LEAST_STEP_LARGEST (1.0F / 16)
-/* One over it is far from denormal. */
+/* Nor may a column have more than a few weights under this share. A paired row is spread over twice
+ * as many elements, so it meets some others too. */
+#define TINY_SHARE (1.0F / 4096)
+#define MOST_TINY_WEIGHTS 8
+/* Scaling could make a weight denormal that is under this share of its column's length. */
+#define VANISHING_SHARE 0x1p-60F
+/* One over it is far from denormal. A longer column is scaled just so that no sum overflows. */
 #define LONGEST_COLUMN 0x1p100F
+#define LONG_COLUMN_SCALE 0x1p8F
 
 /* A panel of plain weights, which may be narrow. */
 typedef struct plain_panel {
@@ -130,20 +137,26 @@ static bool measure_columns(const plain_panel *panel, int64_t v, vf *scales, flo
     return may_pair;
 }
 
-static bool has_even_steps(const plain_panel *panel, const vf *scales)
+static bool is_even(const plain_panel *panel, const vf *lengths)
 {
-    const float least = LEAST_STEP_LARGEST / sqrtf((float)panel->depth);
+    const float to_typical = 1 / sqrtf((float)panel->depth);
+    vi tiny_counts[TRP_PAIRED_VECTORS] = {0};
     for (int64_t k = 0; k < panel->depth; k++) {
-        vi is_large = {0};
-        for (int64_t v = 0; v < panel->vectors; v++)
-            is_large |= vf_abs(weights_at(panel, k, v)) > least * scales[v];
-        if (!vi_any(is_large))
+        vi is_large = {0}, is_refused = {0};
+        for (int64_t v = 0; v < panel->vectors; v++) {
+            const vf sizes = vf_abs(weights_at(panel, k, v)), typical = lengths[v] * to_typical;
+            is_large |= sizes > LEAST_STEP_LARGEST * typical;
+            tiny_counts[v] -= sizes < TINY_SHARE * typical;
+            is_refused |=
+                (tiny_counts[v] > MOST_TINY_WEIGHTS) | (sizes < VANISHING_SHARE * lengths[v]);
+        }
+        if (vi_any(is_refused) || !vi_any(is_large))
             return false;
     }
     return true;
 }
 
-/* A panel that must go plainly has NaN as its first correction, and is scaled exactly. */
+/* A panel that must go plainly is scaled exactly, and not down, so that it loses no weight. */
 void TRP_ISA(paired_pack_panel)(const trp_packing *packing, const void *source, int64_t columns,
                                 void *to)
 {
@@ -159,10 +172,12 @@ void TRP_ISA(paired_pack_panel)(const trp_packing *packing, const void *source, 
     bool may_pair = true;
     for (int64_t v = 0; v < vectors; v++)
         may_pair &= measure_columns(&panel, v, scales + v, corrections + v * TRP_LANES);
-    if (!may_pair || !has_even_steps(&panel, scales)) {
+    if (!may_pair || !is_even(&panel, scales)) {
         corrections[0] = NAN;
         for (int64_t v = 0; v < vectors; v++)
-            scales[v] = nearest_power_of_two(scales[v]);
+            scales[v] = vf_select(scales[v] < LONGEST_COLUMN,
+                                  vf_below(nearest_power_of_two(scales[v]), vf_splat(1)),
+                                  vf_splat(LONG_COLUMN_SCALE));
     }
     for (int64_t v = 0; v < vectors && !packing->stays_narrow; v++) {
         const vf factors = factors_of(scales[v]);

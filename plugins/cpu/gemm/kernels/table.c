@@ -77,9 +77,10 @@ const trp_microkernel TRP_ISA(microkernels)[] = {
 #ifdef TRP_PAIRS
     {SCALED, .method = "paired int16", .panel_vectors = TRP_PAIRED_VECTORS, .blocks_depth = true,
      .features = TRP_PAIRS | TRP_VNNI, .precision = TRP_PRECISION_FAST,
-     .scaling = {TRP_WORTH_PAIRING_INT16, TRP_INT16_MOST_DEPTH}, .format = 5, .unit_depth = 2,
-     .header_bytes = 8, .pack_panel = TRP_ISA(paired_int16_pack_panel),
-     .pack_rows = TRP_ISA(paired_int16_pack_rows), .multiply = TRP_ISA(paired_int16_multiply)},
+     .scaling = {TRP_WORTH_PAIRING_INT16, TRP_INT16_MOST_DEPTH}, .format = 5,
+     .pixels_beating_winograd = TRP_PAIRED_INT16_PIXELS, .unit_depth = 2, .header_bytes = 8,
+     .pack_panel = TRP_ISA(paired_int16_pack_panel), .pack_rows = TRP_ISA(paired_int16_pack_rows),
+     .multiply = TRP_ISA(paired_int16_multiply)},
 #endif
 #ifdef TRP_VNNI
     {INT16, .features = TRP_VNNI, .multiply = TRP_ISA(int16_multiply_vnni)},
