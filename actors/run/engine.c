@@ -69,7 +69,7 @@ static trp_status create_engine(trp_runtime *runtime, void **out, trp_error *err
                            {runtime, trp_runtime_workers(runtime), trp_parallel_for, trp_checkpoint,
                             declare_scratch, find_scratch},
                            .parts_lock = PTHREAD_MUTEX_INITIALIZER};
-    trp_host host = {sizeof host, heap, trp_weights_pack, trp_weights_try_pack};
+    trp_host host = trp_weights_host(heap);
     trp_status status = trp_registry_create(&host, &engine->pool, &engine->registry, error);
     if (status == TRP_OK && trp_builtin_cpu)
         status = trp_registry_add_plugin(engine->registry, trp_builtin_cpu(TRP_PLUGIN_ABI), error);

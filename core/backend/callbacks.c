@@ -5,11 +5,6 @@
 
 /* ---- A kernel that is one callback ---- */
 
-typedef struct callback {
-    trp_run_operator_fn *run;
-    void *context;
-} callback;
-
 static trp_status prepare_callback(void *kernel, const trp_launch *const *launches, size_t count,
                                    trp_prepared *out, trp_error *error)
 {
@@ -48,13 +43,6 @@ static trp_status bind_callback(void *kernel, const trp_launch *const *launches,
     return TRP_OK;
 }
 
-static trp_status launch_callback(const trp_call *call)
-{
-    const callback *kernel = call->kernel;
-    const trp_kept_launch *kept = call->binding;
-    return kernel->run(kernel->context, kept->op, kept->operands, call->buffers, call->error);
-}
-
 trp_device *trp_new_callback_device(trp_region *region, const char *name,
                                     trp_status (*launch)(const trp_call *call))
 {
@@ -72,7 +60,6 @@ trp_device *trp_new_callback_device(trp_region *region, const char *name,
 typedef struct added_operator {
     struct added_operator *next;
     trp_custom_operator given;
-    callback kernel;
 } added_operator;
 
 typedef struct operator_set {
@@ -140,8 +127,15 @@ static trp_status prepare_operator(void *device, const trp_launch *const *launch
                                    trp_prepared *out, trp_error *error)
 {
     const trp_operator *op = launches[0]->custom;
-    return prepare_callback(&find_operator(device, op->domain, op->type)->kernel, launches, count,
+    return prepare_callback(&find_operator(device, op->domain, op->type)->given, launches, count,
                             out, error);
+}
+
+static trp_status launch_operator(const trp_call *call)
+{
+    const trp_custom_operator *given = call->kernel;
+    const trp_kept_launch *kept = call->binding;
+    return given->run(given->context, kept->op, kept->operands, call->buffers, call->error);
 }
 
 const trp_plugin trp_operator_set_table = {
@@ -153,7 +147,7 @@ const trp_plugin trp_operator_set_table = {
     .prepare = prepare_operator,
     .release = release_callback,
     .bind = bind_callback,
-    .launch = launch_callback,
+    .launch = launch_operator,
     .extra = {.is_custom_registered = claims,
               .size_outputs = size_outputs,
               .why_declined = why_declined},
@@ -176,7 +170,7 @@ trp_status trp_operator_set_add(const trp_device *device, const trp_custom_opera
     added_operator *added = trp_calloc(set->heap, 1, sizeof *added);
     if (!added)
         return trp_fail_nomem(error);
-    *added = (added_operator){set->newest, *op, {op->run, op->context}};
+    *added = (added_operator){set->newest, *op};
     set->newest = added;
     return TRP_OK;
 }
@@ -184,27 +178,27 @@ trp_status trp_operator_set_add(const trp_device *device, const trp_custom_opera
 /* ---- Asking for sizes ---- */
 
 typedef struct size_query {
-    callback kernel;
     const trp_device *owner;
     int64_t largest;
 } size_query;
 
-static trp_status ask_for_sizes(void *context, const trp_operator *op, const trp_operand *operands,
-                                const trp_buffer *buffers, trp_error *error)
+static trp_status ask_for_sizes(const trp_call *call)
 {
-    const size_query *query = context;
+    const size_query *query = call->kernel;
+    const trp_kept_launch *kept = call->binding;
     const trp_device *owner = query->owner;
-    const trp_buffer *result = &buffers[op->input_count];
+    const trp_buffer *result = &call->buffers[kept->op->input_count];
     int64_t *sizes = (int64_t *)((char *)result->handle + result->offset);
-    int64_t count = operands[op->input_count].dims[0];
+    int64_t count = kept->operands[kept->op->input_count].dims[0];
     /* One that the plugin forgets is then refused. */
     memset(sizes, -1, (size_t)count * sizeof *sizes);
-    trp_status status =
-        owner->table.extra.size_outputs(owner->state, op, operands, buffers, sizes, error);
+    trp_status status = owner->table.extra.size_outputs(owner->state, kept->op, kept->operands,
+                                                        call->buffers, sizes, call->error);
     for (int64_t i = 0; status == TRP_OK && i < count; i++)
         if (sizes[i] < 0 || sizes[i] > query->largest)
-            status = trp_fail(error, TRP_ERR_DEVICE, "device '%s' gave %lld as output size %lld",
-                              owner->table.name, (long long)sizes[i], (long long)i);
+            status =
+                trp_fail(call->error, TRP_ERR_DEVICE, "device '%s' gave %lld as output size %lld",
+                         owner->table.name, (long long)sizes[i], (long long)i);
     return status;
 }
 
@@ -218,10 +212,8 @@ static trp_status prepare_query(void *kernel, const trp_launch *const *launches,
 
 trp_device *trp_new_size_query_device(trp_region *region, const trp_device *owner, int64_t largest)
 {
-    trp_device *device = trp_new_callback_device(region, owner->table.name, launch_callback);
-    size_query *query = TRP_NEW(region, size_query);
-    *query = (size_query){{ask_for_sizes, query}, owner, largest};
-    device->state = &query->kernel;
+    trp_device *device = trp_new_callback_device(region, owner->table.name, ask_for_sizes);
+    device->state = TRP_COPY(region, (&(size_query){owner, largest}), 1);
     device->table.prepare = prepare_query;
     return device;
 }

@@ -144,15 +144,6 @@ void trp_device_close(trp_device *device)
         dlclose(device->library);
 }
 
-trp_status trp_fill_without_failing(void *context, const void *elements, void *packed,
-                                    trp_error *error)
-{
-    (void)error;
-    const trp_plain_fill *plain = context;
-    plain->fill(plain->context, elements, packed);
-    return TRP_OK;
-}
-
 trp_status trp_device_launch_alone(const trp_device *device, const trp_call *call)
 {
     trp_launch_scope scope = {0};

@@ -38,13 +38,6 @@ static inline const trp_device *trp_find_own_memory(const trp_device *list)
     return list;
 }
 
-/* Lets trp_host.pack be written with try_pack. The context is a trp_plain_fill. */
-trp_try_pack_fn trp_fill_without_failing;
-typedef struct trp_plain_fill {
-    trp_pack_fn *fill;
-    void *context;
-} trp_plain_fill;
-
 typedef struct trp_registry trp_registry;
 
 /* Loads nothing yet. Both tables are copied. All calls on a registry may come from any thread. */

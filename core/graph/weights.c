@@ -348,9 +348,10 @@ typedef struct pack_job {
     const trp_operand *constant;
     uint64_t form;
     size_t size;
-    trp_try_pack_fn *fill;
+    trp_pack_fn *fill; /* If NULL, the next. */
+    trp_try_pack_fn *try_fill;
     void *context;
-    const void *packed;
+    const void **out_packed;
 } pack_job;
 
 static void *fill_packed(trp_weights *store, const pack_job *job, const char *first)
@@ -362,7 +363,11 @@ static void *fill_packed(trp_weights *store, const pack_job *job, const char *fi
         trp_raise(&store->region, TRP_ERR_NOMEM, "out of memory for a %zu-byte constant",
                   job->size);
     trp_error error = {.message = "the device gave no reason"};
-    trp_status status = job->fill(job->context, first, packed, &error);
+    trp_status status = TRP_OK;
+    if (job->fill)
+        job->fill(job->context, first, packed);
+    else
+        status = job->try_fill(job->context, first, packed, &error);
     if (status != TRP_OK) {
         trp_free(store->region.heap, copy ? packed : NULL);
         trp_raise(&store->region, status, "%s", error.message);
@@ -407,25 +412,32 @@ static void pack(void *context)
             if (weight->sources[i])
                 weight->sources[i]->is_packed = true;
     }
-    job->packed = *slot;
+    *job->out_packed = *slot;
 }
 
-trp_status trp_weights_try_pack(const trp_operand *constant, uint64_t form, size_t size,
+static trp_status run_pack_job(pack_job job, trp_error *error)
+{
+    if (!job.constant->weight)
+        return trp_fail(error, TRP_ERR_ARGUMENT, "only a constant operand can be packed");
+    *job.out_packed = NULL;
+    return trp_region_try(job.constant->weight->store->region.parent, pack, &job, error);
+}
+
+static trp_status host_try_pack(const trp_operand *constant, uint64_t form, size_t size,
                                 trp_try_pack_fn *fill, void *context, const void **out_packed,
                                 trp_error *error)
 {
-    if (!constant->weight)
-        return trp_fail(error, TRP_ERR_ARGUMENT, "only a constant operand can be packed");
-    pack_job job = {constant, form, size, fill, context};
-    trp_status status = trp_region_try(constant->weight->store->region.parent, pack, &job, error);
-    *out_packed = job.packed;
-    return status;
+    return run_pack_job((pack_job){constant, form, size, NULL, fill, context, out_packed}, error);
 }
 
-trp_status trp_weights_pack(const trp_operand *constant, uint64_t form, size_t size,
+static trp_status host_pack(const trp_operand *constant, uint64_t form, size_t size,
                             trp_pack_fn *fill, void *context, const void **out_packed,
                             trp_error *error)
 {
-    return trp_weights_try_pack(constant, form, size, trp_fill_without_failing,
-                                &(trp_plain_fill){fill, context}, out_packed, error);
+    return run_pack_job((pack_job){constant, form, size, fill, NULL, context, out_packed}, error);
+}
+
+trp_host trp_weights_host(const trp_allocator *heap)
+{
+    return (trp_host){sizeof(trp_host), heap, host_pack, host_try_pack};
 }

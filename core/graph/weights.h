@@ -90,10 +90,5 @@ void trp_weights_settle(trp_weights *store);
 /* Ends loading: copies the literals that a variant may need, and forgets the others. */
 void trp_weights_detach(trp_weights *store, trp_source *source, bool keep_large);
 
-/* trp_host.pack and try_pack. */
-trp_status trp_weights_pack(const trp_operand *constant, uint64_t form, size_t size,
-                            trp_pack_fn *fill, void *context, const void **out_packed,
-                            trp_error *error);
-trp_status trp_weights_try_pack(const trp_operand *constant, uint64_t form, size_t size,
-                                trp_try_pack_fn *fill, void *context, const void **out_packed,
-                                trp_error *error);
+/* What a plugin is opened with: it packs a constant into the store of its weight. */
+trp_host trp_weights_host(const trp_allocator *heap);

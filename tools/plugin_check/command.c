@@ -7,6 +7,7 @@
 #include "actors/run/engine.h"
 #include "backend/device.h"
 #include "base/map.h"
+#include "graph/weights.h"
 #include "tools/cli/cli.h"
 #include "tools/text.h"
 
@@ -38,7 +39,7 @@ static void open_device(checking *check, const char *target)
     check->device.path =
         trp_region_printf(session->region, "%s%.*s", *target == '/' ? "" : "./", length, target);
     check->device.options = suffix ? suffix + 4 : "";
-    check->host = (session->options->model_path ? model_host : trial_host)(session->region->heap);
+    check->host = trp_weights_host(session->region->heap);
     trp_engine *engine;
     trp_status status = trp_engine_of(session->runtime, &engine, &session->error);
     if (status == TRP_OK)

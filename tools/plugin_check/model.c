@@ -45,9 +45,7 @@ typedef struct proxy_binding {
 /* A table's entries have no room for more than the plugin's own state. */
 static struct {
     pthread_mutex_t lock; /* For all that follows, since parallel paths launch at once. */
-    const trp_device *device;
-    trp_host cpu_host;
-    trp_device cpu;
+    const trp_device *device, *cpu;
     trp_region region;
     TRP_LIST(proxy_kernel *) kernels;
     bool claims_operators;
@@ -60,43 +58,6 @@ static trp_status try_locked(trp_region *region, void (*body)(void *), void *con
     trp_status status = trp_region_try(region, body, context, error);
     pthread_mutex_unlock(&proxy.lock);
     return status;
-}
-
-/* ---- Packing. The proxy has no memory of its own, so the model's store uploads nothing ---- */
-
-typedef struct upload {
-    const void **packed;
-    size_t size;
-} upload;
-
-static void upload_packed(void *context)
-{
-    const upload *job = context;
-    *job->packed = allocate_on_device(&(trial){proxy.device, &proxy.region}, TRP_MAX(job->size, 1),
-                                      *job->packed);
-}
-
-static trp_status try_pack(const trp_operand *constant, uint64_t form, size_t size,
-                           trp_try_pack_fn *fill, void *context, const void **out_packed,
-                           trp_error *error)
-{
-    trp_status status =
-        trp_weights_try_pack(constant, form, size, fill, context, out_packed, error);
-    if (status != TRP_OK || !trp_has_own_memory(proxy.device))
-        return status;
-    return try_locked(&proxy.region, upload_packed, &(upload){out_packed, size}, error);
-}
-
-static trp_status pack(const trp_operand *constant, uint64_t form, size_t size, trp_pack_fn *fill,
-                       void *context, const void **out_packed, trp_error *error)
-{
-    return try_pack(constant, form, size, trp_fill_without_failing,
-                    &(trp_plain_fill){fill, context}, out_packed, error);
-}
-
-trp_host model_host(const trp_allocator *heap)
-{
-    return (trp_host){sizeof(trp_host), heap, pack, try_pack};
 }
 
 /* ---- One launch of a kernel ---- */
@@ -315,7 +276,7 @@ static void compare_kernel(void *context)
     }
     /* What follows one of the plugin's operators in a kernel has no input on the CPU's side. */
     for (int i = 0; !has_custom && i < launch_count; i++) {
-        run_on_device(&proxy.cpu, launches[i], &job->region, job->wanted + firsts[i]);
+        run_on_device(proxy.cpu, launches[i], &job->region, job->wanted + firsts[i]);
         deliver_results(job, samples[i], firsts[i]);
     }
     job->has_results = !has_custom;
@@ -382,6 +343,11 @@ static void add_kernel(void *context)
 static trp_status prepare_proxy(void *device, const trp_launch *const *launches, size_t count,
                                 trp_prepared *out, trp_error *error)
 {
+    /* The proxy has no memory of its own, but what the plugin packs must go to the plugin's. */
+    for (size_t i = 0; i < count; i++)
+        for (int j = 0; j < launches[i]->operand_count; j++)
+            if (launches[i]->operands[j].weight)
+                launches[i]->operands[j].weight->store->packer = proxy.device;
     trp_status status = proxy.device->table.prepare(device, launches, count, out, error);
     if (status != TRP_OK)
         return status;
@@ -446,7 +412,6 @@ static void close_proxy(void *device)
 static void end_proxy(void *runtime)
 {
     (void)trp_runtime_drain(runtime, TRP_FOREVER);
-    trp_device_close(&proxy.cpu);
     trp_region_release(&proxy.region);
 }
 
@@ -459,15 +424,10 @@ static const char *proxy_name(const trp_device *device)
 static void start_proxy(cli_session *session, const trp_device *device)
 {
     trp_engine *engine;
-    const trp_device *cpu;
     must(session, trp_engine_of(session->runtime, &engine, &session->error));
-    must(session, trp_registry_open(engine->registry, "cpu", &cpu, &session->error));
+    must(session, trp_registry_open(engine->registry, "cpu", &proxy.cpu, &session->error));
     proxy.device = device;
     proxy.region.heap = session->region->heap;
-    proxy.cpu_host = trial_host(proxy.region.heap);
-    proxy.cpu.options = "";
-    must(session, trp_device_start(&proxy.cpu, &cpu->table, NULL, &proxy.cpu_host, &engine->pool,
-                                   &session->error));
     trp_region_defer(session->region, end_proxy, session->runtime);
 
     /* All else is the plugin's own. The proxy is in host memory, and launches under a lock. */

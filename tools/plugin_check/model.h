@@ -7,9 +7,6 @@
 /* `fault` is NULL for a launch that passed. */
 typedef void verdict_fn(void *context, const char *name, const char *fault);
 
-/* The host that the plugin must be opened with. */
-trp_host model_host(const trp_allocator *heap);
-
 /* Runs the model once. There is a verdict for each kernel that was launched, and one for the
  * outputs if the plugin claimed operators that the CPU has too. */
 void check_model(cli_session *session, const trp_device *device, const char *path,

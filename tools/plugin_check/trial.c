@@ -1,6 +1,7 @@
 #include "trial.h"
 
 #include "backend/device.h"
+#include "graph/weights.h"
 #include "reference.h"
 #include "tensor/dtype.h"
 
@@ -51,7 +52,8 @@ static void free_on_device(void *context)
     memory->device->table.memory.free(memory->device->state, memory->object);
 }
 
-void *allocate_on_device(trial *test, size_t size, const void *bytes)
+/* It holds `bytes`, unless that is NULL. */
+static void *allocate_on_device(trial *test, size_t size, const void *bytes)
 {
     const trp_device *device = test->device;
     held *memory = TRP_COPY(test->region, &(held){device}, 1);
@@ -61,57 +63,6 @@ void *allocate_on_device(trial *test, size_t size, const void *bytes)
         "allocate");
     trp_region_defer(test->region, free_on_device, memory);
     return memory->object;
-}
-
-/* In place of the model's store of weights. */
-typedef struct constant_source {
-    trial *test;
-    const char *first;
-} constant_source;
-
-typedef struct packing {
-    const constant_source *source;
-    size_t size;
-    trp_try_pack_fn *fill;
-    void *context, *packed;
-} packing;
-
-static void pack(void *context)
-{
-    packing *job = context;
-    trial *test = job->source->test;
-    job->packed = trp_region_alloc_bulk(test->region, job->size);
-    trp_error error = {.message = "no reason given"};
-    trp_raise_on_error(test->region,
-                       job->fill(job->context, job->source->first, job->packed, &error), &error);
-    if (trp_has_own_memory(test->device))
-        job->packed = allocate_on_device(test, TRP_MAX(job->size, 1), job->packed);
-}
-
-static trp_status try_pack_sample(const trp_operand *constant, uint64_t form, size_t size,
-                                  trp_try_pack_fn *fill, void *context, const void **out_packed,
-                                  trp_error *error)
-{
-    (void)form;
-    packing job = {(const void *)constant->weight, size, fill, context};
-    if (!job.source)
-        return trp_fail(error, TRP_ERR_ARGUMENT, "only a constant operand can be packed");
-    trp_status status = trp_region_try(job.source->test->region, pack, &job, error);
-    *out_packed = job.packed;
-    return status;
-}
-
-static trp_status pack_sample(const trp_operand *constant, uint64_t form, size_t size,
-                              trp_pack_fn *fill, void *context, const void **out_packed,
-                              trp_error *error)
-{
-    return try_pack_sample(constant, form, size, trp_fill_without_failing,
-                           &(trp_plain_fill){fill, context}, out_packed, error);
-}
-
-trp_host trial_host(const trp_allocator *heap)
-{
-    return (trp_host){sizeof(trp_host), heap, pack_sample, try_pack_sample};
 }
 
 typedef struct bound_kernel {
@@ -331,12 +282,22 @@ static trp_launch hide_sizes(const sample *made)
     return offered;
 }
 
+static void release_store(void *store)
+{
+    trp_weights_release(store);
+}
+
+/* Gives each constant a weight, which the device can pack as it would a model's. */
 static void note_constants(trial *test, trp_operand *operands, const guarded *memory, int count)
 {
+    trp_weights *store = TRP_NEW(test->region, trp_weights);
+    *store = (trp_weights){{test->region->heap, .parent = test->region}, .packer = test->device};
+    trp_region_defer(test->region, release_store, store);
     for (int i = 0; i < count; i++) {
-        constant_source source = {test, memory[i].bytes + memory[i].first};
+        trp_weight weight = {store, .copy = memory[i].bytes + memory[i].first};
+        operands[i].offset = 0;
         if (operands[i].flags & TRP_OPERAND_CONSTANT)
-            operands[i].weight = TRP_COPY(test->region, &source, 1);
+            operands[i].weight = TRP_COPY(test->region, &weight, 1);
     }
 }
 

@@ -4,9 +4,6 @@
 #include "backend/registry.h"
 #include "sample.h"
 
-/* The host's services, for samples. */
-trp_host trial_host(const trp_allocator *heap);
-
 /* False if the device declines the launch. Raises, in the sample's region, what it gets wrong. */
 bool try_sample(const trp_device *device, sample *made);
 
@@ -23,14 +20,12 @@ typedef struct trial {
 /* Raises unless the plugin's `entry` gave TRP_OK. */
 void require(trial *test, trp_status status, const char *entry);
 guarded copy_guarded(trp_region *region, guarded memory);
-/* It holds `bytes`, unless that is NULL. */
-void *allocate_on_device(trial *test, size_t size, const void *bytes);
 
 /* `memory` has an entry for each operand of the kernel; views of one tensor have the same `bytes`.
  * Returns the launch's status. */
 trp_status bind_and_launch(trial *test, const trp_prepared *prepared,
                            const trp_launch *const *sized, const guarded *memory, int count);
-/* All the steps for one launch, on a device that was opened with trial_host. */
+/* All the steps for one launch. */
 void run_on_device(const trp_device *device, const trp_launch *launch, trp_region *region,
                    const guarded *memory);
 
