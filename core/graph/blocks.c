@@ -34,12 +34,11 @@ trp_status trp_try_build(trp_graph *graph, void (*build)(void *), void *context,
 
 trp_sym trp_single_number(trp_value x, const char *what)
 {
-    size_t count;
     TRP_REQUIRE(
         x->graph, trp_sym_equal(trp_sym_product(x->dims, (size_t)x->rank), TRP_SYM(1)),
         trp_region_printf(x->graph->region, "the %s must have one element, not shape {}", what),
         TRP_SHAPE_OF(x));
-    return trp_to_syms(trp_reshape(x, 0, NULL), &count)[0];
+    return trp_to_syms(trp_reshape(x, 0, NULL)).items[0];
 }
 
 trp_binder *trp_size_variable(trp_graph *graph)

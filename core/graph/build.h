@@ -11,6 +11,16 @@
 
 typedef struct trp_graph trp_graph;
 
+typedef struct trp_syms {
+    const trp_sym *items;
+    size_t count;
+} trp_syms;
+
+typedef struct trp_reals {
+    const double *items;
+    size_t count;
+} trp_reals;
+
 typedef enum trp_value_kind {
     TRP_VALUE_TENSOR,
     /* Sequences and optionals are taken apart while lowering. An optional that has a value is that
@@ -101,15 +111,15 @@ trp_value trp_nothing(trp_graph *graph);
 bool trp_is_constant(trp_value x);
 /* The elements of a small integer or bool tensor. If they are computed from data, the run reads
  * them into late symbols. */
-const trp_sym *trp_to_syms(trp_value x, size_t *out_count);
+trp_syms trp_to_syms(trp_value x);
 /* The elements of a small tensor that lowering must know now, such as axes or scales. They come
  * from a constant, or are pinned as by trp_pin. */
-const int64_t *trp_to_integers(trp_value x, size_t *out_count);
-const double *trp_to_reals(trp_value x, size_t *out_count);
+trp_ints trp_to_integers(trp_value x);
+trp_reals trp_to_reals(trp_value x);
 /* Whether trp_to_reals can read this tensor of floats. */
 bool trp_has_known_reals(trp_value x);
 /* The elements of a constant of any size. */
-const double *trp_constant_elements(trp_value x, size_t *out_count);
+trp_reals trp_constant_elements(trp_value x);
 
 /* ---- Views: these launch nothing, except a reshape that strides cannot express ---- */
 
@@ -200,10 +210,17 @@ trp_value trp_pool(trp_scalar_op combine, trp_value x, const trp_sym_window *win
  * all the indices broadcast together, to the result's dims. Constant or symbolic indices that
  * amount to a slice give a view. */
 trp_value trp_gather(trp_value table, const trp_value *indices, size_t count);
-/* A copy of x, updated at the places where trp_gather(view(context, copy), indices) would read.
- * `view` may use only trp_transpose, trp_slice, trp_expand and trp_insert_axis. */
-trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_value (*view)(void *, trp_value),
-                      void *context, const trp_value *indices, size_t count, trp_value updates);
+/* Where trp_gather(view(places, x), indices, count) would read. */
+typedef struct trp_places {
+    /* It may use only trp_transpose, trp_slice, trp_expand and trp_insert_axis. */
+    trp_value (*view)(const struct trp_places *places, trp_value x);
+    int axis; /* The first of x's that is indexed. */
+    size_t count;
+    trp_value indices[TRP_MAX_RANK];
+} trp_places;
+
+/* A copy of x, updated at those places. */
+trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_places places, trp_value updates);
 /* Along the last axis. */
 void trp_sort(trp_scalar_op order, trp_value x, trp_sym k, trp_value *out_values,
               trp_value *out_positions);

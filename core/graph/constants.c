@@ -255,48 +255,49 @@ static const trp_sym *read_late(trp_value x, size_t count)
     return items;
 }
 
-const trp_sym *trp_to_syms(trp_value x, size_t *out_count)
+trp_syms trp_to_syms(trp_value x)
 {
     trp_graph *graph = x->graph;
     if (trp_dtype_is_float(x->dtype))
         trp_raise(graph->region, TRP_ERR_TYPE, "expected integers, not %s",
                   trp_dtype_name(x->dtype));
-    x = pin_shape(x, out_count);
-    if (trp_is_constant(x) || *out_count == 0) {
-        trp_sym *items = TRP_NEW_ARRAY(graph->region, trp_sym, *out_count);
-        for (size_t i = 0; i < *out_count; i++)
+    size_t count;
+    x = pin_shape(x, &count);
+    if (trp_is_constant(x) || count == 0) {
+        trp_sym *items = TRP_NEW_ARRAY(graph->region, trp_sym, count);
+        for (size_t i = 0; i < count; i++)
             items[i] = TRP_SYM(trp_get_integer(x->dtype, trp_weight_borrow(x->storage->weight),
                                                trp_element_position(x, (int64_t)i)));
-        return items;
+        return (trp_syms){items, count};
     }
     trp_elements known;
     if (trp_known_elements(x, &known) && trp_assume(graph, known.exact))
-        return TRP_COPY(graph->region, known.items, known.count);
-    const trp_sym *items = read_early(x, *out_count, TRP_BIND_INTEGER);
-    return items ? items : read_late(x, *out_count);
+        return (trp_syms){TRP_COPY(graph->region, known.items, count), count};
+    const trp_sym *items = read_early(x, count, TRP_BIND_INTEGER);
+    return (trp_syms){items ? items : read_late(x, count), count};
 }
 
-const int64_t *trp_to_integers(trp_value x, size_t *out_count)
+trp_ints trp_to_integers(trp_value x)
 {
-    const trp_sym *items = trp_to_syms(x, out_count);
-    int64_t *values = TRP_NEW_ARRAY(x->graph->region, int64_t, *out_count);
-    for (size_t i = 0; i < *out_count; i++)
-        values[i] = trp_pin(x->graph, items[i]);
-    return values;
+    const trp_syms syms = trp_to_syms(x);
+    int64_t *values = TRP_NEW_ARRAY(x->graph->region, int64_t, syms.count);
+    for (size_t i = 0; i < syms.count; i++)
+        values[i] = trp_pin(x->graph, syms.items[i]);
+    return (trp_ints){values, syms.count};
 }
 
-const double *trp_constant_elements(trp_value x, size_t *out_count)
+trp_reals trp_constant_elements(trp_value x)
 {
     trp_require_numbers(x->graph, x->dtype);
-    *out_count = (size_t)trp_sym_product(x->dims, (size_t)x->rank).value;
-    double *values = TRP_NEW_ARRAY(x->graph->region, double, *out_count);
-    if (*out_count)
+    const size_t count = (size_t)trp_sym_product(x->dims, (size_t)x->rank).value;
+    double *values = TRP_NEW_ARRAY(x->graph->region, double, count);
+    if (count)
         trp_weight_note_peek(x->storage->weight);
     const trp_dtype held = trp_dtype_is_half(x->dtype) ? x->storage->dtype : x->dtype;
-    for (size_t i = 0; i < *out_count; i++)
+    for (size_t i = 0; i < count; i++)
         values[i] = trp_get_real(held, trp_weight_borrow(x->storage->weight),
                                  trp_element_position(x, (int64_t)i));
-    return values;
+    return (trp_reals){values, count};
 }
 
 bool trp_has_known_reals(trp_value x)
@@ -304,26 +305,27 @@ bool trp_has_known_reals(trp_value x)
     return trp_is_constant(x) || is_early_input(x);
 }
 
-const double *trp_to_reals(trp_value x, size_t *out_count)
+trp_reals trp_to_reals(trp_value x)
 {
     trp_graph *graph = x->graph;
-    x = pin_shape(x, out_count);
-    if (trp_is_constant(x) || *out_count == 0)
-        return trp_constant_elements(x, out_count);
-    double *values = TRP_NEW_ARRAY(graph->region, double, *out_count);
+    size_t count;
+    x = pin_shape(x, &count);
+    if (trp_is_constant(x) || count == 0)
+        return trp_constant_elements(x);
+    double *values = TRP_NEW_ARRAY(graph->region, double, count);
     if (!trp_dtype_is_float(x->dtype)) {
-        const int64_t *integers = trp_to_integers(x, out_count);
-        for (size_t i = 0; i < *out_count; i++)
+        const int64_t *integers = trp_to_integers(x).items;
+        for (size_t i = 0; i < count; i++)
             values[i] = (double)integers[i];
     } else {
         const trp_sym *items =
-            *out_count <= MAX_PINNED_REALS ? read_early(x, *out_count, TRP_BIND_REAL_BITS) : NULL;
+            count <= MAX_PINNED_REALS ? read_early(x, count, TRP_BIND_REAL_BITS) : NULL;
         if (!items)
             trp_raise(graph->region, TRP_ERR_UNSUPPORTED,
                       "needs a constant or a small input where it has computed %s values",
                       trp_dtype_name(x->dtype));
-        for (size_t i = 0; i < *out_count; i++)
+        for (size_t i = 0; i < count; i++)
             memcpy(&values[i], &(int64_t){trp_pin(graph, items[i])}, sizeof *values);
     }
-    return values;
+    return (trp_reals){values, count};
 }

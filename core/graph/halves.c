@@ -73,9 +73,8 @@ bool trp_constant_fits(trp_value x, trp_dtype half)
         return trp_weight_magnitude(x->storage->weight) <= bound;
     trp_value largest = trp_reduce(TRP_OP_REDUCE_MAX, x, axes);
     trp_value smallest = trp_reduce(TRP_OP_REDUCE_MIN, x, axes);
-    size_t count;
     return trp_is_constant(largest) && trp_is_constant(smallest) &&
-           *trp_to_reals(largest, &count) <= bound && *trp_to_reals(smallest, &count) >= -bound;
+           trp_to_reals(largest).items[0] <= bound && trp_to_reals(smallest).items[0] >= -bound;
 }
 
 trp_value trp_convert(trp_value x, trp_dtype dtype)

@@ -404,8 +404,7 @@ trp_value trp_gather(trp_value table, const trp_value *indices, size_t count)
     return trp_stored_as(result, stored);
 }
 
-trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_value (*view)(void *, trp_value),
-                      void *context, const trp_value *indices, size_t count, trp_value updates)
+trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_places places, trp_value updates)
 {
     trp_require_same_type(x, updates);
     /* A state's value keeps its form, so that the update can be made in place. */
@@ -424,12 +423,12 @@ trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_value (*view)(void
         result = new_result(x, x->rank, x->dims, NULL);
         nodes[0] = trp_copy_node(x, result);
     }
-    trp_value table = view(context, result);
+    trp_value table = places.view(&places, result);
     trp_sym dims[TRP_MAX_RANK];
-    int rank = indexed_dims(table, indices, count, dims);
+    int rank = indexed_dims(table, places.indices, places.count, dims);
     nodes[copies] =
-        indexed_launch(TRP_PRIM_SCATTER, combine, expand_table(table, count, rank, dims),
-                       trp_expand(updates, rank, dims), indices, count);
+        indexed_launch(TRP_PRIM_SCATTER, combine, expand_table(table, places.count, rank, dims),
+                       trp_expand(updates, rank, dims), places.indices, places.count);
     trp_emit(nodes, copies + 1, &result, 1);
     return past ? trp_as_operators_see(result, past->pair, x->dtype) : result;
 }

@@ -12,6 +12,11 @@
 #define TRP_MAX_NESTING 32
 #define TRP_MAX_NODES 1000000
 
+typedef struct trp_ints {
+    const int64_t *items;
+    size_t count;
+} trp_ints;
+
 /* A constant: dense, row-major and little-endian, with at least as many bytes as its dims need.
  * Strings are always aligned and owned. */
 typedef struct trp_literal {

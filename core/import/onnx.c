@@ -143,17 +143,6 @@ static double take_float(trp_region *region, trp_bytes *numbers)
     return number.value;
 }
 
-/* For an attribute's strings, if C's cannot hold them. */
-static trp_literal *strings_as_tensor(onnx_reader *reader, trp_bytes message, size_t count)
-{
-    trp_region *region = reader->region;
-    trp_string *items = TRP_NEW_ARRAY(region, trp_string, count), *next = items;
-    TRP_EACH_FIELD (field, region, message)
-        if (field.tag == ATTRIBUTE_STRING || field.tag == ATTRIBUTE_STRINGS)
-            *next++ = trp_field_text(&field);
-    return trp_add_literal(reader->source, trp_vector_literal(region, TRP_STRING, items, count));
-}
-
 /* `owner` names the node, for messages. */
 static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, const char *owner)
 {
@@ -162,6 +151,7 @@ static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, cons
     TRP_LIST(int64_t) ints = {0};
     TRP_LIST(double) floats = {0};
     trp_name_list strings = {0};
+    TRP_LIST(trp_string) texts = {0}; /* The same, in case C's strings cannot hold them. */
     bool has_zero_byte = false;
     trp_type_refusal refused = {0};
     TRP_EACH_FIELD (field, region, message) {
@@ -179,6 +169,7 @@ static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, cons
         case ATTRIBUTE_STRING:
         case ATTRIBUTE_STRINGS:
             TRP_PUSH(region, strings, trp_field_string(&field));
+            TRP_PUSH(region, texts, trp_field_text(&field));
             has_zero_byte |= strlen(strings.items[strings.count - 1]) < field.payload.size;
             break;
         case ATTRIBUTE_TENSOR:
@@ -213,8 +204,10 @@ static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, cons
     if (floats.count)
         return (trp_attribute){name, TRP_ATTRIBUTE_FLOATS, floats.count, .floats = floats.items};
     if (has_zero_byte)
-        return (trp_attribute){name, TRP_ATTRIBUTE_TENSOR, 1,
-                               .tensor = strings_as_tensor(reader, message, strings.count)};
+        return (trp_attribute){
+            name, TRP_ATTRIBUTE_TENSOR, 1,
+            .tensor = trp_add_literal(
+                reader->source, trp_vector_literal(region, TRP_STRING, texts.items, texts.count))};
     if (strings.count)
         return (trp_attribute){name, TRP_ATTRIBUTE_STRINGS, strings.count,
                                .strings = strings.items};

@@ -20,12 +20,6 @@ enum {
 /* A model may have a file for each tensor, and a process few descriptors. */
 #define MOST_OPEN_FILES 8
 
-/* Counts every size, but keeps only as many as a tensor may have. */
-typedef struct shape {
-    size_t rank;
-    int64_t dims[TRP_MAX_RANK];
-} shape;
-
 typedef struct external_data {
     const char *location, *offset, *length;
 } external_data;
@@ -41,13 +35,6 @@ const char *trp_onnx_dtype_refusal(trp_region *region, const char *name, int64_t
         return trp_region_printf(region, "tensor '%s' has the unsupported element type %s", name,
                                  unsupported[number]);
     return NULL;
-}
-
-static void read_dims(const trp_field *field, shape *out)
-{
-    for (trp_bytes numbers = trp_field_numbers(field, PB_WT_VARINT); numbers.size; out->rank++)
-        out->dims[TRP_MIN(out->rank, TRP_MAX_RANK - 1)] =
-            (int64_t)trp_take_number(field->region, &numbers, PB_WT_VARINT);
 }
 
 static void check_size(trp_region *region, const char *name, const trp_literal *literal,
@@ -255,44 +242,25 @@ size_t trp_onnx_raw_size(const trp_literal *literal)
 trp_literal trp_read_onnx_tensor(trp_tensor_reader *reader, trp_bytes message, const char **name)
 {
     trp_region *region = reader->region;
-    shape declared = {0};
-    int64_t data_type = 0;
-    trp_bytes raw = {0};
     external_data external = {.location = "", .offset = "0"};
-    bool is_external = false;
     TRP_EACH_FIELD (field, region, message) {
-        switch (field.tag) {
-        case TENSOR_DIMS:
-            read_dims(&field, &declared);
-            break;
-        case TENSOR_DATA_TYPE:
-            data_type = trp_field_integer(&field);
-            break;
-        case TENSOR_SEGMENT:
+        if (field.tag == TENSOR_SEGMENT)
             trp_raise(region, TRP_ERR_UNSUPPORTED,
                       "this is a sequence, an optional or a segmented tensor");
-        case TENSOR_NAME:
-            if (field.payload.size)
-                *name = trp_field_string(&field);
-            break;
-        case TENSOR_RAW_DATA:
-            raw = trp_field_bytes(&field);
-            break;
-        case TENSOR_EXTERNAL_DATA:
+        else if (field.tag == TENSOR_NAME && field.payload.size)
+            *name = trp_field_string(&field);
+        else if (field.tag == TENSOR_EXTERNAL_DATA)
             read_external_entry(region, trp_field_bytes(&field), &external);
-            break;
-        case TENSOR_DATA_LOCATION:
-            is_external = trp_field_integer(&field) != 0;
-            break;
-        default:
-            break;
-        }
     }
+    const trp_ints dims = trp_find_integers(region, message, TENSOR_DIMS);
+    const int64_t data_type = trp_find_integer(region, message, TENSOR_DATA_TYPE, 0);
+    const trp_bytes raw = trp_find_message(region, message, TENSOR_RAW_DATA);
+    const bool is_external = trp_find_integer(region, message, TENSOR_DATA_LOCATION, 0) != 0;
     const char *refusal = trp_onnx_dtype_refusal(region, *name, data_type);
     if (refusal)
         trp_raise(region, TRP_ERR_UNSUPPORTED, "%s", refusal);
     trp_literal whole =
-        trp_shape_literal(region, *name, (trp_dtype)data_type, declared.rank, declared.dims);
+        trp_shape_literal(region, *name, (trp_dtype)data_type, dims.count, dims.items);
     /* A list of numbers has as many whole elements in each as fit in a byte. */
     const int bits = trp_dtype_bits(whole.dtype);
     const bool is_packed = is_external || raw.size ? bits < 8 : bits <= 4;
@@ -349,7 +317,7 @@ trp_literal trp_read_onnx_sparse_tensor(trp_tensor_reader *reader, trp_bytes mes
                                         const char **name)
 {
     trp_region *region = reader->region;
-    shape declared = {0};
+    const trp_ints dims = trp_find_integers(region, message, SPARSE_DIMS);
     trp_literal values = {0};
     trp_literal indices = {0};
     TRP_EACH_FIELD (field, region, message) {
@@ -357,13 +325,10 @@ trp_literal trp_read_onnx_sparse_tensor(trp_tensor_reader *reader, trp_bytes mes
             values = trp_read_onnx_tensor(reader, trp_field_bytes(&field), name);
         else if (field.tag == SPARSE_INDICES)
             indices = trp_read_onnx_tensor(reader, trp_field_bytes(&field), &(const char *){*name});
-        else if (field.tag == SPARSE_DIMS)
-            read_dims(&field, &declared);
     }
     if (values.rank != 1)
         trp_raise(region, TRP_ERR_FORMAT, "sparse tensor '%s' has no list of values", *name);
-    trp_literal dense =
-        trp_shape_literal(region, *name, values.dtype, declared.rank, declared.dims);
+    trp_literal dense = trp_shape_literal(region, *name, values.dtype, dims.count, dims.items);
     if (values.dims[0] && !indices_fit(&dense, &indices, values.dims[0]))
         trp_raise(region, TRP_ERR_FORMAT, "sparse tensor '%s' needs one index for each value",
                   *name);
@@ -380,7 +345,7 @@ trp_literal trp_read_onnx_sparse_tensor(trp_tensor_reader *reader, trp_bytes mes
         int64_t position = sparse_position(&dense, &indices, i);
         if (position < 0)
             trp_raise(region, TRP_ERR_FORMAT, "sparse tensor '%s' has an index outside %s", *name,
-                      trp_format_dims(declared.rank, declared.dims).text);
+                      trp_format_dims(dims.count, dims.items).text);
         memcpy(elements + position * width, (const uint8_t *)values.data + i * width, width);
     }
     return dense;

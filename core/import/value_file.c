@@ -59,15 +59,11 @@ static trp_literal read_sequence(trp_tensor_reader *reader, trp_bytes message, c
 
 static trp_literal read_keys(trp_region *region, trp_bytes message)
 {
-    TRP_LIST(int64_t) numbers = {0};
+    const trp_ints numbers = trp_find_integers(region, message, MAP_KEYS);
     TRP_LIST(trp_string) texts = {0};
-    TRP_EACH_FIELD (field, region, message) {
+    TRP_EACH_FIELD (field, region, message)
         if (field.tag == MAP_STRING_KEYS)
             TRP_PUSH(region, texts, trp_field_text(&field));
-        if (field.tag == MAP_KEYS)
-            for (trp_bytes rest = trp_field_numbers(&field, PB_WT_VARINT); rest.size;)
-                TRP_PUSH(region, numbers, (int64_t)trp_take_number(region, &rest, PB_WT_VARINT));
-    }
     return trp_find_integer(region, message, VALUE_ELEMENT_TYPE, 0) == TRP_STRING
                ? trp_vector_literal(region, TRP_STRING, texts.items, texts.count)
                : trp_vector_literal(region, TRP_I64, numbers.items, numbers.count);

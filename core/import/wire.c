@@ -109,6 +109,16 @@ int64_t trp_find_integer(trp_region *region, trp_bytes message, uint32_t tag, in
     return field.tag ? trp_field_integer(&field) : absent;
 }
 
+trp_ints trp_find_integers(trp_region *region, trp_bytes message, uint32_t tag)
+{
+    TRP_LIST(int64_t) found = {0};
+    TRP_EACH_FIELD (field, region, message)
+        if (field.tag == tag)
+            for (trp_bytes rest = trp_field_numbers(&field, PB_WT_VARINT); rest.size;)
+                TRP_PUSH(region, found, (int64_t)trp_take_number(region, &rest, PB_WT_VARINT));
+    return (trp_ints){found.items, found.count};
+}
+
 trp_bytes trp_find_message(trp_region *region, trp_bytes message, uint32_t tag)
 {
     trp_field field = find_field(region, message, tag);

@@ -1,6 +1,7 @@
 /* Walking a protobuf message in place. Malformed bytes raise in the region. */
 #pragma once
 
+#include "graph/source.h"
 #include "import/file.h"
 
 #include <pb.h>
@@ -28,6 +29,8 @@ trp_string trp_field_text(const trp_field *field);
 const char *trp_find_string(trp_region *region, trp_bytes message, uint32_t tag);
 int64_t trp_find_integer(trp_region *region, trp_bytes message, uint32_t tag, int64_t absent);
 trp_bytes trp_find_message(trp_region *region, trp_bytes message, uint32_t tag);
+/* Of all the fields with this number, packed or not. */
+trp_ints trp_find_integers(trp_region *region, trp_bytes message, uint32_t tag);
 
 /* The encoded numbers in one field of a repeated scalar, packed or not. */
 trp_bytes trp_field_numbers(const trp_field *field, pb_wire_type_t type);

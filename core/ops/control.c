@@ -124,31 +124,17 @@ static trp_value fit_if_empty(trp_value joined, int axis, trp_value like)
     return trp_reshape(joined, joined->rank, dims);
 }
 
-/* Each sequence gets all that the loop appends as one tensor, which its reader cannot tell. */
-static void run_joining(const appending *self, trp_loop_spec spec)
+/* The sequence, then all that the loop has appended as one tensor, which its reader cannot tell. */
+static trp_value with_joined(const trp_node_args *args, trp_value sequence, trp_value added,
+                             int64_t join_axis)
 {
-    const trp_node_args *args = self->loop.args;
-    const trp_loop_spec *plain = self->plain;
-    spec.joined_count = plain->carried_count - spec.carried_count;
-    spec.scan_count += spec.joined_count;
-    trp_value *results = new_values(args, spec.carried_count + spec.scan_count);
-    const trp_value *joined = results + spec.carried_count + plain->scan_count;
-    trp_loop(args->graph, &spec, results);
-    for (size_t i = 0; i < plain->carried_count + plain->scan_count; i++) {
-        if (i >= plain->carried_count || !self->appends[i]) {
-            args->out[i] = *results++;
-            continue;
-        }
-        trp_value before = trp_itemized(plain->initial[i]), added = *joined++;
-        trp_value *items = new_values(args, before->item_count + 1);
-        for (size_t item = 0; item < before->item_count; item++)
-            items[item] = before->items[item];
-        const int axis = trp_axis(args, self->join_axes[i], added->rank);
-        added = trp_move_axis(added, 0, axis);
-        items[before->item_count] =
-            before->item_count ? fit_if_empty(added, axis, items[0]) : added;
-        args->out[i] = trp_sequence(args->graph, added->dtype, items, before->item_count + 1);
-    }
+    trp_value before = trp_itemized(sequence), *items = new_values(args, before->item_count + 1);
+    for (size_t item = 0; item < before->item_count; item++)
+        items[item] = before->items[item];
+    const int axis = trp_axis(args, join_axis, added->rank);
+    added = trp_move_axis(added, 0, axis);
+    items[before->item_count] = before->item_count ? fit_if_empty(added, axis, items[0]) : added;
+    return trp_sequence(args->graph, added->dtype, items, before->item_count + 1);
 }
 
 static bool has_late_slices(trp_value stack)
@@ -204,23 +190,27 @@ static bool try_appending(const loop *self, const trp_loop_spec *plain)
         !plain->trip_count || trp_sym_constant(trp_only_sym(plain->trip_count), &trips);
     if (!is_fixed || trips > FEW_TRIPS)
         context.join_axes = find_join_axes(args, appends, plain->carried_count);
-    if (context.join_axes) {
+    const int64_t *join_axes = context.join_axes;
+    if (join_axes) {
         /* With no real bound, a condition on a counter may still end it after a few trips. */
-        if (!is_fixed || trips < TRP_MAX_COUNT || !trp_try_unroll(args->graph, plain, args->out))
-            run_joining(&context, spec);
-        return true;
+        if (is_fixed && trips >= TRP_MAX_COUNT && trp_try_unroll(args->graph, plain, args->out))
+            return true;
+        stacks = spec.joined_count = plain->carried_count - spec.carried_count;
     }
     size_t others = spec.carried_count + spec.scan_count;
     spec.scan_count += stacks;
     trp_value *results = new_values(args, others + stacks), *next_stack = results + others;
     trp_loop(args->graph, &spec, results);
     /* A condition on a counter looks like one on data, until it is followed trip by trip. */
-    if (trp_sym_is_late(next_stack[0]->dims[0]) && trp_try_unroll(args->graph, plain, args->out))
+    if (!join_axes && trp_sym_is_late(next_stack[0]->dims[0]) &&
+        trp_try_unroll(args->graph, plain, args->out))
         return true;
     for (size_t i = 0; i < plain->carried_count + plain->scan_count; i++) {
         size_t count = i < plain->carried_count ? appends[i] : 0;
-        args->out[i] = count ? extended(plain->initial[i], next_stack, count) : *results++;
-        next_stack += count;
+        args->out[i] = !count      ? *results++
+                       : join_axes ? with_joined(args, plain->initial[i], *next_stack, join_axes[i])
+                                   : extended(plain->initial[i], next_stack, count);
+        next_stack += join_axes ? count > 0 : count;
         if (!args->out[i])
             return false;
     }

@@ -192,9 +192,8 @@ const trp_op_def *trp_coded_form(const trp_node_args *args)
 /* NAN unless it is one constant; 0 if it is left out. */
 static double only_real(trp_value x)
 {
-    size_t count;
     return !x                                                ? 0
-           : trp_is_constant(x) && trp_sym_is(size_of(x), 1) ? *trp_to_reals(x, &count)
+           : trp_is_constant(x) && trp_sym_is(size_of(x), 1) ? trp_to_reals(x).items[0]
                                                              : NAN;
 }
 

@@ -10,22 +10,21 @@
  * numbers lie too far apart. */
 static trp_value positions_by_table(trp_value keys, trp_value x)
 {
-    size_t count;
-    const double *numbers = trp_constant_elements(trp_string_numbers(keys), &count);
-    double least = numbers[0], most = numbers[0];
-    for (size_t i = 1; i < count; i++) {
-        least = fmin(least, numbers[i]);
-        most = fmax(most, numbers[i]);
+    const trp_reals numbers = trp_constant_elements(trp_string_numbers(keys));
+    double least = numbers.items[0], most = least;
+    TRP_EACH (each, numbers) {
+        least = fmin(least, *each);
+        most = fmax(most, *each);
     }
     /* With a place at each end for all other strings. */
     const int64_t size = (int64_t)(most - least) + 3;
-    if (size > MOST_SPREAD * ((int64_t)count + MOST_SPREAD))
+    if (size > MOST_SPREAD * ((int64_t)numbers.count + MOST_SPREAD))
         return NULL;
     int64_t *positions = TRP_NEW_ARRAY(trp_graph_region(x->graph), int64_t, (size_t)size);
     for (int64_t i = 0; i < size; i++)
-        positions[i] = (int64_t)count;
-    for (size_t i = 0; i < count; i++)
-        positions[(int64_t)(numbers[i] - least) + 1] = (int64_t)i;
+        positions[i] = (int64_t)numbers.count;
+    for (size_t i = 0; i < numbers.count; i++)
+        positions[(int64_t)(numbers.items[i] - least) + 1] = (int64_t)i;
     x = plus(trp_string_numbers(x), 1 - least);
     return trp_take(trp_constant(x->graph, TRP_I64, 1, &size, positions), 0,
                     clamp(x, number(x, 0), number(x, (double)(size - 1))));

@@ -62,8 +62,7 @@ trp_sym trp_extent(trp_value x, uint32_t axes)
 
 trp_sym trp_only_sym(trp_value x)
 {
-    size_t count;
-    return trp_to_syms(trp_as_scalar(x), &count)[0];
+    return trp_to_syms(trp_as_scalar(x)).items[0];
 }
 
 trp_value trp_as_scalar(trp_value x)
@@ -194,24 +193,23 @@ trp_value trp_take_along(trp_value x, int axis, trp_value indices)
     return trp_gather(axis_as_extent(x, axis), &indices, 1);
 }
 
-typedef struct along {
-    int axis;
-    trp_value indices;
-} along;
-
-static trp_value view_along(void *context, trp_value x)
+static trp_value view_along(const trp_places *where, trp_value x)
 {
-    const along *where = context;
     for (int i = 0; i < x->rank; i++)
         if (i != where->axis)
-            x = part(x, i, TRP_SYM(0), where->indices->dims[i]);
+            x = part(x, i, TRP_SYM(0), where->indices[0]->dims[i]);
     return axis_as_extent(x, where->axis);
+}
+
+trp_places trp_places_along(int axis, trp_value indices)
+{
+    return (trp_places){view_along, axis, 1, {indices}};
 }
 
 trp_value trp_put_along(trp_scalar_op combine, trp_value x, int axis, trp_value indices,
                         trp_value updates)
 {
-    return trp_scatter(combine, x, view_along, &(along){axis, indices}, &indices, 1, updates);
+    return trp_scatter(combine, x, trp_places_along(axis, indices), updates);
 }
 
 trp_value trp_true_positions(trp_value mask)

@@ -196,7 +196,9 @@ trp_value trp_pad_axis(trp_value x, int axis, trp_sym before, trp_sym after, trp
 trp_value trp_take(trp_value x, int axis, trp_value indices);
 /* ONNX's GatherElements, where the indices broadcast with x's other axes. */
 trp_value trp_take_along(trp_value x, int axis, trp_value indices);
-/* A copy of x, updated where trp_take_along would read. */
+/* Where that reads, if the indices may cover less than x. */
+trp_places trp_places_along(int axis, trp_value indices);
+/* A copy of x, updated there. */
 trp_value trp_put_along(trp_scalar_op combine, trp_value x, int axis, trp_value indices,
                         trp_value updates);
 /* The positions at which a bool vector is true. */

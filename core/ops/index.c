@@ -8,32 +8,30 @@ static void gather(const trp_node_args *args)
         trp_take(x, trp_attr_axis(args, 0, x->rank), trp_expect_type(args, 1, TRP_INDICES));
 }
 
-/* The indices of GatherElements and ScatterElements, which may cover less than the data. */
-static trp_value element_indices(const trp_node_args *args, int axis)
+static trp_value read_places(trp_value x, trp_places where)
 {
-    trp_value x = trp_in(args, 0), indices = trp_expect_type(args, 1, TRP_INDICES);
+    return trp_gather(where.view(&where, x), where.indices, where.count);
+}
+
+/* Those of GatherElements and ScatterElements, whose indices may cover less than the data. */
+static trp_places element_places(const trp_node_args *args)
+{
+    trp_value x = trp_in(args, 0);
+    int axis = trp_attr_axis(args, 0, x->rank);
+    trp_value indices = trp_expect_type(args, 1, TRP_INDICES);
     trp_expect_rank(args, 1, x->rank, x->rank);
     for (int i = 0; i < x->rank; i++)
         if (i != axis)
             TRP_REQUIRE(args->graph, trp_sym_less_equal(indices->dims[i], x->dims[i]),
                         "indices of shape {} do not fit data of shape {}", TRP_SHAPE_OF(indices),
                         TRP_SHAPE_OF(x));
-    return indices;
+    return trp_places_along(axis, indices);
 }
 
 static void gather_elements(const trp_node_args *args)
 {
-    trp_value x = trp_in(args, 0);
-    int axis = trp_attr_axis(args, 0, x->rank);
-    trp_value indices = element_indices(args, axis);
-    for (int i = 0; i < x->rank; i++)
-        if (i != axis)
-            x = part(x, i, TRP_SYM(0), indices->dims[i]);
-    args->out[0] = trp_take_along(x, axis, indices);
+    args->out[0] = read_places(trp_in(args, 0), element_places(args));
 }
-
-/* Scatters to places that `where` describes. */
-typedef trp_value scatter_fn(void *where, trp_scalar_op combine, trp_value x, trp_value updates);
 
 static trp_value low_half(trp_value x)
 {
@@ -45,7 +43,7 @@ static trp_value high_half(trp_value x)
     return trp_binary(TRP_OP_SHIFT_RIGHT, x, number(x, 32));
 }
 
-static trp_value scattered_mean(scatter_fn *scatter, void *where, trp_value x, trp_value updates)
+static trp_value scattered_mean(trp_places where, trp_value x, trp_value updates)
 {
     const trp_dtype wide = trp_dtype_is_float(x->dtype) ? TRP_F64
                            : x->dtype == TRP_U64        ? TRP_U64
@@ -53,18 +51,19 @@ static trp_value scattered_mean(scatter_fn *scatter, void *where, trp_value x, t
     x = trp_cast(x, wide);
     updates = trp_cast(updates, wide);
     trp_value one = number(x, 1);
-    trp_value counts = scatter(where, TRP_OP_ADD, expand_like(one, x), expand_like(one, updates));
+    trp_value counts =
+        trp_scatter(TRP_OP_ADD, expand_like(one, x), where, expand_like(one, updates));
     if (wide == TRP_F64)
-        return divide(scatter(where, TRP_OP_ADD, x, updates), counts);
+        return divide(trp_scatter(TRP_OP_ADD, x, where, updates), counts);
     /* Long division in halves of 32 bits, so that no sum overflows. */
-    trp_value highs = scatter(where, TRP_OP_ADD, high_half(x), high_half(updates));
-    trp_value lows = scatter(where, TRP_OP_ADD, low_half(x), low_half(updates));
+    trp_value highs = trp_scatter(TRP_OP_ADD, high_half(x), where, high_half(updates));
+    trp_value lows = trp_scatter(TRP_OP_ADD, low_half(x), where, low_half(updates));
     trp_value left = trp_floor_mod(highs, counts);
     return add(times(divide(subtract(highs, left), counts), 0x1p32),
                divide(add(times(left, 0x1p32), lows), counts));
 }
 
-static trp_value scattered(const trp_node_args *args, scatter_fn *scatter, void *where, trp_value x,
+static trp_value scattered(const trp_node_args *args, trp_places where, trp_value x,
                            trp_value updates)
 {
     static const trp_scalar_op ops[] = {TRP_OP_STORE, TRP_OP_ADD, TRP_OP_MUL, TRP_OP_MAX,
@@ -74,39 +73,30 @@ static trp_value scattered(const trp_node_args *args, scatter_fn *scatter, void 
     if (choice != 0 && x->dtype == TRP_STRING)
         TRP_REFUSE(args, "strings can have no reduction");
     if (choice < TRP_COUNTOF(ops))
-        return scatter(where, ops[choice], x, updates);
+        return trp_scatter(ops[choice], x, where, updates);
     trp_expect_type(args, 0, TRP_NUMBERS);
     trp_expect_type(args, 2, 1U << x->dtype);
-    return trp_cast(scattered_mean(scatter, where, x, updates), x->dtype);
-}
-
-typedef struct elements {
-    int axis;
-    trp_value indices;
-} elements;
-
-static trp_value to_elements(void *where, trp_scalar_op combine, trp_value x, trp_value updates)
-{
-    const elements *places = where;
-    return trp_put_along(combine, x, places->axis, places->indices, updates);
+    return trp_cast(scattered_mean(where, x, updates), x->dtype);
 }
 
 static void scatter_elements(const trp_node_args *args)
 {
-    trp_value x = trp_in(args, 0);
-    int axis = trp_attr_axis(args, 0, x->rank);
-    trp_value indices = element_indices(args, axis);
-    trp_value updates = trp_expect_dims(args, 2, indices->rank, indices->dims);
-    args->out[0] = scattered(args, to_elements, &(elements){axis, indices}, x, updates);
+    const trp_places where = element_places(args);
+    trp_value updates = trp_expect_dims(args, 2, where.indices[0]->rank, where.indices[0]->dims);
+    args->out[0] = scattered(args, where, trp_in(args, 0), updates);
 }
 
-/* Data is [batch..., indexed..., rest...] and indices are [batch..., outer..., count]. */
-typedef struct tuples {
-    int batch_rank, outer_rank, count;
-    trp_value coordinates[TRP_MAX_RANK]; /* Each [batch..., outer..., 1...]. */
-} tuples;
+/* Data is [batch..., indexed..., rest...], and each index is [batch..., outer..., 1...]. */
+static trp_value tuple_table(const trp_places *where, trp_value x)
+{
+    const int outer_rank = where->indices[0]->rank + (int)where->count - x->rank;
+    for (size_t i = 0; i < where->count; i++)
+        x = trp_move_axis(x, where->axis, x->rank - 1);
+    return trp_insert_axes(x, where->axis, outer_rank);
+}
 
-static tuples index_tuples(const trp_node_args *args)
+/* The node's indices are [batch..., outer..., count]. */
+static trp_places index_tuples(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0), indices = trp_expect_type(args, 1, TRP_INDICES);
     int64_t batch_rank = trp_attr_int(args, "batch_dims", 0);
@@ -118,64 +108,39 @@ static tuples index_tuples(const trp_node_args *args)
     if (count < 1 || count > x->rank - batch_rank)
         TRP_MISFIT(args, "an index of %" PRId64 " coordinates does not fit data of rank %d", count,
                    x->rank);
-    tuples where = {(int)batch_rank, indices->rank - 1 - (int)batch_rank, (int)count};
-    for (int i = 0; i < where.count; i++)
-        where.coordinates[i] = trp_append_axes(pick(indices, indices->rank - 1, i),
-                                               x->rank - where.batch_rank - where.count);
+    trp_places where = {tuple_table, (int)batch_rank, (size_t)count};
+    for (int i = 0; i < count; i++)
+        where.indices[i] =
+            trp_append_axes(pick(indices, indices->rank - 1, i), x->rank - where.axis - (int)count);
     return where;
-}
-
-static trp_value tuple_table(void *context, trp_value x)
-{
-    const tuples *where = context;
-    for (int i = 0; i < where->count; i++)
-        x = trp_move_axis(x, where->batch_rank, x->rank - 1);
-    return trp_insert_axes(x, where->batch_rank, where->outer_rank);
 }
 
 static void gather_nd(const trp_node_args *args)
 {
-    tuples where = index_tuples(args);
-    args->out[0] =
-        trp_gather(tuple_table(&where, trp_in(args, 0)), where.coordinates, (size_t)where.count);
-}
-
-static trp_value to_tuples(void *where, trp_scalar_op combine, trp_value x, trp_value updates)
-{
-    const tuples *places = where;
-    return trp_scatter(combine, x, tuple_table, where, places->coordinates, (size_t)places->count,
-                       updates);
+    args->out[0] = read_places(trp_in(args, 0), index_tuples(args));
 }
 
 /* An index of no coordinates names the whole tensor: position 0 along a new axis. */
-static void scatter_whole(const trp_node_args *args)
+static trp_places whole_places(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0), indices = trp_expect_type(args, 1, TRP_INDICES);
-    const int outer = indices->rank - 1,
-              rank = trp_checked_rank(args, (size_t)outer + (size_t)x->rank);
-    trp_sym dims[TRP_MAX_RANK];
-    for (int i = 0; i < rank; i++)
-        dims[i] = i < outer ? indices->dims[i] : x->dims[i - outer];
-    trp_value zeros = trp_expand(number(indices, 0), outer, dims);
-    tuples where = {0, outer, 1, {trp_append_axes(zeros, x->rank)}};
-    args->out[0] = trp_remove_axis(scattered(args, to_tuples, &where, trp_insert_axis(x, 0),
-                                             trp_expect_dims(args, 2, rank, dims)),
-                                   0);
+    trp_checked_rank(args, (size_t)indices->rank - 1 + (size_t)x->rank);
+    trp_value zeros = trp_expand(number(indices, 0), indices->rank - 1, indices->dims);
+    return (trp_places){tuple_table, 0, 1, {trp_append_axes(zeros, x->rank)}};
 }
 
 static void scatter_nd(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0), indices = trp_expect_rank(args, 1, 1, TRP_MAX_RANK);
-    if (trp_sym_is(last_dim(indices), 0)) {
-        scatter_whole(args);
-        return;
-    }
-    tuples where = index_tuples(args);
+    const bool is_whole = trp_sym_is(last_dim(indices), 0);
+    const trp_places where = is_whole ? whole_places(args) : index_tuples(args);
     trp_sym dims[TRP_MAX_RANK];
-    int rank = where.coordinates[0]->rank, outer = indices->rank - 1;
+    int rank = where.indices[0]->rank, outer = indices->rank - 1;
     for (int i = 0; i < rank; i++)
         dims[i] = i < outer ? indices->dims[i] : x->dims[x->rank - rank + i];
-    args->out[0] = scattered(args, to_tuples, &where, x, trp_expect_dims(args, 2, rank, dims));
+    x = scattered(args, where, trp_insert_axes(x, 0, is_whole),
+                  trp_expect_dims(args, 2, rank, dims));
+    args->out[0] = is_whole ? trp_remove_axis(x, 0) : x;
 }
 
 static void tensor_scatter(const trp_node_args *args)

@@ -132,13 +132,11 @@ static void power(const trp_node_args *args)
     bool real = trp_dtype_is_float(base->dtype) || trp_dtype_is_float(exponent->dtype);
     trp_value x = real ? as_real(base) : base;
     trp_value y;
-    if (real && trp_is_constant(exponent) && trp_sym_is(size_of(exponent), 1)) {
-        size_t count;
+    if (real && trp_is_constant(exponent) && trp_sym_is(size_of(exponent), 1))
         y = trp_power(trp_insert_axes(x, 0, exponent->rank - x->rank),
-                      trp_to_reals(exponent, &count)[0]);
-    } else {
+                      trp_to_reals(exponent).items[0]);
+    else
         y = trp_binary(TRP_OP_POW, x, trp_cast(exponent, x->dtype));
-    }
     args->out[0] = trp_cast(y, base->dtype);
 }
 

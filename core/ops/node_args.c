@@ -178,27 +178,21 @@ trp_ints trp_argument_ints(const trp_node_args *args, const char *name, size_t i
 {
     if (!trp_in(args, index))
         return trp_attr_ints(args, name);
-    trp_ints list;
-    list.items = trp_to_integers(trp_expect_type(args, index, TRP_INTEGERS), &list.count);
-    return list;
+    return trp_to_integers(trp_expect_type(args, index, TRP_INTEGERS));
 }
 
 trp_syms trp_argument_syms(const trp_node_args *args, const char *name, size_t index)
 {
     if (!trp_in(args, index))
         return trp_attr_syms(args, name);
-    trp_syms list;
-    list.items = trp_to_syms(trp_expect_type(args, index, TRP_INTEGERS), &list.count);
-    return list;
+    return trp_to_syms(trp_expect_type(args, index, TRP_INTEGERS));
 }
 
 trp_reals trp_argument_reals(const trp_node_args *args, const char *name, size_t index)
 {
     if (!trp_in(args, index))
         return trp_attr_reals(args, name);
-    trp_reals list;
-    list.items = trp_to_reals(trp_in(args, index), &list.count);
-    return list;
+    return trp_to_reals(trp_in(args, index));
 }
 
 trp_value *trp_ins(const trp_node_args *args, size_t first, size_t count)

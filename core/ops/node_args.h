@@ -14,20 +14,6 @@
 #define TRP_MAX_COUNT INT32_MAX
 
 /* In these lists, `items` is NULL if the node gives none. */
-typedef struct trp_ints {
-    const int64_t *items;
-    size_t count;
-} trp_ints;
-
-typedef struct trp_syms {
-    const trp_sym *items;
-    size_t count;
-} trp_syms;
-
-typedef struct trp_reals {
-    const double *items;
-    size_t count;
-} trp_reals;
 
 bool trp_has_attr(const trp_node_args *args, const char *name);
 /* NULL if absent. */

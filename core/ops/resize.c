@@ -234,9 +234,7 @@ static void read_computed_scales(const trp_node_args *args, size_t input, stretc
         if (length > stretches + count - next)
             TRP_MISFIT(args, "there are more than %zu scales", count);
         if (trp_is_constant(scales)) {
-            trp_reals known;
-            known.items = trp_to_reals(scales, &known.count);
-            read_scales(args, known, next);
+            read_scales(args, trp_to_reals(scales), next);
             next += length;
             continue;
         }

@@ -190,24 +190,23 @@ static void split_to_sequence(const trp_node_args *args)
     trp_value x = trp_in(args, 0);
     int axis = trp_attr_axis(args, 0, x->rank);
     bool keeps_axis = trp_attr_flag(args, "keepdims", true); /* Unless there are sizes. */
-    if (!trp_in(args, 1)) {
-        trp_value slices = keeps_axis ? trp_insert_axis(x, axis + 1) : x;
-        args->out[0] = trp_with_stack(make_sequence(args, x->dtype, args->inputs, 0),
-                                      trp_move_axis(slices, axis, 0));
-        return;
-    }
-    /* Copies of one size, as ConstantOfShape makes them, need not be counted now. */
-    trp_value given = trp_expect_type(args, 1, TRP_INTEGERS);
-    if (given->rank == 1 && trp_repeats(given) && trp_is_constant(pick(given, 0, 0))) {
+    trp_value given = trp_in(args, 1), pieces = NULL;
+    if (!given) {
+        pieces = keeps_axis ? trp_insert_axis(x, axis + 1) : x;
+    } else if (trp_expect_type(args, 1, TRP_INTEGERS)->rank == 1 && trp_repeats(given) &&
+               trp_is_constant(pick(given, 0, 0))) {
+        /* Copies of one size, as ConstantOfShape makes them, need not be counted now. */
         const trp_sym each = trp_only_sym(pick(given, 0, 0));
         trp_checked_dims(args, (trp_syms){&each, 1});
-        trp_value pieces = trp_split_axis(x, axis, given->dims[0], each);
+        pieces = trp_split_axis(x, axis, given->dims[0], each);
+    }
+    if (pieces) {
         args->out[0] = trp_with_stack(make_sequence(args, x->dtype, args->inputs, 0),
                                       trp_move_axis(pieces, axis, 0));
         return;
     }
     trp_syms sizes = trp_argument_syms(args, "split", 1);
-    if (trp_in(args, 1)->rank == 0) {
+    if (given->rank == 0) {
         trp_sym each = sizes.items[0];
         TRP_REQUIRE(args->graph, trp_sym_less(TRP_SYM(0), each), "pieces cannot have size {}",
                     TRP_NUMBER(each));

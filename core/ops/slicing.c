@@ -246,9 +246,8 @@ bool trp_pads_image_with_zeros(const trp_node_args *args, trp_sym *before, trp_s
     if (args->def->lower != pad || (trp_in(args, 1) && !trp_is_constant(trp_in(args, 1))))
         return false;
     padding how = read_padding(args);
-    size_t count;
     if (how.mode != CONSTANT || !trp_is_constant(how.value) ||
-        trp_to_reals(how.value, &count)[0] != 0)
+        trp_to_reals(how.value).items[0] != 0)
         return false;
     for (int axis = 0; axis < trp_in(args, 0)->rank; axis++) {
         int64_t least = TRP_MIN(how.before[axis].value, how.after[axis].value);

@@ -27,9 +27,7 @@ trp_reals trp_attr_elements(const trp_node_args *args, const char *name)
     const trp_attribute *given = trp_attr(args, name, TRP_ATTRIBUTE_TENSOR);
     if (!given)
         return (trp_reals){0};
-    trp_reals list;
-    list.items = trp_constant_elements(trp_from_literal(args->graph, given->tensor), &list.count);
-    return list;
+    return trp_constant_elements(trp_from_literal(args->graph, given->tensor));
 }
 
 trp_value trp_count_below(trp_value sorted, trp_value x)
