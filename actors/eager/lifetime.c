@@ -2,23 +2,26 @@
 #include "actors/eager/import.h"
 #include "actors/eager/stream.h"
 
-static trp_status create_eager(trp_engine *engine, void **out)
+static trp_status create_eager(trp_runtime *runtime, void **out, trp_error *error)
 {
+    trp_engine *engine = trp_runtime_attached(runtime, TRP_ENGINE_SLOT);
     trp_eager *eager = *out = trp_calloc(engine->heap, 1, sizeof *eager);
     if (!eager)
-        return TRP_ERR_NOMEM;
+        return trp_fail_nomem(error);
     eager->engine = engine;
     eager->group = trp_new_group(engine->runtime);
     eager->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     trp_fail_nomem(&eager->no_memory_error);
     eager->no_memory_store = (trp_store){.references = 1, .failure = &eager->no_memory_error};
     eager->no_memory = (trp_array){eager, .ref = {&eager->no_memory_store}};
-    trp_status status = trp_spawn(engine->runtime, &trp_deleter_actor, NULL, &eager->deleter);
+    trp_status status = trp_spawn(runtime, &trp_deleter_actor, NULL, &eager->deleter);
     if (status == TRP_OK)
-        status = trp_spawn(engine->runtime, &trp_stream_starter_actor, eager, &eager->starter);
+        status = trp_spawn(runtime, &trp_stream_starter_actor, eager, &eager->starter);
     if (status != TRP_OK) {
-        trp_stop(engine->runtime, eager->deleter, 0);
+        trp_stop(runtime, eager->deleter, 0);
         trp_free(engine->heap, eager);
+        trp_fail(error, status, "cannot start the actors for eager calls: %s",
+                 trp_status_name(status));
     }
     return status;
 }
@@ -55,14 +58,14 @@ trp_status trp_stream_wait(trp_stream *stream, trp_error *error)
 trp_status trp_stream_create(trp_runtime *runtime, const char *device, trp_stream **out,
                              trp_error *error)
 {
+    static const trp_attachment_type type = {create_eager, NULL, destroy_eager, TRP_EAGER_SLOT};
     *out = NULL;
     trp_engine *engine;
     const trp_device *cpu, *chosen;
     trp_status status = trp_engine_of(runtime, &engine, error);
     trp_eager *eager;
     if (status == TRP_OK)
-        status = trp_engine_part(engine, TRP_EAGER_PART, create_eager, destroy_eager,
-                                 (void **)&eager, error);
+        status = trp_runtime_attachment(runtime, &type, (void **)&eager, error);
     if (status == TRP_OK)
         status = trp_registry_open(engine->registry, "cpu", &cpu, error);
     if (status == TRP_OK)

@@ -14,26 +14,21 @@ static const char *copy_text(trp_region *region, const char *text)
     return text ? trp_region_printf(region, "%s", text) : NULL;
 }
 
-static void list_launches(trp_region *region, const trp_plan *plan, trp_model_report *report)
+static void list_launches(trp_region *region, const trp_frame *frame, trp_model_report *report)
 {
+    const trp_plan *plan = frame->plan;
     report->launch_count = plan->kernels.count;
-    report->launches = TRP_NEW_ARRAY(region, trp_launch_report, plan->kernels.count);
+    report->launches = TRP_NEW_ARRAY(region, trp_launch_facts, plan->kernels.count);
     TRP_EACH (each, plan->kernels) {
         const trp_kernel *kernel = *each;
-        trp_dataflow *flow = TRP_NEW(region, trp_dataflow);
-        trp_find_dataflow(plan, kernel, flow);
-        report->launches[kernel->index] = (trp_launch_report){
-            .primitive = trp_primitive_name(kernel->launches[0].launch.primitive),
-            .method = kernel->memoised ? "once per size" : kernel->method,
-            .device = kernel->device->table.name,
-            .fallback = copy_text(region, kernel->fallback),
-            .shape = copy_text(region, kernel->shape),
-            .nodes = TRP_COPY(region, kernel->nodes.items, kernel->nodes.count),
-            .node_count = kernel->nodes.count,
-            .actor = kernel->actor,
-            .op = kernel->origin ? kernel->origin->op.type : NULL,
-            .flow = flow,
-        };
+        trp_launch_facts *facts = &report->launches[kernel->index];
+        *facts = trp_kernel_facts(frame, kernel, TRP_NEW(region, trp_dataflow));
+        facts->method = kernel->memoised ? "once per size" : kernel->method;
+        /* The plan may go before the report does. */
+        facts->node = copy_text(region, facts->node);
+        facts->nodes = TRP_COPY(region, kernel->nodes.items, kernel->nodes.count);
+        facts->fallback = copy_text(region, kernel->fallback);
+        facts->shape = copy_text(region, kernel->shape);
     }
 }
 
@@ -43,7 +38,7 @@ static void fill_report(void *context)
     const trp_plan *plan = job->frame->plan;
     trp_region *region = job->region;
     trp_model_report *report = job->report;
-    list_launches(region, plan, report);
+    list_launches(region, job->frame, report);
 
     const char **shapes = TRP_NEW_ARRAY(region, const char *, trp_model_output_count(job->model));
     for (size_t i = 0; i < trp_model_output_count(job->model); i++)

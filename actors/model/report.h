@@ -1,8 +1,8 @@
 /* What the tools may see of a model, beyond the public API. */
 #pragma once
 
-#include "actors/run/launch_report.h"
 #include "base/region.h"
+#include "trace/labels.h"
 
 #include <troupe/model.h>
 
@@ -12,7 +12,7 @@ typedef struct trp_model_report {
     const char *const *output_shapes;
     const char *const *assumptions;
     size_t assumption_count;
-    trp_launch_report *launches;
+    trp_launch_facts *launches;
     size_t launch_count;
     size_t kernel_actors, switch_actors, gather_actors, loop_actors;
     size_t weight_bytes;

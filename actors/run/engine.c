@@ -11,9 +11,6 @@ __attribute__((weak, visibility("hidden"))) const trp_plugin *trp_builtin_cpu(ui
 static void destroy_engine(void *object)
 {
     trp_engine *engine = object;
-    for (size_t i = 0; i < TRP_ENGINE_PART_COUNT; i++)
-        if (engine->parts[i].object)
-            engine->parts[i].destroy(engine->parts[i].object);
     trp_memory_destroy(engine->memory);
     if (engine->registry)
         trp_registry_destroy(engine->registry);
@@ -43,7 +40,7 @@ static void *find_scratch(trp_runtime *runtime, size_t size, bool *out_is_kept)
     trp_launch_part *part = trp_current_part;
     trp_memory_block *block = part->scratch;
     if (!block || block->capacity < size) {
-        trp_engine *engine = trp_runtime_attached(runtime);
+        trp_engine *engine = trp_runtime_attached(runtime, TRP_ENGINE_SLOT);
         if (block)
             trp_memory_give_scratch(block);
         part->scratch = block = trp_memory_take_scratch(engine->memory, size);
@@ -67,8 +64,7 @@ static trp_status create_engine(trp_runtime *runtime, void **out, trp_error *err
                            heap,
                            trp_runtime_closing(runtime),
                            {runtime, trp_runtime_workers(runtime), trp_parallel_for, trp_checkpoint,
-                            declare_scratch, find_scratch},
-                           .parts_lock = PTHREAD_MUTEX_INITIALIZER};
+                            declare_scratch, find_scratch}};
     trp_host host = trp_weights_host(heap);
     trp_status status = trp_registry_create(&host, &engine->pool, &engine->registry, error);
     if (status == TRP_OK && trp_builtin_cpu)
@@ -84,30 +80,13 @@ static trp_status create_engine(trp_runtime *runtime, void **out, trp_error *err
 
 trp_status trp_engine_of(trp_runtime *runtime, trp_engine **out, trp_error *error)
 {
-    static const trp_attachment_type type = {create_engine, reclaim, destroy_engine};
+    static const trp_attachment_type type = {create_engine, reclaim, destroy_engine,
+                                             TRP_ENGINE_SLOT};
     void *engine = NULL;
     trp_status status = runtime ? trp_runtime_attachment(runtime, &type, &engine, error)
                                 : trp_fail(error, TRP_ERR_ARGUMENT, "the runtime is NULL");
     *out = engine;
     return status;
-}
-
-trp_status trp_engine_part(trp_engine *engine, trp_engine_part_kind kind,
-                           trp_status (*create)(trp_engine *, void **out), void (*destroy)(void *),
-                           void **out, trp_error *error)
-{
-    if ((*out = engine->parts[kind].object))
-        return TRP_OK;
-    trp_status status = TRP_OK;
-    pthread_mutex_lock(&engine->parts_lock);
-    if (!(*out = engine->parts[kind].object) && (status = create(engine, out)) == TRP_OK) {
-        engine->parts[kind].destroy = destroy;
-        engine->parts[kind].object = *out;
-    }
-    pthread_mutex_unlock(&engine->parts_lock);
-    return status == TRP_OK ? TRP_OK
-                            : trp_fail(error, status, "cannot start the runtime's own actors: %s",
-                                       trp_status_name(status));
 }
 
 trp_status trp_runtime_registry(trp_runtime *runtime, trp_registry **out, trp_error *error)

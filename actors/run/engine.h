@@ -11,11 +11,12 @@
 
 #include <stdatomic.h>
 
-typedef enum trp_engine_part_kind {
-    TRP_DISPATCHER_PART,
-    TRP_EAGER_PART,
-    TRP_ENGINE_PART_COUNT
-} trp_engine_part_kind;
+/* The runtime's attachments. Those for started runs and for eager calls need the engine. */
+enum {
+    TRP_ENGINE_SLOT,
+    TRP_DISPATCHER_SLOT,
+    TRP_EAGER_SLOT
+};
 
 typedef struct trp_engine {
     trp_runtime *runtime;
@@ -24,11 +25,6 @@ typedef struct trp_engine {
     trp_thread_pool pool;
     trp_registry *registry;
     trp_memory *memory;
-    pthread_mutex_t parts_lock;
-    struct {
-        _Atomic(void *) object;
-        void (*destroy)(void *);
-    } parts[TRP_ENGINE_PART_COUNT];
     /* If set, called when a model has compiled a variant, or failed to. */
     _Atomic(void (*)(struct trp_engine *)) compilation_ended;
     trp_launch_hook *launch_hook;
@@ -36,11 +32,6 @@ typedef struct trp_engine {
 } trp_engine;
 
 TRP_MUST_USE trp_status trp_engine_of(trp_runtime *runtime, trp_engine **out, trp_error *error);
-
-/* The part for started runs or for eager calls, made by the first call whose `create` succeeds. */
-TRP_MUST_USE trp_status trp_engine_part(trp_engine *engine, trp_engine_part_kind kind,
-                                        trp_status (*create)(trp_engine *, void **out),
-                                        void (*destroy)(void *), void **out, trp_error *error);
 
 /* The runtime's plugins, loaded on first use. */
 TRP_MUST_USE trp_status trp_runtime_registry(trp_runtime *runtime, trp_registry **out,

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "actors/run/engine.h"
-#include "actors/run/launch_report.h"
 #include "actors/run/sizing.h"
+#include "trace/labels.h"
 
 #include <stdatomic.h>
 
@@ -17,9 +17,9 @@ typedef struct trp_run {
     size_t output_count;
     /* The caller's, or NULL. An output that was computed in its buffer is left NULL. */
     trp_tensor *const *buffers;
-    size_t input_count;         /* Needed only with buffers. */
-    uint64_t deadline;          /* By trp_now; 0 for none. */
-    trp_launch_report *profile; /* One for each kernel, or NULL. */
+    size_t input_count;        /* Needed only with buffers. */
+    uint64_t deadline;         /* By trp_now; 0 for none. */
+    trp_launch_facts *profile; /* One for each kernel, or NULL. */
     trp_error *error;
     /* Called last: the frame is idle again. */
     void (*finished)(struct trp_run *run, trp_status status);
@@ -257,7 +257,7 @@ void trp_size_launches(const trp_frame *frame, const trp_kernel *kernel, trp_siz
 /* With `distinct`, those along a broadcast axis count once. */
 double trp_count_points(const trp_operand *operand, bool distinct);
 /* Adds to the report's flops and bytes. */
-void trp_count_work(const trp_launch *launch, trp_launch_report *report);
+void trp_count_work(const trp_launch *launch, trp_launch_facts *report);
 
 /* ---- launch.c ---- */
 

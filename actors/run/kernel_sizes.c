@@ -37,7 +37,7 @@ double trp_count_points(const trp_operand *operand, bool distinct)
     return points;
 }
 
-void trp_count_work(const trp_launch *launch, trp_launch_report *report)
+void trp_count_work(const trp_launch *launch, trp_launch_facts *report)
 {
     const trp_operand *operands = launch->operands;
     const trp_operand *last = &operands[launch->operand_count - 1];

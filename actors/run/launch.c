@@ -139,7 +139,7 @@ trp_status trp_find_buffers(trp_frame_actor *actor, const trp_kernel *kernel, tr
 __attribute__((cold)) static trp_status launch_profiled(trp_frame *frame, const trp_kernel *kernel,
                                                         const trp_call *call)
 {
-    trp_launch_report *report = &frame->run->profile[kernel->index];
+    trp_launch_facts *report = &frame->run->profile[kernel->index];
     trp_sized_launches sized;
     trp_size_launches(frame, kernel, &sized);
     report->flops = report->bytes = report->constant_bytes = 0;

@@ -2,11 +2,6 @@
 #include "actors/run/tracing.h"
 #include "tensor/dtype.h"
 
-static const char *op_of(const trp_kernel *kernel)
-{
-    return kernel->origin ? kernel->origin->op.type : "";
-}
-
 static const char *node_of(const trp_kernel *kernel)
 {
     return kernel->origin ? kernel->origin->name : kernel->launches->launch.name;
@@ -25,37 +20,39 @@ static void list_operands(const trp_launch *launch, char *text, size_t capacity)
     }
 }
 
+trp_launch_facts trp_kernel_facts(const trp_frame *frame, const trp_kernel *kernel,
+                                  trp_dataflow *flow)
+{
+    trp_find_dataflow(frame->plan, kernel, flow);
+    return (trp_launch_facts){
+        .node = node_of(kernel),
+        .op = kernel->origin ? kernel->origin->op.type : NULL,
+        .primitive = trp_primitive_name(kernel->launches->launch.primitive),
+        .device = kernel->device->table.name,
+        .nodes = kernel->nodes.items,
+        .node_count = kernel->nodes.count,
+        .model = frame->model_name,
+        .method = kernel->method,
+        .index = (uint32_t)kernel->index,
+        .flow = flow,
+        .actor = kernel->actor,
+    };
+}
+
 static trp_label make_label(trp_tracer *tracer, const trp_frame *frame, const trp_kernel *kernel)
 {
+    trp_launch_facts facts = trp_kernel_facts(frame, kernel, &(trp_dataflow){0});
     trp_sized_launches sized;
     trp_size_launches(frame, kernel, &sized);
-    trp_launch_report work = {0};
     for (int32_t i = 0; i < kernel->launch_count; i++)
-        trp_count_work(&sized.launches[i], &work);
+        trp_count_work(&sized.launches[i], &facts);
     const trp_operand *result = &sized.operands[kernel->access_count - 1];
     trp_dims_text shape = trp_format_dims((size_t)result->rank, result->dims);
     char operands[200];
     list_operands(sized.launches, operands, sizeof operands);
-    trp_dataflow flow;
-    trp_find_dataflow(frame->plan, kernel, &flow);
-    uintptr_t plan = (uintptr_t)frame->plan;
-    trp_launch_facts facts = {
-        .node = node_of(kernel),
-        .op = op_of(kernel),
-        .primitive = trp_primitive_name(sized.launches->primitive),
-        .device = kernel->device->table.name,
-        .shape = shape.text,
-        .nodes = kernel->nodes.items,
-        .node_count = kernel->nodes.count,
-        .flops = work.flops,
-        .bytes = work.bytes,
-        .model = frame->model_name,
-        .method = kernel->method,
-        .operands = operands,
-        .plan = (uint32_t)trp_hash(0, &plan, sizeof plan),
-        .index = (uint32_t)kernel->index,
-        .flow = &flow,
-    };
+    facts.shape = shape.text;
+    facts.operands = operands;
+    facts.plan = (uint32_t)trp_hash(0, &(uintptr_t){(uintptr_t)frame->plan}, sizeof(uintptr_t));
     return trp_label_launch(&tracer->labels, &facts);
 }
 
@@ -96,7 +93,7 @@ static trp_status call_hook(trp_frame *frame, const trp_kernel *kernel, const tr
     }
     trp_launch_info info = {trp_primitive_name(sized.launches->primitive),
                             node_of(kernel),
-                            op_of(kernel),
+                            kernel->origin ? kernel->origin->op.type : "",
                             kernel->nodes.items,
                             kernel->nodes.count,
                             results,

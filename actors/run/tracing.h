@@ -36,4 +36,7 @@ void trp_trace_launch(trp_frame *frame, const trp_kernel *kernel, uint64_t began
 TRP_MUST_USE trp_status trp_launch_observed(trp_frame *frame, const trp_kernel *kernel,
                                             const trp_call *call);
 
+/* What holds at any sizes. It fills `flow`, and points to that and into the plan. */
+trp_launch_facts trp_kernel_facts(const trp_frame *frame, const trp_kernel *kernel,
+                                  trp_dataflow *flow);
 void trp_find_dataflow(const trp_plan *plan, const trp_kernel *kernel, trp_dataflow *flow);

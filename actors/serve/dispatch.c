@@ -166,7 +166,7 @@ static void park(trp_dispatcher *dispatcher, trp_pending *chain)
 
 static void resume_parked_runs(trp_engine *engine)
 {
-    trp_dispatcher *dispatcher = engine->parts[TRP_DISPATCHER_PART].object;
+    trp_dispatcher *dispatcher = trp_runtime_attached(engine->runtime, TRP_DISPATCHER_SLOT);
     if (!dispatcher)
         return;
     for (;;) {
@@ -431,17 +431,18 @@ static void destroy(void *object)
     trp_free(dispatcher->engine->heap, dispatcher);
 }
 
-static trp_status create(trp_engine *engine, void **out)
+static trp_status create(trp_runtime *runtime, void **out, trp_error *error)
 {
     static const trp_behavior runner_behavior = {run_next, .kind = "runner"},
                               sweeper_behavior = {sweep, .kind = "sweeper"},
                               callback_behavior = {call_back, .kind = "callback"};
+    trp_engine *engine = trp_runtime_attached(runtime, TRP_ENGINE_SLOT);
     size_t workers = engine->pool.workers, count = PARKED * workers;
     trp_dispatcher *dispatcher = *out = trp_calloc(engine->heap, 1,
                                                    sizeof *dispatcher + count * sizeof(trp_runner) +
                                                        workers * sizeof(lockstep_slot));
     if (!dispatcher)
-        return TRP_ERR_NOMEM;
+        return trp_fail_nomem(error);
     dispatcher->engine = engine;
     dispatcher->slots = (lockstep_slot *)(dispatcher->runners + count);
     dispatcher->limit = DEFAULT_RUN_LIMIT;
@@ -449,34 +450,35 @@ static trp_status create(trp_engine *engine, void **out)
     dispatcher->running.end = &dispatcher->running.first;
     for (int queue = 0; queue <= PARKED; queue++)
         dispatcher->queues[queue].end = &dispatcher->queues[queue].first;
-    trp_status status =
-        trp_spawn_in_group(engine->runtime, &sweeper_behavior, dispatcher, TRP_SYSTEM_GROUP,
-                           TRP_CLASS_MESSAGES, &dispatcher->sweeper);
+    trp_status status = trp_spawn_in_group(runtime, &sweeper_behavior, dispatcher, TRP_SYSTEM_GROUP,
+                                           TRP_CLASS_MESSAGES, &dispatcher->sweeper);
     for (size_t i = 0; status == TRP_OK && i < count; i++) {
         trp_runner *runner = &dispatcher->runners[i];
         size_t queue = i / workers;
         *runner = (trp_runner){dispatcher, .queue = queue, .next_idle = dispatcher->idle[queue]};
         dispatcher->idle[queue] = runner;
-        status = trp_spawn_in_group(engine->runtime, &runner_behavior, runner, TRP_SYSTEM_GROUP,
+        status = trp_spawn_in_group(runtime, &runner_behavior, runner, TRP_SYSTEM_GROUP,
                                     queue == URGENT ? TRP_CLASS_URGENT : TRP_CLASS_STARTED_RUNS,
                                     &runner->actor);
         if (status == TRP_OK && queue == ORDINARY)
-            status = trp_spawn(engine->runtime, &callback_behavior, NULL, &runner->callbacks);
+            status = trp_spawn(runtime, &callback_behavior, NULL, &runner->callbacks);
     }
     for (size_t i = 0; status == TRP_OK && i < workers; i++)
-        status = trp_spawn_in_group(engine->runtime, &trp_lockstep_actor,
-                                    &dispatcher->slots[i].lockstep, TRP_SYSTEM_GROUP,
-                                    TRP_CLASS_STARTED_RUNS, &dispatcher->slots[i].lockstep.name);
-    if (status == TRP_OK)
-        engine->compilation_ended = resume_parked_runs;
-    else
+        status = trp_spawn_in_group(runtime, &trp_lockstep_actor, &dispatcher->slots[i].lockstep,
+                                    TRP_SYSTEM_GROUP, TRP_CLASS_STARTED_RUNS,
+                                    &dispatcher->slots[i].lockstep.name);
+    if (status != TRP_OK) {
         destroy(dispatcher);
-    return status;
+        return trp_fail(error, status, "cannot start the dispatcher: %s", trp_status_name(status));
+    }
+    engine->compilation_ended = resume_parked_runs;
+    return TRP_OK;
 }
 
 static trp_status dispatcher_of(trp_engine *engine, trp_dispatcher **out, trp_error *error)
 {
-    return trp_engine_part(engine, TRP_DISPATCHER_PART, create, destroy, (void **)out, error);
+    static const trp_attachment_type type = {create, NULL, destroy, TRP_DISPATCHER_SLOT};
+    return trp_runtime_attachment(engine->runtime, &type, (void **)out, error);
 }
 
 trp_status trp_submit(trp_pending *pending, trp_error *error)

@@ -32,15 +32,19 @@ bool trp_runtime_is_forked(const trp_runtime *runtime);
 /* Errors: TRP_ERR_FORKED, TRP_ERR_GONE. */
 TRP_MUST_USE trp_status trp_check_usable(trp_runtime *runtime, trp_error *error);
 
+#define TRP_ATTACHMENTS 3
+
 typedef struct trp_attachment_type {
     trp_status (*create)(trp_runtime *runtime, void **out, trp_error *error);
-    /* An allocation has failed: frees what is only cached. False if there was nothing. */
+    /* An allocation has failed: frees what is only cached. False if there was nothing. Only the
+     * first slot's is asked. */
     bool (*reclaim)(void *attachment);
-    /* At the runtime's last release. */
+    /* At the runtime's last release, from the last slot to the first. */
     void (*destroy)(void *attachment);
+    size_t slot;
 } trp_attachment_type;
 
-/* The runtime's one attachment, made by the first call whose `create` succeeds.
+/* The attachment in the type's slot, made by the first call whose `create` succeeds.
  *
  * Errors: those of `create` and trp_check_usable. */
 TRP_MUST_USE trp_status trp_runtime_attachment(trp_runtime *runtime,
@@ -48,7 +52,7 @@ TRP_MUST_USE trp_status trp_runtime_attachment(trp_runtime *runtime,
                                                trp_error *error);
 
 /* The same, once it has been made. */
-void *trp_runtime_attached(trp_runtime *runtime);
+void *trp_runtime_attached(trp_runtime *runtime, size_t slot);
 
 /* ---- The runtime's own actors ---- */
 

@@ -128,9 +128,10 @@ void trp_runtime_release(trp_runtime *runtime)
 {
     if (trp_is_forked(runtime) || atomic_fetch_sub(&runtime->references, 1) > 1)
         return;
-    void *attachment = atomic_exchange(&runtime->attachment, NULL);
-    if (attachment)
-        runtime->attachment_type->destroy(attachment);
+    for (size_t slot = TRP_ATTACHMENTS; slot-- > 0;)
+        if (runtime->attachment_types[slot])
+            runtime->attachment_types[slot]->destroy(
+                atomic_exchange(&runtime->attachments[slot], NULL));
     if (runtime->trace.tracer)
         runtime->trace.destroy(runtime->trace.tracer);
     if (trp_has_no_workers(runtime))
@@ -153,8 +154,8 @@ static void *allocate_or_reclaim(void *context, size_t size, size_t alignment)
     trp_runtime *runtime = context;
     const trp_allocator *allocator = &runtime->allocator;
     void *memory = allocator->allocate(allocator->context, size, alignment);
-    void *attachment = memory ? NULL : atomic_load(&runtime->attachment);
-    if (attachment && !trp_is_forked(runtime) && runtime->attachment_type->reclaim(attachment))
+    void *attachment = memory ? NULL : trp_runtime_attached(runtime, 0);
+    if (attachment && !trp_is_forked(runtime) && runtime->attachment_types[0]->reclaim(attachment))
         memory = allocator->allocate(allocator->context, size, alignment);
     return memory;
 }
@@ -297,22 +298,22 @@ trp_status trp_runtime_attachment(trp_runtime *runtime, const trp_attachment_typ
                                   trp_error *error)
 {
     trp_status status = trp_check_usable(runtime, error);
-    *out = status == TRP_OK ? atomic_load(&runtime->attachment) : NULL;
+    *out = status == TRP_OK ? trp_runtime_attached(runtime, type->slot) : NULL;
     if (*out || status != TRP_OK)
         return status;
     pthread_mutex_lock(&runtime->attachment_lock);
-    *out = atomic_load(&runtime->attachment);
+    *out = trp_runtime_attached(runtime, type->slot);
     if (!*out && (status = type->create(runtime, out, error)) == TRP_OK) {
-        runtime->attachment_type = type;
-        atomic_store(&runtime->attachment, *out);
+        runtime->attachment_types[type->slot] = type;
+        atomic_store(&runtime->attachments[type->slot], *out);
     }
     pthread_mutex_unlock(&runtime->attachment_lock);
     return status;
 }
 
-void *trp_runtime_attached(trp_runtime *runtime)
+void *trp_runtime_attached(trp_runtime *runtime, size_t slot)
 {
-    return atomic_load(&runtime->attachment);
+    return atomic_load(&runtime->attachments[slot]);
 }
 
 void trp_runtime_read_counters(trp_runtime *runtime, trp_runtime_counters *counters)

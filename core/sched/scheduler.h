@@ -165,7 +165,7 @@ struct trp_runtime {
     pid_t process;
     uint32_t mark_key; /* Odd, so that no mark is 0. */
     atomic_bool closing, exiting;
-    _Atomic(void *) attachment;
+    _Atomic(void *) attachments[TRP_ATTACHMENTS];
     _Atomic uint64_t host_expected_until; /* Or 0. */
     trp_slot_table slots;
     trp_shared_queue shared;
@@ -191,7 +191,7 @@ struct trp_runtime {
     trp_name_table names;
     trp_offload_pool offload;
     pthread_mutex_t host_lock, attachment_lock, tier_lock;
-    const trp_attachment_type *attachment_type;
+    const trp_attachment_type *attachment_types[TRP_ATTACHMENTS];
     _Alignas(TRP_CACHE_LINE) atomic_size_t references;
     _Atomic trp_group groups;
 };

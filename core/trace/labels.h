@@ -17,15 +17,24 @@ typedef struct trp_dataflow {
     char precision[64]; /* The element types of its operands. */
 } trp_dataflow;
 
+/* One launch of a plan, as traces and the tools show it. */
 typedef struct trp_launch_facts {
-    const char *node, *op, *primitive, *device, *shape;
+    const char *node, *op; /* Of its first node. `op` may be NULL. */
+    const char *primitive, *device, *shape;
     const char *const *nodes;
     size_t node_count;
-    double flops, bytes;
+    double flops, bytes; /* For one call. */
     /* Written once in a file, and not with each launch. */
-    const char *model, *method, *operands;
+    const char *model, *operands;
+    const char *method; /* The plugin's word for how, or NULL. */
     uint32_t plan, index;
     const trp_dataflow *flow;
+
+    /* Only in a model's report. */
+    const char *fallback; /* Why it is not on the model's device, or NULL. */
+    size_t actor;
+    uint64_t calls, nanoseconds; /* If runs were timed. */
+    double constant_bytes;
 } trp_launch_facts;
 
 /* Two pieces of JSON, one after the other: what each launch says, and what a file says once. */

@@ -10,14 +10,14 @@ typedef struct cost {
     double calls, nanoseconds, flops, bytes;
 } cost;
 
-static const char *kernel_name(trp_region *region, const trp_launch_report *launch)
+static const char *kernel_name(trp_region *region, const trp_launch_facts *launch)
 {
     if (!launch->method)
         return launch->primitive;
     return printable(region, trp_region_printf(region, "%s %s", launch->primitive, launch->method));
 }
 
-static void print_subject(trp_region *region, const trp_launch_report *launch)
+static void print_subject(trp_region *region, const trp_launch_facts *launch)
 {
     printf("%-22s %-22s %s", kernel_name(region, launch), printable(region, launch->shape),
            launch->node_count ? printable(region, launch->nodes[0]) : "");
@@ -33,13 +33,13 @@ void print_launches(trp_region *region, const trp_model_report *report)
 {
     printf("%5s %5s %-8s %-22s %-22s %s\n", "#", "actor", "device", "kernel", "result", "nodes");
     for (size_t i = 0; i < report->launch_count; i++) {
-        const trp_launch_report *launch = &report->launches[i];
+        const trp_launch_facts *launch = &report->launches[i];
         printf("%5zu %5zu %-8s ", i, launch->actor, printable(region, launch->device));
         print_subject(region, launch);
     }
 }
 
-static void add_cost(cost *total, const trp_launch_report *launch, size_t runs)
+static void add_cost(cost *total, const trp_launch_facts *launch, size_t runs)
 {
     double calls = (double)launch->calls / (double)runs;
     total->calls += calls;
@@ -78,7 +78,7 @@ void print_profile(trp_region *region, const trp_model_report *report, size_t ru
     printf("\n%10s %6s %8s %7s %6s  %-22s %-22s %s\n", "us", "share", "GFLOP/s", "GB/s", "calls",
            "kernel", "result", "nodes");
     for (size_t i = 0; i < report->launch_count; i++) {
-        const trp_launch_report *launch = &report->launches[i];
+        const trp_launch_facts *launch = &report->launches[i];
         cost own = {kernel_name(region, launch)};
         add_cost(&own, launch, runs);
         print_cost(&own, &whole);
@@ -107,7 +107,7 @@ void json_add_launches(trp_region *region, cJSON *object, const trp_model_report
 {
     cJSON *array = cJSON_AddArrayToObject(object, "launches");
     for (size_t i = 0; i < report->launch_count; i++) {
-        const trp_launch_report *launch = &report->launches[i];
+        const trp_launch_facts *launch = &report->launches[i];
         cJSON *item = json_append_object(array);
         json_add_text(region, item, "primitive", launch->primitive);
         json_add_text(region, item, "method", launch->method);

@@ -17,19 +17,10 @@ void write_model_page(trp_region *region, const trp_model_report *report, const 
                                     format_bytes(region, report->weight_bytes)));
     cJSON *labels = cJSON_AddArrayToObject(root, "labels");
     for (size_t i = 0; i < report->launch_count; i++) {
-        const trp_launch_report *launch = &report->launches[i];
-        trp_launch_facts facts = {.op = launch->op,
-                                  .primitive = launch->primitive,
-                                  .device = launch->device,
-                                  .shape = launch->shape,
-                                  .nodes = launch->nodes,
-                                  .node_count = launch->node_count,
-                                  .model = name,
-                                  .method = launch->method,
-                                  .index = (uint32_t)i,
-                                  .flow = launch->flow};
+        trp_launch_facts *launch = &report->launches[i];
+        launch->model = name;
         add_page_label(region, labels, "launch",
-                       launch->node_count ? launch->nodes[0] : launch->primitive, &facts);
+                       launch->node_count ? launch->nodes[0] : launch->primitive, launch);
     }
     page_parts parts = assemble_page(region, root);
     trp_write_file(region, page_path, parts.items, parts.count);
