@@ -188,13 +188,13 @@ const trp_source *trp_parse_op(trp_region *region, const trp_sized_op *sized)
     const char **inputs = TRP_NEW_ARRAY(region, const char *, sized->input_count);
     const char **outputs = TRP_NEW_ARRAY(region, const char *, sized->output_count);
     for (size_t i = 0; i < sized->input_count; i++) {
-        trp_declaration input = {trp_region_printf(region, "input %zu", i), {.rank = -1}};
+        trp_port input = {trp_region_printf(region, "input %zu", i), .rank = -1};
         inputs[i] = sized->inputs[i].kind != TRP_INPUT_ABSENT ? input.name : "";
         TRP_PUSH(region, source->graph.inputs, input);
     }
     for (size_t i = 0; i < sized->output_count; i++) {
         outputs[i] = trp_region_printf(region, "output %zu", i);
-        TRP_PUSH(region, source->graph.outputs, (trp_declaration){outputs[i], {.rank = -1}});
+        TRP_PUSH(region, source->graph.outputs, (trp_port){outputs[i], .rank = -1});
     }
     trp_operator op = parse_operator(region, sized);
     TRP_PUSH(region, source->graph.nodes, (trp_op_node){op, op.type, inputs, outputs});

@@ -46,7 +46,7 @@ static const trp_port *find_port(const trp_model *model, const char *name, size_
     const trp_port *port = trp_model_input(model, position);
     if (!name || (port && strcmp(port->name, name) == 0))
         return port;
-    return trp_map_get(&model->input_names, name, strlen(name));
+    return trp_find_input(model, name);
 }
 
 /* As in ONNX Runtime, an item may have any shape. */

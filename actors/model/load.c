@@ -8,27 +8,6 @@
 #define SMALLEST_SLAB ((size_t)64 << 10)
 #define LARGEST_SLAB ((size_t)32 << 20)
 
-static trp_port *list_ports(trp_region *region, const trp_declaration *declarations, size_t count)
-{
-    trp_port *ports = TRP_NEW_ARRAY(region, trp_port, count);
-    for (size_t i = 0; i < count; i++) {
-        const trp_declared_type *type = &declarations[i].type;
-        ports[i] = (trp_port){declarations[i].name,
-                              type->dtype,
-                              type->rank,
-                              type->dims,
-                              type->dim_names,
-                              type->is_optional,
-                              declarations[i].labels,
-                              type->key_dtype     ? TRP_PORT_MAP
-                              : type->is_sequence ? TRP_PORT_SEQUENCE
-                                                  : TRP_PORT_TENSOR,
-                              type->key_dtype,
-                              type->is_optional};
-    }
-    return ports;
-}
-
 static void describe_ports(trp_model *model)
 {
     trp_region *region = &model->source.region;
@@ -36,15 +15,14 @@ static void describe_ports(trp_model *model)
     if (graph->inputs.count > TRP_MAX_INPUTS)
         trp_raise(region, TRP_ERR_LIMIT, "the model has %zu inputs, and the limit is %d",
                   graph->inputs.count, TRP_MAX_INPUTS);
-    model->inputs = list_ports(region, graph->inputs.items, graph->inputs.count);
-    model->outputs = list_ports(region, graph->outputs.items, graph->outputs.count);
-    for (size_t i = 0; i < graph->outputs.count; i++)
-        model->outputs[i].has_default = false;
-    for (trp_port *port = model->inputs; port < model->inputs + graph->inputs.count; port++)
+    model->inputs = graph->inputs.items;
+    model->outputs = graph->outputs.items;
+    TRP_EACH (port, graph->inputs) {
+        port->has_default = port->is_optional;
         *trp_map_slot(region, &model->input_names, port->name, strlen(port->name)) = port;
+    }
     TRP_EACH (initializer, graph->initializers) {
-        trp_port *port =
-            trp_map_get(&model->input_names, initializer->name, strlen(initializer->name));
+        trp_port *port = trp_find_input(model, initializer->name);
         if (port)
             port->has_default = true;
     }

@@ -3,11 +3,6 @@
 
 #include <string.h>
 
-static const trp_port *find_input(const trp_model *model, const char *name)
-{
-    return trp_map_get(&model->input_names, name, strlen(name));
-}
-
 static size_t find_output(const trp_model *model, const char *prefix, const char *rest)
 {
     size_t length = strlen(prefix);
@@ -46,7 +41,7 @@ static trp_status add_pair(const trp_model *model, trp_pairing *pairing, trp_sta
     size_t output = names.output ? find_output(model, "", names.output) : TRP_NO_OUTPUT;
     if (names.output && output == TRP_NO_OUTPUT)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the model has no output '%s'", names.output);
-    const trp_port *port = names.input ? find_input(model, names.input) : NULL;
+    const trp_port *port = names.input ? trp_find_input(model, names.input) : NULL;
     if (!port)
         return trp_fail(error, TRP_ERR_ARGUMENT, "the model has no input '%s'",
                         names.input ? names.input : "");

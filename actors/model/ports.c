@@ -23,6 +23,11 @@ const trp_port *trp_model_output(const trp_model *model, size_t index)
     return index < trp_model_output_count(model) ? &model->outputs[index] : NULL;
 }
 
+trp_port *trp_find_input(const trp_model *model, const char *name)
+{
+    return trp_map_get(&model->input_names, name, strlen(name));
+}
+
 const trp_metadata *trp_model_metadata(const trp_model *model)
 {
     static const trp_metadata none = {"", "", "", "", "", ""};

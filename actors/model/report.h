@@ -6,6 +6,9 @@
 
 #include <troupe/model.h>
 
+/* NULL if it has none of that name. */
+trp_port *trp_find_input(const trp_model *model, const char *name);
+
 typedef struct trp_model_report {
     /* Why there is no plan until the first run (a rank is undeclared, say), or NULL. */
     const char *deferred;

@@ -155,7 +155,7 @@ static void refine_pairs(const compilation *job)
     trp_pairing *pairing = job->request->refines;
     pairing->multiplied_weights = trp_count_multiplied_weights(job->graph.root);
     for (trp_pair *pair = pairing->pairs; pair < pairing->pairs + pairing->count; pair++)
-        trp_refine_pair(pair, &job->request->source->graph.inputs.items[pair->input].type,
+        trp_refine_pair(pair, &job->request->source->graph.inputs.items[pair->input],
                         job->inputs[pair->input],
                         pair->output == TRP_NO_OUTPUT ? NULL : job->outputs[pair->output]);
 }

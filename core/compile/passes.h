@@ -38,8 +38,7 @@ void trp_add_transfers(trp_graph *graph);
 void trp_update_state_in_place(trp_graph *graph);
 /* Corrects a pair's guessed form by what a pruned graph, built with no state, does with its two
  * values. Either may be NULL. */
-void trp_refine_pair(trp_pair *pair, const trp_declared_type *declared, trp_value past,
-                     trp_value present);
+void trp_refine_pair(trp_pair *pair, const trp_port *declared, trp_value past, trp_value present);
 
 /* The elements of constants that matmuls multiply by. */
 double trp_count_multiplied_weights(const trp_block *block);

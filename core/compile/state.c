@@ -41,8 +41,7 @@ static bool only_matmuls_read(const trp_storage *storage)
     return matmuls > 0;
 }
 
-void trp_refine_pair(trp_pair *pair, const trp_declared_type *declared, trp_value past,
-                     trp_value present)
+void trp_refine_pair(trp_pair *pair, const trp_port *declared, trp_value past, trp_value present)
 {
     if (!past || past->rank != declared->rank)
         return;

@@ -6,13 +6,13 @@
 /* The values of integer inputs up to this size may decide shapes and branches before a run. */
 #define MAX_DECIDING_ELEMENTS 16
 
-static trp_sym input_dim(trp_graph *graph, const trp_declaration *input, size_t index, int axis,
+static trp_sym input_dim(trp_graph *graph, const trp_port *input, size_t index, int axis,
                          trp_map *named)
 {
-    bool declared = input->type.rank >= 0;
-    if (declared && input->type.dims[axis] >= 0)
-        return TRP_SYM(input->type.dims[axis]);
-    const char *name = declared ? input->type.dim_names[axis] : NULL;
+    bool declared = input->rank >= 0;
+    if (declared && input->dims[axis] >= 0)
+        return TRP_SYM(input->dims[axis]);
+    const char *name = declared ? input->dim_names[axis] : NULL;
     trp_binder *first = name ? trp_map_get(named, name, strlen(name)) : NULL;
     const char *shown =
         name && !first ? name : trp_region_printf(graph->region, "%s.%d", input->name, axis);
@@ -42,19 +42,18 @@ static void follow_values(trp_value x, const char *name)
     trp_note_elements(x, &elements);
 }
 
-static trp_value declare_input(trp_graph *graph, const trp_declaration *input, size_t index,
+static trp_value declare_input(trp_graph *graph, const trp_port *input, size_t index,
                                trp_map *named)
 {
     const trp_tensor *example = graph->example ? trp_input_tensor(graph->example, index) : NULL;
-    if (!example && (input->type.rank < 0 || !input->type.dtype))
-        trp_wait_for_example(graph,
-                             trp_region_printf(graph->region, "input '%s' declares no %s",
-                                               input->name, input->type.dtype ? "rank" : "type"));
-    int rank = example ? (int)trp_tensor_rank(example) : input->type.rank;
+    if (!example && (input->rank < 0 || !input->dtype))
+        trp_wait_for_example(graph, trp_region_printf(graph->region, "input '%s' declares no %s",
+                                                      input->name, input->dtype ? "rank" : "type"));
+    int rank = example ? (int)trp_tensor_rank(example) : input->rank;
     trp_sym dims[TRP_MAX_RANK];
     for (int axis = 0; axis < rank; axis++)
         dims[axis] = input_dim(graph, input, index, axis, named);
-    trp_dtype dtype = example ? trp_tensor_dtype(example) : input->type.dtype;
+    trp_dtype dtype = example ? trp_tensor_dtype(example) : input->dtype;
     trp_value x;
     if (trp_is_held_by(graph->pairing, example)) {
         x = trp_declare_past(graph, trp_pair_of_input(graph->pairing, index), dtype, rank, dims);
@@ -69,20 +68,20 @@ static trp_value declare_input(trp_graph *graph, const trp_declaration *input, s
 }
 
 /* Each item is an input of its own, so a plan is for one length. */
-static trp_value declare_sequence(trp_graph *graph, const trp_declaration *input, size_t index)
+static trp_value declare_sequence(trp_graph *graph, const trp_port *input, size_t index)
 {
     if (!graph->example)
         trp_wait_for_example(graph,
                              trp_region_printf(graph->region, "input '%s' is a %s", input->name,
-                                               input->type.key_dtype ? "map" : "sequence"));
+                                               input->key_dtype ? "map" : "sequence"));
     const size_t count = trp_tensor_count(graph->example[index]);
     trp_value *items = TRP_NEW_ARRAY(graph->region, trp_value, count);
     for (size_t i = 0; i < count; i++) {
-        const trp_declaration item = {trp_region_printf(graph->region, "%s[%zu]", input->name, i),
-                                      {.rank = -1}};
+        const trp_port item = {trp_region_printf(graph->region, "%s[%zu]", input->name, i),
+                               .rank = -1};
         items[i] = declare_input(graph, &item, index + ((i + 1) << TRP_INPUT_BITS), &(trp_map){0});
     }
-    return trp_sequence(graph, count ? items[count - 1]->dtype : input->type.dtype, items, count);
+    return trp_sequence(graph, count ? items[count - 1]->dtype : input->dtype, items, count);
 }
 
 trp_value *trp_declare_inputs(trp_graph *graph, const trp_op_graph *source, const bool *defaulted)
@@ -90,11 +89,11 @@ trp_value *trp_declare_inputs(trp_graph *graph, const trp_op_graph *source, cons
     trp_value *inputs = TRP_NEW_ARRAY(graph->region, trp_value, source->inputs.count);
     trp_map named = {0};
     for (size_t i = 0; i < source->inputs.count; i++) {
-        if (!defaulted[i] && source->inputs.items[i].type.is_sequence)
+        if (!defaulted[i] && source->inputs.items[i].kind != TRP_PORT_TENSOR)
             inputs[i] = declare_sequence(graph, &source->inputs.items[i], i);
         else if (!defaulted[i])
             inputs[i] = declare_input(graph, &source->inputs.items[i], i, &named);
-        else if (source->inputs.items[i].type.is_optional && !graph->example)
+        else if (source->inputs.items[i].is_optional && !graph->example)
             graph->guessed = true; /* The model may be valid only when it is fed. */
     }
     return inputs;

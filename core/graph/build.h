@@ -258,7 +258,7 @@ typedef struct trp_loop_spec {
      * `condition`), the carried values, then this trip's element of each scan. */
     void (*body)(void *context, trp_value trip, const trp_value *carried, trp_value *results);
     void *context;
-    const trp_declaration *declared_scans; /* May be NULL. */
+    const trp_port *declared_scans; /* May be NULL. */
     /* So many of the last scans are joined along their elements' first axis, whose size may change
      * from trip to trip. Not for trp_try_unroll. */
     size_t joined_count;

@@ -65,8 +65,8 @@ static void make_empty_scans(const loop_job *job, trp_value *scans)
     graph->origin = origin;
     for (size_t i = 0; i < spec->scan_count; i++) {
         trp_value element = trial.made ? trial.made[1 + spec->carried_count + i] : NULL;
-        const trp_declared_type *declared =
-            spec->declared_scans ? &spec->declared_scans[i].type : &(trp_declared_type){.rank = -1};
+        const trp_port *declared =
+            spec->declared_scans ? &spec->declared_scans[i] : &(trp_port){.rank = -1};
         const trp_dtype dtype = element ? element->dtype : declared->dtype;
         if (!dtype)
             trp_raise(graph->region, error.status, "%s", error.message);

@@ -39,22 +39,6 @@ typedef struct trp_literal {
     bool is_packed;
 } trp_literal;
 
-typedef struct trp_declared_type {
-    bool is_sequence, is_optional;
-    trp_dtype dtype;              /* TRP_NO_DTYPE if undeclared. */
-    int32_t rank;                 /* -1 if undeclared. */
-    const int64_t *dims;          /* -1 where the size is free. */
-    const char *const *dim_names; /* NULL where a size has no name. */
-    /* Set for a map, which is a sequence of its keys and its values. The rest describes those. */
-    trp_dtype key_dtype;
-} trp_declared_type;
-
-typedef struct trp_declaration {
-    const char *name;
-    trp_declared_type type;
-    trp_class_labels labels;
-} trp_declaration;
-
 typedef struct trp_initializer {
     const char *name;
     trp_literal *literal;
@@ -69,7 +53,7 @@ typedef struct trp_op_node {
 
 typedef struct trp_op_graph {
     TRP_LIST(trp_op_node) nodes; /* In topological order, captures by sub-graphs included. */
-    TRP_LIST(trp_declaration) inputs, outputs;
+    TRP_LIST(trp_port) inputs, outputs;
     /* One with an input's name is that input's default. */
     TRP_LIST(trp_initializer) initializers;
 } trp_op_graph;

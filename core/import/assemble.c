@@ -117,8 +117,8 @@ trp_literal *trp_add_literal(trp_source *source, trp_literal literal)
     return kept;
 }
 
-trp_declared_type trp_declare_tensor(trp_region *region, const char *name, trp_dtype dtype,
-                                     size_t rank, const int64_t *dims, const char *const *dim_names)
+trp_port trp_declare_tensor(trp_region *region, const char *name, trp_dtype dtype, size_t rank,
+                            const int64_t *dims, const char *const *dim_names)
 {
     check_rank(region, name, rank);
     int64_t *sizes = TRP_NEW_ARRAY(region, int64_t, rank);
@@ -128,8 +128,7 @@ trp_declared_type trp_declare_tensor(trp_region *region, const char *name, trp_d
         if (sizes[i] < 0 && dim_names[i] && *dim_names[i])
             names[i] = dim_names[i];
     }
-    return (trp_declared_type){
-        .dtype = dtype, .rank = (int32_t)rank, .dims = sizes, .dim_names = names};
+    return (trp_port){name, dtype, (int32_t)rank, sizes, names};
 }
 
 void trp_check_nesting(trp_region *region, int depth)

@@ -40,9 +40,8 @@ trp_literal trp_vector_literal(trp_region *region, trp_dtype dtype, const void *
 trp_literal *trp_add_literal(trp_source *source, trp_literal literal);
 
 /* A tensor type of known rank. A negative size is free, and a NULL or empty name is none. */
-trp_declared_type trp_declare_tensor(trp_region *region, const char *name, trp_dtype dtype,
-                                     size_t rank, const int64_t *dims,
-                                     const char *const *dim_names);
+trp_port trp_declare_tensor(trp_region *region, const char *name, trp_dtype dtype, size_t rank,
+                            const int64_t *dims, const char *const *dim_names);
 
 void trp_check_nesting(trp_region *region, int depth);
 void trp_check_node_count(trp_region *region, size_t count);

@@ -89,14 +89,14 @@ static trp_name_list split(trp_region *region, const char *text)
     return items;
 }
 
-static trp_declared_type parse_type(const call *arguments)
+static trp_port parse_type(const call *arguments)
 {
     trp_region *region = region_of(arguments);
     if (arguments->dtype == TRP_SEQUENCE ||
         (arguments->dtype != TRP_NO_DTYPE && !trp_dtype_size(arguments->dtype)))
         trp_raise(region, TRP_ERR_ARGUMENT, "%d is no element type", (int)arguments->dtype);
     if (!arguments->shape)
-        return (trp_declared_type){.dtype = arguments->dtype, .rank = -1};
+        return (trp_port){arguments->name, arguments->dtype, -1};
 
     trp_name_list items = split(region, arguments->shape);
     int64_t *dims = TRP_NEW_ARRAY(&arguments->builder->scratch, int64_t, items.count);
@@ -124,7 +124,7 @@ static trp_literal *make_literal(const call *arguments)
 {
     trp_builder *builder = arguments->builder;
     trp_region *region = region_of(arguments);
-    trp_declared_type type = parse_type(arguments);
+    trp_port type = parse_type(arguments);
     if (type.rank < 0 || type.dtype == TRP_NO_DTYPE)
         trp_raise(region, TRP_ERR_ARGUMENT, "a constant needs a type and a shape");
     for (int axis = 0; axis < type.rank; axis++)
@@ -147,8 +147,9 @@ static void add_input(void *context)
 {
     const call *arguments = context;
     const char *name = keep(region_of(arguments), arguments->name);
-    TRP_PUSH(region_of(arguments), current(arguments)->graph->inputs,
-             {name, parse_type(arguments)});
+    trp_port input = parse_type(arguments);
+    input.name = name;
+    TRP_PUSH(region_of(arguments), current(arguments)->graph->inputs, input);
 }
 
 static void add_constant(void *context)
@@ -164,7 +165,7 @@ static void add_outputs(void *context)
     const call *arguments = context;
     trp_name_list names = split(region_of(arguments), arguments->name);
     TRP_EACH (name, names)
-        TRP_PUSH(region_of(arguments), current(arguments)->graph->outputs, {*name, {.rank = -1}});
+        TRP_PUSH(region_of(arguments), current(arguments)->graph->outputs, {*name, .rank = -1});
 }
 
 static void close_node(trp_region *region, open_graph *open)

@@ -62,17 +62,17 @@ static trp_dtype read_dtype(const json_reader *reader, const cJSON *value)
 
 /* ---- Inputs and outputs ---- */
 
-static trp_declaration read_declaration(const json_reader *reader, const cJSON *value)
+static trp_port read_declaration(const json_reader *reader, const cJSON *value)
 {
     if (cJSON_IsString(value))
-        return (trp_declaration){keep(reader, value->valuestring), {.rank = -1}};
+        return (trp_port){keep(reader, value->valuestring), .rank = -1};
     trp_json_check_keys(reader->json, value, "an input or output", "name, type, shape");
     const char *name = read_string(reader, value, "name");
     const cJSON *type = optional(reader, value, "type", cJSON_String);
     const cJSON *shape = optional(reader, value, "shape", cJSON_Array);
     trp_dtype dtype = type ? read_dtype(reader, type) : TRP_NO_DTYPE;
     if (!shape)
-        return (trp_declaration){name, {.dtype = dtype, .rank = -1}};
+        return (trp_port){name, dtype, -1};
 
     TRP_LIST(int64_t) dims = {0};
     trp_name_list dim_names = {0};
@@ -82,8 +82,7 @@ static trp_declaration read_declaration(const json_reader *reader, const cJSON *
         TRP_PUSH(reader->json->region, dims, free ? -1 : read_size(reader, dim));
         TRP_PUSH(reader->json->region, dim_names, named ? keep(reader, dim->valuestring) : NULL);
     }
-    return (trp_declaration){name, trp_declare_tensor(reader->region, name, dtype, dims.count,
-                                                      dims.items, dim_names.items)};
+    return trp_declare_tensor(reader->region, name, dtype, dims.count, dims.items, dim_names.items);
 }
 
 /* ---- Constants ---- */

@@ -29,7 +29,7 @@ static const trp_op_node *origin_of(const trp_name_uses *uses, const char *name)
     return NULL;
 }
 
-bool trp_label_maps(trp_region *region, const trp_name_uses *uses, trp_declaration *output)
+bool trp_label_maps(trp_region *region, const trp_name_uses *uses, trp_port *output)
 {
     const trp_op_node *node = origin_of(uses, output->name);
     if (!node || !trp_is_op(&node->op, "ai.onnx.ml", "ZipMap"))
@@ -44,8 +44,8 @@ bool trp_label_maps(trp_region *region, const trp_name_uses *uses, trp_declarati
     for (size_t i = 0; i < count; i++)
         labels[i] =
             texts ? texts->strings[i] : trp_region_printf(region, "%" PRId64, numbers->ints[i]);
-    output->type = trp_declare_tensor(region, output->name, TRP_F32, 2,
-                                      (int64_t[]){-1, (int64_t)count}, (const char *[2]){0});
+    *output = trp_declare_tensor(region, output->name, TRP_F32, 2, (int64_t[]){-1, (int64_t)count},
+                                 (const char *[2]){0});
     output->labels = (trp_class_labels){count, labels, texts ? NULL : numbers->ints};
     return true;
 }

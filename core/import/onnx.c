@@ -183,8 +183,7 @@ static trp_attribute read_attribute(onnx_reader *reader, trp_bytes message, cons
             return (trp_attribute){name, TRP_ATTRIBUTE_GRAPH, 1,
                                    .graph = read_sub_graph(reader, trp_field_bytes(&field))};
         case ATTRIBUTE_TYPE_PROTO: {
-            trp_declared_type type =
-                trp_read_onnx_type(region, owner, trp_field_bytes(&field), &refused);
+            trp_port type = trp_read_onnx_type(region, owner, trp_field_bytes(&field), &refused);
             record(reader, refused);
             return (trp_attribute){name, TRP_ATTRIBUTE_TYPE, 1, .type = TRP_COPY(region, &type, 1)};
         }
@@ -417,10 +416,10 @@ static trp_op_function read_function(onnx_reader *reader, trp_bytes message)
     TRP_EACH_FIELD (field, region, message) {
         switch (field.tag) {
         case FUNCTION_INPUT:
-            TRP_PUSH(region, function.body.inputs, {trp_field_string(&field), {.rank = -1}});
+            TRP_PUSH(region, function.body.inputs, {trp_field_string(&field), .rank = -1});
             break;
         case FUNCTION_OUTPUT:
-            TRP_PUSH(region, function.body.outputs, {trp_field_string(&field), {.rank = -1}});
+            TRP_PUSH(region, function.body.outputs, {trp_field_string(&field), .rank = -1});
             break;
         case FUNCTION_NODE:
             TRP_PUSH(region, function.body.nodes, read_node(reader, trp_field_bytes(&field)));

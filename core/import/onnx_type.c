@@ -24,8 +24,8 @@ enum {
     DIM_PARAM = 2,
 };
 
-static trp_declared_type read_tensor_type(trp_region *region, const char *name, trp_bytes message,
-                                          trp_type_refusal *refused)
+static trp_port read_tensor_type(trp_region *region, const char *name, trp_bytes message,
+                                 trp_type_refusal *refused)
 {
     int64_t number = trp_find_integer(region, message, TENSOR_TYPE_ELEMENT, 0);
     *refused =
@@ -33,7 +33,7 @@ static trp_declared_type read_tensor_type(trp_region *region, const char *name, 
     trp_dtype dtype = refused->message ? TRP_NO_DTYPE : (trp_dtype)number;
     trp_bytes shape = trp_find_message(region, message, TENSOR_TYPE_SHAPE);
     if (!shape.data)
-        return (trp_declared_type){.dtype = dtype, .rank = -1};
+        return (trp_port){name, dtype, -1};
 
     int64_t dims[TRP_MAX_RANK];
     const char *dim_names[TRP_MAX_RANK];
@@ -48,8 +48,7 @@ static trp_declared_type read_tensor_type(trp_region *region, const char *name, 
 }
 
 /* False unless it maps int64 or strings to the elements of tensors. */
-static bool read_map_type(trp_region *region, const char *name, trp_bytes message,
-                          trp_declared_type *out)
+static bool read_map_type(trp_region *region, const char *name, trp_bytes message, trp_port *out)
 {
     const int64_t key = trp_find_integer(region, message, MAP_KEY_TYPE, 0);
     const trp_bytes values =
@@ -63,8 +62,8 @@ static bool read_map_type(trp_region *region, const char *name, trp_bytes messag
     return true;
 }
 
-trp_declared_type trp_read_onnx_type(trp_region *region, const char *name, trp_bytes message,
-                                     trp_type_refusal *refused)
+trp_port trp_read_onnx_type(trp_region *region, const char *name, trp_bytes message,
+                            trp_type_refusal *refused)
 {
     trp_bytes optional = trp_find_message(region, message, TYPE_OPTIONAL);
     if (optional.data)
@@ -73,7 +72,7 @@ trp_declared_type trp_read_onnx_type(trp_region *region, const char *name, trp_b
     if (sequence.data)
         message = trp_find_message(region, sequence, CONTAINER_ELEMENT);
 
-    trp_declared_type type = {.rank = -1};
+    trp_port type = {name, .rank = -1};
     TRP_EACH_FIELD (field, region, message) {
         if (field.tag == TYPE_TENSOR || field.tag == TYPE_SPARSE_TENSOR)
             type = read_tensor_type(region, name, trp_field_bytes(&field), refused);
@@ -91,15 +90,12 @@ trp_declared_type trp_read_onnx_type(trp_region *region, const char *name, trp_b
                 TRP_ONNX_NESTED};
     }
     type.is_optional = optional.data;
-    type.is_sequence = sequence.data || type.key_dtype;
+    type.kind = type.key_dtype ? TRP_PORT_MAP : sequence.data ? TRP_PORT_SEQUENCE : TRP_PORT_TENSOR;
     return type;
 }
 
-trp_declaration trp_read_onnx_declaration(trp_region *region, trp_bytes message,
-                                          trp_type_refusal *refused)
+trp_port trp_read_onnx_declaration(trp_region *region, trp_bytes message, trp_type_refusal *refused)
 {
-    const char *name = trp_find_string(region, message, VALUE_NAME);
-    return (trp_declaration){
-        name,
-        trp_read_onnx_type(region, name, trp_find_message(region, message, VALUE_TYPE), refused)};
+    return trp_read_onnx_type(region, trp_find_string(region, message, VALUE_NAME),
+                              trp_find_message(region, message, VALUE_TYPE), refused);
 }

@@ -16,8 +16,8 @@ enum {
     TRP_ONNX_NESTED = -3
 };
 
-/* `name` stands in messages. */
-trp_declared_type trp_read_onnx_type(trp_region *region, const char *name, trp_bytes message,
-                                     trp_type_refusal *refused);
-trp_declaration trp_read_onnx_declaration(trp_region *region, trp_bytes message,
-                                          trp_type_refusal *refused);
+/* `name` becomes the port's, and stands in messages. */
+trp_port trp_read_onnx_type(trp_region *region, const char *name, trp_bytes message,
+                            trp_type_refusal *refused);
+trp_port trp_read_onnx_declaration(trp_region *region, trp_bytes message,
+                                   trp_type_refusal *refused);

@@ -24,7 +24,7 @@ static void choose_outputs(trp_region *region, trp_op_graph *graph, const char *
     for (size_t i = 0; i < count; i++) {
         if (!names || !names[i])
             trp_raise(region, TRP_ERR_ARGUMENT, "the name of chosen output %zu is NULL", i);
-        const trp_declaration *output = trp_map_get(&declared, names[i], strlen(names[i]));
+        const trp_port *output = trp_map_get(&declared, names[i], strlen(names[i]));
         if (!output)
             trp_raise(region, TRP_ERR_ARGUMENT, "the model has no output '%s'", names[i]);
         TRP_PUSH(region, chosen.outputs, *output);

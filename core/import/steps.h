@@ -14,7 +14,7 @@ void trp_read_json(trp_source *source, const trp_json *json);
 
 /* A classifier's output of maps becomes rows of scores, and its declaration gets the labels. False
  * if the output is not a ZipMap's. */
-bool trp_label_maps(trp_region *region, const trp_name_uses *uses, trp_declaration *output);
+bool trp_label_maps(trp_region *region, const trp_name_uses *uses, trp_port *output);
 
 /* The last step, whatever the source was made from. Checks that each name is defined once and
  * before use, sorting nodes if they are out of order. Checks the limits too, but for the nesting of

@@ -25,9 +25,9 @@ static void expect_tensor(const trp_node_args *args, trp_value result)
 }
 
 /* Some exporters declare the trip number and the condition as vectors of one. */
-static trp_value as_declared(trp_value scalar, const trp_declaration *input)
+static trp_value as_declared(trp_value scalar, const trp_port *input)
 {
-    return input->type.rank == 1 ? trp_insert_axis(scalar, 0) : scalar;
+    return input->rank == 1 ? trp_insert_axis(scalar, 0) : scalar;
 }
 
 static void loop_body(void *context, trp_value trip, const trp_value *carried, trp_value *results)

@@ -175,7 +175,7 @@ static void lower_graph(trp_scope *scope, const trp_op_graph *graph, const trp_v
 {
     scope->graph = graph;
     TRP_EACH (input, graph->inputs)
-        bind(scope, input->name, input->type.is_optional ? trp_nothing(scope->sweep->graph) : NULL,
+        bind(scope, input->name, input->is_optional ? trp_nothing(scope->sweep->graph) : NULL,
              NULL);
     TRP_EACH (initializer, graph->initializers)
         bind(scope, initializer->name, trp_from_literal(scope->sweep->graph, initializer->literal),
@@ -464,12 +464,12 @@ static trp_node_args *make_args(trp_scope *scope, const trp_op_node *node)
 static void check_claimed_types(const trp_node_args *args)
 {
     TRP_EACH (output, args->scope->graph->outputs)
-        for (size_t i = 0; output->type.dtype && i < args->op.output_count; i++)
-            if (output->type.dtype != args->out[i]->dtype &&
+        for (size_t i = 0; output->dtype && i < args->op.output_count; i++)
+            if (output->dtype != args->out[i]->dtype &&
                 strcmp(output->name, args->node->outputs[i]) == 0)
                 trp_raise(args->region, TRP_ERR_TYPE,
                           "its device gives '%s' as %s, but the model declares %s", output->name,
-                          trp_dtype_name(args->out[i]->dtype), trp_dtype_name(output->type.dtype));
+                          trp_dtype_name(args->out[i]->dtype), trp_dtype_name(output->dtype));
 }
 
 static void lower_args(trp_node_args *args)
@@ -514,12 +514,11 @@ static void finish(const trp_scope *scope, const continuation *after, trp_value 
         if (!values[i])
             trp_raise(region, TRP_ERR_FORMAT, "output '%s' has no value",
                       graph->outputs.items[i].name);
-        const trp_declaration *output = &graph->outputs.items[i];
-        if (graph == scope->ranked && values[i]->kind == TRP_VALUE_TENSOR &&
-            output->type.rank >= 0 && output->type.rank != values[i]->rank &&
-            !output->type.is_sequence)
+        const trp_port *output = &graph->outputs.items[i];
+        if (graph == scope->ranked && values[i]->kind == TRP_VALUE_TENSOR && output->rank >= 0 &&
+            output->rank != values[i]->rank && output->kind == TRP_PORT_TENSOR)
             trp_raise(region, TRP_ERR_SHAPE, "the body gives '%s' rank %d, but declares rank %d",
-                      output->name, values[i]->rank, output->type.rank);
+                      output->name, values[i]->rank, output->rank);
     }
     if (after)
         resume(scope, after, values, results);

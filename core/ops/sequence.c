@@ -243,8 +243,7 @@ static void map(const trp_node_args *args)
             items[i * count + item] = args->out[i];
     }
     for (size_t i = 0; i < output_count; i++)
-        args->out[i] =
-            make_sequence(args, body->outputs.items[i].type.dtype, &items[i * count], count);
+        args->out[i] = make_sequence(args, body->outputs.items[i].dtype, &items[i * count], count);
 }
 
 static bool has_value(const trp_node_args *args)

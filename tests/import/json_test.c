@@ -51,14 +51,14 @@ Test(json, reads_ports_and_nodes_with_a_mark_and_crlf)
         "`nodes`: [{`op`: `Clip`, `inputs`: [`\\u00e9`, null, ``], `outputs`: [`t`]},\r\n"
         "{`op`: `Mine`, `domain`: `d`, `name`: `second`, `inputs`: [`t`], `outputs`: [`y`]}],\r\n"
         "`outputs`: [`y`]}\r\n"));
-    trp_declared_type type = source.graph.inputs.items[0].type;
+    trp_port type = source.graph.inputs.items[0];
     cr_assert(type.dtype == TRP_I8 && type.rank == 4);
     cr_expect_arr_eq(type.dims, ((int64_t[]){-1, 2, -1, -1}), 4 * sizeof(int64_t));
     cr_expect(*type.dim_names[0] == 'n' && !type.dim_names[2]);
     const trp_op_node *nodes = source.graph.nodes.items;
     cr_expect(nodes[0].op.opset == 13 && nodes[0].op.input_count == 3 && !*nodes[0].inputs[1]);
     cr_expect(nodes[1].op.opset == 1 && strcmp(nodes[1].name, "second") == 0);
-    cr_expect_eq(source.graph.outputs.items[0].type.rank, -1);
+    cr_expect_eq(source.graph.outputs.items[0].rank, -1);
 }
 
 Test(json, constants_are_exact)

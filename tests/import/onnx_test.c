@@ -59,12 +59,12 @@ static trp_bytes varied_model(void)
 Test(onnx, reads_types_and_attributes)
 {
     ASSERT_OK(import_bytes(varied_model()));
-    trp_declared_type x = source.graph.inputs.items[0].type;
+    trp_port x = source.graph.inputs.items[0];
     cr_assert(x.dtype == TRP_F32 && x.rank == 4);
     cr_expect_arr_eq(x.dims, ((int64_t[]){-1, 3, -1, -1}), 4 * sizeof(int64_t));
     cr_expect(strcmp(x.dim_names[0], "batch") == 0 && !x.dim_names[1] && !x.dim_names[2]);
-    trp_declared_type list = source.graph.inputs.items[1].type;
-    cr_expect(list.is_sequence && list.dtype == TRP_I64 && list.rank == -1);
+    trp_port list = source.graph.inputs.items[1];
+    cr_expect(list.kind == TRP_PORT_SEQUENCE && list.dtype == TRP_I64 && list.rank == -1);
 
     const trp_op_node *node = source.graph.nodes.items;
     const trp_attribute *a = node->op.attributes;

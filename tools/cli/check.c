@@ -109,7 +109,7 @@ static input_list read_case_inputs(cli_session *session, const trp_model *model,
             in_order = trp_model_input(model, next++);
         while (in_order && in_order->has_default && !in_order->is_optional);
         trp_initializer tensor = read_tensor(session, *path, in_order);
-        bool by_name = !in_order || find_input(model, tensor.name);
+        bool by_name = !in_order || trp_find_input(model, tensor.name);
         TRP_PUSH(session->region, inputs,
                  {by_name ? tensor.name : in_order->name, wrap_literal(session, tensor.literal)});
     }

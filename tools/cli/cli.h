@@ -1,7 +1,7 @@
 /* The `troupe` command. Everything here raises in the session's region, and main reports it. */
 #pragma once
 
-#include "base/region.h"
+#include "actors/model/report.h"
 #include "import/tensor_file.h"
 
 #include <troupe/model.h>
@@ -75,8 +75,6 @@ trp_literal convert_literal(trp_region *region, const trp_literal *literal, trp_
 
 /* ---- Inputs ---- */
 
-/* NULL if the model has no such input. */
-const trp_port *find_input(const trp_model *model, const char *name);
 /* The files that -i names, converted to the model's types where nothing is lost by it. */
 input_list read_inputs(cli_session *session, const trp_model *model);
 /* Adds seeded random tensors for the inputs that are missing and have no default. */

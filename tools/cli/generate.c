@@ -238,7 +238,7 @@ static void find_ports(generation *job)
 {
     trp_region *region = job->session->region;
     for (int i = 0; i < MADE_COUNT; i++) {
-        const trp_port *port = job->ports[i] = find_input(job->model, made_names[i]);
+        const trp_port *port = job->ports[i] = trp_find_input(job->model, made_names[i]);
         if (port &&
             (!trp_dtype_size(port->dtype) || port->rank < (i != USES_CACHE) || port->rank > 2))
             trp_raise(region, TRP_ERR_ARGUMENT,

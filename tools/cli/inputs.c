@@ -9,14 +9,6 @@
 #include <stdio.h>
 #include <string.h>
 
-const trp_port *find_input(const trp_model *model, const char *name)
-{
-    for (size_t i = 0; i < trp_model_input_count(model); i++)
-        if (strcmp(trp_model_input(model, i)->name, name) == 0)
-            return trp_model_input(model, i);
-    return NULL;
-}
-
 /* ---- From files ---- */
 
 static bool survives(const trp_literal *from, const trp_literal *to, int64_t index)
@@ -69,7 +61,7 @@ static const char *split_name(trp_region *region, const trp_model *model, const 
         return NULL;
     const char *split = first;
     for (const char *equals = first; equals; equals = strchr(equals + 1, '='))
-        if (find_input(model, trp_region_printf(region, "%.*s", (int)(equals - *word), *word)))
+        if (trp_find_input(model, trp_region_printf(region, "%.*s", (int)(equals - *word), *word)))
             split = equals;
     const char *name = trp_region_printf(region, "%.*s", (int)(split - *word), *word);
     *word = split + 1;
@@ -78,7 +70,7 @@ static const char *split_name(trp_region *region, const trp_model *model, const 
 
 static const trp_port *port_of(const trp_model *model, const char *name, size_t position)
 {
-    return name ? find_input(model, name) : trp_model_input(model, position);
+    return name ? trp_find_input(model, name) : trp_model_input(model, position);
 }
 
 input_list read_inputs(cli_session *session, const trp_model *model)
@@ -122,7 +114,7 @@ static trp_map choose_sizes(cli_session *session, const trp_model *model, input_
         }
     }
     TRP_EACH (input, given) {
-        const trp_port *port = input->name ? find_input(model, input->name) : NULL;
+        const trp_port *port = input->name ? trp_find_input(model, input->name) : NULL;
         if (!port || port->kind || !input->tensor ||
             (size_t)port->rank != trp_tensor_rank(input->tensor))
             continue;

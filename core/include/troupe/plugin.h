@@ -319,7 +319,7 @@ typedef struct trp_attribute {
         const char *const *strings;
         const struct trp_literal *tensor;
         const struct trp_op_graph *graph;
-        const struct trp_declared_type *type;
+        const struct trp_port *type;
     };
     uint64_t reserved;
 } trp_attribute;
