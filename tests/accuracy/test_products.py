@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.ops.nodes import Node
+from tests.models.troupe import Runtime
+from tests.ops.nodes import Dice, Node
 from tests.plugins.devices import DeviceRuntime, launches
 
 PROMISE = 2e-5
@@ -407,7 +408,7 @@ def test_rounded_pixels_of_any_size_share_a_window(cpu, product):
         w.reshape(len(w), -1), axis=1
     )
     error = np.abs(product.run(cpu, x, w, precision="fast") - product.exact(x, w))
-    assert (error.T <= 1e-4 * lengths).all()
+    assert (error <= 1e-4 * lengths.T).all()
 
 
 @pytest.mark.parametrize("zeros", [0, 0.005])
@@ -468,6 +469,28 @@ def test_merged_launches_have_the_bits_of_separate_ones(runtime, data):
                 (values[node.output[0]],) = loaded.run(fed)
         for name in outputs:
             np.testing.assert_array_equal(merged[name], values[name])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_convs_and_pools_have_the_same_bits_on_any_workers(seed):
+    """The number of workers decides which of them are chained."""
+    d = Dice(seed)
+    x = d.floats(d.int(1, 2), d.one_of(1, 3, 8, 32), *[d.one_of(56, d.int(20, 130))] * 2)
+    nodes, constants, name, channels = [], {}, "x", x.shape[1]
+    for op in ["Conv", *(d.one_of("Conv", "AveragePool", "MaxPool") for _ in range(d.int(1, 3)))]:
+        taps, inputs = d.one_of(1, 3, 3, 5), [name]
+        how = {"kernel_shape": [taps] * 2, "pads": [d.int(0, taps // 2)] * 4}
+        if op == "Conv":
+            how["group"] = groups = d.one_of(1, channels)
+            filters = channels if groups > 1 else d.one_of(1, 16, 24, 96)
+            constants[name + "w"] = d.floats(filters, channels // groups, taps, taps)
+            inputs, channels = [name, name + "w"], filters
+        nodes.append(helper.make_node(op, inputs, [name := name + "y"], **how))
+    model, results = graph(nodes, {"x": x}, constants, [name]), []
+    for workers in (1, 2, 5):
+        with Runtime(workers=workers) as runtime, runtime.load(model) as loaded:
+            results.append(loaded.run({"x": x})[0])
+        np.testing.assert_array_equal(results[-1], results[0])
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 50), (40, 50), (1, 6000), (40, 6000)])

@@ -100,9 +100,9 @@ static void pool_piece(const trp_dense_run *run, trp_slide *slide, int64_t pixel
         run->routines->slide(slide);
         return;
     }
-    if (run->kernel->averages && plan->divisors == TRP_NO_OPERAND) {
+    if (plan->divides && plan->divisors == TRP_NO_OPERAND) {
         slide->divisors = &plan->divisor;
-    } else if (run->kernel->averages) {
+    } else if (plan->divides) {
         const trp_axes *rows = &plan->divisor_rows;
         slide->divisors = (const float *)trp_cpu_address(run->buffers[plan->divisors]) +
                           trp_axes_offset(rows, pixel);

@@ -116,6 +116,7 @@ typedef struct trp_sliding {
     int64_t strip_pixels, piece_pixels, piece_lines;
     int64_t upcoming_lines; /* See trp_slide. */
     /* Of a separable pool that averages: the operand that it divides by; or else `divisor`. */
+    bool divides;
     int32_t divisors;
     float divisor;
     trp_axes divisor_rows;

@@ -300,6 +300,7 @@ static bool takes_division(const trp_launch *const *launches, trp_dense_binding 
 static void plan_division(const trp_launch *launch, trp_sliding *plan)
 {
     const trp_instruction *divisor = &launch->area.code[1];
+    plan->divides = true;
     if (divisor->op == TRP_OP_CONSTANT) {
         plan->divisors = TRP_NO_OPERAND;
         plan->divisor = (float)divisor->real;
@@ -347,7 +348,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
         binding->stages = binding->geometry.channel_step != 1 || x->dtype != TRP_F32;
         if (binding->stages)
             binding->staging = trp_staging_plan(&binding->geometry, x->dtype, false);
-        if (next ? divides : is_separable(&binding->geometry))
+        if (is_separable(&binding->geometry))
             plan_separable(binding, lanes);
         if (divides)
             plan_division(launch, &binding->sliding);
