@@ -436,7 +436,7 @@ static trp_op_function read_function(onnx_reader *reader, trp_bytes message)
 }
 
 static const trp_metadata *read_metadata(trp_region *region, trp_bytes model, trp_bytes graph,
-                                         trp_name_list data_files)
+                                         const trp_tensor_reader *tensors)
 {
     TRP_LIST(trp_property) properties = {0};
     TRP_EACH_FIELD (field, region, model)
@@ -454,8 +454,8 @@ static const trp_metadata *read_metadata(trp_region *region, trp_bytes model, tr
         .version = trp_find_integer(region, model, MODEL_VERSION, 0),
         .properties = properties.items,
         .property_count = properties.count,
-        .data_files = data_files.items,
-        .data_file_count = data_files.count,
+        .data_files = tensors->data_files.items,
+        .data_file_count = tensors->data_files.count,
     };
     return TRP_COPY(region, &metadata, 1);
 }
@@ -478,5 +478,5 @@ void trp_read_onnx(trp_source *source, trp_tensor_reader *tensors, trp_bytes mod
     TRP_EACH_FIELD (field, region, model)
         if (field.tag == MODEL_FUNCTIONS)
             TRP_PUSH(region, source->functions, read_function(&reader, trp_field_bytes(&field)));
-    source->metadata = read_metadata(region, model, graph, tensors->external_paths);
+    source->metadata = read_metadata(region, model, graph, tensors);
 }

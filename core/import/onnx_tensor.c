@@ -207,9 +207,13 @@ static const trp_input_file *open_external_file(trp_tensor_reader *reader, const
                   "tensor '%s' has external data in '%s', but no data_dir was given", name,
                   location);
     const char *path = trp_region_printf(reader->region, "%s/%s", reader->data_dir, location);
-    TRP_PUSH(reader->region, reader->external_paths, path);
     file = trp_open_input_file(files, path, trp_region_printf(files, "external data '%s': ", path),
                                reader->external_files.count < MOST_OPEN_FILES);
+    const struct stat *about = &file->about;
+    const trp_data_file found = {
+        path, about->st_dev, about->st_ino, file->size,
+        (int64_t)(about->st_mtim.tv_sec * (uint64_t)1000000000 + about->st_mtim.tv_nsec)};
+    TRP_PUSH(reader->region, reader->data_files, found);
     return *trp_map_slot(files, &reader->external_files, location, strlen(location)) = file;
 }
 

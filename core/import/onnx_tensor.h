@@ -31,7 +31,7 @@ typedef struct trp_tensor_reader {
     const trp_onnx_file *model; /* What the messages are part of; NULL if they are whole. */
     /* Zero the rest. */
     trp_map external_files;
-    trp_name_list external_paths; /* In `region`. */
+    TRP_LIST(trp_data_file) data_files; /* In `region`. */
     size_t sparse_bytes;
 } trp_tensor_reader;
 

@@ -158,9 +158,11 @@ static PyObject *describe_property(const void *properties, size_t index)
     return Py_BuildValue("NN", decode_text(property->key), decode_text(property->value));
 }
 
-static PyObject *describe_path(const void *paths, size_t index)
+static PyObject *describe_file(const void *files, size_t index)
 {
-    return PyUnicode_DecodeFSDefault(((const char *const *)paths)[index]);
+    const trp_data_file *file = (const trp_data_file *)files + index;
+    return Py_BuildValue("N(kkkl)", PyUnicode_DecodeFSDefault(file->path), file->device,
+                         file->inode, file->size, file->modified_ns);
 }
 
 static PyObject *metadata(PyObject *Py_UNUSED(module), PyObject *capsule)
@@ -169,12 +171,12 @@ static PyObject *metadata(PyObject *Py_UNUSED(module), PyObject *capsule)
     if (!to_model(capsule, &model))
         return NULL;
     const trp_metadata *about = trp_model_metadata(model);
-    return Py_BuildValue(
-        "(NNNNNNl)NN", decode_text(about->producer), decode_text(about->producer_version),
-        decode_text(about->domain), decode_text(about->description), decode_text(about->graph_name),
-        decode_text(about->graph_description), about->version,
-        make_tuple(about->property_count, describe_property, about->properties),
-        make_tuple(about->data_file_count, describe_path, (const void *)about->data_files));
+    return Py_BuildValue("(NNNNNNl)NN", decode_text(about->producer),
+                         decode_text(about->producer_version), decode_text(about->domain),
+                         decode_text(about->description), decode_text(about->graph_name),
+                         decode_text(about->graph_description), about->version,
+                         make_tuple(about->property_count, describe_property, about->properties),
+                         make_tuple(about->data_file_count, describe_file, about->data_files));
 }
 
 static PyObject *name(PyObject *Py_UNUSED(module), PyObject *capsule)

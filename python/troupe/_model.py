@@ -93,10 +93,10 @@ class Model:
         folder = None if by_path else source.data_dir
         handle = _native.load(runtime, content, by_path, *self._options, folder, name, self._chosen)
         source.check_unchanged()
-        # A file may have been replaced during the load.
-        is_stale = source.watch(_native.metadata(handle)[2])
-        is_stale |= by_path and not source.is_at_path()
-        return self._load(runtime, source) if is_stale else handle
+        if by_path and not source.is_at_path():  # It was replaced during the load.
+            return self._load(runtime, source)
+        source.watch(_native.metadata(handle)[2])
+        return handle
 
     def run(
         self,

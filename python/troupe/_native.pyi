@@ -55,7 +55,9 @@ def ports(model: ModelHandle, /) -> tuple[tuple[_Port, ...], tuple[_Port, ...]]:
 def metadata(
     model: ModelHandle, /
 ) -> tuple[
-    tuple[str, str, str, str, str, str, int], tuple[tuple[str, str], ...], tuple[str, ...]
+    tuple[str, str, str, str, str, str, int],
+    tuple[tuple[str, str], ...],
+    tuple[tuple[str, tuple[int, ...]], ...],
 ]: ...
 def name(model: ModelHandle, /) -> str: ...
 def placement(model: ModelHandle, /) -> tuple[str, int, int]: ...

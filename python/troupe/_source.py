@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
-import time
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,6 +19,11 @@ def _version(file: Path | int) -> tuple[int, ...] | None:
     except OSError:
         return None
     return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def _refuse(changed: list[Path]) -> None:
+    if changed:
+        raise ModelError(f"{str(changed[0])!r} has changed since the model was first loaded")
 
 
 class Source:
@@ -39,14 +43,13 @@ class Source:
                 self._descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
                 weakref.finalize(self, os.close, self._descriptor).atexit = False
         self._own_version = _version(self._descriptor)
-        self._data_versions: dict[Path, tuple[int, ...] | None] = {}
-        self._created_ns = time.time_ns()
+        self._data_versions: dict[Path, tuple[int, ...]] = {}
 
-    def watch(self, data_files: Iterable[str]) -> bool:
-        """Notes the files that a load found. True if one may have changed before it was noted."""
-        new = {Path(file) for file in data_files} - self._data_versions.keys()
-        self._data_versions.update({file: _version(file) for file in new})
-        return any(file.exists() and file.stat().st_ctime_ns > self._created_ns for file in new)
+    def watch(self, data_files: Iterable[tuple[str, tuple[int, ...]]]) -> None:
+        """Notes the versions that the first load read. Later loads must have read the same."""
+        read = {Path(file): version for file, version in data_files}
+        _refuse([file for file, was in self._data_versions.items() if read.get(file) != was])
+        self._data_versions = read
 
     def is_at_path(self) -> bool:
         if self.path is None:
@@ -63,5 +66,4 @@ class Source:
         changed = [file for file, was in self._data_versions.items() if _version(file) != was]
         if self.path and _version(self._descriptor) != self._own_version:
             changed.append(self.path)
-        if changed:
-            raise ModelError(f"{str(changed[0])!r} has changed since the model was first loaded")
+        _refuse(changed)

@@ -449,22 +449,31 @@ def test_what_is_no_array_is_an_input_error(inputs):
         troupe.Model(COUNT).run(inputs)
 
 
-def test_external_data_replaced_during_a_load_is_read_again(tmp_path, monkeypatch):
-    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 18]>
+def test_a_child_sees_a_link_that_was_switched_during_the_load(tmp_path, monkeypatch):
+    proto = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 18]>
         g () => (float[1] y) <float[1] w = ["location": "weights"]> { y = Identity(w) }""")
-    onnx.save(model, tmp_path / "model.onnx")
-    np.float32(1).tofile(tmp_path / "weights")
+    onnx.save(proto, tmp_path / "model.onnx")
+    np.float32(1).tofile(tmp_path / "old")
+    np.float32(2).tofile(tmp_path / "new")
+    (tmp_path / "weights").symlink_to("old")
+    (tmp_path / "link").symlink_to("new")
     load = _native.load
 
-    def load_then_replace(*arguments):
+    def load_then_switch(*arguments):
         monkeypatch.undo()
         handle = load(*arguments)
-        time.sleep(0.02)  # A file's times are coarse.
-        np.float32(2).tofile(tmp_path / "weights")
+        (tmp_path / "link").replace(tmp_path / "weights")
         return handle
 
-    monkeypatch.setattr(_native, "load", load_then_replace)
-    assert troupe.Model(tmp_path / "model.onnx").run({})["y"].tolist() == [2]
+    monkeypatch.setattr(_native, "load", load_then_switch)
+    model = troupe.Model(tmp_path / "model.onnx")
+    assert model.run({})["y"].tolist() == [1]
+
+    def work():
+        with pytest.raises(troupe.ModelError, match="weights' has changed"):
+            model.run({})
+
+    assert in_child(work) == 0
 
 
 def test_state_by_given_pairs():

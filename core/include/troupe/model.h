@@ -103,6 +103,13 @@ typedef struct trp_property {
     const char *key, *value;
 } trp_property;
 
+/* A file of external data: where it was found, and what fstat said of the one that was read. */
+typedef struct trp_data_file {
+    const char *path;
+    uint64_t device, inode, size;
+    int64_t modified_ns;
+} trp_data_file;
+
 /* What an ONNX file says of itself. A text that it lacks is "". Texts are not checked to be UTF-8,
  * and end at their first zero byte. */
 typedef struct trp_metadata {
@@ -111,7 +118,7 @@ typedef struct trp_metadata {
     int64_t version;
     const trp_property *properties; /* ONNX's metadata_props, in the file's order. */
     size_t property_count;
-    const char *const *data_files; /* The paths at which its external data was found. */
+    const trp_data_file *data_files;
     size_t data_file_count;
 } trp_metadata;
 
