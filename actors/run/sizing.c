@@ -172,9 +172,11 @@ trp_status trp_frame_fit(trp_frame *frame, const trp_tensor *const *inputs, trp_
         if (!sizing->slots[guard->holds])
             return guard->failure == TRP_OK ? TRP_OK
                                             : trp_report_check(guard, sizing->slots, error);
-    size_t (*solve)(const trp_arena_plan *, const int64_t *, trp_arena_extent *) =
-        trp_plan_grows(plan) ? trp_arena_refit : trp_arena_solve;
-    sizing->arena_bytes = solve(&plan->arena, sizing->slots, sizing->extents);
+    const bool is_shared = !plan->device && trp_runtime_workers(frame->engine->runtime) > 1;
+    const trp_arena_layout layout = trp_plan_grows(plan) ? TRP_ARENA_GROWING
+                                    : is_shared          ? TRP_ARENA_CENTRED
+                                                         : TRP_ARENA_TIGHT;
+    sizing->arena_bytes = trp_arena_solve(&plan->arena, sizing->slots, layout, sizing->extents);
     if (!make_memo_room(sizing, plan))
         return trp_fail_nomem(error);
 
@@ -186,7 +188,7 @@ trp_status trp_frame_fit(trp_frame *frame, const trp_tensor *const *inputs, trp_
     sizing->run_bytes = trp_memory_capacity(sizing->arena_bytes);
     if (plan->device) {
         sizing->device_arena_bytes =
-            solve(&plan->device_arena, sizing->slots, sizing->device_extents);
+            trp_arena_solve(&plan->device_arena, sizing->slots, layout, sizing->device_extents);
         sizing->run_bytes += trp_memory_capacity(sizing->device_arena_bytes);
     }
     return adopt(frame, sizing);

@@ -104,9 +104,26 @@ static size_t place(const trp_arena_plan *plan, trp_arena_extent *extents, size_
     return end;
 }
 
-static size_t solve(const trp_arena_plan *plan, const int64_t *slots, bool has_spare,
-                    trp_arena_extent *extents)
+/* Where the extents end, if each has the room that it would be given now; else UNPLACED. */
+static size_t end_if_fitting(const trp_arena_plan *plan, const int64_t *slots,
+                             const trp_arena_extent *extents)
 {
+    size_t end = 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        if (extents[i].size != size_of(&plan->items[i], slots, true))
+            return UNPLACED;
+        end = TRP_MAX(end, extents[i].offset + extents[i].size);
+    }
+    return end;
+}
+
+size_t trp_arena_solve(const trp_arena_plan *plan, const int64_t *slots, trp_arena_layout layout,
+                       trp_arena_extent *extents)
+{
+    const bool has_spare = layout == TRP_ARENA_GROWING;
+    const size_t end = has_spare ? end_if_fitting(plan, slots, extents) : UNPLACED;
+    if (end != UNPLACED)
+        return end;
     size_t shared_from = 0;
     for (size_t i = 0; i < plan->count; i++) {
         const trp_arena_item *item = &plan->items[i];
@@ -118,27 +135,11 @@ static size_t solve(const trp_arena_plan *plan, const int64_t *slots, bool has_s
     sort_by_size(extents, plan->count);
 
     const size_t packed = place(plan, extents, shared_from, 0);
-    if (has_spare || packed < LEAST_CENTRED_BYTES || packed > MOST_CENTRED_BYTES)
+    if (layout != TRP_ARENA_CENTRED || packed < LEAST_CENTRED_BYTES || packed > MOST_CENTRED_BYTES)
         return packed;
     const size_t room = packed + packed / CENTRING_PARTS;
     const size_t centred = place(plan, extents, shared_from, room);
     return centred <= room ? centred : place(plan, extents, shared_from, 0);
-}
-
-size_t trp_arena_solve(const trp_arena_plan *plan, const int64_t *slots, trp_arena_extent *extents)
-{
-    return solve(plan, slots, false, extents);
-}
-
-size_t trp_arena_refit(const trp_arena_plan *plan, const int64_t *slots, trp_arena_extent *extents)
-{
-    size_t total = 0;
-    for (size_t i = 0; i < plan->count; i++) {
-        if (extents[i].size != size_of(&plan->items[i], slots, true))
-            return solve(plan, slots, true, extents);
-        total = TRP_MAX(total, extents[i].offset + extents[i].size);
-    }
-    return total;
 }
 
 size_t trp_arena_floor(trp_region *region, const trp_arena_plan *plan,

@@ -20,13 +20,18 @@ typedef struct trp_arena_extent {
     int32_t order; /* For the solver. */
 } trp_arena_extent;
 
+typedef enum trp_arena_layout {
+    TRP_ARENA_TIGHT,
+    TRP_ARENA_CENTRED, /* A little larger, to suit the caches of several workers. */
+    /* For sizes that creep up from run to run: each item gets a little spare room, and extents that
+     * were filled by an earlier call, or zeroed, stay as long as they fit. */
+    TRP_ARENA_GROWING,
+} trp_arena_layout;
+
 /* Fills one extent for each item, and returns the arena's size. An item whose size is negative gets
  * no room: the launch that would write it fails, if it is reached. */
-size_t trp_arena_solve(const trp_arena_plan *plan, const int64_t *slots, trp_arena_extent *extents);
-
-/* The same, for sizes that creep up from run to run: each item gets a little spare room, and
- * extents that were filled by an earlier call, or zeroed, stay as long as they fit. */
-size_t trp_arena_refit(const trp_arena_plan *plan, const int64_t *slots, trp_arena_extent *extents);
+size_t trp_arena_solve(const trp_arena_plan *plan, const int64_t *slots, trp_arena_layout layout,
+                       trp_arena_extent *extents);
 
 /* The most bytes that are alive at once, which no arena can be smaller than. */
 size_t trp_arena_floor(trp_region *region, const trp_arena_plan *plan,
