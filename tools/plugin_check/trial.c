@@ -294,8 +294,8 @@ static void note_constants(trial *test, trp_operand *operands, const guarded *me
     *store = (trp_weights){{test->region->heap, .parent = test->region}, .packer = test->device};
     trp_region_defer(test->region, release_store, store);
     for (int i = 0; i < count; i++) {
-        trp_weight weight = {store, .copy = memory[i].bytes + memory[i].first};
-        operands[i].offset = 0;
+        const int64_t lead = operands[i].offset * (int64_t)trp_dtype_size(operands[i].dtype);
+        trp_weight weight = {store, .copy = memory[i].bytes + (memory[i].first - lead)};
         if (operands[i].flags & TRP_OPERAND_CONSTANT)
             operands[i].weight = TRP_COPY(test->region, &weight, 1);
     }
@@ -307,6 +307,8 @@ void run_on_device(const trp_device *device, const trp_launch *launch, trp_regio
     trial test = {device, region};
     trp_launch own = *launch;
     trp_operand *operands = TRP_COPY(region, own.operands, (size_t)own.operand_count);
+    for (int i = 0; i < own.operand_count; i++)
+        operands[i].offset = 0; /* The memory holds only what the launch reaches. */
     note_constants(&test, operands, memory, own.operand_count);
     own.operands = operands;
     trp_prepared prepared = prepare(&test, &own);
