@@ -203,16 +203,18 @@ trp_value trp_pool_of_bytes(const trp_node_args *args, trp_value zero_point, trp
     if (!pool || strcmp(pool->def->name, "MaxPool") != 0)
         return NULL;
     const trp_node_args *source = trp_producer(pool, 0);
-    if (!dequantizes_bytes(source) || trp_in(source, BYTES)->dtype != dtype ||
+    if (!dequantizes_bytes(source) || (dtype != TRP_U8 && dtype != TRP_I8) ||
         trp_has_attr(args, "precision"))
         return NULL;
+    const bool flips = trp_in(source, BYTES)->dtype != dtype;
+    const int shift = !flips ? 0 : dtype == TRP_U8 ? 128 : -128;
     /* With such a scale, dequantising keeps the order and quantising undoes it. */
     double scale = only_real(trp_in(args, SCALE));
     if (!(scale > 1e-30 && scale < 1e30) || scale != only_real(trp_in(source, SCALE)) ||
-        only_real(zero_point) != only_real(trp_in(source, ZERO_POINT)))
+        only_real(zero_point) != only_real(trp_in(source, ZERO_POINT)) + shift)
         return NULL;
     trp_graph_set_origin(args->graph, pool->node);
     trp_value y = *TRP_STANDARD(pool, "MaxPool", trp_ins(source, BYTES, 1), 1);
     trp_graph_set_origin(args->graph, args->node);
-    return y;
+    return flips ? trp_flip_sign(y) : y;
 }

@@ -1,5 +1,6 @@
 #include "ops/integer.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Every integer up to this is an f32, so smaller sums of products are exact in any order, and
@@ -41,7 +42,21 @@ trp_value trp_less_zero_point(trp_value x, trp_value zero_point, trp_dtype dtype
 trp_value trp_quantize(trp_value steps, trp_value zero_point, trp_dtype dtype)
 {
     steps = trp_unary(TRP_OP_ROUND, steps);
-    return trp_saturate(zero_point ? add(steps, trp_cast(zero_point, steps->dtype)) : steps, dtype);
+    steps = zero_point ? add(steps, trp_cast(zero_point, steps->dtype)) : steps;
+    if (!trp_dtype_is_signed(dtype))
+        return trp_saturate(steps, dtype);
+    /* NaN gives the lowest code, as in u8, which may stand in for i8. */
+    const double end = ldexp(1, trp_dtype_bits(dtype) - 1);
+    trp_value lowest = number(steps, -end);
+    steps = trp_select(less(lowest, steps), steps, lowest);
+    return trp_cast(minimum(steps, number(steps, end - 1)), dtype);
+}
+
+trp_value trp_flip_sign(trp_value x)
+{
+    const trp_dtype other = x->dtype == TRP_U8 ? TRP_I8 : TRP_U8;
+    return trp_binary(TRP_OP_XOR, trp_cast(x, other),
+                      trp_integer(x->graph, other, other == TRP_U8 ? 128 : INT8_MIN));
 }
 
 trp_coded trp_code(const trp_node_args *args, trp_value bytes, trp_value zero_point)
@@ -68,10 +83,9 @@ static trp_coded as_signed(const trp_node_args *args, trp_coded x)
 {
     if (x.bytes->dtype == TRP_I8)
         return x;
-    trp_value top_bit = trp_integer(args->graph, TRP_I8, INT8_MIN);
-    return trp_code(args, trp_binary(TRP_OP_XOR, trp_cast(x.bytes, TRP_I8), top_bit),
-                    x.zero_point ? trp_binary(TRP_OP_XOR, trp_cast(x.zero_point, TRP_I8), top_bit)
-                                 : top_bit);
+    return trp_code(args, trp_flip_sign(x.bytes),
+                    x.zero_point ? trp_flip_sign(x.zero_point)
+                                 : trp_integer(args->graph, TRP_I8, INT8_MIN));
 }
 
 /* Whether the kernels for bytes can take these. If so, the weights become i8. */

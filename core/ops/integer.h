@@ -11,6 +11,8 @@ typedef struct trp_coded {
 /* Checks the types, and drops a zero point that is all zeros. */
 trp_coded trp_code(const trp_node_args *args, trp_value bytes, trp_value zero_point);
 trp_value trp_less_zero_point(trp_value x, trp_value zero_point, trp_dtype dtype);
+/* From i8 to u8, 128 higher; or back. */
+trp_value trp_flip_sign(trp_value x);
 /* `steps` is a real value over its scale. */
 trp_value trp_quantize(trp_value steps, trp_value zero_point, trp_dtype dtype);
 /* The node's input `index`: a scale or zero point that is one number, one for each index along an

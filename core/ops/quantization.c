@@ -18,12 +18,6 @@ static void decode_parameters(const trp_node_args *args)
             args->inputs[i] = computable(trp_in(args, i));
 }
 
-/* From i8 to u8, 128 higher. */
-static trp_value shifted(trp_value x)
-{
-    return trp_binary(TRP_OP_XOR, trp_cast(x, TRP_U8), trp_integer(x->graph, TRP_U8, 128));
-}
-
 /* The result of a QuantizeLinear, with this zero point in place of its own. */
 static trp_value quantized(const trp_node_args *args, trp_value zero_point, trp_dtype dtype)
 {
@@ -71,9 +65,9 @@ static void make_input_unsigned(const trp_node_args *args)
         !has_signed_zero_point(source))
         return;
     trp_graph_set_origin(args->graph, source->node);
-    args->inputs[0] = quantized(source, shifted(axis_parameter(source, 2)), TRP_U8);
+    args->inputs[0] = quantized(source, trp_flip_sign(axis_parameter(source, 2)), TRP_U8);
     trp_graph_set_origin(args->graph, args->node);
-    args->inputs[2] = shifted(args->inputs[2]);
+    args->inputs[2] = trp_flip_sign(args->inputs[2]);
 }
 
 static void dequantize_linear(const trp_node_args *args)

@@ -40,6 +40,9 @@ typedef uint32_t vu __attribute__((vector_size(TRP_VECTOR_BYTES)));
 typedef float vf_unaligned __attribute__((vector_size(TRP_VECTOR_BYTES), aligned(1), may_alias));
 typedef float float_unaligned __attribute__((aligned(1), may_alias));
 
+/* Adding this rounds a small float to an integer, which is then in the sum's low bits. */
+#define ROUNDING_SHIFT 0x1.8p23F
+
 TRP_INLINE vf vf_load(const void *from)
 {
     return *(const vf_unaligned *)from;

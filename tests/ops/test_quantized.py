@@ -332,6 +332,7 @@ def test_signed_bytes_between_quantisers_give_what_they_would_as_outputs(each_is
     for seed in range(20):
         d = Dice(seed)
         x, each = 9 * d.floats(2, 70, 6, 7), d.one_of((), (), 70)
+        x[0, :, 2] = np.nan
         zero = random_bytes(d, "i1", *np.ones(each).shape)
         constants = {"scale": f32(np.full(each, 0.05)), "zero": zero}
         constants["next_zero"] = d.one_of(zero, ~zero)
@@ -348,6 +349,20 @@ def test_signed_bytes_between_quantisers_give_what_they_would_as_outputs(each_is
             with each_isa.load(model) as loaded:
                 results.append(loaded.run({"x": x})[0])
             np.testing.assert_array_equal(results[-1], results[0], f"seed {seed}")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1"])
+@pytest.mark.parametrize("fuse", [False, True])
+def test_nan_is_quantised_to_the_lowest_code(each_isa, dtype, fuse):
+    """Even behind a Relu, which would raise any number to the zero point."""
+    d, network = Dice(0), Network(step=f32(0.05), zero=np.array(100, dtype))
+    node, x = network.node, d.floats(1, 32, 5, 7)
+    w = node("DequantizeLinear", network.constant(random_bytes(d, "i1", 32, 32, 1, 1)), "step")
+    rounded = node("DequantizeLinear", node("QuantizeLinear", "x", "step", "zero"), "step", "zero")
+    y = node("Relu", node("Add", node("Conv", rounded, w), network.constant(x * np.nan)))
+    model, feeds = network.finish(x, node("QuantizeLinear", y, "step", "zero"))
+    with each_isa.load(model, fuse=fuse) as loaded:
+        np.testing.assert_array_equal(loaded.run(feeds)[0], np.iinfo(dtype).min)
 
 
 def requantized(op, x, w, y, **attributes):
@@ -413,9 +428,11 @@ def test_bytes_are_rounded_exactly_in_registers(each_isa, dtype):
                 helper.make_node("Transpose", ["a"], ["y"], perm=[0, 2, 3, 1]),
             ]
             model = model_of(nodes, x, ["y"], constants).SerializeToString()
+            if dtype == "u1":  # Without VNNI, ONNX Runtime's sums of u8 by i8 saturate.
+                constants |= {name: constants[name].view("u1") ^ 128 for name in ("w", "w_zero")}
+            reference = reference_session(model_of(nodes, x, ["y"], constants).SerializeToString())
             with each_isa.load(model) as loaded:
-                wanted = reference_session(model).run(None, {"x": x})[0]
-                np.testing.assert_array_equal(loaded.run({"x": x})[0], wanted)
+                np.testing.assert_array_equal(loaded.run({"x": x}), reference.run(None, {"x": x}))
 
 
 @pytest.mark.parametrize(

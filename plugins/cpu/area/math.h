@@ -9,8 +9,6 @@
 #define VF_POLYNOMIAL(x, ...) \
     vf_polynomial(x, (const float[]){__VA_ARGS__}, TRP_COUNTOF(((const float[]){__VA_ARGS__})))
 
-/* Adding this rounds a small float to an integer, which is then in the sum's low bits. */
-#define ROUNDING_SHIFT 0x1.8p23F
 /* ln 2 in two parts; a small integer times the first is exact. */
 #define LN2_HIGH 0.693359375F
 #define LN2_LOW (-2.12194440e-4F)

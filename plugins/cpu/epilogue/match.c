@@ -208,6 +208,20 @@ static void take_residual(walk *path, trp_rounding *out)
     }
 }
 
+/* A maximum, or `bound < x ? x : bound`, which differs in taking the bound for NaN. */
+static bool take_lowest_code(walk *path, float *out)
+{
+    const trp_instruction *code = path->launch->area.code;
+    const trp_instruction *choice = reader(path, TRP_OP_SELECT, TRP_F32);
+    if (!choice)
+        return take_constant(path, TRP_OP_MAX, out) && *out == 0;
+    const trp_instruction *test = &code[choice->args[0]], *bound = &code[choice->args[2]];
+    *out = (float)bound->real;
+    return test->op == TRP_OP_LESS && test->args[0] == choice->args[2] &&
+           test->args[1] == path->at && choice->args[1] == path->at &&
+           bound->op == TRP_OP_CONSTANT && move_to(path, choice);
+}
+
 static float byte_of(const trp_rounding *how, float value)
 {
     return fminf(fmaxf(rintf(value / how->divisor) + how->zero_point, how->low), how->high);
@@ -224,8 +238,7 @@ static bool take_rounding(walk *path, trp_rounding *out)
     if (out->divisor <= 0 || !take(path, TRP_OP_ROUND, TRP_F32))
         return false;
     take_constant(path, TRP_OP_ADD, &out->zero_point);
-    if (!take_constant(path, TRP_OP_MAX, &out->low) ||
-        !take_constant(path, TRP_OP_MIN, &out->high) ||
+    if (!take_lowest_code(path, &out->low) || !take_constant(path, TRP_OP_MIN, &out->high) ||
         !take(path, TRP_OP_CAST, out->low < 0 ? TRP_I8 : TRP_U8))
         return false;
     take_store(path, &out->bytes);
@@ -242,6 +255,7 @@ static bool take_rounding(walk *path, trp_rounding *out)
         !is_whole_within(out->low, least, most) || !is_whole_within(out->high, out->low, most))
         return false;
     /* Rounding keeps the order, so an activation's clamp can come after it. */
+    out->for_nan = out->low;
     out->high = byte_of(out, ceiling);
     out->low = byte_of(out, floor);
     return true;

@@ -27,6 +27,7 @@ typedef struct trp_rounding {
     trp_dtype residual_dtype;
     trp_dequantizer of_residual, next; /* The first, if it is u8 or i8. */
     float divisor, zero_point, low, high;
+    float for_nan; /* The byte for a residual that is NaN, which no activation clamps. */
 } trp_rounding;
 
 typedef struct trp_requantizer {

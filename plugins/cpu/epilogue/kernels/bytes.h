@@ -6,8 +6,6 @@
 
 /* A vector of bytes comes from this many of sums. */
 #define SUMS_A_VECTOR 4
-/* Adding this rounds a small number to a whole one, which is then the sum's low bits. */
-#define BYTE_ROUNDER 0x1.8p23F
 
 #ifdef TRP_X86
 typedef __typeof__(TRP_X86(set1_epi8)(0)) native_bytes;
@@ -148,7 +146,7 @@ TRP_INLINE vf round_whole(vf small)
 #ifdef __AVX512F__
     return _mm512_roundscale_ps(small, _MM_FROUND_TO_NEAREST_INT);
 #else
-    return small + BYTE_ROUNDER - BYTE_ROUNDER;
+    return small + ROUNDING_SHIFT - ROUNDING_SHIFT;
 #endif
 }
 

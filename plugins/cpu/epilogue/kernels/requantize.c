@@ -91,7 +91,7 @@ void TRP_ISA(begin_columns)(const trp_byte_finish *finish, trp_range columns, co
 
 /* A rounding, ready for one tile. Clamping before the zero point is added gives the same bytes. */
 typedef struct stage {
-    vf divisor, low, high, origin, factor, residual_zero_point, residual_factor;
+    vf divisor, low, high, for_nan, origin, factor, residual_zero_point, residual_factor;
     vi zero_point;
     const char *residual;
     uint8_t *bytes;
@@ -114,7 +114,8 @@ TRP_INLINE stage begin_stage(const trp_rounding *how, const trp_buffer *buffers,
         .divisor = vf_splat(how->divisor),
         .low = vf_splat(how->low - how->zero_point),
         .high = vf_splat(how->high - how->zero_point),
-        .origin = vf_splat(BYTE_ROUNDER - how->zero_point + how->next.zero_point),
+        .for_nan = vf_splat(how->for_nan - how->zero_point),
+        .origin = vf_splat(ROUNDING_SHIFT - how->zero_point + how->next.zero_point),
         .factor = vf_splat(how->next.factor),
         .residual_zero_point = vf_splat(how->of_residual.zero_point),
         .residual_factor = vf_splat(how->of_residual.factor),
@@ -147,7 +148,8 @@ TRP_INLINE vf round_off(const stage *at, vf value, int64_t row, int64_t column)
         value += load_residual(at, row * at->residual_stride + column);
     if (at->divides)
         value /= at->divisor;
-    value = vf_below(vf_above(value, at->low), at->high) + BYTE_ROUNDER;
+    const vf clamped = vf_below(vf_above(value, at->low), at->high);
+    value = vf_select(value == value, clamped, at->for_nan) + ROUNDING_SHIFT;
     if (at->bytes)
         vi_store_bytes(at->bytes + row * at->bytes_stride + column, (vi)value + at->zero_point);
     value = (value - at->origin) * at->factor;
