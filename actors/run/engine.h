@@ -15,8 +15,10 @@
 enum {
     TRP_ENGINE_SLOT,
     TRP_DISPATCHER_SLOT,
-    TRP_EAGER_SLOT
+    TRP_EAGER_SLOT,
+    TRP_ATTACHMENT_SLOTS
 };
+_Static_assert(TRP_ATTACHMENT_SLOTS == TRP_ATTACHMENTS, "the runtime has a slot for each");
 
 typedef struct trp_engine {
     trp_runtime *runtime;

@@ -211,16 +211,16 @@ trp_value trp_pool(trp_scalar_op combine, trp_value x, const trp_sym_window *win
  * amount to a slice give a view. */
 trp_value trp_gather(trp_value table, const trp_value *indices, size_t count);
 /* Where trp_gather(view(places, x), indices, count) would read. */
-typedef struct trp_places {
+typedef struct trp_selection {
     /* It may use only trp_transpose, trp_slice, trp_expand and trp_insert_axis. */
-    trp_value (*view)(const struct trp_places *places, trp_value x);
+    trp_value (*view)(const struct trp_selection *places, trp_value x);
     int axis; /* The first of x's that is indexed. */
     size_t count;
     trp_value indices[TRP_MAX_RANK];
-} trp_places;
+} trp_selection;
 
 /* A copy of x, updated at those places. */
-trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_places places, trp_value updates);
+trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_selection places, trp_value updates);
 /* Along the last axis. */
 void trp_sort(trp_scalar_op order, trp_value x, trp_sym k, trp_value *out_values,
               trp_value *out_positions);

@@ -404,7 +404,7 @@ trp_value trp_gather(trp_value table, const trp_value *indices, size_t count)
     return trp_stored_as(result, stored);
 }
 
-trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_places places, trp_value updates)
+trp_value trp_scatter(trp_scalar_op combine, trp_value x, trp_selection places, trp_value updates)
 {
     trp_require_same_type(x, updates);
     /* A state's value keeps its form, so that the update can be made in place. */

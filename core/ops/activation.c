@@ -98,6 +98,7 @@ static void gelu(const trp_node_args *args)
     }
 }
 
+/* SwiGLU, or else GeGLU. */
 static void gated(const trp_node_args *args)
 {
     (args->def->variant == TRP_SWISH ? activate : gelu)(args);

@@ -193,7 +193,7 @@ trp_value trp_take_along(trp_value x, int axis, trp_value indices)
     return trp_gather(axis_as_extent(x, axis), &indices, 1);
 }
 
-static trp_value view_along(const trp_places *where, trp_value x)
+static trp_value view_along(const trp_selection *where, trp_value x)
 {
     for (int i = 0; i < x->rank; i++)
         if (i != where->axis)
@@ -201,15 +201,15 @@ static trp_value view_along(const trp_places *where, trp_value x)
     return axis_as_extent(x, where->axis);
 }
 
-trp_places trp_places_along(int axis, trp_value indices)
+trp_selection trp_selection_along(int axis, trp_value indices)
 {
-    return (trp_places){view_along, axis, 1, {indices}};
+    return (trp_selection){view_along, axis, 1, {indices}};
 }
 
 trp_value trp_put_along(trp_scalar_op combine, trp_value x, int axis, trp_value indices,
                         trp_value updates)
 {
-    return trp_scatter(combine, x, trp_places_along(axis, indices), updates);
+    return trp_scatter(combine, x, trp_selection_along(axis, indices), updates);
 }
 
 trp_value trp_true_positions(trp_value mask)

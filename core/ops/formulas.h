@@ -197,7 +197,7 @@ trp_value trp_take(trp_value x, int axis, trp_value indices);
 /* ONNX's GatherElements, where the indices broadcast with x's other axes. */
 trp_value trp_take_along(trp_value x, int axis, trp_value indices);
 /* Where that reads, if the indices may cover less than x. */
-trp_places trp_places_along(int axis, trp_value indices);
+trp_selection trp_selection_along(int axis, trp_value indices);
 /* A copy of x, updated there. */
 trp_value trp_put_along(trp_scalar_op combine, trp_value x, int axis, trp_value indices,
                         trp_value updates);

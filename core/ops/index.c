@@ -8,13 +8,13 @@ static void gather(const trp_node_args *args)
         trp_take(x, trp_attr_axis(args, 0, x->rank), trp_expect_type(args, 1, TRP_INDICES));
 }
 
-static trp_value read_places(trp_value x, trp_places where)
+static trp_value read_places(trp_value x, trp_selection where)
 {
     return trp_gather(where.view(&where, x), where.indices, where.count);
 }
 
 /* Those of GatherElements and ScatterElements, whose indices may cover less than the data. */
-static trp_places element_places(const trp_node_args *args)
+static trp_selection element_places(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0);
     int axis = trp_attr_axis(args, 0, x->rank);
@@ -25,7 +25,7 @@ static trp_places element_places(const trp_node_args *args)
             TRP_REQUIRE(args->graph, trp_sym_less_equal(indices->dims[i], x->dims[i]),
                         "indices of shape {} do not fit data of shape {}", TRP_SHAPE_OF(indices),
                         TRP_SHAPE_OF(x));
-    return trp_places_along(axis, indices);
+    return trp_selection_along(axis, indices);
 }
 
 static void gather_elements(const trp_node_args *args)
@@ -43,7 +43,7 @@ static trp_value high_half(trp_value x)
     return trp_binary(TRP_OP_SHIFT_RIGHT, x, number(x, 32));
 }
 
-static trp_value scattered_mean(trp_places where, trp_value x, trp_value updates)
+static trp_value scattered_mean(trp_selection where, trp_value x, trp_value updates)
 {
     const trp_dtype wide = trp_dtype_is_float(x->dtype) ? TRP_F64
                            : x->dtype == TRP_U64        ? TRP_U64
@@ -63,7 +63,7 @@ static trp_value scattered_mean(trp_places where, trp_value x, trp_value updates
                divide(add(times(left, 0x1p32), lows), counts));
 }
 
-static trp_value scattered(const trp_node_args *args, trp_places where, trp_value x,
+static trp_value scattered(const trp_node_args *args, trp_selection where, trp_value x,
                            trp_value updates)
 {
     static const trp_scalar_op ops[] = {TRP_OP_STORE, TRP_OP_ADD, TRP_OP_MUL, TRP_OP_MAX,
@@ -81,13 +81,13 @@ static trp_value scattered(const trp_node_args *args, trp_places where, trp_valu
 
 static void scatter_elements(const trp_node_args *args)
 {
-    const trp_places where = element_places(args);
+    const trp_selection where = element_places(args);
     trp_value updates = trp_expect_dims(args, 2, where.indices[0]->rank, where.indices[0]->dims);
     args->out[0] = scattered(args, where, trp_in(args, 0), updates);
 }
 
 /* Data is [batch..., indexed..., rest...], and each index is [batch..., outer..., 1...]. */
-static trp_value tuple_table(const trp_places *where, trp_value x)
+static trp_value tuple_table(const trp_selection *where, trp_value x)
 {
     const int outer_rank = where->indices[0]->rank + (int)where->count - x->rank;
     for (size_t i = 0; i < where->count; i++)
@@ -96,7 +96,7 @@ static trp_value tuple_table(const trp_places *where, trp_value x)
 }
 
 /* The node's indices are [batch..., outer..., count]. */
-static trp_places index_tuples(const trp_node_args *args)
+static trp_selection index_tuples(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0), indices = trp_expect_type(args, 1, TRP_INDICES);
     int64_t batch_rank = trp_attr_int(args, "batch_dims", 0);
@@ -108,7 +108,7 @@ static trp_places index_tuples(const trp_node_args *args)
     if (count < 1 || count > x->rank - batch_rank)
         TRP_MISFIT(args, "an index of %" PRId64 " coordinates does not fit data of rank %d", count,
                    x->rank);
-    trp_places where = {tuple_table, (int)batch_rank, (size_t)count};
+    trp_selection where = {tuple_table, (int)batch_rank, (size_t)count};
     for (int i = 0; i < count; i++)
         where.indices[i] =
             trp_append_axes(pick(indices, indices->rank - 1, i), x->rank - where.axis - (int)count);
@@ -121,19 +121,19 @@ static void gather_nd(const trp_node_args *args)
 }
 
 /* An index of no coordinates names the whole tensor: position 0 along a new axis. */
-static trp_places whole_places(const trp_node_args *args)
+static trp_selection whole_places(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0), indices = trp_expect_type(args, 1, TRP_INDICES);
     trp_checked_rank(args, (size_t)indices->rank - 1 + (size_t)x->rank);
     trp_value zeros = trp_expand(number(indices, 0), indices->rank - 1, indices->dims);
-    return (trp_places){tuple_table, 0, 1, {trp_append_axes(zeros, x->rank)}};
+    return (trp_selection){tuple_table, 0, 1, {trp_append_axes(zeros, x->rank)}};
 }
 
 static void scatter_nd(const trp_node_args *args)
 {
     trp_value x = trp_in(args, 0), indices = trp_expect_rank(args, 1, 1, TRP_MAX_RANK);
     const bool is_whole = trp_sym_is(last_dim(indices), 0);
-    const trp_places where = is_whole ? whole_places(args) : index_tuples(args);
+    const trp_selection where = is_whole ? whole_places(args) : index_tuples(args);
     trp_sym dims[TRP_MAX_RANK];
     int rank = where.indices[0]->rank, outer = indices->rank - 1;
     for (int i = 0; i < rank; i++)

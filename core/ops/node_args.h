@@ -13,8 +13,6 @@
 /* The bound on strides, pads and other counts, so that a product of two cannot overflow. */
 #define TRP_MAX_COUNT INT32_MAX
 
-/* In these lists, `items` is NULL if the node gives none. */
-
 bool trp_has_attr(const trp_node_args *args, const char *name);
 /* NULL if absent. */
 const trp_attribute *trp_attr(const trp_node_args *args, const char *name, trp_attribute_kind kind);
@@ -30,6 +28,7 @@ bool trp_attr_flag(const trp_node_args *args, const char *name, bool absent);
 int64_t trp_attr_count(const trp_node_args *args, const char *name, int64_t absent);
 double trp_attr_real(const trp_node_args *args, const char *name, double absent);
 trp_dtype trp_attr_dtype(const trp_node_args *args, const char *name, trp_dtype absent);
+/* In the lists that these and trp_argument_* return, `items` is NULL if the node gives none. */
 trp_ints trp_attr_ints(const trp_node_args *args, const char *name);
 trp_syms trp_attr_syms(const trp_node_args *args, const char *name);
 trp_reals trp_attr_reals(const trp_node_args *args, const char *name);

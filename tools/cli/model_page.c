@@ -17,7 +17,7 @@ void write_model_page(trp_region *region, const trp_model_report *report, const 
                                     format_bytes(region, report->weight_bytes)));
     cJSON *labels = cJSON_AddArrayToObject(root, "labels");
     for (size_t i = 0; i < report->launch_count; i++) {
-        trp_launch_facts *launch = &report->launches[i];
+        trp_launch_facts *launch = TRP_COPY(region, &report->launches[i], 1);
         launch->model = name;
         add_page_label(region, labels, "launch",
                        launch->node_count ? launch->nodes[0] : launch->primitive, launch);

@@ -31,7 +31,7 @@ static void transform_weights(const int g[3], int points[SIDE])
 /* Whole threes of them, with no padding. */
 static int64_t paired_units(int64_t channels)
 {
-    return channels / 6 * 3;
+    return channels / 2 / STEP_UNITS * STEP_UNITS;
 }
 
 /* `to` is the vector's place in a panel that is `vectors` wide. */
@@ -61,7 +61,7 @@ void TRP_ISA(winograd_widen_filters)(const trp_packing *packing, const int8_t *f
         }
     }
     for (vi *point = to; point < (vi *)to + POINTS * point_stride; point += point_stride)
-        for (int64_t k = 1; k < paired_units(packing->channels); k += 3)
+        for (int64_t k = 1; k < paired_units(packing->channels); k += STEP_UNITS)
             *(vu *)point -= trp_multiply_halves(point[k * vectors], point[(k + 1) * vectors]);
 }
 
@@ -136,7 +136,7 @@ static bool may_pair(const trp_winograd_block *block)
 static void find_corrections(int64_t channels, float *corrections)
 {
     const int64_t point_units = trp_cpu_round_up(channels, TRP_LANES) / 2;
-    const int64_t paired = paired_units(channels), step = TRP_LANES / 3 * 3;
+    const int64_t paired = paired_units(channels), step = TRP_LANES / STEP_UNITS * STEP_UNITS;
     const float *units = corrections + TRP_WINOGRAD_SCALES;
     for (int64_t point = 0; point < POINTS; point += POINTS / 3) {
         vf sums[TRP_LANES];
@@ -144,7 +144,8 @@ static void find_corrections(int64_t channels, float *corrections)
         for (int64_t k = 0; k < paired; k += step) {
             const int64_t lanes = TRP_MIN(paired - k, step);
             /* The other lanes take the last, which is zero. */
-            const vi seconds = (vi_iota() + 1) | (vi_iota() % 3 != 0) | (vi_iota() >= (int)step);
+            const vi seconds =
+                (vi_iota() + 1) | (vi_iota() % STEP_UNITS != 0) | (vi_iota() >= (int)step);
             const float *from = units + point * point_units + k;
             UNROLLED(i, POINTS / 3) {
                 const vf some = load_lanes(from, lanes);
@@ -187,7 +188,7 @@ TRP_INLINE void multiply_paired(int rows, const trp_winograd_block *block, int64
             add_pair(vectors, IN_VNNI, sums + r * vectors, first, second, weights);
         }
         add_unit(rows, vectors, IN_VNNI, sums, at.a, at.offset + 8, at.b + 2 * vectors);
-        pass_units(3, vectors, 1, &at);
+        pass_units(STEP_UNITS, vectors, 1, &at);
     }
     add_units_until(rows, vectors, IN_VNNI, 1, sums, &at, 4 * trp_cpu_ceil_div(channels, 2));
     tile_store(rows, vectors, sums, block->sums + (tile * POINTS + point) * vectors * TRP_LANES,

@@ -50,9 +50,6 @@ void TRP_ISA(int8_widen_rows)(const trp_row_block *block)
     }
 }
 
-/* Stops the compiler from holding what this points to in registers that the sums need. */
-#define READ_AFRESH(pointer) __asm__ volatile("" : "+r"(pointer))
-
 typedef int32_t quad __attribute__((aligned(1), may_alias));
 
 typedef struct panel_pass {
@@ -180,7 +177,7 @@ TRP_INLINE void end_tile(const panel_pass *pass, int64_t first, int rows, int ve
 TRP_INLINE const char *multiply_tile(const panel_pass *pass, int64_t first, const char *upcoming,
                                      int rows, int vectors, bool has_vnni)
 {
-    READ_AFRESH(pass);
+    HOLD_IN_PLACE(pass); /* The sums need the registers. */
     const quad *a[TRP_TILE_ROWS];
     vu sums[TRP_TILE_ROWS * PANEL_VECTORS];
     first = begin_tile(pass, first, rows, vectors, a, sums);
@@ -204,7 +201,7 @@ TRP_INLINE const char *multiply_tile(const panel_pass *pass, int64_t first, cons
         SETTLE(sum);
         sums[i] = sum;
     }
-    READ_AFRESH(pass);
+    HOLD_IN_PLACE(pass); /* The sums need the registers. */
     end_tile(pass, first, rows, vectors, sums);
     return upcoming;
 }

@@ -9,9 +9,12 @@
 /* How many units of k are summed from zero. That bounds the error in f32, here in roundings of
  * 2^-24 of the row's length times the column's. The terms add up, in magnitude, to at most 2.06
  * times that, and a sum has two additions for each step of a block, and one for each block. The
- * row's correction adds the next figure, and the scaling and the sums within pairs add 10: 16
- * blocks of 192:  (128 + 16) * 2.06 + 23 + 10 = 330 43 blocks of 144:  (96 + 43) * 2.06 + 33 + 10 =
- * 329 The promise allows 335. */
+ * row's correction adds the next figure, and the scaling and the sums within pairs add 10.
+ *
+ *     16 blocks of 192:  (128 + 16) * 2.06 + 23 + 10 = 330
+ *     43 blocks of 144:   (96 + 43) * 2.06 + 33 + 10 = 329
+ *
+ * The promise allows 335. */
 #define BLOCK 192
 #define MOST_BLOCKS 16
 #define DEEP_BLOCK 144
@@ -26,6 +29,7 @@ _Static_assert(TRP_PAIRED_MOST_DEPTH <= 43 * DEEP_BLOCK, "the error is within th
 typedef struct narrow_weights {
     vf factors[TRP_PAIRED_VECTORS];
     const void *weights;
+    vf *widened;
     trp_dtype dtype;
 } narrow_weights;
 
@@ -36,9 +40,8 @@ TRP_INLINE vf widen(const narrow_weights *narrow, int64_t index, int64_t vector)
            narrow->factors[vector];
 }
 
-/* As add_unit, for two units. Between its rows
- * it widens a later step's weights, if they are given: all at once, they would take twice as long.
- */
+/* As add_unit, for two units. Between its rows it widens a later step's weights, if they are
+ * given: all at once, they would take twice as long. */
 TRP_INLINE void add_paired_units(int rows, int vectors, arithmetic kind, vf *sums,
                                  const char *const *a, int64_t offset, const vf *b,
                                  const narrow_weights *next)
@@ -53,7 +56,7 @@ TRP_INLINE void add_paired_units(int rows, int vectors, arithmetic kind, vf *sum
             if (next && i * rows / STEP_VECTORS == r) {
                 vf wide = widen(next, AHEAD_VECTORS + i, i % vectors);
                 SETTLE(wide);
-                ((vf *)b)[AHEAD_VECTORS + i] = wide;
+                next->widened[AHEAD_VECTORS + i] = wide;
             }
         }
         add_pair(vectors, kind, sums + r * vectors, first, second, weights);
@@ -96,8 +99,7 @@ TRP_INLINE void add_step(int rows, int vectors, arithmetic kind, vf *sums, tile_
     pass_units(STEP_UNITS, vectors, 1, at);
 }
 
-/* All but the last few. Only whole panels of f16 have this loop, for the sake of the code's size.
- */
+/* All but the last few. To keep the code small, only whole panels of f16 have this loop. */
 TRP_INLINE void add_widening_steps(int rows, vf *sums, tile_cursor *at, block_job *job)
 {
     narrow_weights next = job->narrow;
@@ -109,6 +111,7 @@ TRP_INLINE void add_widening_steps(int rows, vf *sums, tile_cursor *at, block_jo
                 trp_offset_by(next.weights, (3 * AHEAD_VECTORS / 2 + line) * TRP_VECTOR_BYTES));
         add_step(rows, TRP_PAIRED_VECTORS, IN_F32, sums, at, &next);
         next.weights = trp_offset_by(next.weights, STEP_VECTORS * TRP_VECTOR_BYTES / 2);
+        next.widened += STEP_VECTORS;
     }
 }
 
@@ -196,7 +199,7 @@ static void begin_widening(block_job *job, int64_t vectors, vf *to)
     const int64_t count = (job->end - job->first) / 4 * vectors;
     const int64_t paired = (job->pairs_end - job->first) / 4 * vectors;
     job->narrow.weights = job->b;
-    job->b = to;
+    job->b = job->narrow.widened = to;
     if (job->narrow.dtype == TRP_BF16) {
         widen_vectors(job->narrow, TRP_BF16, 0, count, to);
     } else if (vectors < TRP_PAIRED_VECTORS || paired <= AHEAD_VECTORS) {
