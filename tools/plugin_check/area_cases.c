@@ -124,6 +124,9 @@ static void make_op(sample *made, const check_case *own)
     for (int i = 0; i < trp_scalar_op_arity(op); i++)
         instruction.args[i] =
             add_load(made, op == TRP_OP_SELECT && i == 0 ? TRP_BOOL : own->dtype, 0, AWKWARD);
+    /* Too large to round by way of an integer. */
+    if (op == TRP_OP_FLOOR || op == TRP_OP_CEIL || op == TRP_OP_ROUND)
+        store(made, 0, (int64_t[TRP_MAX_RANK]){0}, (scalar){-1e20});
     if (trp_scalar_op_compares(op))
         instruction.dtype = TRP_BOOL;
     add_store(made, add_instruction(made, instruction), false);

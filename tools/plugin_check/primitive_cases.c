@@ -55,6 +55,20 @@ static void finish_product(sample *made, int form, uint32_t open_axes)
         made->open_axes[i] = i == 1 ? 0 : open_axes;
 }
 
+/* Products of f32 whose operands differ. Their sums are whole, and so must be exact. */
+static const struct factor_case {
+    const char *name;
+    trp_dtype dtypes[2];
+    contents fillings[2];
+} factor_cases[] = {
+    {"precise_inputs", {TRP_F32, TRP_F32}, {PRECISE, SIGNS}},
+    {"precise_weights", {TRP_F32, TRP_F32}, {SIGNS, PRECISE}},
+    {"float16_inputs", {TRP_F16, TRP_F32}, {SIGNS, PRECISE}},
+    {"float16_weights", {TRP_F32, TRP_F16}, {PRECISE, SIGNS}},
+    {"bfloat16_inputs", {TRP_BF16, TRP_F32}, {SIGNS, PRECISE}},
+    {"bfloat16_weights", {TRP_F32, TRP_BF16}, {PRECISE, SIGNS}},
+};
+
 /* Adds x and weights of the case's type; or, for bytes, with constant i8 weights and a zero point.
  * Returns the type of the result. */
 static trp_dtype add_factors(sample *made, trp_dtype dtype, dim_list x, dim_list weights,
@@ -63,10 +77,13 @@ static trp_dtype add_factors(sample *made, trp_dtype dtype, dim_list x, dim_list
     bool is_byte = TRP_BYTES >> dtype & 1;
     if (is_byte || made->launch.primitive != TRP_PRIM_CONV)
         made->conv_layout = TRP_ANY_LAYOUT;
+    const contents filling = is_byte ? AWKWARD : SMALL;
+    const struct factor_case alike = {NULL, {dtype, is_byte ? TRP_I8 : dtype}, {filling, filling}};
+    const struct factor_case *factors = made->factors ? made->factors : &alike;
     made->layout = made->conv_layout;
-    add_operand(made, dtype, x, 0, is_byte ? AWKWARD : SMALL);
+    add_operand(made, factors->dtypes[0], x, 0, factors->fillings[0]);
     made->layout = TRP_ANY_LAYOUT;
-    add_operand(made, is_byte ? TRP_I8 : dtype, weights, repeated, is_byte ? AWKWARD : SMALL);
+    add_operand(made, factors->dtypes[1], weights, repeated, factors->fillings[1]);
     if (is_byte)
         add_operand(made, dtype, (dim_list){0}, 0, AWKWARD);
     return is_byte ? TRP_I32 : dtype;
@@ -195,6 +212,19 @@ static void make_conv(sample *made, const check_case *own)
     finish_product(made, form, ~2u);
     /* Winograd's method rounds where direct sums of these numbers would not. */
     made->absolute_tolerance = 1e-3;
+}
+
+/* These two take the first row of their tables. */
+static void make_mixed_matmul(sample *made, const check_case *own)
+{
+    made->factors = &factor_cases[own->variant / FORMS];
+    make_matmul(made, &(check_case){.dtype = own->dtype, .variant = own->variant % FORMS});
+}
+
+static void make_mixed_conv(sample *made, const check_case *own)
+{
+    made->factors = &factor_cases[own->variant / FORMS];
+    make_conv(made, &(check_case){.dtype = own->dtype, .variant = own->variant % FORMS});
 }
 
 /* As most of a network's convs are. */
@@ -414,6 +444,10 @@ void list_primitive_cases(case_list *list)
     for (int i = 0; i < (int)TRP_COUNTOF(matmuls); i++)
         add_forms(list, "matmul", matmuls[i].name, i, TRP_FLOATS | TRP_INDICES,
                   matmuls[i].k > 0 ? TRP_BYTES : 0, make_matmul);
+    for (int i = 0; i < (int)TRP_COUNTOF(factor_cases); i++) {
+        add_forms(list, "matmul", factor_cases[i].name, i, F32, 0, make_mixed_matmul);
+        add_forms(list, "conv", factor_cases[i].name, i, F32, 0, make_mixed_conv);
+    }
     list_encoded_cases(list);
     for (int i = 0; i < (int)TRP_COUNTOF(windows); i++) {
         add_forms(list, "conv", windows[i].name, i, TRP_FLOATS, TRP_BYTES, make_conv);

@@ -104,6 +104,8 @@ static scalar draw_scalar(sample *made, trp_dtype dtype, contents filling)
         number = draw(made, 64) == 0 ? 8 : number < 0 ? -4 : 4;
     if (filling == POSITIVE)
         number = draw(made, 500);
+    if (filling == PRECISE)
+        number = 4 * (draw(made, 1 << 16) - (1 << 15));
     return (scalar){(double)number / 4, filling == SMALL ? number : number / 4};
 }
 

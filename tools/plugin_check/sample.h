@@ -37,6 +37,7 @@ typedef enum contents {
     UNWRITTEN,
     SMALL, /* Quarters or whole numbers near 0: sums of them are exact in any order. */
     POSITIVE,
+    PRECISE, /* Whole numbers of 16 bits, which only float32 and wider hold. */
     SIGNS,   /* 1 and -1, with a rare 2. */
     AWKWARD, /* Of every size, with the type's limits, zeros, infinities and NaN. */
 } contents;
@@ -53,11 +54,12 @@ typedef struct sample {
     guarded encoded;
     trp_instruction code[MAX_SAMPLE_CODE];
     double absolute_tolerance;
-    bool is_dense;                /* New operands get no gaps and no negative strides. */
-    trp_conv_layout layout;       /* If set, new operands are dense, and in this order. */
-    trp_conv_layout conv_layout;  /* The device's. */
-    trp_conv_layout bare_layout;  /* If set, a product has no epilogue, and its sums lie so. */
-    bool needs_adjacent_channels; /* The first operand gets stride 1 along axis 1. */
+    bool is_dense;                     /* New operands get no gaps and no negative strides. */
+    trp_conv_layout layout;            /* If set, new operands are dense, and in this order. */
+    trp_conv_layout conv_layout;       /* The device's. */
+    trp_conv_layout bare_layout;       /* If set, a product has no epilogue, and its sums lie so. */
+    const struct factor_case *factors; /* If set, how a product's two operands differ. */
+    bool needs_adjacent_channels;      /* The first operand gets stride 1 along axis 1. */
 } sample;
 
 /* From 0 up to, but not including, `bound`. */

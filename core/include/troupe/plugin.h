@@ -169,8 +169,9 @@ typedef enum trp_primitive {
     /* Operands a [batch..., M, K] and b [batch..., K, N], then those of the epilogue `area`, which
      * runs over [batch..., M, N], has no reduction, and does all of the storing. The type of its
      * TRP_OP_RESULT is the accumulator's: f32 for f32, f16 and bf16 operands, f64 for f64, and i32
-     * or i64 for operands of that type. Floats that are whole numbers must give an exact sum if
-     * their products' magnitudes add up to 2^24 or less: quantised operators rely on it.
+     * or i64 for operands of that type. Of the first three, a and b may each have any. Floats that
+     * are whole numbers must give an exact sum if their products' magnitudes add up to 2^24 or
+     * less: quantised operators rely on it.
      *
      * If b is i8, it is one constant matrix, not empty, and a is u8 or i8. A third operand, of a's
      * type and rank 0, is then taken from each element of a, and the accumulator is i32. */
