@@ -164,6 +164,6 @@ trp_sized_op *trp_find_shared_op(trp_stream *stream, const trp_eager_call *call,
     trp_status status = trp_region_try(&eager->cache->region, add_sized_op, &lookup, error);
     /* The compiler names the operator in the errors that it finds. */
     if (status != TRP_OK && strncmp(error->message, "node '", 6) != 0)
-        trp_add_context(error, status, "%s", call->text);
+        trp_add_context(error, status, "%s", *call->text ? call->text : "\"\"");
     return lookup.op;
 }

@@ -65,8 +65,13 @@ static void reshape(const trp_node_args *args)
                 "shape {} has more than one -1", {target.items, rank});
     if (!trp_sym_is(free_count, 0)) {
         trp_sym rest;
-        if (!trp_sym_divides(size_of(x), known, &rest))
+        if (!trp_sym_divides(size_of(x), known, &rest)) {
             rest = trp_sym_floor_div(size_of(x), known);
+            TRP_REQUIRE(args->graph,
+                        trp_sym_or(trp_sym_equal(free_count, TRP_SYM(0)),
+                                   trp_sym_equal(trp_sym_mul(rest, known), size_of(x))),
+                        "cannot reshape {} to {}", TRP_SHAPE_OF(x), {target.items, rank});
+        }
         for (int i = 0; i < rank; i++)
             dims[i] = trp_sym_select(is_free[i], rest, dims[i]);
     }

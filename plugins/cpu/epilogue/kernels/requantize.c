@@ -149,7 +149,7 @@ TRP_INLINE vf round_off(const stage *at, vf value, int64_t row, int64_t column)
     if (at->divides)
         value /= at->divisor;
     const vf clamped = vf_below(vf_above(value, at->low), at->high);
-    value = vf_select(value == value, clamped, at->for_nan) + ROUNDING_SHIFT;
+    value = vf_select(vf_is_nan(value), at->for_nan, clamped) + ROUNDING_SHIFT;
     if (at->bytes)
         vi_store_bytes(at->bytes + row * at->bytes_stride + column, (vi)value + at->zero_point);
     value = (value - at->origin) * at->factor;
