@@ -171,8 +171,13 @@ static trp_operator parse_operator(trp_region *region, const trp_sized_op *sized
         trp_raise(region, TRP_ERR_NOMEM, "out of memory");
     trp_region_defer(region, free_locale, c_locale);
     TRP_LIST(trp_attribute) attributes = {0};
-    for (char *text; (text = strtok_r(NULL, " ", &rest));)
-        TRP_PUSH(region, attributes, parse_attribute(region, text, c_locale));
+    for (char *text; (text = strtok_r(NULL, " ", &rest));) {
+        const trp_attribute attribute = parse_attribute(region, text, c_locale);
+        TRP_EACH (earlier, attributes)
+            if (strcmp(earlier->name, attribute.name) == 0)
+                trp_raise(region, TRP_ERR_ARGUMENT, "attribute '%s' is given twice", earlier->name);
+        TRP_PUSH(region, attributes, attribute);
+    }
     /* A seed fixes a sequence of draws, but no state lasts from one call to the next. */
     TRP_EACH (attribute, attributes)
         if (!*op.domain && strcmp(attribute->name, "seed") == 0)

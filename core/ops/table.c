@@ -140,15 +140,9 @@ static bool has_no_effect(const trp_node_args *args, const char *attribute)
 
 void trp_refuse_unread(const trp_node_args *args)
 {
-    for (size_t i = 0; i < args->op.attribute_count; i++) {
-        const char *name = args->op.attributes[i].name;
-        if (args->attribute_read[i] || has_no_effect(args, name))
-            continue;
-        for (size_t other = 0; other < args->op.attribute_count; other++)
-            if (other != i && strcmp(args->op.attributes[other].name, name) == 0)
-                TRP_REJECT(args, "attribute '%s' is given twice", name);
-        TRP_REFUSE(args, "attribute '%s' is not supported", name);
-    }
+    for (size_t i = 0; i < args->op.attribute_count; i++)
+        if (!args->attribute_read[i] && !has_no_effect(args, args->op.attributes[i].name))
+            TRP_REFUSE(args, "attribute '%s' is not supported", args->op.attributes[i].name);
     for (size_t i = 0; i < args->op.input_count; i++)
         if (args->inputs[i] && !args->input_read[i] &&
             !(i < 32 && args->def->ignored_inputs >> i & 1))

@@ -26,6 +26,7 @@ Test(calls, attributes_are_read_from_the_text)
     cr_assert_eq(element(s, TRP_ARRAY_OP(s, "Einsum equation=ij,ij->i", grid, grid), 1), 2);
     cr_assert_eq(trp_array_dtype(TRP_ARRAY_OP(s, "Cast to=float16", x)), TRP_F16);
     expect_failure(TRP_ARRAY_OP(s, "RandomUniformLike seed=1.0", x), TRP_ERR_UNSUPPORTED, "seed");
+    expect_failure(TRP_ARRAY_OP(s, "Softmax axis=0 axis=0", x), TRP_ERR_ARGUMENT, "given twice");
 }
 
 Test(calls, a_mean_keeps_its_axis)

@@ -72,14 +72,6 @@ def run(runtime, node):
         return loaded.run(node.feeds(20))
 
 
-def test_a_repeated_attribute_is_called_that(runtime):
-    model = Node("Softmax", [np.ones((2, 3), np.float32)], {"axis": 0}).model(20)
-    attributes = model.graph.node[0].attribute
-    attributes.append(attributes[0])
-    with pytest.raises(TroupeError, match="attribute 'axis' is given twice"):
-        runtime.load(model.SerializeToString())
-
-
 def test_a_reshape_that_does_not_fit_shows_the_shape_as_given(runtime):
     node = Node("Reshape", [np.ones((2, 3), np.float32), np.array([4, -1])], {})
     with pytest.raises(TroupeError, match=r"cannot reshape \[2, 3\] to \[4, -1\]"):
