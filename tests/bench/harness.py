@@ -14,6 +14,7 @@ import onnx
 from tests.bench.contestant import Contestant, EngineError, FirstRun, Task
 from tests.bench.engines import Engine, Inputs, OnnxRuntime, OpenVino, Troupe
 from tests.models.reference import assert_agree
+from tests.models.troupe import Array
 
 WORKERS = 2
 ISA = os.environ.get("TROUPE_CPU_ISA")
@@ -66,9 +67,16 @@ def make_task(model: Path | onnx.ModelProto, inputs: Inputs) -> Iterator[Task]:
 
 @contextmanager
 def contestants(
-    name: str, task: Task, within: float = 1e-4, others: Sequence[type[Engine]] = ()
+    name: str,
+    task: Task,
+    within: float = 1e-4,
+    others: Sequence[type[Engine]] = (),
+    expected: Sequence[Array] | None = None,
 ) -> Iterator[dict[Contestant, FirstRun]]:
-    """troupe, then each peer and other that can run the task. troupe must agree with the first."""
+    """troupe, then each peer and other that can run the task.
+
+    troupe must agree with `expected`, or else with the first peer.
+    """
     with ExitStack() as stack:
         started = {}
         engines: list[type[Engine]] = [Troupe, *PEERS, *others]
@@ -83,7 +91,7 @@ def contestants(
                         raise
                     print(f"{name}: left out {error}", file=sys.stderr)
         ours, theirs, *_ = started.values()
-        assert_agree(ours.outputs, theirs.outputs, within)
+        assert_agree(ours.outputs, expected or theirs.outputs, within)
         yield started
 
 

@@ -10,6 +10,7 @@ from tests.bench.contestant import Contestant
 from tests.bench.engines import Inputs, OpenVinoDefault, Troupe
 from tests.bench.harness import WORKERS, Bench, Row, contestants, cost_row, make_task
 from tests.models.inputs import images, sentences
+from tests.models.reference import reference_session
 from tests.models.zoo import model_path
 from tests.ops.networks import network_path, quantized
 
@@ -21,10 +22,12 @@ def compare(
     bench: Bench, name: str, file: Path, original: str, inputs: Inputs, at_default: bool
 ) -> Row:
     others = [OpenVinoDefault] * at_default
+    # Without VNNI, the peers' own kernels for bytes saturate, and give other results.
+    expected = reference_session(file).run(None, inputs)
     with (
         make_task(file, inputs) as task,
         make_task(model_path(original), inputs) as original_task,
-        contestants(name, task, WITHIN, others) as started,
+        contestants(name, task, WITHIN, others, expected) as started,
         Contestant(Troupe, WORKERS) as in_float32,
     ):
         in_float32.start(original_task)
