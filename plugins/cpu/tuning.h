@@ -93,6 +93,8 @@ static inline int64_t trp_block_bytes_for(int64_t cache_bytes)
 #define TRP_MIN_PACKED_ROWS 24
 /* On a shorter sum of bytes, looking for padding to leave out costs what it saves. */
 #define TRP_QUADS_WORTH_SKIPPING 128
+/* With more quads that could saturate, sorting them out costs more than the others save. */
+#define TRP_MOST_MARKED_PERCENT 55
 /* A tile of few bytes takes so little time that a block needs this many to repay its start. */
 #define TRP_MAX_BYTE_BLOCK_ROWS (4 * TRP_MAX_BLOCK_ROWS)
 /* The least columns, depth and weights. Rounding a row to 16 bits costs about what it saves on

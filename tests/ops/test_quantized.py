@@ -68,6 +68,30 @@ def test_the_largest_bytes_do_not_saturate(each_isa):
         assert (model.run({"in0": a})[0] == 255 * -128 * 300).all()
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i1"])
+def test_a_few_large_weights_among_small_ones_are_exact(each_isa, dtype):
+    """Neighbours that add up to 128 just fit in 16 bits, and those of 129 do not."""
+    pairs = np.int8([[127, 1], [127, 2], [-127, -1], [-127, -2], [-128, -128], [127, -128]])
+    for seed in range(40):
+        d = Dice(seed)
+        channels, filters, taps = 2 * d.one_of(d.int(1, 40), 300), d.int(1, 50), d.one_of(1, 3)
+        w = d.indices(-60, 60, filters, taps, taps, channels, dtype=np.int8)
+        places = d.indices(0, w.size // 2 - 1, w.size // d.one_of(50, 400) + 1)
+        w.reshape(-1, 2)[places] = pairs[d.indices(0, len(pairs) - 1, len(places))]
+        w, limits = w.transpose(0, 3, 1, 2), np.iinfo(dtype)
+        x = random_bytes(d, dtype, d.int(1, 2), channels, d.int(1, 9), d.int(1, 9))
+        x[d.floats(*x.shape) > -0.5] = limits.max
+        zero, pads = np.array(limits.min, dtype), {"pads": [taps // 2] * 4}
+        exact = Node("Conv", [centred(x, zero), centred(w, 0)], pads)
+        with (
+            each_isa.load(exact.model(0).SerializeToString()) as expected,
+            each_isa.load(
+                Node("ConvInteger", [x, w, zero], pads).model(1).SerializeToString()
+            ) as got,
+        ):
+            np.testing.assert_array_equal(got.run({"in0": x}), expected.run({}), f"seed {seed}")
+
+
 def model_of(nodes, x, outputs, constants):
     port = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
     results = [helper.make_empty_tensor_value_info(name) for name in outputs]

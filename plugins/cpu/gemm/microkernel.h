@@ -49,6 +49,7 @@ typedef struct trp_microkernel {
      * takes `header_bytes`, and `unit_bytes` for each unit. */
     int lanes, panel_vectors;
     int unit_depth, unit_bytes, header_bytes;
+    bool marks_units;              /* The panel ends with a bit for each unit, in words of 64. */
     bool widens;                   /* Weights of f16 or bf16 may stay so. */
     int format;                    /* Equal for the microkernels that can share packed weights. */
     trp_pack_panel_fn *pack_panel; /* For plain weights. */

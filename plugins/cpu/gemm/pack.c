@@ -27,9 +27,11 @@ void trp_packing_choose_panels(trp_packing *packing)
     packing->panel_columns =
         packing->lanes * trp_even_part(trp_cpu_ceil_div(packing->columns, packing->lanes),
                                        microkernel->panel_vectors);
-    packing->column_bytes =
-        microkernel->header_bytes +
-        trp_capped_product(trp_packing_units(packing), trp_packing_unit_bytes(packing));
+    const int64_t units = trp_packing_units(packing);
+    const int64_t marks =
+        microkernel->marks_units ? 4 * trp_cpu_ceil_div(units, 32 * microkernel->lanes) : 0;
+    packing->column_bytes = microkernel->header_bytes + marks +
+                            trp_capped_product(units, trp_packing_unit_bytes(packing));
     /* A header is read in aligned vectors. */
     if (packing->stays_narrow)
         packing->column_bytes = trp_cpu_round_up(packing->column_bytes, 4);

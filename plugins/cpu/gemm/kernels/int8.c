@@ -1,6 +1,30 @@
-/* Rows of bytes times a panel, which is its columns' totals, then [quad][column][4]. */
+/* Rows of bytes times a panel, which is its columns' totals, then [quad][column][4], then
+ * perhaps a mark for each quad that could saturate: see TRP_MARKS_QUADS. */
 #include "epilogue/kernels/bytes.h"
 #include "gemm/kernels/integer.h"
+
+/* In each lane, the four products of a's unsigned bytes and b's signed ones, added in twos. */
+TRP_INLINE vi multiply_bytes(vi a, vi b)
+{
+#if TRP_MARKS_QUADS
+    return (vi)_mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+#else
+    (void)a, (void)b;
+    __builtin_unreachable();
+#endif
+}
+
+static void mark_quads(vi *weights, int64_t quads, int64_t vectors)
+{
+    typedef int16_t halves __attribute__((vector_size(TRP_VECTOR_BYTES)));
+    uint64_t *marks = (uint64_t *)(weights + quads * vectors);
+    for (int64_t k = 0; k < quads; k++) {
+        for (int64_t v = 0; v < vectors; v++) {
+            const halves sums = (halves)multiply_bytes((vi){0} + 0x01010101, *weights++);
+            marks[k / 64] |= (uint64_t)vi_any((vi)((sums > 128) | (sums < -128)) != 0) << k % 64;
+        }
+    }
+}
 
 /* Blocks of k keep what is written in cache. */
 void TRP_ISA(int8_pack_panel)(const trp_packing *packing, const void *source, int64_t columns,
@@ -24,6 +48,8 @@ void TRP_ISA(int8_pack_panel)(const trp_packing *packing, const void *source, in
             totals[column] += total;
         }
     }
+    if (TRP_MARKS_QUADS && packing->microkernel->marks_units)
+        mark_quads((vi *)(totals + width), trp_cpu_ceil_div(length, TRP_QUAD), width / TRP_LANES);
 }
 
 static int64_t quads_of(const trp_row_block *block)
@@ -37,16 +63,17 @@ static int64_t vectors_of(const trp_row_block *block)
     return trp_cpu_ceil_div((block->range.count + 1) * quads_of(block), TRP_LANES);
 }
 
-/* Without VNNI, bytes are multiplied as 16-bit numbers: the instruction that takes them directly
- * would saturate. So the odd ones move to a second copy of the rows. */
+/* Without VNNI, bytes are multiplied as 16-bit numbers: so there is a copy of the rows with the
+ * even ones, and one with the odd. If quads are marked, those follow the bytes themselves. */
 void TRP_ISA(int8_widen_rows)(const trp_row_block *block)
 {
     TRP_ISA(int8_copy_rows)(block);
     const int64_t vectors = vectors_of(block);
-    vu *evens = block->packed, *odds = evens + vectors;
+    vu *bytes = block->packed, *evens = bytes + TRP_MARKS_QUADS * vectors, *odds = evens + vectors;
     for (int64_t i = 0; i < vectors; i++) {
-        odds[i] = evens[i] >> 8 & 0x00ff00ff;
-        evens[i] &= 0x00ff00ff;
+        const vu both = bytes[i];
+        odds[i] = both >> 8 & 0x00ff00ff;
+        evens[i] = both & 0x00ff00ff;
     }
 }
 
@@ -59,6 +86,7 @@ typedef struct panel_pass {
     const char *rows; /* Quads, or their even bytes. */
     int64_t row_bytes, quads, to_odds;
     int64_t readable_rows;
+    const uint64_t *marks; /* If quads go by them. `rows` are then the quads. */
     bool stores_bytes;
     /* A tile in an image's first or last line needs only these quads. The rest are padding. */
     trp_range top_quads, bottom_quads;
@@ -102,22 +130,94 @@ TRP_INLINE void add_quad(vu *sums, const quad *const *a, int64_t k, int64_t to_o
                          const vi *panel, int rows, int vectors, bool has_vnni)
 {
     UNROLLED(half, 2 - has_vnni) {
+        int64_t at = half * to_odds + k;
+        if (!has_vnni) {
+            KEEP_IN_REGISTER(at);
+            HOLD_IN_PLACE(panel); /* There is no register to keep the bytes for the second half. */
+        }
         vi b[PANEL_VECTORS];
         UNROLLED(v, vectors) {
             b[v] = has_vnni ? panel[v] : trp_widen_signed(panel[v], half);
             LOAD_ONCE(b[v]);
         }
         UNROLLED(row, rows) {
-            const vi inputs = (vi){0} + a[row][half * to_odds + k];
+            const vi inputs = (vi){0} + a[row][at];
             UNROLLED(v, vectors) {
                 vu sum = sums[row * vectors + v];
                 sum = has_vnni ? trp_add_dot_product(sum, inputs, b[v])
-                               : sum + trp_multiply_halves(inputs, b[v]);
+                               : trp_add_products_of_halves(sum, inputs, b[v], false);
                 SETTLE(sum);
                 sums[row * vectors + v] = sum;
             }
         }
     }
+}
+
+/* For a quad that is not marked. */
+TRP_INLINE void add_small_quad(vu *sums, const quad *const *a, int64_t k, const vi *panel, int rows,
+                               int vectors)
+{
+    const vi ones = (vi){0} + 0x00010001;
+    vi b[PANEL_VECTORS];
+    UNROLLED(v, vectors) {
+        b[v] = panel[v];
+        LOAD_ONCE(b[v]);
+    }
+    UNROLLED(row, rows) {
+        const vi inputs = (vi){0} + a[row][k];
+        UNROLLED(v, vectors) {
+            vu sum = trp_add_products_of_halves(sums[row * vectors + v],
+                                                multiply_bytes(inputs, b[v]), ones, false);
+            SETTLE(sum);
+            sums[row * vectors + v] = sum;
+        }
+    }
+}
+
+/* Of every 64 quads it takes the unmarked and then the marked, so that few branches are missed.
+ * Returns what is to be fetched next. */
+TRP_INLINE const char *add_quads_by_mark(const panel_pass *pass, vu *sums, const quad *const *a,
+                                         trp_range quads, const char *upcoming, int rows,
+                                         int vectors)
+{
+    const vi *panel = (const vi *)pass->strip->b + vectors;
+    const int64_t step = pass->strip->upcoming_step, end = quads.first + quads.count;
+    for (int64_t first = quads.first, count; first < end; first += count) {
+        count = TRP_MIN(64 - first % 64, end - first);
+        const uint64_t all = UINT64_MAX >> (64 - count),
+                       marked = pass->marks[first / 64] >> first % 64 & all;
+        for (uint64_t left = all ^ marked; left; left &= left - 1) {
+            int64_t k = first + __builtin_ctzll(left);
+            KEEP_IN_REGISTER(k);
+            add_small_quad(sums, a, k, panel + k * vectors, rows, vectors);
+            prefetch(upcoming);
+            upcoming = trp_offset_by(upcoming, step);
+        }
+        for (uint64_t left = marked; left; left &= left - 1) {
+            const int64_t k = first + __builtin_ctzll(left);
+            add_quad(sums, a, k + pass->to_odds, pass->to_odds, panel + k * vectors, rows, vectors,
+                     false);
+            prefetch(upcoming);
+            upcoming = trp_offset_by(upcoming, step);
+        }
+    }
+    return upcoming;
+}
+
+TRP_INLINE const char *add_quads(const panel_pass *pass, vu *sums, const quad *const *a,
+                                 trp_range quads, const char *upcoming, int rows, int vectors,
+                                 bool has_vnni)
+{
+    const vi *panel = (const vi *)pass->strip->b + quads.first * vectors;
+    const int64_t step = pass->strip->upcoming_step, to_odds = pass->to_odds;
+    int64_t k = quads.first;
+    do {
+        add_quad(sums, a, k, to_odds, panel += vectors, rows, vectors, has_vnni);
+        UNROLLED(line, (vectors * TRP_VECTOR_BYTES + 127) / 128)
+            prefetch(trp_offset_by(upcoming, line * TRP_CACHE_LINE));
+        upcoming = trp_offset_by(upcoming, step);
+    } while (++k < quads.first + quads.count);
+    return upcoming;
 }
 
 TRP_INLINE trp_range quads_needed(const panel_pass *pass, int64_t first, int rows)
@@ -175,7 +275,7 @@ TRP_INLINE void end_tile(const panel_pass *pass, int64_t first, int rows, int ve
 
 /* Returns what is to be fetched next. */
 TRP_INLINE const char *multiply_tile(const panel_pass *pass, int64_t first, const char *upcoming,
-                                     int rows, int vectors, bool has_vnni)
+                                     int rows, int vectors, bool has_vnni, bool by_mark)
 {
     HOLD_IN_PLACE(pass); /* The sums need the registers. */
     const quad *a[TRP_TILE_ROWS];
@@ -186,15 +286,8 @@ TRP_INLINE const char *multiply_tile(const panel_pass *pass, int64_t first, cons
         fetch_rows_of_bytes(rows, &pass->how, first + rows);
 #endif
     const trp_range quads = quads_needed(pass, first, rows);
-    const vi *panel = (const vi *)pass->strip->b + quads.first * vectors;
-    const int64_t step = pass->strip->upcoming_step, to_odds = pass->to_odds;
-    int64_t k = quads.first;
-    do {
-        add_quad(sums, a, k, to_odds, panel += vectors, rows, vectors, has_vnni);
-        UNROLLED(line, (vectors * TRP_VECTOR_BYTES + 127) / 128)
-            prefetch(trp_offset_by(upcoming, line * TRP_CACHE_LINE));
-        upcoming = trp_offset_by(upcoming, step);
-    } while (++k < quads.first + quads.count);
+    upcoming = by_mark ? add_quads_by_mark(pass, sums, a, quads, upcoming, rows, vectors)
+                       : add_quads(pass, sums, a, quads, upcoming, rows, vectors, has_vnni);
     /* Without this, GCC keeps a second copy of each sum in the loop. */
     UNROLLED(i, rows * vectors) {
         vu sum = sums[i];
@@ -206,23 +299,26 @@ TRP_INLINE const char *multiply_tile(const panel_pass *pass, int64_t first, cons
     return upcoming;
 }
 
-TRP_INLINE void multiply_panel(const panel_pass *pass, int vectors, bool has_vnni)
+TRP_INLINE void multiply_panel(const panel_pass *pass, int vectors, bool has_vnni, bool by_mark)
 {
     const int most = has_vnni ? TRP_TILE_ROWS : 4;
     const char *upcoming = pass->strip->upcoming;
     const int64_t count = pass->strip->rows;
     int64_t first = 0;
     for (; count - first >= most - 1; first += most)
-        upcoming = multiply_tile(pass, first, upcoming, most, vectors, has_vnni);
+        upcoming = multiply_tile(pass, first, upcoming, most, vectors, has_vnni, by_mark);
     for (; first < count; first += 2)
-        upcoming = multiply_tile(pass, first, upcoming, 2, vectors, has_vnni);
+        upcoming = multiply_tile(pass, first, upcoming, 2, vectors, has_vnni, by_mark);
 }
 
 /* Apart, so that each has all of the registers. */
 #define DEFINE_PANEL(has_vnni, vectors)                              \
     static void panel_##has_vnni##_##vectors(const panel_pass *pass) \
     {                                                                \
-        multiply_panel(pass, vectors, has_vnni);                     \
+        if (TRP_MARKS_QUADS && !(has_vnni) && pass->marks)           \
+            multiply_panel(pass, vectors, has_vnni, true);           \
+        else                                                         \
+            multiply_panel(pass, vectors, has_vnni, false);          \
     }
 #define LIST_PANEL(has_vnni, vectors) panel_##has_vnni##_##vectors,
 typedef void (*const panel_table[PANEL_VECTORS])(const panel_pass *pass);
@@ -279,6 +375,19 @@ static void begin_pass(const trp_strip *strip, bool may_read_in_place, panel_pas
     }
 }
 
+static void find_marks(panel_pass *pass)
+{
+    const int64_t vectors = trp_cpu_ceil_div(pass->strip->columns, TRP_LANES);
+    pass->marks = (const uint64_t *)((const vi *)pass->strip->b + (1 + pass->quads) * vectors);
+    int64_t marked = 0;
+    for (int64_t k = 0; k < pass->quads; k += 64)
+        marked += __builtin_popcountll(pass->marks[k / 64]);
+    if (marked * 100 > pass->quads * TRP_MOST_MARKED_PERCENT) {
+        pass->marks = NULL;
+        pass->rows += pass->to_odds * TRP_QUAD;
+    }
+}
+
 EACH_TILE_WIDTH(DEFINE_PANEL, 0)
 
 void TRP_ISA(int8_multiply)(const trp_strip *strip)
@@ -286,6 +395,8 @@ void TRP_ISA(int8_multiply)(const trp_strip *strip)
     static panel_table of_width = {EACH_TILE_WIDTH(LIST_PANEL, 0)};
     panel_pass pass;
     begin_pass(strip, false, &pass);
+    if (TRP_MARKS_QUADS)
+        find_marks(&pass);
     of_width[(strip->columns - 1) / TRP_LANES](&pass);
 }
 

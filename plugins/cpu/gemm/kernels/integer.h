@@ -70,6 +70,14 @@ __asm__(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,"
 #define TRP_DOT_BYTES(sums, a, b) ((void)(a), (void)(b))
 #endif
 
+/* pmaddubsw adds two products of bytes in 16 bits, which can saturate if the two weights add up to
+ * more than 128. Quads that have no such pair use it. A wider panel would have few of them. */
+#if defined __AVX2__ && !defined __AVX512F__
+#define TRP_MARKS_QUADS true
+#else
+#define TRP_MARKS_QUADS false
+#endif
+
 /* NEON has no faster multiply for 16 bits than for floats. */
 #if defined TRP_X86 || defined TRP_PORTABLE_LANES
 #define TRP_HAS_FAST_HALVES
@@ -89,10 +97,17 @@ TRP_INLINE vu trp_multiply_halves(vi a, vi b)
 
 TRP_INLINE vu trp_add_products_of_halves(vu sums, vi a, vi b, bool has_vnni)
 {
-    if (!has_vnni)
-        return sums + trp_multiply_halves(a, b);
-    TRP_DOT_PRODUCT("vpdpwssd", sums, a, b);
+    if (has_vnni) {
+        TRP_DOT_PRODUCT("vpdpwssd", sums, a, b);
+        return sums;
+    }
+#ifdef __AVX2__
+    /* In assembly, for the reason that vf_accumulate is. */
+    __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(trp_multiply_halves(a, b)));
     return sums;
+#else
+    return sums + trp_multiply_halves(a, b);
+#endif
 }
 
 /* Adds to each lane the products of its four unsigned bytes in a and signed bytes in b, by VNNI. */

@@ -110,18 +110,8 @@ TRP_INLINE vf add_sums(arithmetic kind, vf a, vf b)
 
 TRP_INLINE vf add_product(arithmetic kind, vf sum, vf a, vf b)
 {
-#ifdef TRP_VNNI
-    /* In assembly, for the reason that vf_accumulate is. */
-    if (kind == IN_F32)
-        sum = vf_accumulate(sum, a, b);
-    else if (kind == IN_INT16)
-        __asm__("vpaddd %1, %0, %0" : "+v"(sum) : "v"(trp_multiply_halves((vi)a, (vi)b)));
-    else
-        TRP_DOT_PRODUCT("vpdpwssd", sum, a, b);
-#else
-    sum = kind == IN_F32 ? vf_fma(a, b, sum)
-                         : add_integers(sum, (vf)trp_multiply_halves((vi)a, (vi)b));
-#endif
+    sum = kind == IN_F32 ? vf_accumulate(sum, a, b)
+                         : (vf)trp_add_products_of_halves((vu)sum, (vi)a, (vi)b, kind == IN_VNNI);
     SETTLE(sum);
     return sum;
 }

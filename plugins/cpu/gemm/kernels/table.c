@@ -19,9 +19,9 @@
     .inputs = TRP_DTYPE_BIT(TRP_U8) | TRP_DTYPE_BIT(TRP_I8), .weights = TRP_DTYPE_BIT(TRP_I8), \
     .sums = TRP_I32, .gathers_windows = true, .stores_bytes = STORES_BYTES
 
-#define INT8                                                                                     \
-    ANY_INT8, .method = "int8", .lanes = TRP_LANES, .panel_vectors = PANEL_VECTORS, .format = 1, \
-              .unit_depth = TRP_QUAD, .unit_bytes = 4, .header_bytes = 4,                        \
+#define INT8                                                                        \
+    ANY_INT8, .method = "int8", .lanes = TRP_LANES, .panel_vectors = PANEL_VECTORS, \
+              .unit_depth = TRP_QUAD, .unit_bytes = 4, .header_bytes = 4,           \
               .pack_panel = TRP_ISA(int8_pack_panel), .row_multiple = 2, .scales_sums = true
 
 /* Its header has room for the taps that fill the last quad. */
@@ -108,12 +108,12 @@ const trp_microkernel TRP_ISA(microkernels)[] = {
      .multiply_sweeping = TRP_ISA(multiply_sweeping)},
 #ifdef TRP_VNNI
     {INT8_DEPTHWISE, .features = TRP_VNNI, .multiply = TRP_ISA(int8_depthwise_vnni)},
-    {INT8, .features = TRP_VNNI, .pack_rows = TRP_ISA(int8_pack_rows), .row_unit_bytes = 4,
-     .multiply = TRP_ISA(int8_multiply_vnni)},
+    {INT8, .features = TRP_VNNI, .format = 1, .pack_rows = TRP_ISA(int8_pack_rows),
+     .row_unit_bytes = 4, .multiply = TRP_ISA(int8_multiply_vnni)},
 #endif
     {INT8_DEPTHWISE, .multiply = TRP_ISA(int8_depthwise)},
-    {INT8, .pack_rows = TRP_ISA(int8_widen_rows), .row_unit_bytes = 8,
-     .multiply = TRP_ISA(int8_multiply)},
+    {INT8, .pack_rows = TRP_ISA(int8_widen_rows), .marks_units = TRP_MARKS_QUADS,
+     .row_unit_bytes = 8 + 4 * TRP_MARKS_QUADS, .format = 7, .multiply = TRP_ISA(int8_multiply)},
     {SCALAR(TRP_F64, 8)},
     {SCALAR(TRP_I32, 4)},
     {SCALAR(TRP_I64, 8)},
