@@ -158,6 +158,9 @@ static bool has_few_pixels(const trp_cpu_device *device, const trp_launch *launc
     const int64_t most = TRP_MAX(trp_microkernel_for(device, launch, true)->pixels_beating_winograd,
                                  TRP_WINOGRAD_TILE_PIXELS);
     const int64_t *dims = launch->area.dims + 2;
+    /* On a single line, the direct method drops the taps that meet only padding. */
+    if (launch->operands[0].dims[2] == 1 || launch->operands[0].dims[3] == 1)
+        return true;
     return dims[0] != TRP_UNKNOWN && dims[1] != TRP_UNKNOWN &&
            trp_capped_product(dims[0], dims[1]) <= most;
 }
