@@ -210,17 +210,31 @@ static trp_value conv_with_weights(trp_coded x, trp_coded w, const trp_sym_windo
     return trp_merge_axes(y, 1, 3);
 }
 
+#define NARROW_FILTERS 8
+
+/* Kernels for bytes put a group's filters in the lanes, or else all of a depthwise conv's. With so
+ * few, those for floats are faster, since they put several groups side by side. */
+static bool has_narrow_groups(trp_value weights, int64_t groups)
+{
+    int64_t filters;
+    if (groups == 1 || !trp_sym_constant(weights->dims[0], &filters))
+        return false;
+    const bool is_depthwise = filters == groups && trp_sym_is(weights->dims[1], 1);
+    return is_depthwise ? filters < NARROW_FILTERS : filters / groups <= NARROW_FILTERS;
+}
+
 trp_value trp_integer_conv(const trp_node_args *args, trp_coded image, trp_coded weights)
 {
     int rank = image.bytes->rank;
     const trp_sym *shape = weights.bytes->dims;
     trp_geometry geometry = trp_conv_geometry(args, image.bytes, weights.bytes);
     trp_fit_geometry(args, &geometry, image.bytes->dims + 2);
-    if (fits_byte_kernel(args, image, &weights))
-        return conv_with_weights(image, weights, &geometry.window);
-
     trp_sym fits = trp_sym_less_equal(trp_extent(weights.bytes, axis_span(1, rank)),
                                       TRP_SYM(exact_terms(weights)));
+    const bool prefers_floats =
+        trp_sym_is(fits, 1) && has_narrow_groups(weights.bytes, geometry.window.fixed.groups);
+    if (!prefers_floats && fits_byte_kernel(args, image, &weights))
+        return conv_with_weights(image, weights, &geometry.window);
     if (trp_sym_is(fits, 1)) {
         const trp_precision before = trp_swap_precision(image.bytes->graph, TRP_PRECISION_FULL);
         trp_value sums = trp_conv(decoded(image), decoded(weights), &geometry.window);

@@ -123,7 +123,7 @@ def between_dequantizers(d, op, x, w, axis, attributes):
 
 
 def random_dequantized(d):
-    """A model, its input, and whether its scales can move to after the product."""
+    """A model, its input, and whether it is to be multiplied as bytes."""
     op = d.one_of("Conv", "Gemm", "MatMul")
     if op == "Conv":
         x, w, attributes = random_conv(d)
@@ -139,17 +139,20 @@ def random_dequantized(d):
         channel_axis = 1 - attributes.get("transB", 0)
     axis = d.one_of(None, channel_axis, channel_axis - w.ndim, 1 - channel_axis)
     moves = axis != 1 - channel_axis or w.shape[axis] == 1
-    return between_dequantizers(d, op, x, w, axis, attributes), x, moves
+    groups = attributes.get("group", 1)
+    is_depthwise = w.shape[:2] == (groups, 1)
+    is_narrow = groups > 1 and (groups < 8 if is_depthwise else len(w) // groups <= 8)
+    return between_dequantizers(d, op, x, w, axis, attributes), x, moves and not is_narrow
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_products_of_dequantized_tensors_run_on_bytes(runtime, troupe, tmp_path, seed):
-    model, x, moves = random_dequantized(Dice(seed))
+    model, x, on_bytes = random_dequantized(Dice(seed))
     onnx.save(model, path := tmp_path / "model.onnx")
     with runtime.load(path) as loaded:
         assert_agree(loaded.run({"x": x}), reference_session(path).run(None, {"x": x}))
     launches = json.loads(troupe("inspect", "--json", path).stdout)["launches"]
-    assert any("int8" in (launch["method"] or "") for launch in launches) == moves
+    assert any("int8" in (launch["method"] or "") for launch in launches) == on_bytes
 
 
 def microsoft_node(d):

@@ -64,11 +64,13 @@ TRP_INLINE vi load_bytes(const uint8_t *from, int64_t count)
 #ifdef __AVX512BW__
     return (vi)_mm512_maskz_loadu_epi8(UINT64_MAX >> (64 - count), from);
 #else
+    const vi quads = (vi)vf_load_part(from, (int)count / 4);
     if (count % 4 == 0)
-        return (vi)vf_load_part(from, (int)count / 4);
-    vi bytes = {0};
-    memcpy(&bytes, from, (size_t)count);
-    return bytes;
+        return quads;
+    int32_t rest = 0;
+    for (int64_t i = count; i > (count & ~3);)
+        rest = rest << 8 | from[--i];
+    return quads | ((vi_iota() == (int)count / 4) & rest);
 #endif
 }
 
