@@ -84,6 +84,13 @@ static void run_in_handler(trp_runtime *own, trp_actor self, void *state, trp_me
         work.most_overtaken = overtaken;
 }
 
+/* ThreadSanitizer slows a trip so much that far fewer make a run as long. */
+#ifdef __SANITIZE_THREAD__
+#define SLOWDOWN 20
+#else
+#define SLOWDOWN 1
+#endif
+
 static void open_work(int64_t elements, int64_t trips)
 {
     work.model = counter_model();
@@ -114,7 +121,7 @@ Test(blocking, handlers_may_hold_one_mutex_across_their_runs)
     static const trp_behavior plain = {run_in_handler}, locking = {run_thrice_under_mutex};
     static trp_message orders[3];
     restart_runtime(1);
-    open_work(ELEMENTS, 3000);
+    open_work(ELEMENTS, 3000 / SLOWDOWN);
     for (int i = 0; i < 3; i++) {
         trp_actor actor;
         cr_assert_eq(trp_spawn(runtime, i ? &locking : &plain, NULL, &actor), TRP_OK);
@@ -133,7 +140,7 @@ Test(blocking, handlers_runs_end_in_about_their_order_and_in_bounded_memory)
     static trp_message orders[CLIENTS];
     for (int is_limited = 0; is_limited < 2; is_limited++) {
         restart_runtime(2);
-        open_work(ELEMENTS, 300);
+        open_work(ELEMENTS, 300 / SLOWDOWN);
         cr_assert_eq(run_now(work.model, (trp_run_options){0}, 2, work.inputs), TRP_OK);
         const uint64_t one_run = read_memory().peak;
         if (is_limited)
@@ -174,7 +181,7 @@ static void start_again(void *unused, trp_pending *run)
 
 Test(blocking, blocking_and_started_runs_share_the_workers)
 {
-    open_work(10000, 200);
+    open_work(10000, 200 / SLOWDOWN);
     pthread_t threads[32];
     for (size_t i = 0; i < 32; i++) {
         cr_assert_eq(pthread_create(&threads[i], NULL, run_until_over, NULL), 0);
