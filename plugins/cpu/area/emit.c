@@ -282,7 +282,7 @@ static trp_opcode opcode_holding(const trp_area_node *node, int held)
         return node->opcode;
     if (held == node->arity - 1)
         return with_last[node->opcode];
-    if (node->opcode == TRP_STEP_CLAMP_TO_NARROW)
+    if (node->opcode == TRP_STEP_CLAMP_TO_NARROW || node->opcode == TRP_STEP_CLAMP_NAN_TO_NARROW)
         return TRP_STEP_KEEP;
     return node->opcode == TRP_STEP_SELECT ? TRP_STEP_KEEP_IF : node->opcode;
 }

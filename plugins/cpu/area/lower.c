@@ -154,14 +154,28 @@ static trp_area_node *constant(lowering *l, const trp_instruction *instruction)
     return real(l, kind, value);
 }
 
+/* Whether it is `bound < x ? x : bound`, with a constant bound. */
+static bool takes_bound_for_nan(const trp_area_node *node)
+{
+    const trp_area_node *test = node->args[0];
+    return node->opcode == TRP_STEP_SELECT && test->opcode == TRP_STEP_LESS &&
+           test->args[1] == node->args[1] && test->args[0]->role == TRP_NODE_CONSTANT &&
+           node->args[2]->role == TRP_NODE_CONSTANT &&
+           test->args[0]->constant.bits32 == node->args[2]->constant.bits32;
+}
+
 /* A value that has been clamped to a narrow type need not be saturated again. */
 static trp_area_node *to_integer(lowering *l, trp_dtype dtype, trp_area_node *value)
 {
-    if (dtype == TRP_I32 || value->opcode != TRP_STEP_AT_MOST ||
-        value->args[0]->opcode != TRP_STEP_AT_LEAST || value->args[1]->constant.f32 >= 0x1p31F)
-        return step(l, TRP_STEP_TO_I32, TRP_KIND_I32, value, NULL, NULL);
-    trp_area_node *const *raised = value->args[0]->args;
-    return step(l, TRP_STEP_CLAMP_TO_NARROW, TRP_KIND_I32, raised[0], raised[1], value->args[1]);
+    if (dtype != TRP_I32 && value->opcode == TRP_STEP_AT_MOST &&
+        value->args[1]->constant.f32 < 0x1p31F) {
+        trp_area_node *const *raised = value->args[0]->args, *most = value->args[1];
+        if (value->args[0]->opcode == TRP_STEP_AT_LEAST)
+            return step(l, TRP_STEP_CLAMP_TO_NARROW, TRP_KIND_I32, raised[0], raised[1], most);
+        if (takes_bound_for_nan(value->args[0]))
+            return step(l, TRP_STEP_CLAMP_NAN_TO_NARROW, TRP_KIND_I32, raised[1], raised[2], most);
+    }
+    return step(l, TRP_STEP_TO_I32, TRP_KIND_I32, value, NULL, NULL);
 }
 
 static trp_area_node *cast(lowering *l, trp_dtype to, trp_dtype from, trp_area_node *value)

@@ -49,21 +49,22 @@
     X(I32_GREATER, truth((vi)v > (vi)a))
 
 /* From MUL_THEN_MUL on, each is several steps in one, each rounded. CLAMP_TO_NARROW gives the low
- * 16 bits of TO_I32, where b is below 2^31. */
-#define TERNARY_STEPS(X)                                              \
-    X(MUL_ADD, vf_fma(v, a, b))                                       \
-    X(ADD_PRODUCT, vf_fma(a, b, v))                                   \
-    X(MUL_SUB, vf_fma(v, a, -b))                                      \
-    X(SUB_FROM_PRODUCT, vf_fma(a, b, -v))                             \
-    X(MUL_SUB_FROM, vf_fma(-v, a, b))                                 \
-    X(SUB_PRODUCT, vf_fma(-a, b, v))                                  \
-    X(SELECT, vf_select((vi)v == 0, b, a))                            \
-    X(KEEP_IF, vf_select((vi)a == 0, b, v))                           \
-    X(REPLACE_IF, vf_select((vi)a == 0, v, b))                        \
-    X(MUL_THEN_MUL, (v * a * b))                                      \
-    X(SUB_THEN_MUL, (v - a) * b)                                      \
-    X(DIV_ROUND_ADD, vf_round(v / a) + b)                             \
-    X(CLAMP_TO_NARROW, (vf)vf_to_narrow(vf_below(b, vf_above(a, v)))) \
+ * 16 bits of TO_I32, where b is below 2^31. CLAMP_NAN_TO_NARROW also takes a for NaN. */
+#define TERNARY_STEPS(X)                                                  \
+    X(MUL_ADD, vf_fma(v, a, b))                                           \
+    X(ADD_PRODUCT, vf_fma(a, b, v))                                       \
+    X(MUL_SUB, vf_fma(v, a, -b))                                          \
+    X(SUB_FROM_PRODUCT, vf_fma(a, b, -v))                                 \
+    X(MUL_SUB_FROM, vf_fma(-v, a, b))                                     \
+    X(SUB_PRODUCT, vf_fma(-a, b, v))                                      \
+    X(SELECT, vf_select((vi)v == 0, b, a))                                \
+    X(KEEP_IF, vf_select((vi)a == 0, b, v))                               \
+    X(REPLACE_IF, vf_select((vi)a == 0, v, b))                            \
+    X(MUL_THEN_MUL, (v * a * b))                                          \
+    X(SUB_THEN_MUL, (v - a) * b)                                          \
+    X(DIV_ROUND_ADD, vf_round(v / a) + b)                                 \
+    X(CLAMP_TO_NARROW, (vf)vf_to_narrow(vf_below(b, vf_above(a, v))))     \
+    X(CLAMP_NAN_TO_NARROW, (vf)vf_to_narrow(vf_below(b, vf_above(v, a)))) \
     X(CLAMP, vf_below(b, vf_above(a, v)))
 
 #define IDENTITY_SUM 0

@@ -216,10 +216,12 @@ static bool take_lowest_code(walk *path, float *out)
     if (!choice)
         return take_constant(path, TRP_OP_MAX, out) && *out == 0;
     const trp_instruction *test = &code[choice->args[0]], *bound = &code[choice->args[2]];
+    if (test->op != TRP_OP_LESS || test->args[1] != path->at || choice->args[1] != path->at)
+        return false;
+    const trp_instruction *limit = &code[test->args[0]];
     *out = (float)bound->real;
-    return test->op == TRP_OP_LESS && test->args[0] == choice->args[2] &&
-           test->args[1] == path->at && choice->args[1] == path->at &&
-           bound->op == TRP_OP_CONSTANT && move_to(path, choice);
+    return limit->op == TRP_OP_CONSTANT && bound->op == TRP_OP_CONSTANT &&
+           bound->real == limit->real && move_to(path, choice);
 }
 
 static float byte_of(const trp_rounding *how, float value)
