@@ -22,7 +22,7 @@ def compare(
     bench: Bench, name: str, file: Path, original: str, inputs: Inputs, at_default: bool
 ) -> Row:
     others = [OpenVinoDefault] * at_default
-    # Without VNNI, the peers' own kernels for bytes saturate, and give other results.
+    # Without VNNI, ONNX Runtime's fused kernels for bytes saturate, and give other results.
     expected = reference_session(file).run(None, inputs)
     with (
         make_task(file, inputs) as task,

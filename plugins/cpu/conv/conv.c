@@ -153,7 +153,7 @@ static trp_packing packing_of(const trp_cpu_device *device, const trp_microkerne
     return packing;
 }
 
-static bool has_few_pixels(const trp_cpu_device *device, const trp_launch *launch)
+static bool is_too_small_for_tiles(const trp_cpu_device *device, const trp_launch *launch)
 {
     const int64_t most = TRP_MAX(trp_microkernel_for(device, launch, true)->pixels_beating_winograd,
                                  TRP_WINOGRAD_TILE_PIXELS);
@@ -238,7 +238,7 @@ static trp_status prepare(const trp_cpu_device *device, const trp_launch *const 
     if (!trp_operand_is_known(&launch->operands[1], 0))
         return trp_dense_prepare(device, launch, 1, NULL, out, error);
     const trp_conv_method chosen = trp_conv_method_of(device, launch);
-    if (chosen == TRP_CONV_WINOGRAD && has_few_pixels(device, launch)) {
+    if (chosen == TRP_CONV_WINOGRAD && is_too_small_for_tiles(device, launch)) {
         /* If the sizes were unknown at load, the host may have kept only Winograd's form. */
         trp_status status = prepare_method(device, launch, TRP_CONV_DIRECT, out, error);
         if (status != TRP_ERR_UNSUPPORTED)
@@ -352,7 +352,7 @@ static trp_status bind(void *opaque, const trp_launch *const *launches, void *me
     trp_match_output(launch, 1, &binding->output);
     binding->geometry = trp_geometry_of(x, &launch->window, launch->area.dims);
     trp_conv_method chosen = kernel->packed ? kernel->method : trp_conv_method_of(device, launch);
-    if (!kernel->packed && chosen == TRP_CONV_WINOGRAD && has_few_pixels(device, launch))
+    if (!kernel->packed && chosen == TRP_CONV_WINOGRAD && is_too_small_for_tiles(device, launch))
         chosen = TRP_CONV_DIRECT;
     binding->packing =
         packing_of(device, trp_dense_microkernel(kernel, launch), launch, chosen, kernel->packed,

@@ -256,8 +256,8 @@ static bool take_rounding(walk *path, trp_rounding *out)
         !is_whole_within(out->next.zero_point, least, most) ||
         !is_whole_within(out->low, least, most) || !is_whole_within(out->high, out->low, most))
         return false;
-    /* Rounding keeps the order, so an activation's clamp can come after it. */
     out->for_nan = out->low;
+    /* Rounding keeps the order, so an activation's clamp can come after it. */
     out->high = byte_of(out, ceiling);
     out->low = byte_of(out, floor);
     return true;

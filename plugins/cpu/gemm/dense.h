@@ -115,7 +115,8 @@ typedef struct trp_sliding {
     /* A task goes down one strip of its lines after another, a piece of a few lines at a time. */
     int64_t strip_pixels, piece_pixels, piece_lines;
     int64_t upcoming_lines; /* See trp_slide. */
-    /* Of a separable pool that averages: the operand that it divides by; or else `divisor`. */
+    /* Whether a separable pool divides as it stores: by the operand `divisors`, or else `divisor`.
+     */
     bool divides;
     int32_t divisors;
     float divisor;

@@ -28,6 +28,7 @@ void trp_packing_choose_panels(trp_packing *packing)
         packing->lanes * trp_even_part(trp_cpu_ceil_div(packing->columns, packing->lanes),
                                        microkernel->panel_vectors);
     const int64_t units = trp_packing_units(packing);
+    /* The narrowest panel has `lanes` columns, so 4 bytes in each hold this many marks. */
     const int64_t marks =
         microkernel->marks_units ? 4 * trp_cpu_ceil_div(units, 32 * microkernel->lanes) : 0;
     packing->column_bytes = microkernel->header_bytes + marks +

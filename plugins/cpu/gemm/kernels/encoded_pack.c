@@ -5,8 +5,6 @@
 
 #include <float.h>
 
-/* Adding this rounds a small number to a whole one, which is then the sum's low bits. */
-#define ROUNDER 0x1.8p23F
 /* A span's scale is found as if its largest element were at least the first, so that it is a normal
  * number. That loses nothing of a row whose own largest is at least the second. */
 #define LEAST_IN_SPAN 1e-32F
@@ -174,8 +172,8 @@ TRP_INLINE vf round_spans(int size, int64_t span, bool is_inside, const row_roun
         vf sum = {0};
         for (int64_t k = 0; k < span; k += TRP_LANES) {
             const vf steps = vf_fma(load_inputs(row, (first + i) * span + k, depth, is_inside),
-                                    vf_splat(factors[i]), vf_splat(ROUNDER));
-            sum += steps - ROUNDER;
+                                    vf_splat(factors[i]), vf_splat(ROUNDING_SHIFT));
+            sum += steps - ROUNDING_SHIFT;
             void *elements = to + i * span_bytes + k * size;
             if (size == 1)
                 vi_store_bytes(elements, (vi)steps);
@@ -185,7 +183,8 @@ TRP_INLINE vf round_spans(int size, int64_t span, bool is_inside, const row_roun
         partial[i] = sum;
     }
     const vf sums = fold_lanes(partial, vf_add);
-    const vu starts = ((vu)vf_splat(ROUNDER) - (vu)(sums + ROUNDER)) * (uint32_t)how->zero_point;
+    const vu starts =
+        ((vu)vf_splat(ROUNDING_SHIFT) - (vu)(sums + ROUNDING_SHIFT)) * (uint32_t)how->zero_point;
     for (int64_t i = 0; i < count; i++)
         *(trp_span_tail *)(to + i * span_bytes + span * size) =
             (trp_span_tail){scales[i], sums[i], (int32_t)starts[i]};

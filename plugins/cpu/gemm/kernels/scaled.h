@@ -39,8 +39,6 @@ typedef enum arithmetic {
  * their error can be a whole step: see put_weights. */
 #define MOST_PAIRED_WEIGHT 20000
 #define MOST_PAIRED_INPUT (INT16_MAX - MOST_PAIRED_WEIGHT)
-/* Adding this rounds a small number to a whole one, which is then the sum's low bits. */
-#define ROUNDER 0x1.8p23F
 
 /* The scale of a column of weights under TINY_WEIGHT could be denormal. It is stored times LIFT,
  * and the sign marks it. */
@@ -70,8 +68,8 @@ TRP_INLINE void store_rounded(void *to, vf values, float factor)
 {
     typedef int16_t narrow
         __attribute__((vector_size(TRP_VECTOR_BYTES / 2), aligned(1), may_alias));
-    *(narrow *)to =
-        __builtin_convertvector((vi)vf_fma(values, vf_splat(factor), vf_splat(ROUNDER)), narrow);
+    *(narrow *)to = __builtin_convertvector(
+        (vi)vf_fma(values, vf_splat(factor), vf_splat(ROUNDING_SHIFT)), narrow);
 }
 
 /* Writes step k of some columns. Only zero becomes zero, so that an infinite input meets the same
@@ -79,7 +77,7 @@ TRP_INLINE void store_rounded(void *to, vf values, float factor)
 TRP_INLINE void put_weights(vu *pairs, int64_t k, vf weights, vf scales)
 {
     const vf steps = weights / lowering_of(scales) / scales;
-    const vi nearest = (vi)((vu)(steps + ROUNDER) - (vu)vf_splat(ROUNDER));
+    const vi nearest = (vi)((vu)(steps + ROUNDING_SHIFT) - (vu)vf_splat(ROUNDING_SHIFT));
     const vi signs = (weights < 0) - (weights > 0);
     const vi is_lost = (nearest == 0) | vf_is_nan(steps);
     const vu rounded = (vu)((signs & is_lost) | (nearest & ~is_lost));
